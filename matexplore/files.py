@@ -1,0 +1,52 @@
+"""Writing files so that an interrupted write never costs the previous contents."""
+
+import os
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from matexplore.errors import InputError
+
+PathLike = str | os.PathLike[str]
+
+
+def check_output(path: PathLike) -> None:
+    """Refuse a path that cannot take a result, before any time is spent on computing one."""
+    path = Path(path)
+    if path.is_dir():
+        raise InputError(f"{path}: is a folder; give a file name")
+    if not path.parent.is_dir():
+        raise InputError(f"{path}: the folder {path.parent} does not exist; create it first")
+    if path.is_file():
+        with path.open("rb") as existing:
+            if existing.read(15) == b"SQLite format 3":
+                raise InputError(
+                    f"{path}: holds a campaign or another database, "
+                    "which is never overwritten; choose another name"
+                )
+
+
+@contextmanager
+def scratch_beside(path: Path) -> Iterator[Path]:
+    """An unused name in the folder of `path`; whatever is left there is removed afterwards."""
+    scratch = path.with_name(f".{uuid.uuid4().hex}{path.suffix}")
+    try:
+        yield scratch
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+def write_bytes(path: PathLike, content: bytes) -> None:
+    """Replace `path` with `content` in one step."""
+    check_output(path)
+    try:
+        if Path(path).exists() and not Path(path).is_file():  # a pipe or a device
+            Path(path).write_bytes(content)
+            return
+        destination = Path(path).resolve()
+        with scratch_beside(destination) as scratch:
+            scratch.write_bytes(content)
+            scratch.replace(destination)
+    except OSError as error:
+        raise InputError(f"{path}: cannot be written ({error.strerror})") from error

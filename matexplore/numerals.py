@@ -1,0 +1,39 @@
+"""Numbers as spreadsheets spell them: decimal commas, grouped thousands, typographic minus."""
+
+import re
+from collections.abc import Iterable
+
+_MINUS = str.maketrans("\u2212\u2013", "--")
+_EXPONENT = r"(?:[eE][+-]?\d+)?"
+_GROUP = "[ '\u2019\u00a0\u202f\u2009{}]"
+
+
+def _spelling(decimal: str, thousands: str) -> re.Pattern[str]:
+    whole = rf"(?:\d+|[1-9]\d{{0,2}}(?:{_GROUP.format(thousands)}\d{{3}})+)"
+    return re.compile(rf"[+-]?(?:{whole}(?:[{decimal}]\d*)?|[{decimal}]\d+){_EXPONENT}", re.ASCII)
+
+
+_SPELLINGS = {".": _spelling(".", ","), ",": _spelling(",", ".")}
+
+
+def parse(text: str, decimal: str) -> float | None:
+    """The number that `text` spells with this decimal mark, if it spells one."""
+    text = text.translate(_MINUS)
+    if not _SPELLINGS[decimal].fullmatch(text):
+        return None
+    return float(re.sub(rf"[^\deE+\-{decimal}]", "", text).replace(decimal, "."))
+
+
+def readings(text: str) -> set[float]:
+    """Every number that `text` could mean: two for 1,234 and none for a word."""
+    return {number for mark in _SPELLINGS if (number := parse(text, mark)) is not None}
+
+
+def decimal_marks(cells: Iterable[str]) -> set[str]:
+    """The marks proved by cells that can be read in only one way, such as 0,5 or 2.25."""
+    proved = set()
+    for cell in cells:
+        marks = [mark for mark in _SPELLINGS if parse(cell, mark) is not None]
+        if len(marks) == 1:
+            proved.add(marks[0])
+    return proved

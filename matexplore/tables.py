@@ -1,0 +1,234 @@
+"""CSV, TSV and xlsx tables in and out. Every cell is text until a caller asks for numbers."""
+
+from __future__ import annotations
+
+import csv
+import io
+import math
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from matexplore import numerals
+from matexplore.errors import InputError, one_line
+from matexplore.files import PathLike, write_bytes
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+ID_NAMES = ("id", "materialid", "tag", "candidate", "crystalname", "name", "material", "formula")
+MAX_BYTES = 1 << 30
+_HEAD = 50  # rows searched for the header
+_FORMULA = re.compile(r"'*[=+\-@\t\r]")  # what a spreadsheet would evaluate
+
+Rows = list[tuple[int, list[str]]]
+
+
+def column_key(name: str) -> str:
+    """Column names match without regard to case, spaces or underscores."""
+    return re.sub(r"[\s_]", "", name).casefold()
+
+
+@dataclass(frozen=True)
+class Table:
+    """`lines` holds each row's number in the file; `columns` holds all but the id column."""
+
+    path: Path
+    lines: list[int]
+    ids: list[str]
+    columns: dict[str, list[str]]
+    separator: str
+
+    def find(self, *names: str) -> str | None:
+        """The file's own spelling of the first of `names` that it has."""
+        spellings = {column_key(column): column for column in self.columns}
+        return next((spellings[k] for k in map(column_key, names) if k in spellings), None)
+
+    def is_numeric(self, column: str) -> bool:
+        """Whether a column is meant as numbers; `numbers` then names any cell that is not."""
+        filled = list(islice(filter(None, self.columns[column]), 1000))
+        return bool(filled) and 2 * sum(map(_is_number, filled)) >= len(filled)
+
+    def numbers(self, column: str) -> list[float | None]:
+        """A column's finite numbers, with None for empty cells."""
+        cells = self.columns[column]
+        try:
+            values = [float(cell) if cell else None for cell in cells]
+            plain = math.isfinite(sum(filter(None, values))) and "_" not in "".join(cells)
+            if plain and self.separator != ";":
+                return values
+        except ValueError:
+            pass
+        mark = self._decimal_mark(column)
+        values = [numerals.parse(cell, mark) for cell in cells]
+        for row, (cell, value) in enumerate(zip(cells, values, strict=True)):
+            if cell and (value is None or not math.isfinite(value)):
+                mixed = value is None and _is_number(cell)
+                cause = "mixes decimal marks with other rows" if mixed else "is not a finite number"
+                raise InputError(f"{self.place(row, column)}: {cell!r} {cause}; correct the cell")
+        return values
+
+    def place(self, row: int, column: str | None = None) -> str:
+        return f"{self.path}, row {self.lines[row]}" + (f", column {column!r}" if column else "")
+
+    def _decimal_mark(self, column: str) -> str:
+        cells = self.columns[column]
+        marks = numerals.decimal_marks(cells) or numerals.decimal_marks(
+            cell for other in self.columns.values() for cell in other[:1000]
+        )
+        if len(marks) == 1:
+            return marks.pop()
+        doubtful = [row for row, cell in enumerate(cells) if "," in cell and _is_number(cell)]
+        if not doubtful or numerals.decimal_marks(cells):
+            return "."
+        # Semicolons are what spreadsheets write where the comma is the decimal mark.
+        if self.separator == ";" and not any(re.fullmatch(r"-?\d{3}", cell) for cell in cells):
+            return ","
+        raise InputError(
+            f"{self.place(doubtful[0], column)}: the comma in {cells[doubtful[0]]!r} could mark "
+            "decimals or thousands; write a decimal point, and no thousands separator"
+        )
+
+
+def read_table(path: PathLike) -> Table:
+    """Read a table with a header and an id column, skipping titles and empty rows."""
+    path = Path(path)
+    rows, separator = _read_rows(path)
+    start = _header_row(rows, path)
+    header, body = rows[start][1], rows[start + 1 :]
+    for line, cells in body:
+        if len(cells) > len(header):
+            raise InputError(
+                f"{path}, row {line}: has more cells than the header has names; name every "
+                f"column, and quote any cell that contains {separator!r}"
+            )
+        cells += [""] * (len(header) - len(cells))
+    if not body:
+        raise InputError(f"{path}: has a header but no rows; fill it in first")
+    columns = [list(column) for column in zip(*(cells for _, cells in body), strict=True)]
+    keys = [column_key(name) for name in header]
+    for name, key in zip(header, keys, strict=True):
+        if key and keys.count(key) > 1:
+            raise InputError(f"{path}: has two columns called {name!r}; rename one of them")
+
+    first = next(index for index, column in enumerate(columns) if keys[index] or any(column))
+    id_index = next((keys.index(name) for name in ID_NAMES if name in keys), first)
+    ids = [_unescape(cell) for cell in columns[id_index]]
+    if "" in ids:
+        raise InputError(f"{path}, row {body[ids.index('')][0]}: has no id; add one or delete it")
+    # A first column with no name and no ids in it is the row index that pandas and R write.
+    named = {
+        header[index] or f"column {index + 1}": column
+        for index, column in enumerate(columns)
+        if index != id_index and (keys[index] or (index > first and any(column)))
+    }
+    return Table(path, [line for line, _ in body], ids, named, separator)
+
+
+def write_table(table: pd.DataFrame, path: PathLike) -> None:
+    """Write CSV, TSV or xlsx, by suffix. No text is left for a spreadsheet to evaluate."""
+    suffix = Path(path).suffix.lower()
+    if suffix != ".xlsx":
+        write_bytes(path, csv_text(table, "\t" if suffix == ".tsv" else ",").encode())
+        return
+    import pandas as pd
+
+    content = io.BytesIO()
+    with pd.ExcelWriter(content, engine="openpyxl") as writer:
+        table.to_excel(writer, index=False)
+        for cell in (cell for row in writer.book.worksheets[0].iter_rows() for cell in row):
+            if isinstance(cell.value, str):
+                cell.data_type = "s"
+    write_bytes(path, content.getvalue())
+
+
+def csv_text(table: pd.DataFrame, separator: str = ",") -> str:
+    safe = table.map(_escape).rename(columns=_escape)
+    return safe.to_csv(index=False, sep=separator, lineterminator="\n")
+
+
+def _escape(cell: object) -> object:
+    return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
+
+
+def _unescape(cell: str) -> str:
+    return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell
+
+
+def _is_number(cell: str) -> bool:
+    return bool(numerals.readings(cell))
+
+
+def _read_rows(path: Path) -> tuple[Rows, str]:
+    try:
+        if path.stat().st_size > MAX_BYTES:
+            raise InputError(f"{path}: is larger than {MAX_BYTES >> 30} GiB; split it")
+        if path.suffix.lower() == ".xlsx":
+            return _tidy(_sheet_cells(path)), ","
+        text = path.read_text(encoding="utf-8-sig")
+        separator = max("\t;,|", key=lambda separator: _separator_score(text, separator))
+        return _tidy(_text_cells(text, separator)), separator
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path}: is not UTF-8 text; save it as 'CSV UTF-8' or .xlsx") from error
+    except OSError as error:
+        raise InputError(f"{path}: cannot be read ({error.strerror}); check the path") from error
+    except csv.Error as error:
+        raise InputError(f"{path}: is not a table ({one_line(error)}); save it as CSV") from error
+
+
+def _text_cells(text: str, separator: str) -> Iterable[list[str]]:
+    return csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
+
+
+def _sheet_cells(path: Path) -> list[list[str]]:
+    import pandas as pd
+
+    try:
+        sheet = pd.read_excel(path, header=None, dtype=str, na_filter=False, engine="openpyxl")
+    except Exception as error:  # openpyxl raises whatever its zip and XML readers do
+        raise InputError(f"{path}: is not an xlsx workbook ({one_line(error)})") from error
+    return [[str(cell) for cell in row] for row in sheet.itertuples(index=False)]
+
+
+def _tidy(rows: Iterable[Sequence[str]]) -> Rows:
+    """Numbered rows, without padding, trailing empty cells or empty rows."""
+    tidy = []
+    for line, row in enumerate(rows, start=1):
+        cells = [cell.strip() for cell in row]
+        while cells and not cells[-1]:
+            cells.pop()
+        if cells:
+            tidy.append((line, cells))
+    return tidy
+
+
+def _separator_score(text: str, separator: str) -> tuple[bool, int]:
+    """The right separator uncovers the id column's name, or else splits the most rows."""
+    rows = [cells for _, cells in _tidy(islice(_text_cells(text[:100_000], separator), _HEAD))]
+    return any(map(_names_an_id, rows)), sum(len(cells) > 1 for cells in rows)
+
+
+def _names_an_id(cells: list[str]) -> bool:
+    return len(cells) > 1 and any(column_key(cell) in ID_NAMES for cell in cells)
+
+
+def _header_row(rows: Rows, path: Path) -> int:
+    head = [cells for _, cells in rows[:_HEAD]]
+    for name in ID_NAMES:
+        for index, cells in enumerate(head):
+            if len(cells) > 1 and name in map(column_key, cells):
+                return index
+    # Failing that, the header is the fullest row above the first one that holds a number.
+    data = next((i for i, cells in enumerate(head) if any(map(_is_number, cells[1:]))), None)
+    if data is not None and head[data][:2] == ["", "0"]:  # pandas numbers unnamed columns
+        return data
+    above = [(sum(map(bool, cells)), i) for i, cells in enumerate(head[:data]) if len(cells) > 1]
+    if data is None or not above:
+        raise InputError(
+            f"{path}: found no header above rows of numbers; "
+            "begin the table with a row of column names, one of them 'id'"
+        )
+    return max(above)[1]
