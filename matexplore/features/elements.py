@@ -1,0 +1,61 @@
+"""The element table that the network reads, built from pymatgen's periodic table."""
+
+import warnings
+
+import numpy as np
+import torch
+from pymatgen.core import Element
+from torch import Tensor
+
+_PROPERTIES = (
+    "X",
+    "atomic_radius",
+    "van_der_waals_radius",
+    "ionization_energy",
+    "electron_affinity",
+    "molar_volume",
+    "mendeleev_no",
+)
+_BINS = 8
+
+
+def element_table() -> Tensor:
+    """(119, columns); row Z describes element Z and row 0 is empty.
+
+    Group, period, block and place in the f series are one-hot. Each continuous property is
+    ranked over the elements and shared between the two nearest of eight bins; a property
+    that pymatgen lacks leaves its bins empty.
+    """
+    elements = [Element.from_Z(number) for number in range(1, 119)]
+    categories = [
+        [element.group for element in elements],
+        [element.row for element in elements],
+        ["spdf".index(element.block) for element in elements],
+        [_f_position(element) for element in elements],
+    ]
+    blocks = [np.equal.outer(values, np.unique(values)) for values in categories]
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # pymatgen warns of every missing value
+        blocks += [_binned([_value(e, name) for e in elements]) for name in _PROPERTIES]
+    return torch.from_numpy(np.pad(np.hstack(blocks), ((1, 0), (0, 0)))).float()
+
+
+def _f_position(element: Element) -> int:
+    if element.is_lanthanoid:
+        return int(element.Z) - 56
+    return int(element.Z) - 88 if element.is_actinoid else 0
+
+
+def _value(element: Element, name: str) -> float | None:
+    try:
+        return float(getattr(element, name))
+    except (KeyError, IndexError, TypeError):
+        return None
+
+
+def _binned(values: list[float | None]) -> np.ndarray:
+    numbers = np.array(values, dtype=float)
+    known = np.sort(numbers[np.isfinite(numbers)])
+    rank = np.searchsorted(known, numbers) / (len(known) - 1) * (_BINS - 1)
+    bins = np.clip(1 - np.abs(rank[:, None] - np.arange(_BINS)), 0, None)
+    return bins * np.isfinite(numbers)[:, None]

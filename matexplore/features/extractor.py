@@ -1,0 +1,119 @@
+"""A trained network together with everything needed to run it, and its one file."""
+
+import hashlib
+from collections.abc import Iterable, Iterator
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+from torch_geometric.data import Batch, Data
+
+from matexplore.errors import InputError, one_line
+from matexplore.features import tensorfile
+from matexplore.features.cgcnn import CGCNN, Architecture
+from matexplore.features.graph import GraphSettings
+from matexplore.files import PathLike, write_bytes
+
+_EDGES_PER_BATCH = 20_000
+
+
+@dataclass(frozen=True)
+class LabelScaling:
+    """label = mean + sd * network output, kept at or above zero if all training labels were."""
+
+    name: str
+    mean: float
+    sd: float
+    nonnegative: bool
+
+    @classmethod
+    def fit(cls, name: str, labels: Tensor) -> Self:
+        """labels: (crystals,)"""
+        sd = float(labels.std(correction=0)) or 1.0
+        return cls(name, float(labels.mean()), sd, bool((labels >= 0).all()))
+
+    def restore(self, output: Tensor) -> Tensor:
+        labels = self.mean + self.sd * output
+        return labels.clamp(min=0) if self.nonnegative else labels
+
+
+@dataclass(frozen=True, eq=False)
+class Extractor:
+    """`training` records how the weights were made and how well they did."""
+
+    network: CGCNN
+    label: LabelScaling
+    training: dict[str, Any] = field(default_factory=dict)
+
+    @classmethod
+    def load(cls, path: PathLike | None = None) -> Self:
+        """Read a model file; by default the shipped band-gap model."""
+        path = path or shipped_checkpoint()
+        return cls._build(*tensorfile.read("model", path), path)
+
+    @classmethod
+    def from_bytes(cls, content: bytes) -> Self:
+        origin = "the stored model"
+        return cls._build(*tensorfile.unpack("model", content, origin), origin)
+
+    @classmethod
+    def _build(cls, tensors: dict[str, Tensor], settings: dict[str, Any], origin: object) -> Self:
+        try:
+            network = CGCNN(
+                tensors["element_table"],
+                GraphSettings(**settings["graph"]),
+                Architecture(**settings["architecture"]),
+            )
+            network.load_state_dict(tensors, assign=True)
+            return cls(network, LabelScaling(**settings["label"]), settings["training"])
+        except (KeyError, TypeError, RuntimeError) as error:
+            raise InputError(f"{origin}: the model is damaged ({one_line(error)})") from error
+
+    def to_bytes(self) -> bytes:
+        settings = {
+            "graph": asdict(self.network.graph),
+            "architecture": asdict(self.network.architecture),
+            "label": asdict(self.label),
+            "training": self.training,
+        }
+        return tensorfile.pack("model", self.network.state_dict(), settings)
+
+    def save(self, path: PathLike) -> None:
+        write_bytes(path, self.to_bytes())
+
+    def fingerprint(self) -> str:
+        """Equal for two extractors exactly when they have the same weights."""
+        digest = hashlib.sha256()
+        for _, tensor in sorted(self.network.state_dict().items()):
+            digest.update(tensor.cpu().numpy().tobytes())
+        return digest.hexdigest()
+
+    @torch.no_grad()
+    def run(self, graphs: Iterable[Data]) -> tuple[Tensor, Tensor]:
+        """Features (graphs, hidden) and predicted labels (graphs,), on the network's device."""
+        device = self.network.element_table.device
+        features = torch.cat([self.network.features(b.to(device)) for b in _batches(graphs)])
+        return features, self.label.restore(self.network.output(features).squeeze(-1))
+
+
+def shipped_checkpoint() -> Path:
+    """A wheel holds checkpoints/ inside the package; a checkout holds it beside the package."""
+    package = Path(__file__).parents[1]
+    home = package if (package / "checkpoints").is_dir() else package.parent
+    return home / "checkpoints" / "cgcnn-mp-gap.safetensors"
+
+
+def _batches(graphs: Iterable[Data]) -> Iterator[Batch]:
+    """Batches of bounded size, however large single crystals are."""
+    pending: list[Data] = []
+    edges = 0
+    for graph in graphs:
+        pending.append(graph)
+        edges += len(graph.distance) + 1
+        if edges >= _EDGES_PER_BATCH:
+            yield Batch.from_data_list(pending)
+            pending, edges = [], 0
+    if pending:
+        yield Batch.from_data_list(pending)

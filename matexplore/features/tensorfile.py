@@ -1,0 +1,50 @@
+"""safetensors files that say what they hold and in which format version."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+from safetensors import SafetensorError
+from torch import Tensor
+
+from matexplore.errors import InputError
+from matexplore.files import PathLike
+
+FORMAT_VERSION = 1
+
+
+def pack(kind: str, tensors: Mapping[str, Tensor], settings: Mapping[str, Any]) -> bytes:
+    """The bytes of a file of this `kind`. Equal contents give equal bytes."""
+    header = {"kind": kind, "format_version": FORMAT_VERSION, **settings}
+    return safetensors.torch.save(
+        {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()},
+        metadata={"matexplore": json.dumps(header, sort_keys=True)},
+    )
+
+
+def unpack(kind: str, content: bytes, origin: object) -> tuple[dict[str, Tensor], dict[str, Any]]:
+    """The tensors and settings in `content`; `origin` names it in errors."""
+    foreign = InputError(f"{origin}: is not a matexplore {kind} file, or is damaged; check the path")
+    try:
+        tensors = safetensors.torch.load(content)
+        # safetensors reads metadata only from paths. The format begins with a 64-bit
+        # little-endian length and that many bytes of JSON.
+        header = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])
+        settings = json.loads(header["__metadata__"]["matexplore"])
+        found, newer = settings["kind"], settings["format_version"] > FORMAT_VERSION
+    except (SafetensorError, KeyError, TypeError, ValueError) as error:
+        raise foreign from error
+    if found != kind:
+        raise foreign
+    if newer:
+        raise InputError(f"{origin}: was written by a newer matexplore; upgrade to read it")
+    return tensors, settings
+
+
+def read(kind: str, path: PathLike) -> tuple[dict[str, Tensor], dict[str, Any]]:
+    try:
+        return unpack(kind, Path(path).read_bytes(), path)
+    except OSError as error:
+        raise InputError(f"{path}: cannot be read ({error.strerror}); check the path") from error
