@@ -1,0 +1,137 @@
+"""The ALEBO GP (Letham et al. 2020, Sec. 5.1) as Adachi 2021 uses it, as a BoTorch model.
+
+k(x, x') = s^2 exp(-|U (x - x')|^2 / 2) with U upper triangular, a constant mean and fixed noise.
+"""
+
+from typing import Any
+
+import torch
+from botorch.models import SingleTaskGP
+from gpytorch.kernels import Kernel, ScaleKernel
+from torch import Tensor
+
+from matexplore.search import draws
+from matexplore.search.evidence import minimize, negative_log_evidence, value_and_gradient
+from matexplore.search.kernels import rbf
+from matexplore.search.posterior import RBFPosterior
+
+NOISE_VARIANCE = 0.2
+# A zero-mean Gaussian prior on each entry of U. Without one, an entry that the data leave
+# undetermined has no curvature and its Laplace samples are unbounded.
+METRIC_PRIOR_SD = 1.0
+
+
+class MahalanobisKernel(Kernel):
+    """exp(-|U (x - x')|^2 / 2). `triangle` holds the upper triangle of U, row by row."""
+
+    def __init__(self, features: int) -> None:
+        super().__init__()
+        self.features = features
+        rows, columns = torch.triu_indices(features, features)
+        self.triangle = torch.nn.Parameter((rows == columns).float())
+
+    @property
+    def metric(self) -> Tensor:
+        """U: (features, features)"""
+        return _upper(self.triangle, self.features)
+
+    def forward(self, x1: Tensor, x2: Tensor, diag: bool = False, **params: Any) -> Tensor:
+        """x1: (..., n, features); x2: (..., m, features)"""
+        metric = self.metric.T
+        squared: Tensor = self.covar_dist(x1 @ metric, x2 @ metric, diag=diag, square_dist=True)
+        return (-squared / 2).exp()
+
+
+class ALEBOGP(SingleTaskGP):
+    """train_X: (n, features), in the unit cube; train_Y: (n, 1), standardised; both float64."""
+
+    def __init__(self, train_X: Tensor, train_Y: Tensor, noise: float = NOISE_VARIANCE) -> None:
+        super().__init__(
+            train_X,
+            train_Y,
+            torch.full_like(train_Y, noise),
+            covar_module=ScaleKernel(MahalanobisKernel(train_X.shape[-1])),
+            outcome_transform=None,
+        )
+
+    @property
+    def hyperparameters(self) -> Tensor:
+        """(parameters,): the triangle of U, log s^2 and the mean."""
+        rest = torch.stack([self.covar_module.outputscale.log(), self.mean_module.constant])
+        return torch.cat([self.covar_module.base_kernel.triangle, rest]).detach()
+
+    def set_hyperparameters(self, vector: Tensor) -> None:
+        self.train()  # drops the cached posterior
+        self.covar_module.base_kernel.initialize(triangle=vector[:-2])
+        self.covar_module.outputscale = vector[-2].exp()
+        self.mean_module.constant = vector[-1]
+        self.eval()
+
+    def negative_log_posterior(self, vector: Tensor) -> Tensor:
+        """Of the hyperparameters, up to a constant. vector: (parameters,)"""
+        (x,), y = self.train_inputs, self.train_targets
+        z = (x - x.mean(0)) @ _upper(vector[:-2], x.shape[-1]).T
+        covariance = vector[-2].exp() * rbf(z, z) + torch.diag(self.likelihood.noise)
+        prior = (vector[:-2] / METRIC_PRIOR_SD).square().sum() / 2
+        return negative_log_evidence(covariance, y - vector[-1]) + prior
+
+    def fit(
+        self, generator: torch.Generator, restarts: int = 4, warm_start: Tensor | None = None
+    ) -> None:
+        """Keep the best of `restarts` fits, one of them from `warm_start`: (parameters,)."""
+        starts = [] if warm_start is None else [warm_start]
+        starts += [self._random_start(generator) for _ in range(restarts - len(starts))]
+        high = torch.full_like(starts[0], torch.inf)
+        high[-2] = 5  # s^2 stays where the fixed noise keeps the covariance well conditioned
+        fits = [minimize(self.negative_log_posterior, s, -high, high, 60) for s in starts]
+        self.set_hyperparameters(min(fits, key=lambda fit: fit[0])[1])
+
+    def laplace_sd(self) -> Tensor:
+        """(triangle,): the posterior sd of each entry of U, from the diagonal of the Hessian."""
+        vector, step = self.hyperparameters, 1e-5
+        _, gradient = value_and_gradient(self.negative_log_posterior, vector)
+        curvature = torch.empty_like(vector[:-2])
+        for entry in range(len(curvature)):
+            moved = vector.clone()
+            moved[entry] += step
+            _, tilted = value_and_gradient(self.negative_log_posterior, moved)
+            curvature[entry] = (tilted[entry] - gradient[entry]) / step
+        return curvature.clamp(min=METRIC_PRIOR_SD**-2).rsqrt()
+
+    def sample_metrics(self, count: int, generator: torch.Generator) -> Tensor:
+        """(count, features, features): draws of U from the diagonal Laplace approximation."""
+        kernel, sd = self.covar_module.base_kernel, self.laplace_sd()
+        triangles = kernel.triangle.detach() + sd * draws.normal((count, len(sd)), sd, generator)
+        return _upper(triangles, kernel.features)
+
+    @torch.no_grad()
+    def joint_posterior(self, X: Tensor, metric: Tensor | None = None) -> RBFPosterior:
+        """Over X: (candidates, features), given `metric`: (features, features) or the fitted U."""
+        metric = self.covar_module.base_kernel.metric if metric is None else metric
+        (x,) = self.train_inputs
+        return RBFPosterior(
+            points=(X - x.mean(0)) @ metric.T,
+            train_points=(x - x.mean(0)) @ metric.T,
+            train_values=self.train_targets,
+            noise=self.likelihood.noise,
+            outputscale=float(self.covar_module.outputscale),
+            constant=float(self.mean_module.constant),
+        )
+
+    def _random_start(self, generator: torch.Generator) -> Tensor:
+        """ALEBO's start: the metric that an isotropic kernel has in a random embedding."""
+        (x,) = self.train_inputs
+        d = x.shape[-1]
+        embedding = torch.nn.functional.normalize(draws.normal((d, d + 1), x, generator), dim=0)
+        rotation = torch.linalg.qr(draws.normal((d + 1, d + 1), x, generator)).Q
+        # R of a QR decomposition is the Cholesky factor of M^T M, up to the signs of its rows.
+        metric = torch.linalg.qr(rotation[:d] @ torch.linalg.pinv(embedding)).R
+        rows, columns = torch.triu_indices(d, d, device=x.device)
+        return torch.cat([metric[rows, columns], x.new_zeros(2)])
+
+
+def _upper(triangle: Tensor, size: int) -> Tensor:
+    rows, columns = torch.triu_indices(size, size, device=triangle.device)
+    matrix = triangle.new_zeros(*triangle.shape[:-1], size, size)
+    matrix[..., rows, columns] = triangle
+    return matrix

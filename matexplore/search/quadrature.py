@@ -1,0 +1,74 @@
+"""K^(1/2) b by contour integral quadrature (Hale et al. 2008; Pleiss et al. 2020, Eq. 2).
+
+K^(1/2) b = K sum_q w_q (K + t_q)^-1 b, and one Krylov space solves every shifted system.
+linear_operator's version guesses the spectrum and returns silently at its iteration cap. This
+one takes true bounds on the spectrum, stops on a bound of the error, and raises if it cannot.
+"""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from scipy.special import ellipj, ellipkm1
+from torch import Tensor
+
+from matexplore.errors import ConvergenceError
+
+_NODES = 20  # relative error below 1e-5 for condition numbers up to 1e12
+
+
+def nodes(lowest: float, highest: float) -> tuple[np.ndarray, np.ndarray]:
+    """Shifts t and weights w with sum w / (x + t) = x^(-1/2) for x from `lowest` to `highest`."""
+    ratio = min(lowest / highest, 0.5)
+    period = ellipkm1(ratio)
+    sn, cn, dn, _ = ellipj((np.arange(_NODES) + 0.5) * period / _NODES, 1 - ratio)
+    scale = 2 * period * math.sqrt(lowest) / (math.pi * _NODES)
+    return lowest * (sn / cn) ** 2, scale * dn / cn**2
+
+
+def sqrt_matmul(
+    matmul: Callable[[Tensor], Tensor],
+    rhs: Tensor,
+    spectrum: tuple[float, float],
+    tolerance: Tensor,
+    max_iterations: int,
+) -> Tensor:
+    """K^(1/2) b for each row b of rhs: (count, n), with an error of at most tolerance: (count,).
+
+    `matmul` maps rows (count, n) to their products with K, whose eigenvalues lie in `spectrum`.
+    The solver is multi-shift conjugate gradients.
+    """
+    shifts, weights = (rhs.new_tensor(values)[:, None, None] for values in nodes(*spectrum))
+    residual, direction = rhs.clone(), rhs.clone()
+    directions = rhs.repeat(_NODES, 1, 1)
+    solution = torch.zeros_like(rhs)
+    squared = rhs.square().sum(-1, keepdim=True)
+    step, momentum = torch.ones_like(squared), torch.zeros_like(squared)
+    # System q's residual is damping[q] times the unshifted one; `decay` is its last change.
+    damping = decay = torch.ones_like(shifts * squared)
+    tiny = torch.finfo(rhs.dtype).tiny
+
+    for iteration in range(max_iterations + 1):
+        # Term q is off by K (K + t_q)^-1 times its residual, and that matrix has norm below 1.
+        bound = ((weights * damping).sum(0) * squared.sqrt())[:, 0]
+        if (bound <= tolerance).all():
+            return matmul(solution)
+        if iteration == max_iterations or not bound.isfinite().all():
+            break
+        product = matmul(direction)
+        curvature = (direction * product).sum(-1, keepdim=True)
+        previous, step = step, (squared + tiny) / (curvature + tiny)
+        decay = 1 / (1 + step * shifts + step * momentum / previous * (1 - decay))
+        solution += (weights * step * decay * directions).sum(0)
+        residual -= step * product
+        before, squared = squared, residual.square().sum(-1, keepdim=True)
+        momentum = squared / (before + tiny)
+        damping = damping * decay
+        damping = damping * (damping > 1e-100)  # long converged; spare the CPU its denormals
+        directions.mul_(momentum * decay**2 * (damping > 0)).addcmul_(damping, residual)
+        direction = residual + momentum * direction
+    raise ConvergenceError(
+        f"CIQ did not converge: after {iteration} iterations its error bound is "
+        f"{float((bound / tolerance).max()):.3g} times the tolerance; use the pathwise sampler"
+    )
