@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from difflib import get_close_matches
+from typing import Self
 
 
 class MatexploreError(Exception):
@@ -15,15 +16,19 @@ class InputError(MatexploreError, ValueError):
 class UnknownIdError(InputError):
     """An id is not in the pool."""
 
-    def __init__(self, unknown: str, known: Iterable[str]) -> None:
+    @classmethod
+    def among(cls, unknown: str, known: Iterable[str], origin: str = "") -> Self:
         spellings = {name.casefold(): name for name in known}
-        nearest = get_close_matches(unknown.casefold(), spellings, n=3, cutoff=0.0)
+        wanted = unknown.casefold()
+        # The first cutoff lets difflib skip most of a large pool.
+        nearest = get_close_matches(wanted, spellings) or get_close_matches(wanted, spellings, 3, 0)
         listed = ", ".join(repr(spellings[name]) for name in nearest)
-        super().__init__(f"{unknown!r} is not in the pool; the nearest ids are {listed}")
+        place = f"{origin}: " if origin else ""
+        return cls(f"{place}{unknown!r} is not in the pool; the nearest ids are {listed}")
 
 
 class PoolExhaustedError(MatexploreError):
-    """Fewer candidates are left than were asked for."""
+    """Every candidate is measured or pending."""
 
 
 class CampaignFileError(MatexploreError):

@@ -2,7 +2,7 @@
 
 import os
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -11,7 +11,7 @@ from matexplore.errors import InputError
 PathLike = str | os.PathLike[str]
 
 
-def check_output(path: PathLike) -> None:
+def check_output(path: PathLike, inputs: Iterable[Path | None] = ()) -> None:
     """Refuse a path that cannot take a result, before any time is spent on computing one."""
     path = Path(path)
     if path.is_dir():
@@ -19,6 +19,8 @@ def check_output(path: PathLike) -> None:
     if not path.parent.is_dir():
         raise InputError(f"{path}: the folder {path.parent} does not exist; create it first")
     if path.is_file():
+        if any(other and other.exists() and path.samefile(other) for other in inputs):
+            raise InputError(f"{path}: is also an input; choose another name for the output")
         with path.open("rb") as existing:
             if existing.read(15) == b"SQLite format 3":
                 raise InputError(

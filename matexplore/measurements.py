@@ -2,12 +2,16 @@
 
 import logging
 from dataclasses import dataclass
+from typing import Any, Self
 
+from matexplore import numerals
 from matexplore.errors import InputError
 from matexplore.files import PathLike
 from matexplore.tables import Table, column_key, read_table
 
 log = logging.getLogger(__name__)
+
+MAX_MAGNITUDE = 1e100  # squares and their sums must stay finite
 
 # Columns that describe a measurement and are not one.
 _REMARKS = ("sd", "note", "notes", "comment", "comments", "date", "time", "status")
@@ -23,6 +27,33 @@ class Measurement:
     note: str = ""
     origin: str = ""
 
+    @classmethod
+    def of(
+        cls, name: object, value: object, sd: object = None, note: str = "", origin: str = ""
+    ) -> Self:
+        """A measurement from whatever the user gave, checked."""
+        place = f"{origin}: " if origin else ""
+        number = finite(value, f"{place}the value of {str(name)!r}")
+        spread = None if sd is None else finite(sd, f"{place}the sd of {str(name)!r}")
+        if spread is not None and spread < 0:
+            raise InputError(f"{place}the sd of {str(name)!r} is negative; correct it")
+        return cls(str(name), number, spread, note, origin)
+
+
+def finite(value: Any, what: str) -> float:
+    """`value` as a number. Text may have a decimal comma where that has only one reading."""
+    if isinstance(value, str):
+        point, readings = numerals.parse(value.strip(), "."), numerals.readings(value.strip())
+        if "," in value and len(readings) > 1:
+            raise InputError(f"{what} is {value}, which can be read two ways; use a decimal point")
+        value = point if len(readings) > 1 else next(iter(readings), value)
+    try:
+        if not isinstance(value, str) and abs(float(value)) < MAX_MAGNITUDE:
+            return float(value)
+    except (TypeError, ValueError, OverflowError):
+        pass
+    raise InputError(f"{what} is {value!r}; give a finite number, below {MAX_MAGNITUDE:g} in size")
+
 
 def read_measurements(path: PathLike, name: str | None) -> tuple[str, list[Measurement]]:
     """The property's name and its filled-in rows. With no `name`, the table must hold one."""
@@ -36,7 +67,7 @@ def read_measurements(path: PathLike, name: str | None) -> tuple[str, list[Measu
     sds = table.numbers(sd_column) if sd_column else [None for _ in rows]
     notes = table.columns[note_column] if note_column else ["" for _ in rows]
     measurements = [
-        Measurement(table.ids[row], value, sds[row], notes[row], table.place(row))
+        Measurement.of(table.ids[row], value, sds[row], notes[row], table.place(row))
         for row, value in enumerate(values)
         if value is not None
     ]

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 ID_NAMES = ("id", "materialid", "tag", "candidate", "crystalname", "name", "material", "formula")
+TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".dat", ".xlsx")
 MAX_BYTES = 1 << 30
 _HEAD = 50  # rows searched for the header
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")  # what a spreadsheet would evaluate

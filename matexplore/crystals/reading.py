@@ -1,6 +1,7 @@
 """Finding structure files, and giving each structure in them an id."""
 
 import os
+import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import chain, islice
 from pathlib import Path
@@ -41,9 +42,10 @@ def iter_structures(source: Structures) -> Iterator[tuple[str, Structure]]:
         raise InputError("no structures were given")
 
 
-def holds_structures(path: PathLike) -> bool:
-    """Whether `path` is a folder, or is named like a structure file."""
-    return Path(path).is_dir() or _parser(Path(path)) is not None
+def reduced_formula(structure: Structure) -> str:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # pymatgen sorts by electronegativity, which He lacks
+        return str(structure.composition.element_composition.reduced_formula)
 
 
 def _entries(source: Structures) -> Iterator[tuple[str, Structure, str]]:

@@ -42,7 +42,9 @@ class CrystalConv(MessagePassing):
         )
         return softplus(x + self.norm(summed))
 
-    def message(self, center_i: Tensor, neighbor_j: Tensor, bonds: Tensor, weight: Tensor) -> Tensor:
+    def message(
+        self, center_i: Tensor, neighbor_j: Tensor, bonds: Tensor, weight: Tensor
+    ) -> Tensor:
         z = torch.addmm(center_i + neighbor_j, bonds, self.bond.weight.T)
         gate, core = z.chunk(2, dim=-1)
         return gate.sigmoid() * softplus(core) * weight[:, None]

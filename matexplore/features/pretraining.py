@@ -11,7 +11,7 @@ import torch
 from pymatgen.core import Structure
 from torch_geometric.data import Data
 
-from matexplore.crystals.reading import Structures, iter_structures
+from matexplore.crystals.reading import Structures, iter_structures, reduced_formula
 from matexplore.devices import Device, resolve_device
 from matexplore.errors import InputError
 from matexplore.features.cgcnn import CGCNN, Architecture
@@ -20,7 +20,7 @@ from matexplore.features.extractor import Extractor, LabelScaling
 from matexplore.features.graph import GraphSettings, crystal_graph, merge_equivalent
 from matexplore.features.training import Examples, Schedule, mean_absolute_error, train
 from matexplore.files import PathLike, check_output
-from matexplore.measurements import read_labels
+from matexplore.measurements import finite, read_labels
 from matexplore.progress import track
 from matexplore.tables import column_key
 
@@ -112,9 +112,9 @@ def _labelled_graphs(
         if value is None:
             unlabelled.append(name)
             continue
-        values.append(_finite(value, f"the {label} of {name!r}"))
+        values.append(finite(value, f"the {label} of {name!r}"))
         graphs.append(merge_equivalent(crystal_graph(structure, settings)))
-        formulas.append(structure.composition.element_composition.reduced_formula)
+        formulas.append(reduced_formula(structure))
     if not graphs:
         raise InputError(
             f"no structure has a label {label!r}; check the name, or give a table "
@@ -128,12 +128,3 @@ def _labelled_graphs(
 def _own_label(structure: Structure, label: str) -> object:
     properties = {column_key(key): value for key, value in structure.properties.items()}
     return properties.get(column_key(label))
-
-
-def _finite(value: object, what: str) -> float:
-    try:
-        if math.isfinite(number := float(str(value))):
-            return number
-    except ValueError:
-        pass
-    raise InputError(f"{what} is {value}, which is not a finite number; correct or remove it")

@@ -26,7 +26,9 @@ def pack(kind: str, tensors: Mapping[str, Tensor], settings: Mapping[str, Any]) 
 
 def unpack(kind: str, content: bytes, origin: object) -> tuple[dict[str, Tensor], dict[str, Any]]:
     """The tensors and settings in `content`; `origin` names it in errors."""
-    foreign = InputError(f"{origin}: is not a matexplore {kind} file, or is damaged; check the path")
+    foreign = InputError(
+        f"{origin}: is not a matexplore {kind} file, or is damaged; check the path"
+    )
     try:
         tensors = safetensors.torch.load(content)
         # safetensors reads metadata only from paths. The format begins with a 64-bit

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from numpy import ndarray
     from torch import Tensor
 
-Values = TypeVar("Values", "ndarray", "Tensor")
+Values = TypeVar("Values", float, "ndarray", "Tensor")
 
 
 def _store_finite(goal: object, *fields: str) -> None:
@@ -56,7 +56,9 @@ class Window:
             raise InputError(f"the {self} is empty; give the lower end first")
 
     def loss(self, values: Values) -> Values:
-        return abs(values - values.clip(self.low, self.high))
+        return abs(
+            (self.low - values) * (values < self.low) + (values - self.high) * (values > self.high)
+        )
 
     def __str__(self) -> str:
         return f"window {self.low:g} to {self.high:g}"

@@ -53,9 +53,7 @@ class Choice:
     warm_start: Tensor | None = None
 
 
-def choose(
-    strategy: Strategy, known: Knowledge, count: int, generator: torch.Generator
-) -> Choice:
+def choose(strategy: Strategy, known: Knowledge, count: int, generator: torch.Generator) -> Choice:
     """Pick `count` different available rows."""
     known = replace(known, features=_standardize(known.features))
     if known.can_steer or strategy.method == "random":
@@ -96,7 +94,9 @@ def _discrete_bo(
     available, picks = known.available.clone(), []
     for metric in model.sample_metrics(count, generator):
         rows = available.nonzero()[:, 0]
-        drawn = samplers.BY_NAME[strategy.sampler](model.joint_posterior(x[rows], metric), 1, generator)
+        drawn = samplers.BY_NAME[strategy.sampler](
+            model.joint_posterior(x[rows], metric), 1, generator
+        )
         picks.append(int(rows[drawn.argmax()]))
         available[picks[-1]] = False
     return Choice(picks, "discrete-bo", strategy.sampler, warm_start=model.hyperparameters)

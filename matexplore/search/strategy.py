@@ -24,13 +24,15 @@ class Strategy:
     def __post_init__(self) -> None:
         if not isinstance(self.goal, Goal):
             raise InputError(
-                f"{self.goal!r} is not a goal; use Target(x), Window(a, b), Maximize() or Minimize()"
+                f"{self.goal!r} is no goal; use Target(x), Window(a, b), Maximize() or Minimize()"
             )
         if self.method not in METHODS:
             raise InputError(f"there is no method {self.method!r}; use {', '.join(METHODS)}")
         if self.method != "discrete-bo":
             if self.sampler:
-                raise InputError(f"only discrete-bo takes a sampler; {self.method} draws no samples")
+                raise InputError(
+                    f"only discrete-bo takes a sampler; {self.method} draws no samples"
+                )
             return
         object.__setattr__(self, "sampler", self.sampler or "ciq")
         if self.sampler not in SAMPLERS:

@@ -1,0 +1,12 @@
+from .campaign import Campaign as Campaign
+from .campaign import Pool as Pool
+from .campaign import backtest as backtest
+from .crystals import read_structures as read_structures
+from .errors import MatexploreError as MatexploreError
+from .features import featurize as featurize
+from .features import predict as predict
+from .features import pretrain as pretrain
+from .search import Maximize as Maximize
+from .search import Minimize as Minimize
+from .search import Target as Target
+from .search import Window as Window
