@@ -1,0 +1,3 @@
+from .backtesting import backtest as backtest
+from .campaign import Campaign as Campaign
+from .pool import Pool as Pool

@@ -1,0 +1,31 @@
+"""Summaries of the table that `backtest` returns."""
+
+import pandas as pd
+
+from matexplore.files import PathLike
+from matexplore.report.curves import plot_curves, summarize
+from matexplore.search.goals import Goal, Maximize, Minimize
+
+
+def summarize_backtest(table: pd.DataFrame) -> pd.DataFrame:
+    """For each trial, the mean `best` with its 95% interval, and that of random search."""
+    summary = summarize(best_curves(table)).rename(columns={"mean": "best"})
+    return summary.assign(random=table.groupby("trial")["random"].mean())
+
+
+def plot_backtest(
+    table: pd.DataFrame, goal: Goal, method: str, path: PathLike, title: str = ""
+) -> None:
+    extreme = isinstance(goal, Maximize | Minimize)
+    plot_curves(
+        {method: best_curves(table)},
+        path,
+        random=summarize_backtest(table)["random"],
+        ylabel="best value so far" if extreme else f"least distance to the {goal}",
+        title=title,
+    )
+
+
+def best_curves(table: pd.DataFrame) -> pd.DataFrame:
+    """(runs, trials)"""
+    return table.pivot(index="run", columns="trial", values="best")

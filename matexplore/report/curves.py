@@ -1,0 +1,62 @@
+"""Search curves: the best result so far against the number of trials."""
+
+import io
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import scipy.stats
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+from numpy.typing import ArrayLike
+
+from matexplore.errors import InputError
+from matexplore.files import PathLike, check_output, write_bytes
+
+_FORMATS = ("png", "pdf", "svg")
+# Okabe and Ito's palette, which readers with any common colour blindness can tell apart.
+_COLORS = ("#D55E00", "#0072B2", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
+
+
+def summarize(runs: ArrayLike) -> pd.DataFrame:
+    """Each trial's `mean` and its 95% interval, `low` to `high`. runs: (runs, trials)"""
+    values = np.atleast_2d(np.asarray(runs, dtype=float))
+    count, mean, reach = len(values), values.mean(0), np.nan
+    if count > 1:
+        reach = scipy.stats.t.ppf(0.975, count - 1) * values.std(0, ddof=1) / np.sqrt(count)
+    trials = pd.RangeIndex(1, len(mean) + 1, name="trial")
+    return pd.DataFrame({"mean": mean, "low": mean - reach, "high": mean + reach}, index=trials)
+
+
+def check_plot(path: PathLike) -> None:
+    check_output(path)
+    if Path(path).suffix.lower()[1:] not in _FORMATS:
+        raise InputError(f"{path}: a plot's name must end in .{', .'.join(_FORMATS)}")
+
+
+def plot_curves(
+    curves: Mapping[str, ArrayLike],
+    path: PathLike,
+    *,
+    random: ArrayLike,
+    ylabel: str,
+    title: str = "",
+    log: bool = False,
+) -> None:
+    """Draw each of `curves`: (runs, trials) with its band, beside `random`: (trials,)."""
+    check_plot(path)
+    figure = Figure(figsize=(6.8, 4.4), layout="constrained")
+    axes = figure.subplots()
+    axes.plot(summarize(random)["mean"], "k--", label="random search (exact mean)")
+    for number, (name, runs) in enumerate(curves.items()):
+        band, color = summarize(runs), _COLORS[number % len(_COLORS)]
+        axes.plot(band["mean"], color=color, label=name, marker=".")
+        axes.fill_between(band.index, band["low"], band["high"], color=color, alpha=0.15, lw=0)
+    axes.set(xlabel="trial", ylabel=ylabel, title=title, yscale="log" if log else "linear")
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    axes.grid(alpha=0.25)
+    axes.legend(frameon=False)
+    content = io.BytesIO()
+    figure.savefig(content, format=Path(path).suffix.lower()[1:], dpi=130)
+    write_bytes(path, content.getvalue())
