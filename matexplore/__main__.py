@@ -1,0 +1,3 @@
+from matexplore.cli.app import main
+
+main()

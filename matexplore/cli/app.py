@@ -1,0 +1,52 @@
+"""The `matexplore` command."""
+
+import logging
+import sys
+
+import typer
+
+from matexplore.cli import campaigns, demo, features
+from matexplore.errors import MatexploreError
+
+app = typer.Typer(
+    help="Says which crystal to measure next. Try `matexplore demo` first.",
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["--help"], "max_content_width": 100},
+)
+app.command()(demo.demo)
+app.command()(campaigns.init)
+app.command()(campaigns.suggest)
+# Without this setting a negative value would be read as an option.
+app.command(context_settings={"ignore_unknown_options": True})(campaigns.record)
+app.command()(campaigns.withdraw)
+app.command()(campaigns.status)
+app.command()(campaigns.export)
+app.command()(campaigns.backtest)
+app.command()(features.featurize)
+app.command()(features.predict)
+app.command()(features.pretrain)
+
+
+def run(arguments: list[str]) -> int:
+    """Run one command and return its exit status. A user's mistake is one line on stderr."""
+    log, handler = logging.getLogger("matexplore"), logging.StreamHandler()
+    level = log.level
+    log.addHandler(handler)
+    log.setLevel(logging.INFO)
+    try:
+        return app(arguments or ["--help"], prog_name="matexplore", standalone_mode=False) or 0
+    except MatexploreError as error:
+        message, status = str(error), 1
+    except typer.TyperException as error:
+        message, status = f"{error.format_message()} (see --help)", 2
+    finally:
+        log.removeHandler(handler)
+        log.setLevel(level)
+    print("matexplore:", *message.splitlines(), file=sys.stderr)
+    return status
+
+
+def main() -> None:
+    sys.exit(run(sys.argv[1:]))

@@ -1,0 +1,33 @@
+"""The `demo` command."""
+
+import shlex
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument
+
+from matexplore.cli import options
+from matexplore.cli.printing import print_table, records
+
+
+def demo(
+    folder: Annotated[
+        Path | None,
+        Argument(metavar="[DIR]", help="Where to leave the files; else a new matexplore-demo."),
+    ] = None,
+    device: options.Device = None,
+) -> None:
+    """Search textbook semiconductors for a band gap of 2.534 eV, offline."""
+    from matexplore.demo.walkthrough import KNOWN, RUNS, TARGET, run_demo
+
+    result = run_demo(folder, device)
+    print(f"Looking for a gap of {TARGET} eV among {result.candidates} crystals, {KNOWN} known:\n")
+    print_table(records(result.trials))
+    last = result.summary.iloc[-1]
+    print(
+        f"\nOver {RUNS} starts, {len(result.summary)} trials come within {last['best']:.3f} eV "
+        f"on average; random search comes within {last['random']:.3f} eV.\n\n"
+        f"Plot:      {result.plot}\n"
+        f"Campaign:  {result.campaign}\n"
+        f"Go on with: matexplore suggest {shlex.quote(str(result.campaign))}"
+    )

@@ -1,0 +1,100 @@
+"""Commands that run or train the extractor."""
+
+import logging
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+import matexplore
+from matexplore.cli import options
+from matexplore.cli.printing import emit, print_rows
+from matexplore.files import check_output
+
+log = logging.getLogger(__name__)
+
+
+def featurize(
+    structures: options.Structures,
+    output: options.Output = None,
+    model: options.Model = None,
+    dim: options.Dim = 12,
+    projection: Annotated[
+        Path | None, Option(help="Reuse the projection that an earlier run saved.")
+    ] = None,
+    device: options.Device = None,
+) -> None:
+    """Turn structures into a table of features.
+
+    The PCA projection is saved beside the output, as NAME.projection.safetensors.
+    """
+    saved = None
+    if output:
+        check_output(output, inputs=[*structures, model, projection])
+        if not projection and (output.is_file() or not output.exists()):
+            saved = output.with_suffix(".projection.safetensors")
+    table = matexplore.featurize(
+        structures,
+        model=model,
+        dim=dim,
+        projection=projection,
+        save_projection=saved,
+        device=device,
+    )
+    emit(table.reset_index(), output)
+    log.info("%d structures, %d features%s", *table.shape, f"; saved {saved}" if saved else "")
+
+
+def predict(
+    structures: options.Structures,
+    output: options.Output = None,
+    model: options.Model = None,
+    device: options.Device = None,
+) -> None:
+    """Predict the model's label; by default a DFT band gap in eV."""
+    if output:
+        check_output(output, inputs=[*structures, model])
+    emit(matexplore.predict(structures, model=model, device=device).reset_index(), output)
+
+
+def pretrain(
+    structures: options.Structures,
+    label: Annotated[str, Option(help="The key in the structure files, or column of --labels.")],
+    output: Annotated[Path, Option("--output", "-o", help="The model file to write.")],
+    labels: Annotated[Path | None, Option(help="A table of labels by id.")] = None,
+    init: Annotated[Path | None, Option(help="A model file to start from.")] = None,
+    epochs: int = 30,
+    batch_size: int = 32,
+    learning_rate: float = 3e-3,
+    split: Annotated[
+        tuple[float, float, float], Option(help="Shares for training, validation and test.")
+    ] = (70, 15, 15),
+    seed: options.Seed = 0,
+    device: options.Device = None,
+) -> None:
+    """Train an extractor on cheap labels.
+
+    If it is interrupted, the same command goes on from the last finished epoch.
+    """
+    check_output(output, inputs=[*structures, labels])
+    record = matexplore.pretrain(
+        structures,
+        label,
+        output,
+        labels=labels,
+        init=init,
+        epochs=epochs,
+        batch_size=batch_size,
+        learning_rate=learning_rate,
+        split=split,
+        seed=seed,
+        device=device,
+    ).training
+    print_rows(
+        [
+            ("crystals", "{:,} training, {:,} validation, {:,} test".format(*record["crystals"])),
+            ("best epoch", record["best_epoch"]),
+            ("validation MAE", record["validation_mae"]),
+            ("test MAE", record["test_mae"]),
+        ]
+    )

@@ -1,0 +1,51 @@
+"""Arguments that several commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from matexplore.errors import InputError
+from matexplore.search.goals import Goal, Maximize, Minimize, Target, Window
+from matexplore.search.strategy import METHODS, SAMPLERS
+
+File = Annotated[Path, Argument(metavar="FILE", help="The campaign file.")]
+Structures = Annotated[list[Path], Argument(help="Structure files, or folders of them.")]
+Output = Annotated[
+    Path | None, Option("--output", "-o", help="A .csv, .tsv or .xlsx file; else standard output.")
+]
+Json = Annotated[bool, Option("--json", help="Print JSON.")]
+Device = Annotated[str | None, Option(help="cpu, cuda or cuda:N; by default CUDA if there is one.")]
+Model = Annotated[Path | None, Option(help="A model from `pretrain`; by default the shipped one.")]
+Dim = Annotated[int, Option(help="How many principal components to keep.")]
+Seed = Annotated[int, Option(help="Fixes every random choice.")]
+
+PoolPaths = Annotated[
+    list[Path],
+    Option("--pool", help="A folder or file of structures (repeatable), or a table of features."),
+]
+Property = Annotated[
+    str | None, Option("--property", help="The column of results tables that holds the values.")
+]
+Measured = Annotated[Path | None, Option(help="A table of the values known at the start.")]
+Method = Annotated[str, Option(help=f"One of {', '.join(METHODS)}.")]
+Sampler = Annotated[str | None, Option(help=f"For discrete-bo: {', '.join(SAMPLERS)}; else ciq.")]
+TargetValue = Annotated[float | None, Option("--target", help="Goal: come close to this value.")]
+WindowEnds = Annotated[
+    tuple[float, float] | None,
+    Option("--window", metavar="LOW HIGH", help="Goal: fall in between."),
+]
+MaximizeFlag = Annotated[bool, Option("--maximize", help="Goal: the highest value.")]
+MinimizeFlag = Annotated[bool, Option("--minimize", help="Goal: the lowest value.")]
+
+
+def goal(
+    target: float | None, window: tuple[float, float] | None, maximize: bool, minimize: bool
+) -> Goal:
+    if (target is not None) + (window is not None) + maximize + minimize != 1:
+        raise InputError("give one goal: --target X, --window LOW HIGH, --maximize or --minimize")
+    if target is not None:
+        return Target(target)
+    if window is not None:
+        return Window(*window)
+    return Maximize() if maximize else Minimize()

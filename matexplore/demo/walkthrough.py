@@ -1,0 +1,83 @@
+"""A whole search on the textbook crystals, with their known gaps in place of a laboratory."""
+
+import logging
+from dataclasses import dataclass
+from itertools import count
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from matexplore.campaign.backtesting import backtest, replay
+from matexplore.campaign.campaign import Campaign
+from matexplore.campaign.database import check_new
+from matexplore.campaign.pool import Pool
+from matexplore.demo.textbook import textbook_crystals
+from matexplore.devices import Device, resolve_device
+from matexplore.errors import InputError
+from matexplore.files import write_bytes
+from matexplore.report.backtests import plot_backtest, summarize_backtest
+from matexplore.search.goals import Target
+from matexplore.tables import write_table
+
+log = logging.getLogger(__name__)
+
+TARGET = 2.534
+KNOWN = 8
+TRIALS = 12
+RUNS = 20
+
+
+@dataclass(frozen=True)
+class Demo:
+    candidates: int
+    trials: pd.DataFrame
+    summary: pd.DataFrame
+    campaign: Path
+    plot: Path
+
+
+def run_demo(folder: Path | None = None, device: Device = None) -> Demo:
+    """Leave a campaign, a plot, and the CIFs and known gaps that the campaign started from."""
+    device, folder = resolve_device(device), folder or _unused_folder()
+    names = ("campaign.db", "progress.png", "measured.csv", "cifs")
+    path, plot, measured, cifs = (folder / name for name in names)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        for name in names:
+            check_new(folder / name)
+        cifs.mkdir()
+    except OSError as error:
+        raise InputError(f"{folder}: cannot hold the demo ({error.strerror})") from error
+
+    structures, gaps = textbook_crystals()
+    log.info("Featurising %d crystals", len(structures))
+    for name, structure in structures.items():
+        write_bytes(cifs / f"{name}.cif", structure.to(fmt="cif").encode())
+    pool, goal = Pool.from_structures(cifs, device=device), Target(TARGET)
+
+    # As in Adachi 2021, nothing that is known at the start lies within 20% of the target.
+    far = [name for name in pool.ids if goal.loss(gaps[name]) > 0.2 * TARGET]
+    rng = np.random.default_rng(0)
+    starts = [rng.choice(far, KNOWN, replace=False).tolist() for _ in range(RUNS)]
+    write_table(pd.DataFrame({"id": starts[0], "band_gap": map(gaps.get, starts[0])}), measured)
+    campaign = Campaign(pool, goal, path=path, property_name="band_gap", device=device)
+    trials = replay(campaign, gaps, starts[0], TRIALS, "Searching")
+    predicted = campaign.suggestions()[["mean", "sd"]].rename(columns={"mean": "predicted"})
+    trials = trials[["trial", "id"]].join(predicted).assign(measured=trials["value"])
+
+    log.info("Repeating the search from %d starts, to compare it with random search", RUNS)
+    table = pd.concat(
+        backtest(pool, gaps, goal, known=start, trials=TRIALS, runs=1, device=device).assign(
+            run=run
+        )
+        for run, start in enumerate(starts)
+    )
+    title = f"Band gaps in eV of {len(pool)} textbook crystals: mean of {RUNS} starts, 95% band"
+    plot_backtest(table, goal, "matexplore", plot, title)
+    return Demo(len(pool), trials, summarize_backtest(table), path, plot)
+
+
+def _unused_folder() -> Path:
+    folders = (Path("matexplore-demo" + f"-{number}" * (number > 1)) for number in count(1))
+    return next(folder for folder in folders if not folder.exists())
