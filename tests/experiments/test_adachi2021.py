@@ -1,0 +1,64 @@
+import hashlib
+import threading
+from functools import partial
+from http.server import HTTPServer, SimpleHTTPRequestHandler
+
+import adachi2021
+import adachi_data
+import numpy as np
+import pandas as pd
+import pytest
+
+
+@pytest.fixture
+def mirror(tmp_path, monkeypatch):
+    """A folder served on the loopback address in place of the paper's repository."""
+    served = tmp_path / "served"
+    for folder in ("database", "results"):
+        (served / folder).mkdir(parents=True)
+    with HTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=served)) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        monkeypatch.setattr(adachi_data, "URL", f"http://127.0.0.1:{server.server_port}/")
+        monkeypatch.setattr(adachi_data.pooch, "os_cache", lambda name: tmp_path / name)
+        monkeypatch.delenv("MATEXPLORE_DATA", raising=False)
+        monkeypatch.setenv("no_proxy", "127.0.0.1")
+        yield served
+        server.shutdown()
+
+
+def test_a_download_is_checked_and_then_cached(mirror, monkeypatch):
+    name = "database/prior.csv"
+    monkeypatch.setitem(adachi_data.SHA256, name, hashlib.sha256(b"right").hexdigest())
+    (mirror / name).write_bytes(b"wrong")
+    with pytest.raises(ValueError, match="does not match"):
+        adachi_data.fetch(name)
+    (mirror / name).write_bytes(b"right")
+    assert adachi_data.fetch(name).read_bytes() == b"right"
+    (mirror / name).unlink()
+    assert adachi_data.fetch(name).read_bytes() == b"right"
+
+
+def test_the_pinned_checksums_fit_the_papers_files(data, mirror):
+    for name in adachi_data.SHA256:
+        (mirror / name).write_bytes((data / "adachi2021" / name.split("/")[1]).read_bytes())
+    paper = adachi_data.load()
+    assert (paper.pool.features.shape, len(paper.known)) == ((6218, 12), 100)
+    # The descriptors are in another row order; matched rightly, they explain the labels.
+    design, gaps = np.c_[paper.pool.features, np.ones(6218)], list(paper.gaps.values())
+    assert abs(design @ np.linalg.lstsq(design, gaps, rcond=None)[0] - gaps).mean() < 0.15
+
+
+def test_the_efficiency_ratio():
+    assert adachi2021.efficiency(np.array([9, 5, 3, 2, 1, 0]), np.array([9, 8, 7, 6, 5, 4.6])) == 3
+
+
+def test_the_script_runs_and_recovers_the_published_figures(data, tmp_path, monkeypatch):
+    monkeypatch.setattr(adachi2021, "METHODS", ("discrete-bo", "random"))
+    folders = ["--output", str(tmp_path), "--cache", str(tmp_path / "runs")]
+    adachi2021.main(["--runs", "1", "--tasks", "1", "--jobs", "1", *folders])
+    errors = pd.read_csv(tmp_path / "adachi2021.csv", index_col=0)["error_30"]
+    assert errors["humans"] == pytest.approx(0.0917, abs=1e-4)
+    assert errors["discrete-bo, as published"] == pytest.approx(0.0348, abs=1e-4)
+    assert errors["random, exact"] == pytest.approx(0.290, abs=1e-3)
+    assert pd.read_csv(tmp_path / "adachi2021_tasks.csv")["hits"][0] >= 2
+    assert (tmp_path / "adachi2021.png").stat().st_size > 10_000

@@ -1,0 +1,100 @@
+import itertools
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from pymatgen.core import Element, Lattice, Structure
+
+from matexplore import predict, pretrain
+from matexplore.errors import InputError
+from matexplore.features import Extractor, training
+from matexplore.features.pretraining import split_by_formula
+
+
+@pytest.fixture(scope="module")
+def salts():
+    """Labelled with a smooth function of their elements, which a few epochs can learn."""
+    metals, anions = "Li Na K Rb Cs Mg Ca Sr Ba Zn Cd Ag", "F Cl Br I O S Se Te"
+    return {
+        a + b: Structure(
+            Lattice.cubic(4),
+            [a, b],
+            [[0, 0, 0], [0.5, 0.5, 0.5]],
+            properties={"Ionicity": 100 * (Element(b).X - Element(a).X) - 150},
+        )
+        for a, b in itertools.product(metals.split(), anions.split())
+    }
+
+
+@given(st.lists(st.sampled_from("abcdefghij"), min_size=3).filter(lambda f: len(set(f)) > 2))
+def test_a_split_shares_no_formula_and_loses_no_row(formulas):
+    parts = split_by_formula(formulas, (70, 15, 15), seed=1)
+    assert all(parts)
+    assert sorted(itertools.chain(*parts)) == list(range(len(formulas)))
+    assert sum(len({formulas[row] for row in part}) for part in parts) == len(set(formulas))
+
+
+def test_training_learns_and_the_file_predicts_in_the_labels_units(salts, tmp_path):
+    state = torch.get_rng_state()
+    record = pretrain(salts, "ionicity", tmp_path / "m", epochs=40, batch_size=8).training
+    assert torch.equal(state, torch.get_rng_state())
+    assert record["crystals"] == [66, 15, 15]
+    predicted = predict(salts, model=tmp_path / "m")
+    errors = [abs(predicted[name] - s.properties["Ionicity"]) for name, s in salts.items()]
+    assert max(record["test_mae"], sum(errors) / len(errors)) < 15  # the labels' sd is 70
+    assert [path.name for path in tmp_path.iterdir()] == ["m"]
+
+
+def test_the_best_epoch_is_kept_and_not_the_last(salts, tmp_path, monkeypatch):
+    seen, scripted = [], iter([0.5, 0.1, 0.9])
+
+    def error(extractor, _):
+        seen.append(extractor.fingerprint())
+        return next(scripted)
+
+    monkeypatch.setattr(training, "mean_absolute_error", error)
+    assert pretrain(salts, "ionicity", tmp_path / "m", epochs=3).fingerprint() == seen[1] != seen[2]
+
+
+def test_an_interrupted_run_resumes_to_the_same_weights(salts, tmp_path, monkeypatch):
+    def start(name, **changes):
+        return pretrain(salts, "ionicity", tmp_path / name, epochs=4, device="cpu", **changes)
+
+    unbroken, real, epochs = start("a"), training._train_epoch, []
+
+    def fragile(*arguments):
+        epochs.append(arguments[3])
+        if len(epochs) == 3:
+            raise KeyboardInterrupt
+        real(*arguments)
+
+    monkeypatch.setattr(training, "_train_epoch", fragile)
+    with pytest.raises(KeyboardInterrupt):
+        start("b")
+    with pytest.raises(InputError, match="other data or settings"):
+        start("b", seed=1)
+    assert start("b").fingerprint() == unbroken.fingerprint()
+    assert epochs == [0, 1, 2, 2, 3]
+
+
+def test_fine_tuning_starts_from_the_given_model_with_labels_from_a_table(salts, tmp_path):
+    Extractor.load().save(tmp_path / "start")
+    rows = [f"{name};{number},5" for number, name in enumerate(salts)]
+    (tmp_path / "y.csv").write_text("\n".join(["id;Y", *rows]))
+    options = {"labels": tmp_path / "y.csv", "init": tmp_path / "start", "learning_rate": 1e-6}
+    tuned = pretrain(salts, "y", tmp_path / "m", epochs=1, device="cpu", **options)
+    assert 40 < tuned.label.mean < 56
+    start = Extractor.load().network.hidden.weight
+    torch.testing.assert_close(tuned.network.hidden.weight, start, atol=1e-4, rtol=0)
+
+
+def test_a_missing_label_is_named(salts, tmp_path):
+    with pytest.raises(InputError, match="no structure has a label 'gap'"):
+        pretrain(salts, "gap", tmp_path / "m")
+
+
+@pytest.mark.cuda
+def test_training_runs_on_cuda(salts, tmp_path):
+    trained = pretrain(salts, "ionicity", tmp_path / "m", epochs=40, batch_size=8, device="cuda")
+    assert trained.training["test_mae"] < 15

@@ -1,0 +1,34 @@
+import subprocess
+import sys
+
+import pytest
+
+from matexplore import Campaign, Target
+
+
+def loaded_by(code):
+    script = f"{code}\nimport sys; print(*{{name.split('.')[0] for name in sys.modules}})"
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return set(done.stdout.splitlines()[-1].split())
+
+
+@pytest.mark.parametrize("command", ["--help", "status FILE", "record FILE c1 -2.5"])
+def test_quick_commands_load_nothing_heavy(pool, tmp_path, command):
+    Campaign(pool, Target(1), path=tmp_path / "c.db")
+    arguments = [str(tmp_path / "c.db") if word == "FILE" else word for word in command.split()]
+    loaded = loaded_by(f"from matexplore.cli.app import run; assert run({arguments!r}) == 0")
+    assert not loaded & {"torch", "numpy", "pandas", "pymatgen", "matplotlib"}
+
+
+def test_numerical_cores_need_no_crystal_library_and_change_no_setting():
+    loaded = loaded_by(
+        "import torch\n"
+        "state = lambda: (torch.get_default_dtype(), torch.get_num_threads(),"
+        " torch.get_rng_state().tolist())\n"
+        "before = state()\n"
+        "import matexplore.search.methods, matexplore.search.alebo, matexplore.features.training\n"
+        "assert state() == before"
+    )
+    assert "botorch" in loaded
+    assert not loaded & {"pymatgen", "spglib", "ase", "ax"}

@@ -1,0 +1,93 @@
+import openpyxl
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from matexplore.errors import InputError
+from matexplore.measurements import finite, read_labels, read_measurements
+from matexplore.tables import read_table, write_table
+
+
+def saved(folder, text):
+    path = folder / "results.csv"
+    path.write_bytes(text.encode())
+    return path
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "id,band_gap\n007,2.25\nNaN,-0.5\n",
+        "\ufeffID,Band Gap\r\n007,2.25\r\nNaN,-0.5\r\n",
+        "id;band_gap\n007;2,25\nNaN;-0,5\n",
+        "id\tBANDGAP\n007\t2.25\nNaN\t\u22120.5\n",
+        'id,band_gap\n"007","2,25"\n"NaN","-0,5"\n',
+        "Gaps, week 3\n\nid,band_gap,,\n\n 007 , 2.25 ,,\n,,,\nNaN,-5e-1",
+        "sep=;\nband_gap;id\n2.25;007\n-0.5;NaN\n",
+        ",id,band_gap\n0,007,2.25\n1,NaN,-0.5\n",
+        "sample,band_gap,date\n007,2.25,3 May\nNaN,-0.5,04/05/2026\nlater,,\n",
+    ],
+)
+def test_a_table_reads_the_same_however_it_was_saved(tmp_path, text):
+    for name in ("band_gap", None):
+        assert read_labels(saved(tmp_path, text), name)[1] == {"007": 2.25, "NaN": -0.5}
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ('id,gap\na,"1,234"\n', "decimals or thousands"),
+        ("id;gap\na;0,5\nb;0.25\n", "mixes decimal marks"),
+        ("id,gap\na,1\nb,inf\n", "row 3, column 'gap'"),
+        ("id,gap\na,1\nb,nan\n", "not a finite number"),
+        ("id,gap\na,2,5\n", "more cells than the header"),
+        ("id,gap,Gap\na,1,2\n", "two columns"),
+        ("id,gap,cost\na,1,2\n", "--property"),
+        ("id,gap\n,1\n", "has no id"),
+        ("id,gap\na,1\na,2\n", "occurs twice"),
+        ("id,gap,sd\na,1,-1\n", "negative"),
+        ("a,1\nb,2\n", "no header"),
+        ("id,gap\n", "no rows"),
+        ("", "no header"),
+    ],
+)
+def test_a_doubtful_table_is_refused_with_its_cause(tmp_path, text, cause):
+    with pytest.raises(InputError, match=cause) as caught:
+        read_labels(saved(tmp_path, text), None)
+    assert "results.csv" in str(caught.value)
+
+
+def test_error_bars_and_notes_come_along(tmp_path):
+    name, (row,) = read_measurements(saved(tmp_path, "id,Gap,SD,Note\na,1,0.1,film\n"), None)
+    assert (name, row.id, row.value, row.sd, row.note) == ("Gap", "a", 1, 0.1, "film")
+
+
+@pytest.mark.parametrize("suffix", [".csv", ".tsv", ".xlsx"])
+@given(
+    rows=st.dictionaries(
+        st.text("aé07e.,;'\"=+-@", min_size=1),
+        st.floats(-1e9, 1e9, allow_subnormal=False),
+        min_size=1,
+    )
+)
+def test_what_is_written_reads_back(tmp_path_factory, suffix, rows):
+    path = tmp_path_factory.mktemp("round") / f"table{suffix}"
+    write_table(pd.DataFrame({"id": list(rows), "gap": list(rows.values())}), path)
+    assert read_labels(path, "gap")[1] == pytest.approx(rows, rel=1e-14)
+
+
+def test_a_spreadsheet_finds_no_formula(tmp_path):
+    table = pd.DataFrame({"id": ["=1+1"], "gap": [-1.0]})
+    write_table(table, tmp_path / "out.csv")
+    write_table(table, tmp_path / "out.xlsx")
+    assert (tmp_path / "out.csv").read_text() == "id,gap\n'=1+1,-1.0\n"
+    assert openpyxl.load_workbook(tmp_path / "out.xlsx").active["A2"].data_type == "s"
+    assert read_table(tmp_path / "out.csv").ids == ["=1+1"]
+
+
+def test_typed_values():
+    assert [finite(text, "it") for text in ("-2,5", "2.534", " 1e-3")] == [-2.5, 2.534, 0.001]
+    for bad in ("2,534", "nan", "1e999", "1_0", "two", None, float("inf"), 1e200):
+        with pytest.raises(InputError):
+            finite(bad, "it")
