@@ -1,0 +1,124 @@
+"""Redraw Figure 1 of Adachi 2021, with the efficiency ratios of its Eq. 2.
+
+Each finished run is kept under experiments/runs/, so an interrupted call goes on where it
+stopped. Delete that folder after changing a method.
+"""
+
+import argparse
+import json
+from collections.abc import Sequence
+from pathlib import Path
+
+import adachi_data
+import numpy as np
+import pandas as pd
+from adachi_data import TARGET, Paper
+from joblib import Memory, Parallel, delayed
+
+from matexplore import Target, backtest
+from matexplore.campaign.backtesting import expected_best
+from matexplore.progress import track
+from matexplore.report import plot_curves, summarize
+
+HERE = Path(__file__).parent
+TRIALS = 30
+HIT = 0.1  # eV
+METHODS = ("discrete-bo", "auto", "continuous-bo", "random")
+
+Start = tuple[float, list[str]]
+
+
+def search(paper: Paper, method: str, start: Start, seed: int) -> np.ndarray:
+    """(trials,): each trial's distance from the target."""
+    target, known = start
+    options = {"known": known, "trials": TRIALS, "runs": 1, "seed": seed}
+    table = backtest(paper.pool, paper.gaps, Target(target), method=method, **options)
+    return abs(table["value"].to_numpy() - target)
+
+
+def searches(
+    paper: Paper, method: str, starts: Sequence[Start], args: argparse.Namespace
+) -> np.ndarray:
+    """(starts, trials)"""
+    kept = Memory(args.cache, verbose=0).cache(search, ignore=["paper"])
+    jobs = (delayed(kept)(paper, method, start, seed) for seed, start in enumerate(starts))
+    results = Parallel(args.jobs, return_as="generator")(jobs)
+    return np.array(list(track(results, method, len(starts))))
+
+
+def least_so_far(distances: np.ndarray) -> np.ndarray:
+    return np.minimum.accumulate(distances, axis=1)
+
+
+def efficiency(ours: np.ndarray, theirs: np.ndarray) -> float:
+    """Eq. 2: the trials that `theirs` took, over the trial at which `ours` was nearest its end.
+
+    Both are mean curves: (trials,). Trials count from 1.
+    """
+    return len(theirs) / float(abs(ours - theirs[-1]).argmin() + 1)
+
+
+def figure_one(paper: Paper, args: argparse.Namespace) -> pd.DataFrame:
+    curves = {}
+    for method in METHODS:
+        runs = 1 if method == "auto" else args.runs  # it draws no random numbers
+        curves[method] = least_so_far(searches(paper, method, [(TARGET, paper.known)] * runs, args))
+    curves["humans"] = paper.humans[:, :TRIALS]
+    curves["discrete-bo, as published"] = paper.published[:, :TRIALS]
+    rest = [abs(gap - TARGET) for name, gap in paper.gaps.items() if name not in paper.known]
+    exact = expected_best(rest, TRIALS)
+    plot_curves(
+        {f"{name} (n = {len(runs)})": runs for name, runs in curves.items()},
+        args.output / "adachi2021.png",
+        random=exact,
+        ylabel=f"least distance to {TARGET} eV so far, in eV",
+        title=f"{len(paper.pool):,} crystals, {len(paper.known)} known: means and 95% bands",
+        log=True,
+    )
+    curves["random, exact"] = exact[None]
+    ours = curves["discrete-bo"].mean(0)
+    return pd.DataFrame(
+        {"method": name, **_row(runs), "eq2_ratio": efficiency(ours, runs.mean(0))}
+        for name, runs in curves.items()
+    )
+
+
+def many_starts(paper: Paper, path: Path, args: argparse.Namespace) -> pd.DataFrame:
+    tasks = map(json.loads, path.read_text().splitlines()[: args.tasks])
+    starts = [(t["target"], [paper.pool.ids[row] for row in t["known_rows"]]) for t in tasks]
+    distances = searches(paper, "auto", starts, args)
+    hits = (distances <= HIT).sum(1).mean()
+    return pd.DataFrame([{"method": "auto", **_row(least_so_far(distances)), "hits": hits}])
+
+
+def _row(runs: np.ndarray) -> dict[str, float]:
+    band, row = summarize(runs), {"runs": float(len(runs))}
+    for trial in (10, TRIALS):
+        mean, _, high = band.loc[trial]
+        row |= {f"error_{trial}": mean, f"ci95_{trial}": high - mean}
+    return row
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--runs", type=int, default=50, help="from the paper's start")
+    parser.add_argument("--tasks", type=int, default=100, help="other starts, for auto")
+    parser.add_argument("--jobs", type=int, default=-1, help="processes; -1 is one for each core")
+    parser.add_argument("--output", type=Path, default=HERE / "results")
+    parser.add_argument("--cache", type=Path, default=HERE / "runs")
+    args = parser.parse_args(arguments)
+    args.output.mkdir(parents=True, exist_ok=True)
+
+    paper = adachi_data.load()
+    tables = {"adachi2021.csv": figure_one(paper, args)}
+    if args.tasks and (tasks := adachi_data.shared_file("tasks/adachi2021.jsonl")):
+        tables["adachi2021_tasks.csv"] = many_starts(paper, tasks, args)
+    elif args.tasks:
+        print("No tasks/adachi2021.jsonl under MATEXPLORE_DATA: leaving out the other starts.")
+    for name, table in tables.items():
+        table.to_csv(args.output / name, index=False, float_format="%.4g")
+        print(f"\n{name}\n{table.to_string(index=False, float_format='%.4g', na_rep='')}")
+
+
+if __name__ == "__main__":
+    main()
