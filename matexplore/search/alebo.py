@@ -16,9 +16,17 @@ from matexplore.search.kernels import rbf
 from matexplore.search.posterior import RBFPosterior
 
 NOISE_VARIANCE = 0.2
-# A zero-mean Gaussian prior on each entry of U. Without one, an entry that the data leave
-# undetermined has no curvature and its Laplace samples are unbounded.
+# Zero-mean Gaussian priors. Without one, an entry of U that the data leave undetermined has no
+# curvature and its Laplace samples are unbounded.
 METRIC_PRIOR_SD = 1.0
+# The rewards are standardised. Left free, s^2 grows until draws favour whatever lies far away.
+LOG_OUTPUTSCALE_PRIOR_SD = 0.5
+
+
+def log_prior(vector: Tensor) -> Tensor:
+    """Up to a constant. vector: (parameters,), as `ALEBOGP.hyperparameters`."""
+    metric = (vector[:-2] / METRIC_PRIOR_SD).square().sum()
+    return -(metric + (vector[-2] / LOG_OUTPUTSCALE_PRIOR_SD).square()) / 2
 
 
 class MahalanobisKernel(Kernel):
@@ -43,7 +51,7 @@ class MahalanobisKernel(Kernel):
 
 
 class ALEBOGP(SingleTaskGP):
-    """train_X: (n, features), in the unit cube; train_Y: (n, 1), standardised; both float64."""
+    """train_X: (n, features), in prior lengthscales; train_Y: (n, 1), standardised; float64."""
 
     def __init__(self, train_X: Tensor, train_Y: Tensor, noise: float = NOISE_VARIANCE) -> None:
         super().__init__(
@@ -72,8 +80,7 @@ class ALEBOGP(SingleTaskGP):
         (x,), y = self.train_inputs, self.train_targets
         z = (x - x.mean(0)) @ _upper(vector[:-2], x.shape[-1]).T
         covariance = vector[-2].exp() * rbf(z, z) + torch.diag(self.likelihood.noise)
-        prior = (vector[:-2] / METRIC_PRIOR_SD).square().sum() / 2
-        return negative_log_evidence(covariance, y - vector[-1]) + prior
+        return negative_log_evidence(covariance, y - vector[-1]) - log_prior(vector)
 
     def fit(
         self, generator: torch.Generator, restarts: int = 4, warm_start: Tensor | None = None

@@ -15,8 +15,8 @@ from matexplore.search.property_gp import PropertyGP
 from matexplore.search.rewards import poisson_reward
 from matexplore.search.strategy import Strategy
 
-_LENGTHSCALE = 15.0
 MIN_MEASURED = 4  # with fewer candidates measured, a model cannot yet steer
+_ALEBO_LENGTHSCALE = 2.5  # in standard deviations of a feature; the fit starts from it
 
 
 @dataclass(frozen=True)
@@ -76,6 +76,12 @@ def _auto(strategy: Strategy, known: Knowledge, count: int, _: torch.Generator) 
     return Choice(rows[top].tolist(), "auto", mean=mean[top], sd=sd[top])
 
 
+def alebo_problem(features: Tensor, values: Tensor, target: float) -> tuple[Tensor, Tensor]:
+    """The ALEBO GP's inputs (candidates, d) and outputs (n, 1), from features and values: (n,)."""
+    reward = poisson_reward(values, target)[:, None]
+    return _standardize(features) / _ALEBO_LENGTHSCALE, _standardize(reward)
+
+
 def _discrete_bo(
     strategy: Strategy, known: Knowledge, count: int, generator: torch.Generator
 ) -> Choice:
@@ -86,8 +92,7 @@ def _discrete_bo(
     from matexplore.search.alebo import ALEBOGP
 
     assert isinstance(strategy.goal, Target) and strategy.sampler
-    x = known.features / _LENGTHSCALE
-    reward = _standardize(poisson_reward(known.values, strategy.goal.value)[:, None])
+    x, reward = alebo_problem(known.features, known.values, strategy.goal.value)
     with validate_input_scaling(False):  # BoTorch standardises with n - 1
         model = ALEBOGP(x[known.rows], reward)
     model.fit(generator, restarts=4 if known.warm_start is None else 2, warm_start=known.warm_start)
@@ -112,7 +117,8 @@ def _continuous_bo(
     def scores(points: Tensor) -> Tensor:
         return log_expected_improvement(Minimize(), *model.predict(points), best_loss)
 
-    low, high = x.aminmax(dim=0)
+    # A few outliers would stretch the box until nearly all of it lay far from any candidate.
+    low, high = (x.kthvalue(math.ceil(share * len(x)), dim=0).values for share in (0.01, 0.99))
     trials = low + (high - low) * draws.uniform((512, len(low)), x, generator)
     starts = trials[scores(trials).topk(8).indices]
     # The starts do not interact, so one run on their sum climbs from all of them at once.
