@@ -58,15 +58,15 @@ def ciq_root_matmul(
     posterior: RBFPosterior,
     noise: Tensor,
     *,
-    tolerance: float = 2e-3,
+    tolerance: float = 5e-3,
     rank: int = 768,
     max_iterations: int = 2000,
     cache_bytes: int = 1 << 29,
 ) -> Tensor:
     """Turn white noise: (count, candidates) into rows with the posterior's covariance.
 
-    `tolerance` bounds each row's error, relative to the size expected of it. The factor has at
-    most `rank` columns and covers at most an eighth of the pool.
+    `tolerance` bounds each row's error, relative to the size expected of it; the true error is
+    about a quarter of that. The factor has at most `rank` columns, and an eighth of the pool's.
     """
     variance = posterior.outputscale + posterior.jitter - posterior.explained.square().sum(0)
     factor, pivots, left = _deflate(posterior, variance, min(rank, len(variance) // 8))

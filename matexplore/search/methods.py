@@ -93,7 +93,7 @@ def _discrete_bo(
 
     assert isinstance(strategy.goal, Target) and strategy.sampler
     x, reward = alebo_problem(known.features, known.values, strategy.goal.value)
-    with validate_input_scaling(False):  # BoTorch standardises with n - 1
+    with x.device, validate_input_scaling(False):  # BoTorch standardises with n - 1
         model = ALEBOGP(x[known.rows], reward)
     model.fit(generator, restarts=4 if known.warm_start is None else 2, warm_start=known.warm_start)
     available, picks = known.available.clone(), []

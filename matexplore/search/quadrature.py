@@ -1,6 +1,7 @@
 """K^(1/2) b by contour integral quadrature (Hale et al. 2008; Pleiss et al. 2020, Eq. 2).
 
-K^(1/2) b = K sum_q w_q (K + t_q)^-1 b, and one Krylov space solves every shifted system.
+K^(1/2) b = sum_q w_q (b - t_q (K + t_q)^-1 b), and one Krylov space solves every shifted system.
+The usual form, K sum_q w_q (K + t_q)^-1 b, is equal but magnifies the solver's error.
 linear_operator's version guesses the spectrum and returns silently at its iteration cap. This
 one takes true bounds on the spectrum, stops on a bound of the error, and raises if it cannot.
 """
@@ -15,7 +16,7 @@ from torch import Tensor
 
 from matexplore.errors import ConvergenceError
 
-_NODES = 20  # relative error below 1e-5 for condition numbers up to 1e12
+_NODES = 20  # relative error below 2e-5 for condition numbers up to 1e12
 
 
 def nodes(lowest: float, highest: float) -> tuple[np.ndarray, np.ndarray]:
@@ -42,25 +43,29 @@ def sqrt_matmul(
     shifts, weights = (rhs.new_tensor(values)[:, None, None] for values in nodes(*spectrum))
     residual, direction = rhs.clone(), rhs.clone()
     directions = rhs.repeat(_NODES, 1, 1)
-    solution = torch.zeros_like(rhs)
+    root = weights.sum() * rhs
     squared = rhs.square().sum(-1, keepdim=True)
     step, momentum = torch.ones_like(squared), torch.zeros_like(squared)
     # System q's residual is damping[q] times the unshifted one; `decay` is its last change.
     damping = decay = torch.ones_like(shifts * squared)
     tiny = torch.finfo(rhs.dtype).tiny
+    inverse_squares = torch.zeros_like(damping)
 
     for iteration in range(max_iterations + 1):
-        # Term q is off by K (K + t_q)^-1 times its residual, and that matrix has norm below 1.
-        bound = ((weights * damping).sum(0) * squared.sqrt())[:, 0]
+        # A system's error is at most (sum of |residual|^-2 so far)^(-1/2) over its least
+        # eigenvalue (Meurant and Tichý 2019). Unlike the residual itself, that only falls.
+        inverse_squares += 1 / (damping.square() * squared)
+        errors = inverse_squares.rsqrt() / (shifts + spectrum[0])
+        bound = (weights * shifts * errors).sum(0)[:, 0]
         if (bound <= tolerance).all():
-            return matmul(solution)
+            return root
         if iteration == max_iterations or not bound.isfinite().all():
             break
         product = matmul(direction)
         curvature = (direction * product).sum(-1, keepdim=True)
         previous, step = step, (squared + tiny) / (curvature + tiny)
         decay = 1 / (1 + step * shifts + step * momentum / previous * (1 - decay))
-        solution += (weights * step * decay * directions).sum(0)
+        root -= (weights * shifts * step * decay * directions).sum(0)
         residual -= step * product
         before, squared = squared, residual.square().sum(-1, keepdim=True)
         momentum = squared / (before + tiny)

@@ -22,10 +22,11 @@ from matexplore.search.strategy import METHODS, SAMPLERS, Strategy
     ids=str,
 )
 def test_searches_pick_far_better_than_chance(pool, answers, method, goal):
-    table = backtest(pool, answers, goal, method=method, known=25, trials=4, runs=3)
     losses = goal.loss(np.array(list(answers.values())))
-    ranks = [(losses < loss).mean() for loss in goal.loss(table["value"])]
-    assert np.median(ranks) < 0.15  # chance gives 0.5
+    poor = np.array(pool.ids)[losses > np.quantile(losses, 0.1)].tolist()
+    table = backtest(pool, answers, goal, method=method, known=poor[:25], trials=4, runs=3)
+    found = goal.loss(table["value"]).groupby(table["run"]).min()
+    assert np.mean([(losses < loss).mean() for loss in found]) < 0.06  # chance gives 0.2
 
 
 @pytest.mark.parametrize("name", SAMPLERS)
