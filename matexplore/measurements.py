@@ -37,7 +37,7 @@ class Measurement:
         spread = None if sd is None else finite(sd, f"{place}the sd of {str(name)!r}")
         if spread is not None and spread < 0:
             raise InputError(f"{place}the sd of {str(name)!r} is negative; correct it")
-        return cls(str(name), number, spread, note, origin)
+        return cls(str(name), number, spread, note.strip(), origin)
 
 
 def finite(value: Any, what: str) -> float:

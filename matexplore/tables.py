@@ -117,7 +117,7 @@ def read_table(path: PathLike) -> Table:
 
     first = next(index for index, column in enumerate(columns) if keys[index] or any(column))
     id_index = next((keys.index(name) for name in ID_NAMES if name in keys), first)
-    ids = [_unescape(cell) for cell in columns[id_index]]
+    ids = columns[id_index]
     if "" in ids:
         raise InputError(f"{path}, row {body[ids.index('')][0]}: has no id; add one or delete it")
     # A first column with no name and no ids in it is the row index that pandas and R write.
@@ -171,7 +171,7 @@ def _read_rows(path: Path) -> tuple[Rows, str]:
             return _tidy(_sheet_cells(path)), ","
         text = path.read_text(encoding="utf-8-sig")
         separator = max("\t;,|", key=lambda separator: _separator_score(text, separator))
-        return _tidy(_text_cells(text, separator)), separator
+        return _tidy(list(map(_unescape, row)) for row in _text_cells(text, separator)), separator
     except UnicodeDecodeError as error:
         raise InputError(f"{path}: is not UTF-8 text; save it as 'CSV UTF-8' or .xlsx") from error
     except OSError as error:

@@ -48,6 +48,8 @@ class Campaign:
     Every call either takes full effect or raises and changes nothing.
     """
 
+    _database: Database
+
     def __init__(
         self,
         pool: Pool,

@@ -6,7 +6,7 @@ from collections import defaultdict
 
 import numpy as np
 
-from matexplore.campaign.pool import Block, Pool
+from matexplore.campaign.pool import Block, Cell, Pool
 
 _VALUES_PER_RUN = 1 << 21
 
@@ -35,7 +35,7 @@ def read_pool(db: sqlite3.Connection) -> Pool:
     ids, formulas, others = zip(
         *db.execute("SELECT id, composition, columns FROM candidates ORDER BY row"), strict=True
     )
-    rows = [json.loads(text) if text else {} for text in others]
+    rows: list[dict[str, Cell]] = [json.loads(text) if text else {} for text in others]
     keys = dict.fromkeys(key for row in rows for key in row)
     names: dict[str, list[str]] = {}
     data: dict[str, bytearray] = defaultdict(bytearray)

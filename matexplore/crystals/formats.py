@@ -36,13 +36,13 @@ def parse_poscar(text: str) -> Iterator[Structure]:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         poscar = Poscar.from_str(text, read_velocities=False)
-    if not poscar.true_names:
-        # VASP 4 has no species line, and pymatgen then invents H, He, ... Writers of
-        # that format list the species in the comment line.
-        names = poscar.comment.split()
-        if len(names) != len(poscar.natoms) or not all(map(Element.is_valid_symbol, names)):
-            raise ValueError("it names no elements; add a species line above the atom counts")
-        poscar = Poscar.from_str(text, default_names=names, read_velocities=False)
+        if not poscar.true_names:
+            # VASP 4 has no species line, and pymatgen then invents H, He, ... Writers of
+            # that format list the species in the comment line.
+            names = poscar.comment.split()
+            if len(names) != len(poscar.natoms) or not all(map(Element.is_valid_symbol, names)):
+                raise ValueError("it names no elements; add a species line above the atom counts")
+            poscar = Poscar.from_str(text, default_names=names, read_velocities=False)
     yield poscar.structure
 
 

@@ -56,7 +56,10 @@ def test_a_repeated_id_names_both_files(cifs, crystals):
         ("molecule.xyz", "1\n\nHe 0 0 0\n"),
         ("cut.extxyz", FRAME.format("").replace("1\n", "2\n", 1)),
         ("gap.extxyz", FRAME.format("") + "\n" + FRAME.format("")),
-        ("nanometres.extxyz", FRAME.format("").replace("3 0 0 0 3 0 0 0 3", ".3 0 0 0 .3 0 0 0 .3")),
+        (
+            "nanometres.extxyz",
+            FRAME.format("").replace("3 0 0 0 3 0 0 0 3", ".3 0 0 0 .3 0 0 0 .3"),
+        ),
         ("nameless.vasp", "title\n1\n3 0 0\n0 3 0\n0 0 3\n1\nDirect\n0 0 0\n"),
         ("other.json", "{}"),
         ("unknown.doc", ""),
@@ -80,7 +83,7 @@ def test_json_imports_no_class(crystals, tmp_path, monkeypatch):
 
 
 def test_real_files_are_never_misread(data):
-    expected = json.loads((data / "structure_files/structure_files.json").read_text())
+    expected = json.loads((data / "structure_files.json").read_text())
     read = 0
     for name, truth in expected.items():
         try:

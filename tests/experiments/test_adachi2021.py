@@ -16,7 +16,9 @@ def mirror(tmp_path, monkeypatch):
     served = tmp_path / "served"
     for folder in ("database", "results"):
         (served / folder).mkdir(parents=True)
-    with HTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=served)) as server:
+    with HTTPServer(
+        ("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=served)
+    ) as server:
         threading.Thread(target=server.serve_forever, args=[0.01]).start()
         monkeypatch.setattr(adachi_data, "URL", f"http://127.0.0.1:{server.server_port}/")
         monkeypatch.setattr(adachi_data.pooch, "os_cache", lambda name: tmp_path / name)

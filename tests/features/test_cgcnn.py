@@ -45,6 +45,10 @@ def test_other_files_are_refused(tmp_path):
     torch.save({"a": 1}, tmp_path / "pickled.pt")
     (tmp_path / "cut").write_bytes(Extractor.load().to_bytes()[:-9])
     (tmp_path / "newer").write_bytes(tensorfile.pack("model", {}, {"format_version": 99}))
-    for name, cause in [("pickled.pt", "not a matexplore"), ("cut", "damaged"), ("newer", "upgrade")]:
+    for name, cause in [
+        ("pickled.pt", "not a matexplore"),
+        ("cut", "damaged"),
+        ("newer", "upgrade"),
+    ]:
         with pytest.raises(InputError, match=cause):
             Extractor.load(tmp_path / name)

@@ -32,7 +32,8 @@ def in_its_primitive_cell(structure, _):
 
 
 @pytest.mark.parametrize(
-    "change", [shuffled, rotated, moved_out_of_the_cell, in_a_sheared_supercell, in_its_primitive_cell]
+    "change",
+    [shuffled, rotated, moved_out_of_the_cell, in_a_sheared_supercell, in_its_primitive_cell],
 )
 def test_features_do_not_depend_on_how_a_crystal_is_written(crystals, change):
     rng = np.random.default_rng(0)
