@@ -1,11 +1,12 @@
 """Adachi 2021, Algorithm 1, steps 3 to 5: from structures to a few features each."""
 
+import logging
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Self
 
 import pandas as pd
-from pymatgen.core import Structure
+from pymatgen.core import Element, Structure
 from torch import Tensor
 from torch_geometric.data import Data
 
@@ -18,6 +19,8 @@ from matexplore.features.graph import crystal_graph
 from matexplore.features.pca import Projection, check_dim
 from matexplore.files import PathLike, check_output, write_bytes
 from matexplore.progress import track
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -33,14 +36,20 @@ class Embedding:
     def of(
         cls, structures: Iterable[tuple[str, Structure]], extractor: Extractor, device: Device
     ) -> Self:
-        network, ids = extractor.network.to(resolve_device(device)), []
+        network, ids, numbers = extractor.network.to(resolve_device(device)), [], set[int]()
 
         def graphs() -> Iterator[Data]:
             for name, structure in track(structures, "Featurising"):
+                graph = crystal_graph(structure, network.graph)
                 ids.append(name)
-                yield crystal_graph(structure, network.graph)
+                numbers.update(graph.atomic_number.tolist())
+                yield graph
 
-        return cls(extractor, ids, *extractor.run(graphs()))
+        hidden, predictions = extractor.run(graphs())
+        if unseen := numbers.difference(extractor.training.get("atomic_numbers", numbers)):
+            listed = ", ".join(Element.from_Z(number).symbol for number in sorted(unseen))
+            log.warning("the model was not trained on %s; distrust crystals with them", listed)
+        return cls(extractor, ids, hidden, predictions)
 
     def table(self, projection: Projection) -> pd.DataFrame:
         values = projection(self.hidden).cpu().numpy()

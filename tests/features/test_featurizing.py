@@ -84,3 +84,11 @@ def test_predictions_follow_real_dft_gaps(data):
 def test_cuda_gives_the_same_features(crystals):
     on_cpu, on_cuda = (featurize(crystals, device=device) for device in ("cpu", "cuda"))
     assert np.allclose(on_cpu, on_cuda, atol=1e-3)
+
+
+def test_elements_unseen_in_training_are_named(crystals, caplog):
+    predict(crystals)
+    assert not caplog.text
+    crystals["NaCl"].replace_species({"Na": "Fr"})
+    predict(crystals)
+    assert "not trained on Fr;" in caplog.text
