@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import csv
 import io
+import logging
 import math
 import re
 from collections.abc import Iterable, Sequence
@@ -19,9 +20,12 @@ from matexplore.files import PathLike, write_bytes
 if TYPE_CHECKING:
     import pandas as pd
 
+log = logging.getLogger(__name__)
+
 ID_NAMES = ("id", "materialid", "tag", "candidate", "crystalname", "name", "material", "formula")
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".dat", ".xlsx")
 MAX_BYTES = 1 << 30
+_SUMMARIES = ("total", "sum", "mean", "average")
 _HEAD = 50  # rows searched for the header
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")  # what a spreadsheet would evaluate
 
@@ -107,6 +111,8 @@ def read_table(path: PathLike) -> Table:
                 f"column, and quote any cell that contains {separator!r}"
             )
         cells += [""] * (len(header) - len(cells))
+    while body and column_key(next(filter(None, body[-1][1]))).rstrip(":") in _SUMMARIES:
+        log.warning("%s: passed over row %d, which sums up the others", path, body.pop()[0])
     if not body:
         raise InputError(f"{path}: has a header but no rows; fill it in first")
     columns = [list(column) for column in zip(*(cells for _, cells in body), strict=True)]

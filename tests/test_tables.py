@@ -25,6 +25,7 @@ def saved(folder, text):
         'id,band_gap\n"007","2,25"\n"NaN","-0,5"\n',
         "Gaps, week 3\n\nid,band_gap,,\n\n 007 , 2.25 ,,\n,,,\nNaN,-5e-1",
         "sep=;\nband_gap;id\n2.25;007\n-0.5;NaN\n",
+        "id,band_gap\n007,2.25\nNaN,-0.5\nTotal:,1.75\n",
         ",id,band_gap\n0,007,2.25\n1,NaN,-0.5\n",
         "sample,band_gap,date\n007,2.25,3 May\nNaN,-0.5,04/05/2026\nlater,,\n",
     ],

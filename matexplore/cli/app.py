@@ -1,5 +1,6 @@
 """The `matexplore` command."""
 
+import io
 import logging
 import sys
 
@@ -49,4 +50,6 @@ def run(arguments: list[str]) -> int:
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # an id may lie outside the terminal's encoding
+        sys.stdout.reconfigure(errors="backslashreplace")
     sys.exit(run(sys.argv[1:]))

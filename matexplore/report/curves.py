@@ -46,7 +46,7 @@ def plot_curves(
 ) -> None:
     """Draw each of `curves`: (runs, trials) with its band, beside `random`: (trials,)."""
     check_plot(path)
-    figure = Figure(figsize=(6.8, 4.4), layout="constrained")
+    figure = Figure(figsize=(6.8, 4.4 + len(curves) / 8), layout="constrained")
     axes = figure.subplots()
     axes.plot(summarize(random)["mean"], "k--", label="random search (exact mean)")
     for number, (name, runs) in enumerate(curves.items()):
@@ -56,7 +56,7 @@ def plot_curves(
     axes.set(xlabel="trial", ylabel=ylabel, title=title, yscale="log" if log else "linear")
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     axes.grid(alpha=0.25)
-    axes.legend(frameon=False)
+    figure.legend(frameon=False, loc="outside lower center", ncols=2)
     content = io.BytesIO()
     figure.savefig(content, format=Path(path).suffix.lower()[1:], dpi=130)
     write_bytes(path, content.getvalue())
