@@ -1,0 +1,57 @@
+"""The manual's `sh` and `python` blocks run, in the folder that the demo leaves."""
+
+import re
+import shlex
+import shutil
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+from matexplore import Campaign
+from matexplore.cli.app import run
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), ROOT / "checkpoints/README.md"]
+
+
+def blocks(page):
+    return re.findall(r"^```(sh|python)\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
+
+
+@pytest.fixture(scope="module")
+def demo(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("docs") / "demo"
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("matexplore.demo.walkthrough.RUNS", 2)
+        assert run(["demo", str(folder)]) == 0
+    return folder
+
+
+def test_the_demo_leaves_a_campaign_and_a_plot_and_overwrites_nothing(demo, capsys):
+    campaign = Campaign.open(demo / "campaign.db")
+    trials = campaign.observations()["value"][len(pd.read_csv(demo / "measured.csv")) :]
+    assert (campaign.status()["n_measured"], len(trials)) == (20, 12)
+    assert abs(trials - 2.534).min() < 0.2
+    assert (demo / "progress.png").read_bytes().startswith(b"\x89PNG")
+    assert run(["demo", str(demo)]) == 1
+    assert "already exists" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("page", [p for p in PAGES if blocks(p)], ids=lambda page: page.name)
+def test_the_examples_run(page, demo, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(demo, tmp_path / "demo"))
+    names = {}
+    for language, code in blocks(page):
+        if language == "python":
+            exec(code, names)
+            continue
+        for line in code.replace("\\\n", "").splitlines():
+            program, *arguments = shlex.split(line, comments=True)
+            assert (program, run(arguments)) == ("matexplore", 0), line
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    links = re.findall(r"\]\((?!https:)([^)#]+)", page.read_text())
+    assert [link for link in links if not (page.parent / link).exists()] == []
