@@ -39,6 +39,10 @@ class ConvergenceError(MatexploreError, RuntimeError):
     """A numerical method did not reach its tolerance, so its result was withheld."""
 
 
+class UnresolvedError(MatexploreError):
+    """The data do not single out one expansion under the rule that was asked for."""
+
+
 def one_line(error: BaseException) -> str:
     """Another library's message, fit to quote inside ours."""
     return " ".join(str(error).split())[:300] or type(error).__name__

@@ -39,16 +39,22 @@ def scratch_beside(path: Path) -> Iterator[Path]:
         scratch.unlink(missing_ok=True)
 
 
-def write_bytes(path: PathLike, content: bytes) -> None:
-    """Replace `path` with `content` in one step."""
+@contextmanager
+def replacing(path: PathLike) -> Iterator[Path]:
+    """A place to write to, which replaces `path` in one step if the block succeeds."""
     check_output(path)
     try:
         if Path(path).exists() and not Path(path).is_file():  # a pipe or a device
-            Path(path).write_bytes(content)
+            yield Path(path)
             return
         destination = Path(path).resolve()
         with scratch_beside(destination) as scratch:
-            scratch.write_bytes(content)
+            yield scratch
             scratch.replace(destination)
     except OSError as error:
         raise InputError(f"{path}: cannot be written ({error.strerror})") from error
+
+
+def write_bytes(path: PathLike, content: bytes) -> None:
+    with replacing(path) as scratch:
+        scratch.write_bytes(content)

@@ -27,8 +27,13 @@ def read_structures(source: Structures) -> dict[str, Structure]:
     return dict(iter_structures(source))
 
 
-def iter_structures(source: Structures) -> Iterator[tuple[str, Structure]]:
-    """Yield `(id, structure)` one at a time, so that large sets need not fit in memory."""
+def iter_structures(
+    source: Structures, *, on_lattice: bool = False
+) -> Iterator[tuple[str, Structure]]:
+    """Yield `(id, structure)` one at a time, so that large sets need not fit in memory.
+
+    Structures `on_lattice` may have any scale, and mark vacant sites with X.
+    """
     origins: dict[str, str] = {}
     for name, structure, origin in _entries(source):
         if name in origins:
@@ -36,7 +41,7 @@ def iter_structures(source: Structures) -> Iterator[tuple[str, Structure]]:
                 f"{origin}: the id {name!r} is already used by {origins[name]}; rename one of them"
             )
         origins[name] = origin
-        _check(structure, origin)
+        _check(structure, origin, on_lattice)
         yield name, structure
     if not origins:
         raise InputError("no structures were given")
@@ -82,19 +87,21 @@ def _files(root: Path) -> list[tuple[Path, str]]:
         and not any(part.startswith(".") for part in path.relative_to(root).parts)
     )
     # A finished VASP run holds its input beside its result.
-    relaxed = {path.parent for path in paths if _plain(path).name == "CONTCAR"}
-    paths = [p for p in paths if not (_plain(p).name == "POSCAR" and p.parent in relaxed)]
+    relaxed = {path.parent for path in paths if without_compression(path).name == "CONTCAR"}
+    paths = [
+        p for p in paths if not (without_compression(p).name == "POSCAR" and p.parent in relaxed)
+    ]
     if not paths:
         raise InputError(f"{root}: holds no structure files; {_expected()}")
     return [(path, _name(path, root)) for path in paths]
 
 
-def _plain(path: Path) -> Path:
+def without_compression(path: Path) -> Path:
     return path.with_suffix("") if path.suffix.lower() in _COMPRESSIONS else path
 
 
 def _name(path: Path, root: Path) -> str:
-    plain = _plain(path)
+    plain = without_compression(path)
     if plain.name.upper() in _FIXED_NAMES:
         folder = Path(os.path.relpath(path.parent, root))
         outside = not folder.parts or folder.parts[0] == ".."
@@ -103,7 +110,7 @@ def _name(path: Path, root: Path) -> str:
 
 
 def _parser(path: Path) -> Parser | None:
-    plain = _plain(path)
+    plain = without_compression(path)
     if plain.suffix.lower() in BY_SUFFIX:
         return BY_SUFFIX[plain.suffix.lower()]
     return parse_poscar if any(name in plain.name.upper() for name in _FIXED_NAMES) else None
@@ -128,10 +135,10 @@ def _parse(path: Path) -> Iterator[Structure]:
         ) from error
 
 
-def _check(structure: Structure, origin: str) -> None:
+def _check(structure: Structure, origin: str, on_lattice: bool) -> None:
     if not 0 < len(structure) <= MAX_SITES:
         raise InputError(f"{origin}: has {len(structure)} sites; the range is 1 to {MAX_SITES:,}")
-    if not structure.volume / len(structure) >= MIN_VOLUME_PER_SITE:
+    if not structure.volume / len(structure) >= (1e-6 if on_lattice else MIN_VOLUME_PER_SITE):
         raise InputError(
             f"{origin}: {len(structure)} sites do not fit in {structure.volume:.3g} Å^3; "
             "check that the cell is three-dimensional and in Å"
@@ -139,5 +146,5 @@ def _check(structure: Structure, origin: str) -> None:
     if not abs(structure.frac_coords).max() < float("inf"):
         raise InputError(f"{origin}: a coordinate is not a finite number; mend the file")
     for species in structure.composition:
-        if isinstance(species, DummySpecies):
+        if isinstance(species, DummySpecies) and not (on_lattice and species.symbol == "X"):
             raise InputError(f"{origin}: {species.symbol!r} is not an element; mend the file")

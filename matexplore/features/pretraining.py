@@ -1,16 +1,15 @@
 """Adachi 2021, Algorithm 1, step 2: from structures with cheap labels to a model file."""
 
 import hashlib
-import logging
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 
 import torch
-from pymatgen.core import Structure
 from torch_geometric.data import Data
 
+from matexplore.crystals.labels import Labels, labelled
 from matexplore.crystals.reading import Structures, iter_structures, reduced_formula
 from matexplore.devices import Device, resolve_device
 from matexplore.errors import InputError
@@ -20,11 +19,7 @@ from matexplore.features.extractor import Extractor, LabelScaling
 from matexplore.features.graph import GraphSettings, crystal_graph, merge_equivalent
 from matexplore.features.training import Examples, Schedule, mean_absolute_error, train
 from matexplore.files import PathLike, check_output
-from matexplore.measurements import finite, read_labels
 from matexplore.progress import track
-from matexplore.tables import column_key
-
-log = logging.getLogger(__name__)
 
 
 def pretrain(
@@ -32,7 +27,7 @@ def pretrain(
     label: str,
     output: PathLike,
     *,
-    labels: PathLike | Mapping[str, float] | None = None,
+    labels: Labels = None,
     init: PathLike | None = None,
     epochs: int = Schedule.epochs,
     batch_size: int = Schedule.batch_size,
@@ -56,8 +51,6 @@ def pretrain(
     else:
         network = CGCNN(element_table(), GraphSettings(), Architecture())
         network.initialize(generator)
-    if labels is not None and not isinstance(labels, Mapping):
-        labels = read_labels(labels, label)[1]
 
     graphs, values, formulas = _labelled_graphs(structures, label, labels, network.graph)
     training, validation, test = (
@@ -104,27 +97,12 @@ def split_by_formula(
 
 
 def _labelled_graphs(
-    structures: Structures, label: str, labels: Mapping[str, float] | None, settings: GraphSettings
+    structures: Structures, label: str, labels: Labels, settings: GraphSettings
 ) -> tuple[list[Data], list[float], list[str]]:
-    graphs, values, formulas, unlabelled = [], [], [], []
-    for name, structure in track(iter_structures(structures), "Building graphs"):
-        value = _own_label(structure, label) if labels is None else labels.get(name)
-        if value is None:
-            unlabelled.append(name)
-            continue
-        values.append(finite(value, f"the {label} of {name!r}"))
+    graphs, values, formulas = [], [], []
+    examples = labelled(iter_structures(structures), label, labels)
+    for _, structure, value in track(examples, "Building graphs"):
+        values.append(value)
         graphs.append(merge_equivalent(crystal_graph(structure, settings)))
         formulas.append(reduced_formula(structure))
-    if not graphs:
-        raise InputError(
-            f"no structure has a label {label!r}; check the name, or give a table "
-            f"of labels by id (the first id is {unlabelled[0]!r}) with --labels"
-        )
-    if unlabelled:
-        log.warning("left out %d without %r, first %r", len(unlabelled), label, unlabelled[0])
     return graphs, values, formulas
-
-
-def _own_label(structure: Structure, label: str) -> object:
-    properties = {column_key(key): value for key, value in structure.properties.items()}
-    return properties.get(column_key(label))

@@ -10,8 +10,9 @@ from botorch.models import SingleTaskGP
 from gpytorch.kernels import Kernel, ScaleKernel
 from torch import Tensor
 
-from matexplore.search import draws
-from matexplore.search.evidence import minimize, negative_log_evidence, value_and_gradient
+from matexplore import draws
+from matexplore.optimize import minimize, value_and_gradient
+from matexplore.search.evidence import negative_log_evidence
 from matexplore.search.kernels import rbf
 from matexplore.search.posterior import RBFPosterior
 

@@ -1,17 +1,9 @@
-"""Maximising a GP's marginal likelihood, without GPyTorch's overhead on small matrices."""
+"""A GP's marginal likelihood, without GPyTorch's overhead on small matrices."""
 
 import math
-from collections.abc import Callable
 
-import numpy as np
-import scipy.optimize
 import torch
-from threadpoolctl import ThreadpoolController
 from torch import Tensor
-
-_BLAS = ThreadpoolController()
-
-Objective = Callable[[Tensor], Tensor]
 
 
 def negative_log_evidence(covariance: Tensor, residual: Tensor) -> Tensor:
@@ -29,32 +21,3 @@ def negative_log_evidence(covariance: Tensor, residual: Tensor) -> Tensor:
     tangent = (slope * covariance).sum() + alpha @ residual
     loss: Tensor = value + (tangent - tangent.detach())
     return loss
-
-
-def value_and_gradient(objective: Objective, point: Tensor) -> tuple[Tensor, Tensor]:
-    with torch.enable_grad():
-        point = point.detach().requires_grad_()
-        value = objective(point)
-        return value.detach(), torch.autograd.grad(value, point)[0]
-
-
-def minimize(
-    objective: Objective, start: Tensor, low: Tensor, high: Tensor, iterations: int
-) -> tuple[float, Tensor]:
-    """The lowest value that L-BFGS-B finds, and where. start, low, high: (parameters,)"""
-
-    def evaluate(point: np.ndarray) -> tuple[float, np.ndarray]:
-        value, gradient = value_and_gradient(objective, start.new_tensor(point))
-        return float(value), gradient.cpu().numpy()
-
-    # SciPy's BLAS threads spin between steps and starve torch's.
-    with _BLAS.limit(limits=1, user_api="blas"):
-        result = scipy.optimize.minimize(
-            evaluate,
-            start.clamp(low, high).cpu().numpy(),
-            jac=True,
-            method="L-BFGS-B",
-            bounds=scipy.optimize.Bounds(low.cpu().numpy(), high.cpu().numpy()),
-            options={"maxiter": iterations, "ftol": 1e-5},
-        )
-    return float(result.fun), start.new_tensor(result.x)

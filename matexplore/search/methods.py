@@ -7,9 +7,10 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from matexplore.search import draws, samplers
+from matexplore import draws
+from matexplore.optimize import minimize
+from matexplore.search import samplers
 from matexplore.search.acquisition import log_expected_improvement
-from matexplore.search.evidence import minimize
 from matexplore.search.goals import Minimize, Target
 from matexplore.search.property_gp import PropertyGP
 from matexplore.search.rewards import poisson_reward

@@ -11,7 +11,8 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from matexplore.search.evidence import minimize, negative_log_evidence
+from matexplore.optimize import minimize
+from matexplore.search.evidence import negative_log_evidence
 from matexplore.search.kernels import matern52
 
 _FIT_ROWS = 500  # hyperparameters settle long before this, and each step costs n^3

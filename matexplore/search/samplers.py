@@ -6,7 +6,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from matexplore.search import draws
+from matexplore import draws
 from matexplore.search.ciq import ciq_root_matmul
 from matexplore.search.posterior import RBFPosterior
 

@@ -2,8 +2,8 @@ import torch
 from botorch.acquisition import LogExpectedImprovement
 from gpytorch.mlls import ExactMarginalLogLikelihood
 
+from matexplore.optimize import value_and_gradient
 from matexplore.search.alebo import log_prior
-from matexplore.search.evidence import value_and_gradient
 
 
 def test_the_joint_posterior_is_botorchs(alebo):

@@ -1,0 +1,41 @@
+"""Pairing structures with the values that a model is to learn."""
+
+import logging
+from collections.abc import Iterable, Iterator, Mapping
+
+from pymatgen.core import Structure
+
+from matexplore.errors import InputError
+from matexplore.files import PathLike
+from matexplore.measurements import finite, read_labels
+from matexplore.tables import column_key
+
+log = logging.getLogger(__name__)
+
+Labels = PathLike | Mapping[str, float] | None
+"""A table or a mapping of values by id; None to take them from the structures' own files."""
+
+
+def labelled(
+    structures: Iterable[tuple[str, Structure]], label: str, labels: Labels
+) -> Iterator[tuple[str, Structure, float]]:
+    """Each id, structure and value of `label`. Those without one are counted in a warning."""
+    if labels is not None and not isinstance(labels, Mapping):
+        labels = read_labels(labels, label)[1]
+    found, unlabelled, keys = False, [], set()
+    for name, structure in structures:
+        own = {column_key(key): value for key, value in structure.properties.items()}
+        value = own.get(column_key(label)) if labels is None else labels.get(name)
+        if value is None:
+            unlabelled.append(name)
+            keys.update(structure.properties)
+            continue
+        found = True
+        yield name, structure, finite(value, f"the {label} of {name!r}")
+    if not found:
+        raise InputError(
+            f"no structure has a label {label!r} (their files hold {sorted(keys) or 'none'}); "
+            f"check the name, or give --labels a table by id (the first id is {unlabelled[0]!r})"
+        )
+    if unlabelled:
+        log.warning("left out %d without %r, first %r", len(unlabelled), label, unlabelled[0])
