@@ -1,0 +1,13 @@
+from .fit import Fit as Fit
+from .methods import five_step_recipe as five_step_recipe
+from .methods import invert as invert
+from .nested import cross_validate as cross_validate
+from .noise import add_gaussian as add_gaussian
+from .noise import round_off as round_off
+from .noise import rounding_noise as rounding_noise
+from .noise import saturate as saturate
+from .options import Genetics as Genetics
+from .problem import Path as Path
+from .regression import prediction_error as prediction_error
+from .regression import ridge as ridge
+from .regression import validation_sets as validation_sets

@@ -1,0 +1,108 @@
+"""The result of an inversion: ECIs, their uncertainty, and what the data leave open."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from matexplore.expansion.inversion.problem import DEPENDENT, Path, Problem, independent_columns
+
+
+@dataclass(frozen=True, eq=False)
+class Fit:
+    """Tensors are on the device of X.
+
+    support: (terms,), the chosen columns in rising order; eci: (clusters,), 0 if not chosen
+    root: (terms, terms); root @ root.T is the chosen ECIs' covariance
+    noise: the estimated standard deviation of the values about the expansion
+    undetermined: chosen columns that a sum of others could replace on these structures
+    aliases: for those of a subset method, the columns that could
+    paths: by search, the prediction error against the number of terms
+    """
+
+    support: Tensor
+    eci: Tensor
+    root: Tensor
+    noise: float
+    undetermined: list[int]
+    aliases: Mapping[int, list[int]] = field(default_factory=dict)
+    paths: Mapping[str, Path] = field(default_factory=dict)
+
+    @property
+    def sd(self) -> Tensor:
+        """(clusters,): each ECI's error bar, given the support."""
+        return torch.zeros_like(self.eci).index_put((self.support,), self.root.norm(dim=1))
+
+    def predict(self, X: Any) -> tuple[Tensor, Tensor]:
+        """The mean and sd (structures,) of new values, noise included. X: (structures, clusters)"""
+        X = torch.as_tensor(X, dtype=self.eci.dtype, device=self.eci.device)
+        variance = (X[:, self.support] @ self.root).square().sum(1) + self.noise**2
+        return X @ self.eci, variance.sqrt()
+
+
+def subset_fit(problem: Problem, support: list[int], paths: Mapping[str, Path]) -> Fit:
+    """Least squares on the earliest columns that fit as `support` does.
+
+    With no penalty left, this meets Eq. 12 exactly.
+    """
+    inside = _spanned(problem, support)
+    support, _ = independent_columns(problem.X, inside)
+    # An exact fit may need fewer of the earliest columns than of those that were found.
+    for column in support[::-1]:
+        others = [other for other in support if other != column]
+        if problem.squares(others) <= problem.floor:
+            support = others
+    noise = math.sqrt(problem.squares(support) / (problem.freedom - len(support)))
+    chosen, eci, root = _posterior(problem, support, problem.y.new_zeros(len(support)), noise)
+
+    rivals = [column for column in _spanned(problem, support) if column not in support]
+    X = torch.nn.functional.normalize(problem.X, dim=0, eps=1e-300)
+    shares = torch.linalg.pinv(X[:, support]) @ X[:, rivals]
+    aliases = {
+        column: [rival for rival, share in zip(rivals, row, strict=True) if abs(share) > 1e-4]
+        for column, row in zip(support, shares.tolist(), strict=True)
+    }
+    aliases = {column: others for column, others in aliases.items() if others}
+    return Fit(chosen, eci, root, noise, sorted([*problem.confounded, *aliases]), aliases, paths)
+
+
+def ridge_fit(problem: Problem, penalty: Tensor, noise: float) -> Fit:
+    """The posterior over all columns. penalty: (clusters,), noise variance over prior variance."""
+    free = sorted(set(range(len(penalty))) - {*problem.fixed, *problem.confounded})
+    X = torch.nn.functional.normalize(problem.X, dim=0, eps=1e-300)
+    _, singular, directions = torch.linalg.svd(X, full_matrices=False)
+    seen = directions[singular.square() > DEPENDENT].square().sum(0)
+    undetermined = set((seen < 1 - 1e-6).nonzero()[:, 0].tolist()) - set(problem.fixed)
+    return Fit(*_posterior(problem, free, penalty[free], noise), noise, sorted(undetermined))
+
+
+def _spanned(problem: Problem, support: list[int]) -> list[int]:
+    _, basis = independent_columns(problem.X, support)
+    X = problem.X[:, problem.candidates]
+    outside = (X - basis @ (basis.T @ X)).square().sum(0)
+    return problem.candidates[outside <= DEPENDENT * X.square().sum(0)].tolist()
+
+
+def _posterior(
+    problem: Problem, support: list[int], penalty: Tensor, noise: float
+) -> tuple[Tensor, Tensor, Tensor]:
+    """All chosen columns, the ECIs and their covariance's root. The fixed columns are free."""
+    solved = problem.fixed + support
+    weights = torch.cat([penalty.new_zeros(len(problem.fixed)), penalty.sqrt()])
+    basis, upper = torch.linalg.qr(torch.cat([problem.columns[:, solved], weights.diag()]))
+    identity = torch.ones_like(weights).diag()
+    inverse = torch.linalg.solve_triangular(upper, identity, upper=True)
+    solver = inverse @ basis[: len(problem.y)].T
+    eci = torch.zeros_like(problem.X[0])
+    eci[solved] = solver @ problem.values
+
+    # A confounded column's ECI could be as large as the values, with the others making up for
+    # it. So predictions for compositions that the data never varied get wide error bars.
+    unknown = problem.values.abs().max() * eci.new_ones(len(problem.confounded))
+    root = torch.block_diag(noise * inverse, unknown.diag())
+    root[: len(solved), len(solved) :] = -solver @ problem.columns[:, problem.confounded] * unknown
+    chosen, order = problem.sets.new_tensor(solved + problem.confounded).sort()
+    return chosen, eci, root[order]

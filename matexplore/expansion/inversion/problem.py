@@ -1,0 +1,154 @@
+"""A checked inversion problem, with its fixed columns projected out."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from matexplore.errors import InputError, one_line
+from matexplore.expansion.inversion import regression
+
+DEPENDENT = 1e-9  # of a column's square: with less than this left, others explain it
+_EXACT = 1e-11  # of the values' square: a smaller residual is rounding
+
+
+@dataclass(frozen=True)
+class Path:
+    """The best expansion that a method found for each number of terms, from none upward.
+
+    Fixed columns are not counted. `errors` are Eq. 9's prediction errors, and `squares` the sums
+    of squared residuals. The errors guided the search, so they flatter the longer expansions.
+    `penalties` are Eq. 12's difference, for VCX.
+    """
+
+    supports: list[list[int]]
+    errors: list[float]
+    squares: list[float]
+    penalties: list[float] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Problem:
+    """`X` and `y` are what is left of `columns` and `values` outside the span of `basis`.
+
+    basis: (structures, len(fixed)), orthonormal, spanning the `fixed` columns
+    confounded: columns that were to be fixed, but that the earlier ones explain
+    sets: (sets, size), the validation sets
+    """
+
+    columns: Tensor
+    values: Tensor
+    X: Tensor
+    y: Tensor
+    basis: Tensor
+    fixed: list[int]
+    confounded: list[int]
+    sets: Tensor
+
+    @classmethod
+    def of(cls, X: Tensor, y: Tensor, fixed: Sequence[int]) -> Self:
+        """X: (structures, clusters) and y: (structures,), from `as_tensors`."""
+        if not all(0 <= column < X.shape[1] for column in fixed):
+            raise InputError(f"the fixed columns must be numbered from 0 to {X.shape[1] - 1}")
+        # A copied row would pass for a second, noiseless measurement.
+        rows = np.sort(np.unique(row_groups(torch.cat([X, y[:, None]], 1)), return_index=True)[1])
+        X, y = X[rows], y[rows]
+        independent, basis = independent_columns(X, sorted(set(fixed)))
+        if len(y) - len(independent) < 2:
+            raise InputError(
+                f"{len(y)} different structures are too few; give at least {len(independent) + 2}"
+            )
+        rest, squares = X - basis @ (basis.T @ X), X.square().sum(0)
+        rest = rest * (rest.square().sum(0) > DEPENDENT * squares + 1e-24 * squares.max())
+        confounded = sorted(set(fixed) - set(independent))
+        sets = torch.arange(len(y), device=y.device)[:, None]
+        problem = cls(X, y, rest, y - basis @ (basis.T @ y), basis, independent, confounded, sets)
+        return problem.validated_on(sets)
+
+    def validated_on(self, sets: Tensor) -> Self:
+        """Sets without which not even the fixed columns can be fitted are left out."""
+        sets = sets.to(self.y.device)
+        sound = regression.held_out(self.basis.T, self.y[None], sets).isfinite().all(1)[:, 0]
+        if not sound.any():
+            raise InputError(f"too few structures remain beside {sets.shape[1]}; leave out fewer")
+        return replace(self, sets=sets[sound])
+
+    @cached_property
+    def candidates(self) -> Tensor:
+        """The columns that there is something to learn about."""
+        return self.X.any(0).nonzero()[:, 0]
+
+    @property
+    def freedom(self) -> int:
+        return len(self.y) - len(self.fixed)
+
+    @property
+    def most_terms(self) -> int:
+        return min(len(self.candidates), self.freedom - 1)
+
+    @cached_property
+    def total(self) -> float:
+        return float(self.y @ self.y)
+
+    @cached_property
+    def floor(self) -> float:
+        """Sums of squares below this are all equally exact."""
+        return _EXACT * self.total + 1e-26 * float(self.values @ self.values) + 1e-300
+
+    def error(self, X: Tensor, penalty: Tensor | float = 0.0) -> Tensor:
+        """(...,): the prediction error with X: (..., structures, terms), columns of `self.X`."""
+        return regression.prediction_error(X, self.y, penalty, self.sets, self.basis)
+
+    def squares(self, support: list[int]) -> float:
+        if len(support) > self.most_terms:
+            return math.nan
+        _, residual = regression.hat_factor(self.X[:, support], self.y, 0.0, None)
+        return float(residual @ residual)
+
+    def path(self, supports: list[list[int]]) -> Path:
+        errors = [float(self.error(self.X[:, support])) for support in supports]
+        return Path(list(map(sorted, supports)), errors, list(map(self.squares, supports)))
+
+
+def as_tensors(X: Any, y: Any) -> tuple[Tensor, Tensor]:
+    """Both in float64, on the device of X."""
+    try:
+        X, y = (
+            a if isinstance(a, Tensor) else torch.from_numpy(np.array(a, float)) for a in (X, y)
+        )
+    except (TypeError, ValueError) as error:
+        raise InputError(f"X and y must hold numbers ({one_line(error)})") from error
+    X, y = X.detach().double(), y.detach().to(X.device, torch.float64)
+    if X.ndim != 2 or y.shape != X.shape[:1] or not X.numel():
+        raise InputError(
+            f"X must be (structures, clusters) and y (structures,), "
+            f"not {tuple(X.shape)} and {tuple(y.shape)}"
+        )
+    for row in (~((X.abs() < 1e100).all(1) & (y.abs() < 1e100))).nonzero()[:1]:
+        raise InputError(f"row {int(row)} of X or y is not finite; correct or remove it")
+    return X, y
+
+
+def row_groups(rows: Tensor) -> np.ndarray:
+    """(rows,): a number that is shared by rows which are equal up to rounding."""
+    scale = rows.abs().amax(0).clamp(min=1e-12 * float(rows.abs().max()) + 1e-300)
+    # The offset keeps simple fractions away from the rounding's edges.
+    rounded = (rows / scale * 1e9 + 0.1234).round().long().cpu().numpy()
+    return np.unique(rounded, axis=0, return_inverse=True)[1].ravel()
+
+
+def independent_columns(X: Tensor, order: Sequence[int]) -> tuple[list[int], Tensor]:
+    """The first columns in `order` that span them all, and an orthonormal basis of that span."""
+    kept, basis, least = [], X[:, :0], 1e-24 * X.square().sum(0).max()
+    for column in order:
+        rest = X[:, column] - basis @ (basis.T @ X[:, column])
+        if rest @ rest > DEPENDENT * X[:, column].square().sum() + least:
+            rest = rest - basis @ (basis.T @ rest)
+            kept.append(column)
+            basis = torch.cat([basis, (rest / rest.norm())[:, None]], dim=1)
+    return kept, basis

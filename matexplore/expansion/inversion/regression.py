@@ -1,0 +1,97 @@
+"""Weighted ridge (Arnold 2010, Eq. 10) and its cross-validation in closed form (Eq. 9).
+
+Leading dimensions broadcast, so one call serves many subsets, weights or noise seeds. Use
+float64: float32 cannot factorise a Gram matrix under a weak penalty.
+"""
+
+import math
+
+import torch
+from torch import Tensor
+
+from matexplore import draws
+from matexplore.errors import InputError
+
+_JITTER = 1e-13  # of a column's own square, so that dependent columns need no special case
+_PINNED = 1e-7  # a leverage this near to 1 means that nothing else predicts the structure
+_CHUNK_ENTRIES = 1 << 22
+
+
+def ridge(X: Tensor, y: Tensor, penalty: Tensor | float = 0.0) -> Tensor:
+    """The ECIs f: (..., clusters) that minimise |y - X f|^2 + sum(penalty f^2).
+
+    X: (..., structures, clusters); y: (..., structures); penalty: (..., clusters), the paper's w^2
+    """
+    return torch.cholesky_solve(X.mT @ y[..., None], gram_root(X, penalty))[..., 0]
+
+
+def prediction_error(
+    X: Tensor,
+    y: Tensor,
+    penalty: Tensor | float = 0.0,
+    sets: Tensor | None = None,
+    fixed: Tensor | None = None,
+) -> Tensor:
+    """(...,): the RMS error of `ridge` on structures that it was not fitted to.
+
+    sets: (sets, size), the rows left out together; by default each row alone
+    fixed: (structures, columns), orthonormal and orthogonal to X and y, fitted with no penalty
+    The error is infinite where leaving out a set leaves its prediction undetermined.
+    """
+    factor, residual = hat_factor(X, y, penalty, fixed)
+    if sets is None:
+        sets = torch.arange(y.shape[-1], device=y.device)[:, None]
+    step = _CHUNK_ENTRIES * y.shape[-1] // (sets.shape[1] * max(factor.numel(), residual.numel()))
+    squares = sum(
+        held_out(factor, residual[..., None, :], part).square().sum((-1, -2, -3))
+        for part in sets.split(max(step, 1))
+    )
+    return torch.sqrt(squares / torch.tensor(sets.numel(), device=y.device))
+
+
+def validation_sets(structures: int, size: int, count: int, generator: torch.Generator) -> Tensor:
+    """(count, size): random sets of rows; more of them if that is needed to cover every row."""
+    if not 1 <= size < structures or not 1 <= count * size <= 1e8:
+        raise InputError(f"cannot leave out {count:,} sets of {size} from {structures} structures")
+    per_round = math.ceil(structures / size)
+    count, like = max(count, per_round), torch.empty(0, device=generator.device)
+    shuffled = draws.uniform((math.ceil(count / per_round), structures), like, generator).argsort()
+    # A round's last set is filled up from its first.
+    rounds = torch.cat([shuffled, shuffled[:, : per_round * size - structures]], dim=1)
+    return rounds.reshape(-1, size)[:count]
+
+
+def gram_root(X: Tensor, penalty: Tensor | float) -> Tensor:
+    """(..., clusters, clusters): the Cholesky factor of X^T X + diag(penalty)."""
+    gram = X.mT @ X
+    diagonal = gram.diagonal(dim1=-2, dim2=-1)
+    added = penalty + _JITTER * max(X.shape[-1] / 10, 1) * diagonal + (diagonal == 0)
+    return torch.linalg.cholesky(gram + torch.diag_embed(added))
+
+
+def hat_factor(
+    X: Tensor, y: Tensor, penalty: Tensor | float, fixed: Tensor | None
+) -> tuple[Tensor, Tensor]:
+    """F: (..., columns, structures) with the hat matrix F^T F, and residuals: (..., structures)."""
+    factor = torch.linalg.solve_triangular(gram_root(X, penalty), X.mT, upper=False)
+    residual = y - (y[..., None, :] @ factor.mT @ factor)[..., 0, :]
+    if fixed is not None and fixed.numel():
+        factor = torch.cat([factor, fixed.T.expand(*factor.shape[:-2], -1, -1)], dim=-2)
+    return factor, residual
+
+
+def held_out(factor: Tensor, rows: Tensor, sets: Tensor) -> Tensor:
+    """(..., sets, size, m): (I - H_VV)^-1 times each set V's part of rows: (..., m, structures).
+
+    For residuals, that gives the errors of a fit made without V.
+    """
+    parts = rows.mT[..., sets, :]
+    if sets.shape[1] == 1:
+        free = 1 - factor.square().sum(-2)[..., sets, None]
+        return (parts / free.clamp(min=_PINNED)).where(free > _PINNED, torch.inf)
+    block = factor.mT.contiguous()[..., sets, :]
+    identity = torch.eye(sets.shape[1], dtype=rows.dtype, device=rows.device)
+    root, failed = torch.linalg.cholesky_ex(identity - block @ block.mT)
+    sound = (failed == 0) & (root.diagonal(dim1=-2, dim2=-1).square().amin(-1) > _PINNED)
+    sound = sound[..., None, None]
+    return torch.cholesky_solve(parts, root.where(sound, identity)).where(sound, torch.inf)
