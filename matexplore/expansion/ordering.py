@@ -1,0 +1,47 @@
+"""A periodic arrangement of species on the parent lattice."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+from ase import Atoms
+from ase.data import atomic_numbers
+from ase.geometry import minkowski_reduce
+from numpy.typing import NDArray
+from pymatgen.core import Structure
+
+from matexplore.expansion.lattice import Floats, Integers, ParentLattice
+from matexplore.expansion.supercells import Supercell, sites_of
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Ordering:
+    """labels: (cells * active sites,), cell by cell: which of its species each site holds."""
+
+    lattice: ParentLattice
+    supercell: Supercell
+    labels: NDArray[np.uint8]
+
+    def to_atoms(self) -> Atoms:
+        """In the supercell's most compact shape, sorted by element. Vacant sites are left out."""
+        cell, positions, elements = _geometry(self.lattice, self.supercell)
+        labels = np.zeros((self.supercell.size, len(elements)), dtype=int)
+        labels[:, : self.lattice.active] = self.labels.reshape(len(labels), -1)
+        numbers = elements[np.arange(len(elements)), labels].ravel()
+        order = numbers.argsort(kind="stable")[(numbers == 0).sum() :]
+        return Atoms(numbers=numbers[order], positions=positions[order], cell=cell, pbc=True)
+
+    def to_structure(self) -> Structure:
+        atoms = self.to_atoms()
+        return Structure(atoms.cell.array, atoms.numbers, atoms.get_scaled_positions())
+
+
+@lru_cache(maxsize=64)
+def _geometry(lattice: ParentLattice, supercell: Supercell) -> tuple[Floats, Floats, Integers]:
+    cell = minkowski_reduce(supercell.matrix @ lattice.cell)[0]
+    cell = cell * np.sign(np.linalg.det(cell))  # DFT codes want it right-handed
+    fractional = lattice.cartesian(sites_of(supercell, len(lattice.species))) @ np.linalg.inv(cell)
+    elements = np.zeros((len(lattice.species), max(map(len, lattice.species))), dtype=int)
+    for site, names in enumerate(lattice.species):
+        elements[site, : len(names)] = [atomic_numbers.get(name, 0) for name in names]
+    return cell, (fractional - np.floor(fractional + 1e-9)) @ cell, elements

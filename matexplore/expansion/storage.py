@@ -1,0 +1,140 @@
+"""A cluster expansion's JSON file. docs/files.md describes it."""
+
+import json
+import math
+from dataclasses import asdict, dataclass
+from pathlib import Path as FilePath
+from typing import Any
+
+import numpy as np
+import torch
+
+from matexplore.errors import InputError, one_line
+from matexplore.expansion.correlations import site_functions
+from matexplore.expansion.inversion import Fit, Path
+from matexplore.expansion.lattice import ParentLattice
+from matexplore.expansion.space import ClusterSpace
+from matexplore.files import PathLike, write_bytes
+
+FORMAT = "matexplore cluster expansion"
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Training:
+    """`rmse` and `coverage`, the share inside 90% intervals, are from nested cross-validation."""
+
+    property: str
+    method: str
+    rule: str
+    structures: int
+    folds: int
+    rmse: float | None = None
+    coverage: float | None = None
+
+
+def write(path: PathLike, space: ClusterSpace, fit: Fit, training: Training) -> None:
+    lattice, clusters = space.lattice, [cluster for block in space.blocks for cluster in block]
+    content = {
+        "format": FORMAT,
+        "format_version": FORMAT_VERSION,
+        "training": asdict(training),
+        "lattice": asdict(lattice),
+        "site_functions": _basis(lattice),
+        "clusters": [{"sites": c[:, :4], "functions": c[:, 4]} for c in clusters],
+        "eci": fit.eci,
+        "support": fit.support,
+        "noise": fit.noise,
+        "undetermined": fit.undetermined,
+        "aliases": fit.aliases,
+        "paths": {
+            search: {key: list(map(_finite, column)) for key, column in asdict(steps).items()}
+            for search, steps in fit.paths.items()
+        },
+        "covariance_root": fit.root,
+    }
+    lines = (
+        f"{json.dumps(key)}: {json.dumps(value, allow_nan=False, default=lambda a: a.tolist())}"
+        for key, value in content.items()
+    )
+    write_bytes(path, ("{\n" + ",\n".join(lines) + "\n}\n").encode())
+
+
+def read(path: PathLike) -> tuple[ClusterSpace, Fit, Training]:
+    try:
+        content = json.loads(FilePath(path).read_bytes())
+        if content["format"] != FORMAT:
+            raise ValueError("it has another format")
+        if content["format_version"] <= FORMAT_VERSION:
+            space = _space(content)
+            return space, _fit(content, len(space)), Training(**content["training"])
+    except OSError as error:
+        raise InputError(f"{path}: cannot be read ({error.strerror}); check the path") from error
+    except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
+        raise InputError(
+            f"{path}: is not a matexplore cluster expansion, or is damaged ({one_line(error)}); "
+            "give a file that `ce fit` wrote"
+        ) from error
+    raise InputError(f"{path}: was written by a newer matexplore; upgrade to read it")
+
+
+def _space(content: dict[str, Any]) -> ClusterSpace:
+    stored = content["lattice"]
+    lattice = ParentLattice(
+        _numbers(stored["cell"], 3, 3),
+        _numbers(stored["positions"], len(stored["species"]), 3),
+        tuple(map(tuple, stored["species"])),
+        _numbers(stored["rotations"], -1, 3, 3).astype(np.int64),
+        _numbers(stored["translations"], len(stored["rotations"]), 3),
+    )
+    for names, values in _basis(lattice).items():
+        if not np.allclose(content["site_functions"][names], values):
+            raise ValueError(f"the site functions of {names} were changed")
+    clusters = [
+        [[*site, function] for site, function in zip(c["sites"], c["functions"], strict=True)]
+        for c in content["clusters"]
+    ]
+    if [len(cluster) for cluster in clusters] != sorted(map(len, clusters)) or clusters[0]:
+        raise ValueError("its clusters are out of order")
+    for *_, site, function in (row for cluster in clusters for row in cluster):
+        if site < 0 or not 0 <= function < len(lattice.species[site]) - 1:
+            raise ValueError("a cluster has a site or function that the lattice lacks")
+    orders = [[c for c in clusters if len(c) == order] for order in range(len(clusters[-1]) + 1)]
+    blocks = [_numbers(c, len(c), order, 5).astype(np.int64) for order, c in enumerate(orders)]
+    return ClusterSpace(lattice, blocks)
+
+
+def _fit(content: dict[str, Any], clusters: int) -> Fit:
+    support = np.arange(clusters)[content["support"]]
+    paths = {
+        search: Path(
+            steps["supports"],
+            *(np.array(steps[key], float).tolist() for key in ("errors", "squares", "penalties")),
+        )
+        for search, steps in content["paths"].items()
+    }
+    return Fit(
+        torch.from_numpy(support),
+        torch.from_numpy(_numbers(content["eci"], clusters)),
+        torch.from_numpy(_numbers(content["covariance_root"], len(support), len(support))),
+        float(_numbers(content["noise"])),
+        list(content["undetermined"]),
+        {int(column): others for column, others in content["aliases"].items()},
+        paths,
+    )
+
+
+def _basis(lattice: ParentLattice) -> dict[str, np.ndarray]:
+    choices = lattice.species[: lattice.active]
+    return {",".join(names): site_functions(len(names)) for names in choices}
+
+
+def _numbers(stored: Any, *shape: int) -> np.ndarray:
+    numbers = np.array(stored, dtype=float).reshape(shape)
+    if not np.isfinite(numbers).all():
+        raise ValueError("a number is missing")
+    return numbers
+
+
+def _finite(value: object) -> object:
+    return None if isinstance(value, float) and not math.isfinite(value) else value
