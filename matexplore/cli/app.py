@@ -6,7 +6,7 @@ import sys
 
 import typer
 
-from matexplore.cli import campaigns, demo, features
+from matexplore.cli import campaigns, demo, expansions, features
 from matexplore.errors import MatexploreError
 
 app = typer.Typer(
@@ -28,6 +28,12 @@ app.command()(campaigns.backtest)
 app.command()(features.featurize)
 app.command()(features.predict)
 app.command()(features.pretrain)
+
+ce = typer.Typer(help="Cluster expansions of alloys.", rich_markup_mode=None)
+ce.command("enumerate")(expansions.enumerate_structures)
+ce.command()(expansions.fit)
+ce.command()(expansions.predict)
+app.add_typer(ce, name="ce")
 
 
 def run(arguments: list[str]) -> int:
