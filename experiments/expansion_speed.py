@@ -1,0 +1,107 @@
+"""Time the cluster-expansion kernels beside icet and trainstation. Run it on an idle machine.
+
+Each pair does the same job from the same kind of input, and their results are checked to agree.
+The peers run on the CPU; matexplore runs there and, if there is one, on CUDA.
+"""
+
+import argparse
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import icet
+import icet.tools
+import numpy as np
+import pandas as pd
+import torch
+import trainstation
+from arnold_data import Case
+from ase.build import bulk
+
+from matexplore.expansion import ClusterSpace, ParentLattice, enumerate_orderings, mapping
+from matexplore.expansion.inversion import prediction_error, validation_sets
+
+A, SPECIES = 2.87, ["Fe", "Co"]
+CUTOFFS = [12.0, 7.2, 5.0]
+
+Job = tuple[str, Callable[[], Any], Callable[[str], Any], Callable[[Any, Any], bool]]
+
+
+def jobs() -> Iterator[Job]:
+    """A name, the peer's way, ours on a device, and whether two results agree."""
+    lattice, primitive = ParentLattice.named("bcc", A, SPECIES), bulk("Fe", "bcc", a=A)
+    theirs, ours = (
+        icet.ClusterSpace(primitive, CUTOFFS, SPECIES),
+        ClusterSpace.within(lattice, CUTOFFS),
+    )
+    orderings = list(enumerate_orderings(lattice, 8))
+    atoms, structures = [o.to_atoms() for o in orderings], [o.to_structure() for o in orderings]
+
+    def correlate(device: str) -> np.ndarray:
+        mapping._aligned.cache_clear()  # a repeat must not gain from the run before
+        return ours.correlations(structures, device=device).cpu().numpy()
+
+    yield (
+        f"correlations of {len(atoms)} structures, {len(ours)} clusters (icet)",
+        lambda: np.array([theirs.get_cluster_vector(entry) for entry in atoms]),
+        correlate,
+        # The two order their clusters differently, and may give either species the spin +1.
+        lambda one, other: np.allclose(np.sort(abs(one)), np.sort(abs(other)), atol=1e-10, rtol=0),
+    )
+    yield (
+        "bcc to 12 atoms, as ASE objects (icet)",
+        lambda: list(icet.tools.enumerate_structures(primitive, range(1, 13), SPECIES)),
+        lambda device: [o.to_atoms() for o in enumerate_orderings(lattice, 12, device=device)],
+        lambda one, other: len(one) == len(other),
+    )
+
+    case, sets = Case(160, "G", 0.43), validation_sets(160, 10, 5000, torch.manual_seed(0))
+    X, y = case.exact.X[:, :20], case.values
+
+    def refit() -> float:
+        A, b, errors = X.numpy(), y.numpy(), []
+        for held in sets.numpy():
+            rest = np.delete(A, held, 0), np.delete(b, held)
+            eci = trainstation.fit(*rest, "least-squares", standardize=False, check_condition=False)
+            errors.append(A[held] @ eci["parameters"] - b[held])
+        return float(np.sqrt(np.mean(np.square(errors))))
+
+    yield (
+        "5,000 sets of 10 left out of 160, 20 clusters (trainstation)",
+        refit,
+        lambda device: float(prediction_error(X.to(device), y.to(device), sets=sets.to(device))),
+        np.isclose,
+    )
+
+
+def timed(work: Callable[..., Any], repeats: int, *arguments: str) -> tuple[float, Any]:
+    """The median time, and the result. Results are on the host, so a GPU has finished."""
+    seconds = []
+    for _ in range(repeats):
+        began = time.perf_counter()
+        result = work(*arguments)
+        seconds.append(time.perf_counter() - began)
+    return float(np.median(seconds)), result
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("--output", type=Path, default=Path(__file__).parent / "results")
+    args = parser.parse_args()
+    rows = []
+    for name, peer, ours, agree in jobs():
+        slow, expected = timed(peer, args.repeats)
+        for device in ["cpu", "cuda"][: 1 + torch.cuda.is_available()]:
+            fast, found = timed(ours, args.repeats, device)
+            if not agree(found, expected):
+                raise SystemExit(f"{name}: the results differ")
+            rows.append((name, device, slow, fast, slow / fast))
+    table = pd.DataFrame(rows, columns=["job", "device", "peer_s", "matexplore_s", "speedup"])
+    table.to_csv(args.output / "expansion_speed.csv", index=False, float_format="%.3g")
+    print(f"{torch.get_num_threads()} threads\n{table.to_string(index=False, float_format='%.3g')}")
+
+
+if __name__ == "__main__":
+    main()
