@@ -12,12 +12,14 @@ T = TypeVar("T")
 def track(items: Iterable[T], description: str, total: int | None = None) -> Iterator[T]:
     """Yield `items` under a bar that disappears when they run out."""
     console = Console(stderr=True)
+    if not (console.is_terminal or console.is_jupyter):
+        yield from items
+        return
     with Progress(
         *Progress.get_default_columns(),
         MofNCompleteColumn(),
         console=console,
         transient=True,
         redirect_stdout=False,
-        disable=not (console.is_terminal or console.is_jupyter),
     ) as bar:
         yield from bar.track(items, total=total, description=description)

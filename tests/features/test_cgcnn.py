@@ -44,7 +44,9 @@ def test_a_model_file_holds_the_whole_extractor(tmp_path):
 def test_other_files_are_refused(tmp_path):
     torch.save({"a": 1}, tmp_path / "pickled.pt")
     (tmp_path / "cut").write_bytes(Extractor.load().to_bytes()[:-9])
-    (tmp_path / "newer").write_bytes(tensorfile.pack("model", {}, {"format_version": 99}))
+    (tmp_path / "newer").write_bytes(
+        tensorfile.pack("model", {"a": torch.ones(1)}, {"format_version": 99})
+    )
     for name, cause in [
         ("pickled.pt", "not a matexplore"),
         ("cut", "damaged"),
