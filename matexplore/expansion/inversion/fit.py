@@ -59,7 +59,7 @@ def subset_fit(problem: Problem, support: list[int], paths: Mapping[str, Path]) 
     chosen, eci, root = _posterior(problem, support, problem.y.new_zeros(len(support)), noise)
 
     rivals = [column for column in _spanned(problem, support) if column not in support]
-    X = torch.nn.functional.normalize(problem.X, dim=0, eps=1e-300)
+    X = problem.unit_columns
     shares = torch.linalg.pinv(X[:, support]) @ X[:, rivals]
     aliases = {
         column: [rival for rival, share in zip(rivals, row, strict=True) if abs(share) > 1e-4]
@@ -72,8 +72,7 @@ def subset_fit(problem: Problem, support: list[int], paths: Mapping[str, Path]) 
 def ridge_fit(problem: Problem, penalty: Tensor, noise: float) -> Fit:
     """The posterior over all columns. penalty: (clusters,), noise variance over prior variance."""
     free = sorted(set(range(len(penalty))) - {*problem.fixed, *problem.confounded})
-    X = torch.nn.functional.normalize(problem.X, dim=0, eps=1e-300)
-    _, singular, directions = torch.linalg.svd(X, full_matrices=False)
+    _, singular, directions = torch.linalg.svd(problem.unit_columns, full_matrices=False)
     seen = directions[singular.square() > DEPENDENT].square().sum(0)
     undetermined = set((seen < 1 - 1e-6).nonzero()[:, 0].tolist()) - set(problem.fixed)
     return Fit(*_posterior(problem, free, penalty[free], noise), noise, sorted(undetermined))

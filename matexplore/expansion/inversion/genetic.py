@@ -13,7 +13,7 @@ from torch import Tensor
 from matexplore import draws
 from matexplore.expansion.inversion.options import Genetics
 from matexplore.expansion.inversion.problem import Path, Problem
-from matexplore.expansion.inversion.selection import by_evidence
+from matexplore.expansion.inversion.selection import worth_growing
 from matexplore.expansion.inversion.subsets import gains
 
 _ISLANDS = 10
@@ -22,14 +22,12 @@ _MUTATION = 0.7
 _CHUNK_ENTRIES = 1 << 19
 
 
-def genetic_path(
-    problem: Problem, most: int, settings: Genetics, generator: torch.Generator
-) -> Path:
-    """The best subset of each size: up to `most` terms or well past the best size."""
+def genetic_path(problem: Problem, settings: Genetics, generator: torch.Generator) -> Path:
+    """The best subset of each size: up to well past the best size."""
     supports: list[list[int]] = [[]]
     path, founders = problem.path(supports), problem.candidates.new_empty(settings.population, 0)
-    while len(supports) <= min(most, by_evidence(problem, path.squares) + _PATIENCE):
-        last = min(len(supports) + _ISLANDS - 1, most)
+    while len(supports) <= problem.most_terms and worth_growing(problem, path.squares, _PATIENCE):
+        last = min(len(supports) + _ISLANDS - 1, problem.most_terms)
         sizes = torch.arange(len(supports), last + 1, device=founders.device)
         genes = _evolve(problem, sizes, founders, settings, generator)
         supports += [problem.candidates[genes[i, 0, :n]].tolist() for i, n in enumerate(sizes)]
@@ -42,8 +40,7 @@ def _evolve(
 ) -> Tensor:
     """(sizes, population, largest size), the best first. Genes past a size are blank."""
     blank = len(problem.candidates)
-    columns = torch.cat([problem.X.T[problem.candidates], torch.zeros_like(problem.y)[None]])
-    columns = torch.nn.functional.normalize(columns, dim=1, eps=1e-300)
+    columns = torch.cat([problem.unit_columns.T[problem.candidates], 0 * problem.y[None]])
     moments, guided = columns @ problem.y, settings.children // 10
     islands = torch.arange(len(sizes), device=sizes.device)[:, None]
     unused = torch.arange(int(sizes[-1]), device=sizes.device) >= sizes[:, None, None]

@@ -10,7 +10,7 @@ from matexplore.expansion.inversion import selection
 from matexplore.expansion.inversion.bayes import evidence_penalty
 from matexplore.expansion.inversion.fit import Fit, ridge_fit, subset_fit
 from matexplore.expansion.inversion.genetic import genetic_path
-from matexplore.expansion.inversion.options import MAX_TERMS, Genetics, check_rule, check_size
+from matexplore.expansion.inversion.options import Genetics, check_rule, check_size
 from matexplore.expansion.inversion.problem import Path, Problem, as_tensors
 from matexplore.expansion.inversion.regression import validation_sets
 from matexplore.expansion.inversion.subsets import best_subsets
@@ -48,28 +48,28 @@ def invert(
     rule, (X, y) = check_rule(method, select, noise), as_tensors(X, y)
     check_size(method, rule, *X.shape)
     generator = generator or torch.Generator("cpu").manual_seed(0)
-    problem = Problem.of(X, y, [int(column) for column in fixed])
-    if leave_out != 1:
-        problem = problem.validated_on(validation_sets(len(problem.y), leave_out, sets, generator))
-    if not len(problem.candidates) or problem.total <= problem.floor:
-        return subset_fit(problem, [], {})
-    if method == "bayes":
-        described = X.T[:, :0] if descriptors is None else as_tensors(descriptors, X[0])[0]
-        return ridge_fit(problem, *evidence_penalty(problem, described.to(X.device)))
+    described = X.T[:, :0] if descriptors is None else as_tensors(descriptors, X[0])[0].to(X.device)
 
-    paths = _paths(problem, method, rule, genetics or Genetics(), generator)
-    path = paths["vcx" if method == "recipe" else method]
-    if rule == "fork":
-        terms = selection.by_fork(problem, paths["ga"], paths["vcx"])
-    elif noise is None:
-        terms = selection.by_evidence(problem, path.squares)
-    elif rule == "noise-floor":
-        terms = selection.by_noise_floor(path, noise)
-    else:
-        terms = selection.by_noise_band(problem, path, noise)
-    if terms > problem.most_terms:
-        raise UnresolvedError(f"unresolved: add structures ({terms} terms are too many for these)")
-    return subset_fit(problem, path.supports[terms], paths)
+    def solve(kept: list[int]) -> Fit:
+        problem = Problem.of(X, y, kept)
+        if leave_out != 1:
+            rows = validation_sets(len(problem.y), leave_out, sets, generator)
+            problem = problem.validated_on(rows)
+        if not len(problem.candidates) or problem.total <= problem.floor:
+            return subset_fit(problem, [], {})
+        if method == "bayes":
+            return ridge_fit(problem, *evidence_penalty(problem, described))
+        paths = _paths(problem, method, rule, genetics or Genetics(), generator)
+        return _select(problem, paths, method, rule, noise)
+
+    # An offset is no signal: once a constant is chosen, the rest is judged without it.
+    kept = [int(column) for column in fixed]
+    constant = ((X[0] == X).all(0) & (X[0] != 0)).nonzero()[:1, 0].tolist()
+    if method != "bayes":
+        fit = solve(kept)
+        if not set(constant).intersection(fit.support.tolist()).difference(kept):
+            return fit
+    return solve(kept + constant)
 
 
 def five_step_recipe(databases: Iterable[tuple[Any, Any]], **options: Any) -> tuple[int, Fit]:
@@ -89,11 +89,11 @@ def five_step_recipe(databases: Iterable[tuple[Any, Any]], **options: Any) -> tu
 def _paths(
     problem: Problem, method: str, rule: str, genetics: Genetics, generator: torch.Generator
 ) -> dict[str, Path]:
-    most, pool, paths = min(problem.most_terms, MAX_TERMS), problem.candidates, {}
+    pool, paths = problem.candidates, {}
     if method == "sparse":
-        return {"sparse": best_subsets(problem, most)}
+        return {"sparse": best_subsets(problem, problem.most_terms)}
     if method != "vcx" or rule == "fork":
-        paths["ga"] = genetic_path(problem, most, genetics, generator)
+        paths["ga"] = genetic_path(problem, genetics, generator)
     if method == "recipe":
         # Step 1: what the GA chose for its shortest expansions, to a few dozen clusters.
         supports, chosen = paths["ga"].supports, set[int]()
@@ -105,3 +105,20 @@ def _paths(
     if method != "ga" or rule == "fork":
         paths["vcx"] = variational_path(problem, pool)
     return paths
+
+
+def _select(
+    problem: Problem, paths: dict[str, Path], method: str, rule: str, noise: float | None
+) -> Fit:
+    path = paths["vcx" if method == "recipe" else method]
+    if rule == "fork":
+        terms = selection.by_fork(problem, paths["ga"], paths["vcx"])
+    elif noise is None:
+        terms = selection.by_evidence(problem, path.squares)
+    elif rule == "noise-floor":
+        terms = selection.by_noise_floor(path, noise)
+    else:
+        terms = selection.by_noise_band(problem, path, noise)
+    if terms > problem.most_terms:
+        raise UnresolvedError(f"unresolved: add structures ({terms} terms are too many for these)")
+    return subset_fit(problem, path.supports[terms], paths)

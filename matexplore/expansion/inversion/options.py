@@ -11,7 +11,7 @@ RULES = ("evidence", "noise-floor", "noise-band", "fork")
 MAX_STRUCTURES = 100_000
 MAX_ENTRIES = 100_000_000
 MAX_CLUSTERS = {"bayes": 5_000, "vcx": 2_000}
-MAX_TERMS = 100  # in a subset that `sparse` or `ga` looks for
+MAX_TERMS = 100  # in a subset that any method but `bayes` chooses
 
 
 @dataclass(frozen=True)

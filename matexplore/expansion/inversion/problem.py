@@ -12,6 +12,7 @@ from torch import Tensor
 
 from matexplore.errors import InputError, one_line
 from matexplore.expansion.inversion import regression
+from matexplore.expansion.inversion.options import MAX_TERMS
 
 DEPENDENT = 1e-9  # of a column's square: with less than this left, others explain it
 _EXACT = 1e-11  # of the values' square: a smaller residual is rounding
@@ -23,7 +24,7 @@ class Path:
 
     Fixed columns are not counted. `errors` are Eq. 9's prediction errors, and `squares` the sums
     of squared residuals. The errors guided the search, so they flatter the longer expansions.
-    `penalties` are Eq. 12's difference, for VCX.
+    `penalties` are Eq. 12's difference, for VCX. What was not computed is NaN.
     """
 
     supports: list[list[int]]
@@ -89,7 +90,7 @@ class Problem:
 
     @property
     def most_terms(self) -> int:
-        return min(len(self.candidates), self.freedom - 1)
+        return min(len(self.candidates), self.freedom - 1, MAX_TERMS)
 
     @cached_property
     def total(self) -> float:
@@ -99,6 +100,20 @@ class Problem:
     def floor(self) -> float:
         """Sums of squares below this are all equally exact."""
         return _EXACT * self.total + 1e-26 * float(self.values @ self.values) + 1e-300
+
+    @cached_property
+    def unexplained(self) -> float:
+        """The residual variance under all columns at once; infinite if too few rows are spare."""
+        directions, singular, _ = torch.linalg.svd(self.unit_columns, full_matrices=False)
+        basis = directions[:, singular.square() > DEPENDENT]
+        squares = float((self.y - basis @ (basis.T @ self.y)).square().sum()) + self.floor
+        spare = self.freedom - basis.shape[1]
+        return squares / spare if spare >= 5 else math.inf
+
+    @cached_property
+    def unit_columns(self) -> Tensor:
+        """`X` with each column of unit length, or zero."""
+        return torch.nn.functional.normalize(self.X, dim=0, eps=1e-300)
 
     def error(self, X: Tensor, penalty: Tensor | float = 0.0) -> Tensor:
         """(...,): the prediction error with X: (..., structures, terms), columns of `self.X`."""

@@ -35,6 +35,15 @@ def by_evidence(problem: Problem, squares: list[float]) -> int:
     return min(sizes, key=lambda terms: description_length(problem, terms, squares[terms]))
 
 
+def worth_growing(problem: Problem, squares: list[float], patience: int) -> bool:
+    """Whether a path with these residuals may not have reached its best size yet."""
+    terms = len(squares) - 1
+    if terms < by_evidence(problem, squares) + patience:
+        return True
+    # Many terms of like size each gain little, until nearly all of them are in.
+    return squares[-1] / (problem.freedom - terms) > 3 * problem.unexplained
+
+
 def by_noise_floor(path: Path, noise: float) -> int:
     """Arnold 2010, Eq. 13: the last expansion before the prediction error falls to the noise."""
     return max(_first_below(path, noise) - 1, 0)
@@ -49,15 +58,17 @@ def by_fork(problem: Problem, genetic: Path, variational: Path) -> int:
     """Sec. V C: the shortest expansion that GA and VCX share, and below which they part.
 
     The paper reads its forks off a plot, where they lie at the knee of the error. So the last
-    term must lower the error visibly, and the next must not.
+    term must lower the error visibly, and no later one may.
     """
     # Subsets with one span count as the same expansion.
     pairs = zip(genetic.squares, variational.squares, strict=False)
     shared = [abs(one - other) <= 1e-9 * one + problem.floor for one, other in pairs]
     errors = [max(error, math.sqrt(problem.floor)) for error in variational.errors]
     falls = [longer * _visible(problem) < shorter for shorter, longer in pairwise(errors)] + [False]
+    significant = by_evidence(problem, variational.squares)
     for terms in range(1, len(shared)):
-        if shared[terms] and not shared[terms - 1] and falls[terms - 1] and not falls[terms]:
+        knee = falls[terms - 1] and not any(falls[terms : max(terms + 1, significant)])
+        if shared[terms] and not shared[terms - 1] and knee:
             return terms
     raise UnresolvedError("unresolved: add structures (the paths of GA and VCX do not fork)")
 

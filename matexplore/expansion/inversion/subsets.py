@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from matexplore.expansion.inversion.problem import DEPENDENT, Path, Problem
-from matexplore.expansion.inversion.selection import by_evidence
+from matexplore.expansion.inversion.selection import by_evidence, worth_growing
 
 _WIDTH = 64
 _SWEEPS = 4
@@ -13,7 +13,7 @@ _PATIENCE = 8  # sizes searched past the best so far
 
 def best_subsets(problem: Problem, most: int) -> Path:
     """The subsets with the least residual, up to `most` terms or well past the best size."""
-    X = torch.nn.functional.normalize(problem.X[:, problem.candidates], dim=0, eps=0)
+    X = problem.unit_columns[:, problem.candidates]
     moments = problem.y @ X
     beams = [(problem.candidates.new_empty(1, 0), X.new_tensor([problem.total]))]
 
@@ -22,7 +22,7 @@ def best_subsets(problem: Problem, most: int) -> Path:
 
     for _ in range(_SWEEPS):
         before, size = best(), 0
-        while size < min(most, by_evidence(problem, best()) + _PATIENCE):
+        while size < most and (size + 1 < len(beams) or worth_growing(problem, best(), _PATIENCE)):
             grown = _grow(X, moments, *beams[size])
             if not len(grown[0]):
                 break

@@ -16,6 +16,7 @@ _STARTS = (0.0, -2.0, -4.0)
 _LOWEST, _HIGHEST = -22.0, 8.0
 _FIRST_STEPS, _STEPS = 20, 6
 _SMALL = 16  # above this many terms, the weights are tuned anew only when a fifth have gone
+_LARGE = 150  # above this many, a twentieth go at once
 _CHUNK_ENTRIES = 1 << 22
 
 
@@ -43,8 +44,10 @@ def _reduce(problem: Problem, pool: Tensor, start: float) -> Path:
         excess = float(penalty @ ridge(X, problem.y, penalty).square()) / len(X)
         steps.append((sorted(pool.tolist()), float(problem.error(X, penalty)), excess))
         # Of equals the last goes, which is the least compact.
-        dropped = len(pool) - 1 - errors_without(problem, X, penalty).flip(0).argmin()
-        kept = torch.arange(len(pool), device=pool.device) != dropped
+        going = len(pool) - 1 - errors_without(problem, X, penalty).flip(0).argsort(stable=True)
+        count = len(pool) // 20 if len(pool) > _LARGE else 1
+        steps += [(sorted(pool[going[n:]].tolist()), math.nan, math.nan) for n in range(1, count)]
+        kept = going[count:].sort().values
         pool, logs = pool[kept], logs[kept]
     steps.append(([], float(problem.error(problem.X[:, :0])), 0.0))
     supports, errors, penalties = map(list, zip(*reversed(steps), strict=True))

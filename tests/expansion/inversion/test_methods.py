@@ -77,6 +77,31 @@ def test_aliases_go_to_the_earlier_column_and_are_reported(method):
 
 
 @pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("offset", [0, -1e7])
+def test_a_constant_column_takes_any_offset(method, offset):
+    X, y, eci = planted()
+    X[:, 0], eci[0] = 1, offset
+    fit = invert(X, y + offset, method, **QUICK)
+    assert abs(fit.eci.numpy() - eci).max() < 0.05
+    assert method == "bayes" or fit.support.tolist() == eci.nonzero()[0].tolist()
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_many_terms_of_like_size_are_all_found(method):
+    rng = np.random.default_rng(0)
+    X, eci = rng.normal(size=(50, 30)), rng.choice([-1.0, 1.0], 30)
+    fit = invert(X, X @ eci + 0.01 * rng.normal(size=50), method, **QUICK)
+    assert abs(fit.eci.numpy() - eci).max() < 0.02
+
+
+def test_vcx_reduces_a_large_pool():
+    X, y, _ = planted(columns=220)
+    fit = invert(X, y, "vcx")
+    assert fit.support.tolist() == [1, 4, 7]
+    assert list(map(len, fit.paths["vcx"].supports)) == list(range(221))
+
+
+@pytest.mark.parametrize("method", METHODS)
 def test_nothing_to_find(method):
     X, y, _ = planted()
     assert not invert(X, 0 * y, method).eci.any()
