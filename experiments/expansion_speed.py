@@ -77,8 +77,9 @@ def jobs() -> Iterator[Job]:
 
 def timed(work: Callable[..., Any], repeats: int, *arguments: str) -> tuple[float, Any]:
     """The median time, and the result. Results are on the host, so a GPU has finished."""
-    seconds = []
-    for _ in range(repeats):
+    seconds: list[float] = []
+    # A job of milliseconds must outlast the peer's BLAS threads, which spin for a while after it.
+    while len(seconds) < repeats or sum(seconds) < 2:
         began = time.perf_counter()
         result = work(*arguments)
         seconds.append(time.perf_counter() - began)
@@ -87,7 +88,7 @@ def timed(work: Callable[..., Any], repeats: int, *arguments: str) -> tuple[floa
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("--repeats", type=int, default=5, help="at least; and for at least 2 s")
     parser.add_argument("--output", type=Path, default=Path(__file__).parent / "results")
     args = parser.parse_args()
     rows = []
