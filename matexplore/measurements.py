@@ -66,14 +66,15 @@ def read_measurements(path: PathLike, name: str | None) -> tuple[str, list[Measu
     sd_column, note_column = table.find("sd"), table.find("note", "notes", "comment", "comments")
     sds = table.numbers(sd_column) if sd_column else [None for _ in rows]
     notes = table.columns[note_column] if note_column else ["" for _ in rows]
+    superseded = _superseded(table)
     measurements = [
         Measurement.of(table.ids[row], value, sds[row], notes[row], table.place(row))
         for row, value in enumerate(values)
-        if value is not None
+        if value is not None and row not in superseded
     ]
     if not measurements:
         raise InputError(f"{path}: the column {column!r} is empty; fill it in first")
-    if empty := len(rows) - len(measurements):
+    if empty := values.count(None):
         log.warning("%s: passed over %d rows with nothing under %r", path, empty, column)
     return name, measurements
 
@@ -95,6 +96,8 @@ def _value_column(table: Table, name: str | None) -> str:
         if column := table.find(name, "value"):
             return column
         raise InputError(f"{table.path}: has no column {name!r}, only {listed}; rename one")
+    if table.find("property") and (column := table.find("value")):  # an export
+        return column
     candidates = [column for column in table.columns if column_key(column) not in _REMARKS]
     if len(candidates) > 1:
         candidates = [column for column in candidates if table.is_numeric(column)]
@@ -104,6 +107,15 @@ def _value_column(table: Table, name: str | None) -> str:
             "keep one column of numbers, or name it with --property"
         )
     return candidates[0]
+
+
+def _superseded(table: Table) -> set[int]:
+    """The rows of an exported history that later rows correct."""
+    numbers, corrects = table.find("number"), table.find("supersedes")
+    if not (numbers and corrects):
+        return set()
+    gone = set(table.numbers(corrects)) - {None}
+    return {row for row, number in enumerate(table.numbers(numbers)) if number in gone}
 
 
 def _own_name(table: Table, column: str) -> str:

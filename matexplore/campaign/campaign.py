@@ -118,6 +118,7 @@ class Campaign:
             name, measurements = read_measurements(path, ledger.property_name())
             if ledger.property_name() is None and column_key(name) != _UNNAMED:
                 ledger.name_property(name)
+            _refuse_edits(ledger, measurements)
             identity = operator.attrgetter("id", "value", "sd", "note")
             seen, added = Counter(map(identity, ledger.history())), 0
             for measurement in measurements:
@@ -234,6 +235,19 @@ class Campaign:
     def _ledger(self, *, write: bool = False) -> Iterator[Ledger]:
         with self._database.transaction(write=write) as db:
             yield Ledger(db)
+
+
+def _refuse_edits(ledger: Ledger, sheet: list[Measurement]) -> None:
+    """In a sheet that was imported before, a changed value is no sure sign of a replicate."""
+    held = {(entry.id, entry.value) for entry in ledger.history()}
+    listed = {(row.id, row.value) for row in sheet}
+    gone = {e.id: e.value for e in ledger.current() if (e.id, e.value) not in listed}
+    for row in sheet if held & listed else []:
+        if row.id in gone and (row.id, row.value) not in held:
+            raise InputError(
+                f"{row.origin}: {row.id!r} was {gone[row.id]:g} and is now {row.value:g}; record "
+                "that row alone, with --correct unless it is a replicate, and then import again"
+            )
 
 
 def _frame(rows: list[Observation] | list[Suggestion], fields: tuple[str, ...]) -> pd.DataFrame:

@@ -91,8 +91,8 @@ def test_imports_skip_known_rows_and_count_repeats(pool, tmp_path):
     sheet.write_text("id,Band Gap\nc1,1\nc1,1\nc2,2\n")
     assert campaign.record_table(sheet) == (3, 0)
     assert campaign.record_table(sheet) == (0, 3)
-    sheet.write_text("cost,id,band_gap\n9,c1,1\n9,c1,1\n9,c1,1\n9,c2,2.5\n")
-    assert campaign.record_table(sheet) == (2, 2)
+    sheet.write_text("cost,id,band_gap\n9,c1,1\n9,c1,1\n9,c1,1\n9,c2,2\n9,c2,2.5\n")
+    assert campaign.record_table(sheet) == (2, 3)
     assert set(campaign.observations()["property"]) == {"Band Gap"}
     sheet.write_text("id,density\nc3,1\n")
     with pytest.raises(InputError, match="no column 'Band Gap'"):

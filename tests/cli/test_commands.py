@@ -25,6 +25,16 @@ def test_a_campaign_from_start_to_export(cli, known):
     assert cli("record c.db --from out.csv") == "recorded 0 rows; skipped 13 already recorded\n"
 
 
+def test_a_value_changed_in_the_sheet_is_not_taken_for_a_replicate(cli, known):
+    cli("init c.db --pool pool.csv --maximize --measured known.csv")
+    pd.Series(known | {"c0": 99.0}, name="gap").rename_axis("id").to_csv("known.csv")
+    assert "--correct" in cli("record c.db --from known.csv", fails=True)
+    cli("record c.db c0 99 --correct")
+    assert cli("record c.db --from known.csv").startswith("recorded 0")
+    cli("export c.db --history -o history.csv")
+    assert "c0 = 99" in cli("init new.db --pool pool.csv --maximize --measured history.csv")
+
+
 def test_a_method_without_predictions_gives_null(cli):
     cli("init c.db --pool pool.csv --maximize --method random")
     assert json.loads(cli("suggest c.db --json"))[0]["mean"] is None
