@@ -70,7 +70,8 @@ class ClusterExpansion:
             check_size(method, rule, len(values), len(space))
         X = space.correlations(orderings, device=device)
         y, generator = X.new_tensor(values), torch.Generator("cpu").manual_seed(seed % 2**64)
-        fixed, descriptors = (space.orders < 2).nonzero()[0].tolist(), space.descriptors()
+        fixed, (descriptors, guess) = (space.orders < 2).nonzero()[0].tolist(), space.prior()
+        folds = min(folds, len(y))
 
         def solve(X: Tensor, y: Tensor) -> Fit:
             return invert(
@@ -79,6 +80,7 @@ class ClusterExpansion:
                 method,
                 fixed=fixed,
                 descriptors=descriptors,
+                guess=guess,
                 select=select,
                 noise=noise,
                 generator=generator,

@@ -76,16 +76,19 @@ class ClusterSpace:
             raise InputError("an ordering is on another ParentLattice; pass its to_structure()")
         return self._correlator(orderings, resolve_device(device))
 
-    def descriptors(self) -> Floats:
-        """(clusters, 2 * orders + 1): what the size of an ECI is expected to depend on.
+    def prior(self) -> tuple[Floats, Floats]:
+        """The `descriptors` and `guess` for `invert`: what the size of an ECI should depend on.
 
         For each order, a constant and the log of the radius; and the log of the multiplicity.
+        Until the data say otherwise, ECIs fall with the cube of the radius.
         """
         table = self.to_frame()
         order = np.equal.outer(self.orders, np.arange(2, len(self.blocks)))
-        radius = np.log(table["radius"].to_numpy().clip(min=1e-9) / self.lattice.spacing)
+        radius = np.log(
+            table["radius"].to_numpy().clip(min=self.lattice.spacing / 2) / self.lattice.spacing
+        )
         multiplicity = np.log(table["multiplicity"].to_numpy())
-        return np.c_[order, order * radius[:, None], multiplicity - math.log(12)]
+        return np.c_[order, order * radius[:, None], multiplicity - math.log(12)], -6 * radius
 
     def to_frame(self) -> pd.DataFrame:
         """A row for each cluster. `radius` is the mean distance of its sites from their centre."""

@@ -1,7 +1,8 @@
 """Bayesian ridge with a prior variance for each cluster, set by maximum evidence.
 
 The log of an ECI's prior variance is linear in the cluster's descriptors. If a few clusters
-stand out by more than it costs to name them, they get a variance of their own.
+stand out by more than it costs to name them, they get a variance of their own, and their
+aliases a small share of it, so that predictions are unsure where those differ.
 """
 
 import math
@@ -9,7 +10,7 @@ import math
 import torch
 from torch import Tensor
 
-from matexplore.expansion.inversion.problem import Problem
+from matexplore.expansion.inversion.problem import Problem, independent_columns
 from matexplore.expansion.inversion.selection import by_evidence, subset_cost
 from matexplore.expansion.inversion.subsets import best_subsets
 from matexplore.optimize import minimize
@@ -17,23 +18,30 @@ from matexplore.optimize import minimize
 _PRIOR_SD = 5.0  # of each coefficient: enough to keep those that the data ignore in range
 _HIGHEST = 24.0  # log of a prior variance over the noise's, per unit of a column's square
 _FEW = 16
+_ALIAS_SHARE = 0.01
 
 
-def evidence_penalty(problem: Problem, descriptors: Tensor) -> tuple[Tensor, float]:
-    """Each column's ridge penalty (clusters,), and the noise. descriptors: (clusters, any)"""
+def evidence_penalty(problem: Problem, descriptors: Tensor, guess: Tensor) -> tuple[Tensor, float]:
+    """Each column's ridge penalty (clusters,), and the noise.
+
+    descriptors: (clusters, any); guess: (clusters,), the log variances to start from
+    """
     design = torch.cat([torch.ones_like(problem.X[0])[:, None], descriptors], dim=1)
-    loss, penalty, noise = _fit(problem, design)
+    loss, penalty, noise = _fit(problem, design, guess)
     path = best_subsets(problem, min(_FEW, problem.most_terms))
     if few := path.supports[by_evidence(problem, path.squares)]:
-        marked = torch.zeros_like(design[:, :1])
-        marked[few] = 4  # it may take four times the usual coefficient
-        other = _fit(problem, torch.cat([design, marked], dim=1))
+        spanned, guess = problem.spanned_by(few), guess.clone()
+        design = torch.nn.functional.pad(design, (0, 1))
+        design[spanned, 1:], design[spanned, -1] = 0, 4  # four times the usual coefficient's reach
+        guess[spanned] = math.log(_ALIAS_SHARE)
+        guess[independent_columns(problem.X, spanned)[0]] = 0
+        other = _fit(problem, design, guess)
         if other[0] + subset_cost(problem, len(few)) + math.log(_FEW) < loss:
             _, penalty, noise = other
     return penalty, noise
 
 
-def _fit(problem: Problem, design: Tensor) -> tuple[float, Tensor, float]:
+def _fit(problem: Problem, design: Tensor, guess: Tensor) -> tuple[float, Tensor, float]:
     """-log evidence, the penalties and the noise, which is solved for in closed form."""
     unit = problem.X.square().sum() / len(problem.candidates)
     # Only the part of y in the span of X depends on the prior: at most min(rows, columns) numbers.
@@ -43,7 +51,8 @@ def _fit(problem: Problem, design: Tensor) -> tuple[float, Tensor, float]:
     identity = torch.eye(len(inside), dtype=inside.dtype, device=inside.device)
 
     def variances(coefficients: Tensor) -> Tensor:
-        return (_HIGHEST - torch.nn.functional.softplus(_HIGHEST - design @ coefficients)).exp()
+        logs = guess + design @ coefficients
+        return (_HIGHEST - torch.nn.functional.softplus(_HIGHEST - logs)).exp()
 
     def solve(coefficients: Tensor) -> tuple[Tensor, Tensor]:
         root = torch.linalg.cholesky(identity + reduced * variances(coefficients) @ reduced.T)

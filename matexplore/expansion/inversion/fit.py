@@ -48,7 +48,7 @@ def subset_fit(problem: Problem, support: list[int], paths: Mapping[str, Path]) 
 
     With no penalty left, this meets Eq. 12 exactly.
     """
-    inside = _spanned(problem, support)
+    inside = problem.spanned_by(support)
     support, _ = independent_columns(problem.X, inside)
     # An exact fit may need fewer of the earliest columns than of those that were found.
     for column in support[::-1]:
@@ -58,7 +58,7 @@ def subset_fit(problem: Problem, support: list[int], paths: Mapping[str, Path]) 
     noise = math.sqrt(problem.squares(support) / (problem.freedom - len(support)))
     chosen, eci, root = _posterior(problem, support, problem.y.new_zeros(len(support)), noise)
 
-    rivals = [column for column in _spanned(problem, support) if column not in support]
+    rivals = [column for column in problem.spanned_by(support) if column not in support]
     X = problem.unit_columns
     shares = torch.linalg.pinv(X[:, support]) @ X[:, rivals]
     aliases = {
@@ -66,23 +66,25 @@ def subset_fit(problem: Problem, support: list[int], paths: Mapping[str, Path]) 
         for column, row in zip(support, shares.tolist(), strict=True)
     }
     aliases = {column: others for column, others in aliases.items() if others}
-    return Fit(chosen, eci, root, noise, sorted([*problem.confounded, *aliases]), aliases, paths)
+    undetermined = sorted({*_dependent(problem, chosen), *aliases})
+    return Fit(chosen, eci, root, noise, undetermined, aliases, paths)
 
 
 def ridge_fit(problem: Problem, penalty: Tensor, noise: float) -> Fit:
     """The posterior over all columns. penalty: (clusters,), noise variance over prior variance."""
     free = sorted(set(range(len(penalty))) - {*problem.fixed, *problem.confounded})
-    _, singular, directions = torch.linalg.svd(problem.unit_columns, full_matrices=False)
+    chosen, eci, root = _posterior(problem, free, penalty[free], noise)
+    return Fit(chosen, eci, root, noise, _dependent(problem, chosen))
+
+
+def _dependent(problem: Problem, chosen: Tensor) -> list[int]:
+    """Those of the chosen columns that are sums of the others."""
+    X = problem.columns[:, chosen]
+    lengths = X.norm(dim=0)
+    X = X / lengths.where(lengths > 1e-12 * problem.columns.norm(dim=0).max(), torch.inf)
+    _, singular, directions = torch.linalg.svd(X, full_matrices=False)
     seen = directions[singular.square() > DEPENDENT].square().sum(0)
-    undetermined = set((seen < 1 - 1e-6).nonzero()[:, 0].tolist()) - set(problem.fixed)
-    return Fit(*_posterior(problem, free, penalty[free], noise), noise, sorted(undetermined))
-
-
-def _spanned(problem: Problem, support: list[int]) -> list[int]:
-    _, basis = independent_columns(problem.X, support)
-    X = problem.X[:, problem.candidates]
-    outside = (X - basis @ (basis.T @ X)).square().sum(0)
-    return problem.candidates[outside <= DEPENDENT * X.square().sum(0)].tolist()
+    return chosen[seen < 1 - 1e-6].tolist()
 
 
 def _posterior(

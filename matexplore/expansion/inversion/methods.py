@@ -26,6 +26,7 @@ def invert(
     *,
     fixed: Sequence[int] = (),
     descriptors: Any = None,
+    guess: Any = None,
     select: str | None = None,
     noise: float | None = None,
     leave_out: int = 1,
@@ -41,6 +42,7 @@ def invert(
     method: "sparse", "bayes", "vcx", "ga" or "recipe"
     fixed: columns that every expansion holds, unpenalised, such as a constant
     descriptors: (clusters, any); `bayes` makes its log prior variances linear in them
+    guess: (clusters,), those log variances before the data are seen, up to a constant
     select: how the number of terms is picked: "evidence", "noise-floor" and "noise-band" (given
         the standard deviation `noise`) or "fork". The last three may raise UnresolvedError.
     leave_out, sets: the size of the validation sets and, if that is above 1, their number
@@ -49,6 +51,7 @@ def invert(
     check_size(method, rule, *X.shape)
     generator = generator or torch.Generator("cpu").manual_seed(0)
     described = X.T[:, :0] if descriptors is None else as_tensors(descriptors, X[0])[0].to(X.device)
+    guessed = 0 * X[0] if guess is None else as_tensors(X.T, guess)[1]
 
     def solve(kept: list[int]) -> Fit:
         problem = Problem.of(X, y, kept)
@@ -58,7 +61,7 @@ def invert(
         if not len(problem.candidates) or problem.total <= problem.floor:
             return subset_fit(problem, [], {})
         if method == "bayes":
-            return ridge_fit(problem, *evidence_penalty(problem, described))
+            return ridge_fit(problem, *evidence_penalty(problem, described, guessed))
         paths = _paths(problem, method, rule, genetics or Genetics(), generator)
         return _select(problem, paths, method, rule, noise)
 

@@ -62,7 +62,7 @@ class Problem:
         independent, basis = independent_columns(X, sorted(set(fixed)))
         if len(y) - len(independent) < 2:
             raise InputError(
-                f"{len(y)} different structures are too few; give at least {len(independent) + 2}"
+                f"too few different structures ({len(y)}); give at least {len(set(fixed)) + 2}"
             )
         rest, squares = X - basis @ (basis.T @ X), X.square().sum(0)
         rest = rest * (rest.square().sum(0) > DEPENDENT * squares + 1e-24 * squares.max())
@@ -114,6 +114,12 @@ class Problem:
     def unit_columns(self) -> Tensor:
         """`X` with each column of unit length, or zero."""
         return torch.nn.functional.normalize(self.X, dim=0, eps=1e-300)
+
+    def spanned_by(self, support: list[int]) -> list[int]:
+        """The candidates that are sums of these columns and the fixed ones."""
+        _, basis = independent_columns(self.X, support)
+        X = self.unit_columns[:, self.candidates]
+        return self.candidates[(X - basis @ (basis.T @ X)).square().sum(0) <= DEPENDENT].tolist()
 
     def error(self, X: Tensor, penalty: Tensor | float = 0.0) -> Tensor:
         """(...,): the prediction error with X: (..., structures, terms), columns of `self.X`."""

@@ -72,6 +72,8 @@ def test_aliases_go_to_the_earlier_column_and_are_reported(method):
     assert abs(fit.predict(X)[0].numpy() - y).max() < 0.2
     if method == "bayes":
         assert fit.undetermined == [1, 4, 7, 9, 10, 11]
+        assert (fit.eci[[9, 10]].abs() < fit.sd[[9, 10]] / 2).all()
+        assert fit.sd[[9, 10]].min() > 0.05
     else:
         assert (fit.support.tolist(), fit.aliases) == ([1, 4, 7], {1: [10], 4: [9], 7: [10]})
 
@@ -116,7 +118,7 @@ def test_a_composition_that_was_never_varied_gets_a_wide_error_bar(method):
     X, y, _ = planted()
     X[:, 0], X[:, 2] = 1, 0.5
     fit = invert(X, y + 100, method, fixed=[0, 2])
-    assert (2 in fit.undetermined, float(fit.eci[0])) == (True, pytest.approx(100, abs=0.05))
+    assert (fit.undetermined, float(fit.eci[0])) == ([0, 2], pytest.approx(100, abs=0.05))
     assert fit.predict(X)[1].max() < 0.1
     X[:, 2] = 0
     assert fit.predict(X)[1].min() > 10
