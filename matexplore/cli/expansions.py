@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
@@ -22,6 +23,8 @@ if TYPE_CHECKING:
     from ase import Atoms
 
     from matexplore.expansion import ClusterExpansion, ParentLattice
+
+log = logging.getLogger(__name__)
 
 Lattice = Annotated[
     str,
@@ -51,8 +54,11 @@ def enumerate_structures(
 
     check_output(output, inputs=[Path(lattice)])
     limits = dict(map(_limit, concentration or []))
+    if len({name.lower() for name in limits}) < len(concentration or []):
+        raise InputError("a species has two --concentration limits; give it one")
+    parent = _lattice(lattice, a, c, species)
     orderings = matexplore.expansion.enumerate_orderings(
-        _lattice(lattice, a, c, species),
+        parent,
         max_cells,
         min_cells=min_cells,
         concentrations=limits,
@@ -61,15 +67,16 @@ def enumerate_structures(
     sizes = Counter[int]()
 
     def named() -> Iterator[Atoms]:
-        for number, ordering in enumerate(track(orderings, "Enumerating"), start=1):
+        for ordering in track(orderings, "Enumerating"):
             sizes[ordering.supercell.size] += 1
             atoms = ordering.to_atoms()
-            atoms.info["id"] = f"s{number}"
+            atoms.info["id"] = f"{atoms.get_chemical_formula()}-{ordering.fingerprint()}"
             yield atoms
         if not sizes:
             raise InputError("no ordering meets the limits; widen them, or raise --max-cells")
 
     total = write_structures(named(), output)
+    log.info("%s", parent)
     print_rows([("cells", "structures"), *sizes.items(), ("all", total)])
 
 
@@ -182,6 +189,7 @@ def _print_expansion(model: ClusterExpansion) -> None:
         ]
     )
     rows: list[tuple[str, object]] = [
+        ("symmetry operations", len(model.space.lattice.rotations)),
         ("property", training.property),
         ("structures", training.structures),
         ("method", training.method),

@@ -22,7 +22,7 @@ def labelled(
     """Each id, structure and value of `label`. Those without one are counted in a warning."""
     if labels is not None and not isinstance(labels, Mapping):
         labels = read_labels(labels, label)[1]
-    found, unlabelled, keys = False, [], set()
+    found, unlabelled, keys = set(), [], set()
     for name, structure in structures:
         own = {column_key(key): value for key, value in structure.properties.items()}
         value = own.get(column_key(label)) if labels is None else labels.get(name)
@@ -30,7 +30,7 @@ def labelled(
             unlabelled.append(name)
             keys.update(structure.properties)
             continue
-        found = True
+        found.add(name)
         yield name, structure, finite(value, f"the {label} of {name!r}")
     if not found:
         raise InputError(
@@ -39,3 +39,5 @@ def labelled(
         )
     if unlabelled:
         log.warning("left out %d without %r, first %r", len(unlabelled), label, unlabelled[0])
+    if strays := [name for name in labels or () if name not in found]:
+        log.warning("%d labels belong to no structure, first %r", len(strays), strays[0])

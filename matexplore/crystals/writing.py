@@ -7,15 +7,24 @@ from ase import Atoms
 from ase.io.extxyz import write_extxyz
 from monty.io import zopen
 
-from matexplore.crystals.reading import without_compression
+from matexplore.crystals.reading import iter_structures, without_compression
 from matexplore.errors import InputError
 from matexplore.files import PathLike, replacing
 
 
 def write_structures(structures: Iterable[Atoms], path: PathLike) -> int:
-    """Stream the structures into one extended XYZ file, and return their number."""
+    """Stream the structures into one extended XYZ file, and return their number.
+
+    An existing file is replaced only if it holds nothing but ids beside its structures.
+    """
     if without_compression(Path(path)).suffix.lower() not in (".extxyz", ".xyz"):
         raise InputError(f"{path}: structures are written as extended XYZ; name it *.extxyz")
+    if Path(path).is_file() and Path(path).stat().st_size:
+        for name, structure in iter_structures(path, on_lattice=True):
+            if structure.properties.keys() != {"id"}:
+                raise InputError(
+                    f"{path}: holds data of yours, such as on {name!r}; use a new name"
+                )
     count = 0
     with replacing(path) as scratch, zopen(scratch, mode="wt", encoding="utf-8") as stream:
         for atoms in structures:

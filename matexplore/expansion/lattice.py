@@ -26,7 +26,7 @@ Integers = NDArray[np.int64]
 KINDS = ("bcc", "fcc", "sc", "hcp", "diamond")
 MAX_SITES = 1000
 MAX_SPECIES = 32
-_SYMMETRY_TOLERANCE = 1e-3  # of the cube root of a site's volume: four digits are enough
+_SYMMETRY_TOLERANCE = 4e-3  # of the cube root of a site's volume: about 0.01 Å
 _SPELLINGS = {name.lower(): name for name in chemical_symbols[1:]} | dict.fromkeys(
     ("vac", "va", "vacancy", "x"), VACANCY
 )
@@ -67,7 +67,10 @@ class ParentLattice:
         sites = read_sites(path)
         try:
             if species and len({name for names in sites.species for name in names}) > 1:
-                raise InputError("names its own species; leave out --species")
+                raise InputError(
+                    "holds several species, so --species cannot say which sites mix; "
+                    "give partial occupancies or a lat.in alone"
+                )
             if species:
                 sites = sites._replace(species=[list(_choice(species))] * len(sites.species))
             return cls.of(*sites)
@@ -89,7 +92,10 @@ class ParentLattice:
         listed = [choices.setdefault(frozenset(names), names) for names in map(_choice, species)]
         kinds = sorted(choices.values(), key=lambda names: len(names) == 1)
         if not kinds or len(kinds[0]) == 1:
-            raise InputError("no site has a choice of species; give some two or more, as in Ag,Pd")
+            raise InputError(
+                "no site has a choice of species; give --species for a pure element, "
+                "and for a compound partial occupancies or a lat.in"
+            )
 
         tolerance = _SYMMETRY_TOLERANCE * np.cbrt(abs(np.linalg.det(cell)) / len(species))
         gaps = positions[:, None] - positions

@@ -4,6 +4,7 @@ A cluster is an array (order, 5): each row is a site's four integers and the num
 function. Here that number is 0; `decorations` gives the others.
 """
 
+import logging
 import math
 from collections.abc import Sequence
 from itertools import product
@@ -19,10 +20,13 @@ from matexplore.expansion.lattice import (
     ParentLattice,
 )
 
+log = logging.getLogger(__name__)
+
 MAX_ORDER = 8
 MAX_CLUSTERS = 1_000_000  # for each primitive cell, counting all members of all orbits
 MAX_STEPS = 4000  # cells between two sites of a cluster
 _SLACK = 1 + 1e-5  # a cutoff typed as a shell's distance includes that shell
+_NEAR = 1.003  # a shell this close was probably meant, and rounded down
 _CHUNK_ENTRIES = 1 << 20
 # A row is packed into one integer that is linear in its cell, so that shifting is subtracting.
 _IN_CELL = MAX_SITES * MAX_SPECIES
@@ -43,8 +47,14 @@ def orbits_within(lattice: ParentLattice, cutoffs: Sequence[float]) -> list[Inte
         raise InputError(f"give up to {MAX_ORDER - 1} cutoffs in Å, none negative, as in 8,5.5")
     orbits, found = point_orbits(lattice), []
     for order, cutoff in enumerate(cutoffs):
-        orbits = _grow(lattice, orbits, max(cutoffs[order:]) * _SLACK, math.inf)
-        found.append(_sorted(lattice, orbits[edges(lattice, orbits).max(1) <= cutoff * _SLACK]))
+        orbits = _grow(lattice, orbits, max(cutoffs[order:]) * _NEAR, math.inf)
+        longest = edges(lattice, orbits).max(1)
+        inside, what = longest <= cutoff * _SLACK, f"the cutoff {cutoff:g} for {order + 2} sites"
+        if len(missed := longest[~inside & (longest <= cutoff * _NEAR)]):
+            log.warning("%s just misses clusters of %.4f Å; raise it for those", what, missed.min())
+        elif cutoff and not inside.any():
+            log.warning("%s admits none; sites are at least %.4f Å apart", what, lattice.spacing)
+        found.append(_sorted(lattice, orbits[inside]))
     return found
 
 

@@ -1,5 +1,6 @@
 """A periodic arrangement of species on the parent lattice."""
 
+import hashlib
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -31,9 +32,20 @@ class Ordering:
         order = numbers.argsort(kind="stable")[(numbers == 0).sum() :]
         return Atoms(numbers=numbers[order], positions=positions[order], cell=cell, pbc=True)
 
+    def fingerprint(self) -> str:
+        """Twelve hex digits, the same whenever this ordering is enumerated on this lattice."""
+        spelled = f"{_spelled(self.lattice)} {tuple(self.supercell)} {self.labels.tolist()}"
+        return hashlib.sha256(spelled.encode()).hexdigest()[:12]
+
     def to_structure(self) -> Structure:
         atoms = self.to_atoms()
         return Structure(atoms.cell.array, atoms.numbers, atoms.get_scaled_positions())
+
+
+@lru_cache(maxsize=8)
+def _spelled(lattice: ParentLattice) -> str:
+    numbers = np.vstack([lattice.cell, lattice.positions]).round(6) + 0.0  # without any -0.0
+    return f"{numbers.tolist()} {lattice.species}"
 
 
 @lru_cache(maxsize=64)

@@ -38,6 +38,33 @@ def test_enumerate_fit_and_predict_larger_cells(cli, energies, method):
     assert Path("again.json").read_text() == Path("m.json").read_text()
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_small_cells_do_not_put_the_interaction_on_a_distant_alias(cli, energies, seed):
+    truth = pd.Series(energies, name="energy").rename_axis("id")
+    (truth[:10] + np.random.default_rng(seed).normal(0, 0.005, 10)).to_csv("energies.csv")
+    cli(f"{FIT} --cutoffs 3.5 --folds 0 -o m.json")
+    found = ClusterExpansion.load("m.json").predict("all.extxyz")
+    errors = (found["prediction"] - truth).abs()
+    assert errors.mean() < 0.015
+    assert (errors < 2 * found["sd"]).mean() > 0.8
+
+
+def test_ids_last_and_computed_values_are_not_overwritten(cli, energies):
+    line = f"ce enumerate {BCC} --min-cells 6 --max-cells 7 --concentration Co=0.5 -o all.extxyz"
+    cli(line)
+    assert {name for name, _ in iter_structures("all.extxyz", on_lattice=True)} < set(energies)
+    Path("all.extxyz").write_text(Path("all.extxyz").read_text().replace(" id=", " energy=1 id="))
+    assert "holds data of yours" in cli(line, fails=True)
+
+
+@pytest.mark.parametrize(
+    ("cutoff", "remark"), [(0.779, "misses clusters of 0.7794"), (0.5, "none")]
+)
+def test_a_cutoff_that_falls_short_is_remarked(cli, energies, caplog, cutoff, remark):
+    cli(f"{FIT} --cutoffs {cutoff} --folds 0")
+    assert remark in caplog.text
+
+
 def test_what_the_data_cannot_determine_is_named(cli, energies):
     assert re.search(r"undetermined ECIs +\d", cli(f"{FIT} --smallest 20,50 --folds 0"))
     assert re.search(r"undetermined ECIs +none", cli(f"{FIT} --smallest 2,1 --folds 0"))

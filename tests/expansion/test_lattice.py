@@ -28,6 +28,12 @@ def test_spellings_of_one_atat_lattice(text, tmp_path):
     assert (abs(np.linalg.det(lattice.cell)), lattice.spacing) == pytest.approx((16, 8**0.5))
 
 
+def test_three_digits_keep_hcp_hexagonal(tmp_path):
+    sites = "0 0 0 Mg,Cd\n0.667 0.333 0.5 Mg,Cd"
+    (tmp_path / "lat.in").write_text(f"3.2 3.2 5.2 90 90 120\n1 0 0\n0 1 0\n0 0 1\n{sites}")
+    assert len(ParentLattice.read(tmp_path / "lat.in").rotations) == 24
+
+
 def test_partial_occupancies_give_sublattices_and_vacancies(tmp_path):
     species, sites = [{"Li": 0.5}, {"O": 0.667, "F": 0.333}], [[0, 0, 0], [0.5, 0.5, 0.5]]
     Structure.from_spacegroup(225, Lattice.cubic(4.2), species, sites).to(str(tmp_path / "a.cif"))
