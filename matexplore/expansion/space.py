@@ -59,7 +59,7 @@ class ClusterSpace:
         ]
         return cls(lattice, [np.empty((1, 0, 5), dtype=np.int64), *blocks])
 
-    @property
+    @cached_property
     def orders(self) -> Integers:
         """(clusters,): the number of sites."""
         return np.arange(len(self.blocks)).repeat([len(block) for block in self.blocks])

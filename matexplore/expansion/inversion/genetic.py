@@ -49,7 +49,7 @@ def _evolve(
         return draws.uniform(shape, columns.new_empty(0, dtype=torch.float32), rng)
 
     def breed(count: int, *votes: tuple[Tensor, float]) -> tuple[Tensor, Tensor]:
-        """Each child takes the genes with the most votes, ties at random; sorted by its score."""
+        """Children with the genes that have most votes, ties at random; and their errors."""
         keys = uniform(len(sizes), count, blank + 1)
         for genes, weight in votes:
             keys.scatter_add_(2, genes, keys.new_full(genes.shape, weight))

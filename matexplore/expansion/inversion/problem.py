@@ -13,6 +13,7 @@ from torch import Tensor
 from matexplore.errors import InputError, one_line
 from matexplore.expansion.inversion import regression
 from matexplore.expansion.inversion.options import MAX_TERMS
+from matexplore.measurements import MAX_MAGNITUDE
 
 DEPENDENT = 1e-9  # of a column's square: with less than this left, others explain it
 _EXACT = 1e-11  # of the values' square: a smaller residual is rounding
@@ -150,7 +151,7 @@ def as_tensors(X: Any, y: Any) -> tuple[Tensor, Tensor]:
             f"X must be (structures, clusters) and y (structures,), "
             f"not {tuple(X.shape)} and {tuple(y.shape)}"
         )
-    for row in (~((X.abs() < 1e100).all(1) & (y.abs() < 1e100))).nonzero()[:1]:
+    for row in (~((X.abs() < MAX_MAGNITUDE).all(1) & (y.abs() < MAX_MAGNITUDE))).nonzero()[:1]:
         raise InputError(f"row {int(row)} of X or y is not finite; correct or remove it")
     return X, y
 
