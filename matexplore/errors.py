@@ -43,6 +43,10 @@ class UnresolvedError(MatexploreError):
     """The data do not single out one expansion under the rule that was asked for."""
 
 
+def unreadable(path: object, error: OSError) -> InputError:
+    return InputError(f"{path}: cannot be read ({error.strerror}); check the path")
+
+
 def one_line(error: BaseException) -> str:
     """Another library's message, fit to quote inside ours."""
     return " ".join(str(error).split())[:300] or type(error).__name__

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from matexplore import numerals
-from matexplore.errors import InputError, one_line
+from matexplore.errors import InputError, one_line, unreadable
 from matexplore.files import PathLike, write_bytes
 
 if TYPE_CHECKING:
@@ -181,7 +181,7 @@ def _read_rows(path: Path) -> tuple[Rows, str]:
     except UnicodeDecodeError as error:
         raise InputError(f"{path}: is not UTF-8 text; save it as 'CSV UTF-8' or .xlsx") from error
     except OSError as error:
-        raise InputError(f"{path}: cannot be read ({error.strerror}); check the path") from error
+        raise unreadable(path, error) from error
     except csv.Error as error:
         raise InputError(f"{path}: is not a table ({one_line(error)}); save it as CSV") from error
 

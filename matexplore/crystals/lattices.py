@@ -9,7 +9,7 @@ from ase.geometry import cellpar_to_cell
 from numpy.typing import NDArray
 
 from matexplore.crystals.reading import iter_structures
-from matexplore.errors import InputError, one_line
+from matexplore.errors import InputError, one_line, unreadable
 from matexplore.files import PathLike
 
 VACANCY = "Vac"
@@ -30,9 +30,7 @@ def read_sites(path: PathLike) -> Sites:
         try:
             return _parse_atat(Path(path).read_text(encoding="utf-8-sig"))
         except OSError as error:
-            raise InputError(
-                f"{path}: cannot be read ({error.strerror}); check the path"
-            ) from error
+            raise unreadable(path, error) from error
         except (ValueError, IndexError, AssertionError) as error:
             raise InputError(
                 f"{path}: is not an ATAT lattice ({one_line(error)}); it needs axes, "

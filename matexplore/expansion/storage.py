@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from matexplore.errors import InputError, one_line
+from matexplore.errors import InputError, one_line, unreadable
 from matexplore.expansion.correlations import site_functions
 from matexplore.expansion.inversion import Fit, Path
 from matexplore.expansion.lattice import ParentLattice
@@ -69,7 +69,7 @@ def read(path: PathLike) -> tuple[ClusterSpace, Fit, Training]:
             space = _space(content)
             return space, _fit(content, len(space)), Training(**content["training"])
     except OSError as error:
-        raise InputError(f"{path}: cannot be read ({error.strerror}); check the path") from error
+        raise unreadable(path, error) from error
     except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
         raise InputError(
             f"{path}: is not a matexplore cluster expansion, or is damaged ({one_line(error)}); "

@@ -9,7 +9,7 @@ import safetensors.torch
 from safetensors import SafetensorError
 from torch import Tensor
 
-from matexplore.errors import InputError
+from matexplore.errors import InputError, unreadable
 from matexplore.files import PathLike
 
 FORMAT_VERSION = 1
@@ -49,4 +49,4 @@ def read(kind: str, path: PathLike) -> tuple[dict[str, Tensor], dict[str, Any]]:
     try:
         return unpack(kind, Path(path).read_bytes(), path)
     except OSError as error:
-        raise InputError(f"{path}: cannot be read ({error.strerror}); check the path") from error
+        raise unreadable(path, error) from error
