@@ -62,10 +62,20 @@ def pretrain(
     label: Annotated[str, Option(help="The key in the structure files, or column of --labels.")],
     output: Annotated[Path, Option("--output", "-o", help="The model file to write.")],
     labels: Annotated[Path | None, Option(help="A table of labels by id.")] = None,
-    init: Annotated[Path | None, Option(help="A model file to start from.")] = None,
+    second_label: Annotated[
+        str | None, Option(help="A label to learn on the side; structures may lack it.")
+    ] = None,
+    init: Annotated[
+        Path | None, Option(help="A model file, or an original CGCNN .pth.tar, to start from.")
+    ] = None,
+    width: Annotated[int | None, Option(help="Features of an atom.", show_default="64")] = None,
+    depth: Annotated[int | None, Option(help="Convolutions.", show_default="4")] = None,
     epochs: int = 30,
     batch_size: int = 32,
-    learning_rate: float = 3e-3,
+    learning_rate: Annotated[float | None, Option(show_default="0.003; 0.0005 with --init")] = None,
+    thin: Annotated[
+        int | None, Option(help="Skip graphs of more edges than this in some epochs.")
+    ] = None,
     split: Annotated[
         tuple[float, float, float], Option(help="Shares for training, validation and test.")
     ] = (70, 15, 15),
@@ -82,10 +92,14 @@ def pretrain(
         label,
         output,
         labels=labels,
+        second_label=second_label,
         init=init,
+        width=width,
+        depth=depth,
         epochs=epochs,
         batch_size=batch_size,
         learning_rate=learning_rate,
+        thin=thin,
         split=split,
         seed=seed,
         device=device,

@@ -1,22 +1,23 @@
 """A trained network together with everything needed to run it, and its one file."""
 
 import hashlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
 import torch
 from torch import Tensor
-from torch_geometric.data import Batch, Data
+from torch_geometric.data import Data
 
 from matexplore.errors import InputError, one_line
 from matexplore.features import tensorfile
 from matexplore.features.cgcnn import CGCNN, Architecture
 from matexplore.features.graph import GraphSettings
+from matexplore.features.packing import PackedGraphs
 from matexplore.files import PathLike, write_bytes
 
-_EDGES_PER_BATCH = 20_000
+_EDGES_PER_BATCH = {"cpu": 8_000, "cuda": 500_000}  # to stay in the cache; to fill the card
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,9 @@ class LabelScaling:
         """labels: (crystals,)"""
         sd = float(labels.std(correction=0)) or 1.0
         return cls(name, float(labels.mean()), sd, bool((labels >= 0).all()))
+
+    def standardize(self, labels: Tensor) -> Tensor:
+        return (labels - self.mean) / self.sd
 
     def restore(self, output: Tensor) -> Tensor:
         labels = self.mean + self.sd * output
@@ -91,10 +95,11 @@ class Extractor:
         return digest.hexdigest()
 
     @torch.no_grad()
-    def run(self, graphs: Iterable[Data]) -> tuple[Tensor, Tensor]:
+    def run(self, graphs: Iterable[Data] | PackedGraphs) -> tuple[Tensor, Tensor]:
         """Features (graphs, hidden) and predicted labels (graphs,), on the network's device."""
         device = self.network.element_table.device
-        features = torch.cat([self.network.features(b.to(device)) for b in _batches(graphs)])
+        batches = PackedGraphs.of(graphs).to(device).batches(_EDGES_PER_BATCH[device.type])
+        features = torch.cat([self.network.features(batch) for batch in batches])
         return features, self.label.restore(self.network.output(features).squeeze(-1))
 
 
@@ -103,17 +108,3 @@ def shipped_checkpoint() -> Path:
     package = Path(__file__).parents[1]
     home = package if (package / "checkpoints").is_dir() else package.parent
     return home / "checkpoints" / "cgcnn-mp-gap.safetensors"
-
-
-def _batches(graphs: Iterable[Data]) -> Iterator[Batch]:
-    """Batches of bounded size, however large single crystals are."""
-    pending: list[Data] = []
-    edges = 0
-    for graph in graphs:
-        pending.append(graph)
-        edges += len(graph.distance) + 1
-        if edges >= _EDGES_PER_BATCH:
-            yield Batch.from_data_list(pending)
-            pending, edges = [], 0
-    if pending:
-        yield Batch.from_data_list(pending)

@@ -5,21 +5,25 @@ import math
 from collections.abc import Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
+from typing import Any
 
 import torch
-from torch_geometric.data import Data
 
 from matexplore.crystals.labels import Labels, labelled
 from matexplore.crystals.reading import Structures, iter_structures, reduced_formula
 from matexplore.devices import Device, resolve_device
 from matexplore.errors import InputError
+from matexplore.features import ranks
 from matexplore.features.cgcnn import CGCNN, Architecture
 from matexplore.features.elements import element_table
 from matexplore.features.extractor import Extractor, LabelScaling
 from matexplore.features.graph import GraphSettings, crystal_graph, merge_equivalent
+from matexplore.features.packing import PackedGraphs
 from matexplore.features.training import Examples, Schedule, mean_absolute_error, train
 from matexplore.files import PathLike, check_output
 from matexplore.progress import track
+
+_FINE_TUNING_RATE = 5e-4
 
 
 def pretrain(
@@ -28,10 +32,14 @@ def pretrain(
     output: PathLike,
     *,
     labels: Labels = None,
+    second_label: str | None = None,
     init: PathLike | None = None,
+    width: int | None = None,
+    depth: int | None = None,
     epochs: int = Schedule.epochs,
     batch_size: int = Schedule.batch_size,
-    learning_rate: float = Schedule.learning_rate,
+    learning_rate: float | None = None,
+    thin: int | None = None,
     split: Sequence[float] = (70, 15, 15),
     seed: int = 0,
     device: Device = None,
@@ -39,41 +47,43 @@ def pretrain(
     """Train a CGCNN on `label` and save its best-validation weights as `output`.
 
     Labels come from the structure files, or by id from `labels`, a table or a mapping.
+    `second_label`, which some structures may lack, is learnt on the side and not predicted.
     `init` is a model file to start from. If interrupted, the same call resumes.
     """
-    schedule, where = Schedule(epochs, batch_size, learning_rate), resolve_device(device)
+    if learning_rate is None:
+        learning_rate = _FINE_TUNING_RATE if init else Schedule.learning_rate
+    schedule, where = Schedule(epochs, batch_size, learning_rate, thin), resolve_device(device)
     if len(split) != 3 or not all(0 < share < math.inf for share in split):
         raise InputError("the split needs three positive shares, such as 70 15 15")
     check_output(output)
     generator = torch.Generator().manual_seed(seed)
-    if init:
-        network = Extractor.load(init).network
-    else:
-        network = CGCNN(element_table(), GraphSettings(), Architecture())
-        network.initialize(generator)
+    network, seen = _starting_point(init, {"width": width, "depth": depth}, generator)
 
-    graphs, values, formulas = _labelled_graphs(structures, label, labels, network.graph)
+    examples, formulas = _examples(structures, label, labels, second_label, network.graph)
     training, validation, test = (
-        Examples([graphs[row] for row in rows], torch.tensor([values[row] for row in rows]))
-        for rows in split_by_formula(formulas, split, seed)
+        examples.take(torch.tensor(rows)) for rows in split_by_formula(formulas, split, seed)
     )
-    extractor = Extractor(network.to(where), LabelScaling.fit(label, training.labels))
+    del examples
+    seen += PackedGraphs.of(training.graphs).tensors["atomic_number"].unique().tolist()
     resume = Path(f"{output}.resume")
-    errors = train(extractor, training, validation, schedule, generator, resume)
-
-    record = {
-        **asdict(schedule),
-        "seed": seed,
-        "split": list(split),
-        "crystals": [len(part.graphs) for part in (training, validation, test)],
-        "atomic_numbers": torch.cat([g.atomic_number for g in training.graphs]).unique().tolist(),
-        "best_epoch": errors.index(min(errors)) + 1,
-        "validation_mae": min(errors),
-        "test_mae": mean_absolute_error(extractor, test),
-    }
-    extractor = replace(extractor, training=record)
-    extractor.save(output)
-    resume.unlink()
+    with ranks.joined(where) as where:
+        extractor = Extractor(network.to(where), LabelScaling.fit(label, training.labels))
+        errors = train(extractor, training, validation, schedule, generator, resume)
+        record = {
+            **asdict(schedule),
+            "second_label": second_label,
+            "seed": seed,
+            "split": list(split),
+            "crystals": [len(part.labels) for part in (training, validation, test)],
+            "atomic_numbers": sorted(set(seen)),
+            "best_epoch": errors.index(min(errors)) + 1,
+            "validation_mae": min(errors),
+            "test_mae": mean_absolute_error(extractor, test),
+        }
+        extractor = replace(extractor, training=record)
+        if ranks.number() == 0:
+            extractor.save(output)
+            resume.unlink()
     return extractor
 
 
@@ -96,13 +106,29 @@ def split_by_formula(
     return parts
 
 
-def _labelled_graphs(
-    structures: Structures, label: str, labels: Labels, settings: GraphSettings
-) -> tuple[list[Data], list[float], list[str]]:
-    graphs, values, formulas = [], [], []
+def _starting_point(
+    init: PathLike | None, sizes: dict[str, Any], generator: torch.Generator
+) -> tuple[CGCNN, list[int]]:
+    """The network, and the atomic numbers that it has been trained on."""
+    sizes = {name: size for name, size in sizes.items() if size is not None}
+    if init:
+        if sizes:
+            raise InputError(f"{init}: has its own width and depth; leave those options out")
+        start = Extractor.load(init)
+        return start.network, list(start.training.get("atomic_numbers", []))
+    network = CGCNN(element_table(), GraphSettings(), Architecture(**sizes))
+    network.initialize(generator)
+    return network, []
+
+
+def _examples(
+    structures: Structures, label: str, labels: Labels, second: str | None, settings: GraphSettings
+) -> tuple[Examples, list[str]]:
+    graphs, values, formulas, seconds = [], [], [], []
     examples = labelled(iter_structures(structures), label, labels)
     for _, structure, value in track(examples, "Building graphs"):
         values.append(value)
+        seconds.append(float(structure.properties.get(second, math.nan)))
         graphs.append(merge_equivalent(crystal_graph(structure, settings)))
         formulas.append(reduced_formula(structure))
-    return graphs, values, formulas
+    return Examples(PackedGraphs.of(graphs), torch.tensor(values), torch.tensor(seconds)), formulas

@@ -12,7 +12,7 @@ from torch import Tensor
 from matexplore.errors import InputError, unreadable
 from matexplore.files import PathLike
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 def pack(kind: str, tensors: Mapping[str, Tensor], settings: Mapping[str, Any]) -> bytes:

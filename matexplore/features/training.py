@@ -3,49 +3,102 @@
 import hashlib
 import logging
 import math
-from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Self
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
 from torch_geometric.data import Batch, Data
 
 from matexplore.errors import ConvergenceError, InputError
-from matexplore.features import tensorfile
-from matexplore.features.extractor import Extractor
+from matexplore.features import ranks
+from matexplore.features.extractor import Extractor, LabelScaling
+from matexplore.features.muon import Muon
+from matexplore.features.packing import EDGES, PackedGraphs
+from matexplore.features.resuming import RunState
 from matexplore.files import write_bytes
 from matexplore.progress import track
 
 log = logging.getLogger(__name__)
 
+_WEIGHT_DECAY = 0.1
+
 
 @dataclass(frozen=True)
 class Examples:
-    """labels: (len(graphs),), in the label's own units."""
+    """labels: (len(graphs),), in the label's own units.
 
-    graphs: Sequence[Data]
+    second: (len(graphs),), a label that only shapes the features; NaN where it is unknown.
+    """
+
+    graphs: Sequence[Data] | PackedGraphs
     labels: Tensor
+    second: Tensor | None = None
+
+    def take(self, rows: Tensor) -> Self:
+        """rows: (n,)"""
+        second = None if self.second is None else self.second[rows]
+        return type(self)(PackedGraphs.of(self.graphs).take(rows), self.labels[rows], second)
 
 
 @dataclass(frozen=True)
 class Schedule:
+    """With `thin`, an epoch visits a graph of more edges with chance sqrt(thin / edges)."""
+
     epochs: int = 30
     batch_size: int = 32
     learning_rate: float = 3e-3
+    thin: int | None = None
 
     def __post_init__(self) -> None:
         if self.epochs < 1 or self.batch_size < 1 or not 0 < self.learning_rate < math.inf:
             raise InputError("the epochs, batch size and learning rate must all be positive")
+        if self.thin is not None and self.thin < 1:
+            raise InputError("--thin is a number of edges, and must be positive")
 
     def rate(self, progress: float) -> float:
-        """A short linear warm-up, then a cosine down to zero at `progress` 1."""
-        return self.learning_rate * min(1, 25 * progress) * (1 + math.cos(math.pi * progress)) / 2
+        """A short warm-up, a plateau, then a straight line down to zero at `progress` 1."""
+        return self.learning_rate * min(25 * progress, 1, (1 - progress) / 0.7)
+
+    def batches(self, edges: Tensor, generator: torch.Generator) -> Sequence[Tensor]:
+        """One epoch's batches of rows, from each graph's number of edges: (graphs,)."""
+        order = torch.randperm(len(edges), generator=generator, device=generator.device).cpu()
+        if self.thin:
+            luck = torch.rand(len(edges), generator=generator, device=generator.device).cpu()
+            # Capping at the smallest graph keeps an epoch from being empty.
+            order = order[luck.square() * edges[order] < max(self.thin, int(edges.min()))]
+        return order.tensor_split(math.ceil(len(order) / self.batch_size))
+
+
+class Learner(nn.Module):
+    """The network with its loss, and with a head for the second label that is not kept."""
+
+    def __init__(self, extractor: Extractor) -> None:
+        super().__init__()
+        self.network, self.label = extractor.network, extractor.label
+        self.second_weight = nn.Parameter(torch.zeros_like(self.network.output.weight[0]))
+        self.second_bias = nn.Parameter(torch.zeros_like(self.network.output.bias))
+
+    def forward(self, batch: Batch, labels: Tensor, second: Tensor) -> Tensor:
+        """Each graph's absolute errors, summed. labels, second: (graphs,), the latter standard."""
+        with torch.autocast("cuda", torch.bfloat16, enabled=_has_bfloat16(labels.device)):
+            features = self.network.features(batch).float()
+        error = self.network.output(features)[:, 0] - self.label.standardize(labels)
+        if self.label.nonnegative:  # a metal's gap is right anywhere below zero
+            error = error.where(labels > 0, error.relu())
+        second_error = features @ self.second_weight + self.second_bias - second
+        return error.abs() + second_error.nan_to_num().abs()
 
 
 def mean_absolute_error(extractor: Extractor, examples: Examples) -> float:
-    return float((extractor.run(examples.graphs)[1].cpu() - examples.labels).abs().mean())
+    error = torch.zeros((), device=extractor.network.element_table.device)
+    if len(rows := ranks.share(torch.arange(len(examples.labels)))):
+        mine = examples.take(rows)
+        error += (extractor.run(mine.graphs)[1] - mine.labels.to(error.device)).abs().sum()
+    return float(ranks.total(error)) / len(examples.labels)
 
 
 def train(
@@ -59,102 +112,92 @@ def train(
     """Train on the network's device and leave it with its best-validation weights.
 
     Returns each epoch's validation error. The state is written to `resume` after each epoch,
-    and the same call goes on from there to the same result as an unbroken run.
+    and the same call goes on from there to the same result as an unbroken run. In a process
+    group, each process takes a part of every batch, and the result is that of a single one.
     """
-    network = extractor.network
-    optimizer = torch.optim.AdamW(network.parameters(), weight_decay=0.02, fused=True)
+    network, device = extractor.network, extractor.network.element_table.device
+    training = _on_device(training, device)
+    validation = replace(validation, graphs=PackedGraphs.of(validation.graphs).to(device))
+    learner = Learner(extractor)
     run = _run_id(extractor, training, schedule, generator)
-    errors: list[float] = []
-    best: dict[str, Tensor] = {}
-    if resume and resume.exists():
-        errors, best = _restore(resume, run, network, optimizer, generator)
-        log.info("resuming after epoch %d", len(errors))
+    if ranks.from_first(run.encode(), device) != run.encode():
+        raise InputError("the processes have different data or settings; give all the same")
+    state = RunState(run, learner, _optimizers(learner), generator)
+    saved = resume.read_bytes() if resume and resume.exists() else b""
+    if saved := ranks.from_first(saved, device):
+        state.restore(saved, resume)
+        log.info("resuming after epoch %d", len(state.errors))
+    model = DistributedDataParallel(learner) if ranks.count() > 1 else learner
 
-    for epoch in range(len(errors), schedule.epochs):
-        _train_epoch(extractor, training, schedule, epoch, optimizer, generator)
+    for epoch in range(len(state.errors), schedule.epochs):
+        _train_epoch(model, training, schedule, epoch, state)
         error = mean_absolute_error(extractor, validation)
         if not math.isfinite(error):
             raise ConvergenceError(f"training diverged in epoch {epoch + 1}; lower the rate")
-        if error < min(errors, default=math.inf):
-            best = {name: tensor.clone() for name, tensor in network.state_dict().items()}
-        errors.append(error)
-        if resume:
-            _save(resume, run, errors, best, network, optimizer, generator)
-        log.info("epoch %d/%d: validation MAE %.4f", epoch + 1, schedule.epochs, error)
-    network.load_state_dict(best)
-    return errors
+        if error < min(state.errors, default=math.inf):
+            state.best = {name: tensor.clone() for name, tensor in network.state_dict().items()}
+        state.errors.append(error)
+        if ranks.number() == 0:
+            if resume:
+                write_bytes(resume, state.to_bytes())
+            log.info("epoch %d/%d: validation MAE %.4f", epoch + 1, schedule.epochs, error)
+    network.load_state_dict(state.best)
+    return state.errors
 
 
 def _train_epoch(
-    extractor: Extractor,
-    examples: Examples,
-    schedule: Schedule,
-    epoch: int,
-    optimizer: torch.optim.Optimizer,
-    generator: torch.Generator,
+    model: nn.Module, examples: Examples, schedule: Schedule, epoch: int, state: RunState
 ) -> None:
-    network, device = extractor.network, extractor.network.element_table.device
-    targets = ((examples.labels - extractor.label.mean) / extractor.label.sd).float()
-    order = torch.randperm(len(targets), generator=generator, device=generator.device)
-    batches = order.cpu().split(schedule.batch_size)
-    for step, rows in enumerate(track(batches, f"Epoch {epoch + 1}/{schedule.epochs}")):
-        progress = (epoch + (step + 0.5) / len(batches)) / schedule.epochs
-        optimizer.param_groups[0]["lr"] = schedule.rate(progress)
-        batch = Batch.from_data_list([examples.graphs[row] for row in rows.tolist()])
-        loss = torch.nn.functional.l1_loss(network(batch.to(device)), targets[rows].to(device))
-        optimizer.zero_grad()
-        loss.backward()
-        torch.nn.utils.clip_grad_norm_(network.parameters(), 1.0)
-        optimizer.step()
+    """Nothing in here reads a value back from the device, so the host can run ahead of it."""
+    assert examples.second is not None
+    graphs, parameters = PackedGraphs.of(examples.graphs), list(model.parameters())
+    batches = schedule.batches(graphs.sizes[:, EDGES], state.generator)
+    shown = batches if ranks.number() else track(batches, f"Epoch {epoch + 1}/{schedule.epochs}")
+    for step, rows in enumerate(shown):
+        mine = ranks.share(rows)
+        # DDP averages over processes, and one that has no row must still take part.
+        weight, mine = (ranks.count() / len(rows), mine) if len(mine) else (0, rows)
+        index = mine.to(examples.labels.device, non_blocking=True)
+        losses = model(graphs.batch(mine), examples.labels[index], examples.second[index])
+        (weight * losses.sum()).backward()
+        nn.utils.clip_grad_norm_(parameters, 1.0, foreach=True)
+        rate = schedule.rate((epoch + (step + 0.5) / len(batches)) / schedule.epochs)
+        for optimizer in state.optimizers:
+            for group in optimizer.param_groups:
+                group["lr"] = rate
+            optimizer.step()
+            optimizer.zero_grad()
+
+
+def _on_device(examples: Examples, device: torch.device) -> Examples:
+    """All of the examples, moved once, with the second label standardised."""
+    second = torch.full((len(examples.labels),), torch.nan)
+    if examples.second is not None and (known := examples.second.isfinite()).any():
+        second = LabelScaling.fit("", examples.second[known]).standardize(examples.second)
+    labels, second = (values.to(device, torch.float32) for values in (examples.labels, second))
+    return Examples(PackedGraphs.of(examples.graphs).to(device), labels, second)
+
+
+def _optimizers(learner: Learner) -> list[torch.optim.Optimizer]:
+    """Muon for the matrices of the hidden layers, Adam for biases, gains and heads."""
+    matrices, rest = [], []
+    for parameter in learner.parameters():
+        (matrices if parameter.ndim == 2 and len(parameter) > 1 else rest).append(parameter)
+    return [Muon(matrices, _WEIGHT_DECAY), torch.optim.Adam(rest, betas=(0.9, 0.99), fused=True)]
+
+
+def _has_bfloat16(device: torch.device) -> bool:
+    return device.type == "cuda" and torch.cuda.get_device_capability(device)[0] >= 8
 
 
 def _run_id(
     extractor: Extractor, training: Examples, schedule: Schedule, generator: torch.Generator
 ) -> str:
-    digest = hashlib.sha256(f"{extractor.fingerprint()} {schedule}".encode())
-    for tensor in (training.labels, generator.get_state(), *(g.distance for g in training.graphs)):
+    """Lengths enter rounded, so that machines with other arithmetic agree on the id."""
+    assert training.second is not None
+    graphs = PackedGraphs.of(training.graphs)
+    length = float(graphs.tensors["distance"].sum(dtype=torch.float64))
+    digest = hashlib.sha256(f"{extractor.fingerprint()} {schedule} {length:.6g}".encode())
+    for tensor in (training.labels, training.second.isnan(), generator.get_state(), graphs.sizes):
         digest.update(tensor.cpu().numpy().tobytes())
     return digest.hexdigest()
-
-
-def _save(
-    path: Path,
-    run: str,
-    errors: list[float],
-    best: dict[str, Tensor],
-    network: torch.nn.Module,
-    optimizer: torch.optim.Optimizer,
-    generator: torch.Generator,
-) -> None:
-    groups = {
-        "best": best,
-        "network": network.state_dict(),
-        "generator": {"state": generator.get_state()},
-        **optimizer.state_dict()["state"],
-    }
-    tensors = {f"{group}/{k}": v for group, members in groups.items() for k, v in members.items()}
-    write_bytes(path, tensorfile.pack("resume", tensors, {"run": run, "errors": errors}))
-
-
-def _restore(
-    path: Path,
-    run: str,
-    network: torch.nn.Module,
-    optimizer: torch.optim.Optimizer,
-    generator: torch.Generator,
-) -> tuple[list[float], dict[str, Tensor]]:
-    tensors, settings = tensorfile.read("resume", path)
-    if settings["run"] != run:
-        raise InputError(
-            f"{path}: belongs to an unfinished run with other data or settings; "
-            "repeat that run's command, or delete the file to start again"
-        )
-    groups: dict[str, dict[str, Tensor]] = defaultdict(dict)
-    for key, tensor in tensors.items():
-        group, name = key.split("/")
-        groups[group][name] = tensor
-    network.load_state_dict(groups["network"])
-    generator.set_state(groups["generator"]["state"])
-    moments = {int(group): members for group, members in groups.items() if group.isdigit()}
-    optimizer.load_state_dict({**optimizer.state_dict(), "state": moments})
-    return settings["errors"], groups["best"]

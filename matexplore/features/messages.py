@@ -1,0 +1,93 @@
+"""The sum over edges in a crystal graph convolution, where nearly all of the time goes.
+
+Autograd would keep six tensors of the size of the edges and take four transcendental functions
+of each entry. By hand, one sigmoid serves the gate, the softplus and both derivatives, and every
+gather and scatter is an `embedding_bag`, which is fast and sums in a fixed order on any device.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd.function import once_differentiable
+from torch.nn.functional import embedding_bag
+
+_FLOOR = -30.0  # below it, sigmoid and softplus are zero to float32, and then denormal
+
+
+@dataclass(frozen=True)
+class Wiring:
+    """The edges of a batch, sorted once for all layers. neighbor, center: (edges,)"""
+
+    neighbor: Tensor
+    center: Tensor
+    nodes: int
+
+    @cached_property
+    def ends(self) -> Tensor:
+        """(edges, 2): rows of a table that holds each node as a centre, then as a neighbour."""
+        return torch.stack([2 * self.center, 2 * self.neighbor + 1], dim=1)
+
+    @cached_property
+    def by_center(self) -> tuple[Tensor, Tensor]:
+        return _bags(self.center, self.nodes)
+
+    @cached_property
+    def by_end(self) -> tuple[Tensor, Tensor]:
+        order, starts = _bags(self.ends.flatten(), 2 * self.nodes)
+        return order >> 1, starts
+
+
+def gated_sum(
+    atoms: Tensor, bonds: Tensor, bond_map: Tensor, weight: Tensor, wiring: Wiring
+) -> Tensor:
+    """(nodes, width): sum_j weight_ij sigmoid(f_ij) softplus(s_ij), in at least float32.
+
+    (f_ij, s_ij) = atoms[i, 0] + atoms[j, 1] + bond_map @ bonds_ij, with atoms: (nodes, 2, 2 width);
+    bonds: (edges, gaussians); bond_map: (2 width, gaussians); weight: (edges,).
+    """
+    # The softplus below is a difference of near equals, which half precision would ruin.
+    with torch.autocast(atoms.device.type, enabled=False):
+        summed: Tensor = _GatedSum.apply(atoms.to(bond_map.dtype), bonds, bond_map, weight, wiring)
+    return summed
+
+
+class _GatedSum(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any, atoms: Tensor, bonds: Tensor, bond_map: Tensor, weight: Tensor, wiring: Wiring
+    ) -> Tensor:
+        z = embedding_bag(wiring.ends, atoms.detach().flatten(0, 1), mode="sum")
+        z.addmm_(bonds, bond_map.T).clamp_(min=_FLOOR)
+        gate, slope = z.sigmoid().chunk(2, dim=1)
+        core = slope.log()
+        torch.sub(z.chunk(2, dim=1)[1], core, out=core)  # softplus(s) = s - log sigmoid(s)
+        ctx.save_for_backward(gate, slope, core, bonds, bond_map, weight)
+        ctx.wiring = wiring
+        order, starts = wiring.by_center
+        return embedding_bag(
+            order, gate * core, starts, mode="sum", per_sample_weights=weight[order]
+        )
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        gate, slope, core, bonds, bond_map, weight = ctx.saved_tensors
+        gated = grad.index_select(0, ctx.wiring.center).mul_(gate)
+        d_weight = (gated * core).sum(1) if ctx.needs_input_grad[3] else None
+        d_z = gated.new_empty(len(gated), len(bond_map))
+        d_gate, d_core = d_z.chunk(2, dim=1)
+        torch.mul(gated.mul_(weight[:, None]), slope, out=d_core)
+        torch.addcmul(gated.mul_(core), gated, gate, value=-1, out=d_gate)
+        order, starts = ctx.wiring.by_end
+        d_atoms = embedding_bag(order, d_z, starts, mode="sum").unflatten(0, (-1, 2))
+        d_bonds = d_z @ bond_map if ctx.needs_input_grad[1] else None
+        return d_atoms, d_bonds, (bonds.T @ d_z).T, d_weight, None
+
+
+def _bags(owner: Tensor, owners: int) -> tuple[Tensor, Tensor]:
+    """Positions in `owner` grouped by its value, and where each of the groups starts."""
+    ordered, order = owner.sort(stable=True)
+    return order, torch.searchsorted(ordered, torch.arange(owners, device=owner.device))

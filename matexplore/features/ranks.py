@@ -1,0 +1,61 @@
+"""The processes of one training run: those that `torchrun` started, or just this one."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from matexplore.errors import InputError
+
+
+@contextmanager
+def joined(device: torch.device) -> Iterator[torch.device]:
+    """Join the other processes, if there are any, and yield the device that is this one's."""
+    if device.type == "cuda" and device.index is None and "LOCAL_RANK" in os.environ:
+        device = torch.device("cuda", int(os.environ["LOCAL_RANK"]))
+        if device.index >= torch.cuda.device_count():
+            raise InputError("there are more processes than GPUs; lower --nproc-per-node")
+    if int(os.environ.get("WORLD_SIZE", 1)) == 1 or dist.is_initialized():
+        yield device
+        return
+    dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
+    try:
+        with torch.cuda.device(device if device.type == "cuda" else -1):
+            yield device
+    finally:
+        dist.destroy_process_group()
+
+
+def count() -> int:
+    return dist.get_world_size() if dist.is_initialized() else 1
+
+
+def number() -> int:
+    return dist.get_rank() if dist.is_initialized() else 0
+
+
+def share(rows: Tensor) -> Tensor:
+    """This process's part of rows: (n,)."""
+    return rows[number() :: count()]
+
+
+def total(value: Tensor) -> Tensor:
+    """The sum of `value` over all processes, written into it."""
+    if count() > 1:
+        dist.all_reduce(value)
+    return value
+
+
+def from_first(content: bytes, device: torch.device) -> bytes:
+    """The first process's `content`, in every process: machines need not share a disk."""
+    if count() == 1:
+        return content
+    size = torch.tensor(len(content), device=device)
+    dist.broadcast(size, 0)
+    fitted = bytearray(content[: int(size)].ljust(int(size) + 1))  # a buffer may not be empty
+    buffer = torch.frombuffer(fitted, dtype=torch.uint8).to(device)
+    dist.broadcast(buffer, 0)
+    return buffer[:-1].cpu().numpy().tobytes()

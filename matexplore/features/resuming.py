@@ -1,0 +1,53 @@
+"""The state of a training run between epochs, and its file."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import torch
+from torch import Tensor
+
+from matexplore.errors import InputError
+from matexplore.features import tensorfile
+
+
+@dataclass
+class RunState:
+    """`run` identifies the data and settings; `errors` holds each finished epoch's."""
+
+    run: str
+    learner: torch.nn.Module
+    optimizers: Sequence[torch.optim.Optimizer]
+    generator: torch.Generator
+    errors: list[float] = field(default_factory=list)
+    best: dict[str, Tensor] = field(default_factory=dict)
+
+    def to_bytes(self) -> bytes:
+        groups = {
+            "best": self.best,
+            "learner": self.learner.state_dict(),
+            "generator": {"state": self.generator.get_state()},
+        }
+        for number, optimizer in enumerate(self.optimizers):
+            groups |= {f"{number}.{k}": v for k, v in optimizer.state_dict()["state"].items()}
+        tensors = {f"{group}/{k}": v for group, held in groups.items() for k, v in held.items()}
+        return tensorfile.pack("resume", tensors, {"run": self.run, "errors": self.errors})
+
+    def restore(self, content: bytes, origin: object) -> None:
+        tensors, settings = tensorfile.unpack("resume", content, origin)
+        if settings["run"] != self.run:
+            raise InputError(
+                f"{origin}: belongs to an unfinished run with other data or settings, or of "
+                "another release; repeat that run's command, or delete the file to start again"
+            )
+        groups: dict[str, dict[str, Tensor]] = defaultdict(dict)
+        for key, tensor in tensors.items():
+            group, name = key.split("/")
+            groups[group][name] = tensor
+        self.errors, self.best = settings["errors"], groups.pop("best")
+        self.learner.load_state_dict(groups.pop("learner"))
+        self.generator.set_state(groups.pop("generator")["state"])
+        for number, optimizer in enumerate(self.optimizers):
+            owned = (key for key in groups if key.startswith(f"{number}."))
+            moments = {int(key.split(".")[1]): groups[key] for key in owned}
+            optimizer.load_state_dict({**optimizer.state_dict(), "state": moments})
