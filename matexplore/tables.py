@@ -24,6 +24,7 @@ log = logging.getLogger(__name__)
 
 ID_NAMES = ("id", "materialid", "tag", "candidate", "crystalname", "name", "material", "formula")
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".dat", ".xlsx")
+CGCNN_LABELS = "id_prop.csv"  # ids and values, with no header
 MAX_BYTES = 1 << 30
 _SUMMARIES = ("total", "sum", "mean", "average")
 _HEAD = 50  # rows searched for the header
@@ -102,6 +103,9 @@ def read_table(path: PathLike) -> Table:
     """Read a table with a header and an id column, skipping titles and empty rows."""
     path = Path(path)
     rows, separator = _read_rows(path)
+    bare = rows and len(rows[0][1]) == 2 and _is_number(rows[0][1][1])
+    if bare and path.name.lower() == CGCNN_LABELS:
+        rows.insert(0, (0, ["id", "value"]))
     start = _header_row(rows, path)
     header, body = rows[start][1], rows[start + 1 :]
     for line, cells in body:

@@ -159,6 +159,20 @@ class Campaign:
             "withdraw a pending one, or start a campaign with more"
         )
 
+    def predict(self) -> pd.DataFrame:
+        """The `mean` and `sd` that `auto` expects of a measurement, for every id in the pool."""
+        import pandas as pd
+
+        from matexplore.search.methods import predict
+
+        with self._ledger() as ledger:
+            state = Snapshot.of(ledger, self.seed)
+        if not state.measured:
+            raise InputError("nothing is measured yet, so nothing can be predicted; record a value")
+        mean, sd = predict(state.knowledge(self.pool, Strategy(self.goal), self.device))
+        columns = {"mean": mean.cpu().numpy(), "sd": sd.cpu().numpy()}
+        return pd.DataFrame(columns, index=pd.Index(self.pool.ids, name="id"))
+
     def withdraw(self, *ids: str) -> None:
         """Put pending suggestions back into the pool."""
         with self._ledger(write=True) as ledger:

@@ -15,21 +15,23 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
+from matexplore.campaign.cheap_labels import filled
 from matexplore.errors import InputError, one_line
 from matexplore.files import PathLike
-from matexplore.measurements import MAX_MAGNITUDE, finite
+from matexplore.measurements import MAX_MAGNITUDE, finite, read_labels
 from matexplore.tables import TABLE_SUFFIXES, Table, column_key, read_table
 
 if TYPE_CHECKING:
-    from pymatgen.core import Structure
-
+    from matexplore.crystals.labels import Labels
     from matexplore.crystals.reading import Structures
     from matexplore.devices import Device
+    from matexplore.features.cache import Crystal
 
 log = logging.getLogger(__name__)
 
 MAX_CANDIDATES = 10_000_000
 MAX_FEATURES = 4096
+ESTIMATES, DESCRIPTORS = "estimates", "descriptors"  # blocks that only `auto` reads
 
 Cell = str | float | None
 
@@ -95,29 +97,37 @@ class Pool:
         device: Device = None,
     ) -> Self:
         """Featurise crystals. Values that their files hold become `columns`, never features."""
-        from matexplore.crystals.formats import ID_KEYS
-        from matexplore.crystals.reading import iter_structures, reduced_formula
+        from matexplore.crystals.entries import ID_KEYS
+        from matexplore.crystals.reading import listed, roots
+        from matexplore.features import descriptors
+        from matexplore.features.describing import iter_crystals
         from matexplore.features.extractor import Extractor
         from matexplore.features.featurizing import Embedding, projection_bytes
         from matexplore.features.pca import Projection, check_dim
 
         check_dim(dim)
+        structures = listed(structures)
+        extractor = Extractor.load(model, roots(structures))
         formulas: list[str] = []
         rows: list[dict[str, Cell]] = []
 
-        def noted() -> Iterator[tuple[str, Structure]]:
-            for name, structure in iter_structures(structures):
-                formulas.append(reduced_formula(structure))
-                rows.append({str(key): _cell(v) for key, v in structure.properties.items()})
-                yield name, structure
+        def noted() -> Iterator[tuple[str, Crystal]]:
+            for name, crystal in iter_crystals(structures, extractor.network.graph):
+                formulas.append(crystal.formula)
+                rows.append({key: _cell(value) for key, value in crystal.properties.items()})
+                yield name, crystal
 
-        extractor = Extractor.load(model)
         embedding = Embedding.of(noted(), extractor, device)
         projection = Projection.fit(embedding.hidden, dim)
         keys = dict.fromkeys(k for row in rows for k in row if row[k] is not None)
+        predicted = [f"predicted_{extractor.label.name}"]
         return cls(
             embedding.ids,
-            embedding.table(projection),
+            {
+                "features": _block(embedding.table(projection)),
+                ESTIMATES: Block(predicted, _block(embedding.predictions[:, None]).values),
+                DESCRIPTORS: Block(descriptors.NAMES, embedding.descriptors.numpy()),
+            },
             formulas=formulas,
             columns={key: [row.get(key) for row in rows] for key in keys if key not in ID_KEYS},
             featurizer={
@@ -157,22 +167,53 @@ class Pool:
             columns=columns,
         )
 
+    def with_cheap_label(self, name: str, labels: Labels | pd.Series = None) -> Self:
+        """This pool, with an estimate of the property that `auto` learns to correct.
+
+        The values are in the pool's column `name`, or by id in `labels`, a table or a mapping.
+        Where one is missing, it is estimated from the rest of the pool.
+        """
+        if labels is None:
+            labels = self.column(name, cure="check the name, or give --cheap-table")
+        elif not isinstance(labels, Mapping | pd.Series):
+            labels = read_labels(labels, name)[1]
+        by_id = {str(i): v for i, v in labels.items() if not pd.isna(v)}
+        values = np.array(
+            [finite(by_id[i], f"the {name} of {i!r}") if i in by_id else np.nan for i in self.ids]
+        )
+        if (missing := int(np.isnan(values).sum())) == len(self):
+            raise InputError(f"no {name} belongs to an id of the pool, such as {self.ids[0]!r}")
+        if missing:
+            log.warning(
+                "%d of %d candidates have no %s; theirs is estimated", missing, len(self), name
+            )
+        column = filled(values, np.hstack([block.values for block in self.blocks.values()]))
+        held = self.blocks.get(ESTIMATES, Block([], np.empty((len(self), 0))))
+        estimates = Block([*held.names, name], np.column_stack([held.values, column]))
+        return type(self)(
+            self.ids,
+            {**self.blocks, ESTIMATES: estimates},
+            formulas=self.formulas,
+            columns=self.columns,
+            featurizer=self.featurizer,
+        )
+
     @property
     def features(self) -> NDArray[np.float64]:
-        """(candidates, d): all blocks side by side."""
-        return np.hstack([block.values for block in self.blocks.values()])
+        """(candidates, d): the blocks side by side, without estimates and descriptors."""
+        return np.hstack([block.values for block in self._feature_blocks()])
 
     @property
     def feature_names(self) -> list[str]:
-        return [name for block in self.blocks.values() for name in block.names]
+        return [name for block in self._feature_blocks() for name in block.names]
 
-    def column(self, name: str) -> dict[str, float]:
+    def column(self, name: str, cure: str = "give a table with --labels") -> dict[str, float]:
         """The numbers in one of `columns`, by id, without its empty cells."""
         for key, cells in self.columns.items():
             if column_key(key) == column_key(name):
-                filled = ((i, c) for i, c in zip(self.ids, cells, strict=True) if c is not None)
-                return {i: finite(cell, f"the {key} of {i!r}") for i, cell in filled}
-        raise InputError(f"the pool has no column {name!r}; give a table with --labels")
+                held = ((i, c) for i, c in zip(self.ids, cells, strict=True) if c is not None)
+                return {i: finite(cell, f"the {key} of {i!r}") for i, cell in held}
+        raise InputError(f"the pool has no column {name!r}, only {list(self.columns)}; {cure}")
 
     def take(self, rows: Sequence[int]) -> Self:
         """The pool of these rows alone."""
@@ -196,6 +237,9 @@ class Pool:
 
     def __repr__(self) -> str:
         return f"Pool({len(self):,} candidates, {len(self.feature_names)} features)"
+
+    def _feature_blocks(self) -> list[Block]:
+        return [block for key, block in self.blocks.items() if key not in (ESTIMATES, DESCRIPTORS)]
 
     def _check(self) -> None:
         width = len(self.feature_names)

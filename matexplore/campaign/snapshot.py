@@ -13,7 +13,7 @@ from matexplore.tables import column_key
 if TYPE_CHECKING:
     from matexplore.campaign.pool import Pool
     from matexplore.devices import Device
-    from matexplore.search.methods import Choice
+    from matexplore.search.methods import Choice, Knowledge
     from matexplore.search.strategy import Strategy
 
 
@@ -38,8 +38,18 @@ class Snapshot:
     def choose(self, pool: Pool, strategy: Strategy, count: int, device: Device) -> Choice:
         import torch
 
+        from matexplore.search.methods import choose
+
+        # Drawn on the CPU, so that a campaign sees the same numbers on every device.
+        generator = torch.Generator("cpu").manual_seed(self.seed)
+        return choose(strategy, self.knowledge(pool, strategy, device), count, generator)
+
+    def knowledge(self, pool: Pool, strategy: Strategy, device: Device) -> Knowledge:
+        import torch
+
+        from matexplore.campaign.pool import DESCRIPTORS, ESTIMATES
         from matexplore.devices import resolve_device
-        from matexplore.search.methods import Knowledge, choose
+        from matexplore.search.methods import Knowledge
 
         # A column of the very values being searched for would give the answer away.
         own = column_key(self.property_name or "")
@@ -52,16 +62,20 @@ class Snapshot:
         features = torch.from_numpy(pool.features[:, usable]).to(where)
         available = torch.ones(len(pool), dtype=torch.bool, device=where)
         available[list(self.taken)] = False
-        known = Knowledge(
+        estimates, descriptors = (
+            features.new_tensor(pool.blocks[name].values) if name in pool.blocks else None
+            for name in (ESTIMATES, DESCRIPTORS)
+        )
+        return Knowledge(
             features,
             available,
             torch.tensor([entry.row for entry in self.measured], dtype=torch.long, device=where),
             features.new_tensor([entry.value for entry in self.measured]),
             features.new_tensor([entry.sd or 0.0 for entry in self.measured]),
             None if self.warm_start is None else features.new_tensor(self.warm_start),
+            estimates,
+            descriptors,
         )
-        # Drawn on the CPU, so that a campaign sees the same numbers on every device.
-        return choose(strategy, known, count, torch.Generator("cpu").manual_seed(self.seed))
 
 
 def derive_seed(seed: int, number: int) -> int:

@@ -15,6 +15,7 @@ from matexplore.errors import InputError
 from matexplore.files import check_output
 from matexplore.measurements import read_labels, read_measurements
 from matexplore.search.strategy import Strategy
+from matexplore.tables import column_key
 
 log = logging.getLogger(__name__)
 
@@ -28,6 +29,8 @@ def init(
     minimize: options.MinimizeFlag = False,
     measured: options.Measured = None,
     name: options.Property = None,
+    cheap: options.CheapLabels = None,
+    cheap_table: options.CheapTable = None,
     method: options.Method = "auto",
     sampler: options.Sampler = None,
     seed: options.Seed = 0,
@@ -40,9 +43,7 @@ def init(
     goal = Strategy(options.goal(target, window, maximize, minimize), method, sampler).goal
     check_new(file)
     column = read_measurements(measured, name)[0] if measured else name
-    candidates = matexplore.Pool.read(
-        pool, ignore=column or (), model=model, dim=dim, device=device
-    )
+    candidates = _read_pool(pool, column, method, cheap, cheap_table, model, dim, device)
     campaign = Campaign(candidates, goal, method, seed, property_name=name, sampler=sampler)
     if measured:
         campaign.record_table(measured)
@@ -127,6 +128,8 @@ def backtest(
     trials: Annotated[int, Option(help="Measurements in each run.")] = 30,
     runs: int = 10,
     name: options.Property = None,
+    cheap: options.CheapLabels = None,
+    cheap_table: options.CheapTable = None,
     method: options.Method = "auto",
     sampler: options.Sampler = None,
     seed: options.Seed = 0,
@@ -142,14 +145,16 @@ def backtest(
 
     goal = Strategy(options.goal(target, window, maximize, minimize), method, sampler).goal
     if output:
-        check_output(output, inputs=[*pool, labels, measured, model])
+        check_output(output, inputs=[*pool, labels, measured, cheap_table, model])
     if plot:
         check_plot(plot)
     name, answers = read_labels(labels, name) if labels else (name, None)
     if name is None:
         raise InputError("give the answers with --labels TABLE, or name them with --property")
     start = {row.id: None for row in read_measurements(measured, name)[1]} if measured else known
-    candidates = matexplore.Pool.read(pool, ignore=name, model=model, dim=dim, device=device)
+    if not (labels or cheap_table) and column_key(name) in map(column_key, cheap or []):
+        raise InputError(f"{name!r} holds the answers, so it cannot be the cheap label too")
+    candidates = _read_pool(pool, name, method, cheap, cheap_table, model, dim, device)
     table = matexplore.backtest(
         candidates,
         answers or candidates.column(name),
@@ -167,6 +172,30 @@ def backtest(
     if plot:
         plot_backtest(table, goal, method, plot)
     print_table(records(summarize_backtest(table).reset_index()))
+
+
+def _read_pool(
+    paths: list[Path],
+    own: str | None,
+    method: str,
+    cheap: list[str] | None,
+    table: Path | None,
+    model: Path | None,
+    dim: int,
+    device: str | None,
+) -> "matexplore.Pool":
+    """The pool, in which neither the property's `own` column nor a cheap label is a feature."""
+    if (cheap or table) and method != "auto":
+        raise InputError(f"only auto uses a cheap label; leave it out for {method}")
+    labels: dict[str, dict[str, float] | None] = dict.fromkeys(cheap or [])
+    if table:
+        labels = dict([read_labels(table, name) for name in labels] or [read_labels(table, None)])
+    pool = matexplore.Pool.read(
+        paths, ignore=[own or "", *labels], model=model, dim=dim, device=device
+    )
+    for name, values in labels.items():
+        pool = pool.with_cheap_label(name, values)
+    return pool
 
 
 def _print_status(campaign: Campaign) -> None:

@@ -1,6 +1,7 @@
 """Commands that run or train the extractor."""
 
 import logging
+import os
 from pathlib import Path
 from typing import Annotated
 
@@ -59,8 +60,10 @@ def predict(
 
 def pretrain(
     structures: options.Structures,
-    label: Annotated[str, Option(help="The key in the structure files, or column of --labels.")],
     output: Annotated[Path, Option("--output", "-o", help="The model file to write.")],
+    label: Annotated[
+        str | None, Option(help="The key in the structure files, or column of --labels.")
+    ] = None,
     labels: Annotated[Path | None, Option(help="A table of labels by id.")] = None,
     second_label: Annotated[
         str | None, Option(help="A label to learn on the side; structures may lack it.")
@@ -104,6 +107,8 @@ def pretrain(
         seed=seed,
         device=device,
     ).training
+    if os.environ.get("RANK", "0") != "0":  # under torchrun, the first process reports
+        return
     print_rows(
         [
             ("crystals", "{:,} training, {:,} validation, {:,} test".format(*record["crystals"])),

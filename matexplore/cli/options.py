@@ -10,13 +10,18 @@ from matexplore.search.goals import Goal, Maximize, Minimize, Target, Window
 from matexplore.search.strategy import METHODS, SAMPLERS
 
 File = Annotated[Path, Argument(metavar="FILE", help="The campaign file.")]
-Structures = Annotated[list[Path], Argument(help="Structure files, or folders of them.")]
+Structures = Annotated[
+    list[Path], Argument(help="Structure files, or folders or archives of them.")
+]
 Output = Annotated[
     Path | None, Option("--output", "-o", help="A .csv, .tsv or .xlsx file; else standard output.")
 ]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 Device = Annotated[str | None, Option(help="cpu, cuda or cuda:N; by default CUDA if there is one.")]
-Model = Annotated[Path | None, Option(help="A model from `pretrain`; by default the shipped one.")]
+Model = Annotated[
+    Path | None,
+    Option(help="A model from `pretrain`, or an original CGCNN .pth.tar; else the shipped one."),
+]
 Dim = Annotated[int, Option(help="How many principal components to keep.")]
 Seed = Annotated[int, Option(help="Fixes every random choice.")]
 
@@ -27,6 +32,15 @@ PoolPaths = Annotated[
 Property = Annotated[
     str | None, Option("--property", help="The column of results tables that holds the values.")
 ]
+CheapLabels = Annotated[
+    list[str] | None,
+    Option(
+        "--cheap-label",
+        help="A key or column of the pool that estimates the property, such as a DFT gap "
+        "(repeatable).",
+    ),
+]
+CheapTable = Annotated[Path | None, Option(help="A table by id that holds the cheap labels.")]
 Measured = Annotated[Path | None, Option(help="A table of the values known at the start.")]
 Method = Annotated[str, Option(help=f"One of {', '.join(METHODS)}.")]
 Sampler = Annotated[str | None, Option(help=f"For discrete-bo: {', '.join(SAMPLERS)}; else ciq.")]

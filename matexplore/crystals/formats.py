@@ -1,104 +1,92 @@
-"""One parser for each structure format: text in, structures out, the cell as written."""
+"""Bytes in, structures out, the cell as written. Each parser loads when it is first needed."""
 
 import io
 import json
 import re
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
-from pymatgen.core import Composition, Element, Lattice, Structure
+from pymatgen.core import Element, Structure
 
-ID_KEYS = ("material_id", "id", "tag")
-
-Parser = Callable[[str], Iterator[Structure]]
-
-_XYZ_PAIR = re.compile(r"""([^\s=]+)\s*=\s*(?:"((?:[^"\\]|\\.)*)"|'([^']*)'|(\S+))""")
+from matexplore.crystals.entries import ID_KEYS, Entry, attempt
 
 
-def parse_cif(text: str) -> Iterator[Structure]:
-    from pymatgen.io.cif import CifParser
+def parse(content: bytes, form: str) -> Iterator[Entry[Structure]]:
+    """One entry for each structure; raises if the file as a whole is not of this format."""
+    if form == "ase":
+        from matexplore.crystals.atoms import parse_database
 
-    with warnings.catch_warnings():
-        # pymatgen remarks on every rounded coordinate; what it cannot read, it raises.
-        warnings.simplefilter("ignore")
-        parser = CifParser.from_str(text)
-        structures = parser.parse_structures(primitive=False, on_error="ignore")
-    blocks = sum("_atom_site_fract_x" in block for block in parser.as_dict().values())
-    if len(structures) < blocks:
-        raise ValueError(f"only {len(structures)} of its {blocks} data blocks can be read")
-    yield from structures
+        return parse_database(content)
+    # Bytes outside UTF-8 occur only in titles and author names, which are not used.
+    text = io.TextIOWrapper(io.BytesIO(content), "utf-8-sig", errors="replace").read()
+    if not text.strip():
+        raise ValueError("it is empty")
+    if "\0" in text[:100]:
+        raise ValueError("it is not UTF-8 text; save it in that encoding")
+    if form == "cif":
+        from matexplore.crystals.cif import parse_cif
+
+        return parse_cif(text)
+    if form == "extxyz":
+        from matexplore.crystals.atoms import parse_extxyz
+
+        return parse_extxyz(text)
+    return _parse_json(text) if form == "json" else iter([_poscar(text)])
 
 
-def parse_poscar(text: str) -> Iterator[Structure]:
+def _poscar(text: str) -> Entry[Structure]:
     from pymatgen.io.vasp.inputs import Poscar
 
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         poscar = Poscar.from_str(text, read_velocities=False)
         if not poscar.true_names:
-            # VASP 4 has no species line, and pymatgen then invents H, He, ... Writers of
-            # that format list the species in the comment line.
-            names = poscar.comment.split()
-            if len(names) != len(poscar.natoms) or not all(map(Element.is_valid_symbol, names)):
-                raise ValueError("it names no elements; add a species line above the atom counts")
+            # VASP 4 has no species line, and pymatgen then invents H, He, ...
+            names = _names_in_comment(poscar.comment, poscar.natoms)
             poscar = Poscar.from_str(text, default_names=names, read_velocities=False)
-    yield poscar.structure
+    return Entry(poscar.structure)
 
 
-def parse_extxyz(text: str) -> Iterator[Structure]:
-    from ase.io.extxyz import read_extxyz
-
-    frames = io.StringIO(text.strip() + "\n")
-    for atoms in read_extxyz(frames, index=slice(None), properties_parser=_xyz_header):
-        if atoms.cell.rank < 3:
-            raise ValueError('a frame has no unit cell; add Lattice="..." to its second line')
-        symbols = atoms.get_chemical_symbols()
-        # Sites that share one Composition are built several times faster.
-        occupants = {symbol: Composition({symbol: 1}) for symbol in set(symbols)}
-        # ASE moves keys such as `energy` out of `info` and into a calculator.
-        results = atoms.calc.results if atoms.calc else {}
-        yield Structure(
-            Lattice(atoms.cell.array),
-            [occupants[symbol] for symbol in symbols],
-            atoms.get_scaled_positions(wrap=False),
-            properties={**atoms.info, **results},
-        )
-    # ASE takes a blank line for the end of the file.
-    if re.search(r"\n\s*\n\s*\d+\s*\n.*Lattice", text.strip()):
-        raise ValueError("it has a blank line between frames; remove the blank lines")
+def _names_in_comment(comment: str, counts: list[int]) -> list[str]:
+    """'Zn S', or a formula such as 'Zn2S2' whose amounts are the counts."""
+    terms = re.findall(r"([A-Z][a-z]?)(\d*)", comment)
+    names = [symbol for symbol, _ in terms]
+    listed = comment.split() == names and len(names) == len(counts)
+    counted = "".join(comment.split()) == "".join(map("".join, terms)) and counts == [
+        int(amount or 1) for _, amount in terms
+    ]
+    if not ((listed or counted) and all(map(Element.is_valid_symbol, names))):
+        raise ValueError("it names no elements; add a species line above the atom counts")
+    return names
 
 
-def _xyz_header(line: str) -> dict[str, Any]:
-    from ase.io.extxyz import key_val_str_to_dict
-
-    header: dict[str, Any] = key_val_str_to_dict(line)
-    # ASE would turn the ids 007, 1e3 and F into 7, 1000.0 and False.
-    for key, *spellings in _XYZ_PAIR.findall(line):
-        if key in ID_KEYS:
-            header[key] = "".join(spellings)
-    return header
-
-
-def parse_json(text: str) -> Iterator[Structure]:
+def _parse_json(text: str) -> Iterator[Entry[Structure]]:
     content = json.loads(text)
-    for entry in content if isinstance(content, list) else [content]:
-        if not isinstance(entry, dict) or not {"lattice", "sites"} <= entry.keys():
-            raise ValueError("it is not a pymatgen Structure or a list of them")
-        # Structure.from_dict would import any class that a site's properties name.
-        sites = [{"species": site["species"], "abc": site["abc"]} for site in entry["sites"]]
-        structure = Structure.from_dict({"lattice": entry["lattice"], "sites": sites})
-        structure.properties = dict(entry.get("properties") or {})
-        structure.properties.update({key: entry[key] for key in ID_KEYS if key in entry})
-        yield structure
+    if isinstance(content, dict) and "nextid" in content:
+        from matexplore.crystals.atoms import parse_database
+
+        return parse_database(text.encode(), "json")
+    documents = content if isinstance(content, list) else [content]
+    if not any(map(_structure_in, documents)):
+        raise ValueError("it holds no pymatgen Structure and is no ASE database")
+    return (attempt(_document, document) for document in documents)
 
 
-BY_SUFFIX: dict[str, Parser] = {
-    ".cif": parse_cif,
-    ".extxyz": parse_extxyz,
-    ".xyz": parse_extxyz,
-    ".vasp": parse_poscar,
-    ".poscar": parse_poscar,
-    ".contcar": parse_poscar,
-    ".json": parse_json,
-}
+def _structure_in(document: Any) -> dict[str, Any] | None:
+    """A Structure's dictionary stands alone, or under "structure" as in the Materials Project."""
+    inner = document.get("structure", document) if isinstance(document, dict) else None
+    return inner if isinstance(inner, dict) and {"lattice", "sites"} <= inner.keys() else None
+
+
+def _document(document: Any) -> Entry[Structure]:
+    if (inner := _structure_in(document)) is None:
+        raise ValueError("it is not a pymatgen Structure")
+    # Structure.from_dict would import any class that a site's properties name.
+    sites = [{"species": site["species"], "abc": site["abc"]} for site in inner["sites"]]
+    structure = Structure.from_dict({"lattice": inner["lattice"], "sites": sites})
+    beside = ID_KEYS if inner is document else [key for key in document if key[:1] != "@"]
+    structure.properties = dict(inner.get("properties") or {}) | {
+        key: document[key] for key in beside if isinstance(document.get(key), str | int | float)
+    }
+    return Entry(structure)

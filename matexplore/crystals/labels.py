@@ -1,10 +1,11 @@
 """Pairing structures with the values that a model is to learn."""
 
 import logging
+import math
 from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
 
-from pymatgen.core import Structure
-
+from matexplore.crystals.reading import K
 from matexplore.errors import InputError
 from matexplore.files import PathLike
 from matexplore.measurements import finite, read_labels
@@ -16,16 +17,22 @@ Labels = PathLike | Mapping[str, float] | None
 """A table or a mapping of values by id; None to take them from the structures' own files."""
 
 
+def own_value(properties: Mapping[str, Any], label: str) -> Any:
+    """What a structure's file holds under `label`; None if that is nothing, or NaN."""
+    wanted = column_key(label)
+    value = next((v for key, v in properties.items() if column_key(key) == wanted), None)
+    return None if isinstance(value, float) and math.isnan(value) else value
+
+
 def labelled(
-    structures: Iterable[tuple[str, Structure]], label: str, labels: Labels
-) -> Iterator[tuple[str, Structure, float]]:
+    structures: Iterable[tuple[str, K]], label: str, labels: Labels
+) -> Iterator[tuple[str, K, float]]:
     """Each id, structure and value of `label`. Those without one are counted in a warning."""
     if labels is not None and not isinstance(labels, Mapping):
         labels = read_labels(labels, label)[1]
-    found, unlabelled, keys = set(), [], set()
+    found, unlabelled, keys = set(), [], set[str]()
     for name, structure in structures:
-        own = {column_key(key): value for key, value in structure.properties.items()}
-        value = own.get(column_key(label)) if labels is None else labels.get(name)
+        value = own_value(structure.properties, label) if labels is None else labels.get(name)
         if value is None:
             unlabelled.append(name)
             keys.update(structure.properties)

@@ -36,7 +36,7 @@ def read_sites(path: PathLike) -> Sites:
                 f"{path}: is not an ATAT lattice ({one_line(error)}); it needs axes, "
                 "three cell vectors, and sites such as '0 0 0 Ag,Pd'"
             ) from error
-    (_, structure), *others = iter_structures(path, on_lattice=True)
+    (_, structure), *others = iter_structures(path, on_lattice=True, strict=True)
     if others:
         raise InputError(f"{path}: holds {len(others) + 1} structures; a lattice is one")
     species = [

@@ -7,7 +7,8 @@ from ase import Atoms
 from ase.io.extxyz import write_extxyz
 from monty.io import zopen
 
-from matexplore.crystals.reading import iter_structures, without_compression
+from matexplore.crystals.finding import without_compression
+from matexplore.crystals.reading import iter_structures
 from matexplore.errors import InputError
 from matexplore.files import PathLike, replacing
 
@@ -20,7 +21,7 @@ def write_structures(structures: Iterable[Atoms], path: PathLike) -> int:
     if without_compression(Path(path)).suffix.lower() not in (".extxyz", ".xyz"):
         raise InputError(f"{path}: structures are written as extended XYZ; name it *.extxyz")
     if Path(path).is_file() and Path(path).stat().st_size:
-        for name, structure in iter_structures(path, on_lattice=True):
+        for name, structure in iter_structures(path, on_lattice=True, strict=True):
             if structure.properties.keys() != {"id"}:
                 raise InputError(
                     f"{path}: holds data of yours, such as on {name!r}; use a new name"

@@ -136,6 +136,6 @@ class CGCNN(nn.Module):
 
     def _expand(self, distance: Tensor) -> Tensor:
         centers = torch.linspace(0, self.graph.radius, self.graph.gaussians, device=distance.device)
-        exponent = (distance[:, None] - centers).square_().mul_(-self.graph.gaussian_width**-2)
+        exponent = (distance[:, None] - centers).square_().mul_(-(self.graph.gaussian_width**-2))
         # The cap keeps the tails out of the denormal range, where CPUs crawl.
         return exponent.clamp_(min=-30).exp_()

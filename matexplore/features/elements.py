@@ -34,10 +34,15 @@ def element_table() -> Tensor:
         [_f_position(element) for element in elements],
     ]
     blocks = [np.equal.outer(values, np.unique(values)) for values in categories]
+    blocks += [_binned(property_values(name)) for name in _PROPERTIES]
+    return torch.from_numpy(np.pad(np.hstack(blocks), ((1, 0), (0, 0)))).float()
+
+
+def property_values(name: str) -> np.ndarray:
+    """(118,): one of pymatgen's properties from hydrogen on, NaN where it is missing."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # pymatgen warns of every missing value
-        blocks += [_binned([_value(e, name) for e in elements]) for name in _PROPERTIES]
-    return torch.from_numpy(np.pad(np.hstack(blocks), ((1, 0), (0, 0)))).float()
+        return np.array([_value(Element.from_Z(z), name) for z in range(1, 119)], dtype=float)
 
 
 def _f_position(element: Element) -> int:
@@ -53,8 +58,7 @@ def _value(element: Element, name: str) -> float | None:
         return None
 
 
-def _binned(values: list[float | None]) -> np.ndarray:
-    numbers = np.array(values, dtype=float)
+def _binned(numbers: np.ndarray) -> np.ndarray:
     known = np.sort(numbers[np.isfinite(numbers)])
     rank = np.searchsorted(known, numbers) / (len(known) - 1) * (_BINS - 1)
     bins = np.clip(1 - np.abs(rank[:, None] - np.arange(_BINS)), 0, None)

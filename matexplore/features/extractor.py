@@ -11,9 +11,9 @@ from torch import Tensor
 from torch_geometric.data import Data
 
 from matexplore.errors import InputError, one_line
-from matexplore.features import tensorfile
+from matexplore.features import original, tensorfile
 from matexplore.features.cgcnn import CGCNN, Architecture
-from matexplore.features.graph import GraphSettings
+from matexplore.features.graph import Graph, GraphSettings
 from matexplore.features.packing import PackedGraphs
 from matexplore.files import PathLike, write_bytes
 
@@ -52,9 +52,14 @@ class Extractor:
     training: dict[str, Any] = field(default_factory=dict)
 
     @classmethod
-    def load(cls, path: PathLike | None = None) -> Self:
-        """Read a model file; by default the shipped band-gap model."""
+    def load(cls, path: PathLike | None = None, folders: Iterable[Path] = ()) -> Self:
+        """Read a model file; by default the shipped band-gap model.
+
+        An original CGCNN checkpoint needs its `atom_init.json` beside it or in one of `folders`.
+        """
         path = path or shipped_checkpoint()
+        if Path(path).suffix.lower() in original.SUFFIXES and not tensorfile.is_one(path):
+            return cls._build(*original.read(Path(path), folders), path)
         return cls._build(*tensorfile.read("model", path), path)
 
     @classmethod
@@ -95,7 +100,7 @@ class Extractor:
         return digest.hexdigest()
 
     @torch.no_grad()
-    def run(self, graphs: Iterable[Data] | PackedGraphs) -> tuple[Tensor, Tensor]:
+    def run(self, graphs: Iterable[Data | Graph] | PackedGraphs) -> tuple[Tensor, Tensor]:
         """Features (graphs, hidden) and predicted labels (graphs,), on the network's device."""
         device = self.network.element_table.device
         batches = PackedGraphs.of(graphs).to(device).batches(_EDGES_PER_BATCH[device.type])

@@ -1,55 +1,59 @@
 """Adachi 2021, Algorithm 1, steps 3 to 5: from structures to a few features each."""
 
 import logging
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import chain, islice
 from typing import Self
 
 import pandas as pd
-from pymatgen.core import Element, Structure
+import torch
+from pymatgen.core import Element
 from torch import Tensor
-from torch_geometric.data import Data
 
-from matexplore.crystals.reading import Structures, iter_structures
+from matexplore.crystals.reading import Structures, listed, roots
 from matexplore.devices import Device, resolve_device
 from matexplore.errors import InputError
 from matexplore.features import tensorfile
-from matexplore.features.extractor import Extractor
-from matexplore.features.graph import crystal_graph
+from matexplore.features.cache import Crystal
+from matexplore.features.describing import iter_crystals
+from matexplore.features.descriptors import describe
+from matexplore.features.extractor import Extractor, shipped_checkpoint
+from matexplore.features.packing import PackedGraphs
 from matexplore.features.pca import Projection, check_dim
 from matexplore.files import PathLike, check_output, write_bytes
-from matexplore.progress import track
 
 log = logging.getLogger(__name__)
+
+_CHUNK = 512  # crystals whose graphs are in memory at once
 
 
 @dataclass(frozen=True)
 class Embedding:
-    """What an extractor makes of some structures. hidden: (ids, width); predictions: (ids,)"""
+    """hidden: (ids, width) and predictions: (ids,) from an extractor; descriptors: (ids, any)."""
 
-    extractor: Extractor
     ids: list[str]
     hidden: Tensor
     predictions: Tensor
+    descriptors: Tensor
 
     @classmethod
     def of(
-        cls, structures: Iterable[tuple[str, Structure]], extractor: Extractor, device: Device
+        cls, crystals: Iterable[tuple[str, Crystal]], extractor: Extractor, device: Device
     ) -> Self:
-        network, ids, numbers = extractor.network.to(resolve_device(device)), [], set[int]()
-
-        def graphs() -> Iterator[Data]:
-            for name, structure in track(structures, "Featurising"):
-                graph = crystal_graph(structure, network.graph)
-                ids.append(name)
-                numbers.update(graph.atomic_number.tolist())
-                yield graph
-
-        hidden, predictions = extractor.run(graphs())
+        extractor.network.to(resolve_device(device))
+        ids, results, numbers, stream = [], [], set[int](), iter(crystals)
+        while chunk := dict(islice(stream, _CHUNK)):
+            graphs = PackedGraphs.of(crystal.graph for crystal in chunk.values())
+            ids += list(chunk)
+            numbers.update(graphs.tensors["atomic_number"].unique().tolist())
+            volumes = torch.tensor([c.volume for c in chunk.values()], dtype=torch.float64)
+            described = describe(graphs.batch(torch.arange(len(graphs))), volumes)
+            results.append((*extractor.run(graphs), described))
         if unseen := numbers.difference(extractor.training.get("atomic_numbers", numbers)):
-            listed = ", ".join(Element.from_Z(number).symbol for number in sorted(unseen))
-            log.warning("the model was not trained on %s; distrust crystals with them", listed)
-        return cls(extractor, ids, hidden, predictions)
+            names = ", ".join(Element.from_Z(number).symbol for number in sorted(unseen))
+            log.warning("the model was not trained on %s; distrust crystals with them", names)
+        return cls(ids, *map(torch.cat, zip(*results, strict=True)))
 
     def table(self, projection: Projection) -> pd.DataFrame:
         values = projection(self.hidden).cpu().numpy()
@@ -74,9 +78,11 @@ def featurize(
     check_dim(dim)
     if save_projection:
         check_output(save_projection)
-    extractor = Extractor.load(model)
-    reused = _read_projection(projection, extractor) if projection else None
-    embedding = Embedding.of(iter_structures(structures), extractor, device)
+    structures, reused = listed(structures), None
+    extractor = Extractor.load(model, roots(structures))
+    if projection:
+        reused, extractor = _read_projection(projection, extractor, is_chosen=bool(model))
+    embedding = Embedding.of(iter_crystals(structures, extractor.network.graph), extractor, device)
     used = reused or Projection.fit(embedding.hidden, dim)
     if save_projection:
         write_bytes(save_projection, projection_bytes(used, extractor))
@@ -87,7 +93,9 @@ def predict(
     structures: Structures, *, model: PathLike | None = None, device: Device = None
 ) -> pd.Series:
     """The label that the model was trained on, indexed by id; by default a DFT gap in eV."""
-    embedding = Embedding.of(iter_structures(structures), Extractor.load(model), device)
+    structures = listed(structures)
+    extractor = Extractor.load(model, roots(structures))
+    embedding = Embedding.of(iter_crystals(structures, extractor.network.graph), extractor, device)
     index = pd.Index(embedding.ids, name="id")
     return pd.Series(embedding.predictions.cpu().numpy(), index=index, name="prediction")
 
@@ -97,8 +105,13 @@ def projection_bytes(projection: Projection, extractor: Extractor) -> bytes:
     return tensorfile.pack("projection", tensors, {"model": extractor.fingerprint()})
 
 
-def _read_projection(path: PathLike, extractor: Extractor) -> Projection:
+def _read_projection(
+    path: PathLike, extractor: Extractor, is_chosen: bool
+) -> tuple[Projection, Extractor]:
+    """The projection and its model, which may be one that an earlier release shipped."""
     tensors, settings = tensorfile.read("projection", path)
-    if settings.get("model") != extractor.fingerprint():
-        raise InputError(f"{path}: was fitted to another model's features; give that with --model")
-    return Projection(tensors["mean"], tensors["axes"])
+    earlier = [] if is_chosen else shipped_checkpoint().parent.glob("earlier/*.safetensors")
+    for candidate in chain([extractor], map(Extractor.load, earlier)):
+        if settings.get("model") == candidate.fingerprint():
+            return Projection(tensors["mean"], tensors["axes"]), candidate
+    raise InputError(f"{path}: was fitted to another model's features; give that with --model")

@@ -1,6 +1,6 @@
 """Many crystal graphs in a few flat tensors, from which a batch is cut without a Python loop."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
@@ -8,6 +8,8 @@ from typing import Self
 import torch
 from torch import Tensor
 from torch_geometric.data import Batch, Data
+
+from matexplore.features.graph import INDEX_KEYS, Graph
 
 NODES, EDGES, OCCUPANTS = range(3)
 _ALONG = {
@@ -33,18 +35,15 @@ class PackedGraphs:
     tensors: Mapping[str, Tensor]
 
     @classmethod
-    def of(cls, graphs: Iterable[Data] | Self) -> Self:
-        if isinstance(graphs, cls):
+    def of(cls, graphs: "Iterable[Data | Graph] | PackedGraphs") -> "PackedGraphs":
+        if isinstance(graphs, PackedGraphs):
             return graphs
-        members = [graph.to_dict() for graph in graphs]  # type: ignore[union-attr]
-        sizes = [[len(g[key]) for key in ("multiplicity", "distance", "occupancy")] for g in members]
-        tensors = {key: torch.cat([g[key] for g in members], dim=-1) for key in _ALONG}
+        members = list(graphs)
+        sizes = [
+            [len(g[key]) for key in ("multiplicity", "distance", "occupancy")] for g in members
+        ]
+        tensors = {k: torch.cat([torch.as_tensor(g[k]) for g in members], dim=-1) for k in _ALONG}
         return cls(torch.tensor(sizes), tensors)
-
-    @classmethod
-    def join(cls, parts: Sequence[Self]) -> Self:
-        tensors = {key: torch.cat([part.tensors[key] for part in parts], dim=-1) for key in _ALONG}
-        return cls(torch.cat([part.sizes for part in parts]), tensors)
 
     def __len__(self) -> int:
         return len(self.sizes)
@@ -59,6 +58,7 @@ class PackedGraphs:
     def batch(self, rows: Tensor) -> Batch:
         """What `Batch.from_data_list` makes of these graphs. rows: (graphs,), on the CPU."""
         tensors, owners, first = self._cut(rows)
+        tensors |= {key: tensors[key].long() for key in INDEX_KEYS}
         tensors["edge_index"] += first[owners[EDGES]]
         tensors["occupant_index"] += first[owners[OCCUPANTS]]
         nodes = len(owners[NODES])
@@ -84,6 +84,8 @@ class PackedGraphs:
         owners, places = [], []
         for axis, total in enumerate(sizes.sum(0).tolist()):
             owners.append(torch.repeat_interleave(counts[axis], output_size=total))
-            places.append(shift[axis].index_select(0, owners[-1]) + torch.arange(total, device=device))
+            places.append(
+                shift[axis].index_select(0, owners[-1]) + torch.arange(total, device=device)
+            )
         tensors = {key: self.tensors[key][..., places[axis]] for key, axis in _ALONG.items()}
         return tensors, owners, first[NODES]

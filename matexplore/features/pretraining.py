@@ -1,34 +1,40 @@
 """Adachi 2021, Algorithm 1, step 2: from structures with cheap labels to a model file."""
 
 import hashlib
+import logging
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from matexplore.crystals.labels import Labels, labelled
-from matexplore.crystals.reading import Structures, iter_structures, reduced_formula
+from matexplore.crystals.labels import Labels, labelled, own_value
+from matexplore.crystals.reading import Structures, listed, roots
 from matexplore.devices import Device, resolve_device
 from matexplore.errors import InputError
 from matexplore.features import ranks
+from matexplore.features.cache import Crystal
 from matexplore.features.cgcnn import CGCNN, Architecture
+from matexplore.features.describing import iter_crystals
 from matexplore.features.elements import element_table
 from matexplore.features.extractor import Extractor, LabelScaling
-from matexplore.features.graph import GraphSettings, crystal_graph, merge_equivalent
+from matexplore.features.graph import GraphSettings
 from matexplore.features.packing import PackedGraphs
 from matexplore.features.training import Examples, Schedule, mean_absolute_error, train
 from matexplore.files import PathLike, check_output
-from matexplore.progress import track
+from matexplore.measurements import finite, read_labels
+from matexplore.tables import CGCNN_LABELS
+
+log = logging.getLogger(__name__)
 
 _FINE_TUNING_RATE = 5e-4
 
 
 def pretrain(
     structures: Structures,
-    label: str,
+    label: str | None,
     output: PathLike,
     *,
     labels: Labels = None,
@@ -46,9 +52,11 @@ def pretrain(
 ) -> Extractor:
     """Train a CGCNN on `label` and save its best-validation weights as `output`.
 
-    Labels come from the structure files, or by id from `labels`, a table or a mapping.
+    Labels come by id from `labels`, a table or a mapping; else from the structure files; else
+    from a folder's `id_prop.csv`. With a table of one value column, `label` may be None.
     `second_label`, which some structures may lack, is learnt on the side and not predicted.
-    `init` is a model file to start from. If interrupted, the same call resumes.
+    `init` is a model file or an original CGCNN checkpoint to start from.
+    If interrupted, the same call resumes. Under `torchrun` the processes train one model.
     """
     if learning_rate is None:
         learning_rate = _FINE_TUNING_RATE if init else Schedule.learning_rate
@@ -57,9 +65,10 @@ def pretrain(
         raise InputError("the split needs three positive shares, such as 70 15 15")
     check_output(output)
     generator = torch.Generator().manual_seed(seed)
-    network, seen = _starting_point(init, {"width": width, "depth": depth}, generator)
+    structures, sizes = listed(structures), {"width": width, "depth": depth}
+    network, seen = _starting_point(init, roots(structures), sizes, generator)
 
-    examples, formulas = _examples(structures, label, labels, second_label, network.graph)
+    label, examples, formulas = _examples(structures, label, labels, second_label, network.graph)
     training, validation, test = (
         examples.take(torch.tensor(rows)) for rows in split_by_formula(formulas, split, seed)
     )
@@ -107,14 +116,14 @@ def split_by_formula(
 
 
 def _starting_point(
-    init: PathLike | None, sizes: dict[str, Any], generator: torch.Generator
+    init: PathLike | None, folders: list[Path], sizes: dict[str, Any], generator: torch.Generator
 ) -> tuple[CGCNN, list[int]]:
     """The network, and the atomic numbers that it has been trained on."""
     sizes = {name: size for name, size in sizes.items() if size is not None}
     if init:
         if sizes:
             raise InputError(f"{init}: has its own width and depth; leave those options out")
-        start = Extractor.load(init)
+        start = Extractor.load(init, folders)
         return start.network, list(start.training.get("atomic_numbers", []))
     network = CGCNN(element_table(), GraphSettings(), Architecture(**sizes))
     network.initialize(generator)
@@ -122,13 +131,36 @@ def _starting_point(
 
 
 def _examples(
-    structures: Structures, label: str, labels: Labels, second: str | None, settings: GraphSettings
-) -> tuple[Examples, list[str]]:
-    graphs, values, formulas, seconds = [], [], [], []
-    examples = labelled(iter_structures(structures), label, labels)
-    for _, structure, value in track(examples, "Building graphs"):
-        values.append(value)
-        seconds.append(float(structure.properties.get(second, math.nan)))
-        graphs.append(merge_equivalent(crystal_graph(structure, settings)))
-        formulas.append(reduced_formula(structure))
-    return Examples(PackedGraphs.of(graphs), torch.tensor(values), torch.tensor(seconds)), formulas
+    structures: Structures,
+    label: str | None,
+    labels: Labels,
+    second: str | None,
+    settings: GraphSettings,
+) -> tuple[str, Examples, list[str]]:
+    """The label's name, the examples, and each one's formula."""
+    table = None if isinstance(labels, Mapping) else labels
+    listings = [path for root in roots(structures) if (path := root / CGCNN_LABELS).is_file()]
+    if table is not None:  # a table is refused before the slow step
+        label, labels = read_labels(table, label)
+    elif not (label or listings or labels):
+        raise InputError(f"name the label with --label, or give a folder with {CGCNN_LABELS}")
+    crystals = list(iter_crystals(structures, settings, merged=True))
+    if labels is None and listings and not (label and _own_values(crystals, label)):
+        log.info("taking the labels from %s", ", ".join(map(str, listings)))
+        labels = dict(pair for path in listings for pair in read_labels(path, label)[1].items())
+    label = label or "value"
+    names, kept, known = zip(*labelled(crystals, label, labels), strict=True)
+
+    seconds = None
+    if second:
+        found = _own_values(crystals, second) or (read_labels(table, second)[1] if table else {})
+        if found.keys().isdisjoint(names):
+            raise InputError(f"no structure has a label {second!r}; check --second-label")
+        seconds = torch.tensor([found.get(name, math.nan) for name in names])
+    examples = Examples(PackedGraphs.of(c.graph for c in kept), torch.tensor(known), seconds)
+    return label, examples, [crystal.formula for crystal in kept]
+
+
+def _own_values(crystals: Iterable[tuple[str, Crystal]], label: str) -> dict[str, float]:
+    values = ((name, own_value(crystal.properties, label)) for name, crystal in crystals)
+    return {name: finite(v, f"the {label} of {name!r}") for name, v in values if v is not None}

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -12,12 +13,12 @@ from torch import Tensor
 from matexplore.errors import InputError, unreadable
 from matexplore.files import PathLike
 
-FORMAT_VERSION = 2
+FORMAT_VERSIONS = {"model": 2, "projection": 1, "resume": 2}
 
 
 def pack(kind: str, tensors: Mapping[str, Tensor], settings: Mapping[str, Any]) -> bytes:
     """The bytes of a file of this `kind`. Equal contents give equal bytes."""
-    header = {"kind": kind, "format_version": FORMAT_VERSION, **settings}
+    header = {"kind": kind, "format_version": FORMAT_VERSIONS[kind], **settings}
     return safetensors.torch.save(
         {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()},
         metadata={"matexplore": json.dumps(header, sort_keys=True)},
@@ -35,7 +36,7 @@ def unpack(kind: str, content: bytes, origin: object) -> tuple[dict[str, Tensor]
         # little-endian length and that many bytes of JSON.
         header = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])
         settings = json.loads(header["__metadata__"]["matexplore"])
-        found, newer = settings["kind"], settings["format_version"] > FORMAT_VERSION
+        found, newer = settings["kind"], settings["format_version"] > FORMAT_VERSIONS[kind]
     except (SafetensorError, KeyError, TypeError, ValueError) as error:
         raise foreign from error
     if found != kind:
@@ -50,3 +51,10 @@ def read(kind: str, path: PathLike) -> tuple[dict[str, Tensor], dict[str, Any]]:
         return unpack(kind, Path(path).read_bytes(), path)
     except OSError as error:
         raise unreadable(path, error) from error
+
+
+def is_one(path: PathLike) -> bool:
+    """Whether the file is safetensors, whatever it is called: JSON begins at its ninth byte."""
+    with suppress(OSError), Path(path).open("rb") as stream:
+        return stream.read(10)[8:] == b'{"'
+    return False

@@ -180,7 +180,7 @@ def _on_device(examples: Examples, device: torch.device) -> Examples:
 
 def _optimizers(learner: Learner) -> list[torch.optim.Optimizer]:
     """Muon for the matrices of the hidden layers, Adam for biases, gains and heads."""
-    matrices, rest = [], []
+    matrices, rest = list[Tensor](), list[Tensor]()
     for parameter in learner.parameters():
         (matrices if parameter.ndim == 2 and len(parameter) > 1 else rest).append(parameter)
     return [Muon(matrices, _WEIGHT_DECAY), torch.optim.Adam(rest, betas=(0.9, 0.99), fused=True)]

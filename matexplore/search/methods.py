@@ -12,6 +12,7 @@ from matexplore.optimize import minimize
 from matexplore.search import samplers
 from matexplore.search.acquisition import log_expected_improvement
 from matexplore.search.goals import Minimize, Target
+from matexplore.search.priors import SeveralSources
 from matexplore.search.property_gp import PropertyGP
 from matexplore.search.rewards import poisson_reward
 from matexplore.search.strategy import Strategy
@@ -27,6 +28,7 @@ class Knowledge:
     features: (candidates, d); available: (candidates,), True where a row may be chosen
     rows, values, sds: (measurements,); an sd is 0 where none is known
     warm_start: what the last choice left for this one
+    estimates, descriptors: (candidates, any); more sources, which only `auto` reads
     """
 
     features: Tensor
@@ -35,6 +37,8 @@ class Knowledge:
     values: Tensor
     sds: Tensor
     warm_start: Tensor | None = None
+    estimates: Tensor | None = None
+    descriptors: Tensor | None = None
 
     @property
     def can_steer(self) -> bool:
@@ -61,16 +65,32 @@ def choose(strategy: Strategy, known: Knowledge, count: int, generator: torch.Ge
         return _METHODS[strategy.method](strategy, known, count, generator)
     choice = Choice(_spread_out(known, count, generator), "spread")
     if strategy.method == "auto" and len(known.rows):
-        model = PropertyGP.fit(known.features[known.rows], known.values, known.sds)
-        mean, sd = model.predict(known.features[choice.rows])
+        mean, sd = _predictions(known, known.rows.new_tensor(choice.rows))
         return replace(choice, mean=mean, sd=sd)
     return choice
 
 
+def predict(known: Knowledge) -> tuple[Tensor, Tensor]:
+    """What `auto` expects of a measurement of each candidate: its mean and sd, (candidates,)."""
+    rows = torch.arange(len(known.features), device=known.features.device)
+    return _predictions(replace(known, features=_standardize(known.features)), rows)
+
+
+def _predictions(known: Knowledge, rows: Tensor) -> tuple[Tensor, Tensor]:
+    """The default model's mean and sd (n,) of a measurement of each of rows: (n,)."""
+    x, prior = known.features, None
+    if known.estimates is not None or known.descriptors is not None:
+        more = [
+            x[:, :0] if c is None else _standardize(c) for c in (known.estimates, known.descriptors)
+        ]
+        prior = SeveralSources(x.shape[1], *(columns.shape[1] for columns in more))
+        x = torch.cat([x, *more], dim=1)
+    return PropertyGP.fit(x[known.rows], known.values, known.sds, prior).predict(x[rows])
+
+
 def _auto(strategy: Strategy, known: Knowledge, count: int, _: torch.Generator) -> Choice:
-    model = PropertyGP.fit(known.features[known.rows], known.values, known.sds)
     rows = known.available.nonzero()[:, 0]
-    mean, sd = model.predict(known.features[rows])
+    mean, sd = _predictions(known, rows)
     best_loss = float(strategy.goal.loss(known.values).min())
     scores = log_expected_improvement(strategy.goal, mean, sd, best_loss)
     top = scores.argsort(descending=True, stable=True)[:count]

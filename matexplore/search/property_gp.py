@@ -1,8 +1,4 @@
-"""The default surrogate: a GP on the property itself, whose noise follows the predicted value.
-
-k = s^2 Matern-5/2(x / l, x' / l) + w^2 x.x' / d + 1 on standardised features and values, with
-a lengthscale for each feature and log-normal priors on everything.
-"""
+"""The default surrogate: a GP on the property itself, whose noise follows the predicted value."""
 
 import math
 from dataclasses import dataclass
@@ -13,37 +9,28 @@ from torch import Tensor
 
 from matexplore.optimize import minimize
 from matexplore.search.evidence import negative_log_evidence
-from matexplore.search.kernels import matern52
+from matexplore.search.priors import OneSource, Prior
 
 _FIT_ROWS = 500  # hyperparameters settle long before this, and each step costs n^3
 _CHUNK_ENTRIES = 1 << 18
 _PRIOR_REACH = 4  # hyperparameters stay within this many prior standard deviations
+_NOISE_MOMENTS = [(-3.5, 2.0), (0.0, 0.7)]
 
 
 @dataclass(frozen=True)
 class Hyperparameters:
-    """vector: (features + 4,): log lengthscales, log s^2, log w^2, log noise, noise slope."""
+    """vector: those of `prior`, then the log noise and its slope."""
 
+    prior: Prior
     vector: Tensor
-
-    @classmethod
-    def prior(cls, like: Tensor) -> tuple[Tensor, Tensor]:
-        """The mean and standard deviation of `vector`. like: (rows, features)"""
-        d = like.shape[-1]
-        lengthscale = (math.log(2 * math.sqrt(d)), 1.0)
-        rest = [(-0.5, 1.0), (-1.0, 1.5), (-3.5, 2.0), (0.0, 0.7)]
-        mean, sd = like.new_tensor([lengthscale] * d + rest).T
-        return mean, sd
 
     def kernel(self, a: Tensor, b: Tensor) -> Tensor:
         """(n, m), from a: (n, features) and b: (m, features)."""
-        scale, (smooth, linear) = (-self.vector[:-4]).exp(), self.vector[-4:-2].exp()
-        return smooth * matern52(a * scale, b * scale) + (a * (linear / a.shape[-1])) @ b.T + 1
+        return self.prior.kernel(self.vector[:-2], a, b)
 
     def variance(self, x: Tensor) -> Tensor:
         """The kernel's diagonal. x: (n, features)"""
-        smooth, linear = self.vector[-4:-2].exp()
-        return smooth + linear * x.square().mean(-1) + 1
+        return self.prior.variance(self.vector[:-2], x)
 
     def noise(self, level: Tensor) -> Tensor:
         """The noise variance where the standardised prediction is `level`: (n,)."""
@@ -63,9 +50,11 @@ class PropertyGP:
     scale: float
 
     @classmethod
-    def fit(cls, x: Tensor, y: Tensor, sd: Tensor | None = None) -> Self:
+    def fit(
+        cls, x: Tensor, y: Tensor, sd: Tensor | None = None, prior: Prior | None = None
+    ) -> Self:
         """x: (n, features), standardised, float64; y: (n,); sd: (n,), known error bars or 0."""
-        offset = float(y.mean())
+        prior, offset = prior or OneSource(x.shape[-1]), float(y.mean())
         # With no spread to go by, the size of the values is the only hint at their unit.
         scale = float(y.std()) if y.max() > y.min() else abs(offset) or 1.0
         y = (y - offset) / scale
@@ -75,10 +64,10 @@ class PropertyGP:
         # A value's own noise must not set its noise level, so the levels are leave-one-out
         # predictions from a first fit with even noise.
         level = torch.zeros_like(y)
-        even = _fit(x[rows], y[rows], level[rows], known[rows], Hyperparameters.prior(x)[0])
+        even = _fit(prior, x[rows], y[rows], level[rows], known[rows])
         precision = torch.cholesky_inverse(torch.linalg.cholesky(even.covariance(x, level, known)))
         level = y - precision @ y / precision.diagonal()
-        fitted = _fit(x[rows], y[rows], level[rows], known[rows], even.vector)
+        fitted = _fit(prior, x[rows], y[rows], level[rows], known[rows], even.vector)
 
         root = torch.linalg.cholesky(fitted.covariance(x, level, known))
         return cls(fitted, x, root, torch.cholesky_solve(y[:, None], root)[:, 0], offset, scale)
@@ -99,13 +88,17 @@ class PropertyGP:
         return mean, latent + self.hyperparameters.noise(mean)
 
 
-def _fit(x: Tensor, y: Tensor, level: Tensor, known: Tensor, start: Tensor) -> Hyperparameters:
-    mean, sd = Hyperparameters.prior(x)
+def _fit(
+    prior: Prior, x: Tensor, y: Tensor, level: Tensor, known: Tensor, start: Tensor | None = None
+) -> Hyperparameters:
+    mean, sd = x.new_tensor(prior.moments() + _NOISE_MOMENTS).T
 
     def objective(standard: Tensor) -> Tensor:
-        covariance = Hyperparameters(mean + sd * standard).covariance(x, level, known)
-        return negative_log_evidence(covariance, y) + standard.square().sum() / 2
+        covariance = Hyperparameters(prior, mean + sd * standard).covariance(x, level, known)
+        penalty = prior.penalty(standard[:-2]) + standard[-2:].square().sum() / 2
+        return negative_log_evidence(covariance, y) + penalty
 
     reach = torch.full_like(mean, _PRIOR_REACH)
+    start = mean if start is None else start
     _, best = minimize(objective, (start - mean) / sd, -reach, reach, iterations=50)
-    return Hyperparameters(mean + sd * best)
+    return Hyperparameters(prior, mean + sd * best)

@@ -1,12 +1,16 @@
 import gzip
 import json
+import shutil
 import sys
 
 import numpy as np
 import pytest
+from ase.build import bulk
+from ase.db import connect
 from pymatgen.core import Composition
 
 from matexplore import read_structures
+from matexplore.crystals import finding
 from matexplore.errors import InputError
 
 FRAME = '1\nLattice="3 0 0 0 3 0 0 0 3" Properties=species:S:1:pos:R:3 {}\nPo 0 0 0\n'
@@ -55,7 +59,9 @@ def test_a_repeated_id_names_both_files(cifs, crystals):
         ("prose.cif", "not a crystal"),
         ("molecule.xyz", "1\n\nHe 0 0 0\n"),
         ("cut.extxyz", FRAME.format("").replace("1\n", "2\n", 1)),
-        ("gap.extxyz", FRAME.format("") + "\n" + FRAME.format("")),
+        ("cut.cif.gz", "not gzip"),
+        ("cut.zip", "not a zip"),
+        ("text.db", "not a database"),
         (
             "nanometres.extxyz",
             FRAME.format("").replace("3 0 0 0 3 0 0 0 3", ".3 0 0 0 .3 0 0 0 .3"),
@@ -82,17 +88,79 @@ def test_json_imports_no_class(crystals, tmp_path, monkeypatch):
     assert "planted" not in sys.modules
 
 
-def test_real_files_are_never_misread(data):
+def test_real_files_give_their_composition(data):
     expected = json.loads((data / "structure_files.json").read_text())
-    read = 0
     for name, truth in expected.items():
-        try:
-            found = read_structures(data / "structure_files" / name)
-        except InputError:
-            continue
-        read += 1
-        assert len(found) == len(truth["structures"]), name
+        found = read_structures(data / "structure_files" / name)
         for structure, right in zip(found.values(), truth["structures"], strict=True):
             amounts = structure.composition.element_composition.get_el_amt_dict()
-            assert amounts == pytest.approx(right["composition"], rel=0.01), name
-    assert read >= 20
+            assert amounts == pytest.approx(right["composition"], rel=1e-3), name
+            assert (len(structure), structure.is_ordered) == (right["n_sites"], truth["ordered"])
+
+
+def test_bad_files_and_frames_are_named_and_counted_and_the_rest_go_on(cifs, crystals, caplog):
+    (cifs / "A.cif").write_text("")
+    (cifs / "link.cif").symlink_to(cifs / "gone.cif")
+    frame = FRAME.format("")
+    (cifs / "x.xyz").write_text(
+        frame + "\n" + frame.replace("Po 0 0", "Po 0 ?") + frame + frame[:9]
+    )
+    assert set(read_structures(cifs)) == {*crystals, "x:0", "x:2"}
+    for part in ("A.cif: it is empty", "link.cif", "x.xyz:1", "x.xyz:3", "read 7", "left out 4"):
+        assert part in caplog.text
+    with pytest.raises(InputError, match=r"A\.cif"):
+        read_structures(cifs, strict=True)
+
+
+@pytest.mark.parametrize("name", ["rows.db", "rows.json"])
+def test_an_ase_database_gives_its_rows_and_keys_and_is_left_untouched(tmp_path, name):
+    database = connect(str(tmp_path / name))
+    database.write(bulk("Si"), material_id="mp-149", band_gap=0.6)
+    database.write(bulk("NaCl", "rocksalt", a=5.64, cubic=True))
+    before = (tmp_path / name).read_bytes()
+    found = read_structures(tmp_path)
+    assert {key: s.formula for key, s in found.items()} == {"mp-149": "Si2", "rows:1": "Na4 Cl4"}
+    assert found["mp-149"].properties["band_gap"] == 0.6
+    assert found["rows:1"].get_distance(0, 1) == pytest.approx(2.82)
+    assert [path.read_bytes() for path in tmp_path.iterdir()] == [before]
+
+
+@pytest.mark.parametrize("kind", ["zip", "gztar", "xztar"])
+def test_an_archive_reads_as_its_folder(cifs, tmp_path, kind):
+    archive = shutil.make_archive(tmp_path / "all", kind, cifs)
+    assert list(read_structures(archive).items()) == list(read_structures(cifs).items())
+
+
+def test_a_file_that_unpacks_past_the_limit_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(finding, "MAX_BYTES", 1 << 20)
+    (tmp_path / "a.cif.gz").write_bytes(gzip.compress(bytes(2 << 20)))
+    with pytest.raises(InputError, match="split it"):
+        read_structures(tmp_path)
+
+
+def test_occupancies_survive_a_trip_through_ase(crystals, tmp_path):
+    import ase.io
+
+    crystals["NaCl"].replace_species({"Na": {"Na": 0.5, "K": 0.25}})
+    crystals["NaCl"].to(str(tmp_path / "a.cif"))
+    ase.io.write(tmp_path / "b.extxyz", ase.io.read(tmp_path / "a.cif"))
+    assert read_structures(tmp_path)["b"].composition == Composition("Na2KCl4")
+
+
+@pytest.mark.parametrize(
+    ("comment", "formula"), [("Zn S", "Zn1 S2"), ("ZnS2", "Zn1 S2"), ("ZnS", None), ("S2 Zn", None)]
+)
+def test_vasp_4_takes_its_elements_from_a_comment_that_leaves_no_doubt(tmp_path, comment, formula):
+    cell = "\n1\n5 0 0\n0 5 0\n0 0 5\n1 2\nDirect\n0 0 0\n.5 0 0\n0 .5 0\n"
+    (tmp_path / "a.vasp").write_text(comment + cell)
+    if formula:
+        assert read_structures(tmp_path)["a"].formula == formula
+    else:
+        with pytest.raises(InputError, match="names no elements"):
+            read_structures(tmp_path)
+
+
+def test_a_materials_project_document_gives_its_structure_id_and_labels(crystals, tmp_path):
+    document = {"material_id": "mp-13", "band_gap": 0.0, "structure": crystals["Fe"].as_dict()}
+    (tmp_path / "a.json").write_text(json.dumps([document]))
+    assert read_structures(tmp_path)["mp-13"].properties["band_gap"] == 0

@@ -2,9 +2,14 @@ import numpy as np
 import pytest
 import torch
 from pymatgen.core import Lattice, Structure
+from torch_geometric.data import Batch
 
+from matexplore import predict
+from matexplore.errors import InputError
 from matexplore.features import Extractor, GraphSettings, crystal_graph
-from matexplore.features.graph import merge_equivalent
+from matexplore.features.graph import graph_arrays
+from matexplore.features.merging import merge_equivalent
+from matexplore.features.packing import PackedGraphs
 
 SETTINGS = GraphSettings()
 
@@ -40,8 +45,57 @@ def test_an_isolated_atom_has_no_edges_and_finite_features():
 
 
 def test_merging_equivalent_atoms_keeps_the_answer(crystals):
-    graphs = [crystal_graph(structure * (2, 1, 1), SETTINGS) for structure in crystals.values()]
+    graphs = [graph_arrays(structure * (2, 1, 1), SETTINGS) for structure in crystals.values()]
     merged = list(map(merge_equivalent, graphs))
-    assert [graph.num_nodes for graph in merged] == [3, 2, 2, 1, 4]
+    assert [len(graph["multiplicity"]) for graph in merged] == [3, 2, 2, 1, 4]
     extractor = Extractor.load()
     torch.testing.assert_close(extractor.run(merged), extractor.run(graphs), atol=1e-4, rtol=0)
+
+
+def test_a_packed_batch_is_that_of_torch_geometric(crystals):
+    crystals["NaCl"].replace_species({"Na": {"Na": 0.5, "K": 0.3}})
+    graphs, rows = [crystal_graph(s, SETTINGS) for s in crystals.values()], [4, 1, 1, 0]
+    ours = PackedGraphs.of(graphs).batch(torch.tensor(rows))
+    theirs = Batch.from_data_list([graphs[row] for row in rows])
+    torch.testing.assert_close(ours.to_dict(), theirs.to_dict())
+
+
+def hidden(structure):
+    return Extractor.load().run([crystal_graph(structure, SETTINGS)])[0]
+
+
+@pytest.mark.parametrize(
+    ("nearly", "exactly"),
+    [({"Li": 1 - 1e-6}, "Li"), ({"Li": 1e-6, "Na": 1 - 1e-6}, "Na"), ({"Li": 1e-6}, None)],
+)
+def test_occupancy_leads_smoothly_to_a_full_site_another_element_or_none(crystals, nearly, exactly):
+    mixed, plain = crystals["skew"].copy(), crystals["skew"].copy()
+    mixed.replace(3, nearly)
+    plain.replace(3, exactly) if exactly else plain.remove_sites([3])
+    torch.testing.assert_close(hidden(mixed), hidden(plain), atol=2e-3, rtol=0)
+
+
+def test_two_half_filled_places_of_an_atom_are_that_atom(crystals):
+    split = crystals["skew"].copy()
+    split.replace(3, {"Li": 0.5})
+    split.append({"Li": 0.5}, split[3].frac_coords + 1e-6)
+    torch.testing.assert_close(hidden(split), hidden(crystals["skew"]), atol=1e-3, rtol=0)
+
+
+def test_merging_keeps_unequal_occupancies_apart(crystals):
+    crystals["NaCl"].replace(0, {"Na": 0.4})
+    crystals["NaCl"].replace(1, {"Na": 0.4, "K": 0.6})
+    graph = graph_arrays(crystals["NaCl"], SETTINGS)
+    merged, plain = Extractor.load().run([merge_equivalent(graph), graph])[0]
+    torch.testing.assert_close(merged, plain, atol=1e-4, rtol=0)
+
+
+def test_a_thousand_atoms_give_the_answer_of_their_unit_cell(crystals):
+    gaps = predict({"unit": crystals["NaCl"], "large": crystals["NaCl"] * 5})
+    assert gaps["large"] == pytest.approx(gaps["unit"], abs=1e-3)
+
+
+def test_an_atom_listed_twice_is_refused(crystals):
+    crystals["Fe"].append("Fe", [1, 0, 0])
+    with pytest.raises(InputError, match=r"sites \d and \d are 0.00"):
+        predict({"twice": crystals["Fe"]})

@@ -1,4 +1,7 @@
 import itertools
+import math
+import subprocess
+import sys
 
 import pytest
 import torch
@@ -9,6 +12,7 @@ from pymatgen.core import Element, Lattice, Structure
 from matexplore import predict, pretrain
 from matexplore.errors import InputError
 from matexplore.features import Extractor, training
+from matexplore.features.muon import orthogonalize
 from matexplore.features.pretraining import split_by_formula
 
 
@@ -92,6 +96,64 @@ def test_fine_tuning_starts_from_the_given_model_with_labels_from_a_table(salts,
 def test_a_missing_label_is_named(salts, tmp_path):
     with pytest.raises(InputError, match="no structure has a label 'gap'"):
         pretrain(salts, "gap", tmp_path / "m")
+
+
+def test_a_cgcnn_folder_trains_as_it_is(salts, tmp_path):
+    rows = [(f"{number:03}", structure) for number, structure in enumerate(salts.values())][:20]
+    for name, structure in rows:
+        structure.to(str(tmp_path / f"{name}.cif"))
+    (tmp_path / "id_prop.csv").write_text("".join(f"{name},7.5\n" for name, _ in rows))
+    (tmp_path / "atom_init.json").write_text("{}")
+    trained = pretrain(tmp_path, None, tmp_path / "m", epochs=1)
+    assert (sum(trained.training["crystals"]), trained.label.mean) == (20, 7.5)
+
+
+def test_a_second_label_shapes_the_network_and_may_be_missing(salts, tmp_path):
+    marked = {name: structure.copy() for name, structure in salts.items()}
+    for number, structure in enumerate(marked.values()):
+        structure.properties |= {"mass": structure.composition.weight if number % 2 else math.nan}
+    plain = pretrain(marked, "ionicity", tmp_path / "a", epochs=2)
+    both = pretrain(marked, "ionicity", tmp_path / "b", epochs=2, second_label="Mass")
+    assert plain.fingerprint() != both.fingerprint()
+    with pytest.raises(InputError, match="no structure has a label 'weight'"):
+        pretrain(marked, "ionicity", tmp_path / "c", second_label="weight")
+
+
+def test_thinning_visits_large_graphs_at_the_stated_rate(generator):
+    edges = torch.tensor([10, 100, 400, 10_000]).repeat(5000)
+    rows = torch.cat(list(training.Schedule(thin=100).batches(edges, generator)))
+    assert len(rows.unique()) == len(rows)
+    assert ((rows % 4).bincount() / 5000).tolist() == pytest.approx([1, 1, 0.5, 0.1], abs=0.02)
+
+
+@pytest.mark.parametrize("shape", [(3, 20, 8), (2, 5, 30)])
+def test_orthogonalising_keeps_the_singular_vectors_and_evens_out_their_values(generator, shape):
+    x = torch.randn(shape, generator=generator, dtype=torch.float64)
+    u, _, vh = torch.linalg.svd(x, full_matrices=False)
+    middle = u.mT @ orthogonalize(x) @ vh.mT
+    values = middle.diagonal(dim1=1, dim2=2)
+    torch.testing.assert_close(middle, values.diag_embed())
+    assert 0.6 < values.min() <= values.max() < 1.25
+
+
+# With a batch of one, the second process has nothing to do but take part.
+@pytest.mark.parametrize("batch_size", [7, 1])
+def test_two_processes_train_the_model_that_one_does(salts, tmp_path, batch_size):
+    chosen = dict(list(salts.items())[:24])
+    for name, structure in chosen.items():
+        structure.to(str(tmp_path / f"{name}.json"))
+    options = {"epochs": 2, "batch_size": batch_size, "learning_rate": 1e-4, "device": "cpu"}
+    alone = pretrain(tmp_path, "ionicity", tmp_path / "one", **options)
+    command = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--standalone"]
+    command += ["--local-addr=127.0.0.1", "-m", "matexplore", "pretrain", tmp_path]
+    command += [f"--{name.replace('_', '-')}={value}" for name, value in options.items()]
+    command += ["--label=ionicity", "-o", tmp_path / "two"]
+    printed = subprocess.run(command, check=True, capture_output=True, text=True, timeout=300)
+    assert printed.stdout.count("test MAE") == 1
+    together = Extractor.load(tmp_path / "two")
+    assert together.training["test_mae"] == pytest.approx(alone.training["test_mae"], rel=1e-3)
+    weights = (extractor.network.state_dict() for extractor in (together, alone))
+    torch.testing.assert_close(*weights, atol=2e-5, rtol=0)
 
 
 @pytest.mark.cuda

@@ -1,0 +1,86 @@
+"""ASE's formats: extended XYZ, and databases in SQLite or JSON."""
+
+import io
+import re
+import sqlite3
+import tempfile
+from collections.abc import Iterator
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+from ase import Atoms
+from ase.db import connect
+from ase.io.extxyz import key_val_str_to_dict, read_extxyz
+from pymatgen.core import Composition, Lattice, Structure
+
+from matexplore.crystals.entries import ID_KEYS, Entry, attempt
+from matexplore.crystals.occupants import site_contents
+
+_XYZ_PAIR = re.compile(r"""([^\s=]+)\s*=\s*(?:"((?:[^"\\]|\\.)*)"|'([^']*)'|(\S+))""")
+_XYZ_COUNT = re.compile(r"^[ \t]*\d+[ \t]*\n", re.MULTILINE)
+
+
+def parse_extxyz(text: str) -> Iterator[Entry[Structure]]:
+    """Frames are cut apart first: ASE would end at a blank line, or lose all for one bad frame."""
+    starts = [match.start() for match in _XYZ_COUNT.finditer(text)]
+    if not starts:
+        raise ValueError("no line holds an atom count, which begins a frame")
+    for start, end in zip(starts, [*starts[1:], len(text)], strict=True):
+        yield attempt(_frame, text[start:end].strip())
+
+
+def parse_database(content: bytes, kind: str = "db") -> Iterator[Entry[Structure]]:
+    """ASE opens only paths, locks them and may migrate them, so it is given a copy."""
+    with tempfile.TemporaryDirectory() as folder:
+        (path := Path(folder, f"copy.{kind}")).write_bytes(content)
+        if kind == "db":
+            with closing(sqlite3.connect(path)) as db:
+                if not db.execute("SELECT 1 FROM sqlite_master WHERE name = 'systems'").fetchone():
+                    raise ValueError("it is not an ASE database")
+        for row in connect(str(path)).select(include_data=False):
+            yield attempt(_row, row)
+
+
+def _frame(text: str) -> Entry[Structure]:
+    stated, found = int(text.partition("\n")[0]), text.count("\n") - 1
+    if found != stated:
+        raise ValueError(f"its first line says {stated} atoms, and {max(found, 0)} lines follow")
+    atoms = next(read_extxyz(io.StringIO(text + "\n"), index=0, properties_parser=_xyz_header))
+    # ASE moves keys such as `energy` out of `info` and into a calculator.
+    return _structure(atoms, {**atoms.info, **(atoms.calc.results if atoms.calc else {})})
+
+
+def _xyz_header(line: str) -> dict[str, Any]:
+    header: dict[str, Any] = key_val_str_to_dict(line)
+    # ASE would turn the ids 007, 1e3 and F into 7, 1000.0 and False.
+    for key, *spellings in _XYZ_PAIR.findall(line):
+        if key.lower() in ID_KEYS:
+            header[key.lower()] = "".join(spellings)
+    return header
+
+
+def _row(row: Any) -> Entry[Structure]:
+    atoms = Atoms(row.numbers, positions=row.positions, cell=row.cell)
+    energy = {"energy": row.energy} if "energy" in row else {}
+    return _structure(atoms, {**energy, **row.key_value_pairs})
+
+
+def _structure(atoms: Atoms, properties: dict[str, Any]) -> Entry[Structure]:
+    if atoms.cell.rank < 3:
+        raise ValueError('it has no unit cell; in XYZ, add Lattice="..." to the second line')
+    positions = atoms.get_scaled_positions(wrap=False)
+    lattice = Lattice(atoms.cell.array)
+    return Entry(Structure(lattice, _contents(atoms), positions, properties=properties))
+
+
+def _contents(atoms: Atoms) -> list[Composition]:
+    symbols = atoms.get_chemical_symbols()
+    if isinstance(mixed := atoms.info.get("occupancy"), dict):  # as ASE reads it from a CIF
+        kinds = atoms.arrays.get("spacegroup_kinds", atoms.get_tags())
+        sites = [mixed[str(kind)].items() for kind in kinds]
+        return [site_contents(tuple((symbol, None, x) for symbol, x in site)) for site in sites]
+    shares = atoms.arrays["occupancy"].tolist() if atoms.has("occupancy") else [1] * len(atoms)
+    occupants = list(zip(symbols, shares, strict=True))
+    distinct = {(symbol, x): Composition({symbol: x}) for symbol, x in set(occupants)}
+    return [distinct[occupant] for occupant in occupants]

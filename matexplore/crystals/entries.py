@@ -1,0 +1,38 @@
+"""What a parser makes of one structure in a file, which may be nothing but a reason."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+from matexplore.errors import one_line
+
+T = TypeVar("T")
+
+ID_KEYS = ("material_id", "id", "tag")
+MAX_SITES = 20_000
+
+
+@dataclass(frozen=True)
+class Entry(Generic[T]):
+    """Without a `value`, `note` says why it is left out; with one, what the user should know."""
+
+    value: T | None
+    note: str = ""
+
+
+def attempt(build: Callable[..., Entry[T]], *arguments: Any) -> Entry[T]:
+    try:
+        return build(*arguments)
+    except Exception as error:  # other libraries' parsers raise anything up to AssertionError
+        return refusal(error)
+
+
+def refusal(error: Exception) -> Entry[Any]:
+    if isinstance(error, MemoryError | ImportError):  # no fault of the file
+        raise error
+    cause = one_line(error)
+    if isinstance(error, IndexError | StopIteration | EOFError):
+        cause = f"it ends early, or a line is incomplete ({cause})"
+    elif isinstance(error, KeyError):
+        cause = f"{cause} is missing or unknown"
+    return Entry(None, cause)

@@ -1,0 +1,97 @@
+"""From the asymmetric unit of a CIF to all sites of its cell."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+
+import gemmi
+import numpy as np
+from numpy.typing import NDArray
+from pymatgen.core import SymmOp
+from scipy.spatial import KDTree
+
+from matexplore.crystals.entries import MAX_SITES
+
+Floats = NDArray[np.float64]
+
+_MAX_OPERATORS = 192 * 8
+_SAME_SITE = 1e-3  # in fractional coordinates
+
+
+def operators(triplets: Sequence[str]) -> Floats:
+    """Affine matrices (n, 4, 4) from text such as '-y, x+1/2, z'."""
+    if len(triplets) > _MAX_OPERATORS:
+        raise ValueError(f"it lists more than {_MAX_OPERATORS:,} symmetry operators")
+    return np.array([_operator(triplet) for triplet in triplets])
+
+
+def hall_operators(symbol: str) -> Floats:
+    return operators([op.triplet() for op in gemmi.symops_from_hall(symbol)])
+
+
+def named_operators(name: str, alpha: float, gamma: float) -> list[Floats]:
+    """The operators of a Hermann-Mauguin symbol or a number, for each origin that it may mean.
+
+    The cell's angles tell rhombohedral from hexagonal axes. An unknown name gives none.
+    """
+    plain = "".join(character for character in name if character not in "~_()").strip()
+    if plain.isdigit() and 0 < int(plain) <= 230:
+        plain = gemmi.find_spacegroup_by_number(int(plain)).hm
+    # The ICSD marks origins 1 and 2 with a closing S and Z.
+    plain = plain[:-1] + {"S": ":1", "Z": ":2"}.get(plain[-1:], plain[-1:])
+    groups = [gemmi.find_spacegroup_by_name(plain, alpha, gamma, prefer=origin) for origin in "12"]
+    return [hall_operators(hall) for hall in dict.fromkeys(g.hall for g in groups if g)]
+
+
+def fill_cell(
+    coordinates: Floats, occupancies: Floats, symmetry: Floats, cell: Floats
+) -> tuple[Floats, list[tuple[int, ...]]]:
+    """All sites (sites, 3), and for each the rows of `coordinates`: (rows, 3) that lie on it.
+
+    occupancies: (rows,); symmetry: (operators, 4, 4); cell: (3, 3), vectors in rows.
+    """
+    rotations, translations = symmetry[:, :3, :3], symmetry[:, :3, 3]
+    metric = cell @ cell.T
+    lengths = np.sqrt(metric.diagonal())
+    strain = (rotations.transpose(0, 2, 1) @ metric @ rotations - metric) / np.outer(
+        lengths, lengths
+    )
+    if abs(strain).max() > 0.05:
+        raise ValueError("its cell does not have the symmetry that it states; check both")
+
+    def images(points: Floats) -> Floats:
+        return (points @ rotations.transpose(0, 2, 1) + translations[:, None]).transpose(1, 0, 2)
+
+    # A rounded special position, such as 0.333, has images beside itself: move it to their
+    # middle. A site that is at most half full may really be split, so its reach is shorter.
+    shifts = images(coordinates) - coordinates[:, None]
+    shifts -= shifts.round()
+    fixed = (
+        np.linalg.norm(shifts @ cell, axis=-1) < np.where(occupancies > 0.51, 0.4, 0.05)[:, None]
+    )
+    if not fixed.any(1).all():
+        raise ValueError("its symmetry operators lack x,y,z; complete the list")
+    if (len(symmetry) / fixed.sum(1)).sum() > 4 * MAX_SITES:
+        raise ValueError(f"it has more than {MAX_SITES:,} sites")
+    exact = coordinates + (shifts * fixed[..., None]).sum(1) / fixed.sum(1, keepdims=True)
+    points = images(exact).reshape(-1, 3).round(10) % 1
+
+    # Exact repeats go first: they would make the number of close pairs grow as its square.
+    kept = np.arange(len(points))
+    if fixed.sum() > len(fixed):
+        keys = np.column_stack([kept // len(symmetry), points.round(6) % 1])
+        kept = np.sort(np.unique(keys, axis=0, return_index=True)[1])
+    pairs = KDTree(points[kept], boxsize=1).query_pairs(_SAME_SITE, np.inf, output_type="ndarray")
+    first = np.arange(len(kept))
+    np.minimum.at(first, pairs[:, 1], pairs[:, 0])
+    rows: dict[int, dict[int, None]] = {}
+    for site, row in zip(first[first].tolist(), (kept // len(symmetry)).tolist(), strict=True):
+        rows.setdefault(site, {})[row] = None
+    return points[kept[list(rows)]], [tuple(members) for members in rows.values()]
+
+
+@lru_cache(maxsize=4096)
+def _operator(triplet: str) -> Floats:
+    matrix: Floats = SymmOp.from_xyz_str(triplet).affine_matrix
+    if abs(abs(np.linalg.det(matrix)) - 1) > 1e-6:
+        raise ValueError(f"{triplet!r} is not a symmetry operator")
+    return matrix

@@ -1,0 +1,123 @@
+"""Graphs on disk, keyed by a file's content, the graph settings and the code that built them.
+
+Each structure file has one cache file, which is written and read a crystal at a time. A record
+is two lengths and a checksum, then JSON, then safetensors; an empty record ends the file.
+"""
+
+import hashlib
+import json
+import os
+import struct
+import zlib
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache
+from importlib.metadata import version
+from itertools import islice
+from pathlib import Path
+from typing import IO, Any, Self
+
+import safetensors.numpy
+from platformdirs import user_cache_path
+
+from matexplore.crystals.entries import Entry
+from matexplore.features.graph import Graph
+from matexplore.files import scratch_beside
+
+MAX_BYTES = 4 << 30
+_FRAME = struct.Struct("<III")
+
+
+@dataclass(frozen=True)
+class Crystal:
+    """`properties` holds the texts and numbers that its file gives."""
+
+    formula: str
+    volume: float
+    properties: dict[str, Any]
+    graph: Graph
+
+
+@dataclass
+class GraphCache:
+    folder: Path
+    salt: bytes
+    has_grown: bool = False
+
+    @classmethod
+    def open(cls, settings: str) -> Self | None:
+        """The cache under MATEXPLORE_CACHE or the user's cache folder; None if that is "off"."""
+        home = os.environ.get("MATEXPLORE_CACHE") or str(user_cache_path("matexplore"))
+        if home.lower() == "off":
+            return None
+        folder = Path(home, "graphs")
+        with suppress(OSError):
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        return cls(folder, _code_digest() + settings.encode())
+
+    def recall(
+        self, content: bytes, form: str, fresh: Iterator[Entry[Crystal]]
+    ) -> Iterator[Entry[Crystal]]:
+        """The entries of a file from the cache, or else from `fresh`. A disk fault costs time."""
+        key = hashlib.sha256(self.salt + form.encode())
+        key.update(content)
+        path, done = self.folder / f"{key.hexdigest()}.graphs", 0
+        with suppress(OSError, ValueError, struct.error), path.open("rb") as stream:
+            while entry := _read(stream):
+                yield entry
+                done += 1
+            with suppress(OSError):
+                os.utime(path)
+            return
+        yield from islice(self._stored(fresh, path), done, None)
+
+    def prune(self) -> None:
+        """Remove the files that were used longest ago, until the rest fit in `MAX_BYTES`."""
+        with suppress(OSError):
+            files = [(p.stat(), p) for p in self.folder.glob("*.graphs")] if self.has_grown else []
+            excess = sum(status.st_size for status, _ in files) - MAX_BYTES
+            for status, path in sorted(files, key=lambda file: file[0].st_mtime):
+                if excess <= 0:
+                    break
+                path.unlink()
+                excess -= status.st_size
+
+    def _stored(self, entries: Iterator[Entry[Crystal]], path: Path) -> Iterator[Entry[Crystal]]:
+        with suppress(OSError), scratch_beside(path) as scratch:
+            with scratch.open("wb") as stream:
+                for entry in entries:
+                    yield entry
+                    stream.write(_record(entry))
+                    if stream.tell() > MAX_BYTES // 2:
+                        raise OSError("too large to cache")
+                stream.write(_FRAME.pack(0, 0, 0))
+            scratch.replace(path)
+            self.has_grown = True
+        yield from entries
+
+
+def _record(entry: Entry[Crystal]) -> bytes:
+    crystal = entry.value or Crystal("", 0, {}, {})
+    text = json.dumps([entry.note, crystal.formula, crystal.volume, crystal.properties]).encode()
+    body = text + safetensors.numpy.save(crystal.graph)
+    return _FRAME.pack(len(text), len(body), zlib.crc32(body)) + body
+
+
+def _read(stream: IO[bytes]) -> Entry[Crystal] | None:
+    split, size, checksum = _FRAME.unpack(stream.read(_FRAME.size))
+    if zlib.crc32(body := stream.read(size)) != checksum or (not size and stream.read(1)):
+        raise ValueError("a damaged record")
+    if not size:
+        return None
+    note, formula, volume, properties = json.loads(body[:split])
+    graph = safetensors.numpy.load(body[split:])
+    return Entry(Crystal(formula, volume, properties, graph) if graph else None, note)
+
+
+@cache
+def _code_digest() -> bytes:
+    here = Path(__file__).parent
+    sources = sorted([*here.glob("*.py"), *(here.parent / "crystals").glob("*.py")])
+    libraries = " ".join(map(version, ("ase", "gemmi", "pymatgen"))).encode()
+    return hashlib.sha256(libraries + b"".join(path.read_bytes() for path in sources)).digest()

@@ -1,0 +1,59 @@
+"""What a crystal is without the network: its composition, after Ward et al. 2016, and volume."""
+
+from functools import cache
+
+import numpy as np
+import torch
+from pymatgen.core import Element
+from torch import Tensor
+from torch_geometric.data import Batch
+from torch_geometric.utils import scatter
+
+from matexplore.features.elements import property_values
+
+_PROPERTIES = (
+    "X",
+    "ionization_energy",
+    "electron_affinity",
+    "atomic_radius",
+    "molar_volume",
+    "atomic_mass",
+    "melting_point",
+    "mendeleev_no",
+    "group",
+)
+_STATISTICS = ("mean", "spread", "min", "max")
+_BLOCKS = "spdf"
+
+NAMES = [
+    *(f"{statistic}_{name}" for statistic in _STATISTICS for name in _PROPERTIES),
+    *(f"share_{block}_block" for block in _BLOCKS),
+    "log_volume_per_atom",
+]
+
+
+def describe(batch: Batch, volumes: Tensor) -> Tensor:
+    """(graphs, len(NAMES)), in float64, with the cells' volumes: (graphs,) in Å^3.
+
+    The spread is the mean distance from the mean.
+    """
+    owner, size = batch.batch[batch.occupant_index], batch.num_graphs
+    amount = (batch.occupancy * batch.multiplicity[batch.occupant_index]).double()
+    atoms = scatter(amount, owner, dim_size=size)
+    share = (amount / atoms[owner])[:, None]
+    values, blocks = (table.to(owner.device)[batch.atomic_number] for table in _tables())
+    mean = scatter(share * values, owner, dim_size=size)
+    spread = scatter(share * (values - mean[owner]).abs(), owner, dim_size=size)
+    low, high = (scatter(values, owner, dim_size=size, reduce=end) for end in ("min", "max"))
+    by_block = scatter(share * blocks, owner, dim_size=size)
+    return torch.column_stack([mean, spread, low, high, by_block, (volumes / atoms).log()])
+
+
+@cache
+def _tables() -> tuple[Tensor, Tensor]:
+    """Properties and one-hot blocks, by atomic number. A missing value is the median."""
+    values = np.array([property_values(name) for name in _PROPERTIES]).T
+    values = np.where(np.isnan(values), np.nanmedian(values, axis=0), values)
+    blocks = np.equal.outer([Element.from_Z(z).block for z in range(1, 119)], list(_BLOCKS))
+    properties, one_hot = (np.pad(table, ((1, 0), (0, 0))) for table in (values, blocks))
+    return torch.from_numpy(properties), torch.from_numpy(one_hot)

@@ -1,0 +1,86 @@
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from pymatgen.core import Element
+
+from matexplore import Campaign, Maximize, Pool, Target
+from matexplore.campaign.pool import DESCRIPTORS, ESTIMATES, Block
+from matexplore.errors import InputError
+from matexplore.search.priors import SeveralSources
+
+
+def error_after(pool, values, known):
+    campaign = Campaign(pool, Maximize())
+    campaign.record(values[known])
+    return (campaign.predict()["mean"] - values).drop(known).abs().mean()
+
+
+@pytest.fixture
+def cheap(pool):
+    return pd.Series(np.random.default_rng(1).normal(size=len(pool)), index=pool.ids)
+
+
+def test_a_cheap_label_is_learnt_from_a_few_values_and_stored(pool, cheap, tmp_path):
+    values, known = 5 + 2 * cheap + 0.3 * pool.features[:, 0], pool.ids[:10]
+    Campaign(pool.with_cheap_label("dft", cheap.to_dict()), Maximize(), path=tmp_path / "c.db")
+    stored = Campaign.open(tmp_path / "c.db").pool
+    assert error_after(stored, values, known) < 0.2 * error_after(pool, values, known)
+
+
+def test_useless_sources_cost_little(pool, answers, cheap):
+    noise = Block(list("abcdefghij"), np.random.default_rng(2).normal(size=(len(pool), 10)))
+    cluttered = Pool(pool.ids, pool.blocks | {DESCRIPTORS: noise}).with_cheap_label("x", cheap)
+    values = pd.Series(answers)
+    assert error_after(cluttered, values, pool.ids[:40]) < 0.25 * values.std()
+
+
+def test_missing_cheap_labels_are_estimated_and_counted(pool, caplog):
+    whole = pd.Series(pool.features @ [1, 2, 3], index=pool.ids)
+    column = pool.with_cheap_label("dft", whole[:100].to_dict()).blocks[ESTIMATES].values[:, 0]
+    assert np.array_equal(column[:100], whole[:100])
+    assert abs(column - whole)[100:].mean() < 0.3
+    assert "20 of 120" in caplog.text
+    with pytest.raises(InputError, match="no dft belongs"):
+        pool.with_cheap_label("dft", {"other": 1})
+
+
+def test_no_value_in_a_structure_file_is_read_unasked(crystals):
+    def predictions(label):
+        for number, structure in enumerate(crystals.values()):
+            structure.properties = {"band_gap": label(number), "band_gap_pbe": label(number)}
+        campaign = Campaign(Pool.from_structures(crystals), Target(2), property_name="band_gap")
+        campaign.record({"Fe": 0, "NaCl": 8.5, "GaAs": 1.4})
+        return campaign.predict()
+
+    assert predictions(float).equals(predictions(lambda number: -(number**2)))
+
+
+def test_descriptors_are_those_of_the_formula_and_the_cell(crystals):
+    crystals["NaCl"].replace_species({"Na": {"Na": 0.5, "K": 0.25}})
+    block = Pool.from_structures(crystals).blocks[DESCRIPTORS]
+    for row, structure in zip(block.values, crystals.values(), strict=True):
+        found, formula = dict(zip(block.names, row, strict=True)), structure.composition
+        assert found["mean_X"] == pytest.approx(formula.average_electroneg)
+        assert found["max_atomic_mass"] == max(Element(e).atomic_mass for e in formula)
+        volume = np.exp(found["log_volume_per_atom"])
+        assert volume == pytest.approx(structure.volume / formula.num_atoms)
+
+
+def test_the_summed_kernel_is_positive_and_has_its_stated_diagonal(generator):
+    prior = SeveralSources(features=3, estimates=2, descriptors=4)
+    vector = torch.randn(len(prior.moments()), generator=generator, dtype=torch.float64)
+    x = torch.randn(30, 9, generator=generator, dtype=torch.float64)
+    matrix = prior.kernel(vector, x, x)
+    torch.testing.assert_close(matrix.diagonal(), prior.variance(vector, x))
+    assert torch.linalg.eigvalsh(matrix).min() > 0
+
+
+@pytest.mark.parametrize(("name", "limit"), [("experiment", 0.75), ("gllbsc", 0.7)])
+def test_a_hundred_measurements_predict_the_rest_of_a_real_pool(data, name, limit):
+    pool = Pool.from_structures(data / f"measured_gap/{name}.extxyz.xz")
+    gaps, lines = pd.Series(pool.column("band_gap")), (data / f"tasks/{name}.jsonl").read_text()
+    starts = [json.loads(line)["known_rows"] for line in lines.splitlines()[-10:]]
+    assert np.mean([error_after(pool, gaps, list(gaps.index[rows])) for rows in starts]) < limit
