@@ -69,7 +69,7 @@ def pretrain(
         str | None, Option(help="A label to learn on the side; structures may lack it.")
     ] = None,
     init: Annotated[
-        Path | None, Option(help="A model file, or an original CGCNN .pth.tar, to start from.")
+        Path | None, Option(help="Start from a model, a CGCNN .pth.tar, or 'shipped'.")
     ] = None,
     width: Annotated[int | None, Option(help="Features of an atom.", show_default="64")] = None,
     depth: Annotated[int | None, Option(help="Convolutions.", show_default="4")] = None,

@@ -41,16 +41,22 @@ def _block(text: str) -> Entry[Structure]:
     labels, coordinates, occupants = _atoms(tags, formula)
     occupancies = np.array([sum(share for *_, share in row) for row in occupants])
 
-    candidates = []
-    for operators in _operators(tags, lattice):
+    def fill(operators: Floats) -> Entry[Structure]:
         points, rows = symmetry.fill_cell(coordinates, occupancies, operators, lattice.matrix)
         contents = {on: site_contents(sum((occupants[i] for i in on), ())) for on in set(rows)}
         names = [labels[on[0]] for on in rows]
-        structure = Structure(lattice, [contents[on] for on in rows], points, labels=names)
-        candidates.append((structure, element_amounts(structure)))
+        return Entry(Structure(lattice, [contents[on] for on in rows], points, labels=names))
+
+    entries = [attempt(fill, operators) for operators in _operators(tags, lattice)]
+    candidates = [entry.value for entry in entries if entry.value is not None]
+    if not candidates:
+        return entries[0]
     if len(candidates) > 1:
-        candidates = _choose_origin(candidates, formula, _first(tags, "_cell_formula_units_z"))
-    structure, amounts = candidates[0]
+        units = _first(tags, "_cell_formula_units_z")
+        candidates = [candidate for candidate in candidates if _fits(candidate, formula, units)]
+    if len(candidates) != 1:
+        raise ValueError("its space group has two origins; end the name with :1 or :2")
+    structure, amounts = candidates[0], element_amounts(candidates[0])
     if not formula or _agree(amounts, formula):
         return Entry(structure)
     found = " ".join(f"{symbol}{amount:.4g}" for symbol, amount in amounts.items())
@@ -150,25 +156,19 @@ def _operators(tags: Tags, lattice: Lattice) -> list[Floats]:
     raise ValueError(f"the space group {stated!r} is not known; list its operators")
 
 
-def _choose_origin(
-    candidates: list[tuple[Structure, dict[str, float]]], formula: dict[str, float], units: str
-) -> list[tuple[Structure, dict[str, float]]]:
-    def fits(structure: Structure, amounts: dict[str, float]) -> bool:
-        if formula and not _agree(*(_without_hydrogen(x) for x in (amounts, formula))):
+def _fits(structure: Structure, formula: dict[str, float], units: str) -> bool:
+    """Whether the sites give the stated formula and Z, hydrogen aside, and do not collide."""
+    found, stated = (
+        {symbol: amount for symbol, amount in amounts.items() if symbol != "H"}
+        for amounts in (element_amounts(structure), formula)
+    )
+    if stated and not _agree(found, stated):
+        return False
+    if stated and units:
+        expected = _number(units, "Z") * sum(stated.values())
+        if abs(sum(found.values()) - expected) > 0.05 * expected:
             return False
-        if formula and units:
-            expected = _number(units, "Z") * sum(_without_hydrogen(formula).values())
-            if abs(sum(_without_hydrogen(amounts).values()) - expected) > 0.05 * expected:
-                return False
-        return not (structure.is_ordered and len(structure.get_neighbor_list(0.7)[0]))
-
-    if len(fitting := [candidate for candidate in candidates if fits(*candidate)]) != 1:
-        raise ValueError("its space group has two origins; end the name with :1 or :2")
-    return fitting
-
-
-def _without_hydrogen(amounts: dict[str, float]) -> dict[str, float]:
-    return {symbol: amount for symbol, amount in amounts.items() if symbol != "H"}
+    return not (structure.is_ordered and len(structure.get_neighbor_list(0.7)[0]))
 
 
 def _agree(a: dict[str, float], b: dict[str, float]) -> bool:

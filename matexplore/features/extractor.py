@@ -53,11 +53,12 @@ class Extractor:
 
     @classmethod
     def load(cls, path: PathLike | None = None, folders: Iterable[Path] = ()) -> Self:
-        """Read a model file; by default the shipped band-gap model.
+        """Read a model file; by default, or as "shipped", the shipped band-gap model.
 
         An original CGCNN checkpoint needs its `atom_init.json` beside it or in one of `folders`.
         """
-        path = path or shipped_checkpoint()
+        if not path or (str(path) == "shipped" and not Path(path).is_file()):
+            path = shipped_checkpoint()
         if Path(path).suffix.lower() in original.SUFFIXES and not tensorfile.is_one(path):
             return cls._build(*original.read(Path(path), folders), path)
         return cls._build(*tensorfile.read("model", path), path)

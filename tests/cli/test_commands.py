@@ -110,3 +110,20 @@ def test_both_methods_on_real_crystals(cli, data):
         status = json.loads(cli(f"status {method}.db --json"))
         assert [status[f"n_{k}"] for k in ("candidates", "measured", "pending")] == [2062, 107, 0]
         assert set(Campaign.open(f"{method}.db").suggestions()["method"]) == {method}
+
+
+@pytest.mark.parametrize("options", ["--cheap-label DFT", "--cheap-table dft.csv"])
+def test_a_cheap_label_comes_from_the_pool_or_from_a_table(cli, answers, options):
+    dft = pd.Series(answers, name="dft").rename_axis("id").iloc[:-3] / 2
+    dft.to_csv("dft.csv")
+    if "label" in options:
+        pd.read_csv("pool.csv", index_col=0).join(dft).to_csv("pool.csv")
+    cli(f"init c.db --pool pool.csv --maximize --measured known.csv {options}")
+    campaign = Campaign.open("c.db")
+    assert campaign.pool.feature_names == ["x1", "x2", "x3"]
+    assert (campaign.predict()["mean"] - 2 * dft).abs().mean() < 0.05
+
+
+def test_a_backtest_refuses_its_answers_as_a_cheap_label(cli):
+    line = "backtest --pool answers.csv --maximize --property gap --cheap-label Gap"
+    assert "cannot be the cheap label" in cli(line, fails=True)

@@ -57,7 +57,8 @@ def test_a_packed_batch_is_that_of_torch_geometric(crystals):
     graphs, rows = [crystal_graph(s, SETTINGS) for s in crystals.values()], [4, 1, 1, 0]
     ours = PackedGraphs.of(graphs).batch(torch.tensor(rows))
     theirs = Batch.from_data_list([graphs[row] for row in rows])
-    torch.testing.assert_close(ours.to_dict(), theirs.to_dict())
+    for key in theirs.keys():  # noqa: SIM118 - a Batch is no mapping
+        torch.testing.assert_close(ours[key], theirs[key])
 
 
 def hidden(structure):

@@ -83,10 +83,9 @@ def test_an_interrupted_run_resumes_to_the_same_weights(salts, tmp_path, monkeyp
 
 
 def test_fine_tuning_starts_from_the_given_model_with_labels_from_a_table(salts, tmp_path):
-    Extractor.load().save(tmp_path / "start")
     rows = [f"{name};{number},5" for number, name in enumerate(salts)]
     (tmp_path / "y.csv").write_text("\n".join(["id;Y", *rows]))
-    options = {"labels": tmp_path / "y.csv", "init": tmp_path / "start", "learning_rate": 1e-6}
+    options = {"labels": tmp_path / "y.csv", "init": "shipped", "learning_rate": 1e-6}
     tuned = pretrain(salts, "y", tmp_path / "m", epochs=1, device="cpu", **options)
     assert 40 < tuned.label.mean < 56
     start = Extractor.load().network.hidden.weight
