@@ -104,7 +104,7 @@ def _value_column(table: Table, name: str | None) -> str:
     if len(candidates) != 1:
         raise InputError(
             f"{table.path}: cannot tell which of {listed} holds the values; "
-            "keep one column of numbers, or name it with --property"
+            "keep one column of numbers, or name it (--property, --label or --cheap-label)"
         )
     return candidates[0]
 

@@ -103,8 +103,7 @@ def read_table(path: PathLike) -> Table:
     """Read a table with a header and an id column, skipping titles and empty rows."""
     path = Path(path)
     rows, separator = _read_rows(path)
-    bare = rows and len(rows[0][1]) == 2 and _is_number(rows[0][1][1])
-    if bare and path.name.lower() == CGCNN_LABELS:
+    if path.name.lower() == CGCNN_LABELS and _lacks_header(rows):
         rows.insert(0, (0, ["id", "value"]))
     start = _header_row(rows, path)
     header, body = rows[start][1], rows[start + 1 :]
@@ -224,6 +223,12 @@ def _separator_score(text: str, separator: str) -> tuple[bool, int]:
 
 def _names_an_id(cells: list[str]) -> bool:
     return len(cells) > 1 and any(column_key(cell) in ID_NAMES for cell in cells)
+
+
+def _lacks_header(rows: Rows) -> bool:
+    """Whether the first row of several cells is already an id and a value."""
+    cells = next((cells for _, cells in rows if len(cells) > 1), [])
+    return len(cells) == 2 and (_is_number(cells[1]) or cells[1].lower() == "nan")
 
 
 def _header_row(rows: Rows, path: Path) -> int:

@@ -15,7 +15,6 @@ from matexplore.errors import InputError
 from matexplore.files import check_output
 from matexplore.measurements import read_labels, read_measurements
 from matexplore.search.strategy import Strategy
-from matexplore.tables import column_key
 
 log = logging.getLogger(__name__)
 
@@ -152,12 +151,13 @@ def backtest(
     if name is None:
         raise InputError("give the answers with --labels TABLE, or name them with --property")
     start = {row.id: None for row in read_measurements(measured, name)[1]} if measured else known
-    if not (labels or cheap_table) and column_key(name) in map(column_key, cheap or []):
-        raise InputError(f"{name!r} holds the answers, so it cannot be the cheap label too")
     candidates = _read_pool(pool, name, method, cheap, cheap_table, model, dim, device)
+    answers = answers or candidates.column(name)
+    if cheap or cheap_table:
+        _refuse_answers(candidates, answers, count=len(set(cheap or [])) or 1)
     table = matexplore.backtest(
         candidates,
-        answers or candidates.column(name),
+        answers,
         goal,
         method=method,
         sampler=sampler,
@@ -196,6 +196,16 @@ def _read_pool(
     for name, values in labels.items():
         pool = pool.with_cheap_label(name, values)
     return pool
+
+
+def _refuse_answers(pool: "matexplore.Pool", answers: dict[str, float], count: int) -> None:
+    """A backtest whose `count` cheap labels include its answers would only flatter."""
+    from matexplore.campaign.pool import ESTIMATES
+
+    block = pool.blocks[ESTIMATES]
+    for name, column in zip(block.names[-count:], block.values.T[-count:], strict=True):
+        if answers.items() <= dict(zip(pool.ids, column, strict=True)).items():
+            raise InputError(f"{name!r} holds the answers, so it cannot be the cheap label too")
 
 
 def _print_status(campaign: Campaign) -> None:

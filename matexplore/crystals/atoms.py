@@ -6,6 +6,7 @@ import sqlite3
 import tempfile
 from collections.abc import Iterator
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ from pymatgen.core import Composition, Lattice, Structure
 
 from matexplore.crystals.entries import ID_KEYS, Entry, attempt
 from matexplore.crystals.occupants import site_contents
+from matexplore.errors import one_line
 
 _XYZ_PAIR = re.compile(r"""([^\s=]+)\s*=\s*(?:"((?:[^"\\]|\\.)*)"|'([^']*)'|(\S+))""")
 _XYZ_COUNT = re.compile(r"^[ \t]*\d+[ \t]*\n", re.MULTILINE)
@@ -26,6 +28,8 @@ def parse_extxyz(text: str) -> Iterator[Entry[Structure]]:
     starts = [match.start() for match in _XYZ_COUNT.finditer(text)]
     if not starts:
         raise ValueError("no line holds an atom count, which begins a frame")
+    if "lattice" in text[: starts[0]].lower():
+        yield Entry(None, "its first line must hold the atom count alone")
     for start, end in zip(starts, [*starts[1:], len(text)], strict=True):
         yield attempt(_frame, text[start:end].strip())
 
@@ -39,14 +43,17 @@ def parse_database(content: bytes, kind: str = "db") -> Iterator[Entry[Structure
                 if not db.execute("SELECT 1 FROM sqlite_master WHERE name = 'systems'").fetchone():
                     raise ValueError("it is not an ASE database")
         for row in connect(str(path)).select(include_data=False):
-            yield attempt(_row, row)
+            yield replace(attempt(_row, row), number=row.id - 1)
 
 
 def _frame(text: str) -> Entry[Structure]:
     stated, found = int(text.partition("\n")[0]), text.count("\n") - 1
     if found != stated:
         raise ValueError(f"its first line says {stated} atoms, and {max(found, 0)} lines follow")
-    atoms = next(read_extxyz(io.StringIO(text + "\n"), index=0, properties_parser=_xyz_header))
+    try:
+        atoms = next(read_extxyz(io.StringIO(text + "\n"), index=0, properties_parser=_xyz_header))
+    except (ValueError, OSError) as error:
+        raise ValueError(f"a line is incomplete or mistyped ({one_line(error)})") from error
     # ASE moves keys such as `energy` out of `info` and into a calculator.
     return _structure(atoms, {**atoms.info, **(atoms.calc.results if atoms.calc else {})})
 

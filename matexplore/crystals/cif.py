@@ -23,6 +23,8 @@ Tags = dict[str, list[str]]
 _UNKNOWN = ("?", ".", "")
 _BLOCK = re.compile(r"^[ \t]*data_.*", re.MULTILINE | re.IGNORECASE)
 _HAS_ATOMS = re.compile(r"_atom_site[._](fract|cartn)_x", re.IGNORECASE)
+_NAMES = ("_space_group_name_h-m_alt", "_symmetry_space_group_name_h-m")
+_NUMBERS = ("_space_group_it_number", "_symmetry_int_tables_number")
 _CELL = ("length_a", "length_b", "length_c", "angle_alpha", "angle_beta", "angle_gamma")
 
 
@@ -47,16 +49,22 @@ def _block(text: str) -> Entry[Structure]:
         names = [labels[on[0]] for on in rows]
         return Entry(Structure(lattice, [contents[on] for on in rows], points, labels=names))
 
-    entries = [attempt(fill, operators) for operators in _operators(tags, lattice)]
+    choices, units = _operators(tags, lattice), _first(tags, "_cell_formula_units_z")
+    entries = [attempt(fill, operators) for operators in choices]
     candidates = [entry.value for entry in entries if entry.value is not None]
     if not candidates:
         return entries[0]
     if len(candidates) > 1:
-        units = _first(tags, "_cell_formula_units_z")
         candidates = [candidate for candidate in candidates if _fits(candidate, formula, units)]
     if len(candidates) != 1:
-        raise ValueError("its space group has two origins; end the name with :1 or :2")
+        raise ValueError(
+            "its space group has several settings; name it, with :1 or :2 if it has two origins"
+        )
     structure, amounts = candidates[0], element_amounts(candidates[0])
+    # With the symmetry lost, what is left is the asymmetric unit.
+    is_p1 = _first(tags, *_NAMES, *_NUMBERS).replace(" ", "").upper() in ("P1", "1")
+    if len(choices[0]) == 1 and not is_p1 and _cells(amounts, formula, units) < 0.6:
+        raise ValueError(f"its sites are too few for Z = {units}; list its symmetry operators")
     if not formula or _agree(amounts, formula):
         return Entry(structure)
     found = " ".join(f"{symbol}{amount:.4g}" for symbol, amount in amounts.items())
@@ -147,9 +155,7 @@ def _operators(tags: Tags, lattice: Lattice) -> list[Floats]:
         return [(symmetry.operators(left)[:, None] @ symmetry.operators(right)).reshape(-1, 4, 4)]
     if hall := _first(tags, "_space_group_name_hall", "_symmetry_space_group_name_hall"):
         return [symmetry.hall_operators(hall)]
-    name = _first(tags, "_space_group_name_h-m_alt", "_symmetry_space_group_name_h-m")
-    number = _first(tags, "_space_group_it_number", "_symmetry_int_tables_number")
-    # A number leaves the setting open, so it does not overrule a name that is not understood.
+    name, number = _first(tags, *_NAMES), _first(tags, *_NUMBERS)
     stated = name if len(name) > 1 else number or name or "P1"
     if found := symmetry.named_operators(stated, lattice.alpha, lattice.gamma):
         return found
@@ -158,17 +164,26 @@ def _operators(tags: Tags, lattice: Lattice) -> list[Floats]:
 
 def _fits(structure: Structure, formula: dict[str, float], units: str) -> bool:
     """Whether the sites give the stated formula and Z, hydrogen aside, and do not collide."""
-    found, stated = (
-        {symbol: amount for symbol, amount in amounts.items() if symbol != "H"}
-        for amounts in (element_amounts(structure), formula)
-    )
-    if stated and not _agree(found, stated):
+    amounts = element_amounts(structure)
+    if formula and not _agree(_heavy(amounts), _heavy(formula)):
         return False
-    if stated and units:
-        expected = _number(units, "Z") * sum(stated.values())
-        if abs(sum(found.values()) - expected) > 0.05 * expected:
-            return False
+    if abs(_cells(amounts, formula, units) - 1) > 0.05:
+        return False
     return not (structure.is_ordered and len(structure.get_neighbor_list(0.7)[0]))
+
+
+def _cells(amounts: dict[str, float], formula: dict[str, float], units: str) -> float:
+    """How many times the sites fill what the formula and Z ask for; 1 if those are not given."""
+    if not (_heavy(formula) and units) or (z := _number(units, "Z")) <= 0:
+        return 1
+    found, stated = (sum(_heavy(part).values()) for part in (amounts, formula))
+    # pymatgen writes the whole cell's formula, and its common factor as Z.
+    is_whole = found == stated and all(amount % z == 0 for amount in formula.values())
+    return 1 if is_whole else found / (z * stated)
+
+
+def _heavy(amounts: dict[str, float]) -> dict[str, float]:
+    return {symbol: amount for symbol, amount in amounts.items() if symbol != "H"}
 
 
 def _agree(a: dict[str, float], b: dict[str, float]) -> bool:

@@ -14,10 +14,14 @@ MAX_SITES = 20_000
 
 @dataclass(frozen=True)
 class Entry(Generic[T]):
-    """Without a `value`, `note` says why it is left out; with one, what the user should know."""
+    """Without a `value`, `note` says why it is left out; with one, what the user should know.
+
+    `number` is its place in the file, where the format has its own lasting count.
+    """
 
     value: T | None
     note: str = ""
+    number: int | None = None
 
 
 def attempt(build: Callable[..., Entry[T]], *arguments: Any) -> Entry[T]:

@@ -59,7 +59,7 @@ def find(root: Path) -> list[StructureFile]:
         raise InputError(f"{root}: no such file or folder; check the path")
     contents: dict[PurePath, bytes] = {}
     if root.is_dir():
-        wanted = _select(path.relative_to(root) for path in root.rglob("*") if not path.is_dir())
+        wanted = _select(path.relative_to(root) for path in _walk(root, {root.resolve()}))
     elif without_compression(root).suffix.lower() in _ARCHIVES:
         contents = _unpack(root)
         wanted = _select(contents)
@@ -72,6 +72,18 @@ def find(root: Path) -> list[StructureFile]:
 
 def without_compression(path: PurePath) -> PurePath:
     return path.with_suffix("") if path.suffix.lower() in _COMPRESSIONS else path
+
+
+def _walk(folder: Path, entered: set[Path]) -> Iterator[Path]:
+    """All files below `folder`. A link is followed unless it leads to or from ground covered."""
+    for path in sorted(folder.rglob("*")):
+        if not path.is_dir():
+            yield path
+        elif path.is_symlink():
+            target = path.resolve()
+            if not any(target.is_relative_to(p) or p.is_relative_to(target) for p in entered):
+                entered.add(target)
+                yield from _walk(path, entered)
 
 
 def _select(paths: Iterable[PurePath]) -> list[PurePath]:

@@ -2,12 +2,10 @@
 
 import io
 import json
-import re
-import warnings
 from collections.abc import Iterator
 from typing import Any
 
-from pymatgen.core import Element, Structure
+from pymatgen.core import Structure
 
 from matexplore.crystals.entries import ID_KEYS, Entry, attempt
 
@@ -32,33 +30,11 @@ def parse(content: bytes, form: str) -> Iterator[Entry[Structure]]:
         from matexplore.crystals.atoms import parse_extxyz
 
         return parse_extxyz(text)
-    return _parse_json(text) if form == "json" else iter([_poscar(text)])
+    if form == "poscar":
+        from matexplore.crystals.poscar import parse_poscar
 
-
-def _poscar(text: str) -> Entry[Structure]:
-    from pymatgen.io.vasp.inputs import Poscar
-
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        poscar = Poscar.from_str(text, read_velocities=False)
-        if not poscar.true_names:
-            # VASP 4 has no species line, and pymatgen then invents H, He, ...
-            names = _names_in_comment(poscar.comment, poscar.natoms)
-            poscar = Poscar.from_str(text, default_names=names, read_velocities=False)
-    return Entry(poscar.structure)
-
-
-def _names_in_comment(comment: str, counts: list[int]) -> list[str]:
-    """'Zn S', or a formula such as 'Zn2S2' whose amounts are the counts."""
-    terms = re.findall(r"([A-Z][a-z]?)(\d*)", comment)
-    names = [symbol for symbol, _ in terms]
-    listed = comment.split() == names and len(names) == len(counts)
-    counted = "".join(comment.split()) == "".join(map("".join, terms)) and counts == [
-        int(amount or 1) for _, amount in terms
-    ]
-    if not ((listed or counted) and all(map(Element.is_valid_symbol, names))):
-        raise ValueError("it names no elements; add a species line above the atom counts")
-    return names
+        return iter([Entry(parse_poscar(text))])
+    return _parse_json(text)
 
 
 def _parse_json(text: str) -> Iterator[Entry[Structure]]:
@@ -67,6 +43,8 @@ def _parse_json(text: str) -> Iterator[Entry[Structure]]:
         from matexplore.crystals.atoms import parse_database
 
         return parse_database(text.encode(), "json")
+    if isinstance(content, dict) and not _structure_in(content):  # structures by id
+        content = [{"id": k, **v} for k, v in content.items() if isinstance(v, dict)]
     documents = content if isinstance(content, list) else [content]
     if not any(map(_structure_in, documents)):
         raise ValueError("it holds no pymatgen Structure and is no ASE database")

@@ -39,6 +39,11 @@ def labelled(
             continue
         found.add(name)
         yield name, structure, finite(value, f"the {label} of {name!r}")
+    if labels and not found:
+        raise InputError(
+            f"no {label} belongs to a structure: the labels' ids are like {next(iter(labels))!r}, "
+            f"the structures' like {unlabelled[0]!r}; make them agree"
+        )
     if not found:
         raise InputError(
             f"no structure has a label {label!r} (their files hold {sorted(keys) or 'none'}); "

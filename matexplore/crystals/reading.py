@@ -3,6 +3,7 @@
 import logging
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import replace
 from functools import partial
 from itertools import chain, islice
 from pathlib import Path
@@ -135,8 +136,9 @@ def _entries(
     for file in [file for root in roots(source) for file in find(root)]:
         entries = _read(file, convert, recall)
         first = list(islice(entries, 2)) or [Entry(None, "it holds no structure")]
-        for number, entry in enumerate(chain(first, entries)):
-            position = f":{number}" if len(first) > 1 else ""
+        for count, entry in enumerate(chain(first, entries)):
+            number = count if entry.number is None else entry.number
+            position = f":{number}" if number or len(first) > 1 else ""
             yield file.name + position, f"{file.path}{position}", entry
 
 
@@ -157,5 +159,5 @@ def _read(
 
 def _converted(entry: Entry[Structure], convert: Callable[[Structure], K]) -> Entry[K]:
     if (structure := entry.value) is None:
-        return Entry(None, entry.note)
-    return attempt(lambda: Entry(convert(structure), entry.note))
+        return Entry(None, entry.note, entry.number)
+    return replace(attempt(lambda: Entry(convert(structure), entry.note)), number=entry.number)

@@ -29,16 +29,17 @@ def hall_operators(symbol: str) -> Floats:
 
 
 def named_operators(name: str, alpha: float, gamma: float) -> list[Floats]:
-    """The operators of a Hermann-Mauguin symbol or a number, for each origin that it may mean.
+    """The operators of a Hermann-Mauguin symbol or a number, for each setting that it may mean.
 
     The cell's angles tell rhombohedral from hexagonal axes. An unknown name gives none.
     """
     plain = "".join(character for character in name if character not in "~_()").strip()
-    if plain.isdigit() and 0 < int(plain) <= 230:
-        plain = gemmi.find_spacegroup_by_number(int(plain)).hm
-    # The ICSD marks origins 1 and 2 with a closing S and Z.
-    plain = plain[:-1] + {"S": ":1", "Z": ":2"}.get(plain[-1:], plain[-1:])
-    groups = [gemmi.find_spacegroup_by_name(plain, alpha, gamma, prefer=origin) for origin in "12"]
+    if plain.isdigit():
+        groups = [g for g in gemmi.spacegroup_table_itb() if g.number == int(plain)]
+    else:
+        # The ICSD marks origins 1 and 2 with a closing S and Z.
+        plain = plain[:-1] + {"S": ":1", "Z": ":2"}.get(plain[-1:], plain[-1:])
+        groups = [gemmi.find_spacegroup_by_name(plain, alpha, gamma, prefer=o) for o in "12"]
     return [hall_operators(hall) for hall in dict.fromkeys(g.hall for g in groups if g)]
 
 

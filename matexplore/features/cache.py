@@ -99,7 +99,9 @@ class GraphCache:
 
 def _record(entry: Entry[Crystal]) -> bytes:
     crystal = entry.value or Crystal("", 0, {}, {})
-    text = json.dumps([entry.note, crystal.formula, crystal.volume, crystal.properties]).encode()
+    text = json.dumps(
+        [entry.note, entry.number, crystal.formula, crystal.volume, crystal.properties]
+    ).encode()
     body = text + safetensors.numpy.save(crystal.graph)
     return _FRAME.pack(len(text), len(body), zlib.crc32(body)) + body
 
@@ -110,9 +112,9 @@ def _read(stream: IO[bytes]) -> Entry[Crystal] | None:
         raise ValueError("a damaged record")
     if not size:
         return None
-    note, formula, volume, properties = json.loads(body[:split])
+    note, number, formula, volume, properties = json.loads(body[:split])
     graph = safetensors.numpy.load(body[split:])
-    return Entry(Crystal(formula, volume, properties, graph) if graph else None, note)
+    return Entry(Crystal(formula, volume, properties, graph) if graph else None, note, number)
 
 
 @cache

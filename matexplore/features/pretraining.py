@@ -143,7 +143,9 @@ def _examples(
     if table is not None:  # a table is refused before the slow step
         label, labels = read_labels(table, label)
     elif not (label or listings or labels):
-        raise InputError(f"name the label with --label, or give a folder with {CGCNN_LABELS}")
+        raise InputError(
+            f"name the label with --label, or give an unpacked folder with {CGCNN_LABELS}"
+        )
     crystals = list(iter_crystals(structures, settings, merged=True))
     if labels is None and listings and not (label and _own_values(crystals, label)):
         log.info("taking the labels from %s", ", ".join(map(str, listings)))

@@ -125,5 +125,5 @@ def test_a_cheap_label_comes_from_the_pool_or_from_a_table(cli, answers, options
 
 
 def test_a_backtest_refuses_its_answers_as_a_cheap_label(cli):
-    line = "backtest --pool answers.csv --maximize --property gap --cheap-label Gap"
+    line = "backtest --pool pool.csv --maximize --labels answers.csv --cheap-table answers.csv"
     assert "cannot be the cheap label" in cli(line, fails=True)

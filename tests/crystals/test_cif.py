@@ -98,6 +98,8 @@ def test_the_formula_tells_which_origin_a_name_means(atoms):
     ("text", "cause"),
     [
         (cif("Si 0 0 0 1", "F d -3 m"), "two origins"),
+        (cif("Ca .99 .04 .25 1;Ti 0 .5 0 1", "?", more="_space_group_IT_number 62"), "settings"),
+        (cif("Na 0 0 0 1", "?", more="_chemical_formula_sum Na _cell_formula_units_Z 2"), "few"),
         (cif("Si 0 0 0 1", "Q 7"), "'Q 7' is not known"),
         (cif("Si 0 0 0 1", "P 6"), "does not have the symmetry"),
         (cif("Si 0 0 0 1;Ge 0 0 0 1"), "1 Si + 1 Ge"),

@@ -67,6 +67,8 @@ def test_a_repeated_id_names_both_files(cifs, crystals):
             FRAME.format("").replace("3 0 0 0 3 0 0 0 3", ".3 0 0 0 .3 0 0 0 .3"),
         ),
         ("nameless.vasp", "title\n1\n3 0 0\n0 3 0\n0 0 3\n1\nDirect\n0 0 0\n"),
+        ("species.vasp", "t\n1\n3 0 0\n0 3 0\n0 0 3\nNa Cl\n1\nDirect\n0 0 0\n"),
+        ("rows.vasp", "t\n1\n3 0 0\n0 3 0\n0 0 3\nNa\n1\nDirect\n0 0 0\n.5 .5 .5\n"),
         ("other.json", "{}"),
         ("unknown.doc", ""),
     ],
@@ -123,6 +125,8 @@ def test_an_ase_database_gives_its_rows_and_keys_and_is_left_untouched(tmp_path,
     assert found["mp-149"].properties["band_gap"] == 0.6
     assert found["rows:1"].get_distance(0, 1) == pytest.approx(2.82)
     assert [path.read_bytes() for path in tmp_path.iterdir()] == [before]
+    database.delete([1])
+    assert list(read_structures(tmp_path)) == ["rows:1"]
 
 
 @pytest.mark.parametrize("kind", ["zip", "gztar", "xztar"])
@@ -164,3 +168,17 @@ def test_a_materials_project_document_gives_its_structure_id_and_labels(crystals
     document = {"material_id": "mp-13", "band_gap": 0.0, "structure": crystals["Fe"].as_dict()}
     (tmp_path / "a.json").write_text(json.dumps([document]))
     assert read_structures(tmp_path)["mp-13"].properties["band_gap"] == 0
+
+
+def test_a_poscar_may_have_remarks_and_a_scale_for_each_axis(tmp_path):
+    text = "\n1 1 2 ! scale\n3 0 0\n0 3 0\n0 1 3\nNa\n2 ! atoms\nCart\n0 0 0\n1 1 1 ! b\n"
+    (tmp_path / "a.vasp").write_text(text)
+    found = read_structures(tmp_path)["a"]
+    assert np.allclose([found.lattice.matrix[2], found.cart_coords[1]], [[0, 1, 6], [1, 1, 2]])
+
+
+def test_linked_folders_are_read_once(cifs, crystals, tmp_path):
+    (top := tmp_path / "top").mkdir()
+    for name, target in {"a": cifs, "b": cifs, "loop": top, "up": tmp_path}.items():
+        (top / name).symlink_to(target)
+    assert set(read_structures(top)) == set(crystals)
