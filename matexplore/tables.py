@@ -9,7 +9,7 @@ import math
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from itertools import dropwhile, islice
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -27,6 +27,7 @@ TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".dat", ".xlsx")
 CGCNN_LABELS = "id_prop.csv"  # ids and values, with no header
 MAX_BYTES = 1 << 30
 _SUMMARIES = ("total", "sum", "mean", "average")
+_NO_VALUE = ("na", "n/a", "nan", "none", "null", "inf")
 _HEAD = 50  # rows searched for the header
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")  # what a spreadsheet would evaluate
 
@@ -104,7 +105,7 @@ def read_table(path: PathLike) -> Table:
     path = Path(path)
     rows, separator = _read_rows(path)
     if path.name.lower() == CGCNN_LABELS and _lacks_header(rows):
-        rows.insert(0, (0, ["id", "value"]))
+        rows = [(0, ["id", "value"]), *dropwhile(lambda row: len(row[1]) < 2, rows)]
     start = _header_row(rows, path)
     header, body = rows[start][1], rows[start + 1 :]
     for line, cells in body:
@@ -228,7 +229,15 @@ def _names_an_id(cells: list[str]) -> bool:
 def _lacks_header(rows: Rows) -> bool:
     """Whether the first row of several cells is already an id and a value."""
     cells = next((cells for _, cells in rows if len(cells) > 1), [])
-    return len(cells) == 2 and (_is_number(cells[1]) or cells[1].lower() == "nan")
+    if len(cells) != 2 or _names_an_id(cells):
+        return False
+    return cells[1].lower() in _NO_VALUE or not re.fullmatch(r"[A-Za-z]\D*", cells[1])
+
+
+def _is_data(cells: list[str]) -> bool:
+    """Whether a row holds a number, or marks all its values as missing. Na is sodium."""
+    missing = [cell.lower() in _NO_VALUE and cell != "Na" for cell in cells[1:]]
+    return any(map(_is_number, cells[1:])) or (bool(missing) and all(missing))
 
 
 def _header_row(rows: Rows, path: Path) -> int:
@@ -238,7 +247,7 @@ def _header_row(rows: Rows, path: Path) -> int:
             if len(cells) > 1 and name in map(column_key, cells):
                 return index
     # Failing that, the header is the fullest row above the first one that holds a number.
-    data = next((i for i, cells in enumerate(head) if any(map(_is_number, cells[1:]))), None)
+    data = next((i for i, cells in enumerate(head) if _is_data(cells)), None)
     if data is not None and head[data][:2] == ["", "0"]:  # pandas numbers unnamed columns
         return data
     above = [(sum(map(bool, cells)), i) for i, cells in enumerate(head[:data]) if len(cells) > 1]

@@ -92,3 +92,9 @@ def test_typed_values():
     for bad in ("2,534", "nan", "1e999", "1_0", "two", None, float("inf"), 1e200):
         with pytest.raises(InputError):
             finite(bad, "it")
+
+
+@pytest.mark.parametrize("header", ["", "crystal;Gap (eV)\n", "My labels\n\n"])
+def test_id_prop_needs_no_header_and_loses_no_row(tmp_path, header):
+    (tmp_path / "id_prop.csv").write_text(header + "007;n/a\n1e3;2,5\nNaN;0\n")
+    assert read_table(tmp_path / "id_prop.csv").ids == ["007", "1e3", "NaN"]

@@ -11,7 +11,7 @@ import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
 from matexplore.campaign.campaign import Campaign
-from matexplore.campaign.pool import Pool
+from matexplore.campaign.pool import ESTIMATES, Pool
 from matexplore.campaign.snapshot import derive_seed
 from matexplore.errors import InputError
 from matexplore.measurements import Measurement
@@ -68,6 +68,14 @@ def backtest(
         table.insert(0, "run", run + 1)
         tables.append(table)
     return pd.concat(tables, ignore_index=True)
+
+
+def check_cheap_labels(pool: Pool, answers: Mapping[str, float], count: int) -> None:
+    """Refuse a pool whose `count` cheap labels include the answers, which would only flatter."""
+    block = pool.blocks[ESTIMATES]
+    for name, column in zip(block.names[-count:], block.values.T[-count:], strict=True):
+        if answers.items() <= dict(zip(pool.ids, column, strict=True)).items():
+            raise InputError(f"{name!r} holds the answers, so it cannot be the cheap label too")
 
 
 def replay(

@@ -139,6 +139,7 @@ def backtest(
     plot: Annotated[Path | None, Option(help="A .png, .pdf or .svg of the curves.")] = None,
 ) -> None:
     """Replay a search on known answers, beside random search."""
+    from matexplore.campaign.backtesting import check_cheap_labels
     from matexplore.report.backtests import plot_backtest, summarize_backtest
     from matexplore.report.curves import check_plot
 
@@ -154,7 +155,7 @@ def backtest(
     candidates = _read_pool(pool, name, method, cheap, cheap_table, model, dim, device)
     answers = answers or candidates.column(name)
     if cheap or cheap_table:
-        _refuse_answers(candidates, answers, count=len(set(cheap or [])) or 1)
+        check_cheap_labels(candidates, answers, count=len(set(cheap or [])) or 1)
     table = matexplore.backtest(
         candidates,
         answers,
@@ -196,16 +197,6 @@ def _read_pool(
     for name, values in labels.items():
         pool = pool.with_cheap_label(name, values)
     return pool
-
-
-def _refuse_answers(pool: "matexplore.Pool", answers: dict[str, float], count: int) -> None:
-    """A backtest whose `count` cheap labels include its answers would only flatter."""
-    from matexplore.campaign.pool import ESTIMATES
-
-    block = pool.blocks[ESTIMATES]
-    for name, column in zip(block.names[-count:], block.values.T[-count:], strict=True):
-        if answers.items() <= dict(zip(pool.ids, column, strict=True)).items():
-            raise InputError(f"{name!r} holds the answers, so it cannot be the cheap label too")
 
 
 def _print_status(campaign: Campaign) -> None:

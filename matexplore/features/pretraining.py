@@ -25,7 +25,7 @@ from matexplore.features.packing import PackedGraphs
 from matexplore.features.training import Examples, Schedule, mean_absolute_error, train
 from matexplore.files import PathLike, check_output
 from matexplore.measurements import finite, read_labels
-from matexplore.tables import CGCNN_LABELS
+from matexplore.tables import CGCNN_LABELS, read_table
 
 log = logging.getLogger(__name__)
 
@@ -155,7 +155,10 @@ def _examples(
 
     seconds = None
     if second:
-        found = _own_values(crystals, second) or (read_labels(table, second)[1] if table else {})
+        in_table = table and read_table(table).find(second)
+        found = (
+            read_labels(table, second)[1] if table and in_table else _own_values(crystals, second)
+        )
         if found.keys().isdisjoint(names):
             raise InputError(f"no structure has a label {second!r}; check --second-label")
         seconds = torch.tensor([found.get(name, math.nan) for name in names])
