@@ -117,7 +117,7 @@ def main() -> None:
             for cache in ("empty cache", "cached")
             for ours in [seconds(featurize, folder, device=device)]
         ]
-        crystals = dict(iter_crystals(folder, GraphSettings(), merged=True))
+        crystals = dict(iter_crystals(folder, GraphSettings()))
     graphs = PackedGraphs.of(crystals[name].graph for name in gaps)
     examples = Examples(graphs, torch.tensor(list(gaps.values())))
     for sizes in dict.fromkeys([Architecture(), shipped]):

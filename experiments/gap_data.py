@@ -17,7 +17,7 @@ def folder() -> Path:
 
 def pretraining_parts(extractor: Extractor) -> list[dict[str, Crystal]]:
     """The model's training, validation and test crystals, split as its own record says."""
-    crystals = list(iter_crystals(folder() / "mp_gap", extractor.network.graph, merged=True))
+    crystals = list(iter_crystals(folder() / "mp_gap", extractor.network.graph))
     record = extractor.training
     parts = split_by_formula([c.formula for _, c in crystals], record["split"], record["seed"])
     if list(map(len, parts)) != record["crystals"]:

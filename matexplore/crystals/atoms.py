@@ -10,11 +10,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from ase import Atoms
 from ase.db import connect
 from ase.io.extxyz import key_val_str_to_dict, read_extxyz
-from pymatgen.core import Composition, Lattice, Structure
 
+from matexplore.crystals.cells import Cell
 from matexplore.crystals.entries import ID_KEYS, Entry, attempt
 from matexplore.crystals.occupants import site_contents
 from matexplore.errors import one_line
@@ -23,7 +24,7 @@ _XYZ_PAIR = re.compile(r"""([^\s=]+)\s*=\s*(?:"((?:[^"\\]|\\.)*)"|'([^']*)'|(\S+
 _XYZ_COUNT = re.compile(r"^[ \t]*\d+[ \t]*\n", re.MULTILINE)
 
 
-def parse_extxyz(text: str) -> Iterator[Entry[Structure]]:
+def parse_extxyz(text: str) -> Iterator[Entry[Cell]]:
     """Frames are cut apart first: ASE would end at a blank line, or lose all for one bad frame."""
     starts = [match.start() for match in _XYZ_COUNT.finditer(text)]
     if not starts:
@@ -34,7 +35,7 @@ def parse_extxyz(text: str) -> Iterator[Entry[Structure]]:
         yield attempt(_frame, text[start:end].strip())
 
 
-def parse_database(content: bytes, kind: str = "db") -> Iterator[Entry[Structure]]:
+def parse_database(content: bytes, kind: str = "db") -> Iterator[Entry[Cell]]:
     """ASE opens only paths, locks them and may migrate them, so it is given a copy."""
     with tempfile.TemporaryDirectory() as folder:
         (path := Path(folder, f"copy.{kind}")).write_bytes(content)
@@ -46,7 +47,7 @@ def parse_database(content: bytes, kind: str = "db") -> Iterator[Entry[Structure
             yield replace(attempt(_row, row), number=row.id - 1)
 
 
-def _frame(text: str) -> Entry[Structure]:
+def _frame(text: str) -> Entry[Cell]:
     stated, found = int(text.partition("\n")[0]), text.count("\n") - 1
     if found != stated:
         raise ValueError(f"its first line says {stated} atoms, and {max(found, 0)} lines follow")
@@ -55,7 +56,7 @@ def _frame(text: str) -> Entry[Structure]:
     except (ValueError, OSError) as error:
         raise ValueError(f"a line is incomplete or mistyped ({one_line(error)})") from error
     # ASE moves keys such as `energy` out of `info` and into a calculator.
-    return _structure(atoms, {**atoms.info, **(atoms.calc.results if atoms.calc else {})})
+    return _cell(atoms, {**atoms.info, **(atoms.calc.results if atoms.calc else {})})
 
 
 def _xyz_header(line: str) -> dict[str, Any]:
@@ -67,27 +68,24 @@ def _xyz_header(line: str) -> dict[str, Any]:
     return header
 
 
-def _row(row: Any) -> Entry[Structure]:
+def _row(row: Any) -> Entry[Cell]:
     atoms = Atoms(row.numbers, positions=row.positions, cell=row.cell)
     energy = {"energy": row.energy} if "energy" in row else {}
-    return _structure(atoms, {**energy, **row.key_value_pairs})
+    return _cell(atoms, {**energy, **row.key_value_pairs})
 
 
-def _structure(atoms: Atoms, properties: dict[str, Any]) -> Entry[Structure]:
+def _cell(atoms: Atoms, properties: dict[str, Any]) -> Entry[Cell]:
     if atoms.cell.rank < 3:
         raise ValueError('it has no unit cell; in XYZ, add Lattice="..." to the second line')
-    positions = atoms.get_scaled_positions(wrap=False)
-    lattice = Lattice(atoms.cell.array)
-    return Entry(Structure(lattice, _contents(atoms), positions, properties=properties))
-
-
-def _contents(atoms: Atoms) -> list[Composition]:
     symbols = atoms.get_chemical_symbols()
     if isinstance(mixed := atoms.info.get("occupancy"), dict):  # as ASE reads it from a CIF
-        kinds = atoms.arrays.get("spacegroup_kinds", atoms.get_tags())
-        sites = [mixed[str(kind)].items() for kind in kinds]
-        return [site_contents(tuple((symbol, None, x) for symbol, x in site)) for site in sites]
-    shares = atoms.arrays["occupancy"].tolist() if atoms.has("occupancy") else [1] * len(atoms)
-    occupants = list(zip(symbols, shares, strict=True))
-    distinct = {(symbol, x): Composition({symbol: x}) for symbol, x in set(occupants)}
-    return [distinct[occupant] for occupant in occupants]
+        keys = atoms.arrays.get("spacegroup_kinds", atoms.get_tags())
+        sites = [tuple(mixed[str(key)].items()) for key in keys]
+    else:
+        shares = atoms.arrays["occupancy"].tolist() if atoms.has("occupancy") else [1] * len(atoms)
+        sites = [(occupant,) for occupant in zip(symbols, shares, strict=True)]
+    distinct: dict[tuple[tuple[str, float], ...], int] = {}
+    kinds = np.array([distinct.setdefault(site, len(distinct)) for site in sites], dtype=np.int64)
+    contents = [site_contents(tuple((name, None, x) for name, x in site)) for site in distinct]
+    positions = atoms.get_scaled_positions(wrap=False)
+    return Entry(Cell(atoms.cell.array, positions, kinds, contents, properties))

@@ -9,6 +9,7 @@ import tarfile
 import zipfile
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path, PurePath
 from typing import IO, Any
 
@@ -43,7 +44,7 @@ class StructureFile:
     name: str
     content: bytes | None = None
 
-    @property
+    @cached_property
     def format(self) -> str | None:
         return _format(self.path)
 

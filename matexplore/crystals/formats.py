@@ -7,10 +7,11 @@ from typing import Any
 
 from pymatgen.core import Structure
 
+from matexplore.crystals.cells import Cell
 from matexplore.crystals.entries import ID_KEYS, Entry, attempt
 
 
-def parse(content: bytes, form: str) -> Iterator[Entry[Structure]]:
+def parse(content: bytes, form: str) -> Iterator[Entry[Cell]]:
     """One entry for each structure; raises if the file as a whole is not of this format."""
     if form == "ase":
         from matexplore.crystals.atoms import parse_database
@@ -33,11 +34,11 @@ def parse(content: bytes, form: str) -> Iterator[Entry[Structure]]:
     if form == "poscar":
         from matexplore.crystals.poscar import parse_poscar
 
-        return iter([Entry(parse_poscar(text))])
+        return iter([Entry(Cell.of(parse_poscar(text)))])
     return _parse_json(text)
 
 
-def _parse_json(text: str) -> Iterator[Entry[Structure]]:
+def _parse_json(text: str) -> Iterator[Entry[Cell]]:
     content = json.loads(text)
     if isinstance(content, dict) and "nextid" in content:
         from matexplore.crystals.atoms import parse_database
@@ -57,7 +58,7 @@ def _structure_in(document: Any) -> dict[str, Any] | None:
     return inner if isinstance(inner, dict) and {"lattice", "sites"} <= inner.keys() else None
 
 
-def _document(document: Any) -> Entry[Structure]:
+def _document(document: Any) -> Entry[Cell]:
     if (inner := _structure_in(document)) is None:
         raise ValueError("it is not a pymatgen Structure")
     # Structure.from_dict would import any class that a site's properties name.
@@ -67,4 +68,4 @@ def _document(document: Any) -> Entry[Structure]:
     structure.properties = dict(inner.get("properties") or {}) | {
         key: document[key] for key in beside if isinstance(document.get(key), str | int | float)
     }
-    return Entry(structure)
+    return Entry(Cell.of(structure))

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from functools import lru_cache
 
-from pymatgen.core import Composition, Element, Species
+from pymatgen.core import Composition, Element, Species, get_el_sp
 
 Occupant = tuple[str, float | None, float]
 """An element's symbol, its oxidation state if that is given, and its occupancy."""
@@ -62,6 +62,6 @@ def site_contents(occupants: tuple[Occupant, ...]) -> Composition:
         raise ValueError(f"one site holds {listed}; occupancies must add up to at most 1")
     amounts: Counter[Element | Species] = Counter()
     for symbol, charge, occupancy in occupants:
-        species = Element(symbol) if charge is None else Species(symbol, charge)
+        species = get_el_sp(symbol) if charge is None else Species(symbol, charge)
         amounts[species] += occupancy / max(total, 1)  # type: ignore[assignment]
     return Composition(amounts)

@@ -4,13 +4,13 @@ import logging
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
-from functools import partial
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
 from pymatgen.core import DummySpecies, Structure
 
+from matexplore.crystals.cells import Cell
 from matexplore.crystals.entries import ID_KEYS, MAX_SITES, Entry, attempt, refusal
 from matexplore.crystals.finding import EXPECTED, StructureFile, find
 from matexplore.crystals.formats import parse
@@ -51,17 +51,17 @@ def iter_structures(
 
     Structures `on_lattice` may have any scale, and mark vacant sites with X.
     """
-    return iter_converted(source, partial(checked, on_lattice=on_lattice), strict=strict)
+    return iter_converted(source, lambda cell: checked(cell, on_lattice).structure(), strict=strict)
 
 
 def iter_converted(
     source: Structures,
-    convert: Callable[[Structure], K],
+    convert: Callable[[Cell], K],
     recall: Recall[K] | None = None,
     *,
     strict: bool = False,
 ) -> Iterator[tuple[str, K]]:
-    """Yield each id with what `convert` makes of its structure, or leave it out if that raises."""
+    """Yield each id with what `convert` makes of its cell, or leave it out if that raises."""
     origins: dict[str, str] = {}
     faults: list[str] = []
     told = 0
@@ -104,21 +104,20 @@ def roots(source: Structures) -> list[Path]:
     return [Path(source)] if isinstance(source, str | os.PathLike) else list(map(Path, source))
 
 
-def checked(structure: Structure, on_lattice: bool = False) -> Structure:
-    if not 0 < len(structure) <= MAX_SITES:
-        raise ValueError(f"it has {len(structure):,} sites; the range is 1 to {MAX_SITES:,}")
-    if not structure.volume / len(structure) >= (1e-6 if on_lattice else MIN_VOLUME_PER_SITE):
+def checked(cell: Cell, on_lattice: bool = False) -> Cell:
+    if not 0 < len(cell) <= MAX_SITES:
+        raise ValueError(f"it has {len(cell):,} sites; the range is 1 to {MAX_SITES:,}")
+    if not cell.volume / len(cell) >= (1e-6 if on_lattice else MIN_VOLUME_PER_SITE):
         raise ValueError(
-            f"{len(structure)} sites do not fit in {structure.volume:.3g} Å^3; "
+            f"{len(cell)} sites do not fit in {cell.volume:.3g} Å^3; "
             "check that the cell is three-dimensional and in Å"
         )
-    if not abs(structure.frac_coords).max() < float("inf"):
+    if not abs(cell.coordinates).max() < float("inf"):
         raise ValueError("a coordinate is not a finite number; mend the file")
-    for content in {id(site.species): site.species for site in structure.sites}.values():
-        for species in content:
-            if isinstance(species, DummySpecies) and not (on_lattice and species.symbol == "X"):
-                raise ValueError(f"{species.symbol!r} is not an element; mend the file")
-    return structure
+    for species in chain(*cell.contents):
+        if isinstance(species, DummySpecies) and not (on_lattice and species.symbol == "X"):
+            raise ValueError(f"{species.symbol!r} is not an element; mend the file")
+    return cell
 
 
 def _own_id(value: Keyed) -> str:
@@ -127,12 +126,16 @@ def _own_id(value: Keyed) -> str:
 
 
 def _entries(
-    source: Structures, convert: Callable[[Structure], K], recall: Recall[K] | None
+    source: Structures, convert: Callable[[Cell], K], recall: Recall[K] | None
 ) -> Iterator[tuple[str, str, Entry[K]]]:
     """The id that its place gives, that place in words, and each entry."""
     if isinstance(source, Mapping):
         for name, structure in source.items():
-            yield str(name), f"structure {name!r}", _converted(Entry(structure), convert)
+            yield (
+                str(name),
+                f"structure {name!r}",
+                _converted(attempt(lambda s: Entry(Cell.of(s)), structure), convert),
+            )
     for file in [file for root in roots(source) for file in find(root)]:
         entries = _read(file, convert, recall)
         first = list(islice(entries, 2)) or [Entry(None, "it holds no structure")]
@@ -143,7 +146,7 @@ def _entries(
 
 
 def _read(
-    file: StructureFile, convert: Callable[[Structure], K], recall: Recall[K] | None
+    file: StructureFile, convert: Callable[[Cell], K], recall: Recall[K] | None
 ) -> Iterator[Entry[K]]:
     def fresh(content: bytes, form: str) -> Iterator[Entry[K]]:
         yield from (_converted(entry, convert) for entry in parse(content, form))
@@ -157,7 +160,7 @@ def _read(
         yield refusal(error)
 
 
-def _converted(entry: Entry[Structure], convert: Callable[[Structure], K]) -> Entry[K]:
-    if (structure := entry.value) is None:
+def _converted(entry: Entry[Cell], convert: Callable[[Cell], K]) -> Entry[K]:
+    if (cell := entry.value) is None:
         return Entry(None, entry.note, entry.number)
-    return replace(attempt(lambda: Entry(convert(structure), entry.note)), number=entry.number)
+    return replace(attempt(lambda: Entry(convert(cell), entry.note)), number=entry.number)

@@ -7,13 +7,15 @@ import gemmi
 import numpy as np
 from numpy.typing import NDArray
 from pymatgen.core import SymmOp
-from scipy.spatial import KDTree
+from scipy.spatial import cKDTree
 
 from matexplore.crystals.entries import MAX_SITES
 
 Floats = NDArray[np.float64]
+Integers = NDArray[np.int64]
 
 _MAX_OPERATORS = 192 * 8
+_IDENTITY = np.eye(4)
 _SAME_SITE = 1e-3  # in fractional coordinates
 
 
@@ -45,11 +47,32 @@ def named_operators(name: str, alpha: float, gamma: float) -> list[Floats]:
 
 def fill_cell(
     coordinates: Floats, occupancies: Floats, symmetry: Floats, cell: Floats
-) -> tuple[Floats, list[tuple[int, ...]]]:
-    """All sites (sites, 3), and for each the rows of `coordinates`: (rows, 3) that lie on it.
+) -> tuple[Floats, Integers, dict[int, list[int]]]:
+    """All sites (sites, 3), the row of coordinates: (rows, 3) that each comes from, and all the
+    rows on each site that several share.
 
     occupancies: (rows,); symmetry: (operators, 4, 4); cell: (3, 3), vectors in rows.
     """
+    if len(symmetry) == 1 and (symmetry[0] == _IDENTITY).all():
+        points, rows = coordinates.round(10) % 1, np.arange(len(coordinates))
+    else:
+        points, rows = _images(coordinates, occupancies, symmetry, cell)
+    pairs = cKDTree(points, boxsize=1).query_pairs(_SAME_SITE, np.inf, output_type="ndarray")
+    if not len(pairs):
+        return points, rows, {}
+    first = np.arange(len(points))
+    np.minimum.at(first, pairs[:, 1], pairs[:, 0])
+    members: dict[int, set[int]] = {}
+    for site, row in zip(first[first].tolist(), rows.tolist(), strict=True):
+        members.setdefault(site, set()).add(row)
+    shared = {site: sorted(held) for site, held in enumerate(members.values()) if len(held) > 1}
+    return points[list(members)], rows[list(members)], shared
+
+
+def _images(
+    coordinates: Floats, occupancies: Floats, symmetry: Floats, cell: Floats
+) -> tuple[Floats, Integers]:
+    """Where the operators take each row, inside the cell and without exact repeats; and whose."""
     rotations, translations = symmetry[:, :3, :3], symmetry[:, :3, 3]
     metric = cell @ cell.T
     lengths = np.sqrt(metric.diagonal())
@@ -76,18 +99,12 @@ def fill_cell(
     exact = coordinates + (shifts * fixed[..., None]).sum(1) / fixed.sum(1, keepdims=True)
     points = images(exact).reshape(-1, 3).round(10) % 1
 
-    # Exact repeats go first: they would make the number of close pairs grow as its square.
-    kept = np.arange(len(points))
-    if fixed.sum() > len(fixed):
-        keys = np.column_stack([kept // len(symmetry), points.round(6) % 1])
-        kept = np.sort(np.unique(keys, axis=0, return_index=True)[1])
-    pairs = KDTree(points[kept], boxsize=1).query_pairs(_SAME_SITE, np.inf, output_type="ndarray")
-    first = np.arange(len(kept))
-    np.minimum.at(first, pairs[:, 1], pairs[:, 0])
-    rows: dict[int, dict[int, None]] = {}
-    for site, row in zip(first[first].tolist(), (kept // len(symmetry)).tolist(), strict=True):
-        rows.setdefault(site, {})[row] = None
-    return points[kept[list(rows)]], [tuple(members) for members in rows.values()]
+    rows = np.arange(len(points)) // len(symmetry)
+    codes = (points * 1e6).round().astype(np.int64) % 10**6 @ [1, 10**6, 10**12]
+    order = np.lexsort((codes, rows))
+    is_new = (np.diff(codes[order], prepend=-1) != 0) | (np.diff(rows[order], prepend=-1) != 0)
+    kept = np.sort(order[is_new])
+    return points[kept], rows[kept]
 
 
 @lru_cache(maxsize=4096)

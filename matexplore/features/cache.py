@@ -23,7 +23,6 @@ from platformdirs import user_cache_path
 
 from matexplore.crystals.entries import Entry
 from matexplore.features.graph import Graph
-from matexplore.files import scratch_beside
 
 MAX_BYTES = 4 << 30
 _FRAME = struct.Struct("<III")
@@ -84,16 +83,16 @@ class GraphCache:
                 excess -= status.st_size
 
     def _stored(self, entries: Iterator[Entry[Crystal]], path: Path) -> Iterator[Entry[Crystal]]:
-        with suppress(OSError), scratch_beside(path) as scratch:
-            with scratch.open("wb") as stream:
-                for entry in entries:
-                    yield entry
-                    stream.write(_record(entry))
-                    if stream.tell() > MAX_BYTES // 2:
-                        raise OSError("too large to cache")
-                stream.write(_FRAME.pack(0, 0, 0))
-            scratch.replace(path)
+        # Written in place: a reader notices a file that is unfinished.
+        with suppress(OSError), path.open("wb") as stream:
             self.has_grown = True
+            for entry in entries:
+                yield entry
+                stream.write(_record(entry))
+                if stream.tell() > MAX_BYTES // 2:
+                    break
+            else:
+                stream.write(_FRAME.pack(0, 0, 0))
         yield from entries
 
 

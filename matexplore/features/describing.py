@@ -5,9 +5,8 @@ from functools import partial
 from numbers import Real
 
 import numpy as np
-from pymatgen.core import Structure
 
-from matexplore.crystals.formulas import reduced_formula
+from matexplore.crystals.cells import Cell
 from matexplore.crystals.reading import Structures, checked, iter_converted
 from matexplore.features.cache import Crystal, GraphCache
 from matexplore.features.graph import GraphSettings, graph_arrays
@@ -15,12 +14,10 @@ from matexplore.features.merging import merge_equivalent
 from matexplore.progress import track
 
 
-def iter_crystals(
-    structures: Structures, settings: GraphSettings, *, merged: bool = False
-) -> Iterator[tuple[str, Crystal]]:
+def iter_crystals(structures: Structures, settings: GraphSettings) -> Iterator[tuple[str, Crystal]]:
     """Each id and crystal, from the cache where its file has been read before."""
-    describe = partial(_describe, settings=settings, merged=merged)
-    cache = GraphCache.open(f"{settings} {merged}")
+    describe = partial(_describe, settings=settings)
+    cache = GraphCache.open(str(settings))
     recall = cache.recall if cache else None
     try:
         yield from track(iter_converted(structures, describe, recall), "Reading")
@@ -29,12 +26,11 @@ def iter_crystals(
             cache.prune()
 
 
-def _describe(structure: Structure, settings: GraphSettings, merged: bool) -> Crystal:
-    graph = graph_arrays(checked(structure), settings)
+def _describe(cell: Cell, settings: GraphSettings) -> Crystal:
+    graph = merge_equivalent(graph_arrays(checked(cell), settings))
     properties = {
         str(key): value.item() if isinstance(value, np.generic) else value
-        for key, value in structure.properties.items()
+        for key, value in cell.properties.items()
         if isinstance(value, str | Real)
     }
-    graph = merge_equivalent(graph) if merged else graph
-    return Crystal(reduced_formula(structure), structure.volume, properties, graph)
+    return Crystal(cell.reduced_formula(), cell.volume, properties, graph)

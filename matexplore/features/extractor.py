@@ -17,7 +17,7 @@ from matexplore.features.graph import Graph, GraphSettings
 from matexplore.features.packing import PackedGraphs
 from matexplore.files import PathLike, write_bytes
 
-_EDGES_PER_BATCH = {"cpu": 8_000, "cuda": 500_000}  # to stay in the cache; to fill the card
+_EDGES_PER_BATCH = {"cpu": 5_000, "cuda": 500_000}  # to stay in the cache; to fill the card
 
 
 @dataclass(frozen=True)

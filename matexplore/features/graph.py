@@ -22,6 +22,8 @@ from torch_geometric.data import Data
 if TYPE_CHECKING:
     from pymatgen.core import Structure
 
+    from matexplore.crystals.cells import Cell
+
 Floats = NDArray[np.float64]
 Indices = NDArray[np.int64]
 Graph = dict[str, NDArray[Any]]
@@ -46,23 +48,24 @@ class GraphSettings:
 
 def crystal_graph(structure: Structure, settings: GraphSettings) -> Data:
     """The graph of `structure`, which varies continuously with its coordinates."""
-    tensors = {k: torch.from_numpy(v) for k, v in graph_arrays(structure, settings).items()}
+    from matexplore.crystals.cells import Cell
+
+    arrays = graph_arrays(Cell.of(structure), settings)
+    tensors = {key: torch.from_numpy(array) for key, array in arrays.items()}
     indices = {key: tensors[key].long() for key in INDEX_KEYS}
     return Data(**tensors | indices, num_nodes=len(tensors["multiplicity"]))
 
 
-def graph_arrays(structure: Structure, settings: GraphSettings) -> Graph:
+def graph_arrays(cell: Cell, settings: GraphSettings) -> Graph:
     """A partly filled site counts for its occupancy: as a neighbour, and in the mean."""
-    held: dict[int, list[tuple[int, float]]] = {}
-    occupants = []
-    for index, site in enumerate(structure.sites):
-        if (key := id(site.species)) not in held:
-            held[key] = [(species.Z, occupancy) for species, occupancy in site.species.items()]
-        occupants += [(index, *occupant) for occupant in held[key]]
-    sites, numbers, occupancies = map(np.array, zip(*occupants, strict=True))
-    filled = np.bincount(sites, occupancies, minlength=len(structure)).astype(np.float64)
+    table = np.zeros((len(cell.contents), max(map(len, cell.contents)), 2))
+    for kind, content in enumerate(cell.contents):
+        table[kind, : len(content)] = [(species.Z, x) for species, x in content.items()] or 0
+    held = table[cell.kinds]
+    sites, place = held[..., 1].nonzero()
+    (numbers, occupancies), filled = held[sites, place].T, held[..., 1].sum(1)
 
-    center, neighbor, distance, last = _neighbor_list(structure, filled, settings)
+    center, neighbor, distance, last = _neighbor_list(cell, filled, settings)
     weight = _shell_weights(center, distance, filled[neighbor], last, settings)
     if settings.padded:
         short = np.flatnonzero(last > settings.radius)
@@ -87,22 +90,22 @@ def compact(**arrays: NDArray[Any]) -> Graph:
 
 
 def _neighbor_list(
-    structure: Structure, filled: Floats, settings: GraphSettings
+    cell: Cell, filled: Floats, settings: GraphSettings
 ) -> tuple[Indices, Indices, Floats, Floats]:
     """Centres, neighbours and distances, and each site's distance to its last neighbour."""
     from pymatgen.optimization.neighbors import find_points_in_spheres
 
-    sites, cell = len(structure), np.array(structure.lattice.matrix)
-    if abs(cell).sum(0).prod() > _MAX_CELL**3:
+    sites, vectors = len(cell), np.array(cell.vectors)
+    if abs(vectors).sum(0).prod() > _MAX_CELL**3:
         raise ValueError(f"its cell is over {_MAX_CELL:,} Å across; check that it is in Å")
-    points = structure.frac_coords % 1 @ cell
-    periodic = np.array(structure.pbc, dtype=np.int64)
+    points = cell.coordinates % 1 @ vectors
+    periodic = np.array(cell.original.pbc if cell.original else [1, 1, 1], dtype=np.int64)
     # The full radius holds ten times more pairs than are needed: begin with a small sphere.
-    reach = (0.5 * settings.neighbors * structure.volume / filled.sum()) ** (1 / 3)
+    reach = (0.5 * settings.neighbors * cell.volume / filled.sum()) ** (1 / 3)
     while True:
         reach = min(reach, settings.radius)
         center, neighbor, _, distance = find_points_in_spheres(
-            points, points, reach, periodic, cell
+            points, points, reach, periodic, vectors
         )
         pairs = np.flatnonzero(_coexist(center, neighbor, distance, filled))
         pairs = pairs[(center[pairs] * 2 * reach + distance[pairs]).argsort()]
@@ -120,6 +123,9 @@ def _neighbor_list(
 
 def _coexist(center: Indices, neighbor: Indices, distance: Floats, filled: Floats) -> NDArray[Any]:
     """False for a site paired with itself, or with another place of the same atom."""
+    kept = distance > _SPLIT
+    if len(kept) - np.count_nonzero(kept) == len(filled):
+        return kept
     itself = (center == neighbor) & (distance < 1e-6)
     both = (filled[center] + filled[neighbor] > 1.05) & ~itself
     for pair in np.flatnonzero(both & (distance < _OVERLAP))[:1]:
@@ -127,7 +133,7 @@ def _coexist(center: Indices, neighbor: Indices, distance: Floats, filled: Float
             f"its sites {center[pair] + 1} and {neighbor[pair] + 1} are {distance[pair]:.2f} Å "
             "apart; remove one, or give their occupancies"
         )
-    return both | (distance > _SPLIT)
+    return both | kept
 
 
 def _shell_weights(

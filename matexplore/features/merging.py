@@ -1,57 +1,65 @@
-"""One node for each class of equivalent atoms, which more than halves the cost of training."""
+"""One node for each class of equivalent atoms, which more than halves the network's work."""
 
 import numpy as np
+from numpy.typing import NDArray
 
 from matexplore.features.graph import Graph, Indices, compact
 
+Hashes = NDArray[np.uint64]
 
-def merge_equivalent(graph: Graph, tolerance: float = 5e-4) -> Graph:
-    """A smaller graph on which the network gives the same answer, to within `tolerance` in Å.
+_GAP = 3e-4  # Å between the lengths of one shell: what four decimals of rounding leave
+_WIDTH = 1e-3  # Å
+_MULTIPLIER, _SHIFT = np.uint64(0x9E3779B97F4A7C15), np.uint64(29)
+
+
+def merge_equivalent(graph: Graph) -> Graph:
+    """A smaller graph on which the network gives the same answer.
 
     Nodes that message passing cannot tell apart (colour refinement) become one node, and
-    parallel edges of one length become one edge.
+    parallel edges of one shell become one edge. Lengths and weights are averaged, so that the
+    error is of second order in their differences.
     """
     neighbor, center = graph["edge_index"].astype(np.int64)
-    distance, site, nodes = graph["distance"], graph["occupant_index"], len(graph["multiplicity"])
-    order = distance.argsort()
-    shell = np.empty_like(order)
-    shell[order] = (np.diff(distance[order], prepend=0) > tolerance).cumsum()
+    distance, weight, site = graph["distance"], graph["edge_weight"], graph["occupant_index"]
+    shell, color = _shells(distance), np.zeros(len(graph["multiplicity"]), np.uint64)
 
-    amounts = graph["occupancy"] * graph["multiplicity"][site]
-    contents = graph["atomic_number"].astype(np.int64) << 32 | amounts.view(np.int32)
-    color = _colors(site, contents, nodes)
-    while True:
-        surroundings = _colors(center, shell << 32 | color[neighbor], nodes)
-        _, kept, refined = np.unique(
-            color << 32 | surroundings, return_index=True, return_inverse=True
-        )
-        if len(kept) == color.max() + 1:
-            break
-        color = refined
+    amounts = (graph["occupancy"] * graph["multiplicity"][site]).view(np.uint32)
+    contents = graph["atomic_number"].astype(np.uint64) << np.uint64(32) | amounts
+    np.add.at(color, site, _scrambled(contents))
+    bonds, classes = _scrambled(shell.astype(np.uint64)), 0
+    while classes < (classes := len(set(color.tolist()))) < len(color):
+        np.add.at(color, center, _scrambled(bonds + color[neighbor]))
 
-    edges = np.isin(center, kept)
-    source, target = refined[neighbor[edges]], refined[center[edges]]
-    _, first, bundle = np.unique(
-        target << 44 | source << 24 | shell[edges], return_index=True, return_inverse=True
-    )
-    occupants = np.isin(site, kept)
+    _, kept, node, counts = np.unique(color, True, True, True)
+    codes, bundle = np.unique(node[center] << 44 | node[neighbor] << 24 | shell, False, True)
+    target, total = codes >> 44, np.bincount(bundle, weight)
+    occupants = kept[node[site]] == site
     return compact(
-        edge_index=np.stack([source[first], target[first]]),
-        distance=distance[edges][first],
-        edge_weight=np.bincount(bundle, graph["edge_weight"][edges]),
-        occupant_index=refined[site[occupants]],
+        edge_index=np.array([codes >> 24 & 0xFFFFF, target]),
+        distance=np.bincount(bundle, weight * distance.astype(np.float64)) / total,
+        edge_weight=total / counts[target],
+        occupant_index=node[site[occupants]],
         atomic_number=graph["atomic_number"][occupants],
         occupancy=graph["occupancy"][occupants],
-        multiplicity=np.bincount(refined, graph["multiplicity"]),
+        multiplicity=np.bincount(node, graph["multiplicity"]),
     )
 
 
-def _colors(node: Indices, item: Indices, nodes: int) -> Indices:
-    """Number the nodes so that two share a number when they hold the same multiset of items."""
-    scrambled = item.astype(np.uint64) + np.uint64(1)
-    for _ in range(3):
-        scrambled *= np.uint64(0x9E3779B97F4A7C15)
-        scrambled ^= scrambled >> np.uint64(29)
-    digest = np.zeros(nodes, np.uint64)
-    np.add.at(digest, node, scrambled)
-    return np.unique(digest, return_inverse=True)[1]
+def _shells(distance: NDArray[np.float32]) -> Indices:
+    """A number for each run of near-equal lengths. A disordered cell's long runs are cut up."""
+    order = distance.argsort()
+    ordered, begins = distance[order], np.ones(len(order), bool)
+    begins[1:] = ordered[1:] - ordered[:-1] > _GAP
+    piece = (ordered - ordered[begins][begins.cumsum() - 1]) // _WIDTH
+    begins[1:] |= piece[1:] != piece[:-1]
+    shell = np.empty_like(order)
+    shell[order] = begins.cumsum()
+    return shell
+
+
+def _scrambled(items: Hashes) -> Hashes:
+    """Sums of these are equal only for equal multisets of items, up to a chance of 2^-64."""
+    for _ in range(2):
+        items = items * _MULTIPLIER
+        items ^= items >> _SHIFT
+    return items

@@ -30,7 +30,7 @@ def cif(atoms, group="P 1", cell=CUBE, more=""):
 def read(text):
     (entry,) = parse_cif(text)
     assert entry.value is not None, entry.note
-    return entry.value
+    return entry.value.structure()
 
 
 @given(st.integers(1, 230), st.sampled_from([(0.11, 0.27, 0.38), (0, 0, 0), (1 / 3, 2 / 3, 0.25)]))
@@ -122,7 +122,11 @@ def test_atoms_missing_from_the_formula_are_pointed_out():
 
 def test_blocks_with_one_name_are_all_read_and_a_bad_one_stands_alone():
     entries = parse_cif(cif("Si 0 0 0 1") + cif("Q 0 0 0 1") + cif("Ge 0 0 0 1"))
-    assert [entry.value and entry.value.formula for entry in entries] == ["Si1", None, "Ge1"]
+    assert [entry.value and entry.value.amounts for entry in entries] == [
+        {"Si": 1},
+        None,
+        {"Ge": 1},
+    ]
 
 
 def test_oxidation_states_are_kept():

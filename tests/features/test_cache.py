@@ -17,9 +17,9 @@ def built(monkeypatch):
     """The formulas whose graphs were really built."""
     formulas, real = [], describing.graph_arrays
 
-    def spy(structure, settings):
-        formulas.append(structure.reduced_formula)
-        return real(structure, settings)
+    def spy(cell, settings):
+        formulas.append(cell.reduced_formula())
+        return real(cell, settings)
 
     monkeypatch.setattr(describing, "graph_arrays", spy)
     return formulas

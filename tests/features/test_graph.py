@@ -5,6 +5,7 @@ from pymatgen.core import Lattice, Structure
 from torch_geometric.data import Batch
 
 from matexplore import predict
+from matexplore.crystals.cells import Cell
 from matexplore.errors import InputError
 from matexplore.features import Extractor, GraphSettings, crystal_graph
 from matexplore.features.graph import graph_arrays
@@ -45,7 +46,9 @@ def test_an_isolated_atom_has_no_edges_and_finite_features():
 
 
 def test_merging_equivalent_atoms_keeps_the_answer(crystals):
-    graphs = [graph_arrays(structure * (2, 1, 1), SETTINGS) for structure in crystals.values()]
+    graphs = [
+        graph_arrays(Cell.of(structure * (2, 1, 1)), SETTINGS) for structure in crystals.values()
+    ]
     merged = list(map(merge_equivalent, graphs))
     assert [len(graph["multiplicity"]) for graph in merged] == [3, 2, 2, 1, 4]
     extractor = Extractor.load()
@@ -86,7 +89,7 @@ def test_two_half_filled_places_of_an_atom_are_that_atom(crystals):
 def test_merging_keeps_unequal_occupancies_apart(crystals):
     crystals["NaCl"].replace(0, {"Na": 0.4})
     crystals["NaCl"].replace(1, {"Na": 0.4, "K": 0.6})
-    graph = graph_arrays(crystals["NaCl"], SETTINGS)
+    graph = graph_arrays(Cell.of(crystals["NaCl"]), SETTINGS)
     merged, plain = Extractor.load().run([merge_equivalent(graph), graph])[0]
     torch.testing.assert_close(merged, plain, atol=1e-4, rtol=0)
 
@@ -100,3 +103,13 @@ def test_an_atom_listed_twice_is_refused(crystals):
     crystals["Fe"].append("Fe", [1, 0, 0])
     with pytest.raises(InputError, match=r"sites \d and \d are 0.00"):
         predict({"twice": crystals["Fe"]})
+
+
+@pytest.mark.parametrize("jitter", [1e-4, 1e-3, 0.05])
+def test_merging_keeps_the_answer_for_rounded_and_for_shaken_atoms(crystals, jitter):
+    large = crystals["GaAs"] * 4
+    moved = large.cart_coords + np.random.default_rng(0).normal(0, jitter, (len(large), 3))
+    shaken = Structure(large.lattice, large.species, moved, coords_are_cartesian=True)
+    graph = graph_arrays(Cell.of(shaken), SETTINGS)
+    merged, plain = Extractor.load().run([merge_equivalent(graph), graph])[0]
+    torch.testing.assert_close(merged, plain, atol=1e-4, rtol=0)

@@ -1,0 +1,67 @@
+"""A crystal as plain arrays. Building a pymatgen Structure would take longer than parsing it."""
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from pymatgen.core import Composition, Lattice, Structure
+
+
+@dataclass(frozen=True, eq=False)
+class Cell:
+    """vectors: (3, 3), in rows; coordinates: (sites, 3), fractional
+
+    kinds: (sites,), which of `contents` each site holds
+    """
+
+    vectors: NDArray[np.float64]
+    coordinates: NDArray[np.float64]
+    kinds: NDArray[np.int64]
+    contents: Sequence[Composition]
+    properties: dict[str, Any] = field(default_factory=dict)
+    labels: Sequence[str] | None = None
+    original: Structure | None = None
+
+    @classmethod
+    def of(cls, structure: Structure) -> Self:
+        numbers: dict[Composition, int] = {}
+        kinds = [numbers.setdefault(site.species, len(numbers)) for site in structure.sites]
+        arrays = structure.lattice.matrix, structure.frac_coords, np.array(kinds, dtype=np.int64)
+        return cls(*arrays, list(numbers), structure.properties, original=structure)
+
+    def structure(self) -> Structure:
+        if self.original is not None:
+            return self.original
+        species = [self.contents[kind] for kind in self.kinds.tolist()]
+        return Structure(
+            Lattice(self.vectors),
+            species,
+            self.coordinates,
+            labels=self.labels,
+            properties=self.properties,
+        )
+
+    @cached_property
+    def volume(self) -> float:
+        return abs(float(np.linalg.det(self.vectors)))
+
+    @cached_property
+    def amounts(self) -> dict[str, float]:
+        """Atoms in the cell by element symbol, counted by occupancy."""
+        amounts: dict[str, float] = {}
+        for content, count in zip(self.contents, np.bincount(self.kinds).tolist(), strict=False):
+            for species, occupancy in content.items() if count else ():
+                amounts[species.symbol] = amounts.get(species.symbol, 0) + occupancy * count
+        return amounts
+
+    def reduced_formula(self) -> str:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # pymatgen sorts by electronegativity, which He lacks
+            return str(Composition(self.amounts).reduced_formula)
+
+    def __len__(self) -> int:
+        return len(self.kinds)
