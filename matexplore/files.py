@@ -2,7 +2,7 @@
 
 import os
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -58,3 +58,19 @@ def replacing(path: PathLike) -> Iterator[Path]:
 def write_bytes(path: PathLike, content: bytes) -> None:
     with replacing(path) as scratch:
         scratch.write_bytes(content)
+
+
+def write_new_files(folder: PathLike, texts: Mapping[str, str]) -> None:
+    """Write each text under its name in `folder`, unless that would change any file there."""
+    paths = {Path(folder, name): text.encode() for name, text in texts.items()}
+    try:
+        for path, content in paths.items():
+            if not path.resolve().is_relative_to(Path(folder).resolve()):
+                raise InputError(f"{path}: lies outside {folder}; rename that structure")
+            if path.exists() and path.read_bytes() != content:
+                raise InputError(f"{path}: exists, and is never overwritten; use a new folder")
+        for path, content in paths.items():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            write_bytes(path, content)
+    except OSError as error:
+        raise InputError(f"{folder}: cannot be written ({error.strerror})") from error

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from matexplore.crystals.labels import Labels
     from matexplore.crystals.reading import Structures
     from matexplore.devices import Device
+    from matexplore.expansion import ClusterSpace
     from matexplore.features.cache import Crystal
 
 log = logging.getLogger(__name__)
@@ -135,6 +136,19 @@ class Pool:
                 "projection": projection_bytes(projection, extractor),
             },
         )
+
+    @classmethod
+    def from_correlations(
+        cls, space: ClusterSpace, structures: Structures, *, device: Device = None
+    ) -> Self:
+        """Orderings of an alloy, described by their correlations but for the constant."""
+        from matexplore.expansion import read_orderings
+
+        named = read_orderings(space.lattice, structures)
+        values = space.correlations(named.values(), device=device)[:, 1:].cpu().numpy()
+        names = [f"cluster{number}" for number in range(1, len(space))]
+        formulas = [ordering.formula() for ordering in named.values()]
+        return cls(named, {"features": Block(names, values.round(12))}, formulas=formulas)
 
     @classmethod
     def from_table(cls, path: PathLike, *, ignore: str | Iterable[str] = ()) -> Self:

@@ -6,7 +6,7 @@ import sys
 
 import typer
 
-from matexplore.cli import campaigns, demo, expansions, features
+from matexplore.cli import alloys, campaigns, demo, expansions, features, reports
 from matexplore.errors import MatexploreError
 
 app = typer.Typer(
@@ -25,6 +25,7 @@ app.command()(campaigns.withdraw)
 app.command()(campaigns.status)
 app.command()(campaigns.export)
 app.command()(campaigns.backtest)
+app.command()(reports.report)
 app.command()(features.featurize)
 app.command()(features.predict)
 app.command()(features.pretrain)
@@ -33,6 +34,11 @@ ce = typer.Typer(help="Cluster expansions of alloys.", rich_markup_mode=None)
 ce.command("enumerate")(expansions.enumerate_structures)
 ce.command()(expansions.fit)
 ce.command()(expansions.predict)
+ce.command("features")(expansions.correlations)
+ce.command()(alloys.ground_states)
+ce.command()(alloys.design)
+ce.command()(alloys.suggest)
+ce.command()(alloys.export)
 app.add_typer(ce, name="ce")
 
 

@@ -52,7 +52,7 @@ def init(
 
 def suggest(
     file: options.File,
-    count: Annotated[int, Option("--count", "-n", help="How many candidates.")] = 1,
+    count: options.Count = 1,
     json: options.Json = False,
     device: options.Device = None,
 ) -> None:

@@ -23,6 +23,7 @@ Model = Annotated[
     Option(help="A model from `pretrain`, or an original CGCNN .pth.tar; else the shipped one."),
 ]
 Dim = Annotated[int, Option(help="How many principal components to keep.")]
+Count = Annotated[int, Option("--count", "-n", help="How many candidates.")]
 Seed = Annotated[int, Option(help="Fixes every random choice.")]
 
 PoolPaths = Annotated[

@@ -3,11 +3,12 @@
 import bz2
 import gzip
 import io
+import json
 import lzma
 import os
 import tarfile
 import zipfile
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path, PurePath
@@ -26,31 +27,53 @@ FORMATS = {
     ".json": "json",
     ".db": "ase",
 }
-EXPECTED = f"expected {', '.join(FORMATS)}, POSCAR or CONTCAR, compressed or not"
+EXPECTED = f"expected {', '.join(FORMATS)}, POSCAR, CONTCAR, vasprun.xml or str.out"
 _COMPRESSIONS: dict[str, Callable[..., Any]] = {
     ".gz": gzip.open,
     ".bz2": bz2.open,
     ".xz": lzma.open,
 }
 _ARCHIVES = (".zip", ".tar", ".tgz")
-_FIXED_NAMES = ("POSCAR", "CONTCAR")
+# A run's folder holds its structure several times, and the first of these is read.
+_FIXED_NAMES = {
+    "STR.OUT": "atat",
+    "VASPRUN.XML": "vasprun",
+    "CONTCAR": "poscar",
+    "POSCAR": "poscar",
+}
+_ATAT_COMPANIONS = ("energy", "error", "str_relax.out")
 
 
 @dataclass(frozen=True)
 class StructureFile:
-    """`name` is the id that its name gives. A member of an archive carries its `content`."""
+    """`name` is the id that its name gives. If it lies in an `archive`, that holds its bytes."""
 
     path: Path
     name: str
-    content: bytes | None = None
+    archive: Mapping[Path, bytes] | None = None
 
     @cached_property
     def format(self) -> str | None:
-        return _format(self.path)
+        # In a folder only vasprun.xml is looked for; a file that the user names may be Al.xml.
+        return _format(self.path) or (
+            "vasprun" if _plain_name(self.path).endswith(".XML") else None
+        )
 
     def read(self) -> bytes:
-        with self.path.open("rb") if self.content is None else io.BytesIO(self.content) as stream:
-            decompress = _COMPRESSIONS.get(self.path.suffix.lower())
+        """The file's content; for a `str.out`, a JSON object of its and its companions' texts."""
+        content = self._read(self.path)
+        if self.format != "atat":
+            return content
+        near = (self.path.with_name(name) for name in _ATAT_COMPANIONS)
+        exists = Path.is_file if self.archive is None else self.archive.__contains__
+        files = {"str.out": content} | {
+            path.name: self._read(path) for path in near if exists(path)
+        }
+        return json.dumps({k: v.decode("utf-8-sig", "replace") for k, v in files.items()}).encode()
+
+    def _read(self, path: Path) -> bytes:
+        with path.open("rb") if self.archive is None else io.BytesIO(self.archive[path]) as stream:
+            decompress = _COMPRESSIONS.get(path.suffix.lower())
             return _bounded(decompress(stream) if decompress else stream, MAX_BYTES)
 
 
@@ -58,17 +81,17 @@ def find(root: Path) -> list[StructureFile]:
     """The file `root`, or the structure files in that folder or archive, sorted by path."""
     if not root.exists():
         raise InputError(f"{root}: no such file or folder; check the path")
-    contents: dict[PurePath, bytes] = {}
+    archive = None
     if root.is_dir():
         wanted = _select(path.relative_to(root) for path in _walk(root, {root.resolve()}))
     elif without_compression(root).suffix.lower() in _ARCHIVES:
-        contents = _unpack(root)
-        wanted = _select(contents)
+        archive = _unpack(root)
+        wanted = _select(path.relative_to(root) for path in archive)
     else:
         return [StructureFile(root, _name(root, Path()))]
     if not wanted:
         raise InputError(f"{root}: holds no structure files; {EXPECTED}")
-    return [StructureFile(root / p, _name(root / p, root), contents.get(p)) for p in wanted]
+    return [StructureFile(root / path, _name(root / path, root), archive) for path in wanted]
 
 
 def without_compression(path: PurePath) -> PurePath:
@@ -89,9 +112,24 @@ def _walk(folder: Path, entered: set[Path]) -> Iterator[Path]:
 
 def _select(paths: Iterable[PurePath]) -> list[PurePath]:
     found = sorted(filter(_is_structure, paths))
-    # A finished VASP run holds its input beside its result.
-    relaxed = {path.parent for path in found if without_compression(path).name == "CONTCAR"}
-    return [p for p in found if without_compression(p).name != "POSCAR" or p.parent not in relaxed]
+    ranks = {name: rank for rank, name in enumerate(_FIXED_NAMES)}
+    best: dict[PurePath, int] = {}
+    for path in found:
+        if (rank := ranks.get(_plain_name(path))) is not None:
+            best[path.parent] = min(rank, best.get(path.parent, rank))
+
+    def is_copy(path: PurePath) -> bool:
+        if (first := best.get(path.parent)) is None:
+            return False
+        # ATAT also leaves such files as POSCAR.static.
+        is_step = first == 0 and _plain_name(path).startswith(("POSCAR.", "CONTCAR."))
+        return is_step or ranks.get(_plain_name(path), first) > first
+
+    return [path for path in found if not is_copy(path)]
+
+
+def _plain_name(path: PurePath) -> str:
+    return without_compression(path).name.upper()
 
 
 def _is_structure(path: PurePath) -> bool:
@@ -101,9 +139,9 @@ def _is_structure(path: PurePath) -> bool:
 
 
 def _format(path: PurePath) -> str | None:
-    plain = without_compression(path)
-    fixed = any(name in plain.name.upper() for name in _FIXED_NAMES)
-    return FORMATS.get(plain.suffix.lower(), "poscar" if fixed else None)
+    name, suffix = _plain_name(path), without_compression(path).suffix.lower()
+    guess = "poscar" if "POSCAR" in name or "CONTCAR" in name else _FIXED_NAMES.get(name)
+    return FORMATS.get(suffix, guess)
 
 
 def _name(path: Path, root: Path) -> str:
@@ -112,16 +150,16 @@ def _name(path: Path, root: Path) -> str:
         folder = Path(os.path.relpath(path.parent, root))
         outside = not folder.parts or folder.parts[0] == ".."
         return path.resolve().parent.name if outside else folder.as_posix()
-    return plain.stem if plain.suffix.lower() in FORMATS else plain.name
+    return plain.stem if plain.suffix.lower() in (*FORMATS, ".xml") else plain.name
 
 
-def _unpack(archive: Path) -> dict[PurePath, bytes]:
+def _unpack(archive: Path) -> dict[Path, bytes]:
     """The structure files in an archive. They go to memory, and never to the disk."""
     contents, room = {}, MAX_BYTES
     try:
         for name, stream in _members(archive):
-            contents[name] = _bounded(stream, room)
-            room -= len(contents[name])
+            contents[archive / name] = content = _bounded(stream, room)
+            room -= len(content)
     except Exception as error:  # each decompressor has its own errors
         raise InputError(
             f"{archive}: cannot be read as an archive ({one_line(error)}); unpack it first"
@@ -133,14 +171,18 @@ def _members(archive: Path) -> Iterator[tuple[PurePath, IO[bytes]]]:
     if archive.suffix.lower() == ".zip":
         with zipfile.ZipFile(archive) as zipped:
             for info in zipped.infolist():
-                if _is_structure(name := PurePath(info.filename.lstrip("/"))) and not info.is_dir():
+                if _is_wanted(name := PurePath(info.filename.lstrip("/"))) and not info.is_dir():
                     yield name, zipped.open(info)
         return
     with tarfile.open(archive) as tarred:
         for member in tarred:
             name = PurePath(member.name.lstrip("/"))
-            if _is_structure(name) and (stream := tarred.extractfile(member)):
+            if _is_wanted(name) and (stream := tarred.extractfile(member)):
                 yield name, stream
+
+
+def _is_wanted(path: PurePath) -> bool:
+    return _is_structure(path) or path.name in _ATAT_COMPANIONS
 
 
 def _bounded(stream: IO[bytes], room: int) -> bytes:

@@ -17,6 +17,14 @@ def parse(content: bytes, form: str) -> Iterator[Entry[Cell]]:
         from matexplore.crystals.atoms import parse_database
 
         return parse_database(content)
+    if form == "vasprun":
+        from matexplore.crystals.vasprun import parse_vasprun
+
+        return iter([Entry(Cell.of(parse_vasprun(content)))])
+    if form == "atat":
+        from matexplore.crystals.atat import parse_run
+
+        return parse_run(json.loads(content))
     # Bytes outside UTF-8 occur only in titles and author names, which are not used.
     text = io.TextIOWrapper(io.BytesIO(content), "utf-8-sig", errors="replace").read()
     if not text.strip():

@@ -1,13 +1,12 @@
 """Files that describe a parent lattice: which species each site may hold."""
 
-import re
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from ase.geometry import cellpar_to_cell
 from numpy.typing import NDArray
 
+from matexplore.crystals.atat import parse_sites
 from matexplore.crystals.reading import iter_structures
 from matexplore.errors import InputError, one_line, unreadable
 from matexplore.files import PathLike
@@ -28,7 +27,7 @@ def read_sites(path: PathLike) -> Sites:
     """From an ATAT `lat.in`, or a structure whose sites are shared or partly empty."""
     if Path(path).suffix.lower() == ".in":
         try:
-            return _parse_atat(Path(path).read_text(encoding="utf-8-sig"))
+            return Sites(*parse_sites(Path(path).read_text(encoding="utf-8-sig")))
         except OSError as error:
             raise unreadable(path, error) from error
         except (ValueError, IndexError, AssertionError) as error:
@@ -44,18 +43,3 @@ def read_sites(path: PathLike) -> Sites:
         for site in structure
     ]
     return Sites(structure.lattice.matrix, structure.frac_coords, species)
-
-
-def _parse_atat(text: str) -> Sites:
-    rows = [line.split() for line in text.splitlines() if line.strip()]
-    # The axes are a, b, c and three angles, or three vectors. All else is in units of them.
-    if len(rows[0]) == 6:
-        axes, rows = cellpar_to_cell(np.array(rows[0], dtype=float)), rows[1:]
-    else:
-        axes, rows = np.array(rows[:3], dtype=float), rows[3:]
-    vectors = np.array(rows[:3], dtype=float)
-    positions = np.array([row[:3] for row in rows[3:]], dtype=float) @ np.linalg.inv(vectors)
-    # A label may carry a suffix, as in Ag_T, and an occupancy, as in Ag=0.5.
-    labels = [re.sub(r"=[^,;\s]*", "", " ".join(row[3:])) for row in rows[3:]]
-    species = [re.findall(r"([A-Za-z]+)[^,;\s]*", label) for label in labels]
-    return Sites(vectors @ axes, positions, species)

@@ -1,8 +1,13 @@
+from .annealing import design as design
 from .enumeration import enumerate_orderings as enumerate_orderings
 from .inversion import Fit as Fit
 from .inversion import invert as invert
 from .lattice import ParentLattice as ParentLattice
 from .mapping import map_structure as map_structure
+from .mapping import read_orderings as read_orderings
 from .model import ClusterExpansion as ClusterExpansion
 from .ordering import Ordering as Ordering
+from .selecting import Selection as Selection
 from .space import ClusterSpace as ClusterSpace
+from .stability import ground_states as ground_states
+from .suggestions import suggest as suggest

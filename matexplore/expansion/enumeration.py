@@ -41,11 +41,12 @@ def enumerate_orderings(
     """Each ordering whose smallest repeat is of this many primitive cells, once, smallest first.
 
     `concentrations` maps a species to its lowest and highest share of the active sites that
-    can hold it. Orderings that differ by exchanging species are different.
+    can hold it. Orderings that differ by exchanging species are different. A slab repeats only
+    within its plane.
     """
     if not 1 <= min_cells <= max_cells:
         raise InputError(f"there are no cell sizes from {min_cells} to {max_cells}; start from 1")
-    limits = _checked(lattice, concentrations or {})
+    limits = concentrations or {}
     where, sizes, expected = resolve_device(device), [], 0
     for size in range(min_cells, max_cells + 1):
         # Checked on the exponent, since the power itself could be enormous.
@@ -57,7 +58,8 @@ def enumerate_orderings(
             )
         sizes.append(_Labelings.of(lattice, size, limits))
         count = sizes[-1].count()
-        expected += count * count_supercells(size) // (size * len(lattice.rotations))
+        shapes = count_supercells(size) if lattice.vacuum is None else 2 * size
+        expected += count * shapes // (size * len(lattice.rotations))
         if expected > MAX_STRUCTURES or count > _MAX_LABELINGS:
             raise InputError(
                 f"up to {size} cells there are already about {expected:,} structures, from "
@@ -65,6 +67,22 @@ def enumerate_orderings(
                 f"{_MAX_LABELINGS:,}); lower --max-cells, or limit a concentration"
             )
     return (ordering for labelings in sizes for ordering in _orderings(lattice, labelings, where))
+
+
+def count_bounds(
+    lattice: ParentLattice, size: int, limits: Concentrations
+) -> dict[str, tuple[int, int]]:
+    """The least and the most sites of `size` cells that each limited species may hold."""
+    sites, bounds = lattice.species[: lattice.active] * size, {}
+    for name, (low, high) in _checked(lattice, limits).items():
+        room = sum(name in names for names in sites)
+        # A third may be typed as 0.333 or 0.3334.
+        slack = min(1e-3 * room, 0.499)
+        bounds[name] = math.ceil(low * room - slack), math.floor(high * room + slack)
+    if all(VACANCY in names for names in lattice.species):  # nothing at all is no structure
+        low, high = bounds.get(VACANCY, (0, len(sites)))
+        bounds[VACANCY] = low, min(high, len(sites) - 1)
+    return bounds
 
 
 @dataclass(frozen=True)
@@ -77,15 +95,9 @@ class _Labelings:
 
     @classmethod
     def of(cls, lattice: ParentLattice, size: int, limits: Concentrations) -> Self:
-        sites, bounds = lattice.species[: lattice.active] * size, {}
-        for name, (low, high) in limits.items():
-            room = sum(name in names for names in sites)
-            # A third may be typed as 0.333 or 0.3334.
-            bounds[name] = math.ceil((low - 1e-3) * room), math.floor((high + 1e-3) * room)
-        if all(VACANCY in names for names in lattice.species):  # nothing at all is no structure
-            low, high = bounds.get(VACANCY, (0, len(sites)))
-            bounds[VACANCY] = low, min(high, len(sites) - 1)
-        return cls(size, sites, bounds)
+        return cls(
+            size, lattice.species[: lattice.active] * size, count_bounds(lattice, size, limits)
+        )
 
     def count(self) -> int:
         ways = Counter({(0,) * len(self.bounds): 1})

@@ -27,6 +27,7 @@ KINDS = ("bcc", "fcc", "sc", "hcp", "diamond")
 MAX_SITES = 1000
 MAX_SPECIES = 32
 _SYMMETRY_TOLERANCE = 4e-3  # of the cube root of a site's volume: about 0.01 Å
+_VACUUM = 2.5  # a gap of this many site distances, and over 7 Å, holds no bond
 _SPELLINGS = {name.lower(): name for name in chemical_symbols[1:]} | dict.fromkeys(
     ("vac", "va", "vacancy", "x"), VACANCY
 )
@@ -133,6 +134,15 @@ class ParentLattice:
         around = np.indices((3, 3, 3)).reshape(3, -1).T - 1
         lengths = (np.linalg.norm((gaps - gaps.round() + n) @ reduced, axis=-1) for n in around)
         return float(min(length[length > 0].min(initial=np.inf) for length in lengths))
+
+    @cached_property
+    def vacuum(self) -> Integers | None:
+        """(3,): the lattice vector that crosses the empty space around a slab, if it is one."""
+        reduced, change = minkowski_reduce(self.cell)
+        normal = np.linalg.inv(reduced)[:, 2]
+        levels = np.sort(self.positions @ self.cell @ normal % 1)
+        gap = np.diff(levels, append=levels[0] + 1).max() / np.linalg.norm(normal)
+        return change[2] if gap > _VACUUM * self.spacing and gap > 7 else None
 
     def cartesian(self, sites: Integers) -> Floats:
         """(..., 3), from sites: (..., 4)."""

@@ -1,36 +1,127 @@
 """From a structure to its ordering on the parent lattice.
 
-The structure may be in any cell, rotated and shifted, with vacancies marked X or left out.
+The structure may be in any cell, rotated, shifted and relaxed, with vacancies marked X or left
+out. Of the ways to lay it on the lattice, the one with the least strain and displacement wins.
 """
 
-from collections.abc import Iterator
+import logging
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
 from functools import lru_cache
+from typing import TypeVar
 
 import numpy as np
-from ase.geometry import minkowski_reduce
 from pymatgen.core import Structure
 
+from matexplore.crystals.atat import RELAXED
 from matexplore.crystals.lattices import VACANCY
+from matexplore.crystals.reading import Structures, iter_structures
 from matexplore.errors import InputError
+from matexplore.expansion import matching
 from matexplore.expansion.lattice import Floats, Integers, ParentLattice
 from matexplore.expansion.ordering import Ordering
 from matexplore.expansion.supercells import Supercell
+from matexplore.progress import track
 
-MAX_STRAIN = 0.05  # once the volume is scaled to the lattice's
-MAX_DISPLACEMENT = 0.15  # of the least distance between sites
-_MAX_TRIES = 100
+log = logging.getLogger(__name__)
+
+MAX_DISPLACEMENT = 0.25  # of the least distance between sites
+_SURE = 0.05**2  # a placement that costs less is taken without a look at others
+_MAX_TRIES = 200
+_MAX_VOLUME_CHANGE = 1.3  # where only the volume can tell how many sites are vacant
 _FORBIDDEN = 255
+
+T = TypeVar("T", bound=tuple)
+
+
+@dataclass(frozen=True)
+class Placement:
+    """displacement: the largest, in Å; strain: the largest principal one, at equal volume."""
+
+    ordering: Ordering
+    displacement: float
+    strain: float
 
 
 def map_structure(lattice: ParentLattice, structure: Structure, name: str = "") -> Ordering:
     """Raises InputError, with the structure's `name`, if it does not lie on the lattice."""
     try:
-        return _map(lattice, structure)
+        return _place(lattice, structure).ordering
     except InputError as error:
         raise InputError(f"structure {name or structure.formula!r}: {error}") from None
 
 
-def _map(lattice: ParentLattice, structure: Structure) -> Ordering:
+def placed(
+    lattice: ParentLattice, rows: Iterable[T], least: float = 0
+) -> Iterator[tuple[T, Placement]]:
+    """Each row, which begins with an id and a structure, with its placement.
+
+    Those off the lattice are named and left out, unless no more than the share `least` remains.
+    """
+    count, faults = 0, []
+    for row in rows:
+        name, structure = row[:2]
+        try:
+            placement = _as_relaxed(_place(lattice, structure), name, structure)
+        except InputError as error:
+            faults.append(f"structure {name!r}: {error}")
+            continue
+        count += 1
+        yield row, placement
+    if count <= least * (count + len(faults)):
+        others = f" ({len(faults):,} of {count + len(faults):,} fail)" if faults[1:] else ""
+        raise InputError(faults[0] + others)
+    for fault in faults:
+        log.warning("left out %s", fault)
+    if faults:
+        log.warning("mapped %d structures; left out %d", count, len(faults))
+
+
+def read_orderings(lattice: ParentLattice, structures: Structures) -> dict[str, Ordering]:
+    """The ordering of each structure that lies on the lattice, by id."""
+    rows = track(iter_structures(structures, on_lattice=True), "Mapping")
+    return {name: placement.ordering for (name, _), placement in placed(lattice, rows)}
+
+
+def _as_relaxed(placement: Placement, name: str, structure: Structure) -> Placement:
+    """An ATAT run's ordering is that of its input, and its relaxation that of its output."""
+    if not isinstance(relaxed := structure.properties.get(RELAXED), Structure):
+        return placement
+    try:
+        return replace(_place(placement.ordering.lattice, relaxed), ordering=placement.ordering)
+    except InputError as error:
+        log.warning("structure %r is kept, but once relaxed it %s", name, error)
+        return replace(placement, displacement=math.nan, strain=math.nan)
+
+
+def _place(lattice: ParentLattice, structure: Structure) -> Placement:
+    atoms, positions = _atoms(lattice, structure)
+    cell, sizes = structure.lattice.matrix, _sizes(lattice, atoms, structure.volume)
+    best, least = None, math.inf
+    cause = f"its cell is no supercell within {matching.MAX_STRAIN:.0%} strain"
+    for search in (matching.aligned, matching.similar):
+        for size, surcharge in sizes:
+            matrices, strains = search(lattice, cell.tobytes(), size)
+            for matrix, strain in zip(matrices[:_MAX_TRIES], strains, strict=False):
+                if (cost := surcharge + strain @ strain / 3) >= least:
+                    break
+                found = _settle(lattice, matrix, positions @ matrix, atoms)
+                if isinstance(found, str):
+                    cause = found
+                    continue
+                # The mean square strain, plus twice the mean square displacement in site distances.
+                if (cost := cost + 2 * found[1].sum() / len(atoms) / lattice.spacing**2) < least:
+                    moved, strained = math.sqrt(found[1].max()), float(abs(strain).max())
+                    best, least = Placement(found[0], moved, strained), cost
+                    if least < _SURE:
+                        return best
+    if best is None:
+        raise InputError(f"is off the lattice, as {cause}; check the lattice, or the relaxation")
+    return best
+
+
+def _atoms(lattice: ParentLattice, structure: Structure) -> tuple[Integers, Floats]:
     names, _ = _label_table(lattice)
     atoms, positions = [], []
     for site in structure:
@@ -45,93 +136,52 @@ def _map(lattice: ParentLattice, structure: Structure) -> Ordering:
                 f"holds {species.symbol}, but the lattice has only {', '.join(names)}; "
                 "add the species, or remove the structure"
             )
-    cell, cause = (
-        structure.lattice.matrix,
-        f"its cell is no supercell within {MAX_STRAIN:.0%} strain",
-    )
-    size, rest = divmod(len(atoms), len(lattice.species))
-    if VACANCY in names:
-        size, rest = round(structure.volume / abs(np.linalg.det(lattice.cell))), 0
-    if size and atoms and not rest:
-        for matrix, supercell in _supercells(lattice, cell, size):
-            found = _labels(lattice, supercell, np.array(positions) @ matrix, np.array(atoms))
-            if not isinstance(found, str):
-                return Ordering(lattice, supercell, found)
-            cause = found
-    raise InputError(f"is off the lattice, as {cause}; check the lattice, or give it unrelaxed")
+    return np.array(atoms, dtype=np.int64), np.array(positions)
 
 
-def _supercells(
-    lattice: ParentLattice, cell: Floats, size: int
-) -> Iterator[tuple[Integers, Supercell]]:
-    """Integer matrices that turn the lattice's cell into one like `cell`, likeliest first."""
-    if aligned := _aligned(lattice, cell.tobytes(), size):
-        yield aligned
-    reduced, change = minkowski_reduce(_scaled(lattice, cell, size))
-    restore = np.linalg.inv(change).round().astype(int)
-    for matrix in _similar_cells(lattice, reduced, size)[:_MAX_TRIES]:
-        yield restore @ matrix, Supercell.of(matrix.tolist())
+def _sizes(lattice: ParentLattice, atoms: Integers, volume: float) -> list[tuple[int, float]]:
+    """The numbers of cells that could hold these atoms, and what each costs in volume."""
+    _, table = _label_table(lattice)
+    always_full = table[:, -1] == _FORBIDDEN
+    if not len(atoms):
+        return []
+    # Species that never share a site with a vacancy count the cells exactly.
+    counting = (table[always_full, :-1] != _FORBIDDEN).any(0)
+    if always_full.any() and not (table[~always_full, :-1][:, counting] != _FORBIDDEN).any():
+        size, rest = divmod(int(np.count_nonzero(counting[atoms])), int(always_full.sum()))
+        return [] if rest or not size else [(size, 0.0)]
+    cells = volume / abs(np.linalg.det(lattice.cell))
+    lowest = max(math.ceil(cells / _MAX_VOLUME_CHANGE), math.ceil(len(atoms) / len(table)))
+    sizes = range(lowest, math.floor(cells * _MAX_VOLUME_CHANGE) + 1)
+    costs = [(size, (math.log(size / cells) / 3) ** 2) for size in sizes]
+    return sorted(costs, key=lambda pair: pair[1])[:32]
 
 
-def _scaled(lattice: ParentLattice, cell: Floats, size: int) -> Floats:
-    return cell * np.cbrt(abs(size * np.linalg.det(lattice.cell) / np.linalg.det(cell)))
+def _settle(
+    lattice: ParentLattice, matrix: Integers, positions: Floats, atoms: Integers
+) -> tuple[Ordering, Floats] | str:
+    """The ordering and each atom's squared displacement, or what is wrong.
 
-
-@lru_cache(maxsize=1024)  # the structures of a set share a few cells
-def _aligned(lattice: ParentLattice, cell: bytes, size: int) -> tuple[Integers, Supercell] | None:
-    scaled = _scaled(lattice, np.frombuffer(cell).reshape(3, 3), size)
-    matrix = (scaled @ np.linalg.inv(lattice.cell)).round().astype(int)
-    if round(abs(np.linalg.det(matrix))) == size and _strain(lattice, matrix, scaled) <= MAX_STRAIN:
-        return matrix, Supercell.of(matrix.tolist())
-    return None
-
-
-def _strain(lattice: ParentLattice, matrices: Integers, cell: Floats) -> Floats:
-    stretches = np.linalg.svd(np.linalg.inv(matrices @ lattice.cell) @ cell, compute_uv=False)
-    return abs(stretches - 1).max(-1)
-
-
-def _similar_cells(lattice: ParentLattice, cell: Floats, size: int) -> Integers:
-    """(matches, 3, 3): supercells with the lengths and angles of `cell`, least strained first."""
-    lengths = np.linalg.norm(cell, axis=1)
-    # A large cell would have thousands of matches within the strain allowed a small one.
-    slack = np.minimum(MAX_STRAIN * lengths, 0.5 * lattice.spacing)
-    steps = lattice.cells_within(lengths[1] + slack[1])
-    reach = np.linalg.norm(steps @ lattice.cell, axis=1)
-    first, second = (steps[abs(reach - lengths[i]) <= slack[i]] for i in (0, 1))
-    # One of each set of equivalent first vectors is enough.
-    digits = (2 * abs(steps).max() + 1) ** np.arange(3)
-    first = first[first @ digits == (first @ (digits @ lattice.rotations).T).max(1)]
-    products = first @ lattice.cell @ (second @ lattice.cell).T
-    i, j = (abs(products - cell[0] @ cell[1]) <= lengths[:2] @ slack[1::-1]).nonzero()
-
-    # Two vectors fix the third, on either side of their plane, up to its strain.
-    u, v = first[i] @ lattice.cell, second[j] @ lattice.cell
-    along = cell[2] @ np.linalg.inv([cell[0], cell[1], np.cross(cell[0], cell[1])])
-    guesses = [along[0] * u + along[1] * v + side * along[2] * np.cross(u, v) for side in (1, -1)]
-    nearest = (np.array(guesses) @ np.linalg.inv(lattice.cell)).round().astype(int)
-    third = nearest + (np.indices((3, 3, 3)).reshape(3, -1).T - 1)[:, None, None]
-    matrices = np.stack(np.broadcast_arrays(first[i], second[j], third), axis=-2).reshape(-1, 3, 3)
-    matrices = matrices[abs(np.linalg.det(matrices)).round() == size]
-    strains = _strain(lattice, matrices, cell)
-    return matrices[strains.argsort(kind="stable")[: (strains <= MAX_STRAIN).sum()]]
-
-
-def _labels(
-    lattice: ParentLattice, supercell: Supercell, positions: Floats, atoms: Integers
-) -> np.ndarray | str:
-    """The active sites' labels, or what is wrong. positions: (atoms, 3), in parent cells."""
+    positions: (atoms, 3), in parent cells
+    """
     names, table = _label_table(lattice)
-    rows, cause = np.arange(len(atoms)), "an atom lies far from every site"
-    for anchor in (table[:, atoms[0]] != _FORBIDDEN).nonzero()[0]:
-        gaps = (positions + (lattice.positions[anchor] - positions[0]))[:, None] - lattice.positions
-        cells = gaps.round()
-        offsets = (gaps - cells) @ lattice.cell
-        site = (offsets * offsets).sum(-1).argmin(1)
-        moved = offsets[rows, site]
-        moved -= moved.sum(0) / len(moved)
-        if (moved * moved).sum(-1).max() > (MAX_DISPLACEMENT * lattice.spacing) ** 2:
+    rows, best, cause = np.arange(len(atoms)), None, "an atom lies far from every site"
+    allowed = table[:, atoms].T != _FORBIDDEN
+    for anchor in allowed[0].nonzero()[0]:
+        shift = lattice.positions[anchor] - positions[0]
+        for _ in range(2):  # the anchor has moved too, so centre on all atoms and look again
+            gaps = (positions + shift)[:, None] - lattice.positions
+            cells = gaps.round()
+            offsets = (gaps - cells) @ lattice.cell
+            site = (offsets * offsets).sum(-1).argmin(1)
+            mean = (gaps - cells)[rows, site].sum(0) / len(rows)
+            moved, shift = offsets[rows, site] - mean @ lattice.cell, shift - mean
+            squares = (moved * moved).sum(-1)
+            if is_near := squares.max() <= (MAX_DISPLACEMENT * lattice.spacing) ** 2:
+                break
+        if not is_near or (best and squares.sum() >= best[1].sum()):
             continue
+        supercell = _supercell(matrix.tobytes())
         held = np.full((supercell.size, len(table)), len(names))
         held[supercell.number(cells[rows, site].astype(int)), site] = atoms
         labels = table[np.arange(len(table)), held]
@@ -140,8 +190,13 @@ def _labels(
         elif labels.max() == _FORBIDDEN:
             cause = "a site is empty, or holds a species that its sublattice does not allow"
         else:
-            return labels[:, : lattice.active].ravel()
-    return cause
+            best = Ordering(lattice, supercell, labels[:, : lattice.active].ravel()), squares
+    return best or cause
+
+
+@lru_cache(maxsize=1024)
+def _supercell(matrix: bytes) -> Supercell:
+    return Supercell.of(np.frombuffer(matrix, np.int64).reshape(3, 3).tolist())
 
 
 @lru_cache(maxsize=8)

@@ -1,22 +1,27 @@
 """A fitted cluster expansion: from structures with values to predictions for others."""
 
 import logging
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from itertools import islice
-from typing import Self
+from typing import Any, Self
 
 import pandas as pd
 import torch
-from torch import Tensor
 
-from matexplore.crystals.labels import Labels, labelled
+from matexplore.crystals.labels import Labels
 from matexplore.crystals.reading import Structures, iter_structures
 from matexplore.devices import Device, resolve_device
 from matexplore.errors import InputError, UnresolvedError
-from matexplore.expansion import storage
-from matexplore.expansion.inversion import Fit, cross_validate, invert
+from matexplore.expansion import compositions, storage
+from matexplore.expansion.examples import Examples
+from matexplore.expansion.inversion import Fit, cross_validate
 from matexplore.expansion.inversion.options import check_rule, check_size
-from matexplore.expansion.mapping import map_structure
+from matexplore.expansion.ladder import cutoff_ladder
+from matexplore.expansion.lattice import ParentLattice
+from matexplore.expansion.mapping import placed
+from matexplore.expansion.ordering import Ordering
+from matexplore.expansion.procedure import Procedure
 from matexplore.expansion.space import ClusterSpace
 from matexplore.expansion.storage import Training
 from matexplore.files import PathLike
@@ -25,7 +30,7 @@ from matexplore.progress import track
 log = logging.getLogger(__name__)
 
 _CHUNK = 2048
-_NINETY_PERCENT = 1.645  # standard deviations
+NINETY_PERCENT = 1.645  # standard deviations
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -35,15 +40,18 @@ class ClusterExpansion:
     space: ClusterSpace
     result: Fit
     training: Training
+    examples: Examples | None = None
 
     @classmethod
     def fit(
         cls,
         structures: Structures,
-        space: ClusterSpace,
+        space: ClusterSpace | ParentLattice,
         property_name: str,
         *,
         labels: Labels = None,
+        per_cell: bool = False,
+        mixing: bool = False,
         method: str = "bayes",
         select: str | None = None,
         noise: float | None = None,
@@ -51,70 +59,112 @@ class ClusterExpansion:
         seed: int = 0,
         device: Device = None,
     ) -> Self:
-        """Fit an intensive property, from the structures' files or by id from `labels`.
+        """Fit a property, from the structures' files or by id from `labels`.
 
-        The constant and the points are always included. `method`, `select` and `noise` are those
-        of `invert`. The whole fit is repeated for each of `folds`, if not 0, to measure its error.
+        Given a lattice for `space`, the cutoffs are chosen from the data. The values are intensive,
+        unless they are totals `per_cell`; `mixing` subtracts the end members. `method`, `select`
+        and `noise` are those of `invert`. The whole fit, the choice of cutoffs included, is
+        repeated for each of `folds`, if not 0, to measure its error.
         """
         rule, device = check_rule(method, select, noise), resolve_device(device)
-        check_size(method, rule, 0, len(space))
+        check_size(method, rule, 0, len(space) if isinstance(space, ClusterSpace) else 0)
         if folds < 2 and folds != 0:
             raise InputError(
                 f"cannot cross-validate on {folds} folds; use 2 or more, or 0 for none"
             )
-        orderings, values = [], []
-        examples = labelled(iter_structures(structures, on_lattice=True), property_name, labels)
-        for name, structure, value in track(examples, "Mapping"):
-            orderings.append(map_structure(space.lattice, structure, name))
-            values.append(value)
-            check_size(method, rule, len(values), len(space))
-        X = space.correlations(orderings, device=device)
-        y, generator = X.new_tensor(values), torch.Generator("cpu").manual_seed(seed % 2**64)
-        fixed, (descriptors, guess) = (space.orders < 2).nonzero()[0].tolist(), space.prior()
-        folds = min(folds, len(y))
+        lattice = space.lattice if isinstance(space, ClusterSpace) else space
+        examples = Examples.read(
+            structures, lattice, property_name, labels, per_cell=per_cell, mixing=mixing
+        )
+        count, ladder = len(examples.orderings), []
+        if not isinstance(space, ClusterSpace):
+            ladder = cutoff_ladder(lattice, count)
+            space = ClusterSpace.within(lattice, ladder[-1])
+        check_size(method, rule, count, len(space))
+        X = space.correlations(examples.orderings, device=device)
+        y, generator = (
+            X.new_tensor(examples.values),
+            torch.Generator("cpu").manual_seed(seed % 2**64),
+        )
+        procedure = Procedure(space, generator, method, select, noise, ladder, mixing)
+        cutoffs = procedure.choose(X, y)
+        columns = procedure.columns(cutoffs)
+        result = procedure.solve(X, y, columns)
 
-        def solve(X: Tensor, y: Tensor) -> Fit:
-            return invert(
-                X,
-                y,
-                method,
-                fixed=fixed,
-                descriptors=descriptors,
-                guess=guess,
-                select=select,
-                noise=noise,
-                generator=generator,
-            )
-
-        result, errors = solve(X, y), {}
+        training = Training(property_name, method, rule, count, min(folds, count))
+        training = replace(training, per_cell=per_cell, mixing=mixing, chosen_cutoffs=cutoffs)
         try:
             if folds:
-                mean, sd = cross_validate(X, y, solve, folds, generator)
-                errors["rmse"] = float((mean - y).square().mean().sqrt())
-                errors["coverage"] = float(
-                    ((mean - y).abs() <= _NINETY_PERCENT * sd).double().mean()
+                mean, sd = cross_validate(X, y, procedure, training.folds, generator)
+                examples.table["held_out"], examples.table["held_out_sd"] = (
+                    mean.cpu().numpy(),
+                    sd.cpu().numpy(),
                 )
+                inside = (mean - y).abs() <= NINETY_PERCENT * sd
+                rmse = float((mean - y).square().mean().sqrt())
+                training = replace(training, rmse=rmse, coverage=float(inside.double().mean()))
         except (InputError, UnresolvedError) as error:
             log.warning("the error is unknown, since a fold cannot be fitted: %s", error)
-        return cls(space, result, Training(property_name, method, rule, len(y), folds, **errors))
+        return cls(space.take(columns), result, training, examples)
 
     @classmethod
     def load(cls, path: PathLike) -> Self:
         return cls(*storage.read(path))
 
     def save(self, path: PathLike) -> None:
-        storage.write(path, self.space, self.result, self.training)
+        storage.write(path, self.space, self.result, self.training, self.examples)
+
+    @property
+    def unit(self) -> str:
+        """What one value is for."""
+        return compositions.site_unit(self.space.lattice) if self.training.per_cell else "as given"
+
+    def fitted_to(self) -> Examples:
+        if self.examples is None:
+            raise InputError("this model's file does not hold its structures; repeat `ce fit`")
+        return self.examples
 
     def predict(self, structures: Structures, *, device: Device = None) -> pd.DataFrame:
-        """`prediction`, and the `sd` of a new value about it, indexed by id."""
-        device, tables = resolve_device(device), []
-        entries = track(iter_structures(structures, on_lattice=True), "Predicting")
-        while chunk := dict(islice(entries, _CHUNK)):
-            orderings = [map_structure(self.space.lattice, s, name) for name, s in chunk.items()]
-            mean, sd = self.result.predict(self.space.correlations(orderings, device=device))
-            columns = {"prediction": mean.cpu().numpy(), "sd": sd.cpu().numpy()}
-            tables.append(pd.DataFrame(columns, index=pd.Index(list(chunk), name="id")))
+        """By id: `prediction`, the `sd` of a new value about it, `unit`, and the relaxation."""
+        rows, tables = track(iter_structures(structures, on_lattice=True), "Predicting"), []
+        found = ((name, placement) for (name, _), placement in placed(self.space.lattice, rows))
+        while chunk := dict(islice(found, _CHUNK)):
+            tables.append(
+                pd.DataFrame(
+                    {
+                        **self._predictions([p.ordering for p in chunk.values()], device),
+                        "displacement": [p.displacement for p in chunk.values()],
+                        "strain": [p.strain for p in chunk.values()],
+                    },
+                    index=pd.Index(list(chunk), name="id"),
+                )
+            )
         return pd.concat(tables)
+
+    def describe(
+        self,
+        orderings: Sequence[Ordering],
+        ids: Sequence[str] | None = None,
+        *,
+        device: Device = None,
+    ) -> pd.DataFrame:
+        """By id: the number of cells, each species' share of the mixing sites, and predictions."""
+        names, shares = (
+            compositions.components(self.space.lattice)[0],
+            compositions.shares(orderings),
+        )
+        columns = {
+            "cells": [ordering.supercell.size for ordering in orderings],
+            **dict(zip(names, shares.T, strict=True)),
+            **self._predictions(orderings, device),
+        }
+        return pd.DataFrame(columns, pd.Index(ids or [o.name() for o in orderings], name="id"))
+
+    def _predictions(self, orderings: Sequence[Ordering], device: Device) -> dict[str, Any]:
+        mean, sd = self.result.predict(self.space.correlations(orderings, device=device))
+        # The terms of an end member's mixing energy cancel only up to rounding.
+        mean = mean.where(mean.abs() > 1e-12 * self.result.eci.abs().sum(), 0)
+        return {"prediction": mean.cpu().numpy(), "sd": sd.cpu().numpy(), "unit": self.unit}
 
     def to_frame(self) -> pd.DataFrame:
         """The chosen clusters, with their ECIs and error bars."""

@@ -58,6 +58,14 @@ def orbits_within(lattice: ParentLattice, cutoffs: Sequence[float]) -> list[Inte
     return found
 
 
+def orbits_of_order(lattice: ParentLattice, order: int, cutoff: float) -> Integers:
+    """(orbits, order, 5), unsorted, of those with no edge above `cutoff`."""
+    orbits = point_orbits(lattice)
+    for _ in range(order - 1):
+        orbits = _grow(lattice, orbits, cutoff, math.inf)
+    return orbits
+
+
 def smallest_orbits(lattice: ParentLattice, order: int, count: int) -> Integers:
     """(count, order, 5), by summed edge length, then longest edge, then multiplicity."""
     if order > MAX_ORDER or not 0 <= count <= MAX_CLUSTERS:
@@ -80,7 +88,7 @@ def decorations(lattice: ParentLattice, orbit: Integers) -> Integers:
     functions = list(product(*choices))
     clusters = orbit[None].repeat(len(functions), axis=0)
     clusters[..., 4] = functions
-    _, first = np.unique(_canonical(lattice, clusters), axis=0, return_index=True)
+    _, first = np.unique(canonical(lattice, clusters), axis=0, return_index=True)
     return clusters[np.sort(first)]
 
 
@@ -151,10 +159,10 @@ def _sorted(lattice: ParentLattice, orbits: Integers) -> Integers:
 
 
 def _distinct(lattice: ParentLattice, clusters: Integers) -> Integers:
-    return _unpack(np.unique(_canonical(lattice, clusters), axis=0))
+    return _unpack(np.unique(canonical(lattice, clusters), axis=0))
 
 
-def _canonical(lattice: ParentLattice, clusters: Integers) -> Integers:
+def canonical(lattice: ParentLattice, clusters: Integers) -> Integers:
     """(clusters, order): the lexically lowest image, which is the same for a whole orbit."""
     lowest = []
     for chunk in np.array_split(clusters, len(clusters) // 4096 + 1):

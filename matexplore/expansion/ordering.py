@@ -32,6 +32,13 @@ class Ordering:
         order = numbers.argsort(kind="stable")[(numbers == 0).sum() :]
         return Atoms(numbers=numbers[order], positions=positions[order], cell=cell, pbc=True)
 
+    def formula(self) -> str:
+        return str(self.to_atoms().get_chemical_formula())
+
+    def name(self) -> str:
+        """Its id: the formula and the fingerprint."""
+        return f"{self.formula()}-{self.fingerprint()}"
+
     def fingerprint(self) -> str:
         """Twelve hex digits, the same whenever this ordering is enumerated on this lattice."""
         spelled = f"{_spelled(self.lattice)} {tuple(self.supercell)} {self.labels.tolist()}"

@@ -64,6 +64,18 @@ class ClusterSpace:
         """(clusters,): the number of sites."""
         return np.arange(len(self.blocks)).repeat([len(block) for block in self.blocks])
 
+    @cached_property
+    def diameters(self) -> Floats:
+        """(clusters,): the longest edge in Å."""
+        lengths = (orbits.edges(self.lattice, block).max(1, initial=0) for block in self.blocks)
+        return np.concatenate(list(lengths))
+
+    def take(self, columns: Sequence[int]) -> Self:
+        """The space of these clusters, which must include the constant and the points."""
+        kept = np.isin(np.arange(len(self)), columns)
+        blocks = [block[kept[self.orders == order]] for order, block in enumerate(self.blocks)]
+        return type(self)(self.lattice, blocks[: self.orders[kept].max() + 1])
+
     def correlations(
         self, structures: Iterable[Ordering | Structure], *, device: Device = None
     ) -> Tensor:

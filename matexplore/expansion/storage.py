@@ -2,22 +2,27 @@
 
 import json
 import math
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path as FilePath
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 
 from matexplore.errors import InputError, one_line, unreadable
 from matexplore.expansion.correlations import site_functions
+from matexplore.expansion.examples import COLUMNS, Examples
 from matexplore.expansion.inversion import Fit, Path
 from matexplore.expansion.lattice import ParentLattice
+from matexplore.expansion.ordering import Ordering
 from matexplore.expansion.space import ClusterSpace
+from matexplore.expansion.supercells import Supercell
 from matexplore.files import PathLike, write_bytes
 
 FORMAT = "matexplore cluster expansion"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 @dataclass(frozen=True)
@@ -31,9 +36,14 @@ class Training:
     folds: int
     rmse: float | None = None
     coverage: float | None = None
+    per_cell: bool = False
+    mixing: bool = False
+    chosen_cutoffs: Sequence[float] | None = None
 
 
-def write(path: PathLike, space: ClusterSpace, fit: Fit, training: Training) -> None:
+def write(
+    path: PathLike, space: ClusterSpace, fit: Fit, training: Training, examples: Examples | None
+) -> None:
     lattice, clusters = space.lattice, [cluster for block in space.blocks for cluster in block]
     content = {
         "format": FORMAT,
@@ -52,6 +62,7 @@ def write(path: PathLike, space: ClusterSpace, fit: Fit, training: Training) -> 
             for search, steps in fit.paths.items()
         },
         "covariance_root": fit.root,
+        "examples": _listed(examples) if examples else {},
     }
     lines = (
         f"{json.dumps(key)}: {json.dumps(value, allow_nan=False, default=lambda a: a.tolist())}"
@@ -60,14 +71,16 @@ def write(path: PathLike, space: ClusterSpace, fit: Fit, training: Training) -> 
     write_bytes(path, ("{\n" + ",\n".join(lines) + "\n}\n").encode())
 
 
-def read(path: PathLike) -> tuple[ClusterSpace, Fit, Training]:
+def read(path: PathLike) -> tuple[ClusterSpace, Fit, Training, Examples | None]:
     try:
         content = json.loads(FilePath(path).read_bytes())
         if content["format"] != FORMAT:
             raise ValueError("it has another format")
         if content["format_version"] <= FORMAT_VERSION:
             space = _space(content)
-            return space, _fit(content, len(space)), Training(**content["training"])
+            stored = content["examples"] if content["format_version"] > 1 else {}
+            examples = _examples(stored, space.lattice) if stored != {} else None
+            return space, _fit(content, len(space)), Training(**content["training"]), examples
     except OSError as error:
         raise unreadable(path, error) from error
     except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
@@ -122,6 +135,28 @@ def _fit(content: dict[str, Any], clusters: int) -> Fit:
         {int(column): others for column, others in content["aliases"].items()},
         paths,
     )
+
+
+def _listed(examples: Examples) -> dict[str, Any]:
+    return {
+        "id": list(examples.table.index),
+        "supercell": [ordering.supercell for ordering in examples.orderings],
+        "labels": [ordering.labels for ordering in examples.orderings],
+        **{column: list(map(_finite, examples.table[column].tolist())) for column in COLUMNS},
+    }
+
+
+def _examples(stored: dict[str, Any], lattice: ParentLattice) -> Examples:
+    choices, orderings = [len(names) for names in lattice.species[: lattice.active]], []
+    for numbers, labels in zip(stored["supercell"], stored["labels"], strict=True):
+        supercell = Supercell.of(Supercell(*map(int, numbers)).matrix.tolist())
+        held = np.array(labels, dtype=np.uint8).reshape(supercell.size, len(choices))
+        if (held >= choices).any():
+            raise ValueError("a structure has a species that the lattice lacks")
+        orderings.append(Ordering(lattice, supercell, held.ravel()))
+    table = pd.DataFrame({column: stored[column] for column in COLUMNS}, dtype=float)
+    table["value"] = _numbers(stored["value"], len(orderings))
+    return Examples(orderings, table.set_axis(pd.Index(map(str, stored["id"]), name="id")))
 
 
 def _basis(lattice: ParentLattice) -> dict[str, np.ndarray]:

@@ -75,6 +75,8 @@ def distinct_supercells(lattice: ParentLattice, size: int) -> Iterator[tuple[Sup
     """One of each set of equivalent supercells, with the operations that map it onto itself."""
     seen: set[Supercell] = set()
     for supercell in all_supercells(size):
+        if lattice.vacuum is not None and supercell.number(lattice.vacuum):
+            continue
         if supercell not in seen:
             rotated = supercell.matrix @ lattice.rotations.transpose(0, 2, 1)
             images = list(map(Supercell.of, rotated.tolist()))

@@ -16,7 +16,7 @@ from matexplore.files import PathLike, check_output, write_bytes
 
 _FORMATS = ("png", "pdf", "svg")
 # Okabe and Ito's palette, which readers with any common colour blindness can tell apart.
-_COLORS = ("#D55E00", "#0072B2", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
+COLORS = ("#D55E00", "#0072B2", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
 
 
 def summarize(runs: ArrayLike) -> pd.DataFrame:
@@ -50,7 +50,7 @@ def plot_curves(
     axes = figure.subplots()
     axes.plot(summarize(random)["mean"], "k--", label="random search (exact mean)")
     for number, (name, runs) in enumerate(curves.items()):
-        band, color = summarize(runs), _COLORS[number % len(_COLORS)]
+        band, color = summarize(runs), COLORS[number % len(COLORS)]
         axes.plot(band["mean"], color=color, label=name, marker=".")
         axes.fill_between(band.index, band["low"], band["high"], color=color, alpha=0.15, lw=0)
     axes.set(xlabel="trial", ylabel=ylabel, title=title, yscale="log" if log else "linear")

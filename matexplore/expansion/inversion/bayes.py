@@ -26,7 +26,7 @@ def evidence_penalty(problem: Problem, descriptors: Tensor, guess: Tensor) -> tu
 
     descriptors: (clusters, any); guess: (clusters,), the log variances to start from
     """
-    design = torch.cat([torch.ones_like(problem.X[0])[:, None], descriptors], dim=1)
+    design = _design(descriptors)
     loss, penalty, noise = _fit(problem, design, guess)
     path = best_subsets(problem, min(_FEW, problem.most_terms))
     if few := path.supports[by_evidence(problem, path.squares)]:
@@ -39,6 +39,17 @@ def evidence_penalty(problem: Problem, descriptors: Tensor, guess: Tensor) -> tu
         if other[0] + subset_cost(problem, len(few)) + math.log(_FEW) < loss:
             _, penalty, noise = other
     return penalty, noise
+
+
+def log_evidence(problem: Problem, descriptors: Tensor, guess: Tensor) -> float:
+    """Up to a constant that is the same for any columns beside the same fixed ones."""
+    if not len(problem.candidates) or problem.total <= problem.floor:
+        return 0.0
+    return -_fit(problem, _design(descriptors), guess)[0]
+
+
+def _design(descriptors: Tensor) -> Tensor:
+    return torch.nn.functional.pad(descriptors, (1, 0), value=1.0)
 
 
 def _fit(problem: Problem, design: Tensor, guess: Tensor) -> tuple[float, Tensor, float]:

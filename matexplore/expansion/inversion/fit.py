@@ -1,13 +1,14 @@
 """The result of an inversion: ECIs, their uncertainty, and what the data leave open."""
 
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
 import torch
 from torch import Tensor
 
+from matexplore import draws
 from matexplore.expansion.inversion.problem import DEPENDENT, Path, Problem, independent_columns
 
 
@@ -42,6 +43,29 @@ class Fit:
         variance = (X[:, self.support] @ self.root).square().sum(1) + self.noise**2
         return X @ self.eci, variance.sqrt()
 
+    def draws(self, count: int, generator: torch.Generator) -> Tensor:
+        """(clusters, count): ECIs drawn from their posterior."""
+        drawn = self.eci[:, None].repeat(1, count)
+        drawn[self.support] += self.root @ draws.normal(
+            (len(self.root), count), self.eci, generator
+        )
+        return drawn
+
+    def pinned(self, X: Tensor) -> Self:
+        """The posterior, given that the values at X: (rows, clusters) are exactly zero."""
+        spread = X[:, self.support] @ self.root
+        gain = self.root @ torch.linalg.pinv(spread, rtol=1e-13)
+        eci = self.eci.index_add(0, self.support, -gain @ (X @ self.eci))
+        return replace(self, eci=eci, root=self.root - gain @ spread)
+
+    def spread(self, columns: Sequence[int], clusters: int) -> "Fit":
+        """This fit to some `columns`, as one that predicts from all `clusters`."""
+        index = self.support.new_tensor(columns)
+        eci = self.eci.new_zeros(clusters).index_put((index,), self.eci)
+        return Fit(
+            index[self.support], eci, self.root, self.noise, [columns[c] for c in self.undetermined]
+        )
+
 
 def subset_fit(problem: Problem, support: list[int], paths: Mapping[str, Path]) -> Fit:
     """Least squares on the earliest columns that fit as `support` does.
@@ -66,7 +90,7 @@ def subset_fit(problem: Problem, support: list[int], paths: Mapping[str, Path]) 
         for column, row in zip(support, shares.tolist(), strict=True)
     }
     aliases = {column: others for column, others in aliases.items() if others}
-    undetermined = sorted({*_dependent(problem, chosen), *aliases})
+    undetermined = sorted({*dependent_columns(problem.columns, chosen), *aliases})
     return Fit(chosen, eci, root, noise, undetermined, aliases, paths)
 
 
@@ -74,14 +98,14 @@ def ridge_fit(problem: Problem, penalty: Tensor, noise: float) -> Fit:
     """The posterior over all columns. penalty: (clusters,), noise variance over prior variance."""
     free = sorted(set(range(len(penalty))) - {*problem.fixed, *problem.confounded})
     chosen, eci, root = _posterior(problem, free, penalty[free], noise)
-    return Fit(chosen, eci, root, noise, _dependent(problem, chosen))
+    return Fit(chosen, eci, root, noise, dependent_columns(problem.columns, chosen))
 
 
-def _dependent(problem: Problem, chosen: Tensor) -> list[int]:
+def dependent_columns(columns: Tensor, chosen: Tensor) -> list[int]:
     """Those of the chosen columns that are sums of the others."""
-    X = problem.columns[:, chosen]
+    X = columns[:, chosen]
     lengths = X.norm(dim=0)
-    X = X / lengths.where(lengths > 1e-12 * problem.columns.norm(dim=0).max(), torch.inf)
+    X = X / lengths.where(lengths > 1e-12 * columns.norm(dim=0).max(), torch.inf)
     _, singular, directions = torch.linalg.svd(X, full_matrices=False)
     seen = directions[singular.square() > DEPENDENT].square().sum(0)
     return chosen[seen < 1 - 1e-6].tolist()

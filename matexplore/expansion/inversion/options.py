@@ -7,6 +7,7 @@ from matexplore.errors import InputError
 
 METHODS = ("bayes", "sparse", "vcx", "ga", "recipe")
 RULES = ("evidence", "noise-floor", "noise-band", "fork")
+AIMS = {"error": "variance_removed", "hull": "probability"}  # of `suggest`, with their scores
 
 MAX_STRUCTURES = 100_000
 MAX_ENTRIES = 100_000_000

@@ -1,0 +1,164 @@
+"""The `ce` commands that put a fitted expansion to use."""
+
+from __future__ import annotations
+
+import logging
+import math
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+import matexplore.expansion
+from matexplore.cli import lattices, options
+from matexplore.cli.printing import print_json, print_table, records
+from matexplore.errors import InputError
+from matexplore.files import check_output, write_new_files
+from matexplore.progress import track
+
+if TYPE_CHECKING:
+    from matexplore.expansion import Selection
+
+log = logging.getLogger(__name__)
+
+
+def ground_states(
+    model: lattices.Model,
+    max_cells: lattices.MaxCells,
+    output: lattices.Picked = None,
+    concentration: lattices.Concentrations = None,
+    within: Annotated[float, Option(help="Also list those up to this far above the hull.")] = 0,
+    least_probability: Annotated[
+        float, Option(help="Leave out others that are less likely than this to be on it.")
+    ] = 0.05,
+    draws: Annotated[int, Option(help="Of the ECIs, for the probabilities.")] = 200,
+    seed: options.Seed = 0,
+    json: options.Json = False,
+    device: options.Device = None,
+) -> None:
+    """Find the convex hull, and each structure's probability of being on it."""
+    _check(output, [model])
+    expansion = matexplore.expansion.ClusterExpansion.load(model)
+    orderings = matexplore.expansion.enumerate_orderings(
+        expansion.space.lattice,
+        max_cells,
+        concentrations=lattices.limits(concentration),
+        device=device,
+    )
+    found = matexplore.expansion.ground_states(
+        expansion,
+        track(orderings, "Searching"),
+        within=within,
+        least_probability=least_probability,
+        draws=draws,
+        seed=seed,
+        device=device,
+    )
+    _show(found, output, json)
+
+
+def design(
+    model: lattices.Model,
+    supercell: Annotated[
+        str, Option(help="Repeats of the primitive cell, as in 4,4,4; or a matrix's nine entries.")
+    ],
+    target: options.TargetValue = None,
+    maximize: options.MaximizeFlag = False,
+    minimize: options.MinimizeFlag = False,
+    count: options.Count = 5,
+    concentration: lattices.Concentrations = None,
+    replicas: Annotated[int, Option(help="Independent runs, annealed as one batch.")] = 64,
+    sweeps: Annotated[int, Option(help="Tries for each site.")] = 100,
+    output: lattices.Picked = None,
+    seed: options.Seed = 0,
+    json: options.Json = False,
+    device: options.Device = None,
+) -> None:
+    """Anneal a large cell toward a value of the fitted property."""
+    if (target is not None) + maximize + minimize != 1:
+        raise InputError("give one goal: --target X, --maximize or --minimize")
+    try:
+        numbers = [int(part) for part in supercell.replace("x", " ").replace(",", " ").split()]
+    except ValueError:
+        numbers = []
+    _check(output, [model])
+    found = matexplore.expansion.design(
+        matexplore.expansion.ClusterExpansion.load(model),
+        [numbers[:3], numbers[3:6], numbers[6:]] if len(numbers) == 9 else numbers,
+        target if target is not None else math.inf if maximize else -math.inf,
+        count,
+        concentrations=lattices.limits(concentration),
+        replicas=replicas,
+        sweeps=sweeps,
+        seed=seed,
+        device=device,
+    )
+    _show(found, output, json)
+
+
+def suggest(
+    model: lattices.Model,
+    candidates: Annotated[
+        list[Path] | None, Argument(help="Structures to choose from, in place of --max-cells.")
+    ] = None,
+    max_cells: Annotated[
+        int | None, Option(help="Choose among all orderings up to this size.")
+    ] = None,
+    count: options.Count = 10,
+    aim: Annotated[
+        str, Option(help="error: lower the model's; hull: settle the ground states.")
+    ] = "error",
+    concentration: lattices.Concentrations = None,
+    output: lattices.Picked = None,
+    seed: options.Seed = 0,
+    json: options.Json = False,
+    device: options.Device = None,
+) -> None:
+    """Name the structures to compute next."""
+    if bool(candidates) == (max_cells is not None) or (candidates and concentration):
+        raise InputError("give either candidate structures, or --max-cells with its limits")
+    _check(output, [model, *(candidates or [])])
+    expansion, ids = matexplore.expansion.ClusterExpansion.load(model), None
+    if max_cells is None:
+        named = matexplore.expansion.read_orderings(expansion.space.lattice, candidates or [])
+        ids, orderings = list(named), iter(named.values())
+    else:
+        orderings = matexplore.expansion.enumerate_orderings(
+            expansion.space.lattice,
+            max_cells,
+            concentrations=lattices.limits(concentration),
+            device=device,
+        )
+    found = matexplore.expansion.suggest(
+        expansion, orderings, count, aim=aim, ids=ids, seed=seed, device=device
+    )
+    _show(found, output, json)
+
+
+def export(
+    model: lattices.Model,
+    output: Annotated[Path, Option("--output", "-o", help="The folder for ATAT's files.")],
+    per: Annotated[
+        str | None, Option(help="What values fitted as given are for: atom, site or cell.")
+    ] = None,
+    max_cells: Annotated[int, Option(help="Of the ground states in gs_str.out.")] = 2,
+    device: options.Device = None,
+) -> None:
+    """Write lat.in, clusters.out, eci.out and gs_str.out for ATAT's Monte Carlo programs."""
+    from matexplore.expansion.exporting import atat_files
+
+    expansion = matexplore.expansion.ClusterExpansion.load(model)
+    files = atat_files(expansion, max_cells, per, device=device)
+    write_new_files(output, files)
+    log.info("wrote %s in %s", ", ".join(files), output)
+
+
+def _check(output: Path | None, inputs: list[Path]) -> None:
+    if output and not output.is_dir():
+        check_output(output, inputs)
+
+
+def _show(selection: Selection, output: Path | None, json: bool) -> None:
+    if output:
+        selection.write(output)
+    (print_json if json else print_table)(records(selection.table.reset_index()))

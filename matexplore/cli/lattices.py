@@ -1,0 +1,89 @@
+"""The arguments that say which lattice, clusters and orderings a `ce` command works on."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+from matexplore.errors import InputError
+from matexplore.measurements import finite
+
+if TYPE_CHECKING:
+    from matexplore.expansion import ClusterSpace, ParentLattice
+
+_LATTICES = "bcc, fcc, sc, hcp, diamond; a lat.in; or a structure with partial occupancies."
+
+Lattice = Annotated[str, Option(help=_LATTICES)]
+OwnLattice = Annotated[str | None, Option(help=f"{_LATTICES} By default the folder's lat.in.")]
+EdgeA = Annotated[float | None, Option("--a", help="The conventional cell's edge in Å.")]
+EdgeC = Annotated[float | None, Option("--c", help="For hcp; else the ideal value.")]
+Species = Annotated[str | None, Option(help="What mixes on the sites, as in Ag,Pd or O,Vac.")]
+Cutoffs = Annotated[
+    str | None, Option(help="Largest site distances in Å for pairs, triplets, ...: 8,5.5")
+]
+Smallest = Annotated[
+    str | None, Option(help="In place of --cutoffs: how many pairs, triplets, ...: 27,58")
+]
+MaxCells = Annotated[int, Option(help="The largest size, in primitive cells.")]
+Concentrations = Annotated[
+    list[str] | None,
+    Option(
+        "--concentration", metavar="SPECIES=LOW:HIGH", help="A limit, as in Co=0:0.25 (repeatable)."
+    ),
+]
+Model = Annotated[Path, Argument(help="A file from `ce fit`.")]
+Picked = Annotated[
+    Path | None,
+    Option("--output", "-o", help="A table, an .extxyz file, or a folder for ID/POSCAR files."),
+]
+
+
+def parent(lattice: str, a: float | None, c: float | None, species: str | None) -> ParentLattice:
+    from matexplore.expansion.lattice import KINDS, ParentLattice
+
+    names = species.replace(",", " ").split() if species else None
+    if lattice.lower() in KINDS:
+        if a is None or names is None:
+            raise InputError(f"the lattice {lattice} needs --a and --species")
+        return ParentLattice.named(lattice.lower(), a, names, c)
+    if not Path(lattice).exists():
+        raise InputError(f"{lattice}: no such file or lattice; use a file or {', '.join(KINDS)}")
+    if a is not None or c is not None:
+        raise InputError(f"{lattice}: gives its own cell; leave out --a and --c")
+    return ParentLattice.read(lattice, names)
+
+
+def named_or_own(lattice: str | None, structures: list[Path]) -> str:
+    own = (str(path / "lat.in") for path in structures if (path / "lat.in").is_file())
+    if found := lattice or next(own, None):
+        return found
+    raise InputError("give --lattice, or an unpacked ATAT folder that holds a lat.in")
+
+
+def space(lattice: ParentLattice, cutoffs: str | None, smallest: str | None) -> ClusterSpace | None:
+    from matexplore.expansion import ClusterSpace
+
+    if cutoffs and smallest:
+        raise InputError("choose the clusters with either --cutoffs or --smallest")
+    if not (limits := cutoffs or smallest):
+        return None
+    numbers = [finite(part, "a cluster limit") for part in limits.split(",")]
+    if cutoffs:
+        return ClusterSpace.within(lattice, numbers)
+    if any(number % 1 for number in numbers):
+        raise InputError("--smallest takes numbers of clusters; for distances use --cutoffs")
+    return ClusterSpace.smallest(lattice, list(map(int, numbers)))
+
+
+def limits(concentrations: list[str] | None) -> dict[str, tuple[float, float]]:
+    found = {}
+    for text in concentrations or []:
+        name, _, ends = text.partition("=")
+        low, _, high = ends.partition(":")
+        what = f"a limit in {text!r} (write it as in Co=0:0.25)"
+        found[name.title()] = finite(low, what), finite(high or low, what)
+    if len(found) < len(concentrations or []):
+        raise InputError("a species has two --concentration limits; give it one")
+    return found

@@ -1,0 +1,88 @@
+"""Further tests of a fitted expansion, each on structures that its fit did not see."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from matexplore.devices import Device, resolve_device
+from matexplore.errors import InputError, UnresolvedError
+from matexplore.expansion.inversion.fit import subset_fit
+from matexplore.expansion.inversion.problem import Problem, row_groups
+from matexplore.expansion.inversion.subsets import best_subsets
+from matexplore.expansion.model import ClusterExpansion
+from matexplore.expansion.procedure import Procedure
+from matexplore.progress import track
+
+_FOLDS = 5
+_SHARES = (0.125, 0.25, 0.5, 1.0)
+_MOST_TERMS = 40
+
+
+@dataclass(frozen=True, eq=False)
+class Diagnostics:
+    """Held-out RMSEs with the model's own clusters. One that cannot be measured is left out.
+
+    learning: by the number of structures fitted; terms: by the size of the best subset, beside
+    the constant and points; larger: by cell size, when only smaller cells are fitted.
+    """
+
+    learning: pd.Series
+    terms: pd.Series
+    larger: pd.Series
+
+    @classmethod
+    def of(cls, model: ClusterExpansion, *, seed: int = 0, device: Device = None) -> Self:
+        examples, training, rng = model.fitted_to(), model.training, np.random.default_rng(seed)
+        X = model.space.correlations(examples.orderings, device=resolve_device(device))
+        y, sizes = (
+            X.new_tensor(examples.values),
+            np.array([o.supercell.size for o in examples.orderings]),
+        )
+        # The other subset methods find much the same subsets, a hundred times more slowly.
+        method = "bayes" if training.method == "bayes" else "sparse"
+        fit = Procedure(
+            model.space, torch.Generator().manual_seed(seed), method, mixing=training.mixing
+        )
+        groups = row_groups(X)
+        fold = (rng.permutation(groups.max() + 1) % _FOLDS)[groups]
+
+        def rmse(splits: list[tuple[np.ndarray, np.ndarray]]) -> float:
+            with suppress(InputError, UnresolvedError):
+                errors = [
+                    fit(X[seen], y[seen]).predict(X[held])[0] - y[held] for seen, held in splits
+                ]
+                return float(torch.cat(errors).square().mean().sqrt())
+            return np.nan
+
+        splits = [
+            (rng.permutation(np.flatnonzero(fold != k)), np.flatnonzero(fold == k))
+            for k in range(_FOLDS)
+        ]
+        counts = sorted({round(share * min(len(seen) for seen, _ in splits)) for share in _SHARES})
+        learning = {
+            n: rmse([(seen[:n], held) for seen, held in splits]) for n in track(counts, "Refitting")
+        }
+        larger = {
+            int(size): rmse([(np.flatnonzero(sizes < size), np.flatnonzero(sizes == size))])
+            for size in np.unique(sizes)[1:][-4:]
+        }
+        terms = _by_terms(X, y, np.flatnonzero(model.space.orders < 2).tolist(), splits)
+        return cls(*(pd.Series(part, dtype=float).dropna() for part in (learning, terms, larger)))
+
+
+def _by_terms(
+    X: Tensor, y: Tensor, fixed: list[int], splits: list[tuple[np.ndarray, np.ndarray]]
+) -> dict[int, float]:
+    by_fold = []
+    with suppress(InputError):
+        for seen, held in splits:
+            problem = Problem.of(X[seen], y[seen], fixed)
+            supports = best_subsets(problem, min(_MOST_TERMS, problem.most_terms)).supports
+            by_fold.append([X[held] @ subset_fit(problem, s, {}).eci - y[held] for s in supports])
+    errors = zip(*by_fold, strict=False)
+    return {terms: float(torch.cat(e).square().mean().sqrt()) for terms, e in enumerate(errors)}

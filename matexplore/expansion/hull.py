@@ -1,0 +1,48 @@
+"""The lower convex hull of values over compositions, in any number of dimensions."""
+
+import numpy as np
+from scipy.spatial import ConvexHull
+
+from matexplore.expansion.lattice import Floats
+
+
+def hull_levels(compositions: Floats, values: Floats) -> Floats:
+    """(points, sets): the hull of each set of values, at each composition.
+
+    compositions: (points, components), all different; values: (points, sets). The points may
+    lie on a line or be one, and the values may lie in a plane.
+    """
+    centered = compositions - compositions.mean(0)
+    _, singular, axes = np.linalg.svd(centered, full_matrices=False)
+    x = centered @ axes[singular > 1e-9].T
+    if len(x) <= x.shape[1] + 1:
+        return values.copy()
+    levels, lifted = np.empty_like(values), np.c_[np.ones(len(x)), x]
+    # Taking out a plane changes no hull, and keeps Qhull's precision for what is left.
+    trends = lifted @ np.linalg.lstsq(lifted, values, rcond=None)[0]
+    for column, rest in enumerate((values - trends).T):
+        scale = abs(rest).max() or 1.0
+        # A lid above the middle gives flat sets a volume.
+        points = np.vstack([np.c_[x, rest / scale], [*np.zeros(x.shape[1]), 4]])
+        facets = ConvexHull(points, qhull_options="Qt Q12").equations
+        lower = facets[facets[:, -2] < -1e-9]
+        planes = -(x @ lower[:, :-2].T + lower[:, -1]) / lower[:, -2]
+        levels[:, column] = trends[:, column] + scale * planes.max(1)
+    return np.minimum(levels, values)
+
+
+def above_hull(compositions: Floats, values: Floats) -> Floats:
+    """(structures, sets): each value's height above its set's hull; 0 if within rounding of it.
+
+    compositions: (structures, components), which may repeat; values: (structures, sets)
+    """
+    distinct, group = np.unique(compositions.round(12), axis=0, return_inverse=True)
+    lowest = np.full((len(distinct), values.shape[1]), np.inf)
+    np.minimum.at(lowest, group.ravel(), values)
+    heights = values - hull_levels(distinct, lowest)[group.ravel()]
+    return np.where(heights > rounding(values), heights, 0)
+
+
+def rounding(values: Floats) -> float:
+    """Values that differ by less are equal."""
+    return 1e-9 * float(np.ptp(values)) + 1e-13 * float(abs(values).max())

@@ -1,0 +1,73 @@
+"""Ground states: the hull over a stream of orderings, under the ECIs and draws from them."""
+
+from collections.abc import Iterable
+
+import numpy as np
+import torch
+
+from matexplore.devices import Device, resolve_device
+from matexplore.errors import InputError
+from matexplore.expansion import compositions, hull
+from matexplore.expansion.lattice import Floats, Integers
+from matexplore.expansion.model import ClusterExpansion
+from matexplore.expansion.ordering import Ordering
+from matexplore.expansion.selecting import Selection, chunks
+
+_MAX_KEPT = 200_000
+
+
+def ground_states(
+    model: ClusterExpansion,
+    orderings: Iterable[Ordering],
+    *,
+    within: float = 0.0,
+    least_probability: float = 0.05,
+    draws: int = 200,
+    seed: int = 0,
+    device: Device = None,
+) -> Selection:
+    """Those at most `within` above the predicted hull, or on it with `least_probability`.
+
+    `probability` is the share of draws of the ECIs in which an ordering is on the hull.
+    Memory grows with the number of compositions and draws, and not with the number of orderings.
+    """
+    if not (within >= 0 and 1 <= draws <= 10_000):
+        raise InputError("--within cannot be negative, and --draws is from 1 to 10,000")
+    device, generator = resolve_device(device), torch.Generator().manual_seed(seed % 2**64)
+    ecis = torch.column_stack([model.result.eci, model.result.draws(draws, generator)]).to(device)
+    kept: list[Ordering] = []
+    values, groups = np.empty((0, draws + 1)), np.empty(0, dtype=np.int64)
+    numbers: dict[tuple[float, ...], int] = {}
+    for chunk in chunks(orderings):
+        found = [
+            numbers.setdefault(tuple(x), len(numbers)) for x in compositions.shares(chunk).tolist()
+        ]
+        new = (model.space.correlations(chunk, device=device) @ ecis).cpu().numpy()
+        kept, values, groups = kept + chunk, np.vstack([values, new]), np.append(groups, found)
+        rows = _contenders(values, groups, within)
+        kept, values, groups = [kept[row] for row in rows], values[rows], groups[rows]
+        if len(kept) * (draws + 1) > _MAX_KEPT * 201:
+            raise InputError(
+                f"over {len(kept):,} orderings are near the hull; lower --within or --max-cells"
+            )
+    if not kept:
+        raise InputError("no ordering meets the limits; widen them, or raise --max-cells")
+
+    x = np.array(list(numbers))[groups]
+    heights = hull.above_hull(x, values)
+    probability = (heights[:, 1:] == 0).mean(1)
+    rows = np.lexsort((heights[:, 0], *x.T))
+    rows = rows[(heights[rows, 0] <= within) | (probability[rows] >= max(least_probability, 1e-9))]
+    chosen = [kept[row] for row in rows]
+    table = model.describe(chosen, device=device)
+    return Selection(
+        chosen, table.assign(above_hull=heights[rows, 0], probability=probability[rows])
+    )
+
+
+def _contenders(values: Floats, groups: Integers, within: float) -> Integers:
+    """The rows that are lowest at their composition in some column, or nearly so in the first."""
+    lowest = np.full((groups.max() + 1, values.shape[1]), np.inf)
+    np.minimum.at(lowest, groups, values)
+    lowest[:, 0] += within
+    return np.flatnonzero((values <= lowest[groups] + hull.rounding(values)).any(1))
