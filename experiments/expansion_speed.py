@@ -5,11 +5,14 @@ The peers run on the CPU; matexplore runs there and, if there is one, on CUDA.
 """
 
 import argparse
+import os
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+import alloy_data
+import ase.io
 import icet
 import icet.tools
 import numpy as np
@@ -17,9 +20,20 @@ import pandas as pd
 import torch
 import trainstation
 from arnold_data import Case
+from ase import Atoms
 from ase.build import bulk
+from pymatgen.io.ase import AseAtomsAdaptor
 
-from matexplore.expansion import ClusterSpace, ParentLattice, enumerate_orderings, mapping
+from matexplore import read_structures
+from matexplore.expansion import (
+    ClusterSpace,
+    Ordering,
+    ParentLattice,
+    enumerate_orderings,
+    map_structure,
+    mapping,
+    matching,
+)
 from matexplore.expansion.inversion import prediction_error, validation_sets
 
 A, SPECIES = 2.87, ["Fe", "Co"]
@@ -39,7 +53,7 @@ def jobs() -> Iterator[Job]:
     atoms, structures = [o.to_atoms() for o in orderings], [o.to_structure() for o in orderings]
 
     def correlate(device: str) -> np.ndarray:
-        mapping._aligned.cache_clear()  # a repeat must not gain from the run before
+        forget_cells()
         return ours.correlations(structures, device=device).cpu().numpy()
 
     yield (
@@ -55,6 +69,9 @@ def jobs() -> Iterator[Job]:
         lambda device: [o.to_atoms() for o in enumerate_orderings(lattice, 12, device=device)],
         lambda one, other: len(one) == len(other),
     )
+
+    if os.environ.get("MATEXPLORE_DATA"):
+        yield mapping_job()
 
     case, sets = Case(160, "G", 0.43), validation_sets(160, 10, 5000, torch.manual_seed(0))
     X, y = case.exact.X[:, :20], case.values
@@ -73,6 +90,44 @@ def jobs() -> Iterator[Job]:
         lambda device: float(prediction_error(X.to(device), y.to(device), sets=sets.to(device))),
         np.isclose,
     )
+
+
+def mapping_job() -> Job:
+    path, lattice = alloy_data.path("CuAgAu_fcc_relaxed.extxyz"), alloy_data.lattice("CuAgAu")
+    atoms, structures = ase.io.read(path, ":"), list(read_structures(path).values())
+    space, primitive = ClusterSpace.within(lattice, [7, 4.1]), bulk("Cu", "fcc", a=4.0)
+
+    def theirs() -> list[Atoms | None]:
+        found = []
+        for entry in atoms:
+            try:
+                ideal, _ = icet.tools.map_structure_to_reference(
+                    entry, primitive, inert_species=["Cu", "Ag", "Au"], suppress_warnings=True
+                )
+            except ValueError:
+                ideal = None
+            found.append(ideal)
+        return found
+
+    def ours(_: str) -> list[Ordering]:
+        forget_cells()
+        return [map_structure(lattice, structure) for structure in structures]
+
+    def agree(orderings: list[Ordering], ideals: list[Atoms | None]) -> bool:
+        # icet does not search among supercells, so it misses a few strongly sheared ones.
+        rows = [row for row, ideal in enumerate(ideals) if ideal]
+        X = space.correlations(AseAtomsAdaptor.get_structure(ideals[row]) for row in rows)
+        same = int(((X - space.correlations(orderings)[rows]).abs().amax(1) < 1e-9).sum())
+        print(f"icet maps {same} of {len(ideals)} relaxed cells as matexplore does")
+        return same > 0.95 * len(ideals)
+
+    return f"mapping {len(atoms):,} relaxed Cu-Ag-Au cells (icet)", theirs, ours, agree
+
+
+def forget_cells() -> None:
+    """A repeat must not gain from the run before."""
+    for cached in (matching.aligned, matching.similar, mapping._supercell):
+        cached.cache_clear()
 
 
 def timed(work: Callable[..., Any], repeats: int, *arguments: str) -> tuple[float, Any]:

@@ -12,6 +12,7 @@ from matexplore.campaign.backtesting import backtest, replay
 from matexplore.campaign.campaign import Campaign
 from matexplore.campaign.database import check_new
 from matexplore.campaign.pool import Pool
+from matexplore.demo.alloy import write_runs
 from matexplore.demo.textbook import textbook_crystals
 from matexplore.devices import Device, resolve_device
 from matexplore.errors import InputError
@@ -38,10 +39,10 @@ class Demo:
 
 
 def run_demo(folder: Path | None = None, device: Device = None) -> Demo:
-    """Leave a campaign, a plot, and the CIFs and known gaps that the campaign started from."""
+    """Leave a campaign, a plot, the CIFs and gaps that it started from, and an ATAT folder."""
     device, folder = resolve_device(device), folder or _unused_folder()
-    names = ("campaign.db", "progress.png", "measured.csv", "cifs")
-    path, plot, measured, cifs = (folder / name for name in names)
+    names = ("campaign.db", "progress.png", "measured.csv", "cifs", "atat")
+    path, plot, measured, cifs, runs = (folder / name for name in names)
     try:
         folder.mkdir(parents=True, exist_ok=True)
         for name in names:
@@ -50,6 +51,7 @@ def run_demo(folder: Path | None = None, device: Device = None) -> Demo:
     except OSError as error:
         raise InputError(f"{folder}: cannot hold the demo ({error.strerror})") from error
 
+    write_runs(runs)
     structures, gaps = textbook_crystals()
     log.info("Featurising %d crystals", len(structures))
     for name, structure in structures.items():

@@ -26,7 +26,7 @@ from matexplore.progress import track
 
 log = logging.getLogger(__name__)
 
-MAX_DISPLACEMENT = 0.25  # of the least distance between sites
+MAX_DISPLACEMENT = 0.22  # of the least distance between sites
 _SURE = 0.05**2  # a placement that costs less is taken without a look at others
 _MAX_TRIES = 200
 _MAX_VOLUME_CHANGE = 1.3  # where only the volume can tell how many sites are vacant

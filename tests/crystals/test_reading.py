@@ -182,3 +182,15 @@ def test_linked_folders_are_read_once(cifs, crystals, tmp_path):
     for name, target in {"a": cifs, "b": cifs, "loop": top, "up": tmp_path}.items():
         (top / name).symlink_to(target)
     assert set(read_structures(top)) == set(crystals)
+
+
+def test_vasp_runs_give_their_energy_unless_unconverged_or_cut_short(data, tmp_path, caplog):
+    for name in ("Al", "LiF", "unconverged"):
+        (tmp_path / name).mkdir()
+        shutil.copy(data / f"alloys/vasp/{name}.xml.gz", tmp_path / name / "vasprun.xml.gz")
+        (tmp_path / name / "CONTCAR").write_text("not read")
+    whole = gzip.decompress((data / "alloys/vasp/Al.xml.gz").read_bytes())
+    (tmp_path / "vasprun.xml").write_bytes(whole[: len(whole) // 2])
+    found = {name: s.properties["energy"] for name, s in read_structures(tmp_path).items()}
+    assert found == pytest.approx({"Al": -3.74198121, "LiF": -9.64589684})
+    assert all(part in caplog.text for part in ("is unconverged", "did not finish", "left out 2"))

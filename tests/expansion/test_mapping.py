@@ -9,18 +9,19 @@ from scipy.spatial.transform import Rotation
 from matexplore.crystals.reading import iter_structures
 from matexplore.errors import InputError
 from matexplore.expansion import ClusterSpace, ParentLattice, enumerate_orderings, map_structure
+from matexplore.expansion.mapping import placed
 
 
 @settings(max_examples=12)
 @given(seed=st.integers(0, 1000))
-def test_correlations_ignore_cell_order_rotation_shift_and_slight_relaxation(lattice, seed):
+def test_correlations_ignore_cell_order_rotation_shift_and_relaxation(lattice, seed):
     rng, space = np.random.default_rng(seed), ClusterSpace.within(lattice, [6, 4.5])
     ordering = rng.choice(list(enumerate_orderings(lattice, 3)))
     larger = ordering.to_structure() * [[1, 1, 0], [0, rng.integers(1, 4), 1], [1, 0, 1]]
     turn = Rotation.random(random_state=seed).as_matrix() if seed % 3 else np.eye(3)
-    change = rng.choice([-1.01, 1.01]) * turn @ (np.eye(3) + 0.003 * rng.normal(size=(3, 3)))
+    change = rng.choice([-1.01, 1.01]) * turn @ (np.eye(3) + 0.02 * rng.normal(size=(3, 3)))
     order = rng.permutation(len(larger))
-    points = larger.cart_coords + rng.normal(size=3) + 0.02 * rng.normal(size=(len(larger), 3))
+    points = larger.cart_coords + rng.normal(size=3) + 0.06 * rng.normal(size=(len(larger), 3))
     species = [larger[row].specie for row in order]
     cell, points = larger.lattice.matrix @ change, points[order] @ change
     disguised = Structure(cell, species, points, coords_are_cartesian=True)
@@ -60,3 +61,39 @@ def test_vacancy_markers_are_accepted(data):
     vacant = [s.composition["X"] / s.composition["Sr"] / 3 for s in marked]
     assert points == pytest.approx([2 * share - 1 for share in vacant])
     assert max(vacant) > 0
+
+
+def test_strain_and_displacement_are_reported(bcc):
+    cell = Lattice(np.diag([3.3, 3.0, 3.0]))
+    structure = Structure(cell, ["Fe", "Co"], [[0, 0, 0], [0.5, 0.5, 0.6]])
+    ((_, found),) = placed(bcc, [("a", structure)])
+    assert (found.strain, found.displacement) == pytest.approx((1.1 ** (2 / 3) - 1, 0.05 * 2.87))
+
+
+def test_vacancies_are_counted_from_the_volume_where_no_site_is_always_full():
+    lattice = ParentLattice.named("fcc", 4.05, ["Al", "Vac"])
+    orderings = list(enumerate_orderings(lattice, 5))
+    relaxed = [o.to_structure().scale_lattice(0.95 * o.to_structure().volume) for o in orderings]
+    space = ClusterSpace.within(lattice, [6, 4.1])
+    torch.testing.assert_close(space.correlations(relaxed), space.correlations(orderings))
+
+
+@pytest.mark.parametrize(
+    ("relaxed", "ideal"),
+    [
+        ("CuAgAu_fcc_relaxed", "CuAgAu_fcc_ideal"),
+        ("SrCuOx_perovskite_no_vacancy_markers", "SrCuOx_perovskite_ideal"),
+    ],
+)
+def test_all_real_cells_give_the_correlations_of_their_ideal_ones(data, relaxed, ideal):
+    lattice = ParentLattice.read(data / "alloys/SrCuOx_lat.in")
+    if "CuAgAu" in relaxed:
+        lattice = ParentLattice.named("fcc", 4, "Cu,Ag,Au")
+    found, expected = (
+        [s for _, s in iter_structures(data / f"alloys/{name}.extxyz", on_lattice=True)]
+        for name in (relaxed, ideal)
+    )
+    turn = Rotation.random(random_state=0).as_matrix()
+    found[::2] = [Structure(s.lattice.matrix @ turn, s.species, s.frac_coords) for s in found[::2]]
+    space = ClusterSpace.within(lattice, [7, 4.1])
+    torch.testing.assert_close(space.correlations(found), space.correlations(expected))

@@ -9,6 +9,7 @@ import pytest
 from pymatgen.core import Lattice, Structure
 
 from matexplore import Campaign, featurize, predict
+from matexplore.expansion import ClusterExpansion, enumerate_orderings, ground_states
 from matexplore.features import Extractor
 
 HERE = Path(__file__).parent
@@ -37,3 +38,12 @@ def test_a_campaign_goes_on_as_it_would_have(tmp_path):
     pd.testing.assert_frame_equal(campaign.suggest(2), expected, atol=1e-3)
     stored = Extractor.from_bytes(campaign.pool.featurizer["model"])
     assert stored.fingerprint() == Extractor.load(HERE / "model-1.safetensors").fingerprint()
+
+
+def test_an_expansion_predicts_what_it_did_and_has_ground_states(tmp_path):
+    ClusterExpansion.load(HERE / "expansion-1.json").save(tmp_path / "again.json")
+    model = ClusterExpansion.load(tmp_path / "again.json")
+    orderings = list(enumerate_orderings(model.space.lattice, 4))
+    for column, values in EXPECTED["expansion"].items():
+        assert model.describe(orderings)[column].tolist() == pytest.approx(values, abs=1e-8)
+    assert 0.5 in ground_states(model, orderings).table["Co"].tolist()
