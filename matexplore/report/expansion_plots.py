@@ -27,6 +27,7 @@ def parity(axes: Axes, table: pd.DataFrame) -> None:
     )
     middle = float(table["value"].mean())
     axes.axline((middle, middle), slope=1, color="k", lw=0.7)
+    axes.locator_params(nbins=5)
     axes.set(xlabel="computed", ylabel="predicted when held out")
 
 
@@ -48,7 +49,7 @@ def errors(axes: Axes, curve: pd.Series, label: str, rmse: float | None) -> None
         axes.axhline(rmse, color=COLORS[0], ls="--", label="this model, cross-validated")
         axes.legend(frameon=False)
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-    axes.set(xlabel=label, ylabel="held-out RMSE", ylim=(0, None))
+    axes.set(xlabel=label, ylabel="held-out RMSE", ylim=(0, 1.15 * max(*curve, rmse or 0, 1e-300)))
 
 
 def hull(axes: Axes, model: ClusterExpansion, x: Floats, heights: Floats) -> None:
