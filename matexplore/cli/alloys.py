@@ -26,7 +26,6 @@ def ground_states(
     model: lattices.Model,
     max_cells: lattices.MaxCells,
     output: lattices.Picked = None,
-    concentration: lattices.Concentrations = None,
     within: Annotated[float, Option(help="Also list those up to this far above the hull.")] = 0,
     least_probability: Annotated[
         float, Option(help="Leave out others that are less likely than this to be on it.")
@@ -39,11 +38,9 @@ def ground_states(
     """Find the convex hull, and each structure's probability of being on it."""
     _check(output, [model])
     expansion = matexplore.expansion.ClusterExpansion.load(model)
+    # No limit on concentration is offered: its edges would pass for ground states.
     orderings = matexplore.expansion.enumerate_orderings(
-        expansion.space.lattice,
-        max_cells,
-        concentrations=lattices.limits(concentration),
-        device=device,
+        expansion.space.lattice, max_cells, device=device
     )
     found = matexplore.expansion.ground_states(
         expansion,

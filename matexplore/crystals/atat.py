@@ -11,7 +11,7 @@ from matexplore.crystals.cells import Cell
 from matexplore.crystals.entries import Entry, attempt
 from matexplore.crystals.occupants import site_contents
 
-RELAXED = "relaxed_structure"  # the property that holds str_relax.out
+RELAXED = "relaxed_structure"  # the property that holds str_relax.out, or None
 
 
 def parse_sites(text: str) -> tuple[NDArray[np.float64], NDArray[np.float64], list[list[str]]]:
@@ -41,10 +41,14 @@ def parse_run(files: Mapping[str, str]) -> Iterator[Entry[Cell]]:
 def _run(text: str, files: Mapping[str, str]) -> Entry[Cell]:
     cell = _cell(text)
     if energy := files.get("energy", "").strip():
-        cell.properties["energy"] = re.sub(r"(?<=\d)[dD](?=[-+]?\d)", "e", energy)
-    if relaxed := attempt(lambda: Entry(_cell(files["str_relax.out"]))).value:
-        cell.properties[RELAXED] = relaxed.structure()
-    return Entry(cell)
+        try:
+            cell.properties["energy"] = float(energy.lower().replace("d", "e"))
+        except ValueError:
+            raise ValueError(f"its `energy` file holds {energy[:40]!r}, not one number") from None
+    relaxed = attempt(lambda: Entry(_cell(files["str_relax.out"]))).value
+    cell.properties[RELAXED] = relaxed.structure() if relaxed else None
+    is_damaged = "str_relax.out" in files and not relaxed
+    return Entry(cell, "its str_relax.out cannot be read; did the run finish?" * is_damaged)
 
 
 def _cell(text: str) -> Cell:

@@ -50,6 +50,9 @@ def labelled(
             f"check the name, or give --labels a table by id (the first id is {unlabelled[0]!r})"
         )
     if unlabelled:
-        log.warning("left out %d without %r, first %r", len(unlabelled), label, unlabelled[0])
+        names = ", ".join(map(repr, unlabelled[:20])) + ", ..." * (len(unlabelled) > 20)
+        log.warning(
+            "of those read, %d have no %r and are left out: %s", len(unlabelled), label, names
+        )
     if strays := [name for name in labels or () if name not in found]:
         log.warning("%d labels belong to no structure, first %r", len(strays), strays[0])

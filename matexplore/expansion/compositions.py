@@ -60,9 +60,12 @@ def mixing_values(orderings: Sequence[Ordering], values: Floats) -> Floats:
         copies = [
             (o.labels.reshape(-1, len(member.labels)) == member.labels).all() for o in orderings
         ]
+        if not member.formula():  # no atoms, no energy
+            levels.append(0.0)
+            continue
         if not any(copies):
             raise InputError(
-                f"--mixing needs the end member {member.formula() or 'with no atoms'}, "
+                f"--mixing needs the end member {member.formula()}, "
                 "which is not among the structures; add it, or leave out --mixing"
             )
         levels.append(values[copies].min())
@@ -75,14 +78,15 @@ def check_extent(orderings: Sequence[Ordering], values: Floats, per_cell: bool) 
     """Refuse values that plainly grow with the cell and were not said to, or the reverse."""
     sizes = np.array([len(ordering.labels) for ordering in orderings])
     x = shares(orderings)
-    if len(values) < 2 * x.shape[1] + 2:
+    if (spare := len(values) - x.shape[1]) < 2:
         return
+    margin = 20 if spare > 5 else 2000  # few values can fit either way by chance
     flat, growing = (
         np.square(values - a @ np.linalg.lstsq(a, values, rcond=None)[0]).sum()
         + 1e-20 * values @ values
         for a in (x, x * sizes[:, None])
     )
-    if not per_cell and growing < flat / 20:
+    if not per_cell and growing < flat / margin:
         raise InputError("the values grow with the size of the cell; for totals, give --per-cell")
-    if per_cell and flat < growing / 20:
+    if per_cell and flat < growing / margin:
         raise InputError("the values do not grow with the cell, so are no totals; omit --per-cell")

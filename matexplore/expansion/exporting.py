@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from matexplore.crystals.lattices import VACANCY
 from matexplore.devices import Device
 from matexplore.errors import InputError
 from matexplore.expansion import compositions, orbits
@@ -58,9 +59,11 @@ def _values_in_a_cell(model: ClusterExpansion, per: str | None) -> int:
         return lattice.active
     if per is None and len(lattice.species) == 1 and compositions.site_unit(lattice) == "per atom":
         return 1
+    if per == "atom" and any(VACANCY in names for names in lattice.species):
+        raise InputError("with vacancies the number of atoms varies; fit totals, with --per-cell")
     if per not in counts:
         raise InputError(
-            "say what the fitted values are for: --per atom (any site), site (a mixing site) "
+            "say what the fitted values are for: --per atom, site (a mixing site) "
             "or cell (a primitive cell)"
         )
     return counts[per]

@@ -103,7 +103,7 @@ class LocalValue:
             shares = weights[member] / (sites == site).sum(1)
             codes = np.sort(sites * functions + images[member, :, 4])
             codes, inverse = np.unique(codes, axis=0, return_inverse=True)
-            coded.append((codes, np.bincount(inverse.ravel(), shares, len(codes))))
+            coded.append((codes, np.bincount(inverse.ravel(), shares, len(codes)) * 1.0))
         used = np.unique(np.concatenate([np.zeros(1, int), *(codes.ravel() for codes, _ in coded)]))
         cell, slot = np.divmod(used, self._active * functions)
         terms = [_Terms.of(np.searchsorted(used, c), w, like.device) for c, w in coded if len(w)]

@@ -86,13 +86,14 @@ def read_orderings(lattice: ParentLattice, structures: Structures) -> dict[str, 
 
 def _as_relaxed(placement: Placement, name: str, structure: Structure) -> Placement:
     """An ATAT run's ordering is that of its input, and its relaxation that of its output."""
-    if not isinstance(relaxed := structure.properties.get(RELAXED), Structure):
+    if RELAXED not in structure.properties:
         return placement
     try:
-        return replace(_place(placement.ordering.lattice, relaxed), ordering=placement.ordering)
+        if isinstance(relaxed := structure.properties[RELAXED], Structure):
+            return replace(_place(placement.ordering.lattice, relaxed), ordering=placement.ordering)
     except InputError as error:
         log.warning("structure %r is kept, but once relaxed it %s", name, error)
-        return replace(placement, displacement=math.nan, strain=math.nan)
+    return replace(placement, displacement=math.nan, strain=math.nan)
 
 
 def _place(lattice: ParentLattice, structure: Structure) -> Placement:
@@ -166,8 +167,11 @@ def _settle(
     """
     names, table = _label_table(lattice)
     rows, best, cause = np.arange(len(atoms)), None, "an atom lies far from every site"
-    allowed = table[:, atoms].T != _FORBIDDEN
-    for anchor in allowed[0].nonzero()[0]:
+    allowed = table[:, atoms[0]] != _FORBIDDEN
+    # Sublattices of one shape may fit equally well: then the structure stays where it was put.
+    apart = lattice.positions - positions[0]
+    nearest = np.square(apart - apart.round()).sum(1).argsort()
+    for anchor in nearest[allowed[nearest]]:
         shift = lattice.positions[anchor] - positions[0]
         for _ in range(2):  # the anchor has moved too, so centre on all atoms and look again
             gaps = (positions + shift)[:, None] - lattice.positions
@@ -179,7 +183,7 @@ def _settle(
             squares = (moved * moved).sum(-1)
             if is_near := squares.max() <= (MAX_DISPLACEMENT * lattice.spacing) ** 2:
                 break
-        if not is_near or (best and squares.sum() >= best[1].sum()):
+        if not is_near or (best and squares.sum() > best[1].sum() - 1e-8):
             continue
         supercell = _supercell(matrix.tobytes())
         held = np.full((supercell.size, len(table)), len(names))

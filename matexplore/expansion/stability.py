@@ -1,10 +1,14 @@
 """Ground states: the hull over a stream of orderings, under the ECIs and draws from them."""
 
-from collections.abc import Iterable
+import logging
+from collections.abc import Iterable, Iterator
+from itertools import compress
 
 import numpy as np
+import scipy.linalg
 import torch
 
+from matexplore.crystals.lattices import VACANCY
 from matexplore.devices import Device, resolve_device
 from matexplore.errors import InputError
 from matexplore.expansion import compositions, hull
@@ -12,6 +16,8 @@ from matexplore.expansion.lattice import Floats, Integers
 from matexplore.expansion.model import ClusterExpansion
 from matexplore.expansion.ordering import Ordering
 from matexplore.expansion.selecting import Selection, chunks
+
+log = logging.getLogger(__name__)
 
 _MAX_KEPT = 200_000
 
@@ -38,7 +44,9 @@ def ground_states(
     kept: list[Ordering] = []
     values, groups = np.empty((0, draws + 1)), np.empty(0, dtype=np.int64)
     numbers: dict[tuple[float, ...], int] = {}
-    for chunk in chunks(orderings):
+    if VACANCY in compositions.components(model.space.lattice)[0] and not model.training.per_cell:
+        log.warning("this hull holds only if the values are per site or cell, and not per atom")
+    for chunk in _informed(model, orderings):
         found = [
             numbers.setdefault(tuple(x), len(numbers)) for x in compositions.shares(chunk).tolist()
         ]
@@ -51,7 +59,7 @@ def ground_states(
                 f"over {len(kept):,} orderings are near the hull; lower --within or --max-cells"
             )
     if not kept:
-        raise InputError("no ordering meets the limits; widen them, or raise --max-cells")
+        raise InputError("no ordering has a composition that the model knows; raise --max-cells")
 
     x = np.array(list(numbers))[groups]
     heights = hull.above_hull(x, values)
@@ -63,6 +71,24 @@ def ground_states(
     return Selection(
         chosen, table.assign(above_hull=heights[rows, 0], probability=probability[rows])
     )
+
+
+def _informed(model: ClusterExpansion, orderings: Iterable[Ordering]) -> Iterator[list[Ordering]]:
+    """Chunks of those whose composition lies along directions in which the fitted ones vary."""
+    if model.examples is None:
+        yield from chunks(orderings)
+        return
+    unseen = scipy.linalg.null_space(
+        np.unique(compositions.shares(model.examples.orderings), axis=0), 1e-9
+    )
+    is_whole = True
+    for chunk in chunks(orderings):
+        inside = (abs(compositions.shares(chunk) @ unseen) < 1e-9).all(1)
+        is_whole &= bool(inside.all())
+        if inside.any():
+            yield list(compress(chunk, inside))
+    if not is_whole:
+        log.warning("the hull covers only the compositions that the fitted structures span")
 
 
 def _contenders(values: Floats, groups: Integers, within: float) -> Integers:

@@ -41,12 +41,14 @@ def test_totals_become_mixing_energies_with_exact_zeros(cli, runs):
 def test_failed_and_foreign_runs_are_named_and_left_out(cli, runs, caplog):
     Path("runs/5/error").touch()
     Path("runs/6/energy").unlink()
+    Path("runs/9/energy").write_text("*******")
     Path("runs/7/str.out").write_text(Path("runs/7/str.out").read_text().replace("Cu", "Ni"))
     Path("runs/8/POSCAR.static").write_text("not read")
-    assert re.search(r"structures +37", cli(f"{FIT} --cutoffs 4"))
+    assert re.search(r"structures +36", cli(f"{FIT} --cutoffs 4"))
     for part in (
         "5/str.out: its folder holds an `error`",
-        "without 'energy', first '6'",
+        "left out: '6'",
+        "9/str.out: its `energy`",
         "'7': holds Ni",
     ):
         assert part in caplog.text
@@ -142,3 +144,14 @@ def test_a_real_atat_slab(cli, data):
     assert {round(max(s.lattice.abc), 2) for s in read_structures("hull.extxyz").values()} == {
         32.16
     }
+
+
+def test_a_fit_at_one_composition_claims_no_ground_state_at_another(cli, runs, caplog):
+    halves = [
+        f"runs/{k}" for k, s in read_structures("runs").items() if s.reduced_formula == "CuAu"
+    ]
+    cli(f"ce fit {' '.join(halves)} --lattice runs/lat.in --property energy --per-cell -o m.json")
+    assert {
+        row["Au"] for row in json.loads(cli("ce ground-states m.json --max-cells 4 --json"))
+    } == {0.5}
+    assert "only the compositions" in caplog.text

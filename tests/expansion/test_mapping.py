@@ -97,3 +97,10 @@ def test_all_real_cells_give_the_correlations_of_their_ideal_ones(data, relaxed,
     found[::2] = [Structure(s.lattice.matrix @ turn, s.species, s.frac_coords) for s in found[::2]]
     space = ClusterSpace.within(lattice, [7, 4.1])
     torch.testing.assert_close(space.correlations(found), space.correlations(expected))
+
+
+def test_an_ideal_structure_keeps_its_labels_where_sublattices_could_swap():
+    lattice = ParentLattice.of(2.9 * np.eye(3), [[0, 0, 0], [0.5] * 3], ["Ni,Al", "Al,Ni,Vac"])
+    orderings = list(enumerate_orderings(lattice, 2))
+    space, structures = ClusterSpace.within(lattice, [3]), [o.to_structure() for o in orderings]
+    torch.testing.assert_close(space.correlations(structures), space.correlations(orderings))
