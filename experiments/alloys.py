@@ -29,7 +29,7 @@ PEERS = (
     "rfe",
     "ardr",
 )  # omp is 100 times slower
-FEW, START, BATCH = 80, 10, 5
+SHUFFLES, FEW, START, BATCH = 3, 80, 10, 5
 
 Rows = np.ndarray
 
@@ -57,8 +57,8 @@ def held_out_error(alloy: Alloy, method: str, seen: Rows, held: Rows) -> float:
 def beside_peers(name: str, args: argparse.Namespace) -> Iterator[dict[str, object]]:
     alloy, rng = alloy_data.load(name), np.random.default_rng(args.seed)
     groups, rows = row_groups(alloy.X), np.arange(len(alloy.y))
-    fold = (rng.permutation(groups.max() + 1) % 10)[groups]
-    folds = [(rows[fold != k], rows[fold == k]) for k in range(10)]
+    shuffles = [(rng.permutation(groups.max() + 1) % 10)[groups] for _ in range(SHUFFLES)]
+    folds = [(rows[fold != k], rows[fold == k]) for fold in shuffles for k in range(10)]
     draws = [np.split(rng.permutation(rows), [FEW]) for _ in range(args.repeats)]
     for test, splits, peers in [("10-fold", folds, args.peers), (f"from {FEW}", draws, ["ardr"])]:
         errors = {
@@ -72,6 +72,8 @@ def beside_peers(name: str, args: argparse.Namespace) -> Iterator[dict[str, obje
         summary = (
             _mean("ours", ours) | _mean("peer", errors[peer]) | _mean("ratio", ours / errors[peer])
         )
+        if test == "10-fold":  # the shuffles reuse the data, so they do not narrow the error bar
+            summary = {k: v * SHUFFLES**0.5 if k.endswith("_se") else v for k, v in summary.items()}
         yield {"set": name, "clusters": len(alloy.space), "test": test, "best": peer, **summary}
 
 

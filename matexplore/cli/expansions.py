@@ -194,6 +194,8 @@ def _print_expansion(model: ClusterExpansion) -> None:
     if training.rmse is not None:
         rows.append((f"nested {training.folds}-fold RMSE", training.rmse))
         rows.append(("held out, inside 90% intervals", f"{training.coverage:.0%}"))
+    if training.widening > 1:
+        rows.append(("so error bars are widened by", f"{training.widening - 1:.0%}"))
     print()
     print_rows(rows)
 

@@ -8,6 +8,7 @@ from typing import Any, Self
 
 import pandas as pd
 import torch
+from torch import Tensor
 
 from matexplore.crystals.labels import Labels
 from matexplore.crystals.reading import Structures, iter_structures
@@ -30,6 +31,7 @@ from matexplore.progress import track
 log = logging.getLogger(__name__)
 
 _CHUNK = 2048
+_ENOUGH_TO_CALIBRATE = 20
 NINETY_PERCENT = 1.645  # standard deviations
 
 
@@ -103,6 +105,8 @@ class ClusterExpansion:
                 inside = (mean - y).abs() <= NINETY_PERCENT * sd
                 rmse = float((mean - y).square().mean().sqrt())
                 training = replace(training, rmse=rmse, coverage=float(inside.double().mean()))
+                training = replace(training, widening=(wider := _widening(mean - y, sd)))
+                result = replace(result, root=wider * result.root, noise=wider * result.noise)
         except (InputError, UnresolvedError) as error:
             log.warning("the error is unknown, since a fold cannot be fitted: %s", error)
         return cls(space.take(columns), result, training, examples)
@@ -179,3 +183,11 @@ class ClusterExpansion:
     def __repr__(self) -> str:
         table = self.to_frame()[["order", "multiplicity", "radius", "eci", "sd", "determined"]]
         return f"{self.space.lattice}\n{self.training}\n{table}"
+
+
+def _widening(errors: Tensor, sd: Tensor) -> float:
+    """The least factor on sd: (structures,) that puts 90% of errors inside their intervals."""
+    if len(errors) < _ENOUGH_TO_CALIBRATE:
+        return 1.0
+    scores = (errors.abs() / sd).nan_to_num(nan=0, posinf=0)  # an exact fit has no width to scale
+    return max(float(scores.quantile(0.9)) / NINETY_PERCENT, 1.0)

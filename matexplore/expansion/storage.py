@@ -27,7 +27,10 @@ FORMAT_VERSION = 2
 
 @dataclass(frozen=True)
 class Training:
-    """`rmse` and `coverage`, the share inside 90% intervals, are from nested cross-validation."""
+    """`rmse` and `coverage`, the share inside 90% intervals, are from nested cross-validation.
+
+    `widening` is the factor by which the error bars were then multiplied to reach 90%.
+    """
 
     property: str
     method: str
@@ -39,6 +42,7 @@ class Training:
     per_cell: bool = False
     mixing: bool = False
     chosen_cutoffs: Sequence[float] | None = None
+    widening: float = 1.0
 
 
 def write(

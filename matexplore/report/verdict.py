@@ -27,7 +27,7 @@ def verdict(model: ClusterExpansion, diagnostics: Diagnostics) -> tuple[str, lis
     reach = 0.05 + 2 * math.sqrt(0.09 / len(y))
     coverage = f"{training.coverage:.0%} of held-out values lie inside their 90% intervals"
     if training.coverage < 0.9 - reach:
-        doubts.append(f"Only {coverage}: the error bars and probabilities are too confident.")
+        doubts.append(f"Only {coverage}; they are now {training.widening - 1:.0%} wider.")
     else:
         is_wide = training.coverage > 0.9 + reach
         findings.append(f"{coverage}: the error bars are {'cautious' if is_wide else 'sound'}.")

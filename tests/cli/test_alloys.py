@@ -10,6 +10,7 @@ import pytest
 from matexplore import read_structures
 from matexplore.demo.alloy import write_runs
 from matexplore.expansion import ClusterExpansion
+from matexplore.expansion import model as model_module
 
 FIT = "ce fit runs --property energy --per-cell --mixing --folds 3 -o m.json"
 
@@ -155,3 +156,17 @@ def test_a_fit_at_one_composition_claims_no_ground_state_at_another(cli, runs, c
         row["Au"] for row in json.loads(cli("ce ground-states m.json --max-cells 4 --json"))
     } == {0.5}
     assert "only the compositions" in caplog.text
+
+
+def test_intervals_that_prove_too_narrow_are_widened(cli, runs, monkeypatch):
+    real = model_module.cross_validate
+
+    def overconfident(*arguments):
+        mean, sd = real(*arguments)
+        return mean, sd / 10
+
+    cli(f"{FIT} --cutoffs 4,3 --folds 0")
+    before = ClusterExpansion.load("m.json").predict("runs")["sd"]
+    monkeypatch.setattr(model_module, "cross_validate", overconfident)
+    assert "widened" in cli(f"{FIT} --cutoffs 4,3")
+    assert (ClusterExpansion.load("m.json").predict("runs")["sd"] / before).between(6, 16).all()
