@@ -13,7 +13,6 @@ import alloy_data
 import numpy as np
 import pandas as pd
 import torch
-import trainstation
 from alloy_data import SETS, Alloy
 from joblib import Parallel, delayed
 
@@ -41,6 +40,8 @@ def rmse(errors: torch.Tensor) -> float:
 def held_out_error(alloy: Alloy, method: str, seen: Rows, held: Rows) -> float:
     if method == "matexplore":
         return rmse(alloy.X[held] @ alloy.fit(seen).eci - alloy.y[held])
+    import trainstation
+
     # The peers penalise every column, so the large trend with composition is taken out for them.
     trend = (
         alloy.shares

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from matexplore import read_structures
-from matexplore.crystals.reading import reduced_formula
+from matexplore.crystals.cells import Cell
 from matexplore.demo.textbook import textbook_crystals
 
 
@@ -23,11 +23,11 @@ def test_the_table_agrees_with_borlidos_curated_measurements(data):
     curated = read_structures(data / "measured_gap/borlido.extxyz.xz").values()
     by_formula = {}
     for structure in curated:
-        by_formula.setdefault(reduced_formula(structure), []).append(structure)
+        by_formula.setdefault(Cell.of(structure).reduced_formula(), []).append(structure)
     structures, gaps = textbook_crystals()
     errors = []
     for name, structure in structures.items():
-        if polymorphs := by_formula.get(reduced_formula(structure)):
+        if polymorphs := by_formula.get(Cell.of(structure).reduced_formula()):
             errors.append(min(abs(gaps[name] - s.properties["band_gap"]) for s in polymorphs))
             bonds = [pytest.approx(shortest_bond(s), rel=0.04) for s in polymorphs]
             assert shortest_bond(structure) in bonds, name
