@@ -22,7 +22,6 @@ import trainstation
 from arnold_data import Case
 from ase import Atoms
 from ase.build import bulk
-from pymatgen.io.ase import AseAtomsAdaptor
 
 from matexplore import read_structures
 from matexplore.expansion import (
@@ -114,12 +113,10 @@ def mapping_job() -> Job:
         return [map_structure(lattice, structure) for structure in structures]
 
     def agree(orderings: list[Ordering], ideals: list[Atoms | None]) -> bool:
-        # icet does not search among supercells, so it misses a few strongly sheared ones.
-        rows = [row for row, ideal in enumerate(ideals) if ideal]
-        X = space.correlations(AseAtomsAdaptor.get_structure(ideals[row]) for row in rows)
-        same = int(((X - space.correlations(orderings)[rows]).abs().amax(1) < 1e-9).sum())
-        print(f"icet maps {same} of {len(ideals)} relaxed cells as matexplore does")
-        return same > 0.95 * len(ideals)
+        """The truth is the set's own file of ideal cells, since icet refuses some."""
+        print(f"icet refuses {ideals.count(None)} of {len(ideals)} relaxed cells")
+        truth = read_structures(alloy_data.path("CuAgAu_fcc_ideal.extxyz")).values()
+        return torch.allclose(space.correlations(orderings), space.correlations(truth))
 
     return f"mapping {len(atoms):,} relaxed Cu-Ag-Au cells (icet)", theirs, ours, agree
 

@@ -61,15 +61,16 @@ class _GatedSum(torch.autograd.Function):
     ) -> Tensor:
         z = embedding_bag(wiring.ends, atoms.detach().flatten(0, 1), mode="sum")
         z.addmm_(bonds, bond_map.T).clamp_(min=_FLOOR)
-        gate, slope = z.sigmoid().chunk(2, dim=1)
-        core = slope.log()
-        torch.sub(z.chunk(2, dim=1)[1], core, out=core)  # softplus(s) = s - log sigmoid(s)
+        # Buffers are reused, since fresh memory costs a CPU as much as the arithmetic does.
+        gate, slope = z.chunk(2, dim=1)
+        core = slope.clone()
+        z.sigmoid_()
+        scratch = slope.clone().log_()
+        core -= scratch  # softplus(s) = s - log sigmoid(s)
         ctx.save_for_backward(gate, slope, core, bonds, bond_map, weight)
         ctx.wiring = wiring
-        order, starts = wiring.by_center
-        return embedding_bag(
-            order, gate * core, starts, mode="sum", per_sample_weights=weight[order]
-        )
+        messages, (order, starts) = torch.mul(gate, core, out=scratch), wiring.by_center
+        return embedding_bag(order, messages, starts, mode="sum", per_sample_weights=weight[order])
 
     @staticmethod
     @once_differentiable
