@@ -101,7 +101,7 @@ def mapping_job() -> Job:
         for entry in atoms:
             try:
                 ideal, _ = icet.tools.map_structure_to_reference(
-                    entry, primitive, inert_species=["Cu", "Ag", "Au"], suppress_warnings=True
+                    entry, primitive, inert_species=list(set(entry.symbols)), suppress_warnings=True
                 )
             except ValueError:
                 ideal = None
@@ -113,7 +113,7 @@ def mapping_job() -> Job:
         return [map_structure(lattice, structure) for structure in structures]
 
     def agree(orderings: list[Ordering], ideals: list[Atoms | None]) -> bool:
-        """The truth is the set's own file of ideal cells, since icet refuses some."""
+        """The truth is the set's own file of ideal cells. icet may refuse some."""
         print(f"icet refuses {ideals.count(None)} of {len(ideals)} relaxed cells")
         truth = read_structures(alloy_data.path("CuAgAu_fcc_ideal.extxyz")).values()
         return torch.allclose(space.correlations(orderings), space.correlations(truth))

@@ -98,7 +98,7 @@ def _as_relaxed(placement: Placement, name: str, structure: Structure) -> Placem
 
 def _place(lattice: ParentLattice, structure: Structure) -> Placement:
     atoms, positions = _atoms(lattice, structure)
-    cell, sizes = structure.lattice.matrix, _sizes(lattice, atoms, structure.volume)
+    sizes = _sizes(lattice, atoms, cell := structure.lattice.matrix)
     best, least = None, math.inf
     cause = f"its cell is no supercell within {matching.MAX_STRAIN:.0%} strain"
     for search in (matching.aligned, matching.similar):
@@ -140,22 +140,30 @@ def _atoms(lattice: ParentLattice, structure: Structure) -> tuple[Integers, Floa
     return np.array(atoms, dtype=np.int64), np.array(positions)
 
 
-def _sizes(lattice: ParentLattice, atoms: Integers, volume: float) -> list[tuple[int, float]]:
+def _sizes(lattice: ParentLattice, atoms: Integers, cell: Floats) -> list[tuple[int, float]]:
     """The numbers of cells that could hold these atoms, and what each costs in volume."""
-    _, table = _label_table(lattice)
-    always_full = table[:, -1] == _FORBIDDEN
     if not len(atoms):
         return []
-    # Species that never share a site with a vacancy count the cells exactly.
-    counting = (table[always_full, :-1] != _FORBIDDEN).any(0)
-    if always_full.any() and not (table[~always_full, :-1][:, counting] != _FORBIDDEN).any():
-        size, rest = divmod(int(np.count_nonzero(counting[atoms])), int(always_full.sum()))
+    counting, per_cell = _counting_species(lattice)
+    if per_cell:
+        size, rest = divmod(int(np.count_nonzero(counting[atoms])), per_cell)
         return [] if rest or not size else [(size, 0.0)]
-    cells = volume / abs(np.linalg.det(lattice.cell))
-    lowest = max(math.ceil(cells / _MAX_VOLUME_CHANGE), math.ceil(len(atoms) / len(table)))
+    cells = abs(np.linalg.det(cell) / np.linalg.det(lattice.cell))
+    lowest = max(
+        math.ceil(cells / _MAX_VOLUME_CHANGE), math.ceil(len(atoms) / len(lattice.species))
+    )
     sizes = range(lowest, math.floor(cells * _MAX_VOLUME_CHANGE) + 1)
     costs = [(size, (math.log(size / cells) / 3) ** 2) for size in sizes]
     return sorted(costs, key=lambda pair: pair[1])[:32]
+
+
+@lru_cache(maxsize=8)
+def _counting_species(lattice: ParentLattice) -> tuple[np.ndarray, int]:
+    """Which species never share a site with a vacancy, and their sites in a cell, or else 0."""
+    allowed = _label_table(lattice)[1] != _FORBIDDEN
+    is_full = ~allowed[:, -1]
+    counting = allowed[is_full, :-1].any(0)
+    return counting, 0 if allowed[~is_full, :-1][:, counting].any() else int(is_full.sum())
 
 
 def _settle(
@@ -167,22 +175,23 @@ def _settle(
     """
     names, table = _label_table(lattice)
     rows, best, cause = np.arange(len(atoms)), None, "an atom lies far from every site"
-    allowed = table[:, atoms[0]] != _FORBIDDEN
-    # Sublattices of one shape may fit equally well: then the structure stays where it was put.
-    apart = lattice.positions - positions[0]
-    nearest = np.square(apart - apart.round()).sum(1).argsort()
-    for anchor in nearest[allowed[nearest]]:
+    anchors = (table[:, atoms[0]] != _FORBIDDEN).nonzero()[0]
+    if len(anchors) > 1:  # sublattices may fit equally well: then it stays where it was put
+        apart = lattice.positions[anchors] - positions[0]
+        anchors = anchors[np.square(apart - apart.round()).sum(1).argsort()]
+    for anchor in anchors:
         shift = lattice.positions[anchor] - positions[0]
         for _ in range(2):  # the anchor has moved too, so centre on all atoms and look again
             gaps = (positions + shift)[:, None] - lattice.positions
             cells = gaps.round()
             offsets = (gaps - cells) @ lattice.cell
             site = (offsets * offsets).sum(-1).argmin(1)
-            mean = (gaps - cells)[rows, site].sum(0) / len(rows)
-            moved, shift = offsets[rows, site] - mean @ lattice.cell, shift - mean
+            moved = offsets[rows, site]
+            moved -= (mean := moved.sum(0) / len(rows))
             squares = (moved * moved).sum(-1)
             if is_near := squares.max() <= (MAX_DISPLACEMENT * lattice.spacing) ** 2:
                 break
+            shift = shift - np.linalg.solve(lattice.cell.T, mean)
         if not is_near or (best and squares.sum() > best[1].sum() - 1e-8):
             continue
         supercell = _supercell(matrix.tobytes())
