@@ -9,7 +9,7 @@ from torch.nn.functional import embedding_bag
 
 from matexplore.expansion import orbits
 from matexplore.expansion.correlations import site_functions
-from matexplore.expansion.lattice import Floats, Integers
+from matexplore.expansion.lattice import Integers
 from matexplore.expansion.space import ClusterSpace
 from matexplore.expansion.supercells import Supercell
 
@@ -26,7 +26,7 @@ class _Terms(NamedTuple):
     weights: Tensor
 
     @classmethod
-    def of(cls, factors: Integers, weights: Floats, device: torch.device) -> Self:
+    def of(cls, factors: Integers, weights: np.ndarray, device: torch.device) -> Self:
         """factors: (terms, order), in lexical order."""
         starts = np.flatnonzero(np.diff(factors[:, :-1], axis=0, prepend=-1).any(1))
         starts = starts if len(starts) else np.zeros(1, int)  # points are one group
@@ -103,7 +103,7 @@ class LocalValue:
             shares = weights[member] / (sites == site).sum(1)
             codes = np.sort(sites * functions + images[member, :, 4])
             codes, inverse = np.unique(codes, axis=0, return_inverse=True)
-            coded.append((codes, np.bincount(inverse.ravel(), shares, len(codes)) * 1.0))
+            coded.append((codes, np.bincount(inverse.ravel(), shares, len(codes))))
         used = np.unique(np.concatenate([np.zeros(1, int), *(codes.ravel() for codes, _ in coded)]))
         cell, slot = np.divmod(used, self._active * functions)
         terms = [_Terms.of(np.searchsorted(used, c), w, like.device) for c, w in coded if len(w)]
