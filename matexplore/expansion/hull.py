@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.spatial import ConvexHull
 
-from matexplore.expansion.lattice import Floats
+from matexplore.expansion.lattice import Floats, Integers
 
 
 def hull_levels(compositions: Floats, values: Floats) -> Floats:
@@ -37,10 +37,16 @@ def above_hull(compositions: Floats, values: Floats) -> Floats:
     compositions: (structures, components), which may repeat; values: (structures, sets)
     """
     distinct, group = np.unique(compositions.round(12), axis=0, return_inverse=True)
-    lowest = np.full((len(distinct), values.shape[1]), np.inf)
-    np.minimum.at(lowest, group.ravel(), values)
-    heights = values - hull_levels(distinct, lowest)[group.ravel()]
+    levels = hull_levels(distinct, lowest_by_group(values, group.ravel()))
+    heights = values - levels[group.ravel()]
     return np.where(heights > rounding(values), heights, 0)
+
+
+def lowest_by_group(values: Floats, groups: Integers) -> Floats:
+    """(groups, sets), from values: (structures, sets) and each one's group: (structures,)."""
+    lowest = np.full((groups.max() + 1, values.shape[1]), np.inf)
+    np.minimum.at(lowest, groups, values)
+    return lowest
 
 
 def rounding(values: Floats) -> float:

@@ -84,10 +84,8 @@ class ClusterExpansion:
             space = ClusterSpace.within(lattice, ladder[-1])
         check_size(method, rule, count, len(space))
         X = space.correlations(examples.orderings, device=device)
-        y, generator = (
-            X.new_tensor(examples.values),
-            torch.Generator("cpu").manual_seed(seed % 2**64),
-        )
+        y = X.new_tensor(examples.values)
+        generator = torch.Generator("cpu").manual_seed(seed % 2**64)
         procedure = Procedure(space, generator, method, select, noise, ladder, mixing)
         cutoffs = procedure.choose(X, y)
         columns = procedure.columns(cutoffs)
@@ -98,14 +96,16 @@ class ClusterExpansion:
         try:
             if folds:
                 mean, sd = cross_validate(X, y, procedure, training.folds, generator)
-                examples.table["held_out"], examples.table["held_out_sd"] = (
-                    mean.cpu().numpy(),
-                    sd.cpu().numpy(),
+                examples.table["held_out"] = mean.cpu().numpy()
+                examples.table["held_out_sd"] = sd.cpu().numpy()
+                errors = mean - y
+                wider = _widening(errors, sd)
+                training = replace(
+                    training,
+                    rmse=float(errors.square().mean().sqrt()),
+                    coverage=float((errors.abs() <= NINETY_PERCENT * sd).double().mean()),
+                    widening=wider,
                 )
-                inside = (mean - y).abs() <= NINETY_PERCENT * sd
-                rmse = float((mean - y).square().mean().sqrt())
-                training = replace(training, rmse=rmse, coverage=float(inside.double().mean()))
-                training = replace(training, widening=(wider := _widening(mean - y, sd)))
                 result = replace(result, root=wider * result.root, noise=wider * result.noise)
         except (InputError, UnresolvedError) as error:
             log.warning("the error is unknown, since a fold cannot be fitted: %s", error)
@@ -153,10 +153,8 @@ class ClusterExpansion:
         device: Device = None,
     ) -> pd.DataFrame:
         """By id: the number of cells, each species' share of the mixing sites, and predictions."""
-        names, shares = (
-            compositions.components(self.space.lattice)[0],
-            compositions.shares(orderings),
-        )
+        names = compositions.components(self.space.lattice)[0]
+        shares = compositions.shares(orderings)
         columns = {
             "cells": [ordering.supercell.size for ordering in orderings],
             **dict(zip(names, shares.T, strict=True)),

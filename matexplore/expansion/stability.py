@@ -93,7 +93,6 @@ def _informed(model: ClusterExpansion, orderings: Iterable[Ordering]) -> Iterato
 
 def _contenders(values: Floats, groups: Integers, within: float) -> Integers:
     """The rows that are lowest at their composition in some column, or nearly so in the first."""
-    lowest = np.full((groups.max() + 1, values.shape[1]), np.inf)
-    np.minimum.at(lowest, groups, values)
+    lowest = hull.lowest_by_group(values, groups)
     lowest[:, 0] += within
     return np.flatnonzero((values <= lowest[groups] + hull.rounding(values)).any(1))
