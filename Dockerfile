@@ -14,7 +14,7 @@ ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility \
 COPY constraints.txt /src/
 RUN python3 -m venv /opt/matexplore && pip install --no-cache-dir -c /src/constraints.txt torch
 COPY . /src
-RUN pip install --no-cache-dir -c /src/constraints.txt /src
+RUN pip install --no-cache-dir -c /src/constraints.txt "/src[ax,cluster]"
 
 # USER and the cache folders also serve `docker run --user`, whose id has no name or home here.
 RUN useradd --create-home --non-unique --uid 1000 matexplore && install -d -o 1000 /data

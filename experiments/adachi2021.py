@@ -9,14 +9,14 @@ import json
 from collections.abc import Sequence
 from pathlib import Path
 
-import adachi_data
 import numpy as np
 import pandas as pd
-from adachi_data import TARGET, Paper
 from joblib import Memory, Parallel, delayed
 
 from matexplore import Target, backtest
 from matexplore.campaign.backtesting import expected_best
+from matexplore.demo import adachi
+from matexplore.demo.adachi import TARGET, Paper
 from matexplore.progress import track
 from matexplore.report import plot_curves, summarize
 
@@ -109,9 +109,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
     args = parser.parse_args(arguments)
     args.output.mkdir(parents=True, exist_ok=True)
 
-    paper = adachi_data.load()
+    paper = adachi.load()
     tables = {"adachi2021.csv": figure_one(paper, args)}
-    if args.tasks and (tasks := adachi_data.shared_file("tasks/adachi2021.jsonl")):
+    if args.tasks and (tasks := adachi.shared_file("tasks/adachi2021.jsonl")):
         tables["adachi2021_tasks.csv"] = many_starts(paper, tasks, args)
     elif args.tasks:
         print("No tasks/adachi2021.jsonl under MATEXPLORE_DATA: leaving out the other starts.")

@@ -10,17 +10,18 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-import adachi_data
 import gpytorch
 import pandas as pd
 import torch
 from linear_operator.utils.contour_integral_quad import contour_integral_quad
 from torch import Tensor
 
+from matexplore.demo import adachi
 from matexplore.devices import resolve_device
 from matexplore.search.alebo import ALEBOGP
 from matexplore.search.ciq import ciq_root_matmul
-from matexplore.search.methods import alebo_problem
+from matexplore.search.discrete_bo import alebo_problem
+from matexplore.search.rewards import poisson_reward
 
 Draw = Callable[[Tensor], Tensor]
 
@@ -72,11 +73,11 @@ def main() -> None:
     parser.add_argument("--output", type=Path, default=Path(__file__).parent / "results")
     args = parser.parse_args()
 
-    paper, generator = adachi_data.load(), torch.Generator().manual_seed(0)
+    paper, generator = adachi.load(), torch.Generator().manual_seed(0)
     features = torch.from_numpy(paper.pool.features).to(resolve_device(args.device))
     gaps = features.new_tensor(list(paper.gaps.values()))
     known = torch.tensor([name in paper.known for name in paper.pool.ids], device=features.device)
-    x, reward = alebo_problem(features, gaps[known], adachi_data.TARGET)
+    x, reward = alebo_problem(features, poisson_reward(gaps[known], adachi.TARGET))
     model = ALEBOGP(x[known], reward)
     model.fit(generator)
     # As in a search, the draw is made under one Laplace sample of the metric.

@@ -12,7 +12,7 @@ import pandas as pd
 from joblib import Parallel, delayed
 
 from matexplore import Campaign, Maximize, Pool, Target, backtest, read_structures
-from matexplore.campaign.pool import DESCRIPTORS, Block
+from matexplore.campaign.blocks import DESCRIPTORS, Block
 from matexplore.crystals.reading import iter_structures
 from matexplore.features import Extractor
 

@@ -6,6 +6,8 @@ from .errors import MatexploreError as MatexploreError
 from .features import featurize as featurize
 from .features import predict as predict
 from .features import pretrain as pretrain
+from .parallel import workers as workers
+from .report import write_report as write_report
 from .search import Maximize as Maximize
 from .search import Minimize as Minimize
 from .search import Target as Target

@@ -35,6 +35,10 @@ class CampaignFileError(MatexploreError):
     """A campaign file cannot be created, read or written."""
 
 
+class WorkerError(MatexploreError):
+    """A worker process or the cluster was lost."""
+
+
 class ConvergenceError(MatexploreError, RuntimeError):
     """A numerical method did not reach its tolerance, so its result was withheld."""
 

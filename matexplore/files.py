@@ -3,7 +3,7 @@
 import os
 import uuid
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from matexplore.errors import InputError
@@ -21,12 +21,29 @@ def check_output(path: PathLike, inputs: Iterable[Path | None] = ()) -> None:
     if path.is_file():
         if any(other and other.exists() and path.samefile(other) for other in inputs):
             raise InputError(f"{path}: is also an input; choose another name for the output")
-        with path.open("rb") as existing:
-            if existing.read(15) == b"SQLite format 3":
-                raise InputError(
-                    f"{path}: holds a campaign or another database, "
-                    "which is never overwritten; choose another name"
-                )
+        if is_database(path):
+            raise InputError(
+                f"{path}: holds a campaign or another database, "
+                "which is never overwritten; choose another name"
+            )
+
+
+def is_database(path: Path) -> bool:
+    with suppress(OSError), path.open("rb") as stream:
+        return stream.read(15) == b"SQLite format 3"
+    return False
+
+
+def cache_folder(name: str) -> Path | None:
+    """A private folder under MATEXPLORE_CACHE or the user's cache; None if that is "off"."""
+    from platformdirs import user_cache_path
+
+    home = os.environ.get("MATEXPLORE_CACHE") or str(user_cache_path("matexplore"))
+    if home.lower() == "off":
+        return None
+    with suppress(OSError):
+        Path(home, name).mkdir(mode=0o700, parents=True, exist_ok=True)
+    return Path(home, name)
 
 
 @contextmanager

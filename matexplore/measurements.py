@@ -1,7 +1,8 @@
-"""Results tables: an id column and a column per property."""
+"""Results tables: an id column and a column per property, or a row per value as in an export."""
 
 import logging
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from matexplore import numerals
@@ -12,26 +13,37 @@ from matexplore.tables import Table, column_key, read_table
 log = logging.getLogger(__name__)
 
 MAX_MAGNITUDE = 1e100  # squares and their sums must stay finite
+MEASURED, FAILED, IMPOSSIBLE = "measured", "failed", "impossible"
+UNNAMED = "value"
 
+_NOTES = ("note", "notes", "comment", "comments")
 # Columns that describe a measurement and are not one.
-_REMARKS = ("sd", "note", "notes", "comment", "comments", "date", "time", "status")
+REMARKS = ("sd", *_NOTES, "date", "time", "status")
+_OUTCOMES = {"failed": FAILED, "fail": FAILED, "impossible": IMPOSSIBLE, "cannotbemade": IMPOSSIBLE}
 
 
 @dataclass(frozen=True)
 class Measurement:
-    """`origin` is where the user wrote it, for error messages."""
+    """Only the status "measured" has a `value`. `property` is None for the main one.
+
+    `origin` is where the user wrote it, for error messages.
+    """
 
     id: str
-    value: float
+    value: float | None
     sd: float | None = None
     note: str = ""
     origin: str = ""
+    status: str = MEASURED
+    property: str | None = None
 
     @classmethod
     def of(
         cls, name: object, value: object, sd: object = None, note: str = "", origin: str = ""
     ) -> Self:
-        """A measurement from whatever the user gave, checked."""
+        """From whatever the user gave, checked. `value` may be "failed" or "impossible"."""
+        if status := _outcome(value):
+            return cls(str(name), None, None, note.strip(), origin, status)
         place = f"{origin}: " if origin else ""
         number = finite(value, f"{place}the value of {str(name)!r}")
         spread = None if sd is None else finite(sd, f"{place}the sd of {str(name)!r}")
@@ -55,58 +67,143 @@ def finite(value: Any, what: str) -> float:
     raise InputError(f"{what} is {value!r}; give a finite number, below {MAX_MAGNITUDE:g} in size")
 
 
-def read_measurements(path: PathLike, name: str | None) -> tuple[str, list[Measurement]]:
-    """The property's name and its filled-in rows. With no `name`, the table must hold one."""
-    table = read_table(path)
-    column = _value_column(table, name)
-    rows = range(len(table.ids))
-    name = name or _own_name(table, column)
-    _check_long_form(table, name)
-    values = table.numbers(column)
-    sd_column, note_column = table.find("sd"), table.find("note", "notes", "comment", "comments")
-    sds = table.numbers(sd_column) if sd_column else [None for _ in rows]
-    notes = table.columns[note_column] if note_column else ["" for _ in rows]
+@dataclass(frozen=True)
+class Sheet:
+    """`name` is the main property's; `unread` lists the columns of numbers that were left."""
+
+    name: str | None
+    measurements: list[Measurement]
+    unread: list[str]
+
+
+def read_sheet(path: PathLike, name: str | None, others: Sequence[str] = ()) -> Sheet:
+    """The filled-in cells of the main property and of `others`.
+
+    With no `name`, the table's only further property is the main one.
+    """
+    written = read_table(path)
+    blanked = {
+        column: ["" if _outcome(cell) else cell for cell in cells]
+        for column, cells in written.columns.items()
+    }
+    table = replace(written, columns=blanked)
+    named = table.find("property")
+    if named and (column := table.find(UNNAMED)):
+        name, owners = _long_form(table, named, name, others)
+        read, unread = {column: owners}, []
+    else:
+        name, columns = _wide_form(table, name, others)
+        read = {column: [owner] * len(table.ids) for column, owner in columns.items()}
+        unread = [column for column in _value_columns(table, [name, *others]) if column not in read]
     superseded = _superseded(table)
-    measurements = [
-        Measurement.of(table.ids[row], value, sds[row], notes[row], table.place(row))
-        for row, value in enumerate(values)
-        if value is not None and row not in superseded
-    ]
-    if not measurements:
-        raise InputError(f"{path}: the column {column!r} is empty; fill it in first")
-    if empty := values.count(None):
-        log.warning("%s: passed over %d rows with nothing under %r", path, empty, column)
-    return name, measurements
+    rows = [row for n, row in enumerate(_rows(written, table, read)) if n not in superseded]
+    listed = " or ".join(map(repr, read)) or "'status'"
+    if not any(rows):
+        raise InputError(f"{path}: the column {listed} is empty; fill it in first")
+    if empty := rows.count([]):
+        log.warning("%s: passed over %d rows with nothing under %s", path, empty, listed)
+    measurements = [measurement for row in rows for measurement in row]
+    return Sheet(name, measurements, list(filter(table.is_numeric, unread)))
 
 
 def read_labels(path: PathLike, name: str | None) -> tuple[str, dict[str, float]]:
     """The property's name and one value for each id."""
-    name, measurements = read_measurements(path, name)
+    sheet = read_sheet(path, name)
     labels: dict[str, float] = {}
-    for row in measurements:
-        if row.id in labels:
+    for row in sheet.measurements:
+        if row.value is None:
+            log.warning("%s: passed over, as it says %s", row.origin, row.status)
+        elif row.id in labels:
             raise InputError(f"{row.origin}: the id {row.id!r} occurs twice; keep one label")
-        labels[row.id] = row.value
-    return name, labels
+        else:
+            labels[row.id] = row.value
+    if not labels:
+        raise InputError(f"{path}: holds no value; fill it in first")
+    return sheet.name or UNNAMED, labels
 
 
-def _value_column(table: Table, name: str | None) -> str:
-    listed = ", ".join(map(repr, table.columns))
-    if name:
-        if column := table.find(name, "value"):
-            return column
-        raise InputError(f"{table.path}: has no column {name!r}, only {listed}; rename one")
-    if table.find("property") and (column := table.find("value")):  # an export
-        return column
-    candidates = [column for column in table.columns if column_key(column) not in _REMARKS]
-    if len(candidates) > 1:
-        candidates = [column for column in candidates if table.is_numeric(column)]
-    if len(candidates) != 1:
+def _outcome(cell: object) -> str | None:
+    return _OUTCOMES.get(column_key(cell)) if isinstance(cell, str) and cell[:1].isalpha() else None
+
+
+def _rows(
+    written: Table, table: Table, read: dict[str, list[str | None]]
+) -> Iterator[list[Measurement]]:
+    """Each row's measurements. `read` gives, for each column of values, each cell's property."""
+    values = {column: table.numbers(column) for column in read}
+    sds = {column: _error_bars(table, column, is_alone=len(read) == 1) for column in read}
+    notes, statuses = (
+        written.columns[column] if (column := table.find(*names)) else [""] * len(table.ids)
+        for names in (_NOTES, ["status"])
+    )
+    for row, name in enumerate(table.ids):
+        note, place, status = notes[row], table.place(row), _outcome(statuses[row])
+        if status:  # what a failed run read is no measurement, but it is not thrown away
+            junk = [f"({c}: {table.columns[c][row]})" for c in read if table.columns[c][row]]
+            yield [Measurement.of(name, status, None, " ".join([note, *junk]), place)]
+            continue
+        cells = {c: _outcome(written.columns[c][row]) or values[c][row] for c in read}
+        yield [
+            replace(Measurement.of(name, cell, sds[c][row], note, place), property=read[c][row])
+            for c, cell in cells.items()
+            if cell is not None
+        ]
+
+
+def _error_bars(table: Table, column: str, is_alone: bool) -> list[float | None]:
+    found = table.find(f"{column} sd", f"sd {column}", *["sd"] * is_alone)
+    if not is_alone and (plain := table.find("sd")) and any(table.columns[plain]):
         raise InputError(
-            f"{table.path}: cannot tell which of {listed} holds the values; "
-            "keep one column of numbers, or name it (--property, --label or --cheap-label)"
+            f"{table.path}: cannot tell which property {plain!r} belongs to; "
+            f"name it like '{column}_sd'"
         )
-    return candidates[0]
+    return table.numbers(found) if found else [None] * len(table.ids)
+
+
+def _value_columns(table: Table, others: Sequence[str | None] = ()) -> list[str]:
+    """The columns that are neither remarks, error bars nor those of `others`."""
+    keys = [column_key(name) for name in (*table.columns, *others) if name]
+    bars = {spelling for key in keys for spelling in (f"{key}sd", f"sd{key}")}
+    left_out = {*REMARKS, *bars, *keys[len(table.columns) :]}
+    return [column for column in table.columns if column_key(column) not in left_out]
+
+
+def _wide_form(
+    table: Table, name: str | None, others: Sequence[str]
+) -> tuple[str | None, dict[str, str | None]]:
+    """The main property's name, and the property of each column that is to be read."""
+    columns: dict[str, str | None] = {c: other for other in others if (c := table.find(other))}
+    rest, listed = _value_columns(table, others), ", ".join(map(repr, table.columns))
+    if name:
+        rest = [column] if (column := table.find(name, UNNAMED)) else []
+    elif len(rest) > 1 or columns:
+        rest = list(filter(table.is_numeric, rest))
+    if len(rest) == 1:
+        return name or rest[0], {rest[0]: None, **columns}
+    if not rest and (columns or (table.find("status") and not _value_columns(table))):
+        return name, columns
+    if name:
+        raise InputError(f"{table.path}: has no column {name!r}, only {listed}; rename one")
+    raise InputError(
+        f"{table.path}: cannot tell which of {listed} holds the values; "
+        "keep one column of numbers, or name it (--property, --label or --cheap-label)"
+    )
+
+
+def _long_form(
+    table: Table, column: str, name: str | None, others: Sequence[str]
+) -> tuple[str | None, list[str | None]]:
+    """The main property's name, and the property of each row."""
+    known = {column_key(other): other for other in others}
+    cells = [(cell, column_key(cell)) for cell in table.columns[column]]
+    name = name or next((cell for cell, key in cells if key and key not in known), None)
+    for row, (cell, key) in enumerate(cells):
+        if key not in (*known, column_key(name or ""), UNNAMED, ""):
+            raise InputError(
+                f"{table.place(row)}: holds {cell!r}, not {name!r}; remove the row, or for a "
+                "campaign, name each property with --property"
+            )
+    return name, [known.get(key) for _, key in cells]
 
 
 def _superseded(table: Table) -> set[int]:
@@ -116,16 +213,3 @@ def _superseded(table: Table) -> set[int]:
         return set()
     gone = set(table.numbers(corrects)) - {None}
     return {row for row, number in enumerate(table.numbers(numbers)) if number in gone}
-
-
-def _own_name(table: Table, column: str) -> str:
-    long_form = table.find("property")
-    return (table.columns[long_form][0] if long_form else "") or column
-
-
-def _check_long_form(table: Table, name: str) -> None:
-    """An export names the property on each row; those must all be the one being read."""
-    column = table.find("property")
-    for row, other in enumerate(table.columns[column] if column else []):
-        if column_key(other) not in (column_key(name), "value", ""):
-            raise InputError(f"{table.place(row)}: holds {other!r}, not {name!r}; remove the row")

@@ -21,9 +21,17 @@ def value_and_gradient(objective: Objective, point: Tensor) -> tuple[Tensor, Ten
 
 
 def minimize(
-    objective: Objective, start: Tensor, low: Tensor, high: Tensor, iterations: int
+    objective: Objective,
+    start: Tensor,
+    low: Tensor,
+    high: Tensor,
+    iterations: int,
+    tolerance: float = 1e-5,
 ) -> tuple[float, Tensor]:
-    """The lowest value that L-BFGS-B finds, and where. start, low, high: (parameters,)"""
+    """The lowest value that L-BFGS-B finds, and where. start, low, high: (parameters,)
+
+    It stops once a step gains less than `tolerance` times the value's size.
+    """
 
     def evaluate(point: np.ndarray) -> tuple[float, np.ndarray]:
         value, gradient = value_and_gradient(objective, start.new_tensor(point))
@@ -37,6 +45,6 @@ def minimize(
             jac=True,
             method="L-BFGS-B",
             bounds=scipy.optimize.Bounds(low.cpu().numpy(), high.cpu().numpy()),
-            options={"maxiter": iterations, "ftol": 1e-5},
+            options={"maxiter": iterations, "ftol": tolerance},
         )
     return float(result.fun), start.new_tensor(result.x)

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 ID_NAMES = ("id", "materialid", "tag", "candidate", "crystalname", "name", "material", "formula")
+FORMULA_NAMES = ("formula", "composition", "prettyformula", "formulapretty", "chemicalformula")
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".dat", ".xlsx")
 CGCNN_LABELS = "id_prop.csv"  # ids and values, with no header
 MAX_BYTES = 1 << 30
@@ -48,6 +49,7 @@ class Table:
     ids: list[str]
     columns: dict[str, list[str]]
     separator: str
+    id_name: str
 
     def find(self, *names: str) -> str | None:
         """The file's own spelling of the first of `names` that it has."""
@@ -136,7 +138,7 @@ def read_table(path: PathLike) -> Table:
         for index, column in enumerate(columns)
         if index != id_index and (keys[index] or (index > first and any(column)))
     }
-    return Table(path, [line for line, _ in body], ids, named, separator)
+    return Table(path, [line for line, _ in body], ids, named, separator, header[id_index])
 
 
 def write_table(table: pd.DataFrame, path: PathLike) -> None:
@@ -252,8 +254,12 @@ def _header_row(rows: Rows, path: Path) -> int:
         return data
     above = [(sum(map(bool, cells)), i) for i, cells in enumerate(head[:data]) if len(cells) > 1]
     if data is None or not above:
+        for index, cells in enumerate(head):  # formulas, with no numbers beside them
+            keys = set(map(column_key, cells))
+            if keys.intersection(FORMULA_NAMES) or (data is None and keys.intersection(ID_NAMES)):
+                return index
         raise InputError(
             f"{path}: found no header above rows of numbers; "
-            "begin the table with a row of column names, one of them 'id'"
+            "begin the table with a row of column names, one of them 'id' or 'formula'"
         )
     return max(above)[1]

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from matexplore.errors import InputError
-from matexplore.measurements import finite, read_labels, read_measurements
+from matexplore.measurements import finite, read_labels, read_sheet
 from matexplore.tables import read_table, write_table
 
 
@@ -60,7 +60,8 @@ def test_a_doubtful_table_is_refused_with_its_cause(tmp_path, text, cause):
 
 
 def test_error_bars_and_notes_come_along(tmp_path):
-    name, (row,) = read_measurements(saved(tmp_path, "id,Gap,SD,Note\na,1,0.1,film\n"), None)
+    sheet = read_sheet(saved(tmp_path, "id,Gap,SD,Note\na,1,0.1,film\n"), None)
+    name, (row,) = sheet.name, sheet.measurements
     assert (name, row.id, row.value, row.sd, row.note) == ("Gap", "a", 1, 0.1, "film")
 
 

@@ -3,25 +3,35 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Collection, Mapping, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
+from matexplore.campaign.blocks import ESTIMATES
 from matexplore.campaign.campaign import Campaign
-from matexplore.campaign.pool import ESTIMATES, Pool
+from matexplore.campaign.pool import Pool
+from matexplore.campaign.resuming import FinishedRuns
 from matexplore.campaign.snapshot import derive_seed
 from matexplore.errors import InputError
-from matexplore.measurements import Measurement
+from matexplore.measurements import finite
+from matexplore.parallel import is_spread_by_choice, spread
 from matexplore.progress import track
 from matexplore.search.goals import Goal, Maximize
+from matexplore.search.strategy import Strategy
 
 if TYPE_CHECKING:
     from matexplore.devices import Device
 
 log = logging.getLogger(__name__)
+
+Start = tuple[int, list[str]]  # a seed, and the ids known
+
+_LONG = 1_000_000  # candidates scored in all; this much work is worth starting workers for
 
 
 def backtest(
@@ -31,8 +41,10 @@ def backtest(
     *,
     method: str = "auto",
     sampler: str | None = None,
+    parts: Iterable[str] = (),
     known: int | Collection[str] = 10,
     trials: int = 30,
+    batch: int = 1,
     runs: int = 10,
     seed: int = 0,
     device: Device = None,
@@ -43,31 +55,95 @@ def backtest(
     each trial, with its `run`, `trial`, `id` and `value`. `best` is the least distance to a
     target or window, or the most extreme value, in the run's trials so far; `random` is the
     exact expectation of that for random search from the same start.
+
+    Suggestions come `batch` at a time. An interrupted call goes on after its finished runs.
     """
-    answers = {str(name): Measurement.of(name, value).value for name, value in labels.items()}
-    labelled = _labelled(pool, answers)
+    answers = {str(name): finite(v, f"the label of {name!r}") for name, v in labels.items()}
+    labelled, strategy = _labelled(pool, answers), Strategy(goal, method, sampler, tuple(parts))
     size = known if isinstance(known, int) else len(known)
-    if trials < 1 or runs < 1 or size < 0 or size + trials > len(labelled):
+    if min(trials, runs, batch) < 1 or size < 0 or size + trials > len(labelled):
         raise InputError(
-            f"cannot make {runs} runs of {trials} trials after {size} known values on "
-            f"{len(labelled)} labelled candidates; change --runs, --trials or --known"
+            f"cannot make {runs} runs of {trials} trials, {batch} at a time, after {size} known "
+            f"values on {len(labelled)} labelled candidates; change --runs, --trials or --known"
         )
+    strategy.check_size(len(labelled), len(labelled.feature_names), size + trials - 1)
+    starts = [_start(labelled, known, derive_seed(seed, run)) for run in range(runs)]
+    search = _Search(labelled, answers, strategy, trials, batch, device)
+    picks = [search.run(starts[0])] if runs == 1 else _all_runs(search, starts)
+
     sign, tables = -1 if isinstance(goal, Maximize) else 1, []
-    for run in range(runs):
-        run_seed = derive_seed(seed, run)
-        if isinstance(known, int):
-            rows = np.random.default_rng(run_seed).choice(len(labelled), size, replace=False)
-            start = [labelled.ids[row] for row in rows]
-        else:
-            start = list(map(str, known))
-        campaign = Campaign(labelled, goal, method, run_seed, sampler=sampler, device=device)
-        table = replay(campaign, answers, start, trials, f"Run {run + 1}/{runs}")
+    for run, ((_, start), ids) in enumerate(zip(starts, picks, strict=True), start=1):
+        table = pd.DataFrame({"run": run, "trial": range(1, trials + 1), "id": ids})
+        table["value"] = [answers[name] for name in ids]
         rest = np.array([answers[name] for name in set(labelled.ids).difference(start)])
         table["best"] = sign * np.minimum.accumulate(goal.loss(table["value"].to_numpy()))
         table["random"] = sign * expected_best(goal.loss(rest), trials)
-        table.insert(0, "run", run + 1)
         tables.append(table)
     return pd.concat(tables, ignore_index=True)
+
+
+@dataclass(frozen=True)
+class _Search:
+    """All that the runs share."""
+
+    pool: Pool
+    answers: dict[str, float]
+    strategy: Strategy
+    trials: int
+    batch: int
+    device: Device
+
+    def run(self, start: Start) -> list[str]:
+        (seed, known), how = start, self.strategy
+        options: dict[str, Any] = {
+            "sampler": how.sampler,
+            "parts": how.parts,
+            "device": self.device,
+        }
+        campaign = Campaign(self.pool, how.goal, how.method, seed, **options)
+        return replay(campaign, self.answers, known, self.trials, self.batch)
+
+    def run_on_one_thread(self, start: Start) -> list[str]:
+        """Sums round differently on more threads, and a run would depend on where it ran."""
+        import torch
+
+        threads = torch.get_num_threads()
+        torch.set_num_threads(1)
+        try:
+            return self.run(start)
+        finally:
+            torch.set_num_threads(threads)
+
+
+def _all_runs(search: _Search, starts: list[Start]) -> list[list[str]]:
+    from matexplore.devices import resolve_device
+
+    finished = FinishedRuns(
+        search.pool, (search.answers, search.strategy, search.trials, search.batch)
+    )
+    picks = [finished.recall(start) for start in starts]
+    left = [run for run, ids in enumerate(picks) if ids is None]
+    if len(left) < len(starts):
+        log.info("going on after %d finished runs", len(starts) - len(left))
+    jobs = [starts[run] for run in left]
+    is_long = len(jobs) * search.trials * len(search.pool) > _LONG
+    # Processes that shared one GPU would only take turns on it.
+    is_shared = resolve_device(search.device).type == "cuda" and not is_spread_by_choice()
+    run_all = map if is_shared else partial(spread, is_long=is_long)
+    for run, ids in zip(
+        left, track(run_all(search.run_on_one_thread, jobs), "Runs", len(jobs)), strict=True
+    ):
+        picks[run] = ids
+        finished.keep(starts[run], ids)
+    finished.forget()
+    return [ids or [] for ids in picks]
+
+
+def _start(pool: Pool, known: int | Collection[str], seed: int) -> Start:
+    if not isinstance(known, int):
+        return seed, list(map(str, known))
+    rows = np.random.default_rng(seed).choice(len(pool), known, replace=False)
+    return seed, [pool.ids[row] for row in rows]
 
 
 def check_cheap_labels(pool: Pool, answers: Mapping[str, float], count: int) -> None:
@@ -79,18 +155,21 @@ def check_cheap_labels(pool: Pool, answers: Mapping[str, float], count: int) -> 
 
 
 def replay(
-    campaign: Campaign, answers: Mapping[str, float], start: Sequence[str], trials: int, title: str
-) -> pd.DataFrame:
-    """Record `start`, then follow the campaign's advice. Returns each trial's id and value."""
+    campaign: Campaign,
+    answers: Mapping[str, float],
+    start: Sequence[str],
+    trials: int,
+    batch: int = 1,
+) -> list[str]:
+    """Record `start`, then follow the campaign's advice. Returns each trial's id."""
     if missing := [name for name in start if name not in answers]:
         raise InputError(f"the known id {missing[0]!r} has no label; remove it or add one")
     campaign.record({name: answers[name] for name in start})
-    rows = []
-    for trial in track(range(1, trials + 1), title):
-        (name,) = campaign.suggest()["id"]
-        campaign.record({name: answers[name]})
-        rows.append((trial, name, answers[name]))
-    return pd.DataFrame(rows, columns=["trial", "id", "value"])
+    picks: list[str] = []
+    for done in track(range(0, trials, batch), "Trials"):
+        picks += campaign.suggest(min(batch, trials - done))["id"].tolist()
+        campaign.record({name: answers[name] for name in picks[done:]})
+    return picks
 
 
 def expected_best(losses: ArrayLike, trials: int) -> NDArray[np.float64]:

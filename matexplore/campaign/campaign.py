@@ -7,48 +7,52 @@ from __future__ import annotations
 
 import logging
 import operator
-from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from functools import cached_property
+from dataclasses import replace
 from pathlib import Path
-from statistics import fmean
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, Self
 
+from matexplore.campaign import recording, status
+from matexplore.campaign.conditions import parse_all
 from matexplore.campaign.database import Database, check_new
+from matexplore.campaign.filters import Filters, Texts
 from matexplore.campaign.ledger import Ledger, Observation, Suggestion
+from matexplore.campaign.recording import Imported
+from matexplore.campaign.settings import Settings
 from matexplore.campaign.snapshot import Snapshot
-from matexplore.errors import InputError, PoolExhaustedError
+from matexplore.display import Rows, Tabular
+from matexplore.errors import InputError
 from matexplore.files import PathLike
-from matexplore.measurements import Measurement, read_measurements
-from matexplore.search.goals import Goal, goal_from_dict, goal_to_dict
+from matexplore.measurements import UNNAMED, Measurement, read_sheet
+from matexplore.search.goals import Goal
 from matexplore.search.strategy import Strategy
 from matexplore.tables import column_key
 
 if TYPE_CHECKING:
     import pandas as pd
 
+    from matexplore.campaign.advisor import Advisor
     from matexplore.campaign.pool import Pool
+    from matexplore.crystals.reading import Structures
     from matexplore.devices import Device
 
 log = logging.getLogger(__name__)
 
 MAX_BATCH = 10_000
-_UNNAMED = "value"
 
 
-class Imported(NamedTuple):
-    added: int
-    skipped: int
-
-
-class Campaign:
+class Campaign(Tabular):
     """A search of `pool` for `goal`, kept in memory, or in a new file at `path`.
 
+    The goal is on `property_name`. Other measured properties are named in `properties`, or by
+    `limits` on them, such as "density < 5".
     Every call either takes full effect or raises and changes nothing.
     """
 
     _database: Database
+    _pool: Pool | None = None
+    _advisor: Advisor | None = None
 
     def __init__(
         self,
@@ -59,32 +63,36 @@ class Campaign:
         path: PathLike | None = None,
         *,
         property_name: str | None = None,
+        properties: Iterable[str] = (),
+        limits: Texts = (),
         sampler: str | None = None,
+        parts: Iterable[str] = (),
         device: Device = None,
     ) -> None:
         from matexplore.campaign.pool_storage import write_pool
 
-        strategy = Strategy(goal, method, sampler)
+        strategy = Strategy(goal, method, sampler, tuple(parts))
         strategy.check_size(len(pool), len(pool.feature_names), measurements=0)
         if path is not None:
             check_new(path)
-        settings = {
-            "goal": goal_to_dict(goal),
-            "method": method,
-            "sampler": strategy.sampler,
-            "seed": operator.index(seed),
-        }
-        database = Database()
-        with database.transaction(write=True) as db:
-            Ledger(db).start(settings, property_name or None)
-            write_pool(db, pool)
-        self._attach(database if path is None else database.copy_to(path), device)
-        self.pool = pool
+        settings = Settings(strategy, operator.index(seed), limits=parse_all(limits))
+        self._database, self._pool, self.device = Database(), pool, device
+        with self._ledger(write=True) as ledger:
+            ledger.add_property(property_name or None)
+            for name in [properties] if isinstance(properties, str) else properties:
+                if not ledger.find_property(name):
+                    ledger.add_property(name)
+            ledger.store(settings)
+            write_pool(ledger.db, pool)
+        if path is not None:
+            self.save(path)
 
     @classmethod
     def open(cls, path: PathLike, *, device: Device = None) -> Self:
         campaign = cls.__new__(cls)
-        campaign._attach(Database(path), device)
+        campaign._database, campaign.device = Database(path), device
+        with campaign._ledger() as ledger:
+            ledger.settings()  # refuses a file that is no campaign
         return campaign
 
     def save(self, path: PathLike) -> None:
@@ -93,85 +101,151 @@ class Campaign:
 
     def record(
         self,
-        values: Mapping[str, float | str] | pd.Series,
+        values: Mapping[str, Any] | pd.Series | pd.DataFrame,
         *,
-        sd: float | None = None,
+        sd: float | Mapping[str, float] | None = None,
         note: str = "",
         correct: bool = False,
     ) -> None:
-        """Add a measurement for each id. A second one for the same id is a replicate.
+        """Add a result for each id. A second one for the same id is a replicate.
 
-        With `correct`, each value supersedes its id's latest, which stays in the history.
+        A result is a number, "failed" (it may be suggested again), "impossible" (it never is), or
+        a mapping from property to number. With `correct`, each supersedes its id's latest, which
+        stays in the history.
         """
-        measurements = [Measurement.of(name, value, sd, note) for name, value in values.items()]
+        measurements = list(recording.given(values, sd, note))
         with self._ledger(write=True) as ledger:
-            latest = {entry.row: entry.number for entry in ledger.current()} if correct else {}
-            for measurement in measurements:
-                wrong = latest.get(ledger.row_of(measurement.id))
-                if correct and wrong is None:
-                    raise InputError(f"{measurement.id!r} has no value to correct; record one")
-                ledger.observe(measurement, wrong)
+            recording.record(ledger, measurements, correct)
 
-    def record_table(self, path: PathLike) -> Imported:
-        """Add a results table's rows, except those that the campaign has already seen."""
+    def record_table(self, path: PathLike, *, properties: Iterable[str] = ()) -> Imported:
+        """Add a results table's rows, except those that the campaign has already seen.
+
+        The columns of the campaign's properties are read, and those of any new `properties`.
+        """
         with self._ledger(write=True) as ledger:
-            name, measurements = read_measurements(path, ledger.property_name())
-            if ledger.property_name() is None and column_key(name) != _UNNAMED:
-                ledger.name_property(name)
-            _refuse_edits(ledger, measurements)
-            identity = operator.attrgetter("id", "value", "sd", "note")
-            seen, added = Counter(map(identity, ledger.history())), 0
-            for measurement in measurements:
-                seen[identity(measurement)] -= 1
-                if seen[identity(measurement)] < 0:
-                    ledger.observe(measurement)
-                    added += 1
-        return Imported(added, len(measurements) - added)
+            for name in [properties] if isinstance(properties, str) else properties:
+                recording.property_number(ledger, name)
+            main, names = ledger.settings().property, ledger.properties()
+            own = names.pop(main)
+            sheet = read_sheet(path, own, [name or UNNAMED for name in names.values()])
+            if sheet.name and not own and column_key(sheet.name) != UNNAMED:
+                ledger.name_property(main, sheet.name)
+            imported = recording.import_sheet(ledger, sheet.measurements)
+        if sheet.unread:
+            listed = ", ".join(map(repr, sheet.unread))
+            log.info("%s: did not record %s; to keep one, name it with --property", path, listed)
+        return imported
+
+    def record_rows(self, measurements: list[Measurement]) -> Imported:
+        """Add those that the campaign has not seen; one that differs in any way is new."""
+        with self._ledger(write=True) as ledger:
+            return recording.import_unseen(ledger, measurements)
 
     def suggest(self, n: int = 1) -> pd.DataFrame:
         """The next `n` candidates, or all that are left, which then count as pending.
 
-        `mean` and `sd` predict a measurement; they are NaN where the method does not model it.
+        They are chosen together, and with what is pending in mind. `mean` and `sd` predict a
+        measurement; they are NaN where the method does not model it.
         """
-        if not 1 <= n <= MAX_BATCH:
-            raise InputError(f"cannot suggest {n} candidates; ask for 1 to {MAX_BATCH:,}")
-        pool = self.pool
-        with self._ledger() as ledger:
-            state = Snapshot.of(ledger, self.seed)
-        # No lock is held during the computation; if another writer got in, it is repeated.
-        while left := min(n, len(pool) - len(state.taken)):
-            choice = state.choose(pool, self.strategy, left, self.device)
-            unknown = [None] * left
-            means, sds = (unknown if x is None else x.tolist() for x in (choice.mean, choice.sd))
-            warm_start = None if choice.warm_start is None else choice.warm_start.tolist()
-            with self._ledger(write=True) as ledger:
-                before, state = state, Snapshot.of(ledger, self.seed)
-                if state != before:
-                    continue
-                picks = zip(choice.rows, means, sds, strict=True)
-                ledger.suggest(picks, choice.method, choice.sampler, state.seed, warm_start)
-                made = ledger.suggestions()[-left:]
-            if left < n:
-                log.warning("only %d of the %d candidates asked for were left", left, n)
-            return _frame(made, Suggestion._fields)[["id", "mean", "sd"]]
-        raise PoolExhaustedError(
-            f"the pool is exhausted: all {len(pool):,} candidates are measured or pending; "
-            "withdraw a pending one, or start a campaign with more"
-        )
-
-    def predict(self) -> pd.DataFrame:
-        """The `mean` and `sd` that `auto` expects of a measurement, for every id in the pool."""
         import pandas as pd
 
-        from matexplore.search.methods import predict
+        from matexplore.campaign.advisor import warn_of_wild
 
-        with self._ledger() as ledger:
-            state = Snapshot.of(ledger, self.seed)
-        if not state.measured:
-            raise InputError("nothing is measured yet, so nothing can be predicted; record a value")
-        mean, sd = predict(state.knowledge(self.pool, Strategy(self.goal), self.device))
-        columns = {"mean": mean.cpu().numpy(), "sd": sd.cpu().numpy()}
-        return pd.DataFrame(columns, index=pd.Index(self.pool.ids, name="id"))
+        if not 1 <= n <= MAX_BATCH:
+            raise InputError(f"cannot suggest {n} candidates; ask for 1 to {MAX_BATCH:,}")
+        while True:  # no lock is held during the computation, so another writer may undo it
+            state, advisor = self.consult()
+            choice = advisor.choose(state, n)
+            unknown = [None] * len(choice.rows)
+            means, sds = (unknown if x is None else x.tolist() for x in (choice.mean, choice.sd))
+            with self._ledger(write=True) as ledger:
+                if state.still_allows(choice.rows, Snapshot.of(ledger)):
+                    picks = zip(choice.rows, means, sds, strict=True)
+                    how = choice.method, choice.sampler, state.seed, choice.warm_start
+                    ledger.suggest(picks, *how)
+                    break
+        for index in choice.wild:
+            warn_of_wild(state.measured()[index], state.name())
+        if len(choice.rows) < n:
+            log.warning("only %d of the %d candidates asked for were left", len(choice.rows), n)
+        table = pd.DataFrame({"mean": means, "sd": sds}, dtype=float)
+        table.insert(0, "id", [advisor.pool.ids[row] for row in choice.rows])
+        return table
+
+    def predict(self, property_name: str | None = None) -> pd.DataFrame:
+        """What `auto` expects of a measurement of every id; by default of the goal's property.
+
+        `low` to `high` is the 90% interval. `chance` is that of lying in the window, or else of
+        beating the best so far, while keeping the limits. `measured` is the mean value recorded.
+        """
+        state, advisor = self.consult()
+        return advisor.predictions(state, property_name)
+
+    def add(self, candidates: Pool | Structures) -> Imported:
+        """Add structures, a table or a pool, in the feature space that the campaign began with.
+
+        Candidates that the pool already holds are skipped.
+        """
+        from matexplore.campaign.growing import described, joined
+        from matexplore.campaign.pool_storage import write_pool
+
+        more = described(self.pool, candidates, self.device)
+        with self._ledger(write=True) as ledger:
+            before, settings = self._current_pool(ledger), ledger.settings()
+            after = joined(before, more)
+            settings.strategy.check_size(len(after), len(after.feature_names), measurements=0)
+            settings.filters.passes(after)
+            write_pool(ledger.db, after, held=len(before))
+        self._pool, added = after, len(after) - len(before)
+        return Imported(added, len(more) - added)
+
+    def set_goal(
+        self,
+        goal: Goal | None = None,
+        *,
+        property_name: str | None = None,
+        limits: Texts | None = None,
+    ) -> None:
+        """Change the goal, its property or the limits. What is not given stays, as do all data."""
+        with self._ledger(write=True) as ledger:
+            settings = ledger.settings()
+            number = settings.property
+            if property_name is not None:
+                is_unnamed = ledger.properties()[number] is None
+                if is_unnamed and goal is None and not ledger.find_property(property_name):
+                    ledger.name_property(number, property_name)
+                number = recording.property_number(ledger, property_name)
+            strategy = replace(settings.strategy, goal=goal or settings.strategy.goal)
+            kept = settings.limits if limits is None else parse_all(limits)
+            ledger.store(replace(settings, strategy=strategy, property=number, limits=kept))
+            ledger.settle()
+
+    def filter(
+        self, *, exclude: Texts = (), require: Texts = (), where: Texts = (), clear: bool = False
+    ) -> int:
+        """Suggest only what has none of the elements `exclude`, all of `require`, and pool columns
+        that keep `where`, such as "cost < 100". Returns how many candidates pass.
+
+        These add to the filters so far, or with `clear` replace them.
+        """
+        with self._ledger(write=True) as ledger:
+            settings, pool = ledger.settings(), self._current_pool(ledger)
+            filters = (Filters() if clear else settings.filters).plus(exclude, require, where)
+            if not (passes := filters.passes(pool)).any():
+                raise InputError(f"no candidate passes the filters ({filters}); loosen them")
+            ledger.store(replace(settings, filters=filters))
+            barred = [entry.id for entry in Snapshot.of(ledger).pending if not passes[entry.row]]
+        if barred:
+            log.warning("still pending, though filtered out: %s", ", ".join(map(repr, barred)))
+        return int(passes.sum())
+
+    def reserve(self, *ids: str) -> None:
+        """Count candidates of your own choice as pending, unless they are that or measured."""
+        with self._ledger(write=True) as ledger:
+            state = Snapshot.of(ledger)
+            rows = dict.fromkeys(ledger.row_of(str(name)) for name in ids)
+            if picks := [(row, None, None) for row in rows if row not in state.taken]:
+                ledger.suggest(picks, "reserved", None, state.seed, state.warm_start)
 
     def withdraw(self, *ids: str) -> None:
         """Put pending suggestions back into the pool."""
@@ -183,7 +257,8 @@ class Campaign:
         """Current observations, oldest first; with `history`, superseded ones too."""
         with self._ledger() as ledger:
             table = _frame(ledger.history() if history else ledger.current(), Observation._fields)
-            table["property"] = ledger.property_name() or _UNNAMED
+            names = {number: name or UNNAMED for number, name in ledger.properties().items()}
+        table["property"] = table["property"].map(names)
         columns = ["id", "property", "value", "sd", "status", "note", "time"]
         return table[columns + ["number", "supersedes"] * history]
 
@@ -194,74 +269,58 @@ class Campaign:
 
     def status(self) -> dict[str, Any]:
         """Settings, counts, the best candidate by its mean value, and what is pending."""
+        return status.facts(self.snapshot())
+
+    def snapshot(self) -> Snapshot:
         with self._ledger() as ledger:
-            name, candidates = ledger.property_name(), ledger.count_candidates()
-            current, suggestions = ledger.current(), ledger.suggestions()
-        replicates = defaultdict(list)
-        for observation in current:
-            replicates[observation.id].append(observation.value)
-        means = {candidate: fmean(values) for candidate, values in replicates.items()}
-        best = min(means, key=lambda candidate: self.goal.loss(means[candidate]), default=None)
-        shown = ("id", "formula", "mean", "sd", "method", "sampler", "time")
-        pending = [{k: getattr(s, k) for k in shown} for s in suggestions if s.state == "pending"]
-        return {
-            "property": name,
-            "goal": goal_to_dict(self.goal),
-            "method": self.strategy.method,
-            "sampler": self.strategy.sampler,
-            "seed": self.seed,
-            "n_candidates": candidates,
-            "n_measured": len(means),
-            "n_observations": len(current),
-            "n_pending": len(pending),
-            "best": None if best is None else {"id": best, "value": means[best]},
-            "pending": pending,
-        }
+            return Snapshot.of(ledger)
 
-    @cached_property
+    def consult(self) -> tuple[Snapshot, Advisor]:
+        """The state, and an advisor on the pool as it is at that same moment."""
+        from matexplore.campaign.advisor import Advisor
+
+        with self._ledger() as ledger:
+            state, pool = Snapshot.of(ledger), self._current_pool(ledger)
+        if self._advisor is None or self._advisor.pool is not pool:
+            self._advisor = Advisor(pool, self.device)
+        return state, self._advisor
+
+    @property
     def pool(self) -> Pool:
-        from matexplore.campaign.pool_storage import read_pool
+        with self._ledger() as ledger:
+            return self._current_pool(ledger)
 
-        with self._database.transaction() as db:
-            return read_pool(db)
+    @property
+    def strategy(self) -> Strategy:
+        return self.snapshot().settings.strategy
 
     @property
     def goal(self) -> Goal:
         return self.strategy.goal
 
     @property
+    def seed(self) -> int:
+        return self.snapshot().settings.seed
+
+    @property
     def path(self) -> Path | None:
         return self._database.path
 
-    def __repr__(self) -> str:
-        counts = "{n_measured:,} measured and {n_pending:,} pending of {n_candidates:,}"
-        return f"Campaign({self.goal}, {self.strategy.method}: {counts.format(**self.status())})"
+    def _tables(self) -> list[Rows]:
+        return status.tables(self.snapshot())
 
-    def _attach(self, database: Database, device: Device) -> None:
-        self._database, self.device = database, device
-        with self._ledger() as ledger:
-            stored = ledger.settings()
-        self.seed: int = stored["seed"]
-        goal = goal_from_dict(stored["goal"])
-        self.strategy = Strategy(goal, stored["method"], stored["sampler"])
+    def _current_pool(self, ledger: Ledger) -> Pool:
+        from matexplore.campaign.pool_storage import read_pool
+
+        # Another process may have added candidates. Nothing else changes a pool.
+        if self._pool is None or len(self._pool) != ledger.count_candidates():
+            self._pool = read_pool(ledger.db)
+        return self._pool
 
     @contextmanager
     def _ledger(self, *, write: bool = False) -> Iterator[Ledger]:
         with self._database.transaction(write=write) as db:
             yield Ledger(db)
-
-
-def _refuse_edits(ledger: Ledger, sheet: list[Measurement]) -> None:
-    """In a sheet that was imported before, a changed value is no sure sign of a replicate."""
-    held = {(entry.id, entry.value) for entry in ledger.history()}
-    listed = {(row.id, row.value) for row in sheet}
-    gone = {e.id: e.value for e in ledger.current() if (e.id, e.value) not in listed}
-    for row in sheet if held & listed else []:
-        if row.id in gone and (row.id, row.value) not in held:
-            raise InputError(
-                f"{row.origin}: {row.id!r} was {gone[row.id]:g} and is now {row.value:g}; record "
-                "that row alone, with --correct unless it is a replicate, and then import again"
-            )
 
 
 def _frame(rows: list[Observation] | list[Suggestion], fields: tuple[str, ...]) -> pd.DataFrame:

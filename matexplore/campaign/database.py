@@ -11,12 +11,13 @@ from matexplore.errors import CampaignFileError
 from matexplore.files import PathLike, check_output, scratch_beside
 
 APPLICATION_ID = 0x4D415458  # "MATX"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _WAIT_SECONDS = 60
 
 _CURES = {
     "SQLITE_BUSY": "another program is writing to it; try again",
     "SQLITE_FULL": "the disk is full; free some space and try again",
+    "SQLITE_IOERR": "the disk refused it; check its free space and your quota, and try again",
     "SQLITE_READONLY": "it or its folder is read-only; change the permissions, or work on a copy",
     "SQLITE_NOTADB": "it is not a matexplore campaign; check the path",
     "SQLITE_CORRUPT": "it is damaged; restore it from a backup",
@@ -46,10 +47,14 @@ class Database:
             connection.execute("BEGIN IMMEDIATE" if write else "BEGIN")
             if connection.execute("PRAGMA application_id").fetchone()[0] != APPLICATION_ID:
                 raise CampaignFileError(f"{self._name}: {_CURES['SQLITE_NOTADB']}")
-            if connection.execute("PRAGMA user_version").fetchone()[0] > FORMAT_VERSION:
+            (version,) = connection.execute("PRAGMA user_version").fetchone()
+            if version > FORMAT_VERSION:
                 raise CampaignFileError(
                     f"{self._name}: was written by a newer matexplore; upgrade to open it"
                 )
+            if write and version < FORMAT_VERSION:
+                # Version 2 has the tables of version 1, whose readers would misread its rows.
+                connection.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
             yield connection
 
     def copy_to(self, path: PathLike) -> "Database":

@@ -2,19 +2,22 @@
 
 import json
 import sqlite3
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
+from matexplore.campaign.settings import Settings
 from matexplore.errors import InputError, UnknownIdError
-from matexplore.measurements import Measurement
+from matexplore.measurements import MEASURED, UNNAMED, Measurement
+from matexplore.tables import column_key
 
 
 class Observation(NamedTuple):
     number: int
     row: int
     id: str
-    value: float
+    property: int
+    value: float | None
     sd: float | None
     status: str
     note: str
@@ -40,20 +43,32 @@ class Ledger:
     def __init__(self, db: sqlite3.Connection) -> None:
         self.db = db
 
-    def start(self, settings: Mapping[str, Any], property_name: str | None) -> None:
-        rows = [(name, json.dumps(value)) for name, value in settings.items()]
-        self.db.executemany("INSERT INTO settings VALUES (?, ?)", rows)
-        self.db.execute("INSERT INTO properties VALUES (1, ?)", (property_name,))
+    def settings(self) -> Settings:
+        rows = self.db.execute("SELECT name, json FROM settings")
+        return Settings.from_dict({name: json.loads(text) for name, text in rows})
 
-    def settings(self) -> dict[str, Any]:
-        return {name: json.loads(text) for name, text in self.db.execute("SELECT * FROM settings")}
+    def store(self, settings: Settings) -> None:
+        """A limit on a property that the campaign does not keep yet adds that property."""
+        for limit in settings.limits:
+            if not self.find_property(limit.name):
+                self.add_property(limit.name)
+        rows = [(name, json.dumps(value)) for name, value in settings.to_dict().items()]
+        self.db.executemany("INSERT OR REPLACE INTO settings VALUES (?, ?)", rows)
 
-    def property_name(self) -> str | None:
-        name: str | None = self._one("SELECT name FROM properties WHERE number = 1")
-        return name
+    def properties(self) -> dict[int, str | None]:
+        return dict(self.db.execute("SELECT number, name FROM properties ORDER BY number"))
 
-    def name_property(self, name: str) -> None:
-        self.db.execute("UPDATE properties SET name = ? WHERE number = 1", (name,))
+    def find_property(self, name: str) -> int | None:
+        held = {column_key(known or UNNAMED): n for n, known in self.properties().items()}
+        return held.get(column_key(name))
+
+    def add_property(self, name: str | None) -> int:
+        if name is not None and not column_key(name):
+            raise InputError(f"{name!r} cannot be a property's name; use letters")
+        return self.db.execute("INSERT INTO properties VALUES (NULL, ?)", (name,)).lastrowid or 0
+
+    def name_property(self, number: int, name: str) -> None:
+        self.db.execute("UPDATE properties SET name = ? WHERE number = ?", (name, number))
 
     def count_candidates(self) -> int:
         return int(self._one("SELECT max(row) + 1 FROM candidates"))
@@ -67,8 +82,8 @@ class Ledger:
 
     def history(self) -> list[Observation]:
         """Every observation, oldest first, superseded ones included."""
-        query = """SELECT number, row, id, value, sd, status, note, time, supersedes
-            FROM observations JOIN candidates USING (row) WHERE property = 1 ORDER BY number"""
+        query = """SELECT number, row, id, property, value, sd, status, note, time, supersedes
+            FROM observations JOIN candidates USING (row) ORDER BY number"""
         return list(map(Observation._make, self.db.execute(query)))
 
     def current(self) -> list[Observation]:
@@ -76,13 +91,25 @@ class Ledger:
         superseded = {observation.supersedes for observation in history}
         return [observation for observation in history if observation.number not in superseded]
 
-    def observe(self, measurement: Measurement, supersedes: int | None = None) -> None:
-        row = self.row_of(measurement.id, measurement.origin)
+    def observe(self, measurement: Measurement, number: int, supersedes: int | None = None) -> None:
+        """`number` is that of its property. Call `settle` after the last one."""
+        row, m = self.row_of(measurement.id, measurement.origin), measurement
         self.db.execute(
-            "INSERT INTO observations VALUES (NULL, ?, 1, ?, ?, 'measured', ?, ?, ?)",
-            (row, measurement.value, measurement.sd, measurement.note, _now(), supersedes),
+            "INSERT INTO observations VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?)",
+            (row, number, m.value, m.sd, m.status, m.note, _now(), supersedes),
         )
-        self._settle(row, "done")
+        if measurement.status != MEASURED and supersedes is None:
+            self._settle(row, "done")
+
+    def settle(self) -> None:
+        """A suggestion is done once the goal's property is measured, and not before."""
+        self.db.execute(
+            """UPDATE suggestions SET state = 'done' WHERE state = 'pending' AND row IN (
+                SELECT row FROM observations
+                WHERE (property = ? AND status = 'measured' OR status = 'impossible')
+                AND number NOT IN (SELECT supersedes FROM observations WHERE supersedes > 0))""",
+            (self.settings().property,),
+        )
 
     def suggestions(self) -> list[Suggestion]:
         query = """SELECT number, row, id, composition, mean, sd, state, method, sampler, seed, time
@@ -95,20 +122,22 @@ class Ledger:
         method: str,
         sampler: str | None,
         seed: int,
-        warm_start: list[float] | None,
+        warm_start: list[Any] | None,
     ) -> None:
         """Each pick is a row, and the mean and sd predicted for it."""
         time, warm = _now(), None if warm_start is None else json.dumps(warm_start)
         self.db.executemany(
-            "INSERT INTO suggestions VALUES (NULL, ?, ?, 'pending', ?, ?, ?, ?, ?, ?)",
-            [(row, time, method, sampler, mean, sd, seed, warm) for row, mean, sd in picks],
+            "INSERT INTO suggestions VALUES (NULL, ?, ?, 'pending', ?, ?, ?, ?, ?, NULL)",
+            [(row, time, method, sampler, mean, sd, seed) for row, mean, sd in picks],
         )
+        query = "UPDATE suggestions SET warm_start = ? WHERE number = last_insert_rowid()"
+        self.db.execute(query, (warm,))
 
     def withdraw(self, name: str) -> None:
         if not self._settle(self.row_of(name), "withdrawn"):
             raise InputError(f"{name!r} is not pending; status lists the ids that are")
 
-    def warm_start(self) -> list[float] | None:
+    def warm_start(self) -> list[Any] | None:
         text = self._one("SELECT warm_start FROM suggestions ORDER BY number DESC LIMIT 1")
         return None if text is None else list(json.loads(text))
 

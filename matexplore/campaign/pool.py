@@ -6,7 +6,6 @@ import logging
 import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from numbers import Real
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
@@ -15,40 +14,36 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
+from matexplore.campaign.blocks import DESCRIPTORS, ESTIMATES, FEATURES, Block, Cell
 from matexplore.campaign.cheap_labels import filled
+from matexplore.campaign.pool_tables import Recipe, stated_formulas
+from matexplore.crystals.formulas import are_formulas
+from matexplore.display import Rows, Tabular
 from matexplore.errors import InputError, one_line
 from matexplore.files import PathLike
 from matexplore.measurements import MAX_MAGNITUDE, finite, read_labels
-from matexplore.tables import TABLE_SUFFIXES, Table, column_key, read_table
+from matexplore.tables import FORMULA_NAMES, TABLE_SUFFIXES, Table, column_key, read_table
 
 if TYPE_CHECKING:
     from matexplore.crystals.labels import Labels
     from matexplore.crystals.reading import Structures
     from matexplore.devices import Device
     from matexplore.expansion import ClusterSpace
+    from matexplore.features import Extractor
     from matexplore.features.cache import Crystal
+    from matexplore.features.pca import Projection
 
 log = logging.getLogger(__name__)
 
 MAX_CANDIDATES = 10_000_000
 MAX_FEATURES = 4096
-ESTIMATES, DESCRIPTORS = "estimates", "descriptors"  # blocks that only `auto` reads
-
-Cell = str | float | None
+_SHOWN_ROWS, _SHOWN_COLUMNS = 8, 8
 
 
-@dataclass(frozen=True)
-class Block:
-    """Features of one origin. values: (candidates, len(names))"""
-
-    names: Sequence[str]
-    values: NDArray[np.float64]
-
-
-class Pool:
+class Pool(Tabular):
     """Candidates with unique ids and a row of finite `features` each: (candidates, d).
 
-    `formulas` and `columns` hold one entry for each candidate, and no search reads them.
+    `formulas` and `columns` hold one entry for each candidate, and only filters read them.
     `featurizer` holds the bytes of the model and projection that made the features.
     """
 
@@ -64,7 +59,7 @@ class Pool:
         self.ids = [str(name) for name in ids]
         is_blocks = isinstance(features, Mapping)
         self.blocks: dict[str, Block] = (
-            dict(features) if is_blocks else {"features": _block(features)}  # type: ignore[arg-type]
+            dict(features) if is_blocks else {FEATURES: _block(features)}  # type: ignore[arg-type]
         )
         self.formulas = [None] * len(self) if formulas is None else list(formulas)
         self.columns = {name: list(cells) for name, cells in (columns or {}).items()}
@@ -82,7 +77,7 @@ class Pool:
         device: Device = None,
     ) -> Self:
         """`from_table` for one file that is named like a table, else `from_structures`."""
-        if len(paths) == 1 and Path(paths[0]).suffix.lower() in TABLE_SUFFIXES:
+        if is_table(paths):
             if model:
                 raise InputError(f"{paths[0]}: a table has its own features; leave out --model")
             return cls.from_table(paths[0], ignore=ignore)
@@ -98,17 +93,39 @@ class Pool:
         device: Device = None,
     ) -> Self:
         """Featurise crystals. Values that their files hold become `columns`, never features."""
-        from matexplore.crystals.entries import ID_KEYS
         from matexplore.crystals.reading import listed, roots
-        from matexplore.features import descriptors
-        from matexplore.features.describing import iter_crystals
         from matexplore.features.extractor import Extractor
-        from matexplore.features.featurizing import Embedding, projection_bytes
-        from matexplore.features.pca import Projection, check_dim
+        from matexplore.features.pca import check_dim
 
         check_dim(dim)
         structures = listed(structures)
-        extractor = Extractor.load(model, roots(structures))
+        return cls._embed(structures, Extractor.load(model, roots(structures)), dim, device)
+
+    @classmethod
+    def from_featurizer(
+        cls, featurizer: Mapping[str, bytes], structures: Structures, *, device: Device = None
+    ) -> Self:
+        """Featurise crystals with another pool's `featurizer`, into that pool's space."""
+        from matexplore.features import Extractor, tensorfile
+        from matexplore.features.pca import Projection
+
+        tensors, _ = tensorfile.unpack("projection", featurizer["projection"], "the stored PCA")
+        projection = Projection(tensors["mean"], tensors["axes"])
+        pool = cls._embed(structures, Extractor.from_bytes(featurizer["model"]), projection, device)
+        pool.featurizer = dict(featurizer)
+        return pool
+
+    @classmethod
+    def _embed(
+        cls, structures: Structures, extractor: Extractor, onto: Projection | int, device: Device
+    ) -> Self:
+        """`onto` is a projection, or the number of components to fit."""
+        from matexplore.crystals.entries import ID_KEYS
+        from matexplore.features import descriptors
+        from matexplore.features.describing import iter_crystals
+        from matexplore.features.featurizing import Embedding, projection_bytes
+        from matexplore.features.pca import Projection
+
         formulas: list[str] = []
         rows: list[dict[str, Cell]] = []
 
@@ -119,13 +136,15 @@ class Pool:
                 yield name, crystal
 
         embedding = Embedding.of(noted(), extractor, device)
-        projection = Projection.fit(embedding.hidden, dim)
+        projection = (
+            onto if isinstance(onto, Projection) else Projection.fit(embedding.hidden, onto)
+        )
         keys = dict.fromkeys(k for row in rows for k in row if row[k] is not None)
         predicted = [f"predicted_{extractor.label.name}"]
         return cls(
             embedding.ids,
             {
-                "features": _block(embedding.table(projection)),
+                FEATURES: _block(embedding.table(projection)),
                 ESTIMATES: Block(predicted, _block(embedding.predictions[:, None]).values),
                 DESCRIPTORS: Block(descriptors.NAMES, embedding.descriptors.numpy()),
             },
@@ -148,38 +167,25 @@ class Pool:
         values = space.correlations(named.values(), device=device)[:, 1:].cpu().numpy()
         names = [f"cluster{number}" for number in range(1, len(space))]
         formulas = [ordering.formula() for ordering in named.values()]
-        return cls(named, {"features": Block(names, values.round(12))}, formulas=formulas)
+        return cls(named, {FEATURES: Block(names, values.round(12))}, formulas=formulas)
 
     @classmethod
     def from_table(cls, path: PathLike, *, ignore: str | Iterable[str] = ()) -> Self:
-        """Every column of numbers is a feature, unless it is named in `ignore`."""
+        """Numbers and categories are features, unless named in `ignore`; so may formulas be."""
         table = read_table(path)
+        recipe = Recipe.choose(table, [ignore] if isinstance(ignore, str) else ignore)
+        pool = cls.from_recipe(table, recipe)
+        recipe.announce(table)
+        return pool
+
+    @classmethod
+    def from_recipe(cls, table: Table, recipe: Recipe) -> Self:
         _check_unique(table.ids, table)
-        ignored = set(map(column_key, [ignore] if isinstance(ignore, str) else ignore))
-        numeric = [column for column in table.columns if table.is_numeric(column)]
-        names = [column for column in numeric if column_key(column) not in ignored]
-        if not names:
-            raise InputError(f"{path}: has no feature columns; add numbers beside the ids")
-        values = np.array([table.numbers(name) for name in names], dtype=np.float64).T
-        for row, column in np.argwhere(np.isnan(values))[:1]:
-            raise InputError(
-                f"{table.place(row, names[column])}: is empty; fill it in, or if this is "
-                "the property that you measure, name the column with --property"
-            )
-        columns: dict[str, Sequence[Cell]] = {
-            name: table.numbers(name) if name in numeric else [cell or None for cell in cells]
-            for name, cells in table.columns.items()
-            if name not in names
-        }
-        if columns:
-            log.info("%s: not used as features: %s", path, ", ".join(map(repr, columns)))
-        formula = table.find("formula", "composition")
-        return cls(
-            table.ids,
-            {"features": Block(names, values)},
-            formulas=table.columns[formula] if formula else None,
-            columns=columns,
-        )
+        formulas = stated_formulas(table)
+        if not formulas and (recipe.composition or column_key(table.id_name) in FORMULA_NAMES):
+            formulas = table.ids
+        blocks, columns = recipe.blocks(table), recipe.other_columns(table)
+        return cls(table.ids, blocks, formulas=formulas, columns=columns)
 
     def with_cheap_label(self, name: str, labels: Labels | pd.Series = None) -> Self:
         """This pool, with an estimate of the property that `auto` learns to correct.
@@ -221,6 +227,25 @@ class Pool:
     def feature_names(self) -> list[str]:
         return [name for block in self._feature_blocks() for name in block.names]
 
+    @property
+    def compositions(self) -> list[str | None]:
+        """Each formula, or else the id, in a pool whose ids are formulas."""
+        if all(self.formulas) or not are_formulas(self.ids):
+            return self.formulas
+        return [formula or name for formula, name in zip(self.formulas, self.ids, strict=True)]
+
+    def cells(self, name: str) -> list[Cell]:
+        """One of `columns`, or a feature."""
+        for key, cells in self.columns.items():
+            if column_key(key) == column_key(name):
+                return cells
+        for block in self.blocks.values():
+            for index, key in enumerate(block.names):
+                if column_key(key) == column_key(name):
+                    return list(block.values[:, index].tolist())
+        listed = ", ".join(map(repr, [*self.columns, *self.feature_names][:20]))
+        raise InputError(f"the pool has no column {name!r}; it has {listed}")
+
     def column(self, name: str, cure: str = "give a table with --labels") -> dict[str, float]:
         """The numbers in one of `columns`, by id, without its empty cells."""
         for key, cells in self.columns.items():
@@ -249,8 +274,12 @@ class Pool:
     def __len__(self) -> int:
         return len(self.ids)
 
-    def __repr__(self) -> str:
-        return f"Pool({len(self):,} candidates, {len(self.feature_names)} features)"
+    def _tables(self) -> list[Rows]:
+        head = self.take(range(min(len(self), _SHOWN_ROWS))).to_frame()
+        head = head.iloc[:, :_SHOWN_COLUMNS].reset_index(allow_duplicates=True)
+        size = f"{len(self):,} candidates, {len(self.feature_names)} features"
+        more = [["..."] * head.shape[1]] * (len(self) > len(head))
+        return [[[size]], [list(head.columns), *head.itertuples(index=False), *more]]
 
     def _feature_blocks(self) -> list[Block]:
         return [block for key, block in self.blocks.items() if key not in (ESTIMATES, DESCRIPTORS)]
@@ -273,6 +302,10 @@ class Pool:
                     f"the feature {block.names[column]!r} of {self.ids[row]!r} is "
                     f"{block.values[row, column]}; give a finite number of ordinary size"
                 )
+
+
+def is_table(paths: Sequence[PathLike]) -> bool:
+    return len(paths) == 1 and Path(paths[0]).suffix.lower() in TABLE_SUFFIXES
 
 
 def _block(features: object) -> Block:

@@ -6,20 +6,24 @@ from collections import defaultdict
 
 import numpy as np
 
-from matexplore.campaign.pool import Block, Cell, Pool
+from matexplore.campaign.blocks import Block, Cell
+from matexplore.campaign.pool import Pool
 
 _VALUES_PER_RUN = 1 << 21
 
 
-def write_pool(db: sqlite3.Connection, pool: Pool) -> None:
+def write_pool(db: sqlite3.Connection, pool: Pool, held: int = 0) -> None:
+    """The first `held` candidates are in the file already. Their blocks may have grown wider."""
+
     def others(row: int) -> str | None:
         cells = {name: cells[row] for name, cells in pool.columns.items()}
         return json.dumps(cells, default=str) if cells else None
 
     db.executemany(
         "INSERT INTO candidates VALUES (?, ?, ?, ?)",
-        ((row, name, pool.formulas[row], others(row)) for row, name in enumerate(pool.ids)),
+        ((row, pool.ids[row], pool.formulas[row], others(row)) for row in range(held, len(pool))),
     )
+    db.execute("DELETE FROM feature_blocks")
     for name, block in pool.blocks.items():
         step = _VALUES_PER_RUN // len(block.names)
         for first in range(0, len(pool), step):
@@ -28,15 +32,21 @@ def write_pool(db: sqlite3.Connection, pool: Pool) -> None:
                 "INSERT INTO feature_blocks VALUES (?, ?, ?, ?)",
                 (name, first, json.dumps(list(block.names)), data),
             )
-    db.executemany("INSERT INTO featurizer VALUES (?, ?)", pool.featurizer.items())
+    db.executemany("INSERT OR IGNORE INTO featurizer VALUES (?, ?)", pool.featurizer.items())
 
 
 def read_pool(db: sqlite3.Connection) -> Pool:
-    ids, formulas, others = zip(
-        *db.execute("SELECT id, composition, columns FROM candidates ORDER BY row"), strict=True
+    ids, formulas = (
+        [cell for (cell,) in db.execute(query)]
+        for query in (
+            "SELECT id FROM candidates ORDER BY row",
+            "SELECT composition FROM candidates ORDER BY row",
+        )
     )
-    rows: list[dict[str, Cell]] = [json.loads(text) if text else {} for text in others]
-    keys = dict.fromkeys(key for row in rows for key in row)
+    others: dict[str, list[Cell]] = defaultdict(lambda: [None] * len(ids))
+    for row, text in db.execute("SELECT row, columns FROM candidates WHERE columns IS NOT NULL"):
+        for key, cell in json.loads(text).items():
+            others[key][row] = cell
     names: dict[str, list[str]] = {}
     data: dict[str, bytearray] = defaultdict(bytearray)
     for name, columns, run in db.execute(
@@ -51,6 +61,6 @@ def read_pool(db: sqlite3.Connection) -> Pool:
             for name in names
         },
         formulas=formulas,
-        columns={key: [row.get(key) for row in rows] for key in keys},
+        columns=others,
         featurizer=dict(db.execute("SELECT part, safetensors FROM featurizer")),
     )

@@ -1,6 +1,6 @@
 -- A campaign file. docs/files.md describes it; a change here needs a new version and a migration.
 PRAGMA application_id = 0x4D415458;
-PRAGMA user_version = 1;
+PRAGMA user_version = 2;
 
 CREATE TABLE settings (name TEXT PRIMARY KEY, json TEXT NOT NULL);
 
@@ -22,7 +22,7 @@ CREATE TABLE feature_blocks (
 
 CREATE TABLE featurizer (part TEXT PRIMARY KEY, safetensors BLOB NOT NULL);
 
--- Property 1 is the one that the goal applies to. It has no name until it is given one.
+-- The settings say which one the goal applies to. The first has no name until it is given one.
 CREATE TABLE properties (number INTEGER PRIMARY KEY, name TEXT);
 
 CREATE TABLE observations (

@@ -1,81 +1,103 @@
-"""From a campaign's state to its next picks: the one place where a campaign meets torch."""
-
-from __future__ import annotations
+"""A campaign at one moment, and what follows from that without a model. Needs no torch."""
 
 import hashlib
+from collections import defaultdict
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Self
+from functools import cached_property
+from statistics import fmean
+from typing import Any, Self
 
-from matexplore.campaign.ledger import Ledger, Observation
-from matexplore.errors import InputError
+from matexplore.campaign.conditions import Condition
+from matexplore.campaign.ledger import Ledger, Observation, Suggestion
+from matexplore.campaign.settings import Settings
+from matexplore.measurements import IMPOSSIBLE, UNNAMED
+from matexplore.search.goals import Goal, expected_values
+from matexplore.search.wild import far_out
 from matexplore.tables import column_key
-
-if TYPE_CHECKING:
-    from matexplore.campaign.pool import Pool
-    from matexplore.devices import Device
-    from matexplore.search.methods import Choice, Knowledge
-    from matexplore.search.strategy import Strategy
 
 
 @dataclass(frozen=True)
 class Snapshot:
-    """Everything that the next suggestion depends on, apart from the pool and the strategy."""
-
-    property_name: str | None
-    measured: list[Observation]
-    taken: frozenset[int]
-    seed: int
-    warm_start: list[float] | None
+    settings: Settings
+    properties: dict[int, str | None]
+    candidates: int
+    current: list[Observation]
+    suggestions: list[Suggestion]
+    warm_start: list[Any] | None
 
     @classmethod
-    def of(cls, ledger: Ledger, campaign_seed: int) -> Self:
-        measured, suggestions = ledger.current(), ledger.suggestions()
-        pending = [suggestion for suggestion in suggestions if suggestion.state == "pending"]
-        taken = frozenset([entry.row for entry in measured] + [entry.row for entry in pending])
-        seed = derive_seed(campaign_seed, len(suggestions) + 1)
-        return cls(ledger.property_name(), measured, taken, seed, ledger.warm_start())
+    def of(cls, ledger: Ledger) -> Self:
+        about = ledger.settings(), ledger.properties(), ledger.count_candidates()
+        return cls(*about, ledger.current(), ledger.suggestions(), ledger.warm_start())
 
-    def choose(self, pool: Pool, strategy: Strategy, count: int, device: Device) -> Choice:
-        import torch
+    @property
+    def goal(self) -> Goal:
+        return self.settings.strategy.goal
 
-        from matexplore.search.methods import choose
+    @property
+    def seed(self) -> int:
+        """That of the next suggestion."""
+        return derive_seed(self.settings.seed, len(self.suggestions) + 1)
 
-        # Drawn on the CPU, so that a campaign sees the same numbers on every device.
-        generator = torch.Generator("cpu").manual_seed(self.seed)
-        return choose(strategy, self.knowledge(pool, strategy, device), count, generator)
+    @property
+    def pending(self) -> list[Suggestion]:
+        return [suggestion for suggestion in self.suggestions if suggestion.state == "pending"]
 
-    def knowledge(self, pool: Pool, strategy: Strategy, device: Device) -> Knowledge:
-        import torch
+    def name(self, number: int | None = None) -> str:
+        """A property's; by default the goal's."""
+        return self.properties[number or self.settings.property] or UNNAMED
 
-        from matexplore.campaign.pool import DESCRIPTORS, ESTIMATES
-        from matexplore.devices import resolve_device
-        from matexplore.search.methods import Knowledge
+    def number(self, name: str) -> int | None:
+        numbers = {column_key(self.name(number)): number for number in self.properties}
+        return numbers.get(column_key(name))
 
-        # A column of the very values being searched for would give the answer away.
-        own = column_key(self.property_name or "")
-        usable = [column_key(name) != own for name in pool.feature_names]
-        if not any(usable):
-            raise InputError(f"the pool has no feature but {self.property_name!r} itself; add some")
-        strategy.check_size(len(pool), sum(usable), len(self.measured))
+    def measured(self, number: int | None = None) -> list[Observation]:
+        """The observations that have a value of a property; by default the goal's."""
+        number = number or self.settings.property
+        return [e for e in self.current if e.property == number and e.value is not None]
 
-        where = resolve_device(device)
-        features = torch.from_numpy(pool.features[:, usable]).to(where)
-        available = torch.ones(len(pool), dtype=torch.bool, device=where)
-        available[list(self.taken)] = False
-        estimates, descriptors = (
-            features.new_tensor(pool.blocks[name].values) if name in pool.blocks else None
-            for name in (ESTIMATES, DESCRIPTORS)
-        )
-        return Knowledge(
-            features,
-            available,
-            torch.tensor([entry.row for entry in self.measured], dtype=torch.long, device=where),
-            features.new_tensor([entry.value for entry in self.measured]),
-            features.new_tensor([entry.sd or 0.0 for entry in self.measured]),
-            None if self.warm_start is None else features.new_tensor(self.warm_start),
-            estimates,
-            descriptors,
-        )
+    def means(self, number: int | None = None) -> dict[int, float]:
+        """Each measured row's value, averaged over its replicates."""
+        replicates = defaultdict(list)
+        for entry in self.measured(number):
+            replicates[entry.row].append(entry.value or 0.0)
+        return {row: fmean(values) for row, values in replicates.items()}
+
+    @cached_property
+    def limits(self) -> list[tuple[Condition, int]]:
+        """Each with the number of its property."""
+        return [(limit, self.number(limit.name) or 0) for limit in self.settings.limits]
+
+    @cached_property
+    def beyond_limits(self) -> set[int]:
+        """The rows that are measured to break a limit."""
+        checks = ((limit, self.means(number)) for limit, number in self.limits)
+        return {row for limit, means in checks for row in means if not limit.holds(means[row])}
+
+    @cached_property
+    def impossible(self) -> set[int]:
+        return {entry.row for entry in self.current if entry.status == IMPOSSIBLE}
+
+    @cached_property
+    def taken(self) -> set[int]:
+        """The rows that are not to be suggested, whatever the filters say."""
+        done = {entry.row for entry in self.measured()} | {entry.row for entry in self.pending}
+        return done | self.impossible | self.beyond_limits
+
+    def still_allows(self, rows: list[int], later: Self) -> bool:
+        """Whether picks made from this state may be handed out in a `later` one."""
+        same = (later.settings, later.seed) == (self.settings, self.seed)
+        return same and later.taken.isdisjoint(rows)
+
+    def far_out(self) -> list[Observation]:
+        """The values, of any property, that lie so far from the rest that they may be slips."""
+        found = []
+        for number in self.properties:
+            entries = self.measured(number)
+            expected = expected_values(self.goal) if number == self.settings.property else ()
+            values, rows = [entry.value or 0.0 for entry in entries], [e.row for e in entries]
+            found += [entries[index] for index in far_out(values, rows, expected)]
+        return found
 
 
 def derive_seed(seed: int, number: int) -> int:

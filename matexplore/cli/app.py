@@ -6,7 +6,16 @@ import sys
 
 import typer
 
-from matexplore.cli import alloys, campaigns, demo, expansions, features, reports
+from matexplore.cli import (
+    alloys,
+    backtests,
+    campaigns,
+    demo,
+    expansions,
+    features,
+    reports,
+    results,
+)
 from matexplore.errors import MatexploreError
 
 app = typer.Typer(
@@ -17,14 +26,19 @@ app = typer.Typer(
     context_settings={"help_option_names": ["--help"], "max_content_width": 100},
 )
 app.command()(demo.demo)
+app.command()(demo.challenge)
 app.command()(campaigns.init)
-app.command()(campaigns.suggest)
+app.command()(results.suggest)
 # Without this setting a negative value would be read as an option.
-app.command(context_settings={"ignore_unknown_options": True})(campaigns.record)
-app.command()(campaigns.withdraw)
-app.command()(campaigns.status)
-app.command()(campaigns.export)
-app.command()(campaigns.backtest)
+app.command(context_settings={"ignore_unknown_options": True})(results.record)
+app.command()(results.reserve)
+app.command()(results.withdraw)
+app.command()(results.status)
+app.command()(results.export)
+app.command()(campaigns.add)
+app.command()(campaigns.goal)
+app.command("filter")(campaigns.filter_pool)
+app.command()(backtests.backtest)
 app.command()(reports.report)
 app.command()(features.featurize)
 app.command()(features.predict)

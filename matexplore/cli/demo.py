@@ -1,6 +1,7 @@
 """The `demo` command."""
 
 import shlex
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 
@@ -31,3 +32,18 @@ def demo(
         f"Campaign:  {result.campaign}\n"
         f"Go on with: matexplore suggest {shlex.quote(str(result.campaign))}"
     )
+
+
+def challenge() -> None:
+    """Play Adachi's experiment, and be ranked against ten people and the algorithms."""
+    from matexplore.demo import adachi
+    from matexplore.demo.challenge import TRIALS, Challenge
+
+    game = Challenge(adachi.load())
+    print(game.introduction())
+    with suppress(EOFError, KeyboardInterrupt):
+        while not game.is_over:
+            print(game.answer(input(f"\n{TRIALS - len(game.picks)} trials left> ")))
+    if game.picks:
+        print("\nThe least distance to the target in eV, after so many trials:\n")
+        print_table(records(game.ranking()))

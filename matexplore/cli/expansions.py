@@ -12,7 +12,8 @@ from typer import Option
 
 import matexplore.expansion
 from matexplore.cli import lattices, options
-from matexplore.cli.printing import emit, print_rows, print_table, text
+from matexplore.cli.printing import emit, print_rows, print_table
+from matexplore.display import text
 from matexplore.errors import InputError
 from matexplore.expansion.inversion.options import METHODS, RULES, check_rule
 from matexplore.files import check_output

@@ -11,6 +11,7 @@ import matexplore
 from matexplore.cli import options
 from matexplore.cli.printing import emit, print_rows
 from matexplore.files import check_output
+from matexplore.parallel import workers
 
 log = logging.getLogger(__name__)
 
@@ -24,6 +25,8 @@ def featurize(
         Path | None, Option(help="Reuse the projection that an earlier run saved.")
     ] = None,
     device: options.Device = None,
+    jobs: options.Jobs = None,
+    scheduler: options.Scheduler = None,
 ) -> None:
     """Turn structures into a table of features.
 
@@ -34,14 +37,15 @@ def featurize(
         check_output(output, inputs=[*structures, model, projection])
         if not projection and (output.is_file() or not output.exists()):
             saved = output.with_suffix(".projection.safetensors")
-    table = matexplore.featurize(
-        structures,
-        model=model,
-        dim=dim,
-        projection=projection,
-        save_projection=saved,
-        device=device,
-    )
+    with workers(jobs, scheduler):
+        table = matexplore.featurize(
+            structures,
+            model=model,
+            dim=dim,
+            projection=projection,
+            save_projection=saved,
+            device=device,
+        )
     emit(table.reset_index(), output)
     log.info("%d structures, %d features%s", *table.shape, f"; saved {saved}" if saved else "")
 
@@ -51,11 +55,15 @@ def predict(
     output: options.Output = None,
     model: options.Model = None,
     device: options.Device = None,
+    jobs: options.Jobs = None,
+    scheduler: options.Scheduler = None,
 ) -> None:
     """Predict the model's label; by default a DFT band gap in eV."""
     if output:
         check_output(output, inputs=[*structures, model])
-    emit(matexplore.predict(structures, model=model, device=device).reset_index(), output)
+    with workers(jobs, scheduler):
+        predictions = matexplore.predict(structures, model=model, device=device)
+    emit(predictions.reset_index(), output)
 
 
 def pretrain(

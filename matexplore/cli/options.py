@@ -7,7 +7,7 @@ from typer import Argument, Option
 
 from matexplore.errors import InputError
 from matexplore.search.goals import Goal, Maximize, Minimize, Target, Window
-from matexplore.search.strategy import METHODS, SAMPLERS
+from matexplore.search.strategy import METHODS, PARTS, SAMPLERS
 
 File = Annotated[Path, Argument(metavar="FILE", help="The campaign file.")]
 Structures = Annotated[
@@ -32,6 +32,30 @@ PoolPaths = Annotated[
 ]
 Property = Annotated[
     str | None, Option("--property", help="The column of results tables that holds the values.")
+]
+Properties = Annotated[
+    list[str] | None,
+    Option("--property", help="A measured property (repeatable); the goal is on the first."),
+]
+Limits = Annotated[
+    list[str] | None,
+    Option("--limit", help="On another measured property, as in 'density < 5' (repeatable)."),
+]
+Exclude = Annotated[list[str] | None, Option(help="Elements to avoid, as in Pb,Cd.")]
+Require = Annotated[list[str] | None, Option(help="Elements that a candidate must all have.")]
+Where = Annotated[
+    list[str] | None, Option(help="On a column of the pool, as in 'cost < 100' (repeatable).")
+]
+Ignore = Annotated[
+    list[str] | None, Option(help="A column of a pool table that is no feature (repeatable).")
+]
+Jobs = Annotated[int | None, Option(help="Processes to use; by default every core.")]
+Scheduler = Annotated[
+    str | None, Option(metavar="ADDRESS", help="Spread the work over this Dask cluster.")
+]
+Parts = Annotated[
+    list[str] | None,
+    Option("--part", help=f"For discrete-bo, a part to swap in: {', '.join(PARTS)} (repeatable)."),
 ]
 CheapLabels = Annotated[
     list[str] | None,

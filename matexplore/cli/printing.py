@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import json
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from matexplore.display import Rows, aligned, headed
 from matexplore.tables import csv_text, write_table
 
 if TYPE_CHECKING:
@@ -26,17 +27,12 @@ def print_json(content: object) -> None:
     print(json.dumps(content, indent=2, allow_nan=False))
 
 
-def print_rows(rows: Iterable[Sequence[object]]) -> None:
-    cells = [[text(cell) for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    for row in cells:
-        print("  ".join(map(str.ljust, row, widths)).rstrip())
+def print_rows(rows: Rows) -> None:
+    print(aligned(rows))
 
 
-def print_table(rows: Sequence[Mapping[str, object]]) -> None:
-    """Aligned columns under their names; a column that is empty throughout is left out."""
-    names = [name for name in rows[0] if any(row[name] is not None for row in rows)]
-    print_rows([names, *([row[name] for name in names] for row in rows)])
+def print_table(records: Sequence[dict[str, Any]]) -> None:
+    print(aligned(headed(records)))
 
 
 def emit(table: pd.DataFrame, output: Path | None) -> None:
@@ -44,10 +40,3 @@ def emit(table: pd.DataFrame, output: Path | None) -> None:
         write_table(table, output)
     else:
         print(csv_text(table), end="")
-
-
-def text(cell: object) -> str:
-    if isinstance(cell, float):
-        return f"{cell:.4g}"
-    shown = "" if cell is None else str(cell)
-    return shown if shown.isprintable() else repr(shown)

@@ -3,26 +3,30 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Option
+from typer import Argument, Option
 
-from matexplore.cli import lattices, options
-from matexplore.files import check_output, write_bytes
+import matexplore
+from matexplore.cli import options
+from matexplore.files import check_output, is_database, write_bytes
 
 
 def report(
-    model: lattices.Model,
+    file: Annotated[Path, Argument(metavar="FILE", help="A campaign, or a model from `ce fit`.")],
     output: Annotated[
-        Path | None, Option("--output", "-o", help="By default the model's name, with .html.")
+        Path | None, Option("--output", "-o", help="By default the file's name, with .html.")
     ] = None,
-    seed: options.Seed = 0,
+    seed: Annotated[int, Option(help="Fixes the folds that test a cluster expansion.")] = 0,
     device: options.Device = None,
 ) -> None:
-    """Write one offline HTML page on how good a cluster expansion is."""
-    from matexplore.expansion import ClusterExpansion
-    from matexplore.report.expansions import expansion_page
+    """Write one offline HTML page on a campaign, or on a cluster expansion."""
+    output = output or file.parent / f"{file.stem}.html"
+    check_output(output, inputs=[file])
+    if is_database(file) or file.suffix.lower() == ".db":
+        matexplore.write_report(matexplore.Campaign.open(file, device=device), output)
+    else:
+        from matexplore.expansion import ClusterExpansion
+        from matexplore.report.expansions import expansion_page
 
-    output = output or model.with_suffix(".html")
-    check_output(output, inputs=[model])
-    page = expansion_page(ClusterExpansion.load(model), seed=seed, device=device)
-    write_bytes(output, page.encode())
+        page = expansion_page(ClusterExpansion.load(file), seed=seed, device=device)
+        write_bytes(output, page.encode())
     print(output)

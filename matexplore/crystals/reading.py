@@ -3,17 +3,16 @@
 import logging
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import replace
-from itertools import chain, islice
+from itertools import chain, groupby, islice, tee
 from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
 from pymatgen.core import DummySpecies, Structure
 
 from matexplore.crystals.cells import Cell
-from matexplore.crystals.entries import ID_KEYS, MAX_SITES, Entry, attempt, refusal
-from matexplore.crystals.finding import EXPECTED, StructureFile, find
-from matexplore.crystals.formats import parse
+from matexplore.crystals.entries import ID_KEYS, MAX_SITES, Entry, attempt
+from matexplore.crystals.finding import find
+from matexplore.crystals.parts import Part, converted, parts_of
 from matexplore.errors import InputError
 from matexplore.files import PathLike
 
@@ -32,8 +31,8 @@ class Keyed(Protocol):
 
 K = TypeVar("K", bound=Keyed)
 
-Recall = Callable[[bytes, str, Iterator[Entry[K]]], Iterator[Entry[K]]]
-"""From a file's content, its format and its entries, still unread, to the same entries."""
+Reader = Callable[[Iterator[Part]], Iterator[Iterator[Entry[K]]]]
+"""From parts of files to the converted entries of each, in order."""
 
 
 def read_structures(source: Structures, *, strict: bool = False) -> dict[str, Structure]:
@@ -57,7 +56,7 @@ def iter_structures(
 def iter_converted(
     source: Structures,
     convert: Callable[[Cell], K],
-    recall: Recall[K] | None = None,
+    read: Reader[K] | None = None,
     *,
     strict: bool = False,
 ) -> Iterator[tuple[str, K]]:
@@ -65,7 +64,7 @@ def iter_converted(
     origins: dict[str, str] = {}
     faults: list[str] = []
     told = 0
-    for fallback, origin, entry in _entries(source, convert, recall):
+    for fallback, origin, entry in _entries(source, convert, read):
         if entry.value is None:
             faults.append(f"{origin}: {entry.note}")
             if strict:
@@ -126,7 +125,7 @@ def _own_id(value: Keyed) -> str:
 
 
 def _entries(
-    source: Structures, convert: Callable[[Cell], K], recall: Recall[K] | None
+    source: Structures, convert: Callable[[Cell], K], read: Reader[K] | None
 ) -> Iterator[tuple[str, str, Entry[K]]]:
     """The id that its place gives, that place in words, and each entry."""
     if isinstance(source, Mapping):
@@ -134,33 +133,16 @@ def _entries(
             yield (
                 str(name),
                 f"structure {name!r}",
-                _converted(attempt(lambda s: Entry(Cell.of(s)), structure), convert),
+                converted(attempt(lambda s: Entry(Cell.of(s)), structure), convert),
             )
-    for file in [file for root in roots(source) for file in find(root)]:
-        entries = _read(file, convert, recall)
+    files = [file for root in roots(source) for file in find(root)]
+    owned, again = tee((n, part) for n, file in enumerate(files) for part in parts_of(file))
+    parts = (part for _, part in owned)
+    results = read(parts) if read else (part.entries(convert) for part in parts)
+    for owner, group in groupby(zip(again, results, strict=True), lambda pair: pair[0][0]):
+        file, entries = files[owner], chain.from_iterable(result for _, result in group)
         first = list(islice(entries, 2)) or [Entry(None, "it holds no structure")]
         for count, entry in enumerate(chain(first, entries)):
             number = count if entry.number is None else entry.number
             position = f":{number}" if number or len(first) > 1 else ""
             yield file.name + position, f"{file.path}{position}", entry
-
-
-def _read(
-    file: StructureFile, convert: Callable[[Cell], K], recall: Recall[K] | None
-) -> Iterator[Entry[K]]:
-    def fresh(content: bytes, form: str) -> Iterator[Entry[K]]:
-        yield from (_converted(entry, convert) for entry in parse(content, form))
-
-    try:
-        if (form := file.format) is None:
-            raise ValueError(f"it is not a known structure format; {EXPECTED}")
-        content = file.read()
-        yield from recall(content, form, fresh(content, form)) if recall else fresh(content, form)
-    except Exception as error:  # decompressors and parsers raise errors of every kind
-        yield refusal(error)
-
-
-def _converted(entry: Entry[Cell], convert: Callable[[Cell], K]) -> Entry[K]:
-    if (cell := entry.value) is None:
-        return Entry(None, entry.note, entry.number)
-    return replace(attempt(lambda: Entry(convert(cell), entry.note)), number=entry.number)

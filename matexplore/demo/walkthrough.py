@@ -64,9 +64,10 @@ def run_demo(folder: Path | None = None, device: Device = None) -> Demo:
     starts = [rng.choice(far, KNOWN, replace=False).tolist() for _ in range(RUNS)]
     write_table(pd.DataFrame({"id": starts[0], "band_gap": map(gaps.get, starts[0])}), measured)
     campaign = Campaign(pool, goal, path=path, property_name="band_gap", device=device)
-    trials = replay(campaign, gaps, starts[0], TRIALS, "Searching")
-    predicted = campaign.suggestions()[["mean", "sd"]].rename(columns={"mean": "predicted"})
-    trials = trials[["trial", "id"]].join(predicted).assign(measured=trials["value"])
+    picks = replay(campaign, gaps, starts[0], TRIALS)
+    trials = campaign.suggestions()[["number", "id", "mean", "sd"]]
+    trials = trials.rename(columns={"number": "trial", "mean": "predicted"})
+    trials["measured"] = [gaps[name] for name in picks]
 
     log.info("Repeating the search from %d starts, to compare it with random search", RUNS)
     table = pd.concat(

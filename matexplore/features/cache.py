@@ -1,6 +1,6 @@
 """Graphs on disk, keyed by a file's content, the graph settings and the code that built them.
 
-Each structure file has one cache file, which is written and read a crystal at a time. A record
+Each part of a structure file has one cache file, written and read a crystal at a time. A record
 is two lengths and a checksum, then JSON, then safetensors; an empty record ends the file.
 """
 
@@ -19,10 +19,11 @@ from pathlib import Path
 from typing import IO, Any, Self
 
 import safetensors.numpy
-from platformdirs import user_cache_path
 
 from matexplore.crystals.entries import Entry
+from matexplore.crystals.parts import Part
 from matexplore.features.graph import Graph
+from matexplore.files import cache_folder
 
 MAX_BYTES = 4 << 30
 _FRAME = struct.Struct("<III")
@@ -46,22 +47,16 @@ class GraphCache:
 
     @classmethod
     def open(cls, settings: str) -> Self | None:
-        """The cache under MATEXPLORE_CACHE or the user's cache folder; None if that is "off"."""
-        home = os.environ.get("MATEXPLORE_CACHE") or str(user_cache_path("matexplore"))
-        if home.lower() == "off":
-            return None
-        folder = Path(home, "graphs")
-        with suppress(OSError):
-            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        return cls(folder, _code_digest() + settings.encode())
+        """None if the user has turned the cache off."""
+        folder = cache_folder("graphs")
+        return cls(folder, _code_digest() + settings.encode()) if folder else None
 
-    def recall(
-        self, content: bytes, form: str, fresh: Iterator[Entry[Crystal]]
-    ) -> Iterator[Entry[Crystal]]:
-        """The entries of a file from the cache, or else from `fresh`. A disk fault costs time."""
-        key = hashlib.sha256(self.salt + form.encode())
-        key.update(content)
-        path, done = self.folder / f"{key.hexdigest()}.graphs", 0
+    def holds(self, part: Part) -> bool:
+        return os.access(self._path(part), os.R_OK)
+
+    def recall(self, part: Part, fresh: Iterator[Entry[Crystal]]) -> Iterator[Entry[Crystal]]:
+        """The entries of a part from the cache, or else from `fresh`. A disk fault costs time."""
+        path, done = self._path(part), 0
         with suppress(OSError, ValueError, struct.error), path.open("rb") as stream:
             while entry := _read(stream):
                 yield entry
@@ -81,6 +76,11 @@ class GraphCache:
                     break
                 path.unlink()
                 excess -= status.st_size
+
+    def _path(self, part: Part) -> Path:
+        key = hashlib.sha256(self.salt + part.form.encode())
+        key.update(part.content)
+        return self.folder / f"{key.hexdigest()}.graphs"
 
     def _stored(self, entries: Iterator[Entry[Crystal]], path: Path) -> Iterator[Entry[Crystal]]:
         # Written in place: a reader notices a file that is unfinished.

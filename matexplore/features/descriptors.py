@@ -1,5 +1,6 @@
 """What a crystal is without the network: its composition, after Ward et al. 2016, and volume."""
 
+from collections.abc import Mapping, Sequence
 from functools import cache
 
 import numpy as np
@@ -25,28 +26,36 @@ _PROPERTIES = (
 _STATISTICS = ("mean", "spread", "min", "max")
 _BLOCKS = "spdf"
 
-NAMES = [
+COMPOSITION_NAMES = [
     *(f"{statistic}_{name}" for statistic in _STATISTICS for name in _PROPERTIES),
     *(f"share_{block}_block" for block in _BLOCKS),
-    "log_volume_per_atom",
 ]
+NAMES = [*COMPOSITION_NAMES, "log_volume_per_atom"]
 
 
 def describe(batch: Batch, volumes: Tensor) -> Tensor:
-    """(graphs, len(NAMES)), in float64, with the cells' volumes: (graphs,) in Å^3.
-
-    The spread is the mean distance from the mean.
-    """
-    owner, size = batch.batch[batch.occupant_index], batch.num_graphs
+    """(graphs, len(NAMES)), in float64, with the cells' volumes: (graphs,) in Å^3."""
+    owner = batch.batch[batch.occupant_index]
     amount = (batch.occupancy * batch.multiplicity[batch.occupant_index]).double()
-    atoms = scatter(amount, owner, dim_size=size)
-    share = (amount / atoms[owner])[:, None]
-    values, blocks = (table.to(owner.device)[batch.atomic_number] for table in _tables())
-    mean = scatter(share * values, owner, dim_size=size)
-    spread = scatter(share * (values - mean[owner]).abs(), owner, dim_size=size)
-    low, high = (scatter(values, owner, dim_size=size, reduce=end) for end in ("min", "max"))
-    by_block = scatter(share * blocks, owner, dim_size=size)
-    return torch.column_stack([mean, spread, low, high, by_block, (volumes / atoms).log()])
+    composition = _composition(owner, batch.atomic_number, amount)
+    return torch.column_stack([composition, (volumes / scatter(amount, owner)).log()])
+
+
+def describe_amounts(formulas: Sequence[Mapping[int, float]]) -> Tensor:
+    """(formulas, len(COMPOSITION_NAMES)), from the amount of each atomic number."""
+    entries = [(row, *item) for row, amounts in enumerate(formulas) for item in amounts.items()]
+    owner, number, amount = torch.tensor(entries, dtype=torch.float64, device="cpu").T
+    return _composition(owner.long(), number.long(), amount)
+
+
+def _composition(owner: Tensor, atomic_number: Tensor, amount: Tensor) -> Tensor:
+    """Each argument is (occupants,). The spread is the mean distance from the mean."""
+    share = (amount / scatter(amount, owner)[owner])[:, None]
+    values, blocks = (table.to(owner.device)[atomic_number] for table in _tables())
+    mean = scatter(share * values, owner)
+    spread = scatter(share * (values - mean[owner]).abs(), owner)
+    low, high = (scatter(values, owner, reduce=end) for end in ("min", "max"))
+    return torch.column_stack([mean, spread, low, high, scatter(share * blocks, owner)])
 
 
 @cache

@@ -1,2 +1,3 @@
+from .campaigns import write_report as write_report
 from .curves import plot_curves as plot_curves
 from .curves import summarize as summarize

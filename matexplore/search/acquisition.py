@@ -32,6 +32,15 @@ def log_expected_improvement(goal: Goal, mean: Tensor, sd: Tensor, best_loss: fl
     return sd.log() + lead + share.log()
 
 
+def log_chance_between(low: float, high: float, mean: Tensor, sd: Tensor) -> Tensor:
+    """log P(low < y < high) for y ~ N(mean, sd^2). mean, sd: (candidates,)"""
+    # Mirrored into the lower tail, where the two terms keep their digits.
+    near = torch.minimum(mean - low, high - mean) / sd
+    first, second = (torch.special.log_ndtr(z) for z in (near, near - (high - low) / sd))
+    chance: Tensor = first + (-(second - first).expm1()).log()
+    return chance
+
+
 def _log_h(z: Tensor) -> Tensor:
     body, tail = z.clamp(min=-1), z.clamp(max=-1)
     direct = body * torch.special.ndtr(body) + (-(body**2) / 2).exp() / math.sqrt(2 * math.pi)

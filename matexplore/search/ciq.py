@@ -68,7 +68,7 @@ def ciq_root_matmul(
     `tolerance` bounds each row's error, relative to the size expected of it; the true error is
     about a quarter of that. The factor has at most `rank` columns, and an eighth of the pool's.
     """
-    variance = posterior.outputscale + posterior.jitter - posterior.explained.square().sum(0)
+    variance = posterior.variance
     factor, pivots, left = _deflate(posterior, variance, min(rank, len(variance) // 8))
     others = torch.ones_like(variance).index_fill_(0, pivots, 0)
     prior = TiledKernel(posterior, cache_bytes)

@@ -93,6 +93,11 @@ _KINDS: dict[str, type[Goal]] = {
 }
 
 
+def expected_values(goal: Goal) -> tuple[float, ...]:
+    """The values that the goal names, and that are therefore no surprise."""
+    return tuple(asdict(goal).values())
+
+
 def goal_to_dict(goal: Goal) -> dict[str, Any]:
     kind = next(kind for kind, cls in _KINDS.items() if isinstance(goal, cls))
     return {"kind": kind, **asdict(goal)}

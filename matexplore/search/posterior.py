@@ -50,6 +50,11 @@ class RBFPosterior:
         residual = self._whiten((self.train_values - self.constant)[:, None])
         return self.constant + residual[:, 0] @ self.explained
 
+    @property
+    def variance(self) -> Tensor:
+        """(candidates,), jitter included."""
+        return self.outputscale + self.jitter - self.explained.square().sum(0)
+
     def covariance(self) -> Tensor:
         """(candidates, candidates), jitter included: for small pools only."""
         dense = self.kernel(self.points, self.points)

@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from matexplore import Campaign, Pool, Target, Window
-from matexplore.campaign.snapshot import Snapshot
+from matexplore.campaign.advisor import Advisor
 from matexplore.errors import CampaignFileError, InputError, PoolExhaustedError, UnknownIdError
 from matexplore.features import Extractor
 
@@ -118,14 +118,14 @@ def test_the_database_itself_keeps_observations_append_only(stored):
 
 
 def test_a_suggestion_is_redone_if_another_writer_gets_in(stored, monkeypatch):
-    real, theirs = Snapshot.choose, []
+    real, theirs = Advisor.choose, []
 
     def interrupted(*arguments):
         monkeypatch.undo()
         theirs.extend(Campaign.open(stored.path).suggest(2)["id"])
         return real(*arguments)
 
-    monkeypatch.setattr(Snapshot, "choose", interrupted)
+    monkeypatch.setattr(Advisor, "choose", interrupted)
     assert len({*stored.suggest(2)["id"], *theirs}) == 4
 
 

@@ -7,7 +7,7 @@ import torch
 from pymatgen.core import Element
 
 from matexplore import Campaign, Maximize, Pool, Target
-from matexplore.campaign.pool import DESCRIPTORS, ESTIMATES, Block
+from matexplore.campaign.blocks import DESCRIPTORS, ESTIMATES, Block
 from matexplore.errors import InputError
 from matexplore.search.priors import SeveralSources
 

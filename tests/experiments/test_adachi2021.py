@@ -4,10 +4,11 @@ from functools import partial
 from http.server import HTTPServer, SimpleHTTPRequestHandler
 
 import adachi2021
-import adachi_data
 import numpy as np
 import pandas as pd
 import pytest
+
+from matexplore.demo import adachi
 
 
 @pytest.fixture
@@ -20,8 +21,8 @@ def mirror(tmp_path, monkeypatch):
         ("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=served)
     ) as server:
         threading.Thread(target=server.serve_forever, args=[0.01]).start()
-        monkeypatch.setattr(adachi_data, "URL", f"http://127.0.0.1:{server.server_port}/")
-        monkeypatch.setattr(adachi_data.pooch, "os_cache", lambda name: tmp_path / name)
+        monkeypatch.setattr(adachi, "URL", f"http://127.0.0.1:{server.server_port}/")
+        monkeypatch.setattr(adachi.pooch, "os_cache", lambda name: tmp_path / name)
         monkeypatch.delenv("MATEXPLORE_DATA", raising=False)
         monkeypatch.setenv("no_proxy", "127.0.0.1")
         yield served
@@ -30,20 +31,20 @@ def mirror(tmp_path, monkeypatch):
 
 def test_a_download_is_checked_and_then_cached(mirror, monkeypatch):
     name = "database/prior.csv"
-    monkeypatch.setitem(adachi_data.SHA256, name, hashlib.sha256(b"right").hexdigest())
+    monkeypatch.setitem(adachi.SHA256, name, hashlib.sha256(b"right").hexdigest())
     (mirror / name).write_bytes(b"wrong")
     with pytest.raises(ValueError, match="does not match"):
-        adachi_data.fetch(name)
+        adachi.fetch(name)
     (mirror / name).write_bytes(b"right")
-    assert adachi_data.fetch(name).read_bytes() == b"right"
+    assert adachi.fetch(name).read_bytes() == b"right"
     (mirror / name).unlink()
-    assert adachi_data.fetch(name).read_bytes() == b"right"
+    assert adachi.fetch(name).read_bytes() == b"right"
 
 
 def test_the_pinned_checksums_fit_the_papers_files(data, mirror):
-    for name in adachi_data.SHA256:
+    for name in adachi.SHA256:
         (mirror / name).write_bytes((data / "adachi2021" / name.split("/")[1]).read_bytes())
-    paper = adachi_data.load()
+    paper = adachi.load()
     assert (paper.pool.features.shape, len(paper.known)) == ((6218, 12), 100)
     # The descriptors are in another row order; matched rightly, they explain the labels.
     design, gaps = np.c_[paper.pool.features, np.ones(6218)], list(paper.gaps.values())

@@ -8,7 +8,8 @@ import numpy as np
 import pandas as pd
 import pooch
 
-from matexplore import Pool
+from matexplore.campaign.pool import Pool
+from matexplore.errors import InputError
 
 TARGET = 2.534
 URL = (
@@ -22,17 +23,23 @@ SHA256 = {
     "results/best.csv": "09c3e9cfa1a581e2ec84136aebb381f63964e3e641dcd26463baaabaaa344323",
     "results/human_expert.csv": "ae951f22a2e2df45bd5be6bbbc3d0a8687a0bb192933f987877a3cd5a69d8dc0",
 }
+_CELL = ["length_a", "length_b", "length_c", "angle_alpha", "angle_beta", "angle_gamma"]
 
 
 @dataclass(frozen=True)
 class Paper:
-    """The pool is in the row order of db_true.csv. Curves are (runs, trials) of least errors."""
+    """The pool is in the row order of db_true.csv, and `cells` is indexed by its ids.
+
+    Curves are (runs, trials) of least errors; `people` names those of `humans`.
+    """
 
     pool: Pool
     gaps: dict[str, float]
+    cells: pd.DataFrame
     known: list[str]
     published: np.ndarray
     humans: np.ndarray
+    people: list[str]
 
 
 def shared_file(name: str) -> Path | None:
@@ -44,16 +51,25 @@ def fetch(name: str) -> Path:
     """`name` is a key of SHA256. A download is checked against it, and cached."""
     local = shared_file(f"adachi2021/{Path(name).name}")
     cache = pooch.os_cache("matexplore") / "adachi2021"
-    return local or Path(pooch.retrieve(URL + name, SHA256[name], Path(name).name, cache))
+    try:
+        return local or Path(pooch.retrieve(URL + name, SHA256[name], Path(name).name, cache))
+    except (OSError, ValueError) as error:
+        raise InputError(
+            f"{URL}{name}: cannot be downloaded ({type(error).__name__}); go online, or put the "
+            "paper's files in adachi2021/ under the folder that MATEXPLORE_DATA names"
+        ) from error
 
 
 def load() -> Paper:
     tables = {Path(name).stem: pd.read_csv(fetch(name), index_col=0) for name in SHA256}
-    gaps = tables["db_true"].set_index("crystal_name")["indirect_bandgap (eV)"]
+    crystals = tables["db_true"].set_index("crystal_name")
+    cells = crystals[[f"_cell_{name}" for name in _CELL]]
     return Paper(
-        Pool(gaps.index, tables["descriptors"].loc[gaps.index]),
-        gaps.to_dict(),
+        Pool(crystals.index, tables["descriptors"].loc[crystals.index]),
+        dict(zip(crystals.index, crystals["indirect_bandgap (eV)"], strict=True)),
+        cells.set_axis([name.partition("_")[2] for name in _CELL], axis=1),
         tables["prior"]["crystal_name"].tolist(),
         tables["best"].to_numpy().T,
         tables["human_expert"].to_numpy().T,
+        list(tables["human_expert"].columns),
     )

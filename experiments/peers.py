@@ -1,0 +1,139 @@
+"""How few measurements matexplore and other tools need, on the same tasks.
+
+Each finished search is kept under experiments/runs/peers/, so an interrupted call goes on where it
+stopped. Delete a method's folders there after changing it.
+"""
+
+import argparse
+import json
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import torch
+from peer_methods import PEERS
+from search_tasks import HIT, REPORTED, STUDIES, TRIALS, Task, task
+
+from matexplore import Campaign, workers
+from matexplore.campaign.backtesting import replay
+from matexplore.files import write_bytes
+from matexplore.parallel import spread
+from matexplore.progress import track
+from matexplore.report import plot_curves
+
+HERE = Path(__file__).parent
+
+# The slow methods run on the first few tasks only.
+TASKS = {
+    "adachi2021": {"discrete-bo": 20, "BayBE": 10, "PHYSBO": 40, "BoTorch": 5, "Ax": 5},
+    "experiment": {"BayBE": 10, "PHYSBO": 10},
+    "gllbsc": {"BayBE": 10, "PHYSBO": 10},
+    "from-10": {"BayBE": 10, "PHYSBO": 10, "BoTorch": 5, "Ax": 5},
+    "maximize": {"BayBE": 10, "PHYSBO": 10, "BoTorch": 5, "Ax": 5},
+    "batches": {"top 5": 100, "BayBE": 10},
+}
+
+
+def ours(method: str, task: Task) -> list[int]:
+    answers = dict(zip(task.pool.ids, task.values.tolist(), strict=True))
+    campaign = Campaign(task.pool, task.goal, method, task.seed)
+    picks = replay(campaign, answers, [task.pool.ids[r] for r in task.known], TRIALS, task.batch)
+    return list(map(task.pool.ids.index, picks))
+
+
+def top_scores(task: Task) -> list[int]:
+    """The model of `auto`, with each batch simply the top of its ranking."""
+    campaign, rows, new = Campaign(task.pool, task.goal), [], task.known
+    while len(rows) < TRIALS:
+        campaign.record({task.pool.ids[row]: task.values[row] for row in new})
+        state, advisor = campaign.consult()
+        known, belief = advisor.belief(state)
+        scores = belief.log_scores().masked_fill(~known.available, -torch.inf)
+        rows += (new := scores.topk(task.batch).indices.tolist())
+    return rows
+
+
+METHODS: dict[str, Callable[[Task], list[int]]] = {
+    **{method: partial(ours, method) for method in ("auto", "discrete-bo", "random")},
+    "top 5": top_scores,
+    **PEERS,
+}
+
+
+def search(study: str, method: str, cache: Path, number: int) -> np.ndarray:
+    """(trials,): each trial's error."""
+    path, problem = cache / study / method / f"{number}.json", task(study, number)
+    if not path.exists():
+        torch.set_num_threads(1)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        write_bytes(path, json.dumps(METHODS[method](problem)).encode())
+    return problem.errors(json.loads(path.read_text()))
+
+
+def figures(errors: np.ndarray) -> pd.DataFrame:
+    """A row for each task. errors: (tasks, trials)"""
+    least = {f"error_{trial}": errors[:, :trial].min(1) for trial in (10, TRIALS)}
+    return pd.DataFrame({**least, "hits": (errors <= HIT).sum(1)})
+
+
+def compare(errors: np.ndarray, auto: np.ndarray) -> dict[str, float]:
+    """Means, those of `auto` on the same tasks, and the paired differences from those."""
+    theirs, paired = figures(errors), figures(auto[: len(errors)])
+    row = {"tasks": float(len(errors))}
+    for name, column in theirs.items():
+        gap = column - paired[name]
+        row |= {
+            name: column.mean(),
+            f"{name}_se": column.sem(),
+            f"{name}_auto": paired[name].mean(),
+        }
+        row |= {f"{name}_difference": gap.mean(), f"{name}_difference_se": gap.sem()}
+    return row
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--studies", nargs="+", choices=STUDIES, default=STUDIES)
+    parser.add_argument("--methods", nargs="+", choices=METHODS, default=list(METHODS))
+    parser.add_argument("--first", type=int, default=REPORTED, help="0 for the development tasks")
+    parser.add_argument("--tasks", type=int, default=100, help="at most")
+    parser.add_argument("--jobs", type=int, help="processes; by default one for each core")
+    parser.add_argument("--output", type=Path, default=HERE / "results")
+    parser.add_argument("--cache", type=Path, default=HERE / "runs/peers")
+    args = parser.parse_args(arguments)
+    args.output.mkdir(parents=True, exist_ok=True)
+
+    rows = []
+    for study in args.studies:
+        errors = {}
+        for method, count in {"auto": args.tasks, **TASKS[study], "random": args.tasks}.items():
+            if method == "auto" or method in args.methods:
+                numbers = range(args.first, args.first + min(count, args.tasks))
+                with workers(args.jobs):
+                    runs = spread(partial(search, study, method, args.cache), numbers)
+                    errors[method] = np.array(list(track(runs, f"{study}, {method}", len(numbers))))
+                about = {"study": study, "method": method}
+                rows.append(about | compare(errors[method], errors["auto"]))
+        if study == STUDIES[0] and "random" in errors:
+            _plot(errors, args.output / "peers.png")
+    table = pd.DataFrame(rows)
+    table.to_csv(args.output / "peers.csv", index=False, float_format="%.4g")
+    print(table.to_string(index=False, float_format="%.3g"))
+
+
+def _plot(errors: dict[str, np.ndarray], path: Path) -> None:
+    curves = {name: np.minimum.accumulate(runs, axis=1) for name, runs in errors.items()}
+    random = curves.pop("random").mean(0)
+    plot_curves(
+        {f"{name} ({len(runs)} tasks)": runs for name, runs in curves.items()},
+        path,
+        random=random,
+        ylabel="least distance to the target so far, in eV",
+        log=True,
+    )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,11 @@
+"""The bridge to Ax. Import this module before loading a client that searches a pool."""
+
+from importlib.util import find_spec
+
+if find_spec("ax") is None:
+    raise ImportError("matexplore.ax needs Ax: pip install 'matexplore[ax]'")
+
+from matexplore.campaign.ax_client import from_ax, to_ax
+from matexplore.campaign.ax_node import PoolNode, search_pool
+
+__all__ = ["PoolNode", "from_ax", "search_pool", "to_ax"]

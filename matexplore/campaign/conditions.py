@@ -1,0 +1,69 @@
+"""Conditions as people type them: `cost < 100`, `1.1 <= gap <= 1.6`, `phase != cubic`."""
+
+import math
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Self
+
+from matexplore import numerals
+from matexplore.errors import InputError
+from matexplore.measurements import finite
+
+_SIGN = re.compile(r"\s*(<=|>=|!=|==|<|>|=)\s*")
+_EXAMPLES = "write it like 'cost < 100', '1.1 < gap < 1.6' or 'phase = cubic'"
+
+
+@dataclass(frozen=True)
+class Condition:
+    """`name` lies from `low` to `high`, ends included; or else it is, or is not, `word`."""
+
+    text: str = field(compare=False)
+    name: str
+    low: float = -math.inf
+    high: float = math.inf
+    word: str | None = None
+    is_negated: bool = False
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        parts = _SIGN.split(str(text).replace("≤", "<=").replace("≥", ">=").strip())
+        tidy, terms, signs = " ".join(parts), parts[::2], parts[1::2]
+        directions = {sign[0] for sign in signs}
+        if all(terms) and len(terms) == 2 and directions <= {"=", "!"}:
+            return cls(tidy, terms[0], word=terms[1].strip("'\""), is_negated=signs == ["!="])
+        if not all(terms) or len(terms) > 3 or directions not in ({"<"}, {">"}):
+            raise InputError(f"{text!r} is no condition; {_EXAMPLES}")
+        if directions == {">"}:
+            terms, signs = terms[::-1], signs[::-1]
+        if len(terms) == 2:
+            first_is_end = numerals.readings(terms[0]) and not numerals.readings(terms[1])
+            has_low = first_is_end if directions == {"<"} else not numerals.readings(terms[1])
+            terms, signs = ([*terms, ""], [*signs, ""]) if has_low else (["", *terms], ["", *signs])
+        low = _end(terms[0], signs[0], math.inf, tidy)
+        high = _end(terms[2], signs[1], -math.inf, tidy)
+        if low > high:
+            raise InputError(f"no value keeps {tidy!r}; check the order of its ends")
+        return cls(tidy, terms[1], low, high)
+
+    def holds(self, cell: str | float | None) -> bool:
+        """An empty cell keeps only a condition on what it is not."""
+        if cell is None:
+            return self.is_negated
+        what = f"in {self.text!r}, a value"
+        if self.word is None:
+            return self.low <= finite(cell, what) <= self.high
+        if isinstance(cell, str):
+            return (cell.casefold() == self.word.casefold()) != self.is_negated
+        return (cell == finite(self.word, what)) != self.is_negated
+
+
+def parse_all(texts: str | Iterable[str]) -> tuple[Condition, ...]:
+    return tuple(map(Condition.parse, [texts] if isinstance(texts, str) else texts))
+
+
+def _end(term: str, sign: str, inward: float, text: str) -> float:
+    if not term:
+        return -inward
+    value = finite(term, f"an end of {text!r}")
+    return value if "=" in sign else math.nextafter(value, inward)

@@ -1,0 +1,88 @@
+"""Which candidates may be suggested, by their elements and by the pool's columns."""
+
+from __future__ import annotations
+
+import logging
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Self
+
+from matexplore.campaign.conditions import Condition, parse_all
+from matexplore.errors import InputError
+
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
+
+    from matexplore.campaign.pool import Pool
+
+log = logging.getLogger(__name__)
+
+Texts = str | Iterable[str]
+
+
+@dataclass(frozen=True)
+class Filters:
+    """A candidate has none of `exclude` and all of `require`, and keeps all of `where`."""
+
+    exclude: tuple[str, ...] = ()
+    require: tuple[str, ...] = ()
+    where: tuple[Condition, ...] = ()
+
+    @classmethod
+    def from_dict(cls, stored: dict[str, list[str]]) -> Self:
+        exclude, require, where = (stored.get(key, []) for key in ("exclude", "require", "where"))
+        return cls(tuple(exclude), tuple(require), parse_all(where))
+
+    def to_dict(self) -> dict[str, list[str]]:
+        where = [condition.text for condition in self.where]
+        return {"exclude": list(self.exclude), "require": list(self.require), "where": where}
+
+    def plus(self, exclude: Texts, require: Texts, where: Texts) -> Self:
+        more = _symbols(exclude), _symbols(require), parse_all(where)
+        return type(self)(
+            tuple(dict.fromkeys(self.exclude + more[0])),
+            tuple(dict.fromkeys(self.require + more[1])),
+            tuple(dict.fromkeys(self.where + more[2])),
+        )
+
+    def passes(self, pool: Pool) -> NDArray[np.bool_]:
+        """(candidates,)"""
+        import numpy as np
+
+        from matexplore.crystals.formulas import elements_in
+
+        passes = np.ones(len(pool), dtype=bool)
+        for condition in self.where:
+            cells = pool.cells(condition.name)
+            passes &= [condition.holds(cell) for cell in cells]
+            if not condition.is_negated and (empty := cells.count(None)):
+                log.warning("%d candidates have no %s, and are filtered out", empty, condition.name)
+        if self.exclude or self.require:
+            found = [elements_in(formula) for formula in pool.compositions]
+            if not any(found):
+                raise InputError("to filter by element, the pool needs a column called formula")
+            if unknown := found.count(None):
+                first = pool.ids[found.index(None)]
+                message = "%d candidates, such as %r, have no readable formula and are filtered out"
+                log.warning(message, unknown, first)
+            passes &= [
+                bool(held and held.isdisjoint(self.exclude) and held.issuperset(self.require))
+                for held in found
+            ]
+        return passes
+
+    def __str__(self) -> str:
+        words = [f"no {symbol}" for symbol in self.exclude] + [f"with {s}" for s in self.require]
+        return ", ".join(words + [condition.text for condition in self.where])
+
+
+def _symbols(texts: Texts) -> tuple[str, ...]:
+    from matexplore.crystals.formulas import ELEMENTS
+
+    words = re.findall(r"[^\s,;]+", texts if isinstance(texts, str) else " ".join(texts))
+    for word in words:
+        if word.capitalize() not in ELEMENTS:
+            raise InputError(f"{word!r} is no element; give symbols, as in Pb,Cd")
+    return tuple(word.capitalize() for word in words)

@@ -1,0 +1,48 @@
+"""The finished runs of a backtest, kept on disk until the last one is done."""
+
+import hashlib
+import json
+from contextlib import suppress
+from pathlib import Path
+
+from matexplore.campaign.pool import Pool
+from matexplore.errors import InputError
+from matexplore.files import cache_folder, write_bytes
+
+
+class FinishedRuns:
+    """A run's picks are found again only by the same code, pool and `settings`.
+
+    A disk fault costs time, and nothing else.
+    """
+
+    def __init__(self, pool: Pool, settings: object) -> None:
+        self._folder, self._used = cache_folder("backtests"), set[Path]()
+        self._digest = hashlib.sha256(repr((settings, pool.ids, list(pool.blocks))).encode())
+        for block in pool.blocks.values():
+            self._digest.update(block.values.tobytes())
+        for source in sorted(Path(__file__).parents[1].glob("search/*.py")):
+            self._digest.update(source.read_bytes())
+
+    def recall(self, run: object) -> list[str] | None:
+        with suppress(OSError, ValueError):
+            return list(json.loads(path.read_bytes())) if (path := self._path(run)) else None
+        return None
+
+    def keep(self, run: object, picks: list[str]) -> None:
+        with suppress(OSError, InputError):
+            if path := self._path(run):
+                write_bytes(path, json.dumps(picks).encode())
+
+    def forget(self) -> None:
+        with suppress(OSError):
+            for path in self._used:
+                path.unlink(missing_ok=True)
+
+    def _path(self, run: object) -> Path | None:
+        if self._folder is None:
+            return None
+        digest = self._digest.copy()
+        digest.update(repr(run).encode())
+        self._used.add(path := self._folder / f"{digest.hexdigest()}.json")
+        return path

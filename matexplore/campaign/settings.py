@@ -1,0 +1,57 @@
+"""What a campaign is after and how it searches, as its file holds that."""
+
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+from matexplore.campaign.conditions import Condition, parse_all
+from matexplore.campaign.filters import Filters
+from matexplore.errors import InputError
+from matexplore.search.goals import goal_from_dict, goal_to_dict
+from matexplore.search.strategy import Strategy
+from matexplore.tables import column_key
+
+
+@dataclass(frozen=True)
+class Settings:
+    """`property` is the number of the goal's property; `limits` are on measured properties."""
+
+    strategy: Strategy
+    seed: int
+    property: int = 1
+    limits: tuple[Condition, ...] = ()
+    filters: Filters = field(default_factory=Filters)
+
+    def __post_init__(self) -> None:
+        for limit in self.limits:
+            if limit.word is not None or limit.low == limit.high:
+                raise InputError(f"no measurement keeps {limit.text!r} for sure; give a range")
+            if self.strategy.method not in ("auto", "random"):
+                raise InputError(f"{self.strategy.method} cannot keep limits; use the method auto")
+            for other in self.limits:
+                is_same = column_key(other.name) == column_key(limit.name)
+                if is_same and other.low >= limit.high:
+                    raise InputError(f"no value keeps both {limit.text!r} and {other.text!r}")
+
+    @classmethod
+    def from_dict(cls, stored: dict[str, Any]) -> Self:
+        """A file of version 1 has only the goal, method, sampler and seed."""
+        goal, parts = goal_from_dict(stored["goal"]), stored.get("parts", ())
+        return cls(
+            Strategy(goal, stored["method"], stored["sampler"], parts),
+            stored["seed"],
+            stored.get("property", 1),
+            parse_all(stored.get("limits", ())),
+            Filters.from_dict(stored.get("filters", {})),
+        )
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "goal": goal_to_dict(self.strategy.goal),
+            "method": self.strategy.method,
+            "sampler": self.strategy.sampler,
+            "parts": list(self.strategy.parts),
+            "seed": self.seed,
+            "property": self.property,
+            "limits": [limit.text for limit in self.limits],
+            "filters": self.filters.to_dict(),
+        }

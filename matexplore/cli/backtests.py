@@ -1,0 +1,91 @@
+"""The `backtest` command."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+import matexplore
+from matexplore.cli import options
+from matexplore.cli.pools import read_pool
+from matexplore.cli.printing import emit, print_table, records
+from matexplore.errors import InputError
+from matexplore.files import check_output
+from matexplore.measurements import read_labels, read_sheet
+from matexplore.parallel import workers
+from matexplore.search.strategy import Strategy
+
+
+def backtest(
+    pool: options.PoolPaths,
+    labels: Annotated[
+        Path | None, Option(help="A table of every answer; else the pool's own --property.")
+    ] = None,
+    target: options.TargetValue = None,
+    window: options.WindowEnds = None,
+    maximize: options.MaximizeFlag = False,
+    minimize: options.MinimizeFlag = False,
+    measured: options.Measured = None,
+    known: Annotated[
+        int, Option(help="Without --measured: random values known at the start.")
+    ] = 10,
+    trials: Annotated[int, Option(help="Measurements in each run.")] = 30,
+    batch: Annotated[int, Option(help="Suggestions made at a time.")] = 1,
+    runs: int = 10,
+    name: options.Property = None,
+    cheap: options.CheapLabels = None,
+    cheap_table: options.CheapTable = None,
+    method: options.Method = "auto",
+    sampler: options.Sampler = None,
+    parts: options.Parts = None,
+    seed: options.Seed = 0,
+    ignore: options.Ignore = None,
+    model: options.Model = None,
+    dim: options.Dim = 12,
+    device: options.Device = None,
+    jobs: options.Jobs = None,
+    scheduler: options.Scheduler = None,
+    output: Annotated[Path | None, Option("--output", "-o", help="A table of every trial.")] = None,
+    plot: Annotated[Path | None, Option(help="A .png, .pdf or .svg of the curves.")] = None,
+) -> None:
+    """Replay a search on known answers, beside random search."""
+    from matexplore.campaign.backtesting import check_cheap_labels
+    from matexplore.report.backtests import plot_backtest, summarize_backtest
+    from matexplore.report.curves import check_plot
+
+    goal = options.goal(target, window, maximize, minimize)
+    Strategy(goal, method, sampler, parts or ())
+    if output:
+        check_output(output, inputs=[*pool, labels, measured, cheap_table, model])
+    if plot:
+        check_plot(plot)
+    name, answers = read_labels(labels, name) if labels else (name, None)
+    if name is None:
+        raise InputError("give the answers with --labels TABLE, or name them with --property")
+    rows = read_sheet(measured, name).measurements if measured else []
+    start = {row.id: None for row in rows if row.value is not None} if measured else known
+    with workers(jobs, scheduler):
+        left_out = [name, *(ignore or [])]
+        candidates = read_pool(pool, left_out, method, cheap, cheap_table, model, dim, device)
+        answers = answers or candidates.column(name)
+        if cheap or cheap_table:
+            check_cheap_labels(candidates, answers, count=len(set(cheap or [])) or 1)
+        table = matexplore.backtest(
+            candidates,
+            answers,
+            goal,
+            method=method,
+            sampler=sampler,
+            parts=parts or (),
+            known=start,
+            trials=trials,
+            batch=batch,
+            runs=runs,
+            seed=seed,
+            device=device,
+        )
+    if output:
+        emit(table, output)
+    if plot:
+        plot_backtest(table, goal, method, plot)
+    print_table(records(summarize_backtest(table).reset_index()))

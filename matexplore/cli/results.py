@@ -1,0 +1,121 @@
+"""The daily commands on a campaign: suggestions out, results in."""
+
+import logging
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from matexplore.campaign.campaign import Campaign
+from matexplore.cli import options
+from matexplore.cli.printing import emit, print_json, print_table, records
+from matexplore.display import text
+from matexplore.errors import InputError
+from matexplore.files import check_output
+
+log = logging.getLogger(__name__)
+
+Ids = Annotated[list[str], Argument(metavar="ID...")]
+
+
+def suggest(
+    file: options.File,
+    count: options.Count = 1,
+    json: options.Json = False,
+    device: options.Device = None,
+) -> None:
+    """Name the next candidates to measure, which then count as pending."""
+    campaign = Campaign.open(file, device=device)
+    rows = records(campaign.suggest(count))
+    if json:
+        print_json(rows)
+        return
+    formulas = {entry["id"]: entry["formula"] for entry in campaign.status()["pending"]}
+    print_table([{"id": row["id"], "formula": formulas.get(row["id"]), **row} for row in rows])
+
+
+def record(
+    file: options.File,
+    candidate: Annotated[str | None, Argument(metavar="[ID]")] = None,
+    value: Annotated[
+        str | None,
+        Argument(
+            metavar="[VALUE]",
+            help="A number; 'failed', to allow a retry; or 'impossible', if it cannot be made.",
+        ),
+    ] = None,
+    table: Annotated[Path | None, Option("--from", help="A results table to import.")] = None,
+    names: Annotated[
+        list[str] | None,
+        Option("--property", help="Whose value it is, if not the goal's; or a column to read too."),
+    ] = None,
+    sd: Annotated[float | None, Option(help="The value's standard deviation.")] = None,
+    note: Annotated[str, Option(help="Text to keep with the value.")] = "",
+    correct: Annotated[
+        bool, Option("--correct", help="Supersede the id's latest value; it stays in the history.")
+    ] = False,
+) -> None:
+    """Record one result, or a table of them."""
+    campaign, names = Campaign.open(file), names or []
+    before = campaign.snapshot().current
+    if table and candidate is None and sd is None and not note and not correct:
+        added, skipped = campaign.record_table(table, properties=names)
+        print(f"recorded {added} rows; skipped {skipped} already recorded")
+    elif table is None and candidate is not None and value is not None and len(names) < 2:
+        result = {names[0]: value} if names else value
+        campaign.record({candidate: result}, sd=sd, note=note, correct=correct)
+        print(f"recorded {text(candidate)} = {text(value)}")
+    else:
+        raise InputError("record takes either ID VALUE with its options, or --from TABLE alone")
+    state = campaign.snapshot()
+    for entry in state.far_out():
+        if entry not in before:
+            message = (
+                "check %r: its %s of %g lies far from the other values; --correct mends a slip"
+            )
+            log.warning(message, entry.id, state.name(entry.property), entry.value)
+
+
+def reserve(file: options.File, ids: Ids) -> None:
+    """Count candidates of your own choice as pending."""
+    campaign = Campaign.open(file)
+    campaign.reserve(*ids)
+    print(f"{len(campaign.snapshot().pending)} are pending")
+
+
+def withdraw(file: options.File, ids: Ids) -> None:
+    """Put pending suggestions back into the pool."""
+    Campaign.open(file).withdraw(*ids)
+    print(f"withdrew {len(ids)}")
+
+
+def status(file: options.File, json: options.Json = False) -> None:
+    """Show the goal, the best result so far and what is pending."""
+    if json:
+        print_json(Campaign.open(file).status())
+    else:
+        print(Campaign.open(file))
+
+
+def export(
+    file: options.File,
+    output: options.Output = None,
+    history: Annotated[bool, Option("--history", help="Include superseded values.")] = False,
+    predictions: Annotated[
+        bool, Option("--predictions", help="Write a prediction for every candidate instead.")
+    ] = False,
+    name: Annotated[
+        str | None, Option("--property", help="What to predict, if not the goal's property.")
+    ] = None,
+    device: options.Device = None,
+) -> None:
+    """Write the observations as a table, oldest first, or the predictions."""
+    if (history and predictions) or (name and not predictions):
+        raise InputError("--history is for observations, and --property for --predictions")
+    if output:
+        check_output(output)
+    campaign = Campaign.open(file, device=device)
+    if predictions:
+        emit(campaign.predict(name).reset_index(), output)
+    else:
+        emit(campaign.observations(history=history), output)

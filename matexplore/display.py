@@ -1,0 +1,44 @@
+"""Rows as aligned text or as HTML. Users' text stays text, never markup or terminal escapes."""
+
+import html
+from collections.abc import Iterable, Sequence
+
+Rows = Iterable[Sequence[object]]
+
+
+class Tabular:
+    """Prints as the tables that `_tables` gives, in a terminal and in a notebook."""
+
+    def _tables(self) -> list[Rows]:
+        raise NotImplementedError
+
+    def __repr__(self) -> str:
+        return "\n\n".join(map(aligned, self._tables()))
+
+    def _repr_html_(self) -> str:
+        return "".join(map(_html, self._tables()))
+
+
+def aligned(rows: Rows) -> str:
+    cells = [[text(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
+
+
+def headed(records: Sequence[dict[str, object]]) -> Rows:
+    """Records under their keys; a column that is empty throughout is left out."""
+    names = [name for name in records[0] if any(row[name] is not None for row in records)]
+    return [names, *([row[name] for name in names] for row in records)]
+
+
+def text(cell: object) -> str:
+    if isinstance(cell, float):
+        return f"{cell:.4g}"
+    shown = "" if cell is None else str(cell)
+    return shown if shown.isprintable() else repr(shown)
+
+
+def _html(rows: Rows) -> str:
+    start = '<td style="text-align: left">'
+    lines = ("".join(f"{start}{html.escape(text(cell))}</td>" for cell in row) for row in rows)
+    return "<table>" + "".join(f"<tr>{line}</tr>" for line in lines) + "</table>"

@@ -1,0 +1,117 @@
+"""Spreading independent jobs over this machine's cores with joblib, or over a Dask cluster."""
+
+import os
+import time
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import BrokenExecutor
+from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
+from functools import partial
+from itertools import islice
+from typing import Any, NamedTuple, TypeVar
+
+from matexplore.errors import InputError, WorkerError, one_line
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+_START_SECONDS = 4  # about what a worker takes to import torch
+_JOBS_PER_WORKER = 16  # handed out at once, which bounds the memory that results take
+_CONNECT_SECONDS = 15
+
+
+class _Workers(NamedTuple):
+    count: int | None = None
+    client: Any = None
+
+
+_WORKERS: ContextVar[_Workers | None] = ContextVar("workers", default=None)
+
+
+@contextmanager
+def workers(jobs: int | None = None, scheduler: str | None = None) -> Iterator[None]:
+    """Within this block, featurising and backtests use `jobs` processes, or the Dask cluster whose
+    scheduler has this address. By default, work that is long enough uses every core.
+    """
+    if jobs is not None and (jobs < 1 or scheduler):
+        raise InputError("give either --jobs, of at least 1, or --scheduler")
+    with ExitStack() as stack:
+        client = stack.enter_context(_connect(scheduler)) if scheduler else None
+        stack.callback(_WORKERS.reset, _WORKERS.set(_Workers(jobs, client)))
+        yield
+
+
+def is_spread_by_choice() -> bool:
+    return any(_WORKERS.get() or ())
+
+
+def spread(function: Callable[[T], R], items: Iterable[T], *, is_long: bool = False) -> Iterator[R]:
+    """`function` of each item, in order.
+
+    Unless the work `is_long` or workers were asked for, it stays in this process until it has
+    taken as long as starting workers would.
+    """
+    from joblib import cpu_count
+
+    asked, items = _WORKERS.get() or _Workers(), iter(items)
+    # Under torchrun, the processes of one machine share its cores.
+    count = asked.count or max(cpu_count() // int(os.environ.get("LOCAL_WORLD_SIZE", 1)), 1)
+    if not asked.client and (count == 1 or not (is_long or asked.count)):
+        spent = 0.0
+        for item in items:
+            began = time.monotonic()
+            result = function(item)
+            spent += time.monotonic() - began
+            yield result
+            if count > 1 and spent > _START_SECONDS:
+                break
+    alone = partial(_alone, function)
+    yield from _on_dask(alone, items, asked.client) if asked.client else _here(alone, items, count)
+
+
+def _alone(function: Callable[[T], R], item: T) -> R:
+    with workers(jobs=1):
+        return function(item)
+
+
+def _here(function: Callable[[T], R], items: Iterator[T], count: int) -> Iterator[R]:
+    from joblib import Parallel, delayed
+
+    # Lists, because joblib would pull from an iterator in a thread of its own.
+    while wave := list(islice(items, _JOBS_PER_WORKER * count)):
+        try:
+            run = Parallel(count, return_as="generator", batch_size=1, max_nbytes=None)
+            yield from run(map(delayed(function), wave))
+        except BrokenExecutor as error:
+            raise WorkerError(
+                "a worker process died, perhaps short of memory; repeat the command with fewer "
+                "--jobs, and it goes on from there"
+            ) from error
+
+
+def _on_dask(function: Callable[[T], R], items: Iterator[T], client: Any) -> Iterator[R]:
+    from distributed import CancelledError, KilledWorker
+    from distributed.comm import CommClosedError
+
+    try:
+        while wave := list(islice(items, _JOBS_PER_WORKER * max(len(client.nthreads()), 4))):
+            # Inputs travel inside the tasks, so that the scheduler can repeat a lost worker's.
+            futures = [client.submit(partial(function, item), pure=False) for item in wave]
+            yield from (future.result() for future in futures)
+    except (CancelledError, CommClosedError, KilledWorker) as error:
+        raise WorkerError(
+            f"the cluster failed ({one_line(error)}); repeat the command, and it goes on from there"
+        ) from error
+
+
+def _connect(address: str) -> Any:
+    try:
+        from distributed import Client
+    except ImportError as error:
+        raise InputError("--scheduler needs Dask: pip install 'matexplore[cluster]'") from error
+    try:
+        return Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise InputError(
+            f"{address}: no Dask scheduler answers ({one_line(error)}); check the address"
+        ) from error

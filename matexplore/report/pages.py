@@ -1,0 +1,25 @@
+"""Offline HTML pages: one file, with its pictures inside, and every value escaped."""
+
+import base64
+import io
+from collections.abc import Callable
+
+import jinja2
+from matplotlib.figure import Figure
+
+
+def render(template: str, **values: object) -> str:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("matexplore.report", "templates"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+    )
+    return environment.get_template(template).render(**values)
+
+
+def image(draw: Callable[..., None], *arguments: object) -> str:
+    """The address of a picture, which `draw` makes from axes and the arguments."""
+    figure, content = Figure(figsize=(5, 3.7), layout="constrained"), io.BytesIO()
+    draw(figure.subplots(), *arguments)
+    figure.savefig(content, format="png", dpi=150)
+    return "data:image/png;base64," + base64.b64encode(content.getvalue()).decode()
