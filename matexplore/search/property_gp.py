@@ -152,4 +152,4 @@ def _widening(scores: Tensor) -> float:
     rank = min(math.ceil(0.9 * (count + 1)), count)
     found = max(float(scores.abs().kthvalue(rank).values) / NINETY_PERCENT, 0.5)
     # The hyperparameters saw every value, so the held-out errors are a little too small.
-    return float(usual * (found / usual) ** (count / (count + 20)) * (1 + 1.6 / count**0.5))
+    return float(usual * (found / usual) ** (count / (count + 20)) * (1 + 2 / count**0.5))

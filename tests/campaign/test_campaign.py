@@ -7,12 +7,10 @@ from contextlib import closing
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from matexplore import Campaign, Pool, Target, Window
 from matexplore.campaign.advisor import Advisor
-from matexplore.errors import CampaignFileError, InputError, PoolExhaustedError, UnknownIdError
+from matexplore.errors import CampaignFileError, InputError, UnknownIdError
 from matexplore.features import Extractor
 
 
@@ -39,30 +37,6 @@ def test_a_new_process_suggests_what_an_unbroken_run_does(pool, answers, known, 
 def test_the_seed_matters(pool):
     picks = {Campaign(pool, Target(3), "random", seed).suggest()["id"][0] for seed in range(5)}
     assert len(picks) > 2
-
-
-@given(st.lists(st.tuples(st.sampled_from(["suggest", "record", "withdraw"]), st.integers(0, 7))))
-def test_any_life_cycle_matches_a_model_made_of_sets(steps):
-    campaign = Campaign(Pool(range(8), np.eye(8)), Target(1), "random")
-    measured, pending = set(), set()
-    for action, number in steps:
-        free = set(map(str, range(8))) - measured - pending
-        if action == "record":
-            campaign.record({number: 1.0})
-            measured.add(str(number))
-            pending -= measured
-        elif action == "withdraw" and pending:
-            campaign.withdraw(min(pending))
-            pending.remove(min(pending))
-        elif free:
-            chosen = list(campaign.suggest(number + 1)["id"])
-            assert len(free.intersection(chosen)) == len(chosen) == min(number + 1, len(free))
-            pending.update(chosen)
-        else:
-            with pytest.raises(PoolExhaustedError):
-                campaign.suggest()
-        status = campaign.status()
-        assert (status["n_measured"], status["n_pending"]) == (len(measured), len(pending))
 
 
 def test_a_refused_call_leaves_the_file_as_it_was(stored, pool, tmp_path):

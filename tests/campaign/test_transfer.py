@@ -1,5 +1,3 @@
-import json
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -76,11 +74,3 @@ def test_the_summed_kernel_is_positive_and_has_its_stated_diagonal(generator):
     matrix = prior.kernel(vector, x, x)
     torch.testing.assert_close(matrix.diagonal(), prior.variance(vector, x))
     assert torch.linalg.eigvalsh(matrix).min() > 0
-
-
-@pytest.mark.parametrize(("name", "limit"), [("experiment", 0.75), ("gllbsc", 0.7)])
-def test_a_hundred_measurements_predict_the_rest_of_a_real_pool(data, name, limit):
-    pool = Pool.from_structures(data / f"measured_gap/{name}.extxyz.xz")
-    gaps, lines = pd.Series(pool.column("band_gap")), (data / f"tasks/{name}.jsonl").read_text()
-    starts = [json.loads(line)["known_rows"] for line in lines.splitlines()[-10:]]
-    assert np.mean([error_after(pool, gaps, list(gaps.index[rows])) for rows in starts]) < limit

@@ -1,7 +1,9 @@
-"""The files beside this one, and the results in expected-1.json, come from release 0.1.0."""
+"""Files that releases wrote. expected-1, -2 and -3.json hold what 0.1.0, 0.2.0 and 0.3.0 found."""
 
 import json
 import shutil
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 import pandas as pd
@@ -14,6 +16,7 @@ from matexplore.features import Extractor
 
 HERE = Path(__file__).parent
 EXPECTED = json.loads((HERE / "expected-1.json").read_text())
+LATER = json.loads((HERE / "expected-2.json").read_text())
 SALTS = {
     a + b: Structure(Lattice.cubic(3.6 + 0.1 * i + 0.2 * j), [a, b], [[0, 0, 0], [0.5, 0.5, 0.5]])
     for i, a in enumerate(["Li", "K", "Ag"])
@@ -31,13 +34,50 @@ def test_a_projection_finds_the_model_that_was_shipped_with_it():
     assert found.to_numpy() == pytest.approx(pd.DataFrame(EXPECTED["features"]).T.values, abs=1e-3)
 
 
-def test_a_campaign_goes_on_as_it_would_have(tmp_path):
-    campaign = Campaign.open(shutil.copy(HERE / "campaign-1.db", tmp_path))
-    assert (campaign.status()["n_measured"], campaign.status()["n_pending"]) == (4, 1)
-    expected = pd.DataFrame(EXPECTED["suggestions"])
-    pd.testing.assert_frame_equal(campaign.suggest(2), expected, atol=1e-3)
+@pytest.mark.parametrize(
+    ("name", "model", "counts"),
+    [("campaign-1", "model-1", (4, 1)), ("campaign-1-estimates", "model-2", (5, 1))],
+)
+def test_a_campaign_of_version_1_is_read_unchanged_and_goes_on(tmp_path, name, model, counts):
+    campaign = Campaign.open(shutil.copy(HERE / f"{name}.db", tmp_path))
+    assert (campaign.status()["n_measured"], campaign.status()["n_pending"]) == counts
+    assert campaign.predict()["mean"].notna().all()
+    assert campaign.path.read_bytes() == (HERE / f"{name}.db").read_bytes()
     stored = Extractor.from_bytes(campaign.pool.featurizer["model"])
-    assert stored.fingerprint() == Extractor.load(HERE / "model-1.safetensors").fingerprint()
+    assert stored.fingerprint() == Extractor.load(HERE / f"{model}.safetensors").fingerprint()
+
+    before, features = campaign.observations(history=True), campaign.pool.features
+    assert campaign.add({**SALTS, "again": SALTS["KI"]}) == (1, 9)
+    assert campaign.pool.features[-1] == pytest.approx(features[list(SALTS).index("KI")], abs=1e-4)
+    campaign.record(dict.fromkeys(campaign.suggest(2)["id"], "failed"))
+    assert campaign.observations(history=True)[: len(before)].equals(before)
+    with closing(sqlite3.connect(campaign.path)) as db:
+        assert db.execute("PRAGMA user_version").fetchone() == (2,)
+
+
+def test_the_rows_of_a_campaign_are_what_they_were():
+    campaign = Campaign.open(HERE / "campaign-1-estimates.db")
+    assert campaign.observations(history=True).to_csv(index=False) == LATER["observations"]
+    assert campaign.suggestions().to_csv(index=False) == LATER["suggestions"]
+
+
+def test_a_campaign_of_version_2_opens_whole(tmp_path):
+    campaign = Campaign.open(shutil.copy(HERE / "campaign-2.db", tmp_path))
+    expected = json.loads((HERE / "expected-3.json").read_text())
+    assert expected["status"].items() <= campaign.status().items()
+    assert campaign.observations(history=True).to_csv(index=False) == expected["observations"]
+    assert campaign.pool.to_frame().to_csv() == expected["pool"]
+    assert sorted(campaign.suggest(99)["id"]) == expected["left"]
+
+
+def test_a_model_and_an_expansion_of_version_2_predict_what_they_did():
+    found = predict(SALTS, model=HERE / "model-2.safetensors")
+    assert found.to_dict() == pytest.approx(LATER["predictions"], abs=1e-4)
+    model = ClusterExpansion.load(HERE / "expansion-2.json")
+    table = model.describe(list(enumerate_orderings(model.space.lattice, 3)))
+    for column, values in LATER["expansion"].items():
+        assert table[column].tolist() == pytest.approx(values, abs=1e-8)
+    assert len(model.fitted_to().orderings) == model.training.structures
 
 
 def test_an_expansion_predicts_what_it_did_and_has_ground_states(tmp_path):

@@ -45,6 +45,17 @@ def test_the_sampler_on_record_is_the_one_that_ran(pool, known, name, monkeypatc
     assert list(campaign.suggestions()["sampler"]) == [name, name]
 
 
+@pytest.mark.parametrize("parts", [["mae"], ["ucb"], ["linear"], ["linear", "ucb"]], ids=str)
+def test_each_part_of_discrete_bo_can_be_swapped(pool, answers, parts):
+    target = max(answers.values())
+    options = {"method": "discrete-bo", "known": pool.ids[:25], "trials": 4, "batch": 2, "runs": 1}
+    plain, swapped = (
+        backtest(pool, answers, Target(target), parts=p, **options) for p in ([], parts)
+    )
+    assert list(swapped["id"]) != list(plain["id"])
+    assert swapped["value"].mean() > np.quantile(list(answers.values()), 0.7)
+
+
 def test_a_cold_start_is_spread_out(pool):
     campaign = Campaign(pool, Target(3))
     rows = [pool.ids.index(name) for n in (3, 3) for name in campaign.suggest(n)["id"]]
@@ -80,7 +91,8 @@ def test_a_search_uses_neither_the_default_device_nor_the_global_generator(pool,
     campaign, state = Campaign(pool, Target(3), method, device="cpu"), torch.get_rng_state()
     campaign.record(known)
     with torch.device("meta"):
-        assert len(campaign.suggest(2)) == 2
+        assert len(campaign.suggest(2)) == len(campaign.suggest(2)) == 2
+        assert len(campaign.predict()) == len(pool)
     assert torch.equal(state, torch.get_rng_state())
 
 

@@ -1,0 +1,103 @@
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from ax.api.client import Client
+from ax.api.configs import ChoiceParameterConfig, RangeParameterConfig
+
+from matexplore import Campaign, Maximize, Pool, Target
+from matexplore.ax import from_ax, search_pool, to_ax
+from matexplore.errors import InputError
+
+COLUMNS = ["id", "property", "value", "sd", "status", "note"]
+
+
+@pytest.fixture
+def campaign(pool, known, tmp_path):
+    campaign = Campaign(pool, Target(3), path=tmp_path / "c.db", property_name="gap")
+    campaign.record(known)
+    return campaign
+
+
+def reloaded(client, tmp_path):
+    client.save_to_json_file(str(tmp_path / "ax.json"))
+    return Client.load_from_json_file(str(tmp_path / "ax.json"))
+
+
+def test_a_campaign_survives_the_trip_through_a_saved_client(tmp_path):
+    # Past Ax's limit on choices, with equal rows, a constant, and names that SymPy would run.
+    ids = ["3_0", "007", *(f"c{row}" for row in range(2, 1200))]
+    pool = Pool(ids, np.c_[np.arange(1200) // 2, np.ones(1200)])
+    options = {"property_name": "Band gap (eV)", "limits": ["1e-7 < E <= 5"]}
+    first, second = (Campaign(pool, Target(3), **options) for _ in range(2))
+    first.record({"3_0": {"Band gap (eV)": 2.5, "E": 1}, "007": 4}, note="film")
+    first.record({"007": 4.5, "c1199": 1.0}, sd=0.1)
+    first.record({"c5": "failed", "c6": "impossible"})
+    first.reserve("c7")
+    client = reloaded(to_ax(first), tmp_path)
+    summary = client.summarize()
+    assert list(summary["trial_status"]) == ["COMPLETED"] * 4 + ["FAILED", "ABANDONED", "RUNNING"]
+    assert list(summary["distance_to_goal"][:4]) == [0.5, 1, 1.5, 2]
+    assert (from_ax(first, client), from_ax(second, client)) == ((0, 7), (7, 0))
+    assert from_ax(second, client) == (0, 7)
+    tables = [c.observations()[COLUMNS].sort_values(COLUMNS[:3]) for c in (first, second)]
+    assert tables[0].reset_index(drop=True).equals(tables[1].reset_index(drop=True))
+
+
+def test_a_corrected_value_does_not_come_back_from_an_older_export(campaign):
+    client = to_ax(campaign)
+    campaign.record({"c0": 1.0}, correct=True)
+    assert from_ax(campaign, client) == (0, 12)
+
+
+def test_an_export_opens_with_ax_alone(campaign, tmp_path):
+    to_ax(campaign).save_to_json_file(str(tmp_path / "ax.json"))
+    code = (
+        "from ax.api.client import Client; import sys; "
+        "print(Client.load_from_json_file(sys.argv[1]).get_best_parameterization(False)[3])"
+    )
+    done = subprocess.run([sys.executable, "-c", code, tmp_path / "ax.json"], capture_output=True)
+    assert done.stdout.decode().strip() == campaign.status()["best"]["id"], done.stderr
+
+
+def test_the_node_proposes_what_the_campaign_would_across_a_reload(
+    campaign, pool, known, answers, tmp_path
+):
+    twin, client = Campaign(pool, Target(3)), to_ax(campaign)
+    twin.record(known)
+    search_pool(client, campaign)
+    for _ in range(2):
+        trials = client.get_next_trials(2)
+        names = [pool.ids[parameters["row"]] for parameters in trials.values()]
+        assert names == list(twin.suggest(2)["id"])
+        for index, name in zip(trials, names, strict=True):
+            client.complete_trial(index, {"gap": answers[name]})
+            twin.record({name: answers[name]})
+        client = reloaded(client, tmp_path)
+    assert from_ax(campaign, client) == (2, 14)
+
+
+def test_a_client_of_a_campaign_in_memory_saves_and_says_what_it_lacks(pool, tmp_path):
+    campaign = Campaign(pool, Maximize())
+    search_pool(client := to_ax(campaign), campaign)
+    client = reloaded(client, tmp_path)
+    with pytest.raises(InputError, match="search_pool again"):
+        client.get_next_trials(1)
+
+
+def test_results_come_from_experiments_that_users_set_up(pool):
+    by_id, by_features = Client(), Client()
+    by_id.configure_experiment([ChoiceParameterConfig("crystal", pool.ids, "str", False)], name="a")
+    ranges = [RangeParameterConfig(name, (-9, 9), "float") for name in pool.feature_names]
+    by_features.configure_experiment(ranges, name="b")
+    point = dict(zip(pool.feature_names, pool.features[8].tolist(), strict=True))
+    campaign = Campaign(pool, Maximize(), property_name="gap")
+    for client, parameters in ((by_id, {"crystal": "c5"}), (by_features, point)):
+        client.configure_optimization("Gap")
+        client.complete_trial(client.attach_trial(parameters), {"Gap": (2.0, 0.1), "other": 1.0})
+        assert from_ax(campaign, client) == (1, 0)
+    assert list(campaign.observations()["id"]) == ["c5", "c8"]
+    by_features.complete_trial(by_features.attach_trial(point | {"x1": 8.0}), {"Gap": 1.0})
+    with pytest.raises(InputError, match=r"trial 1 of b: .* not those of one candidate"):
+        from_ax(campaign, by_features)
