@@ -5,7 +5,6 @@ stopped. Delete that folder after changing a method.
 """
 
 import argparse
-import json
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -22,7 +21,6 @@ from matexplore.report import plot_curves, summarize
 
 HERE = Path(__file__).parent
 TRIALS = 30
-HIT = 0.1  # eV
 METHODS = ("discrete-bo", "auto", "continuous-bo", "random")
 
 Start = tuple[float, list[str]]
@@ -83,14 +81,6 @@ def figure_one(paper: Paper, args: argparse.Namespace) -> pd.DataFrame:
     )
 
 
-def many_starts(paper: Paper, path: Path, args: argparse.Namespace) -> pd.DataFrame:
-    tasks = map(json.loads, path.read_text().splitlines()[: args.tasks])
-    starts = [(t["target"], [paper.pool.ids[row] for row in t["known_rows"]]) for t in tasks]
-    distances = searches(paper, "auto", starts, args)
-    hits = (distances <= HIT).sum(1).mean()
-    return pd.DataFrame([{"method": "auto", **_row(least_so_far(distances)), "hits": hits}])
-
-
 def _row(runs: np.ndarray) -> dict[str, float]:
     band, row = summarize(runs), {"runs": float(len(runs))}
     for trial in (10, TRIALS):
@@ -102,22 +92,15 @@ def _row(runs: np.ndarray) -> dict[str, float]:
 def main(arguments: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, default=50, help="from the paper's start")
-    parser.add_argument("--tasks", type=int, default=100, help="other starts, for auto")
     parser.add_argument("--jobs", type=int, default=-1, help="processes; -1 is one for each core")
     parser.add_argument("--output", type=Path, default=HERE / "results")
     parser.add_argument("--cache", type=Path, default=HERE / "runs")
     args = parser.parse_args(arguments)
     args.output.mkdir(parents=True, exist_ok=True)
 
-    paper = adachi.load()
-    tables = {"adachi2021.csv": figure_one(paper, args)}
-    if args.tasks and (tasks := adachi.shared_file("tasks/adachi2021.jsonl")):
-        tables["adachi2021_tasks.csv"] = many_starts(paper, tasks, args)
-    elif args.tasks:
-        print("No tasks/adachi2021.jsonl under MATEXPLORE_DATA: leaving out the other starts.")
-    for name, table in tables.items():
-        table.to_csv(args.output / name, index=False, float_format="%.4g")
-        print(f"\n{name}\n{table.to_string(index=False, float_format='%.4g', na_rep='')}")
+    table = figure_one(adachi.load(), args)
+    table.to_csv(args.output / "adachi2021.csv", index=False, float_format="%.4g")
+    print(table.to_string(index=False, float_format="%.4g", na_rep=""))
 
 
 if __name__ == "__main__":

@@ -108,7 +108,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     rows = []
     for study in args.studies:
         errors = {}
-        for method, count in {"auto": args.tasks, **TASKS[study], "random": args.tasks}.items():
+        counts = {"auto": 100, **TASKS[study]}
+        for method, count in (counts | {"random": counts["auto"]}).items():
             if method == "auto" or method in args.methods:
                 numbers = range(args.first, args.first + min(count, args.tasks))
                 with workers(args.jobs):

@@ -11,35 +11,38 @@ import numpy as np
 import pandas as pd
 from joblib import Parallel, delayed
 
-from matexplore import Campaign, Maximize, Pool, Target, backtest, read_structures
+from matexplore import Campaign, Maximize, Pool, read_structures
 from matexplore.campaign.blocks import DESCRIPTORS, Block
 from matexplore.crystals.reading import iter_structures
+from matexplore.demo import adachi
 from matexplore.features import Extractor
 
-KNOWN, TRIALS, HIT = 100, 30, 0.1
+KNOWN = 100
 
 
 @dataclass(frozen=True)
 class Study:
-    """`starts` holds the ids known in each task; `targets` may be empty."""
+    """`starts` holds the ids known in each task."""
 
     name: str
     pool: Pool
     values: pd.Series
     starts: list[list[str]]
-    targets: list[float]
 
 
 def studies(unseen: Sequence[str], args: argparse.Namespace) -> Iterator[Study]:
-    """Two kinds of gap, then two other properties of crystals held out from pretraining."""
+    """Three kinds of gap, then two other properties of crystals held out from pretraining."""
     data = gap_data.folder()
-    for name in ("experiment", "gllbsc"):
-        pool = Pool.from_structures(data / f"measured_gap/{name}.extxyz.xz", model=args.model)
+    for name in ("adachi2021", "experiment", "gllbsc"):
+        if name == "adachi2021":
+            pool, gaps = (paper := adachi.load()).pool, pd.Series(paper.gaps)
+        else:
+            pool = Pool.from_structures(data / f"measured_gap/{name}.extxyz.xz", model=args.model)
+            gaps = pd.Series(pool.column("band_gap"))
         lines = (data / f"tasks/{name}.jsonl").read_text().splitlines()
         tasks = [json.loads(line) for line in lines[args.first : args.first + args.tasks]]
         starts = [[pool.ids[row] for row in task["known_rows"]] for task in tasks]
-        gaps = pd.Series(pool.column("band_gap"))
-        yield Study(name, pool, gaps, starts, [task["target"] for task in tasks])
+        yield Study(name, pool, gaps, starts)
 
     wanted, energy = set(unseen), "formation_energy_per_atom"
     every = iter_structures(data / "mp_gap")
@@ -47,14 +50,13 @@ def studies(unseen: Sequence[str], args: argparse.Namespace) -> Iterator[Study]:
     pool = Pool.from_structures(held, model=args.model)
     seeds = range(args.first, args.first + args.tasks)
     starts = [np.random.default_rng(s).permutation(pool.ids)[:KNOWN].tolist() for s in seeds]
-    yield Study("formation energy", pool, pd.Series(pool.column(energy)), starts, [])
-    yield Study(
-        "density", pool, pd.Series({k: float(s.density) for k, s in held.items()}), starts, []
-    )
+    yield Study("formation energy", pool, pd.Series(pool.column(energy)), starts)
+    yield Study("density", pool, pd.Series({k: float(s.density) for k, s in held.items()}), starts)
 
 
 def inputs(pool: Pool) -> dict[str, Pool]:
-    descriptors = pool.blocks[DESCRIPTORS]
+    if (descriptors := pool.blocks.get(DESCRIPTORS)) is None:
+        return {"default": pool}
     composition = Block(descriptors.names[:-1], descriptors.values[:, :-1])  # the last is volume
     pools = {
         "composition alone": Pool(pool.ids, composition.values),
@@ -67,7 +69,7 @@ def inputs(pool: Pool) -> dict[str, Pool]:
 
 
 def errors(pool: Pool, values: pd.Series, known: list[str], inside: pd.Series) -> dict[str, float]:
-    """Mean absolute errors on the rest of the pool, and the share within two predicted sd."""
+    """Mean absolute errors on the rest of the pool, and the share inside the 90% intervals."""
     campaign = Campaign(pool, Maximize())
     campaign.record(values[known])
     predicted = campaign.predict().drop(known)
@@ -76,18 +78,7 @@ def errors(pool: Pool, values: pd.Series, known: list[str], inside: pd.Series) -
         "mae": error.mean(),
         "mae_inside": error[inside].mean(),
         "mae_outside": error[~inside].mean(),
-        "within_2_sd": (error < 2 * predicted["sd"]).mean(),
-    }
-
-
-def search(study: Study, task: int) -> dict[str, float]:
-    target, known = study.targets[task], study.starts[task]
-    table = backtest(study.pool, study.values, Target(target), known=known, trials=TRIALS, runs=1)
-    return {
-        "hits": ((table["value"] - target).abs() <= HIT).sum(),
-        "random_hits": TRIALS * ((study.values.drop(known) - target).abs() <= HIT).mean(),
-        "error": table["best"].iloc[-1],
-        "random_error": table["random"].iloc[-1],
+        "coverage": values.drop(known).between(predicted["low"], predicted["high"]).mean(),
     }
 
 
@@ -99,8 +90,8 @@ def _means(rows: list[dict[str, float]], first: str) -> dict[str, float]:
 def main(arguments: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", type=Path, help="trained on mp_gap; by default the shipped one")
-    parser.add_argument("--first", type=int, default=0, help="the first task")
-    parser.add_argument("--tasks", type=int, default=100)
+    parser.add_argument("--first", type=int, default=100, help="the first task")
+    parser.add_argument("--tasks", type=int, default=50)
     parser.add_argument("--jobs", type=int, default=-1, help="processes; -1 is one for each core")
     parser.add_argument("--output", type=Path, default=Path(__file__).parent / "results")
     args = parser.parse_args(arguments)
@@ -108,20 +99,16 @@ def main(arguments: Sequence[str] | None = None) -> None:
 
     training, _, test = gap_data.pretraining_parts(Extractor.load(args.model))
     trained, run = {crystal.formula for crystal in training.values()}, Parallel(args.jobs)
-    predictions, searches = [], []
+    predictions = []
     for study in studies(list(test), args):
         inside = pd.Series([f in trained for f in study.pool.formulas], index=study.pool.ids)
         about = {"set": study.name, "crystals": len(inside), "inside": inside.sum()}
         for name, pool in inputs(study.pool).items():
             rows = run(delayed(errors)(pool, study.values, ids, inside) for ids in study.starts)
             predictions.append({**about, "inputs": name, **_means(rows, "mae")})
-        if study.name == "experiment":
-            rows = run(delayed(search)(study, task) for task in range(len(study.targets)))
-            searches.append({"set": study.name, **_means(rows, "hits")})
-    for name, rows in {"transfer.csv": predictions, "transfer_search.csv": searches}.items():
-        table = pd.DataFrame(rows)
-        table.to_csv(args.output / name, index=False, float_format="%.4g")
-        print(f"\n{name}\n{table.to_string(index=False, float_format='%.4g', na_rep='')}")
+    table = pd.DataFrame(predictions)
+    table.to_csv(args.output / "transfer.csv", index=False, float_format="%.4g")
+    print(table.to_string(index=False, float_format="%.4g", na_rep=""))
 
 
 if __name__ == "__main__":

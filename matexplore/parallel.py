@@ -21,7 +21,7 @@ _CONNECT_SECONDS = 15
 
 
 class _Workers(NamedTuple):
-    count: int | None = None
+    jobs: int | None = None
     client: Any = None
 
 
@@ -55,8 +55,8 @@ def spread(function: Callable[[T], R], items: Iterable[T], *, is_long: bool = Fa
 
     asked, items = _WORKERS.get() or _Workers(), iter(items)
     # Under torchrun, the processes of one machine share its cores.
-    count = asked.count or max(cpu_count() // int(os.environ.get("LOCAL_WORLD_SIZE", 1)), 1)
-    if not asked.client and (count == 1 or not (is_long or asked.count)):
+    count = asked.jobs or max(cpu_count() // int(os.environ.get("LOCAL_WORLD_SIZE", 1)), 1)
+    if not asked.client and (count == 1 or not (is_long or asked.jobs)):
         spent = 0.0
         for item in items:
             began = time.monotonic()

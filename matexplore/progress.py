@@ -1,20 +1,21 @@
 """Progress bars, drawn on standard error and only where someone is watching."""
 
+import sys
 from collections.abc import Iterable, Iterator
 from typing import TypeVar
-
-from rich.console import Console
-from rich.progress import MofNCompleteColumn, Progress
 
 T = TypeVar("T")
 
 
 def track(items: Iterable[T], description: str, total: int | None = None) -> Iterator[T]:
     """Yield `items` under a bar that disappears when they run out."""
-    console = Console(stderr=True)
-    if not (console.is_terminal or console.is_jupyter):
+    if not ((sys.stderr and sys.stderr.isatty()) or "ipykernel" in sys.modules):
         yield from items
         return
+    from rich.console import Console
+    from rich.progress import MofNCompleteColumn, Progress
+
+    console = Console(stderr=True)
     with Progress(
         *Progress.get_default_columns(),
         MofNCompleteColumn(),

@@ -86,7 +86,7 @@ class Advisor:
             self._masks = {filters: torch.from_numpy(filters.passes(self.pool)).to(self.device)}
         space, available = self._spaces[own], self._masks[filters].clone()
         most = max(len(state.measured(number)) for number in state.properties)
-        strategy.check_size(len(self.pool), space.width, most)
+        strategy.check_size(len(self.pool), space.features.shape[1], most)
         available[list(state.taken)] = False
         pending = self._rows([suggestion.row for suggestion in state.pending])
         readings = self._readings(state.measured())
@@ -112,7 +112,7 @@ class Advisor:
         more = (self.pool.blocks.get(name) for name in (ESTIMATES, DESCRIPTORS))
         return Space.of(
             torch.from_numpy(features).contiguous().to(self.device),
-            *(block and torch.tensor(block.values, device=self.device) for block in more),
+            *(torch.tensor(block.values, device=self.device) if block else None for block in more),
         )
 
     def _readings(self, entries: list[Observation]) -> Readings:

@@ -65,7 +65,7 @@ class Arms:
         for rows in (hinted, range(len(self.pool)) if columns else []):
             given = [arm.parameters[name] for name in columns]
             held = self._features[np.ix_(rows, list(columns.values()))]
-            matches = np.isclose(held, given, rtol=1e-6, atol=0).all(1).nonzero()[0]
+            matches = np.flatnonzero(np.isclose(held, given, rtol=1e-6, atol=0).all(1))
             if len(matches) == 1:
                 return int(rows[matches[0]])
         return None

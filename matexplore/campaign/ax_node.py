@@ -21,7 +21,9 @@ class PoolNode(ExternalGenerationNode):
     that lived in memory has to be given again with `search_pool`.
     """
 
-    def __init__(self, campaign: Campaign | PathLike | None, name: str = "matexplore") -> None:
+    def __init__(
+        self, campaign: Campaign | PathLike | None = None, name: str = "matexplore"
+    ) -> None:
         super().__init__(name=name, should_deduplicate=False)
         self.source = campaign
         self._parameters: list[str] = []

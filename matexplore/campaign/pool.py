@@ -61,7 +61,7 @@ class Pool(Tabular):
         self.blocks: dict[str, Block] = (
             dict(features) if is_blocks else {FEATURES: _block(features)}  # type: ignore[arg-type]
         )
-        self.formulas = [None] * len(self) if formulas is None else list(formulas)
+        self.formulas: list[str | None] = [None] * len(self) if formulas is None else list(formulas)
         self.columns = {name: list(cells) for name, cells in (columns or {}).items()}
         self.featurizer = dict(featurizer or {})
         self._check()

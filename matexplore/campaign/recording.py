@@ -78,7 +78,8 @@ def _import(ledger: Ledger, sheet: list[Entry], unlisted: dict[Key, list[Observa
         seen[_whole(row, number)] -= 1
         if seen[_whole(row, number)] >= 0:
             continue
-        earlier = (unlisted.get(_result(row, number)) or [None]).pop()
+        alike = unlisted.get(_result(row, number))
+        earlier = alike.pop() if alike else None
         if earlier:
             row = replace(row, sd=earlier.sd if row.sd is None else row.sd)
             row = replace(row, note=row.note or earlier.note)

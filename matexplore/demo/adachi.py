@@ -53,7 +53,9 @@ def fetch(name: str) -> Path:
     cache = pooch.os_cache("matexplore") / "adachi2021"
     try:
         return local or Path(pooch.retrieve(URL + name, SHA256[name], Path(name).name, cache))
-    except (OSError, ValueError) as error:
+    except ValueError as error:
+        raise InputError(f"{URL}{name}: does not match its checksum; try again later") from error
+    except OSError as error:
         raise InputError(
             f"{URL}{name}: cannot be downloaded ({type(error).__name__}); go online, or put the "
             "paper's files in adachi2021/ under the folder that MATEXPLORE_DATA names"

@@ -59,7 +59,8 @@ def _grouped(parts: Iterator[Part]) -> Iterator[list[Part]]:
 def _describe_all(
     parts: list[Part | None], settings: GraphSettings
 ) -> list[list[Entry[Crystal]] | None]:
-    return [part and list(part.entries(partial(_describe, settings=settings))) for part in parts]
+    describe = partial(_describe, settings=settings)
+    return [list(part.entries(describe)) if part else None for part in parts]
 
 
 def _describe(cell: Cell, settings: GraphSettings) -> Crystal:

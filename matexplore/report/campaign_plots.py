@@ -24,7 +24,8 @@ def pool_map(axes: Axes, pool: Array, measured: Array, values: Array, suggested:
     """pool, measured, suggested: (any, 2); values: (len(measured),)"""
     axes.plot(*pool.T, ".", color="0.78", markersize=3 if len(pool) > 500 else 7, zorder=0)
     if len(measured):
-        dots = axes.scatter(*measured.T, c=values, s=22, edgecolors="k", lw=0.3, label="measured")
+        x, y = measured.T
+        dots = axes.scatter(x, y, c=values, s=22, edgecolors="k", lw=0.3, label="measured")
         axes.figure.colorbar(dots, label="measured value")
     axes.plot(*suggested.T, "*", color=COLORS[0], mec="k", mew=0.5, ms=12, label="suggested")
     # A few far-off candidates would squeeze all the others into a corner.

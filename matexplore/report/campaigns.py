@@ -116,7 +116,7 @@ def _suggestions(
     state: Snapshot, advisor: Advisor, x: Tensor, belief: Belief | None, rows: list[int]
 ) -> Rows:
     pool, means = advisor.pool, state.means()
-    measured, chances = list(means), belief and belief.chance()
+    measured, chances = list(means), belief.chance() if belief else None
     records: list[dict[str, object]] = []
     for row in rows:
         formula = pool.formulas[row]

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from matexplore import draws
 from matexplore.optimize import minimize, value_and_gradient
-from matexplore.search.evidence import negative_log_evidence
+from matexplore.search.evidence import evidence_terms, with_tangent
 from matexplore.search.kernels import rbf
 from matexplore.search.posterior import RBFPosterior
 
@@ -79,9 +79,20 @@ class ALEBOGP(SingleTaskGP):
     def negative_log_posterior(self, vector: Tensor) -> Tensor:
         """Of the hyperparameters, up to a constant. vector: (parameters,)"""
         (x,), y = self.train_inputs, self.train_targets
-        z = (x - x.mean(0)) @ _upper(vector[:-2], x.shape[-1]).T
-        covariance = vector[-2].exp() * rbf(z, z) + torch.diag(self.likelihood.noise)
-        return negative_log_evidence(covariance, y - vector[-1]) - log_prior(vector)
+        with torch.no_grad():  # the gradient in closed form costs far less than autograd's
+            x = x - x.mean(0)
+            z = x @ _upper(vector[:-2], x.shape[-1]).T
+            kernel = rbf(z, z).mul_(vector[-2].exp())
+            value, slope, alpha = evidence_terms(
+                kernel + self.likelihood.noise.diag(), y - vector[-1]
+            )
+            pull = slope.mul_(kernel)
+            by_metric = 2 * z.T @ (pull @ x - pull.sum(1, keepdim=True) * x)
+            rows, columns = torch.triu_indices(*by_metric.shape, device=x.device)
+            gradient = torch.cat(
+                [by_metric[rows, columns], torch.stack([pull.sum(), -alpha.sum()])]
+            )
+        return with_tangent(value, gradient @ vector) - log_prior(vector)
 
     def fit(
         self, generator: torch.Generator, restarts: int = 4, warm_start: Tensor | None = None

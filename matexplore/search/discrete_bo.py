@@ -8,6 +8,7 @@ from botorch.settings import validate_input_scaling
 from torch import Tensor
 
 from matexplore import draws
+from matexplore.progress import track
 from matexplore.search import samplers
 from matexplore.search.alebo import ALEBOGP, NOISE_VARIANCE
 from matexplore.search.goals import Target
@@ -41,7 +42,7 @@ def discrete_bo(
         model = _fitted(x[rows], y, known.warm_start, generator)
         warm_start = model.hyperparameters.tolist()
         functions = _alebo_functions(model, x, available, count, strategy, generator)
-    for _ in range(count):
+    for _ in track(range(count), "Choosing") if count > 1 else range(1):
         picks.append(int(next(functions).masked_fill(~available, -torch.inf).argmax()))
         available[picks[-1]] = False
     sampler = None if ucb or "linear" in strategy.parts else strategy.sampler

@@ -12,12 +12,20 @@ def negative_log_evidence(covariance: Tensor, residual: Tensor) -> Tensor:
     First derivatives are exact and skip the Cholesky factor; second ones are not defined.
     """
     with torch.no_grad():
-        root = torch.linalg.cholesky(covariance)
-        precision = torch.cholesky_inverse(root)
-        alpha = precision @ residual
-        constant = len(residual) * math.log(2 * math.pi)
-        value = (residual @ alpha + constant) / 2 + root.diagonal().log().sum()
-        slope = torch.addr(precision, alpha, alpha, alpha=-1) / 2
-    tangent = (slope * covariance).sum() + alpha @ residual
-    loss: Tensor = value + (tangent - tangent.detach())
-    return loss
+        value, slope, alpha = evidence_terms(covariance, residual)
+    return with_tangent(value, (slope * covariance).sum() + alpha @ residual)
+
+
+def evidence_terms(covariance: Tensor, residual: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """The negative log evidence, and its derivatives by the covariance and by the residual."""
+    root = torch.linalg.cholesky(covariance)
+    precision = torch.cholesky_inverse(root)
+    alpha = precision @ residual
+    constant = len(residual) * math.log(2 * math.pi)
+    value = (residual @ alpha + constant) / 2 + root.diagonal().log().sum()
+    return value, torch.addr(precision, alpha, alpha, beta=0.5, alpha=-0.5), alpha
+
+
+def with_tangent(value: Tensor, tangent: Tensor) -> Tensor:
+    """`value`, with the gradient of `tangent`."""
+    return value + (tangent - tangent.detach())

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from matexplore.optimize import minimize
+from matexplore.progress import track
 from matexplore.search.evidence import negative_log_evidence
 from matexplore.search.priors import Prior
 
@@ -18,7 +19,7 @@ _PRIOR_REACH = 4  # hyperparameters stay within this many prior standard deviati
 _NOISE_MOMENTS = [(-3.5, 2.0), (0.0, 1.05)]
 _TAILS = 3  # the noise is Student's t with this many degrees of freedom
 _ROUNDS = 4
-_TOLERANCE = 1e-3
+_TOLERANCE = 1e-3  # the evidence is flat near its peak; a tighter one predicts no better
 # The data may grow by these factors before the next fit, and before the next fit from scratch.
 _REFIT, _RESTART = 1.015, 1.3
 
@@ -86,7 +87,8 @@ class Hyperparameters:
     def settle(self, kernel: Tensor, sample: Sample) -> Noise:
         """Variational steps for Student's t noise, under which a misfit gets noise of its own."""
         noise = Noise(torch.zeros_like(sample.y), torch.ones_like(sample.y))
-        for step in range(_ROUNDS):
+        steps = range(_ROUNDS)
+        for step in track(steps, "Fitting") if len(kernel) > _FIT_ROWS else steps:
             root = torch.linalg.cholesky(self.covariance(kernel, sample, noise))
             precision = torch.cholesky_inverse(root)
             weights, diagonal = precision @ sample.y, precision.diagonal()

@@ -9,14 +9,15 @@ from torch import Tensor
 from matexplore.search.priors import OneSource, Prior, SeveralSources
 
 MIN_MEASURED = 4  # with fewer candidates measured, a model cannot yet steer
+_USUAL = 4  # standard deviations
 
 
 @dataclass(frozen=True)
 class Space:
-    """x: (candidates, columns), standardised: `width` features, then what only `auto` reads."""
+    """features: (candidates, d), standardised. x: (candidates, any) is what `auto` reads."""
 
+    features: Tensor
     x: Tensor
-    width: int
     prior: Prior
 
     @classmethod
@@ -24,16 +25,12 @@ class Space:
         cls, features: Tensor, estimates: Tensor | None = None, descriptors: Tensor | None = None
     ) -> Self:
         """Each is (candidates, any)."""
-        width = features.shape[1]
+        features, width = _scaled(features), features.shape[1]
         if estimates is None and descriptors is None:
-            return cls(_scaled(features), width, OneSource(width))
+            return cls(features, _reined_in(features), OneSource(width))
         more = [features[:, :0] if c is None else standardize(c) for c in (estimates, descriptors)]
-        prior = SeveralSources(width, *(columns.shape[1] for columns in more))
-        return cls(torch.cat([_scaled(features), *more], dim=1), width, prior)
-
-    @property
-    def features(self) -> Tensor:
-        return self.x[:, : self.width]
+        x = torch.cat([_reined_in(features), more[0], _reined_in(more[1])], dim=1)
+        return cls(features, x, SeveralSources(width, *(columns.shape[1] for columns in more)))
 
 
 @dataclass(frozen=True)
@@ -94,6 +91,14 @@ def standardize(columns: Tensor) -> Tensor:
     """Zero mean and unit variance; a column that is constant up to rounding becomes zero."""
     mean, sd = columns.mean(0), columns.std(0, correction=0)
     return (columns - mean).div_(sd.where(sd > 1e-12 * mean.abs(), torch.inf))
+
+
+def _reined_in(x: Tensor) -> Tensor:
+    """Logarithmic far from the mean. The trend would else promise most of freak candidates."""
+    far = x.abs() > _USUAL
+    if not far.any():
+        return x
+    return x.masked_scatter(far, (_USUAL + (x[far].abs() - _USUAL).log1p()).copysign(x[far]))
 
 
 def _scaled(features: Tensor) -> Tensor:

@@ -131,16 +131,13 @@ class PropertyGP:
 
 
 def _tamed(y: Tensor, sd: Tensor, wild: list[int]) -> tuple[Tensor, Tensor]:
-    """Wild values moved to the edge of the others, with an error bar as wide as those are.
-
-    Dropping them would blind the search to a true breakthrough, which looks just like a slip.
-    """
+    """Wild values moved to the edge of the others, with an error bar that reaches back."""
     if not wild:
         return y, sd
     is_wild = torch.zeros_like(y, dtype=torch.bool)
     is_wild[wild] = True
-    others = y[~is_wild]
-    return y.clamp(others.min(), others.max()), sd.where(~is_wild, 2 * others.std())
+    tame = y.clamp(*y[~is_wild].aminmax())
+    return tame, sd.where(~is_wild, (y - tame).abs().clamp(max=1e3 * tame.std()))
 
 
 def _widening(scores: Tensor) -> float:

@@ -13,7 +13,7 @@ from matexplore.search.posterior import RBFPosterior
 Sampler = Callable[[RBFPosterior, int, torch.Generator], Tensor]
 
 _FREQUENCIES = 1024
-_CHUNK = 512
+_CHUNK = {"cpu": 256, "cuda": 1 << 16}
 
 
 def sample_ciq(posterior: RBFPosterior, count: int, generator: torch.Generator) -> Tensor:
@@ -38,16 +38,18 @@ def sample_pathwise(posterior: RBFPosterior, count: int, generator: torch.Genera
     known = posterior.train_points
     frequencies = draws.normal((_FREQUENCIES, known.shape[-1]), known, generator)
     amplitude = math.sqrt(posterior.outputscale / _FREQUENCIES)
-    even, odd = amplitude * draws.normal((2, count, _FREQUENCIES), known, generator)
+    # float32 errs far less than the finite number of frequencies does, and is thrice as fast.
+    even, odd = amplitude * draws.normal((2, count, _FREQUENCIES), known, generator).float()
+    single = frequencies.float()
 
     def prior(points: Tensor) -> Tensor:
-        phases = frequencies @ points.T
-        return posterior.constant + even @ phases.cos() + odd @ phases.sin()
+        phases = single @ points.T.float()
+        return posterior.constant + (even @ phases.cos() + odd @ phases.sin_()).to(points)
 
     errors = posterior.noise.sqrt() * draws.normal((count, len(known)), known, generator)
     misfit = posterior.train_values - prior(known) - errors
     update = torch.cholesky_solve(misfit.T, posterior.train_root).T
-    chunks = posterior.points.split(_CHUNK)
+    chunks = posterior.points.split(_CHUNK[known.device.type])
     return torch.cat([prior(x) + update @ posterior.kernel(known, x) for x in chunks], dim=-1)
 
 

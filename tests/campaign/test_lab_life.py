@@ -121,14 +121,14 @@ def test_unnamed_values_are_never_given_another_propertys_name(pool, known):
 
 
 def test_limits_steer_though_half_their_values_are_missing(pool, answers, density):
-    campaign = Campaign(pool, Maximize(), property_name="gap", limits="density < 3.5")
+    campaign = Campaign(pool, Maximize(), property_name="gap", limits="density > 6")
     table = pd.DataFrame({"gap": answers, "density": density})[:24]
     table.iloc[::2, 1] = np.nan
     campaign.record(table)
     for _ in range(6):
         (name,) = campaign.suggest()["id"]
         campaign.record({name: {"gap": answers[name], "density": density[name]}})
-    best = max((name for name in pool.ids if density[name] < 3.5), key=answers.get)
+    best = max((name for name in pool.ids if density[name] > 6), key=answers.get)
     assert campaign.status()["best"]["id"] == best != max(answers, key=answers.get)
 
 

@@ -58,10 +58,9 @@ def test_the_efficiency_ratio():
 def test_the_script_runs_and_recovers_the_published_figures(data, tmp_path, monkeypatch):
     monkeypatch.setattr(adachi2021, "METHODS", ("discrete-bo", "random"))
     folders = ["--output", str(tmp_path), "--cache", str(tmp_path / "runs")]
-    adachi2021.main(["--runs", "1", "--tasks", "1", "--jobs", "1", *folders])
+    adachi2021.main(["--runs", "1", "--jobs", "1", *folders])
     errors = pd.read_csv(tmp_path / "adachi2021.csv", index_col=0)["error_30"]
     assert errors["humans"] == pytest.approx(0.0919, abs=1e-4)
     assert errors["discrete-bo, as published"] == pytest.approx(0.0348, abs=1e-4)
     assert errors["random, exact"] == pytest.approx(0.290, abs=1e-3)
-    assert pd.read_csv(tmp_path / "adachi2021_tasks.csv")["hits"][0] >= 2
     assert (tmp_path / "adachi2021.png").stat().st_size > 10_000

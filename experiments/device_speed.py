@@ -1,0 +1,146 @@
+"""The numerical cores on the CPU and on CUDA: seconds on each, and how far the results differ.
+
+It runs from a checkout with nothing installed but torch, gpytorch, botorch and torch-geometric.
+"""
+
+import argparse
+import contextlib
+import io
+import sys
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from types import ModuleType
+
+import torch
+from torch import Tensor
+
+if __name__ == "__main__":  # the packages' own __init__ files would need lazy_loader
+    for package in ("", ".search", ".features", ".expansion", ".expansion.inversion"):
+        module = sys.modules[f"matexplore{package}"] = ModuleType(f"matexplore{package}")
+        module.__path__ = [str(Path(__file__).parents[1].joinpath(*module.__name__.split(".")))]
+
+from matexplore.expansion.inversion.methods import invert
+from matexplore.features.cgcnn import CGCNN, Architecture
+from matexplore.features.graph import GraphSettings
+from matexplore.features.packing import PackedGraphs
+from matexplore.search import samplers
+from matexplore.search.alebo import ALEBOGP
+from matexplore.search.auto import auto
+from matexplore.search.goals import Target
+from matexplore.search.knowledge import Knowledge, Readings, Space, standardize
+
+Job = Callable[[], Tensor]
+
+
+def seeded() -> torch.Generator:
+    return torch.Generator().manual_seed(0)
+
+
+def problem(rows: int, columns: int, device: str) -> tuple[Tensor, Tensor]:
+    x = torch.randn(rows, columns, generator=seeded(), dtype=torch.float64).to(device)
+    return x, x[:, 0] + (2 * x[:, 1]).sin()
+
+
+def cgcnn(crystals: int, device: str) -> Job:
+    """One pass forward and back through crystals of 24 atoms."""
+    generator, centers = seeded(), torch.arange(24).repeat_interleave(12)
+    graphs = [
+        {
+            "multiplicity": torch.ones(24),
+            "edge_index": torch.stack([centers, torch.randint(24, (288,), generator=generator)]),
+            "distance": 2 + 2 * torch.rand(288, generator=generator),
+            "edge_weight": torch.ones(288),
+            "occupant_index": torch.arange(24),
+            "atomic_number": torch.randint(1, 84, (24,), generator=generator),
+            "occupancy": torch.ones(24),
+        }
+        for _ in range(crystals)
+    ]
+    network = CGCNN(torch.eye(119), GraphSettings(), Architecture())
+    network.initialize(generator)
+    network, packed = network.to(device), PackedGraphs.of(graphs).to(torch.device(device))
+
+    def job() -> Tensor:
+        network.zero_grad()
+        for rows in torch.arange(crystals).split(256):
+            network(packed.batch(rows)).square().sum().backward()
+        return network.hidden.weight.grad
+
+    return job
+
+
+def draw(sampler: str) -> Callable[[int, str], Job]:
+    def prepare(candidates: int, device: str) -> Job:
+        x, y = problem(candidates + 100, 12, device)
+        model = ALEBOGP(x[:100].cpu() / 2.5, standardize(y[:100, None]).cpu())
+        model.fit(seeded())
+        model = model.to(device)
+        return lambda: samplers.BY_NAME[sampler](model.joint_posterior(x[100:] / 2.5), 1, seeded())
+
+    return prepare
+
+
+def suggestion(candidates: int, device: str) -> Job:
+    x, y = problem(candidates, 12, device)
+    rows, available = (
+        torch.arange(200, device=device),
+        torch.arange(candidates, device=device) >= 200,
+    )
+    known = Knowledge(Space.of(x), available, rows[:0], Readings(rows, y[:200], 0 * y[:200]))
+    return lambda: auto(Target(2), known, 1).sd
+
+
+def inversion(method: str) -> Callable[[int, str], Job]:
+    def prepare(structures: int, device: str) -> Job:
+        x, _ = problem(structures, 101, device)
+        y = x[:, :5].sum(1) + 0.2 * x[:, -1]
+        return lambda: invert(x[:, :-1], y, method, generator=seeded()).eci
+
+    return prepare
+
+
+# Each with a size for both devices, and perhaps a larger one for CUDA alone.
+JOBS = {
+    "CGCNN training step, crystals": (cgcnn, 1024, 32_768),
+    "CIQ draw, candidates": (draw("ciq"), 6000, 100_000),
+    "Cholesky draw, candidates": (draw("cholesky"), 4000, 20_000),
+    "pathwise draw, candidates": (draw("pathwise"), 100_000, 10_000_000),
+    "auto, candidates": (suggestion, 100_000, 10_000_000),
+    **{f"{m}, structures": (inversion(m), 320, 0) for m in ("sparse", "bayes", "vcx", "ga")},
+}
+
+
+def timed(job: Job) -> tuple[float, Tensor]:
+    """The second of two runs. Fetching the result waits for the device."""
+    with contextlib.redirect_stderr(io.StringIO()):  # no progress bars
+        job().cpu()
+        began, result = time.perf_counter(), job().cpu()
+    return time.perf_counter() - began, result
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--scale", type=float, default=1, help="a factor on every size")
+    scale = parser.parse_args(arguments).scale
+    has_cuda = torch.cuda.is_available()
+    print(
+        f"{torch.get_num_threads()} threads;",
+        torch.cuda.get_device_name() if has_cuda else "no GPU",
+    )
+    for name, (prepare, *sizes) in JOBS.items():
+        size, large = (size and max(round(size * scale), 250) for size in sizes)
+        seconds, expected = timed(prepare(size, "cpu"))
+        line = f"{name} {size:,}: CPU {seconds:.3g} s"
+        if has_cuda:
+            seconds, found = timed(prepare(size, "cuda"))
+            line += (
+                f", CUDA {seconds:.3g} s, off by {(found - expected).norm() / expected.norm():.1e}"
+            )
+            if large:
+                line += f"; {large:,}: CUDA {timed(prepare(large, 'cuda'))[0]:.3g} s"
+        print(line, flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,43 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import peers
+import pytest
+
+
+def test_differences_are_paired_on_the_tasks_that_both_ran():
+    auto = np.repeat([[0.05], [0.3], [9.0]], 30, axis=1)
+    row = peers.compare(auto[:2] + np.array([[0.1], [0.3]]), auto)
+    assert (row["tasks"], row["hits"], row["hits_auto"]) == (2, 0, 15)
+    assert (row["error_30_difference"], row["error_30_difference_se"]) == pytest.approx((0.2, 0.1))
+
+
+def test_the_comparison_runs_on_a_real_task(data, tmp_path):
+    options = [
+        "--studies",
+        "batches",
+        "--methods",
+        "top 5",
+        "random",
+        "--first",
+        "0",
+        "--tasks",
+        "1",
+    ]
+    peers.main([*options, "--output", str(tmp_path), "--cache", str(tmp_path)])
+    hits = pd.read_csv(tmp_path / "peers.csv", index_col="method")["hits"]
+    assert min(hits["auto"], hits["top 5"]) > hits["random"]
+
+
+def test_the_device_timings_need_only_the_torch_libraries():
+    absent = ["ase", "ax", "lazy_loader", "pandas", "pymatgen", "rich", "safetensors", "spglib"]
+    script = Path(peers.__file__).with_name("device_speed.py")
+    code = (
+        f"import runpy, sys; sys.modules.update(dict.fromkeys({absent})); "
+        f"sys.argv = ['', '--scale', '0.001']; runpy.run_path({str(script)!r}, run_name='__main__')"
+    )
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert done.stdout.count(": CPU ") == 9, done.stderr
