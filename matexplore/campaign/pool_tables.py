@@ -35,6 +35,8 @@ class Recipe:
         texts = [c for c in usable if c not in numbers and c != table.find(*FORMULA_NAMES)]
         categories = [column for column in texts if _is_category(column, table.columns[column])]
         formulas, composition = _formulas(table), None
+        if column_key(table.find(*FORMULA_NAMES) or table.id_name) in ignored:
+            formulas = None
         if not numbers and formulas:
             composition = COMPOSITION
         elif formulas and len(numbers) <= _FEW_NUMBERS and all(map(elements_in, formulas)):

@@ -65,8 +65,7 @@ def backtest(
     rows = read_sheet(measured, name).measurements if measured else []
     start = {row.id: None for row in rows if row.value is not None} if measured else known
     with workers(jobs, scheduler):
-        left_out = [name, *(ignore or [])]
-        candidates = read_pool(pool, left_out, method, cheap, cheap_table, model, dim, device)
+        candidates = read_pool(pool, [name], ignore, method, cheap, cheap_table, model, dim, device)
         answers = answers or candidates.column(name)
         if cheap or cheap_table:
             check_cheap_labels(candidates, answers, count=len(set(cheap or [])) or 1)

@@ -58,11 +58,9 @@ def init(
     others = [*more, *(limit.name for limit in settings.limits)]
     others = [other for other in others if column_key(other) != column_key(name or "")]
     column = read_sheet(measured, name, others).name if measured else name
-    left_out = [column or "", *others, *(ignore or [])]
+    own = [column or "", *others]
     with workers(jobs, scheduler):
-        candidates = read_pool(pool, left_out, method, cheap, cheap_table, model, dim, device)
-    for ignored in ignore or []:
-        candidates.cells(ignored)  # refuses a misspelt one, which would stay a feature
+        candidates = read_pool(pool, own, ignore, method, cheap, cheap_table, model, dim, device)
     campaign = Campaign(
         candidates,
         goal,

@@ -5,11 +5,13 @@ from pathlib import Path
 import matexplore
 from matexplore.errors import InputError
 from matexplore.measurements import read_labels
+from matexplore.tables import FORMULA_NAMES, ID_NAMES, column_key
 
 
 def read_pool(
     paths: list[Path],
-    left_out: list[str],
+    own: list[str],
+    ignore: list[str] | None,
     method: str,
     cheap: list[str] | None,
     table: Path | None,
@@ -17,15 +19,18 @@ def read_pool(
     dim: int,
     device: str | None,
 ) -> "matexplore.Pool":
-    """The pool, in which neither a column that is `left_out` nor a cheap label is a feature."""
+    """The pool, in which the properties' `own` columns and cheap labels are no features."""
     if (cheap or table) and method != "auto":
         raise InputError(f"only auto uses a cheap label; leave it out for {method}")
     labels: dict[str, dict[str, float] | None] = dict.fromkeys(cheap or [])
     if table:
         labels = dict([read_labels(table, name) for name in labels] or [read_labels(table, None)])
     pool = matexplore.Pool.read(
-        paths, ignore=[*left_out, *labels], model=model, dim=dim, device=device
+        paths, ignore=[*own, *(ignore or []), *labels], model=model, dim=dim, device=device
     )
+    for name in ignore or []:
+        if column_key(name) not in (*ID_NAMES, *FORMULA_NAMES):
+            pool.cells(name)  # refuses a misspelt name, whose column would stay a feature
     for name, values in labels.items():
         pool = pool.with_cheap_label(name, values)
     return pool

@@ -43,8 +43,9 @@ class Belief:
         return cls(goal, model, mean, sd, log_within, best_loss, starts)
 
     def log_scores(self) -> Tensor:
-        """(candidates,)"""
-        gain = log_expected_improvement(self.goal, self.mean, self.sd, self.best_loss)
+        """(candidates,). The sd is widened for rare misses, which say little of the gain."""
+        sd = self.sd / self.model.widening
+        gain = log_expected_improvement(self.goal, self.mean, sd, self.best_loss)
         return gain + self.log_within
 
     def chance(self) -> Tensor:
