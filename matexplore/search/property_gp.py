@@ -21,7 +21,6 @@ NINETY_PERCENT = 1.6448536269514722  # half the width of a 90% interval, in stan
 
 _CHUNK_ENTRIES = {"cpu": 1 << 16, "cuda": 1 << 25}  # to stay in the cache; to fill the card
 _SLOW_ENTRIES = 1 << 23  # a kernel matrix this large is worth a progress bar
-_UNEXPLAINED = 5  # standard deviations
 
 
 @dataclass(frozen=True)
@@ -58,10 +57,11 @@ class PropertyGP:
         The values at the indices `doubtful` count in full only if the others predict them.
         """
         prior, sd = prior or OneSource(x.shape[-1]), torch.zeros_like(y) if sd is None else sd
-        wild = list(doubtful)
-        model = cls._fit(x, *_tamed(y, sd, wild), prior, starts)
-        surprise = (y - model.held_out).abs() / model.held_out_sd.hypot(sd)
-        wild = [index for index in doubtful if surprise[index] > _UNEXPLAINED]
+        tame, wide = _tamed(y, sd, list(doubtful))
+        model = cls._fit(x, tame, wide, prior, starts)
+        # A wide error bar is no explanation: the prediction itself must come halfway.
+        is_missed = (y - model.held_out).abs() > (y - tame).abs() / 2
+        wild = [index for index in doubtful if is_missed[index]]
         if len(wild) < len(doubtful):
             model = cls._fit(x, *_tamed(y, sd, wild), prior, starts)
         return replace(model, wild=wild)

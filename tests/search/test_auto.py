@@ -124,6 +124,16 @@ def test_on_real_pools_intervals_cover_and_errors_are_small(data, name):
     assert error < {"adachi2021": 0.25, "experiment": 0.75, "gllbsc": 0.5}[name]
 
 
+def test_the_negative_gap_in_adachis_data_is_named_and_harmless(data, caplog):
+    paper = adachi.load()
+    gaps = pd.Series(paper.gaps)
+    errors = [
+        (predictions(paper.pool, gaps[known])["mean"] - gaps).abs().mean()
+        for known in (paper.known, [*paper.known, gaps.idxmin()])
+    ]
+    assert "value = -10.8" in caplog.text and errors[1] < 1.05 * errors[0]
+
+
 @pytest.mark.cuda
 def test_cuda_predicts_and_batches_as_the_cpu_does(pool, known):
     options = {"property_name": "gap", "limits": "density < 3"}
