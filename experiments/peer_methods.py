@@ -72,7 +72,7 @@ def botorch(task: Task) -> list[int]:
         model = SingleTaskGP(x[rows], y[rows])
         fit_gpytorch_mll(ExactMarginalLogLikelihood(model.likelihood, model))
         score = qLogExpectedImprovement(model, objective(y[rows]).max(), objective=objective)
-        point, _ = optimize_acqf_discrete(score, 1, x[_others(task, rows)])
+        point, _ = optimize_acqf_discrete(score, 1, x[task.others(rows)])
         rows.append(_nearest(task, point.numpy(), rows))
     return rows[len(task.known) :]
 
@@ -98,7 +98,7 @@ def ax(task: Task) -> list[int]:
 
     class OverThePool(Acquisition):
         def optimize(self, n: int, *_: object, **__: object) -> tuple[torch.Tensor, ...]:
-            choices = torch.from_numpy(x[_others(task, rows)])
+            choices = torch.from_numpy(x[task.others(rows)])
             return *optimize_acqf_discrete(self.acqf, n, choices), torch.ones(n)
 
     names = [f"x{column:02}" for column in range(x.shape[1])]
@@ -122,12 +122,8 @@ def _unit_cube(table: np.ndarray) -> np.ndarray:
     return (table - table.min(0)) / np.ptp(table, axis=0)
 
 
-def _others(task: Task, rows: list[int]) -> np.ndarray:
-    return np.delete(np.arange(len(task.values)), rows)
-
-
 def _nearest(task: Task, point: np.ndarray, rows: list[int]) -> int:
-    others = _others(task, rows)
+    others = task.others(rows)
     return int(others[abs(_unit_cube(task.table)[others] - point).sum(-1).argmin()])
 
 

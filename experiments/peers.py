@@ -17,7 +17,7 @@ from peer_methods import PEERS
 from search_tasks import HIT, REPORTED, STUDIES, TRIALS, Task, task
 
 from matexplore import Campaign, workers
-from matexplore.campaign.backtesting import replay
+from matexplore.campaign.backtesting import expected_best, replay
 from matexplore.files import write_bytes
 from matexplore.parallel import spread
 from matexplore.progress import track
@@ -117,16 +117,18 @@ def main(arguments: Sequence[str] | None = None) -> None:
                     errors[method] = np.array(list(track(runs, f"{study}, {method}", len(numbers))))
                 about = {"study": study, "method": method}
                 rows.append(about | compare(errors[method], errors["auto"]))
-        if study == STUDIES[0] and "random" in errors:
-            _plot(errors, args.output / "peers.png")
+        if study == STUDIES[0]:
+            _plot(errors, args.first, args.output / "peers.png")
     table = pd.DataFrame(rows)
     table.to_csv(args.output / "peers.csv", index=False, float_format="%.4g")
     print(table.to_string(index=False, float_format="%.3g"))
 
 
-def _plot(errors: dict[str, np.ndarray], path: Path) -> None:
+def _plot(errors: dict[str, np.ndarray], first: int, path: Path) -> None:
     curves = {name: np.minimum.accumulate(runs, axis=1) for name, runs in errors.items()}
-    random = curves.pop("random").mean(0)
+    curves.pop("random", None)
+    tasks = (task(STUDIES[0], first + number) for number in range(len(errors["auto"])))
+    random = np.mean([expected_best(t.errors(t.others(t.known)), TRIALS) for t in tasks], axis=0)
     plot_curves(
         {f"{name} ({len(runs)} tasks)": runs for name, runs in curves.items()},
         path,

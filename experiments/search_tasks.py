@@ -30,11 +30,14 @@ class Task:
     seed: int
     batch: int = 1
 
-    def errors(self, rows: list[int]) -> np.ndarray:
+    def others(self, rows: list[int]) -> np.ndarray:
+        return np.delete(np.arange(len(self.values)), rows)
+
+    def errors(self, rows: list[int] | np.ndarray) -> np.ndarray:
         """How far each row is from the target, or from the largest value that is to be found."""
         if isinstance(self.goal, Target):
             return abs(self.values[rows] - self.goal.value)
-        return np.delete(self.values, self.known).max() - self.values[rows]
+        return self.values[self.others(self.known)].max() - self.values[rows]
 
 
 def task(study: str, number: int) -> Task:

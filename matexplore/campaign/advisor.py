@@ -2,6 +2,7 @@
 
 import logging
 import math
+from collections.abc import Iterable
 
 import pandas as pd
 import torch
@@ -31,6 +32,7 @@ class Advisor:
         self.pool, self.device = pool, resolve_device(device)
         self._spaces: dict[frozenset[str], Space] = {}
         self._masks: dict[Filters, Tensor] = {}
+        self._doubted: set[Observation] = set()
 
     def choose(self, state: Snapshot, count: int) -> Choice:
         """At most `count` picks."""
@@ -69,8 +71,7 @@ class Advisor:
             known = self.knowledge(state, Strategy(state.goal))
             model, more = fit_property(known, self._readings(state.measured(number))), {}
             mean, sd = model.predict(known.space.x)
-        for index in model.wild:
-            warn_of_wild(state.measured(number)[index], state.name(number))
+        self.warn_of_wild(state, number, model.wild)
         reach = NINETY_PERCENT * sd
         columns = {"mean": mean, "sd": sd, "low": mean - reach, "high": mean + reach, **more}
         table = pd.DataFrame({key: column.cpu().numpy() for key, column in columns.items()})
@@ -91,6 +92,17 @@ class Advisor:
         pending = self._rows([suggestion.row for suggestion in state.pending])
         readings = self._readings(state.measured())
         return Knowledge(space, available, pending, readings, self._limits(state), state.warm_start)
+
+    def warn_of_wild(self, state: Snapshot, number: int, indices: Iterable[int]) -> None:
+        """Once for each of these measurements of the property `number`."""
+        for entry in (state.measured(number)[index] for index in indices):
+            if entry not in self._doubted:
+                self._doubted.add(entry)
+                log.warning(
+                    "%r has %s = %g, which the other values do not explain, so it counts for "
+                    "little; correct it, or confirm it with a replicate",
+                    *(entry.id, state.name(number), entry.value),
+                )
 
     def _limits(self, state: Snapshot) -> tuple[Limit, ...]:
         ranges: dict[int, tuple[float, float]] = {}
@@ -124,14 +136,6 @@ class Advisor:
 
     def _rows(self, rows: list[int]) -> Tensor:
         return torch.tensor(rows, dtype=torch.long, device=self.device)
-
-
-def warn_of_wild(entry: Observation, name: str) -> None:
-    log.warning(
-        "%r has %s = %g, which the other values do not explain, so it counts for little; "
-        "correct it, or confirm it with a replicate",
-        *(entry.id, name, entry.value),
-    )
 
 
 def _check_measured(state: Snapshot, number: int) -> None:

@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from matexplore.devices import Device
 
 log = logging.getLogger(__name__)
+_ADVICE = logging.getLogger("matexplore.campaign.advisor")
 
 Start = tuple[int, list[str]]  # a seed, and the ids known
 
@@ -166,9 +167,13 @@ def replay(
         raise InputError(f"the known id {missing[0]!r} has no label; remove it or add one")
     campaign.record({name: answers[name] for name in start})
     picks: list[str] = []
-    for done in track(range(0, trials, batch), "Trials"):
-        picks += campaign.suggest(min(batch, trials - done))["id"].tolist()
-        campaign.record({name: answers[name] for name in picks[done:]})
+    _ADVICE.addFilter(quiet := lambda _: False)  # in a replay, nobody can act on a warning
+    try:
+        for done in track(range(0, trials, batch), "Trials"):
+            picks += campaign.suggest(min(batch, trials - done))["id"].tolist()
+            campaign.record({name: answers[name] for name in picks[done:]})
+    finally:
+        _ADVICE.removeFilter(quiet)
     return picks
 
 

@@ -2,9 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
+
+from matexplore.errors import InputError, one_line
 
 FEATURES = "features"
 COMPOSITION = "composition"  # descriptors of the formulas, where a table has no numbers
@@ -20,3 +23,17 @@ class Block:
 
     names: Sequence[str]
     values: NDArray[np.float64]
+
+    @classmethod
+    def of(cls, features: object) -> Self:
+        """From an array, a DataFrame, or a tensor on any device."""
+        if hasattr(features, "detach"):
+            features = features.detach().cpu().numpy()
+        try:
+            values = np.array(features, dtype=np.float64)
+        except (TypeError, ValueError) as error:
+            raise InputError(f"the features must all be numbers ({one_line(error)})") from error
+        if values.ndim != 2:
+            raise InputError(f"the features must be (candidates, features), not {values.shape}")
+        default = [f"x{number}" for number in range(1, values.shape[1] + 1)]
+        return cls([str(name) for name in getattr(features, "columns", default)], values)

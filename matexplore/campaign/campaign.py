@@ -149,8 +149,6 @@ class Campaign(Tabular):
         """
         import pandas as pd
 
-        from matexplore.campaign.advisor import warn_of_wild
-
         if not 1 <= n <= MAX_BATCH:
             raise InputError(f"cannot suggest {n} candidates; ask for 1 to {MAX_BATCH:,}")
         while True:  # no lock is held during the computation, so another writer may undo it
@@ -164,8 +162,7 @@ class Campaign(Tabular):
                     how = choice.method, choice.sampler, state.seed, choice.warm_start
                     ledger.suggest(picks, *how)
                     break
-        for index in choice.wild:
-            warn_of_wild(state.measured()[index], state.name())
+        advisor.warn_of_wild(state, state.settings.property, choice.wild)
         if len(choice.rows) < n:
             log.warning("only %d of the %d candidates asked for were left", len(choice.rows), n)
         table = pd.DataFrame({"mean": means, "sd": sds}, dtype=float)

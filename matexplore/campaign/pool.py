@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import logging
-import math
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from numbers import Real
+from collections.abc import Iterable, Mapping, Sequence, Sized
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
@@ -19,7 +17,7 @@ from matexplore.campaign.cheap_labels import filled
 from matexplore.campaign.pool_tables import Recipe, stated_formulas
 from matexplore.crystals.formulas import are_formulas
 from matexplore.display import Rows, Tabular
-from matexplore.errors import InputError, one_line
+from matexplore.errors import InputError
 from matexplore.files import PathLike
 from matexplore.measurements import MAX_MAGNITUDE, finite, read_labels
 from matexplore.tables import FORMULA_NAMES, TABLE_SUFFIXES, Table, column_key, read_table
@@ -29,9 +27,6 @@ if TYPE_CHECKING:
     from matexplore.crystals.reading import Structures
     from matexplore.devices import Device
     from matexplore.expansion import ClusterSpace
-    from matexplore.features import Extractor
-    from matexplore.features.cache import Crystal
-    from matexplore.features.pca import Projection
 
 log = logging.getLogger(__name__)
 
@@ -59,7 +54,7 @@ class Pool(Tabular):
         self.ids = [str(name) for name in ids]
         is_blocks = isinstance(features, Mapping)
         self.blocks: dict[str, Block] = (
-            dict(features) if is_blocks else {FEATURES: _block(features)}  # type: ignore[arg-type]
+            dict(features) if is_blocks else {FEATURES: Block.of(features)}  # type: ignore[arg-type]
         )
         self.formulas: list[str | None] = [None] * len(self) if formulas is None else list(formulas)
         self.columns = {name: list(cells) for name, cells in (columns or {}).items()}
@@ -93,68 +88,29 @@ class Pool(Tabular):
         device: Device = None,
     ) -> Self:
         """Featurise crystals. Values that their files hold become `columns`, never features."""
+        from matexplore.campaign.pool_structures import embedded
         from matexplore.crystals.reading import listed, roots
         from matexplore.features.extractor import Extractor
         from matexplore.features.pca import check_dim
 
         check_dim(dim)
         structures = listed(structures)
-        return cls._embed(structures, Extractor.load(model, roots(structures)), dim, device)
+        return cls(**embedded(structures, Extractor.load(model, roots(structures)), dim, device))
 
     @classmethod
     def from_featurizer(
         cls, featurizer: Mapping[str, bytes], structures: Structures, *, device: Device = None
     ) -> Self:
         """Featurise crystals with another pool's `featurizer`, into that pool's space."""
+        from matexplore.campaign.pool_structures import embedded
         from matexplore.features import Extractor, tensorfile
         from matexplore.features.pca import Projection
 
         tensors, _ = tensorfile.unpack("projection", featurizer["projection"], "the stored PCA")
         projection = Projection(tensors["mean"], tensors["axes"])
-        pool = cls._embed(structures, Extractor.from_bytes(featurizer["model"]), projection, device)
-        pool.featurizer = dict(featurizer)
-        return pool
-
-    @classmethod
-    def _embed(
-        cls, structures: Structures, extractor: Extractor, onto: Projection | int, device: Device
-    ) -> Self:
-        """`onto` is a projection, or the number of components to fit."""
-        from matexplore.crystals.entries import ID_KEYS
-        from matexplore.features import descriptors
-        from matexplore.features.describing import iter_crystals
-        from matexplore.features.featurizing import Embedding, projection_bytes
-        from matexplore.features.pca import Projection
-
-        formulas: list[str] = []
-        rows: list[dict[str, Cell]] = []
-
-        def noted() -> Iterator[tuple[str, Crystal]]:
-            for name, crystal in iter_crystals(structures, extractor.network.graph):
-                formulas.append(crystal.formula)
-                rows.append({key: _cell(value) for key, value in crystal.properties.items()})
-                yield name, crystal
-
-        embedding = Embedding.of(noted(), extractor, device)
-        projection = (
-            onto if isinstance(onto, Projection) else Projection.fit(embedding.hidden, onto)
-        )
-        keys = dict.fromkeys(k for row in rows for k in row if row[k] is not None)
-        predicted = [f"predicted_{extractor.label.name}"]
-        return cls(
-            embedding.ids,
-            {
-                FEATURES: _block(embedding.table(projection)),
-                ESTIMATES: Block(predicted, _block(embedding.predictions[:, None]).values),
-                DESCRIPTORS: Block(descriptors.NAMES, embedding.descriptors.numpy()),
-            },
-            formulas=formulas,
-            columns={key: [row.get(key) for row in rows] for key in keys if key not in ID_KEYS},
-            featurizer={
-                "model": extractor.to_bytes(),
-                "projection": projection_bytes(projection, extractor),
-            },
-        )
+        parts = embedded(structures, Extractor.from_bytes(featurizer["model"]), projection, device)
+        parts["featurizer"] = featurizer
+        return cls(**parts)
 
     @classmethod
     def from_correlations(
@@ -292,7 +248,7 @@ class Pool(Tabular):
                 f"features, not {len(self):,} with {width:,}"
             )
         _check_unique(self.ids)
-        parts = {name: block.values for name, block in self.blocks.items()}
+        parts: dict[str, Sized] = {name: block.values for name, block in self.blocks.items()}
         for name, part in [*parts.items(), ("formulas", self.formulas), *self.columns.items()]:
             if len(part) != len(self):
                 raise InputError(f"the pool has {len(self)} ids but {len(part)} rows of {name}")
@@ -308,27 +264,8 @@ def is_table(paths: Sequence[PathLike]) -> bool:
     return len(paths) == 1 and Path(paths[0]).suffix.lower() in TABLE_SUFFIXES
 
 
-def _block(features: object) -> Block:
-    if hasattr(features, "detach"):  # a tensor, on any device
-        features = features.detach().cpu().numpy()
-    try:
-        values = np.array(features, dtype=np.float64)
-    except (TypeError, ValueError) as error:
-        raise InputError(f"the features must all be numbers ({one_line(error)})") from error
-    if values.ndim != 2:
-        raise InputError(f"the features must be (candidates, features), not {values.shape}")
-    default = [f"x{number}" for number in range(1, values.shape[1] + 1)]
-    return Block([str(name) for name in getattr(features, "columns", default)], values)
-
-
 def _check_unique(ids: list[str], table: Table | None = None) -> None:
     if len(set(ids)) < len(ids):
         name = next(name for name, count in Counter(ids).items() if count > 1)
         place = f"{table.place(ids.index(name, ids.index(name) + 1))}: " if table else ""
         raise InputError(f"{place}the id {name!r} occurs twice in the pool; rename or remove one")
-
-
-def _cell(value: object) -> Cell:
-    if isinstance(value, Real):
-        return float(value) if math.isfinite(value) else None
-    return value if isinstance(value, str) else None

@@ -47,8 +47,10 @@ class Embedding:
             graphs = PackedGraphs.of(crystal.graph for crystal in chunk.values())
             ids += list(chunk)
             numbers.update(graphs.tensors["atomic_number"].unique().tolist())
-            volumes = torch.tensor([c.volume for c in chunk.values()], dtype=torch.float64)
-            described = describe(graphs.batch(torch.arange(len(graphs))), volumes)
+            volumes = torch.tensor(
+                [c.volume for c in chunk.values()], dtype=torch.float64, device="cpu"
+            )
+            described = describe(graphs.batch(torch.arange(len(graphs), device="cpu")), volumes)
             results.append((*extractor.run(graphs), described))
         if unseen := numbers.difference(extractor.training.get("atomic_numbers", numbers)):
             names = ", ".join(Element.from_Z(number).symbol for number in sorted(unseen))

@@ -89,10 +89,10 @@ def _element_table(model: Path, folders: Iterable[Path], columns: int) -> Tensor
         raise InputError(
             f"{model}: needs the atom_init.json it was trained with; put that beside it"
         )
-    table = torch.zeros(119, columns)
+    table = torch.zeros(119, columns, device="cpu")
     try:
         for number, row in json.loads(path.read_bytes()).items():
-            table[int(number)] = torch.tensor(row).reshape(columns)
+            table[int(number)] = table.new_tensor(row).reshape(columns)
     except (OSError, ValueError, TypeError, AttributeError, IndexError, RuntimeError) as error:
         raise InputError(
             f"{path}: is not a table of {columns} numbers for each atomic number, "

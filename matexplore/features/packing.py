@@ -42,8 +42,11 @@ class PackedGraphs:
         sizes = [
             [len(g[key]) for key in ("multiplicity", "distance", "occupancy")] for g in members
         ]
-        tensors = {k: torch.cat([torch.as_tensor(g[k]) for g in members], dim=-1) for k in _ALONG}
-        return cls(torch.tensor(sizes), tensors)
+        tensors = {
+            k: torch.cat([torch.as_tensor(g[k], device="cpu") for g in members], dim=-1)
+            for k in _ALONG
+        }
+        return cls(torch.tensor(sizes, device="cpu"), tensors)
 
     def __len__(self) -> int:
         return len(self.sizes)
@@ -69,7 +72,7 @@ class PackedGraphs:
         """All graphs in order, about `edges` edges at a time, however large single crystals are."""
         filled = (self._starts[:, EDGES] + self._starts[:, NODES]) // edges
         counts = filled.unique_consecutive(return_counts=True)[1]
-        return map(self.batch, torch.arange(len(self)).split(counts.tolist()))
+        return map(self.batch, torch.arange(len(self), device="cpu").split(counts.tolist()))
 
     @cached_property
     def _starts(self) -> Tensor:

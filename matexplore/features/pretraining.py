@@ -70,7 +70,8 @@ def pretrain(
 
     label, examples, formulas = _examples(structures, label, labels, second_label, network.graph)
     training, validation, test = (
-        examples.take(torch.tensor(rows)) for rows in split_by_formula(formulas, split, seed)
+        examples.take(torch.tensor(rows, device="cpu"))
+        for rows in split_by_formula(formulas, split, seed)
     )
     del examples
     seen += PackedGraphs.of(training.graphs).tensors["atomic_number"].unique().tolist()
@@ -161,8 +162,10 @@ def _examples(
         )
         if found.keys().isdisjoint(names):
             raise InputError(f"no structure has a label {second!r}; check --second-label")
-        seconds = torch.tensor([found.get(name, math.nan) for name in names])
-    examples = Examples(PackedGraphs.of(c.graph for c in kept), torch.tensor(known), seconds)
+        seconds = torch.tensor([found.get(name, math.nan) for name in names], device="cpu")
+    examples = Examples(
+        PackedGraphs.of(c.graph for c in kept), torch.tensor(known, device="cpu"), seconds
+    )
     return label, examples, [crystal.formula for crystal in kept]
 
 

@@ -95,7 +95,7 @@ class Learner(nn.Module):
 
 def mean_absolute_error(extractor: Extractor, examples: Examples) -> float:
     error = torch.zeros((), device=extractor.network.element_table.device)
-    if len(rows := ranks.share(torch.arange(len(examples.labels)))):
+    if len(rows := ranks.share(torch.arange(len(examples.labels), device="cpu"))):
         mine = examples.take(rows)
         error += (extractor.run(mine.graphs)[1] - mine.labels.to(error.device)).abs().sum()
     return float(ranks.total(error)) / len(examples.labels)
@@ -171,7 +171,7 @@ def _train_epoch(
 
 def _on_device(examples: Examples, device: torch.device) -> Examples:
     """All of the examples, moved once, with the second label standardised."""
-    second = torch.full((len(examples.labels),), torch.nan)
+    second = torch.full_like(examples.labels, torch.nan, dtype=torch.float32)
     if examples.second is not None and (known := examples.second.isfinite()).any():
         second = LabelScaling.fit("", examples.second[known]).standardize(examples.second)
     labels, second = (values.to(device, torch.float32) for values in (examples.labels, second))

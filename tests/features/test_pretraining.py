@@ -155,6 +155,16 @@ def test_two_processes_train_the_model_that_one_does(salts, tmp_path, batch_size
     torch.testing.assert_close(*weights, atol=2e-5, rtol=0)
 
 
+def test_training_and_prediction_ignore_the_default_device(salts, tmp_path):
+    def predictions(name):
+        pretrain(salts, "ionicity", tmp_path / name, epochs=2, batch_size=32, device="cpu")
+        return predict(salts, model=tmp_path / name, device="cpu")
+
+    expected = predictions("plain")
+    with torch.device("meta"):
+        assert predictions("other").equals(expected)
+
+
 @pytest.mark.cuda
 def test_training_runs_on_cuda(salts, tmp_path):
     trained = pretrain(salts, "ionicity", tmp_path / "m", epochs=40, batch_size=8, device="cuda")

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import norm
 
-from matexplore import Campaign, Maximize, Pool, Target, Window
+from matexplore import Campaign, Maximize, Pool, Target, Window, backtest
 from matexplore.demo import adachi
 from matexplore.search import PropertyGP
 from matexplore.search.acquisition import log_chance_between
@@ -40,6 +40,16 @@ def test_a_slip_does_not_become_the_value_to_beat(pool, answers):
     assert campaign.suggest()["id"][0] in sorted(answers, key=answers.get)[-3:]
     campaign.record({"c0": 305})
     assert campaign.status()["far_out"] == []
+
+
+def test_a_wild_value_is_named_once_and_not_in_backtests(pool, answers, caplog):
+    labels, known = answers | {"c0": 310}, list(answers)[:30]
+    backtest(pool, labels, Target(3), known=known, trials=2, runs=1)
+    assert not caplog.text
+    campaign = Campaign(pool, Target(3))
+    campaign.record({name: labels[name] for name in known})
+    campaign.suggest(), campaign.suggest(), campaign.predict()
+    assert caplog.text.count("'c0' has value") == 1
 
 
 def test_a_far_value_that_the_trend_predicts_is_believed(caplog):
