@@ -14,6 +14,7 @@ log = logging.getLogger(__name__)
 
 MAX_MAGNITUDE = 1e100  # squares and their sums must stay finite
 MEASURED, FAILED, IMPOSSIBLE = "measured", "failed", "impossible"
+RETRACTED = "retracted"  # only in an exported history
 UNNAMED = "value"
 
 _NOTES = ("note", "notes", "comment", "comments")
@@ -77,11 +78,15 @@ class Sheet:
 
 
 def read_sheet(path: PathLike, name: str | None, others: Sequence[str] = ()) -> Sheet:
+    return sheet_of(read_table(path), name, others)
+
+
+def sheet_of(written: Table, name: str | None, others: Sequence[str] = ()) -> Sheet:
     """The filled-in cells of the main property and of `others`.
 
     With no `name`, the table's only further property is the main one.
     """
-    written = read_table(path)
+    path = written.path
     blanked = {
         column: ["" if _outcome(cell) else cell for cell in cells]
         for column, cells in written.columns.items()
@@ -151,8 +156,10 @@ def _rows(
 
 
 def _error_bars(table: Table, column: str, is_alone: bool) -> list[float | None]:
-    found = table.find(f"{column} sd", f"sd {column}", *["sd"] * is_alone)
-    if not is_alone and (plain := table.find("sd")) and any(table.columns[plain]):
+    # Beside `mean`, as in a table of suggestions, `sd` is that of the prediction.
+    bars = [] if table.find("mean") not in (None, column) else ["sd"]
+    found = table.find(f"{column} sd", f"sd {column}", *bars * is_alone)
+    if not is_alone and (plain := table.find(*bars)) and any(table.columns[plain]):
         raise InputError(
             f"{table.path}: cannot tell which property {plain!r} belongs to; "
             f"name it like '{column}_sd'"
@@ -183,7 +190,10 @@ def _wide_form(
     if not rest and (columns or (table.find("status") and not _value_columns(table))):
         return name, columns
     if name:
-        raise InputError(f"{table.path}: has no column {name!r}, only {listed}; rename one")
+        raise InputError(
+            f"{table.path}: has no column {name!r}, only {listed}; rename the one that holds "
+            "it, or for a campaign's other properties, name them with --property"
+        )
     raise InputError(
         f"{table.path}: cannot tell which of {listed} holds the values; "
         "keep one column of numbers, or name it (--property, --label or --cheap-label)"
@@ -207,9 +217,11 @@ def _long_form(
 
 
 def _superseded(table: Table) -> set[int]:
-    """The rows of an exported history that later rows correct."""
+    """The rows of an exported history that later rows correct, or that were retracted."""
     numbers, corrects = table.find("number"), table.find("supersedes")
     if not (numbers and corrects):
         return set()
     gone = set(table.numbers(corrects)) - {None}
-    return {row for row, number in enumerate(table.numbers(numbers)) if number in gone}
+    statuses = table.columns.get(table.find("status") or "", [])
+    retracted = {row for row, status in enumerate(statuses) if status == RETRACTED}
+    return retracted | {row for row, number in enumerate(table.numbers(numbers)) if number in gone}

@@ -77,7 +77,8 @@ class Table:
             if cell and (value is None or not math.isfinite(value)):
                 mixed = value is None and _is_number(cell)
                 cause = "mixes decimal marks with other rows" if mixed else "is not a finite number"
-                raise InputError(f"{self.place(row, column)}: {cell!r} {cause}; correct the cell")
+                cure = "leave it empty" if cell.lower() in _NO_VALUE else "correct the cell"
+                raise InputError(f"{self.place(row, column)}: {cell!r} {cause}; {cure}")
         return values
 
     def place(self, row: int, column: str | None = None) -> str:
@@ -108,7 +109,29 @@ def read_table(path: PathLike) -> Table:
     rows, separator = _read_rows(path)
     if path.name.lower() == CGCNN_LABELS and _lacks_header(rows):
         rows = [(0, ["id", "value"]), *dropwhile(lambda row: len(row[1]) < 2, rows)]
-    start = _header_row(rows, path)
+    return _table(path, rows, separator, _header_row(rows, path))
+
+
+def frame_table(frame: pd.DataFrame) -> Table:
+    """A DataFrame, as if read from a file. Its ids are in an id column, or in its index."""
+    import pandas as pd
+
+    names = [str(name) for name in frame.columns]
+    keys = set(map(column_key, names))
+    is_numbered = frame.index.name is None and pd.api.types.is_integer_dtype(frame.index)
+    if is_numbered and keys.isdisjoint(ID_NAMES):
+        raise InputError("the DataFrame has no ids; call a column 'id', or give its index a name")
+    has_index = not is_numbered and "id" not in keys
+    rows = [
+        ["" if pd.isna(cell) else str(cell) for cell in row]
+        for row in frame.itertuples(index=has_index, name=None)
+    ]
+    tidy = _tidy([["id"] * has_index + names, *rows])
+    return _table(Path("the DataFrame"), [(line - 1, cells) for line, cells in tidy], ",", 0)
+
+
+def _table(path: Path, rows: Rows, separator: str, start: int) -> Table:
+    """`rows[start]` is the header."""
     header, body = rows[start][1], rows[start + 1 :]
     for line, cells in body:
         if len(cells) > len(header):
@@ -242,6 +265,12 @@ def _is_data(cells: list[str]) -> bool:
     return any(map(_is_number, cells[1:])) or (bool(missing) and all(missing))
 
 
+def _is_title(rows: list[list[str]]) -> bool:
+    """Whether the first row has fewer cells than a row of names just below it."""
+    filled = [sum(map(bool, cells)) for cells in rows[:2]]
+    return len(rows) > 2 and filled[0] < filled[1] and not _is_data(rows[1]) and _is_data(rows[2])
+
+
 def _header_row(rows: Rows, path: Path) -> int:
     head = [cells for _, cells in rows[:_HEAD]]
     for name in ID_NAMES:
@@ -249,7 +278,9 @@ def _header_row(rows: Rows, path: Path) -> int:
             if len(cells) > 1 and name in map(column_key, cells):
                 return index
     # Failing that, the header is the fullest row above the first one that holds a number.
-    data = next((i for i, cells in enumerate(head) if _is_data(cells)), None)
+    data = next(
+        (i for i, cells in enumerate(head) if _is_data(cells) and not _is_title(head[i:])), None
+    )
     if data is not None and head[data][:2] == ["", "0"]:  # pandas numbers unnamed columns
         return data
     above = [(sum(map(bool, cells)), i) for i, cells in enumerate(head[:data]) if len(cells) > 1]

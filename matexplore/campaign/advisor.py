@@ -34,6 +34,7 @@ class Advisor:
         self._masks: dict[Filters, Tensor] = {}
         self._doubted: set[Observation] = set()
 
+    @torch.inference_mode(False)
     def choose(self, state: Snapshot, count: int) -> Choice:
         """At most `count` picks."""
         strategy = state.settings.strategy
@@ -47,12 +48,14 @@ class Advisor:
         generator = torch.Generator("cpu").manual_seed(state.seed)
         return choose(strategy, known, min(count, left), generator)
 
+    @torch.inference_mode(False)
     def belief(self, state: Snapshot) -> tuple[Knowledge, Belief]:
         """That of `auto`, whatever the campaign's method."""
         _check_measured(state, state.settings.property)
         known = self.knowledge(state, Strategy(state.goal))
         return known, Belief.of(state.goal, known)
 
+    @torch.inference_mode(False)
     def predictions(self, state: Snapshot, name: str | None) -> pd.DataFrame:
         number = state.settings.property if name is None else state.number(name)
         if number is None:

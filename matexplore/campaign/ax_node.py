@@ -3,12 +3,13 @@
 from typing import Any
 
 from ax.api.client import Client
-from ax.core import Data, Experiment
+from ax.core import Data, Experiment, Parameter
 from ax.generation_strategy.external_generation_node import ExternalGenerationNode
 from ax.generation_strategy.generation_strategy import GenerationStrategy
 from ax.storage.json_store.registry import CORE_DECODER_REGISTRY, CORE_ENCODER_REGISTRY
 
-from matexplore.campaign.ax_client import Arms, from_ax
+from matexplore.campaign.ax_import import from_ax
+from matexplore.campaign.ax_names import Arms
 from matexplore.campaign.campaign import Campaign
 from matexplore.errors import InputError
 from matexplore.files import PathLike
@@ -26,7 +27,7 @@ class PoolNode(ExternalGenerationNode):
     ) -> None:
         super().__init__(name=name, should_deduplicate=False)
         self.source = campaign
-        self._parameters: list[str] = []
+        self._parameters: dict[str, Parameter] = {}
 
     @property
     def campaign(self) -> Campaign:
@@ -41,7 +42,7 @@ class PoolNode(ExternalGenerationNode):
         arms, trials = Arms(self.campaign.pool), experiment.trials.values()
         rows = [arms.row(arm) for t in trials if not t.status.is_terminal for arm in t.arms]
         self.campaign.reserve(*(arms.pool.ids[row] for row in rows if row is not None))
-        self._parameters = list(experiment.search_space.parameters)
+        self._parameters = experiment.search_space.parameters
         # The pool may have grown beyond the ranges that were exported.
         for config in arms.configs():
             held = experiment.search_space.parameters.get(config.name)
@@ -50,9 +51,19 @@ class PoolNode(ExternalGenerationNode):
                     min(held.lower, config.bounds[0]), max(held.upper, config.bounds[1])
                 )
 
+    def new_trial_limit(self, raise_generation_errors: bool = False) -> int:
+        """Ax would drop the whole batch if the pool ran out within it."""
+        self.update_generator_state(self.experiment, Data())
+        state = self.campaign.snapshot()
+        available = state.settings.filters.passes(self.campaign.pool)
+        available[list(state.taken)] = False
+        left, limit = int(available.sum()), int(super().new_trial_limit(raise_generation_errors))
+        return left if limit < 0 else min(left, limit)
+
     def get_next_candidate(self, pending_parameters: list[Any]) -> dict[str, Any]:
         (name,), pool = self.campaign.suggest()["id"], self.campaign.pool
-        return Arms(pool).parameters(pool.ids.index(name), self._parameters)
+        values = Arms(pool).parameters(pool.ids.index(name), self._parameters)
+        return {key: self._parameters[key].cast(value) for key, value in values.items()}
 
 
 def search_pool(client: Client, campaign: Campaign) -> None:

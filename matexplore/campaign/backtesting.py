@@ -61,6 +61,8 @@ def backtest(
     """
     answers = {str(name): finite(v, f"the label of {name!r}") for name, v in labels.items()}
     labelled, strategy = _labelled(pool, answers), Strategy(goal, method, sampler, tuple(parts))
+    _refuse_answers_as_inputs(labelled, answers)
+    known = int(known) if isinstance(known, np.integer) else known
     size = known if isinstance(known, int) else len(known)
     if min(trials, runs, batch) < 1 or size < 0 or size + trials > len(labelled):
         raise InputError(
@@ -147,12 +149,15 @@ def _start(pool: Pool, known: int | Collection[str], seed: int) -> Start:
     return seed, [pool.ids[row] for row in rows]
 
 
-def check_cheap_labels(pool: Pool, answers: Mapping[str, float], count: int) -> None:
-    """Refuse a pool whose `count` cheap labels include the answers, which would only flatter."""
-    block = pool.blocks[ESTIMATES]
-    for name, column in zip(block.names[-count:], block.values.T[-count:], strict=True):
-        if answers.items() <= dict(zip(pool.ids, column, strict=True)).items():
-            raise InputError(f"{name!r} holds the answers, so it cannot be the cheap label too")
+def _refuse_answers_as_inputs(pool: Pool, answers: Mapping[str, float]) -> None:
+    """They would only flatter. The network's own prediction may stand in for answers."""
+    values = np.array([answers[name] for name in pool.ids])
+    for key, block in pool.blocks.items():
+        first = int(key == ESTIMATES and bool(pool.featurizer))
+        for name, column in zip(block.names[first:], block.values.T[first:], strict=True):
+            if np.array_equal(column, values) and np.ptp(values):
+                role = "the cheap label" if key == ESTIMATES else "a feature"
+                raise InputError(f"{name!r} holds the answers, so it cannot be {role} too")
 
 
 def replay(

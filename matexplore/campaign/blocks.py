@@ -1,7 +1,10 @@
 """Named groups of features. The names of the groups are part of the campaign file's format."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from datetime import date
+from numbers import Real
 from typing import Self
 
 import numpy as np
@@ -17,6 +20,12 @@ ESTIMATES, DESCRIPTORS = "estimates", "descriptors"  # only `auto` reads these
 Cell = str | float | None
 
 
+def as_cell(value: object) -> Cell:
+    if isinstance(value, Real | np.bool_):
+        return float(value) if math.isfinite(value) else None
+    return str(value) if isinstance(value, str | date) else None
+
+
 @dataclass(frozen=True)
 class Block:
     """Features of one origin. values: (candidates, len(names))"""
@@ -28,7 +37,7 @@ class Block:
     def of(cls, features: object) -> Self:
         """From an array, a DataFrame, or a tensor on any device."""
         if hasattr(features, "detach"):
-            features = features.detach().cpu().numpy()
+            features = features.detach().cpu().double().numpy()
         try:
             values = np.array(features, dtype=np.float64)
         except (TypeError, ValueError) as error:

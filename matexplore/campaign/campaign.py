@@ -11,23 +11,23 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, cast
 
-from matexplore.campaign import recording, status
+from matexplore.campaign import importing, recording, status
 from matexplore.campaign.conditions import parse_all
 from matexplore.campaign.database import Database, check_new
 from matexplore.campaign.filters import Filters, Texts
+from matexplore.campaign.importing import Imported, Treatment
 from matexplore.campaign.ledger import Ledger, Observation, Suggestion
-from matexplore.campaign.recording import Imported
 from matexplore.campaign.settings import Settings
 from matexplore.campaign.snapshot import Snapshot
 from matexplore.display import Rows, Tabular
 from matexplore.errors import InputError
 from matexplore.files import PathLike
-from matexplore.measurements import UNNAMED, Measurement, read_sheet
+from matexplore.measurements import RETRACTED, UNNAMED
 from matexplore.search.goals import Goal
 from matexplore.search.strategy import Strategy
-from matexplore.tables import column_key
+from matexplore.tables import frame_table, read_table
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -77,7 +77,7 @@ class Campaign(Tabular):
             check_new(path)
         settings = Settings(strategy, operator.index(seed), limits=parse_all(limits))
         self._database, self._pool, self.device = Database(), pool, device
-        with self._ledger(write=True) as ledger:
+        with self.ledger(write=True) as ledger:
             ledger.add_property(property_name or None)
             for name in [properties] if isinstance(properties, str) else properties:
                 if not ledger.find_property(name):
@@ -91,7 +91,7 @@ class Campaign(Tabular):
     def open(cls, path: PathLike, *, device: Device = None) -> Self:
         campaign = cls.__new__(cls)
         campaign._database, campaign.device = Database(path), device
-        with campaign._ledger() as ledger:
+        with campaign.ledger() as ledger:
             ledger.settings()  # refuses a file that is no campaign
         return campaign
 
@@ -110,36 +110,40 @@ class Campaign(Tabular):
         """Add a result for each id. A second one for the same id is a replicate.
 
         A result is a number, "failed" (it may be suggested again), "impossible" (it never is), or
-        a mapping from property to number. With `correct`, each supersedes its id's latest, which
-        stays in the history.
+        a mapping from property to number. A DataFrame is read like a results table. With
+        `correct`, each supersedes its id's latest value, which stays in the history.
         """
-        measurements = list(recording.given(values, sd, note))
-        with self._ledger(write=True) as ledger:
-            recording.record(ledger, measurements, correct)
+        with self.ledger(write=True) as ledger:
+            if not hasattr(values, "columns"):
+                main = ledger.properties()[ledger.settings().property] or UNNAMED
+                rows = list(recording.given(values, sd, note, main))
+            elif sd is not None or note:
+                raise InputError("a DataFrame holds its sd and note as columns; add them there")
+            else:
+                rows = recording.from_table(ledger, frame_table(cast("pd.DataFrame", values)))
+            recording.record(ledger, rows, correct)
 
-    def record_table(self, path: PathLike, *, properties: Iterable[str] = ()) -> Imported:
+    def record_table(
+        self, path: PathLike, *, properties: Iterable[str] = (), treat_as: Treatment | None = None
+    ) -> Imported:
         """Add a results table's rows, except those that the campaign has already seen.
 
         The columns of the campaign's properties are read, and those of any new `properties`.
+        Changed values in a table that came before need `treat_as`: "corrections" or "replicates".
+        With "new", a row is skipped only if a file of this name has brought it.
         """
-        with self._ledger(write=True) as ledger:
+        with self.ledger(write=True) as ledger:
             for name in [properties] if isinstance(properties, str) else properties:
                 recording.property_number(ledger, name)
-            main, names = ledger.settings().property, ledger.properties()
-            own = names.pop(main)
-            sheet = read_sheet(path, own, [name or UNNAMED for name in names.values()])
-            if sheet.name and not own and column_key(sheet.name) != UNNAMED:
-                ledger.name_property(main, sheet.name)
-            imported = recording.import_sheet(ledger, sheet.measurements)
-        if sheet.unread:
-            listed = ", ".join(map(repr, sheet.unread))
-            log.info("%s: did not record %s; to keep one, name it with --property", path, listed)
-        return imported
+            rows = recording.from_table(ledger, read_table(path))
+            return importing.import_sheet(ledger, rows, Path(path).name, treat_as)
 
-    def record_rows(self, measurements: list[Measurement]) -> Imported:
-        """Add those that the campaign has not seen; one that differs in any way is new."""
-        with self._ledger(write=True) as ledger:
-            return recording.import_unseen(ledger, measurements)
+    def retract(
+        self, name: str, value: float | str | None = None, *, property_name: str | None = None
+    ) -> Observation:
+        """Take back an id's latest result, or the one with this value. It stays in the history."""
+        with self.ledger(write=True) as ledger:
+            return recording.retract(ledger, str(name), value, property_name)
 
     def suggest(self, n: int = 1) -> pd.DataFrame:
         """The next `n` candidates, or all that are left, which then count as pending.
@@ -156,7 +160,7 @@ class Campaign(Tabular):
             choice = advisor.choose(state, n)
             unknown = [None] * len(choice.rows)
             means, sds = (unknown if x is None else x.tolist() for x in (choice.mean, choice.sd))
-            with self._ledger(write=True) as ledger:
+            with self.ledger(write=True) as ledger:
                 if state.still_allows(choice.rows, Snapshot.of(ledger)):
                     picks = zip(choice.rows, means, sds, strict=True)
                     how = choice.method, choice.sampler, state.seed, choice.warm_start
@@ -187,7 +191,7 @@ class Campaign(Tabular):
         from matexplore.campaign.pool_storage import write_pool
 
         more = described(self.pool, candidates, self.device)
-        with self._ledger(write=True) as ledger:
+        with self.ledger(write=True) as ledger:
             before, settings = self._current_pool(ledger), ledger.settings()
             after = joined(before, more)
             settings.strategy.check_size(len(after), len(after.feature_names), measurements=0)
@@ -204,7 +208,7 @@ class Campaign(Tabular):
         limits: Texts | None = None,
     ) -> None:
         """Change the goal, its property or the limits. What is not given stays, as do all data."""
-        with self._ledger(write=True) as ledger:
+        with self.ledger(write=True) as ledger:
             settings = ledger.settings()
             number = settings.property
             if property_name is not None:
@@ -215,6 +219,8 @@ class Campaign(Tabular):
             strategy = replace(settings.strategy, goal=goal or settings.strategy.goal)
             kept = settings.limits if limits is None else parse_all(limits)
             ledger.store(replace(settings, strategy=strategy, property=number, limits=kept))
+            if number != settings.property:
+                ledger.forget_predictions()
             ledger.settle()
 
     def filter(
@@ -225,7 +231,7 @@ class Campaign(Tabular):
 
         These add to the filters so far, or with `clear` replace them.
         """
-        with self._ledger(write=True) as ledger:
+        with self.ledger(write=True) as ledger:
             settings, pool = ledger.settings(), self._current_pool(ledger)
             filters = (Filters() if clear else settings.filters).plus(exclude, require, where)
             if not (passes := filters.passes(pool)).any():
@@ -238,7 +244,7 @@ class Campaign(Tabular):
 
     def reserve(self, *ids: str) -> None:
         """Count candidates of your own choice as pending, unless they are that or measured."""
-        with self._ledger(write=True) as ledger:
+        with self.ledger(write=True) as ledger:
             state = Snapshot.of(ledger)
             rows = dict.fromkeys(ledger.row_of(str(name)) for name in ids)
             if picks := [(row, None, None) for row in rows if row not in state.taken]:
@@ -246,14 +252,15 @@ class Campaign(Tabular):
 
     def withdraw(self, *ids: str) -> None:
         """Put pending suggestions back into the pool."""
-        with self._ledger(write=True) as ledger:
+        with self.ledger(write=True) as ledger:
             for name in ids:
                 ledger.withdraw(str(name))
 
     def observations(self, *, history: bool = False) -> pd.DataFrame:
-        """Current observations, oldest first; with `history`, superseded ones too."""
-        with self._ledger() as ledger:
+        """Current observations, oldest first; with `history`, superseded and retracted ones too."""
+        with self.ledger() as ledger:
             table = _frame(ledger.history() if history else ledger.current(), Observation._fields)
+            table.loc[table["number"].isin(ledger.retracted()), "status"] = RETRACTED
             names = {number: name or UNNAMED for number, name in ledger.properties().items()}
         table["property"] = table["property"].map(names)
         columns = ["id", "property", "value", "sd", "status", "note", "time"]
@@ -261,7 +268,7 @@ class Campaign(Tabular):
 
     def suggestions(self) -> pd.DataFrame:
         """Every suggestion made, oldest first, with the method and sampler that really ran."""
-        with self._ledger() as ledger:
+        with self.ledger() as ledger:
             return _frame(ledger.suggestions(), Suggestion._fields).drop(columns="row")
 
     def status(self) -> dict[str, Any]:
@@ -269,14 +276,14 @@ class Campaign(Tabular):
         return status.facts(self.snapshot())
 
     def snapshot(self) -> Snapshot:
-        with self._ledger() as ledger:
+        with self.ledger() as ledger:
             return Snapshot.of(ledger)
 
     def consult(self) -> tuple[Snapshot, Advisor]:
         """The state, and an advisor on the pool as it is at that same moment."""
         from matexplore.campaign.advisor import Advisor
 
-        with self._ledger() as ledger:
+        with self.ledger() as ledger:
             state, pool = Snapshot.of(ledger), self._current_pool(ledger)
         if self._advisor is None or self._advisor.pool is not pool:
             self._advisor = Advisor(pool, self.device)
@@ -284,7 +291,7 @@ class Campaign(Tabular):
 
     @property
     def pool(self) -> Pool:
-        with self._ledger() as ledger:
+        with self.ledger() as ledger:
             return self._current_pool(ledger)
 
     @property
@@ -315,7 +322,8 @@ class Campaign(Tabular):
         return self._pool
 
     @contextmanager
-    def _ledger(self, *, write: bool = False) -> Iterator[Ledger]:
+    def ledger(self, *, write: bool = False) -> Iterator[Ledger]:
+        """One transaction, for matexplore's own modules."""
         with self._database.transaction(write=write) as db:
             yield Ledger(db)
 

@@ -1,6 +1,7 @@
 """Opening, creating and transacting on a campaign's SQLite database, in a file or in memory."""
 
 import sqlite3
+import threading
 import weakref
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, nullcontext
@@ -11,7 +12,7 @@ from matexplore.errors import CampaignFileError
 from matexplore.files import PathLike, check_output, scratch_beside
 
 APPLICATION_ID = 0x4D415458  # "MATX"
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _WAIT_SECONDS = 60
 
 _CURES = {
@@ -33,10 +34,12 @@ class Database:
         self.path = None if path is None else Path(path).absolute()
         self._name = "the campaign" if path is None else str(path)
         if self.path is None:
-            self._memory = sqlite3.connect(":memory:", isolation_level=None)
+            self._memory = sqlite3.connect(
+                ":memory:", isolation_level=None, check_same_thread=False
+            )
+            self._turn = threading.RLock()
             weakref.finalize(self, self._memory.close)
-            schema = resources.files("matexplore.campaign") / "schema.sql"
-            self._memory.executescript(schema.read_text(encoding="utf-8"))
+            self._memory.executescript(_script("schema.sql") + _script("schema_3.sql"))
         elif not self.path.is_file():
             raise CampaignFileError(f"{path}: no such file; check the path, or create it with init")
 
@@ -52,9 +55,8 @@ class Database:
                 raise CampaignFileError(
                     f"{self._name}: was written by a newer matexplore; upgrade to open it"
                 )
-            if write and version < FORMAT_VERSION:
-                # Version 2 has the tables of version 1, whose readers would misread its rows.
-                connection.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
+            if version < FORMAT_VERSION:
+                _migrate(connection, write)
             yield connection
 
     def copy_to(self, path: PathLike) -> "Database":
@@ -71,6 +73,7 @@ class Database:
     def _connection(self) -> Iterator[sqlite3.Connection]:
         with (
             _explained(self._name),
+            nullcontext() if self.path else self._turn,
             closing(_connect(self.path)) if self.path else nullcontext(self._memory) as connection,
         ):
             connection.execute("PRAGMA foreign_keys = ON")
@@ -81,6 +84,18 @@ def check_new(path: PathLike) -> None:
     if Path(path).exists() or Path(path).is_symlink():
         raise CampaignFileError(f"{path}: already exists and is never overwritten; use a new name")
     check_output(path)
+
+
+def _migrate(connection: sqlite3.Connection, write: bool) -> None:
+    """Versions 1 and 2 lack two tables. A reader gets empty ones, and leaves the file as it is."""
+    for statement in _script("schema_3.sql").split(";"):
+        connection.execute(statement if write else statement.replace("TABLE", "TEMP TABLE"))
+    if write:
+        connection.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
+
+
+def _script(name: str) -> str:
+    return (resources.files("matexplore.campaign") / name).read_text(encoding="utf-8")
 
 
 def _connect(path: Path) -> sqlite3.Connection:

@@ -82,7 +82,8 @@ def _stacked(key: str, pool: Pool, more: Pool) -> Block:
     for name in ours.names:
         if column_key(name) not in given:
             raise InputError(f"the new candidates lack the feature {name!r}; give them the pool's")
-    added = np.column_stack([given[column_key(name)] for name in ours.names])
+    exact = dict(zip(theirs.names, theirs.values.T, strict=True))  # t is not T
+    added = np.column_stack([exact.get(name, given[column_key(name)]) for name in ours.names])
     return Block(ours.names, np.vstack([ours.values, added]))
 
 

@@ -88,18 +88,32 @@ class Ledger:
 
     def current(self) -> list[Observation]:
         history = self.history()
-        superseded = {observation.supersedes for observation in history}
-        return [observation for observation in history if observation.number not in superseded]
+        gone = {observation.supersedes for observation in history} | self.retracted()
+        return [observation for observation in history if observation.number not in gone]
 
-    def observe(self, measurement: Measurement, number: int, supersedes: int | None = None) -> None:
-        """`number` is that of its property. Call `settle` after the last one."""
+    def retracted(self) -> set[int]:
+        return {number for (number,) in self.db.execute("SELECT observation FROM retractions")}
+
+    def retract(self, observation: int) -> None:
+        self.db.execute("INSERT INTO retractions VALUES (?, ?)", (observation, _now()))
+
+    def imported_from(self, sheet: str) -> set[int]:
+        query = "SELECT observation FROM imports WHERE sheet = ?"
+        return {number for (number,) in self.db.execute(query, (sheet,))}
+
+    def note_import(self, sheet: str, observations: Iterable[int]) -> None:
+        self.db.executemany("INSERT INTO imports VALUES (?, ?)", [(n, sheet) for n in observations])
+
+    def observe(self, measurement: Measurement, number: int, supersedes: int | None = None) -> int:
+        """Returns its own number; `number` is its property's. Call `settle` after the last one."""
         row, m = self.row_of(measurement.id, measurement.origin), measurement
-        self.db.execute(
+        cursor = self.db.execute(
             "INSERT INTO observations VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?)",
             (row, number, m.value, m.sd, m.status, m.note, _now(), supersedes),
         )
         if measurement.status != MEASURED and supersedes is None:
             self._settle(row, "done")
+        return cursor.lastrowid or 0
 
     def settle(self) -> None:
         """A suggestion is done once the goal's property is measured, and not before."""
@@ -107,6 +121,7 @@ class Ledger:
             """UPDATE suggestions SET state = 'done' WHERE state = 'pending' AND row IN (
                 SELECT row FROM observations
                 WHERE (property = ? AND status = 'measured' OR status = 'impossible')
+                AND number NOT IN (SELECT observation FROM retractions)
                 AND number NOT IN (SELECT supersedes FROM observations WHERE supersedes > 0))""",
             (self.settings().property,),
         )
@@ -132,6 +147,10 @@ class Ledger:
         )
         query = "UPDATE suggestions SET warm_start = ? WHERE number = last_insert_rowid()"
         self.db.execute(query, (warm,))
+
+    def forget_predictions(self) -> None:
+        """Those of the pending suggestions, which are of a property that is no longer the goal."""
+        self.db.execute("UPDATE suggestions SET mean = NULL, sd = NULL WHERE state = 'pending'")
 
     def withdraw(self, name: str) -> None:
         if not self._settle(self.row_of(name), "withdrawn"):

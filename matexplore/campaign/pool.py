@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
-from matexplore.campaign.blocks import DESCRIPTORS, ESTIMATES, FEATURES, Block, Cell
+from matexplore.campaign.blocks import DESCRIPTORS, ESTIMATES, FEATURES, Block, Cell, as_cell
 from matexplore.campaign.cheap_labels import filled
 from matexplore.campaign.pool_tables import Recipe, stated_formulas
 from matexplore.crystals.formulas import are_formulas
@@ -51,13 +51,15 @@ class Pool(Tabular):
         columns: Mapping[str, Sequence[Cell]] | None = None,
         featurizer: Mapping[str, bytes] | None = None,
     ) -> None:
-        self.ids = [str(name) for name in ids]
-        is_blocks = isinstance(features, Mapping)
-        self.blocks: dict[str, Block] = (
-            dict(features) if is_blocks else {FEATURES: Block.of(features)}  # type: ignore[arg-type]
-        )
-        self.formulas: list[str | None] = [None] * len(self) if formulas is None else list(formulas)
-        self.columns = {name: list(cells) for name, cells in (columns or {}).items()}
+        self.ids = [str(name) for name in _listed(ids)]
+        self.blocks = _blocks(features)
+        self.formulas: list[str | None] = [None] * len(self)
+        if formulas is not None:
+            self.formulas = [formula if isinstance(formula, str) else None for formula in formulas]
+        self.columns = {
+            str(name): list(map(as_cell, _listed(cells)))
+            for name, cells in ({} if columns is None else columns).items()
+        }
         self.featurizer = dict(featurizer or {})
         self._check()
 
@@ -262,6 +264,19 @@ class Pool(Tabular):
 
 def is_table(paths: Sequence[PathLike]) -> bool:
     return len(paths) == 1 and Path(paths[0]).suffix.lower() in TABLE_SUFFIXES
+
+
+def _listed(values: Iterable[object]) -> Iterable[object]:
+    """The elements of arrays and tensors as plain Python values."""
+    return values.tolist() if hasattr(values, "tolist") else values
+
+
+def _blocks(features: object) -> dict[str, Block]:
+    if not isinstance(features, Mapping):
+        return {FEATURES: Block.of(features)}
+    if all(isinstance(block, Block) for block in features.values()):
+        return dict(features)
+    return {FEATURES: Block.of(pd.DataFrame(dict(features)))}
 
 
 def _check_unique(ids: list[str], table: Table | None = None) -> None:

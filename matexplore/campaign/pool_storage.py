@@ -17,7 +17,7 @@ def write_pool(db: sqlite3.Connection, pool: Pool, held: int = 0) -> None:
 
     def others(row: int) -> str | None:
         cells = {name: cells[row] for name, cells in pool.columns.items()}
-        return json.dumps(cells, default=str) if cells else None
+        return json.dumps(cells) if cells else None
 
     db.executemany(
         "INSERT INTO candidates VALUES (?, ?, ?, ?)",

@@ -1,11 +1,9 @@
 """What a pool holds of crystals: learned features, a prediction, descriptors and stored values."""
 
-import math
 from collections.abc import Iterator
-from numbers import Real
 from typing import Any
 
-from matexplore.campaign.blocks import DESCRIPTORS, ESTIMATES, FEATURES, Block, Cell
+from matexplore.campaign.blocks import DESCRIPTORS, ESTIMATES, FEATURES, Block, Cell, as_cell
 from matexplore.crystals.entries import ID_KEYS
 from matexplore.crystals.reading import Structures
 from matexplore.devices import Device
@@ -27,7 +25,7 @@ def embedded(
     def noted() -> Iterator[tuple[str, Crystal]]:
         for name, crystal in iter_crystals(structures, extractor.network.graph):
             formulas.append(crystal.formula)
-            rows.append({key: _cell(value) for key, value in crystal.properties.items()})
+            rows.append({key: as_cell(value) for key, value in crystal.properties.items()})
             yield name, crystal
 
     embedding = Embedding.of(noted(), extractor, device)
@@ -48,9 +46,3 @@ def embedded(
             "projection": projection_bytes(projection, extractor),
         },
     }
-
-
-def _cell(value: object) -> Cell:
-    if isinstance(value, Real):
-        return float(value) if math.isfinite(value) else None
-    return value if isinstance(value, str) else None

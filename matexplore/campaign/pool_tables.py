@@ -1,21 +1,24 @@
 """A laboratory's table of candidates as features: numbers, categories and formulas."""
 
 import logging
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from matexplore import numerals
 from matexplore.campaign.blocks import CATEGORY, COMPOSITION, DESCRIPTORS, FEATURES, Block, Cell
 from matexplore.crystals.formulas import amounts_in, are_formulas, elements_in
 from matexplore.errors import InputError, one_line
 from matexplore.measurements import REMARKS
-from matexplore.tables import FORMULA_NAMES, Table, column_key
+from matexplore.tables import FORMULA_NAMES, ID_NAMES, Table, column_key
 
 log = logging.getLogger(__name__)
 
 MAX_WORDS = 64  # in a category
 _FEW_NUMBERS = 4  # columns; so few cannot describe a material, and its formula is used too
+_WITH_UNIT = re.compile(r"-?[\d.,]+ ?([^\d.,]+)")
 _NO_CATEGORIES = (*REMARKS, "source", "reference", "doi", "url", "file", "path")
 
 
@@ -29,6 +32,7 @@ class Recipe:
 
     @classmethod
     def choose(cls, table: Table, ignore: Iterable[str]) -> "Recipe":
+        _check_ids(table)
         ignored = set(map(column_key, ignore))
         usable = [column for column in table.columns if column_key(column) not in ignored]
         numbers = [column for column in usable if table.is_numeric(column)]
@@ -81,10 +85,33 @@ class Recipe:
             log.info("%s: used as categories: %s", table.path, _listed(self.categories))
         if left := [column for column in table.columns if column not in used]:
             log.info("%s: not used as features: %s", table.path, _listed(left))
+        for column, cells in table.columns.items():
+            if column not in self.numbers and _has_a_unit(cells):
+                message = "%s: %r is read as text; for numbers, move the unit in %r to the header"
+                log.warning(message, table.path, column, next(filter(None, cells)))
 
 
 def stated_formulas(table: Table) -> list[str] | None:
     return table.columns[column] if (column := table.find(*FORMULA_NAMES)) else None
+
+
+def _check_ids(table: Table) -> None:
+    """Without an id column the first one serves, and that may have been meant as a feature."""
+    ids = table.ids[:1000]
+    if column_key(table.id_name) in ("", *ID_NAMES) or not all(map(numerals.readings, ids)):
+        return
+    if not all(map(str.isdigit, ids)):
+        raise InputError(
+            f"{table.path}: its first column, {table.id_name!r}, holds numbers and no names; "
+            "add a column called id, or call that one so"
+        )
+    log.warning("%s: %r gives the ids, and is no feature", table.path, table.id_name)
+
+
+def _has_a_unit(cells: list[str]) -> bool:
+    """Whether the cells are numbers, each followed by the same text."""
+    found = [_WITH_UNIT.fullmatch(cell) for cell in cells[:1000] if cell]
+    return all(found) and len({match[1] for match in found if match}) == 1
 
 
 def _formulas(table: Table) -> list[str] | None:

@@ -1,96 +1,95 @@
-"""The rules by which values, corrections and whole sheets enter a campaign."""
+"""The rules by which results, corrections and retractions enter a campaign."""
 
 import logging
-from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 from matexplore.campaign.ledger import Ledger, Observation
 from matexplore.errors import InputError
-from matexplore.measurements import IMPOSSIBLE, Measurement
+from matexplore.measurements import IMPOSSIBLE, UNNAMED, Measurement, sheet_of
+from matexplore.tables import Table, column_key
 
 log = logging.getLogger(__name__)
 
-Key = tuple[object, ...]
 Entry = tuple[Measurement, int]  # with the number of its property
 
 
-class Imported(NamedTuple):
-    added: int
-    skipped: int
+def given(values: Any, sd: Any, note: str, main: str) -> Iterator[Measurement]:
+    """From id -> value, or id -> property -> value. `main` names the goal's property.
 
-
-def given(values: Any, sd: Any, note: str) -> Iterator[Measurement]:
-    """From id -> value, id -> property -> value, or a DataFrame with a column per property."""
-    rows = values.items()
-    if hasattr(values, "iterrows"):
-        table = values.set_index("id") if "id" in values else values
-        rows = ((name, row.dropna().to_dict()) for name, row in table.iterrows())
-    for name, cell in rows:
+    `sd` is a number, or a mapping by id or by property.
+    """
+    bars = {str(key): bar for key, bar in sd.items()} if hasattr(sd, "items") else {}
+    spellings, unused = {column_key(key): key for key in bars}, set(bars)
+    for name, cell in values.items():
         cells = cell if isinstance(cell, Mapping) else {None: cell}
-        if len(cells) > 1 and sd is not None and not isinstance(sd, Mapping):
+        if len(cells) > 1 and sd is not None and (not bars or str(name) in bars):
             raise InputError("one sd cannot serve several properties; give sd={property: sd}")
         for key, value in cells.items():
-            measurement = Measurement.of(
-                name, value, sd.get(key) if isinstance(sd, Mapping) else sd, note
-            )
-            yield replace(measurement, property=None if key is None else str(key))
+            owner = None if key is None else str(key)
+            found = str(name) if str(name) in bars else spellings.get(column_key(owner or main), "")
+            unused.discard(found)
+            bar = bars.get(found) if hasattr(sd, "items") else sd
+            yield replace(Measurement.of(name, value, bar, note), property=owner)
+    if unused:
+        raise InputError(f"the sd of {min(unused)!r} fits no id or property given; check the name")
+
+
+def from_table(ledger: Ledger, table: Table) -> list[Measurement]:
+    """The results for the campaign's properties. The first table may name the goal's."""
+    main, names = ledger.settings().property, ledger.properties()
+    own = names.pop(main)
+    sheet = sheet_of(table, own, [name or UNNAMED for name in names.values()])
+    if sheet.name and not own and column_key(sheet.name) != UNNAMED:
+        ledger.name_property(main, sheet.name)
+    if sheet.unread:
+        log.warning(
+            "%s: did not record %s; name a property with --property, and call error bars 'sd'",
+            *(table.path, ", ".join(map(repr, sheet.unread))),
+        )
+    return sheet.measurements
 
 
 def record(ledger: Ledger, measurements: list[Measurement], correct: bool) -> None:
-    current = ledger.current() if correct else []
-    latest = {(entry.row, entry.property): entry.number for entry in current}
-    verdicts = {entry.row: entry.number for entry in current if entry.status == IMPOSSIBLE}
-    for measurement, number in _entries(ledger, measurements):
-        row = ledger.row_of(measurement.id)
-        wrong = verdicts.pop(row, None) or latest.get((row, number))
-        if correct and wrong is None:
-            raise InputError(f"{measurement.id!r} has no value to correct; record one")
-        ledger.observe(measurement, number, wrong)
+    results: dict[int, list[Observation]] = {}
+    for entry in ledger.current() if correct else []:
+        results.setdefault(entry.row, []).append(entry)
+    for measurement, number in entries(ledger, measurements):
+        if correct:
+            earlier = results.get(ledger.row_of(measurement.id), [])
+            wrong = _to_correct(measurement, number, earlier)
+            earlier.remove(wrong)
+            amend(ledger, wrong, measurement, number)
+        else:
+            ledger.observe(measurement, number)
     ledger.settle()
 
 
-def import_unseen(ledger: Ledger, measurements: list[Measurement]) -> Imported:
-    """Add those that the campaign has not seen, counting repeats."""
-    return _import(ledger, _entries(ledger, measurements), {})
+def amend(ledger: Ledger, wrong: Observation, right: Measurement, number: int) -> int:
+    """A corrected value keeps its sd and note, unless `right` brings its own."""
+    if wrong.value is not None and right.value is not None:
+        sd = wrong.sd if right.sd is None else right.sd
+        right = replace(right, sd=sd, note=right.note or wrong.note)
+    return ledger.observe(right, number, wrong.number)
 
 
-def import_sheet(ledger: Ledger, measurements: list[Measurement]) -> Imported:
-    """As above; in a sheet that came before, a changed note or sd amends what is held."""
-    sheet, history = _entries(ledger, measurements), ledger.history()
-    _refuse_edits(ledger, sheet)
-    held = {_result(entry, entry.property) for entry in history}
-    came_before = sum(_result(*entry) in held for entry in sheet) > 1
-    listed = Counter(_whole(*entry) for entry in sheet)
-    unlisted: dict[Key, list[Observation]] = {}
-    for entry in ledger.current() if came_before else []:
-        listed[_whole(entry, entry.property)] -= 1
-        if listed[_whole(entry, entry.property)] < 0:
-            unlisted.setdefault(_result(entry, entry.property), []).append(entry)
-    return _import(ledger, sheet, unlisted)
+def retract(ledger: Ledger, name: str, value: object, property_name: str | None) -> Observation:
+    """The latest result of the id that has this value and property, where those are given."""
+    row = ledger.row_of(name)
+    found = [entry for entry in ledger.current() if entry.row == row]
+    if property_name is not None:
+        found = [entry for entry in found if entry.property == ledger.find_property(property_name)]
+    if value is not None:
+        wanted = Measurement.of(name, value)
+        found = [e for e in found if (e.value, e.status) == (wanted.value, wanted.status)]
+    if not found:
+        raise InputError(f"{name!r} has no such result; export lists those that it has")
+    ledger.retract(found[-1].number)
+    return found[-1]
 
 
-def _import(ledger: Ledger, sheet: list[Entry], unlisted: dict[Key, list[Observation]]) -> Imported:
-    """`unlisted` holds, by their result, the observations that a row may amend."""
-    seen, added = Counter(_whole(entry, entry.property) for entry in ledger.history()), 0
-    for row, number in sheet:
-        seen[_whole(row, number)] -= 1
-        if seen[_whole(row, number)] >= 0:
-            continue
-        alike = unlisted.get(_result(row, number))
-        earlier = alike.pop() if alike else None
-        if earlier:
-            row = replace(row, sd=earlier.sd if row.sd is None else row.sd)
-            row = replace(row, note=row.note or earlier.note)
-        if not earlier or _whole(row, number) != _whole(earlier, number):
-            ledger.observe(row, number, earlier.number if earlier else None)
-            added += 1
-    ledger.settle()
-    return Imported(added, len(sheet) - added)
-
-
-def _entries(ledger: Ledger, measurements: list[Measurement]) -> list[Entry]:
+def entries(ledger: Ledger, measurements: list[Measurement]) -> list[Entry]:
     names = dict.fromkeys(measurement.property for measurement in measurements)
     numbers = {name: property_number(ledger, name, is_alone=len(names) == 1) for name in names}
     return [(measurement, numbers[measurement.property]) for measurement in measurements]
@@ -115,28 +114,10 @@ def property_number(ledger: Ledger, name: str | None, *, is_alone: bool = True) 
     return main
 
 
-def _result(entry: Measurement | Observation, number: int) -> Key:
-    # A run fails as a whole, whatever the goal's property was at the time.
-    return entry.id, entry.status if entry.value is None else (number, entry.value)
-
-
-def _whole(entry: Measurement | Observation, number: int) -> Key:
-    return *_result(entry, number), entry.sd, entry.note
-
-
-def _refuse_edits(ledger: Ledger, sheet: list[Entry]) -> None:
-    """In a sheet that was imported before, a changed value is no sure sign of a replicate."""
-    held = {_result(entry, entry.property) for entry in ledger.history()}
-    listed = {_result(*entry) for entry in sheet}
-    gone = {
-        (entry.id, entry.property): entry.value
-        for entry in ledger.current()
-        if entry.value is not None and _result(entry, entry.property) not in listed
-    }
-    for row, number in sheet if held & listed else []:
-        if (row.id, number) in gone and _result(row, number) not in held:
-            now = row.status if row.value is None else f"{row.value:g}"
-            raise InputError(
-                f"{row.origin}: {row.id!r} was {gone[row.id, number]:g} and is now {now}; record "
-                "that row alone, with --correct unless it is a replicate, and then import again"
-            )
+def _to_correct(right: Measurement, number: int, results: list[Observation]) -> Observation:
+    """A value corrects the latest value; else "impossible" goes first, and then the latest."""
+    own = [entry for entry in results if entry.property == number]
+    values = [entry for entry in own if entry.value is not None and right.value is not None]
+    if found := values or [entry for entry in results if entry.status == IMPOSSIBLE] or own:
+        return found[-1]
+    raise InputError(f"{right.id!r} has no value to correct; record one")

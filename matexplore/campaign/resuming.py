@@ -21,7 +21,8 @@ class FinishedRuns:
         self._digest = hashlib.sha256(repr((settings, pool.ids, list(pool.blocks))).encode())
         for block in pool.blocks.values():
             self._digest.update(block.values.tobytes())
-        for source in sorted(Path(__file__).parents[1].glob("search/*.py")):
+        package = Path(__file__).parents[1]
+        for source in sorted([*package.glob("search/*.py"), *package.glob("campaign/*.py")]):
             self._digest.update(source.read_bytes())
 
     def recall(self, run: object) -> list[str] | None:

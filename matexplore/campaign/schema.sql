@@ -1,6 +1,7 @@
--- A campaign file. docs/files.md describes it; a change here needs a new version and a migration.
+-- A campaign file. schema_3.sql goes on, and docs/files.md describes both;
+-- a change here needs a new version and a migration.
 PRAGMA application_id = 0x4D415458;
-PRAGMA user_version = 2;
+PRAGMA user_version = 3;
 
 CREATE TABLE settings (name TEXT PRIMARY KEY, json TEXT NOT NULL);
 

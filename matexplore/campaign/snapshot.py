@@ -96,7 +96,7 @@ class Snapshot:
             entries = self.measured(number)
             expected = expected_values(self.goal) if number == self.settings.property else ()
             values, rows = [entry.value or 0.0 for entry in entries], [e.row for e in entries]
-            found += [entries[index] for index in far_out(values, rows, expected)]
+            found += [entries[index] for index in far_out(values, rows, expected, batches=True)]
         return found
 
 

@@ -36,7 +36,7 @@ def facts(state: Snapshot) -> dict[str, Any]:
             {"id": entry.id, "property": state.name(entry.property), "value": entry.value}
             for entry in state.far_out()
         ],
-        "pending": [{key: getattr(entry, key) for key in _SHOWN} for entry in state.pending],
+        "pending": _pending(state),
     }
 
 
@@ -66,5 +66,8 @@ def overview(state: Snapshot) -> list[tuple[str, object]]:
 
 
 def tables(state: Snapshot) -> list[Rows]:
-    pending = [{key: getattr(entry, key) for key in _SHOWN} for entry in state.pending]
-    return [overview(state), headed(pending)] if pending else [overview(state)]
+    return [overview(state), headed(_pending(state))] if state.pending else [overview(state)]
+
+
+def _pending(state: Snapshot) -> list[dict[str, Any]]:
+    return [{key: getattr(entry, key) for key in _SHOWN} for entry in state.pending]

@@ -31,6 +31,7 @@ app.command()(campaigns.init)
 app.command()(results.suggest)
 # Without this setting a negative value would be read as an option.
 app.command(context_settings={"ignore_unknown_options": True})(results.record)
+app.command(context_settings={"ignore_unknown_options": True})(results.retract)
 app.command()(results.reserve)
 app.command()(results.withdraw)
 app.command()(results.status)

@@ -49,7 +49,6 @@ def backtest(
     plot: Annotated[Path | None, Option(help="A .png, .pdf or .svg of the curves.")] = None,
 ) -> None:
     """Replay a search on known answers, beside random search."""
-    from matexplore.campaign.backtesting import check_cheap_labels
     from matexplore.report.backtests import plot_backtest, summarize_backtest
     from matexplore.report.curves import check_plot
 
@@ -67,8 +66,6 @@ def backtest(
     with workers(jobs, scheduler):
         candidates = read_pool(pool, [name], ignore, method, cheap, cheap_table, model, dim, device)
         answers = answers or candidates.column(name)
-        if cheap or cheap_table:
-            check_cheap_labels(candidates, answers, count=len(set(cheap or [])) or 1)
         table = matexplore.backtest(
             candidates,
             answers,

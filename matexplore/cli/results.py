@@ -7,6 +7,8 @@ from typing import Annotated
 from typer import Argument, Option
 
 from matexplore.campaign.campaign import Campaign
+from matexplore.campaign.importing import Treatment
+from matexplore.campaign.ledger import Observation
 from matexplore.cli import options
 from matexplore.cli.printing import emit, print_json, print_table, records
 from matexplore.display import text
@@ -54,20 +56,33 @@ def record(
     correct: Annotated[
         bool, Option("--correct", help="Supersede the id's latest value; it stays in the history.")
     ] = False,
+    treat_as: Annotated[
+        Treatment | None,
+        Option(
+            "--as",
+            help="What a table's changed values are. With 'new', rows that equal those of "
+            "other tables count too.",
+        ),
+    ] = None,
 ) -> None:
     """Record one result, or a table of them."""
     campaign, names = Campaign.open(file), names or []
     before = campaign.snapshot().current
+    is_single = table is None and treat_as is None and len(names) < 2
     if table and candidate is None and sd is None and not note and not correct:
-        added, skipped = campaign.record_table(table, properties=names)
+        added, skipped = campaign.record_table(table, properties=names, treat_as=treat_as)
         print(f"recorded {added} rows; skipped {skipped} already recorded")
-    elif table is None and candidate is not None and value is not None and len(names) < 2:
+    elif is_single and candidate is not None and value is not None:
         result = {names[0]: value} if names else value
         campaign.record({candidate: result}, sd=sd, note=note, correct=correct)
         print(f"recorded {text(candidate)} = {text(value)}")
     else:
-        raise InputError("record takes either ID VALUE with its options, or --from TABLE alone")
+        raise InputError("record takes either ID VALUE with its options, or --from TABLE with --as")
     state = campaign.snapshot()
+    superseded = {entry.supersedes for entry in state.current}
+    for entry in before:
+        if entry.number in superseded and (correct or treat_as):
+            print(f"superseded {_result(entry)}")
     for entry in state.far_out():
         if entry not in before:
             message = (
@@ -76,11 +91,21 @@ def record(
             log.warning(message, entry.id, state.name(entry.property), entry.value)
 
 
+def retract(
+    file: options.File,
+    candidate: Annotated[str, Argument(metavar="ID")],
+    value: Annotated[str | None, Argument(metavar="[VALUE]", help="If not the latest.")] = None,
+    name: Annotated[str | None, Option("--property", help="Whose value it is.")] = None,
+) -> None:
+    """Take back a result that never was; it stays in the history."""
+    print(f"retracted {_result(Campaign.open(file).retract(candidate, value, property_name=name))}")
+
+
 def reserve(file: options.File, ids: Ids) -> None:
     """Count candidates of your own choice as pending."""
     campaign = Campaign.open(file)
     campaign.reserve(*ids)
-    print(f"{len(campaign.snapshot().pending)} are pending")
+    print(f"{len(campaign.snapshot().pending)} pending")
 
 
 def withdraw(file: options.File, ids: Ids) -> None:
@@ -100,7 +125,9 @@ def status(file: options.File, json: options.Json = False) -> None:
 def export(
     file: options.File,
     output: options.Output = None,
-    history: Annotated[bool, Option("--history", help="Include superseded values.")] = False,
+    history: Annotated[
+        bool, Option("--history", help="Include superseded and retracted ones.")
+    ] = False,
     predictions: Annotated[
         bool, Option("--predictions", help="Write a prediction for every candidate instead.")
     ] = False,
@@ -115,7 +142,14 @@ def export(
     if output:
         check_output(output)
     campaign = Campaign.open(file, device=device)
+    with campaign.ledger() as ledger:
+        if output and output.exists() and ledger.imported_from(output.name):
+            raise InputError(f"{output}: results were imported from it; export to another name")
     if predictions:
         emit(campaign.predict(name).reset_index(), output)
     else:
         emit(campaign.observations(history=history), output)
+
+
+def _result(entry: Observation) -> str:
+    return f"{text(entry.id)} = {entry.status if entry.value is None else format(entry.value, 'g')}"

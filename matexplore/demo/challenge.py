@@ -139,7 +139,9 @@ class Challenge:
     def _row(self, words: list[str]) -> int:
         """By number, by name, or by the same composition written another way."""
         word, names = "".join(words), self._table["formula"]
-        if word.isdecimal() and int(word) in names.index:
+        if word.isdecimal():
+            if len(words) > 1 or int(word) not in names.index:
+                raise InputError(f"give one number, from {names.index[0]} to {names.index[-1]}")
             return int(word)
         matches = names.index[names == word]
         if not len(matches):

@@ -1,6 +1,7 @@
 """One offline HTML page on a campaign. Making it changes nothing in the campaign."""
 
 from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -76,18 +77,15 @@ def _progress(
     state: Snapshot, belief: Belief, available: Tensor, doubted: set[int]
 ) -> tuple[plots.Array, plots.Array, str] | None:
     """The best so far in each trial, that of random search, and what those figures are."""
-    first: dict[int, int] = {}
-    entries = [entry for entry in state.measured() if entry.number not in doubted]
-    for entry in entries:
-        first.setdefault(entry.row, len(first))
+    means = replace(state, current=[e for e in state.current if e.number not in doubted]).means()
+    first = {row: place for place, row in enumerate(means)}
     suggested = {suggestion.row for suggestion in state.suggestions}
     trials = list(first)[min((first[row] for row in suggested & first.keys()), default=0) :]
     values = belief.mean + belief.sd * torch.randn(
         len(belief.mean), generator=torch.Generator("cpu").manual_seed(0), device="cpu"
     ).to(belief.mean)
     drawn = values.cpu().numpy()
-    for row in trials:
-        drawn[row] = np.mean([entry.value for entry in entries if entry.row == row])
+    drawn[trials] = [means[row] for row in trials]
     losses, within = state.goal.loss(drawn), (belief.log_within.exp() >= 0.5).cpu().numpy()
     offered = np.union1d(available.nonzero()[:, 0].cpu().numpy(), trials).astype(int)
     if not trials:

@@ -77,7 +77,9 @@ def fit_property(
     known: Knowledge, readings: Readings, expected: tuple[float, ...] = ()
 ) -> PropertyGP:
     """`expected` holds values that the goal says are possible."""
-    doubtful = far_out(readings.values.tolist(), readings.rows.tolist(), expected)
+    # With no value to aim at, a whole group of far values may be just what is sought.
+    values, rows = readings.values.tolist(), readings.rows.tolist()
+    doubtful = far_out(values, rows, expected, batches=bool(expected))
     x, starts = known.space.x[readings.rows], warm_starts(known)
     return PropertyGP.fit(x, readings.values, readings.sds, known.space.prior, doubtful, starts)
 

@@ -101,3 +101,53 @@ def test_results_come_from_experiments_that_users_set_up(pool):
     by_features.complete_trial(by_features.attach_trial(point | {"x1": 8.0}), {"Gap": 1.0})
     with pytest.raises(InputError, match=r"trial 1 of b: .* not those of one candidate"):
         from_ax(campaign, by_features)
+
+
+def test_a_trial_counts_once_however_it_is_entered_or_changed(campaign, pool):
+    search_pool(client := to_ax(campaign), campaign)
+    trials = client.get_next_trials(2)
+    (slip, twice), names = trials, [pool.ids[trial["row"]] for trial in trials.values()]
+    client.complete_trial(slip, {"gap": 24.0})
+    client.complete_trial(twice, {"gap": 2.5})
+    campaign.record({names[1]: 2.5})
+    assert from_ax(campaign, client) == (1, 13)
+    client.attach_data(slip, {"gap": 2.4})
+    client.attach_data(0, {"gap": 0.5})  # an exported one
+    assert (from_ax(campaign, client), from_ax(campaign, client)) == ((2, 12), (0, 14))
+    values = campaign.observations().set_index("id")["value"]
+    assert (len(values), list(values[[*names, "c0"]])) == (14, [2.4, 2.5, 0.5])
+
+
+def test_odd_trials_neither_block_the_loop_nor_vanish(campaign, caplog):
+    campaign.set_goal(limits="density < 5")
+    search_pool(client := to_ax(campaign), campaign)
+    empty, stopped, misspelt = client.get_next_trials(3)
+    client.complete_trial(empty, {"gap": float("nan")})
+    client.attach_data(stopped, {"gap": 1.0})
+    client.mark_trial_early_stopped(stopped)
+    client.complete_trial(misspelt, {"gapp": 1.0})
+    client.attach_data(0, {"density": 4.0})
+    assert from_ax(campaign, client).added == 3
+    assert (campaign.status()["n_failed"], campaign.status()["n_pending"]) == (2, 1)
+    assert f"trial {misspelt} of matexplore: holds no metric" in caplog.text
+
+
+def test_the_node_gives_what_is_left_of_a_pool_with_integer_ids():
+    campaign, client = Campaign(Pool([7, 8, 9], np.eye(3)), Maximize()), Client()
+    client.configure_experiment([ChoiceParameterConfig("id", [7, 8, 9], "int", False)])
+    client.configure_optimization("gap")
+    search_pool(client, campaign)
+    trials = client.get_next_trials(5)
+    assert sorted(trial["id"] for trial in trials.values()) == [7, 8, 9]
+    client.complete_trial(0, {"gap": 1.0})
+    assert from_ax(campaign, client) == (1, 0)
+    assert campaign.status()["best"]["id"] == str(trials[0]["id"])
+
+
+def test_a_limit_on_the_objective_and_a_late_name_do_not_stop_ax(pool, known, caplog):
+    campaign = Campaign(pool, Maximize(), limits="value < 9")
+    campaign.record(known)
+    client = to_ax(campaign)
+    assert "left out the limits on value" in caplog.text
+    campaign.set_goal(property_name="gap", limits=())
+    assert from_ax(campaign, client) == (0, 12)

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from matexplore import Campaign, Maximize, Target, backtest
+from matexplore import Campaign, Maximize, Pool, Target, backtest
 from matexplore.campaign.backtesting import expected_best
 from matexplore.errors import InputError
 from matexplore.report.backtests import summarize_backtest
@@ -40,3 +40,9 @@ def test_only_labelled_candidates_take_part(pool, known):
     assert set(table["id"]) == set(known)
     with pytest.raises(InputError, match="12 labelled candidates"):
         backtest(pool, known, Target(4))
+
+
+def test_answers_among_the_features_are_refused(pool, answers):
+    leaky = Pool(pool.ids, pool.to_frame().assign(gap=list(answers.values())))
+    with pytest.raises(InputError, match="'gap' holds the answers"):
+        backtest(leaky, answers, Target(3))

@@ -1,6 +1,9 @@
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -203,3 +206,15 @@ def test_objects_print_as_tables_and_text_stays_text():
     for shown in (campaign, campaign.pool):
         assert "\x1b" not in repr(shown) and "<b>" in repr(shown)
         assert "<b>" not in shown._repr_html_() and "&lt;b&gt;</td>" in shown._repr_html_()
+
+
+def test_pending_predictions_of_another_property_are_dropped(pool, known):
+    campaign = Campaign(pool, Target(3), property_name="gap")
+    campaign.record(known)
+    with torch.inference_mode(), ThreadPoolExecutor(1) as other_thread:
+        campaign.suggest()
+        other_thread.submit(campaign.suggest).result()
+    campaign.set_goal(Maximize())
+    assert campaign.suggestions()["mean"].notna().all()
+    campaign.set_goal(property_name="density")
+    assert [entry["mean"] for entry in campaign.status()["pending"]] == [None, None]

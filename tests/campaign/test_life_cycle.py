@@ -53,10 +53,18 @@ class LifeCycle(RuleBasedStateMachine):
                 self.campaign.record({row: result}, correct=True)
             return
         self.campaign.record({row: result}, correct=True)
-        del self.results[([i for i in own if self.results[i][1] == "impossible"] or own)[-1]]
+        values = [i for i in own if type(self.results[i][1]) is type(result) is float]
+        verdicts = [i for i in own if self.results[i][1] == "impossible"]
+        del self.results[(values or verdicts or own)[-1]]
         self.note(row, result)
         if result != "failed":
             self.pending.discard(row)
+
+    @rule(row=ROWS)
+    def retract(self, row):
+        if own := [i for i, (other, _) in enumerate(self.results) if other == row]:
+            self.campaign.retract(row)
+            del self.results[own[-1]]
 
     @rule(count=st.integers(1, 4))
     def suggest(self, count):

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 import torch
 
-from matexplore import Pool
+from matexplore import Campaign, Maximize, Pool
 from matexplore.errors import InputError
 
 
@@ -52,3 +52,23 @@ def test_labels_in_structure_files_stay_out_of_the_features(crystals):
     assert np.array_equal(labelled.features, plain.features)
     assert labelled.columns == {"band_gap": [None, 8.7, None, None, None]}
     assert labelled.formulas[:2] == ["SrTiO3", "NaCl"]
+
+
+def test_a_pool_from_arrays_means_the_same_after_reopening(tmp_path):
+    columns = pd.DataFrame({"ok": np.arange(6) % 2 == 0, "cost": [1, 2, np.nan, 4, 5, 6]})
+    pool = Pool(torch.arange(6), {"t": np.arange(6), "T": -np.arange(6)}, columns=columns)
+    campaign = Campaign(pool, Maximize(), "random", path=tmp_path / "c.db")
+    assert campaign.filter(where=["ok = 1", "cost < 9"]) == 2
+    campaign = Campaign.open(tmp_path / "c.db")
+    assert set(campaign.suggest(6)["id"]) == {"0", "4"}
+    campaign.add(Pool([6], {"T": [2], "t": [1]}))
+    assert campaign.pool.features[-1].tolist() == [1, 2]
+
+
+def test_a_first_column_of_decimals_is_not_taken_for_ids(tmp_path, caplog):
+    (path := tmp_path / "p.csv").write_text("T,x\n300.5,1\n310,2\n")
+    with pytest.raises(InputError, match="'T', holds numbers and no names"):
+        Pool.from_table(path)
+    path.write_text("Plan,,2026\nT,x,share\n300,1,13%\n310,2,85%\n")
+    assert Pool.from_table(path).ids == ["300", "310"]
+    assert "'T' gives the ids" in caplog.text and "move the unit in '13%'" in caplog.text

@@ -28,7 +28,7 @@ def test_a_campaign_from_start_to_export(cli, known):
 def test_a_value_changed_in_the_sheet_is_not_taken_for_a_replicate(cli, known):
     cli("init c.db --pool pool.csv --maximize --measured known.csv")
     pd.Series(known | {"c0": 99.0}, name="gap").rename_axis("id").to_csv("known.csv")
-    assert "--correct" in cli("record c.db --from known.csv", fails=True)
+    assert "--as corrections" in cli("record c.db --from known.csv", fails=True)
     cli("record c.db c0 99 --correct")
     assert cli("record c.db --from known.csv").startswith("recorded 0")
     cli("export c.db --history -o history.csv")
@@ -127,3 +127,14 @@ def test_a_cheap_label_comes_from_the_pool_or_from_a_table(cli, answers, options
 def test_a_backtest_refuses_its_answers_as_a_cheap_label(cli):
     line = "backtest --pool pool.csv --maximize --labels answers.csv --cheap-table answers.csv"
     assert "cannot be the cheap label" in cli(line, fails=True)
+
+
+def test_corrections_and_retractions_say_what_they_took_away(cli):
+    cli("init c.db --pool pool.csv --target 3 --measured known.csv")
+    assert "results were imported from it" in cli("export c.db -o known.csv", fails=True)
+    Path("t.csv").write_text("id,gap\nc20,-2.62\nc20,2.25\n")
+    cli("record c.db --from t.csv")
+    Path("t.csv").write_text("id,gap\nc20,-2.26\nc20,2.25\n")
+    assert "superseded c20 = -2.62" in cli("record c.db --from t.csv --as corrections")
+    assert cli("retract c.db c20 -2.26") == "retracted c20 = -2.26\n"
+    assert cli("export c.db").count("c20") == 1

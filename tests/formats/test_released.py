@@ -52,7 +52,7 @@ def test_a_campaign_of_version_1_is_read_unchanged_and_goes_on(tmp_path, name, m
     campaign.record(dict.fromkeys(campaign.suggest(2)["id"], "failed"))
     assert campaign.observations(history=True)[: len(before)].equals(before)
     with closing(sqlite3.connect(campaign.path)) as db:
-        assert db.execute("PRAGMA user_version").fetchone() == (2,)
+        assert db.execute("PRAGMA user_version").fetchone() == (3,)
 
 
 def test_the_rows_of_a_campaign_are_what_they_were():
@@ -68,6 +68,14 @@ def test_a_campaign_of_version_2_opens_whole(tmp_path):
     assert campaign.observations(history=True).to_csv(index=False) == expected["observations"]
     assert campaign.pool.to_frame().to_csv() == expected["pool"]
     assert sorted(campaign.suggest(99)["id"]) == expected["left"]
+
+
+def test_a_campaign_of_version_3_remembers_retractions_and_sheets(tmp_path):
+    campaign = Campaign.open(shutil.copy(HERE / "campaign-3.db", tmp_path))
+    assert list(campaign.observations(history=True)["status"]) == ["retracted", "measured"]
+    (tmp_path / "sheet.csv").write_text("id,gap\nb,2.5\n")
+    assert campaign.record_table(tmp_path / "sheet.csv", treat_as="corrections") == (1, 0)
+    assert list(campaign.observations()["value"]) == [2.5]
 
 
 def test_a_model_and_an_expansion_of_version_2_predict_what_they_did():

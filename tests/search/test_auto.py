@@ -52,6 +52,14 @@ def test_a_wild_value_is_named_once_and_not_in_backtests(pool, answers, caplog):
     assert caplog.text.count("'c0' has value") == 1
 
 
+def test_several_values_in_the_wrong_unit_are_all_doubted(pool, answers, caplog):
+    truth = pd.Series(answers)
+    clean = (predictions(pool, truth[3:12])["mean"] - truth).abs().mean()
+    slips = pd.concat([1000 * truth[:3].abs(), truth[3:12]])
+    assert (predictions(pool, slips)["mean"] - truth).abs().mean() < 1.5 * clean + 0.1
+    assert caplog.text.count("counts for little") == 3
+
+
 def test_a_far_value_that_the_trend_predicts_is_believed(caplog):
     x = np.r_[np.linspace(0, 1, 30), 12.0, 11.0][:, None]
     table = predictions(Pool(range(32), x), dict(enumerate(2 * x[:31, 0])), Maximize())
