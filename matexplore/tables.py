@@ -77,7 +77,9 @@ class Table:
             if cell and (value is None or not math.isfinite(value)):
                 mixed = value is None and _is_number(cell)
                 cause = "mixes decimal marks with other rows" if mixed else "is not a finite number"
-                cure = "leave it empty" if cell.lower() in _NO_VALUE else "correct the cell"
+                cure = "correct the cell" + " (a missing result is left empty)" * (
+                    cell.lower() in _NO_VALUE
+                )
                 raise InputError(f"{self.place(row, column)}: {cell!r} {cause}; {cure}")
         return values
 

@@ -4,6 +4,7 @@ import logging
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from unicodedata import normalize
 
 import numpy as np
 
@@ -141,7 +142,7 @@ def _numbers(table: Table, names: Sequence[str]) -> Block:
 
 
 def _words(cells: list[str]) -> list[str]:
-    return [" ".join(cell.casefold().split()) for cell in cells]
+    return [" ".join(normalize("NFKC", cell).casefold().split()).rstrip(".") for cell in cells]
 
 
 def _is_category(name: str, cells: list[str]) -> bool:

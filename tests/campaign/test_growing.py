@@ -53,6 +53,13 @@ def test_a_search_goes_on_when_a_category_gains_a_word(tmp_path, method):
     assert list(campaign.suggest()["id"]) == ["new"]
 
 
+def test_spellings_of_a_word_are_one_category(tmp_path):
+    words = ["Fu\u0308r", "f\u00fcr.", "\uff41ir", "AIR"]
+    rows = "\n".join(f"c{i},{i},{word}" for i, word in enumerate(words))
+    pool = Pool.from_table(table(tmp_path, f"id,x,gas\n{rows}"))
+    assert pool.features[:, 1:].tolist() == [[0, 1], [0, 1], [1, 0], [1, 0]]
+
+
 def test_a_category_is_learnt(tmp_path):
     rng, effect = np.random.default_rng(0), {"film": 0, "bulk": 3, "": 1}
     kinds = rng.choice(list(effect), 90)
