@@ -42,7 +42,7 @@ def botorch_suggestion(x: torch.Tensor, y: torch.Tensor) -> float:
     return time.perf_counter() - began
 
 
-def measure(case: str) -> dict[str, object]:
+def measure(case: str) -> dict[str, float]:
     """The time leaves out making the campaign; the memory is that of the whole process."""
     method, sampler, candidates, features, measured, batch = CASES[case]
     rng = np.random.default_rng(0)
@@ -59,7 +59,7 @@ def measure(case: str) -> dict[str, object]:
         campaign.suggest(batch)
         seconds = time.perf_counter() - began
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
-    return {"case": case, "seconds": seconds, "peak_gb": peak}
+    return {"seconds": seconds, "peak_gb": peak}
 
 
 def main() -> None:
@@ -67,12 +67,13 @@ def main() -> None:
     parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
     parser.add_argument("--output", type=Path, default=Path(__file__).parent / "results")
     args = parser.parse_args()
-    rows, spawn = [], multiprocessing.get_context("spawn")
+    path, spawn = args.output / "scale.csv", multiprocessing.get_context("spawn")
+    rows = pd.read_csv(path, index_col=0).to_dict("index") if path.exists() else {}
     with ProcessPoolExecutor(1, spawn, max_tasks_per_child=1) as executor:
-        for row in executor.map(measure, args.cases):
-            print("{case}: {seconds:.3g} s, {peak_gb:.2f} GB".format(**row), flush=True)
-            rows.append(row)
-    pd.DataFrame(rows).to_csv(args.output / "scale.csv", index=False, float_format="%.3g")
+        for case, row in zip(args.cases, executor.map(measure, args.cases), strict=True):
+            print("{}: {seconds:.3g} s, {peak_gb:.2f} GB".format(case, **row), flush=True)
+            rows[case] = row
+            pd.DataFrame(rows).T.to_csv(path, index_label="case", float_format="%.3g")
 
 
 if __name__ == "__main__":
