@@ -27,12 +27,12 @@ HERE = Path(__file__).parent
 
 # The slow methods run on the first few tasks only.
 TASKS = {
-    "adachi2021": {"discrete-bo": 10, "BayBE": 6, "PHYSBO": 20, "BoTorch": 4, "Ax": 4},
-    "experiment": {"BayBE": 12, "PHYSBO": 8},
-    "gllbsc": {"BayBE": 12, "PHYSBO": 8},
-    "from-10": {"BayBE": 6, "PHYSBO": 10, "BoTorch": 4, "Ax": 4},
-    "maximize": {"BayBE": 5, "PHYSBO": 10, "BoTorch": 3, "Ax": 3},
-    "batches": {"top 5": 100, "BayBE": 6},
+    "adachi2021": {"discrete-bo": 10, "BayBE": 10, "PHYSBO": 30, "BoTorch": 6, "Ax": 6},
+    "experiment": {"BayBE": 15, "PHYSBO": 15},
+    "gllbsc": {"BayBE": 15, "PHYSBO": 15},
+    "from-10": {"BayBE": 8, "PHYSBO": 20, "BoTorch": 6, "Ax": 6},
+    "maximize": {"BayBE": 6, "PHYSBO": 20, "BoTorch": 10, "Ax": 5},
+    "batches": {"top 5": 100, "BayBE": 8},
 }
 
 
