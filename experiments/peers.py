@@ -17,7 +17,7 @@ from peer_methods import PEERS
 from search_tasks import HIT, REPORTED, STUDIES, TRIALS, Task, task
 
 from matexplore import Campaign, workers
-from matexplore.campaign.backtesting import expected_best, replay
+from matexplore.campaign.backtesting import replay
 from matexplore.files import write_bytes
 from matexplore.parallel import spread
 from matexplore.progress import track
@@ -125,16 +125,15 @@ def main(arguments: Sequence[str] | None = None) -> None:
 
 
 def _plot(errors: dict[str, np.ndarray], first: int, path: Path) -> None:
-    curves = {name: np.minimum.accumulate(runs, axis=1) for name, runs in errors.items()}
-    curves.pop("random", None)
+    curves = {name: (runs <= HIT).cumsum(1) for name, runs in errors.items() if name != "random"}
     tasks = (task(STUDIES[0], first + number) for number in range(len(errors["auto"])))
-    random = np.mean([expected_best(t.errors(t.others(t.known)), TRIALS) for t in tasks], axis=0)
+    share = np.mean([(t.errors(t.others(t.known)) <= HIT).mean() for t in tasks])
     plot_curves(
         {f"{name} ({len(runs)} tasks)": runs for name, runs in curves.items()},
         path,
-        random=random,
-        ylabel="least distance to the target so far, in eV",
-        log=True,
+        random=share * np.arange(1, TRIALS + 1),
+        ylabel=f"crystals found within {HIT} eV of the target",
+        title="Adachi's pool: means and 95% bands",
     )
 
 

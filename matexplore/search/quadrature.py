@@ -15,7 +15,9 @@ from scipy.special import ellipj, ellipkm1
 from torch import Tensor
 
 from matexplore.errors import ConvergenceError
+from matexplore.progress import track
 
+_SLOW = 15_000  # rows; a product then takes long enough to show progress
 _NODES = 20  # relative error below 2e-5 for condition numbers up to 1e12
 
 
@@ -51,7 +53,8 @@ def sqrt_matmul(
     tiny = torch.finfo(rhs.dtype).tiny
     inverse_squares = torch.zeros_like(damping)
 
-    for iteration in range(max_iterations + 1):
+    steps = range(max_iterations + 1)
+    for iteration in track(steps, "CIQ steps, at most") if rhs.shape[-1] > _SLOW else steps:
         # A system's error is at most (sum of |residual|^-2 so far)^(-1/2) over its least
         # eigenvalue (Meurant and Tichý 2019). Unlike the residual itself, that only falls.
         inverse_squares += 1 / (damping.square() * squared)

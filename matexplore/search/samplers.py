@@ -49,8 +49,11 @@ def sample_pathwise(posterior: RBFPosterior, count: int, generator: torch.Genera
     errors = posterior.noise.sqrt() * draws.normal((count, len(known)), known, generator)
     misfit = posterior.train_values - prior(known) - errors
     update = torch.cholesky_solve(misfit.T, posterior.train_root).T
-    chunks = posterior.points.split(_CHUNK[known.device.type])
-    return torch.cat([prior(x) + update @ posterior.kernel(known, x) for x in chunks], dim=-1)
+    # Thousands of small results between large temporaries would fragment the heap.
+    drawn, size = known.new_empty(count, len(posterior.points)), _CHUNK[known.device.type]
+    for x, part in zip(posterior.points.split(size), drawn.split(size, dim=-1), strict=True):
+        part.copy_(prior(x) + update @ posterior.kernel(known, x))
+    return drawn
 
 
 BY_NAME: dict[str, Sampler] = {
