@@ -51,9 +51,11 @@ def import_sheet(
             "--as corrections, or --as replicates"
         )
     for (row, number), old in alike:
-        if shared < 2 and (old.number not in own or old.value is None or old.note or old.sd):
+        differs = row.sd not in (None, old.sd) or row.note not in ("", old.note)
+        was_described = old.value is None or old.note or old.sd
+        if shared < 2 and (old.number not in own or (differs and was_described)):
             fresh.append((row, number))  # one equal value, described otherwise, is a replicate
-        elif row.sd not in (None, old.sd) or row.note not in ("", old.note):
+        elif differs:
             changed.append(((row, number), old))
     added = [amend(ledger, old, *new) for new, old in changed]
     added += [ledger.observe(*entry) for entry in fresh]

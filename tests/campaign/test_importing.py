@@ -48,6 +48,12 @@ def test_a_sheet_whose_every_value_changed_is_not_doubled_unasked(
     assert [value for _, value in held(campaign)] == expected
 
 
+def test_a_row_that_loses_its_note_is_still_the_same_row(campaign, load, tmp_path):
+    (tmp_path / "t.csv").write_text("id,gap,note\n1,2.26,film\n")
+    campaign.record_table(tmp_path / "t.csv")
+    assert load("1,2.26") == (0, 1)
+
+
 ROWS = st.lists(st.tuples(st.sampled_from("123"), st.integers(0, 3)), min_size=1, max_size=6)
 
 
