@@ -101,7 +101,7 @@ def sheet_of(written: Table, name: str | None, others: Sequence[str] = ()) -> Sh
         read = {column: [owner] * len(table.ids) for column, owner in columns.items()}
         unread = [column for column in _value_columns(table, [name, *others]) if column not in read]
     superseded = _superseded(table)
-    rows = [row for n, row in enumerate(_rows(written, table, read)) if n not in superseded]
+    rows = [row for n, row in enumerate(_rows(written, table, read, name)) if n not in superseded]
     listed = " or ".join(map(repr, read)) or "'status'"
     if not any(rows):
         raise InputError(f"{path}: the column {listed} is empty; fill it in first")
@@ -132,11 +132,14 @@ def _outcome(cell: object) -> str | None:
 
 
 def _rows(
-    written: Table, table: Table, read: dict[str, list[str | None]]
+    written: Table, table: Table, read: dict[str, list[str | None]], main: str | None
 ) -> Iterator[list[Measurement]]:
     """Each row's measurements. `read` gives, for each column of values, each cell's property."""
     values = {column: table.numbers(column) for column in read}
-    sds = {column: _error_bars(table, column, is_alone=len(read) == 1) for column in read}
+    sds = {
+        column: _error_bars(table, column, None if any(owners) else main, is_alone=len(read) == 1)
+        for column, owners in read.items()
+    }
     notes, statuses = (
         written.columns[column] if (column := table.find(*names)) else [""] * len(table.ids)
         for names in (_NOTES, ["status"])
@@ -155,10 +158,12 @@ def _rows(
         ]
 
 
-def _error_bars(table: Table, column: str, is_alone: bool) -> list[float | None]:
+def _error_bars(table: Table, column: str, alias: str | None, is_alone: bool) -> list[float | None]:
+    """`alias` is the name of the property in `column`, which may be headed just `value`."""
     # Beside `mean`, as in a table of suggestions, `sd` is that of the prediction.
     bars = [] if table.find("mean") not in (None, column) else ["sd"]
-    found = table.find(f"{column} sd", f"sd {column}", *bars * is_alone)
+    named = [bar for name in (column, alias) if name for bar in (f"{name} sd", f"sd {name}")]
+    found = table.find(*named, *bars * is_alone)
     if not is_alone and (plain := table.find(*bars)) and any(table.columns[plain]):
         raise InputError(
             f"{table.path}: cannot tell which property {plain!r} belongs to; "

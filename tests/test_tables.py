@@ -65,6 +65,13 @@ def test_error_bars_and_notes_come_along(tmp_path):
     assert (name, row.id, row.value, row.sd, row.note) == ("Gap", "a", 1, 0.1, "film")
 
 
+@pytest.mark.parametrize("header", ["gap,gap_sd", "value,gap_sd", "Value,SD Gap", "value,value_sd"])
+def test_an_error_bar_is_found_under_the_propertys_name_or_its_columns(tmp_path, header):
+    path = saved(tmp_path, f"id,{header},density\na,1,0.1,5\n")
+    rows = read_sheet(path, "gap", ["density"]).measurements
+    assert [(row.value, row.sd) for row in rows] == [(1, 0.1), (5, None)]
+
+
 @pytest.mark.parametrize("suffix", [".csv", ".tsv", ".xlsx"])
 @given(
     rows=st.dictionaries(
