@@ -66,9 +66,12 @@ def ciq_root_matmul(
     """Turn white noise: (count, candidates) into rows with the posterior's covariance.
 
     `tolerance` bounds each row's error, relative to the size expected of it; the true error is
-    about a quarter of that. The factor has at most `rank` columns, and an eighth of the pool's.
+    about a quarter of that. The factor has `rank` columns, and at most an eighth of the pool's.
+    If `cache_bytes` would hold under half of the kernel's tiles, it buys more columns instead.
     """
     variance = posterior.variance
+    if len(variance) * variance.nbytes > 4 * cache_bytes:
+        rank, cache_bytes = rank + cache_bytes // variance.nbytes, 0
     factor, pivots, left = _deflate(posterior, variance, min(rank, len(variance) // 8))
     others = torch.ones_like(variance).index_fill_(0, pivots, 0)
     prior = TiledKernel(posterior, cache_bytes)
@@ -89,7 +92,8 @@ def _deflate(posterior: RBFPosterior, variance: Tensor, rank: int) -> tuple[Tens
     Returns L^T stacked under `posterior.explained`, the pivots, and the variance left over.
     """
     points, done = posterior.points, len(posterior.explained)
-    factor = torch.cat([posterior.explained, points.new_empty(rank, len(points))])
+    factor = points.new_empty(done + rank, len(points))
+    factor[:done] = posterior.explained
     pivots = torch.empty(0, dtype=torch.long, device=points.device)
     left = variance.clone()
     for start in range(0, rank, _PIVOTS_PER_BLOCK):

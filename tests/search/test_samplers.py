@@ -53,7 +53,9 @@ def test_ciq_has_the_covariance_of_botorchs_exact_posterior(alebo):
 
 
 @pytest.mark.parametrize("spread", [0.02, 0.7, 30])
-@pytest.mark.parametrize("settings", [{}, {"rank": 0}, {"cache_bytes": 0}], ids=str)
+@pytest.mark.parametrize(
+    "settings", [{}, {"rank": 0}, {"cache_bytes": 0}, {"rank": 0, "cache_bytes": 50_000}], ids=str
+)
 def test_ciq_is_accurate_from_nearly_singular_to_nearly_diagonal(spread, settings):
     assert error_of_ciq(posterior_of(300, spread), **settings) < 3e-3
 
