@@ -158,12 +158,17 @@ def _rows(
         ]
 
 
+def _error_bar_keys(*names: str | None) -> list[str]:
+    """The keys of the columns that may hold the error bars of `names`."""
+    keys = [column_key(name) for name in names if name]
+    return [spelling for key in keys for spelling in (f"{key}sd", f"sd{key}")]
+
+
 def _error_bars(table: Table, column: str, alias: str | None, is_alone: bool) -> list[float | None]:
     """`alias` is the name of the property in `column`, which may be headed just `value`."""
     # Beside `mean`, as in a table of suggestions, `sd` is that of the prediction.
     bars = [] if table.find("mean") not in (None, column) else ["sd"]
-    named = [bar for name in (column, alias) if name for bar in (f"{name} sd", f"sd {name}")]
-    found = table.find(*named, *bars * is_alone)
+    found = table.find(*_error_bar_keys(column, alias), *bars * is_alone)
     if not is_alone and (plain := table.find(*bars)) and any(table.columns[plain]):
         raise InputError(
             f"{table.path}: cannot tell which property {plain!r} belongs to; "
@@ -174,9 +179,8 @@ def _error_bars(table: Table, column: str, alias: str | None, is_alone: bool) ->
 
 def _value_columns(table: Table, others: Sequence[str | None] = ()) -> list[str]:
     """The columns that are neither remarks, error bars nor those of `others`."""
-    keys = [column_key(name) for name in (*table.columns, *others) if name]
-    bars = {spelling for key in keys for spelling in (f"{key}sd", f"sd{key}")}
-    left_out = {*REMARKS, *bars, *keys[len(table.columns) :]}
+    bars = _error_bar_keys(*table.columns, *others)
+    left_out = {*REMARKS, *bars, *(column_key(name) for name in others if name)}
     return [column for column in table.columns if column_key(column) not in left_out]
 
 
