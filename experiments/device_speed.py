@@ -25,10 +25,12 @@ from matexplore.features.cgcnn import CGCNN, Architecture
 from matexplore.features.graph import GraphSettings
 from matexplore.features.packing import PackedGraphs
 from matexplore.search import samplers
-from matexplore.search.alebo import ALEBOGP
 from matexplore.search.auto import auto
 from matexplore.search.goals import Target
-from matexplore.search.knowledge import Knowledge, Readings, Space, standardize
+from matexplore.search.models.alebo import ALEBOGP
+from matexplore.search.models.readings import Readings
+from matexplore.search.problem import Problem
+from matexplore.search.space import Space, standardize
 
 Job = Callable[[], Tensor]
 
@@ -87,8 +89,9 @@ def suggestion(candidates: int, device: str) -> Job:
         torch.arange(200, device=device),
         torch.arange(candidates, device=device) >= 200,
     )
-    known = Knowledge(Space.of(x), available, rows[:0], Readings(rows, y[:200], 0 * y[:200]))
-    return lambda: auto(Target(2), known, 1).sd
+    readings = Readings.plain(rows, y[:200])
+    task = Problem(Space.of(x), available, rows[:0], readings, rows >= 0)
+    return lambda: auto(Target(2), task, 1).outlook.forecast.sd
 
 
 def inversion(method: str) -> Callable[[int, str], Job]:

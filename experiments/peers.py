@@ -49,9 +49,8 @@ def top_scores(task: Task) -> list[int]:
     while len(rows) < TRIALS:
         campaign.record({task.pool.ids[row]: task.values[row] for row in new})
         state, advisor = campaign.consult()
-        known, belief = advisor.belief(state)
-        scores = belief.log_scores().masked_fill(~known.available, -torch.inf)
-        rows += (new := scores.topk(task.batch).indices.tolist())
+        listed, scores = advisor.belief(state).ranking(task.batch)
+        rows += (new := listed[scores.topk(task.batch).indices].tolist())
     return rows
 
 

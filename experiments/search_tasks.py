@@ -7,7 +7,7 @@ from functools import cache
 import gap_data
 import numpy as np
 
-from matexplore import Maximize, Pool, Target
+from matexplore import Maximize, Minimize, Pool, Target
 from matexplore.campaign.blocks import DESCRIPTORS
 from matexplore.demo import adachi
 
@@ -25,7 +25,7 @@ class Task:
     pool: Pool
     table: np.ndarray
     values: np.ndarray
-    goal: Target | Maximize
+    goal: Target | Maximize | Minimize
     known: list[int]
     seed: int
     batch: int = 1

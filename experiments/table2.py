@@ -21,7 +21,7 @@ from matexplore.demo import adachi
 from matexplore.features.extractor import shipped_checkpoint
 from matexplore.features.pca import Projection
 from matexplore.report import summarize
-from matexplore.search.knowledge import standardize
+from matexplore.search.problem import standardize
 
 HERE = Path(__file__).parent
 THOMPSON = {"method": "discrete-bo", "sampler": "pathwise"}

@@ -16,6 +16,7 @@ MAX_MAGNITUDE = 1e100  # squares and their sums must stay finite
 MEASURED, FAILED, IMPOSSIBLE = "measured", "failed", "impossible"
 RETRACTED = "retracted"  # only in an exported history
 UNNAMED = "value"
+BOUND_STATUSES = {"<": "upper bound", ">": "lower bound"}  # how an export says so
 
 _NOTES = ("note", "notes", "comment", "comments")
 # Columns that describe a measurement and are not one.
@@ -27,6 +28,7 @@ _OUTCOMES = {"failed": FAILED, "fail": FAILED, "impossible": IMPOSSIBLE, "cannot
 class Measurement:
     """Only the status "measured" has a `value`. `property` is None for the main one.
 
+    With a `bound` of "<" or ">", the truth lies on that side of the value.
     `origin` is where the user wrote it, for error messages.
     """
 
@@ -37,20 +39,29 @@ class Measurement:
     origin: str = ""
     status: str = MEASURED
     property: str | None = None
+    bound: str = ""
 
     @classmethod
     def of(
         cls, name: object, value: object, sd: object = None, note: str = "", origin: str = ""
     ) -> Self:
-        """From whatever the user gave, checked. `value` may be "failed" or "impossible"."""
+        """From whatever the user gave, checked. `value` may be "<5", "failed" or "impossible"."""
         if status := _outcome(value):
             return cls(str(name), None, None, note.strip(), origin, status)
         place = f"{origin}: " if origin else ""
+        bound, value = (
+            numerals.split_bound(value.strip()) if isinstance(value, str) else ("", value)
+        )
         number = finite(value, f"{place}the value of {str(name)!r}")
         spread = None if sd is None else finite(sd, f"{place}the sd of {str(name)!r}")
         if spread is not None and spread < 0:
             raise InputError(f"{place}the sd of {str(name)!r} is negative; correct it")
-        return cls(str(name), number, spread, note.strip(), origin)
+        return cls(str(name), number, spread, note.strip(), origin, bound=bound)
+
+
+def spelled(value: float | None, bound: str, status: str = MEASURED, digits: int = 6) -> str:
+    """A result as it would be typed."""
+    return status if value is None else f"{bound}{value:.{digits}g}"
 
 
 def finite(value: Any, what: str) -> float:
@@ -111,20 +122,28 @@ def sheet_of(written: Table, name: str | None, others: Sequence[str] = ()) -> Sh
     return Sheet(name, measurements, list(filter(table.is_numeric, unread)))
 
 
-def read_labels(path: PathLike, name: str | None) -> tuple[str, dict[str, float]]:
-    """The property's name and one value for each id."""
+def read_answers(path: PathLike, name: str | None) -> tuple[str, dict[str, Measurement]]:
+    """The property's name, and one value or bound for each id."""
     sheet = read_sheet(path, name)
-    labels: dict[str, float] = {}
+    answers: dict[str, Measurement] = {}
     for row in sheet.measurements:
         if row.value is None:
             log.warning("%s: passed over, as it says %s", row.origin, row.status)
-        elif row.id in labels:
+        elif row.id in answers:
             raise InputError(f"{row.origin}: the id {row.id!r} occurs twice; keep one label")
         else:
-            labels[row.id] = row.value
-    if not labels:
+            answers[row.id] = row
+    if not answers:
         raise InputError(f"{path}: holds no value; fill it in first")
-    return sheet.name or UNNAMED, labels
+    return sheet.name or UNNAMED, answers
+
+
+def read_labels(path: PathLike, name: str | None) -> tuple[str, dict[str, float]]:
+    """The property's name and one value for each id."""
+    name, answers = read_answers(path, name)
+    for row in (row for row in answers.values() if row.bound):
+        raise InputError(f"{row.origin}: a label cannot be a bound; give a number, or no value")
+    return name, {key: row.value or 0.0 for key, row in answers.items()}
 
 
 def _outcome(cell: object) -> str | None:
@@ -135,7 +154,7 @@ def _rows(
     written: Table, table: Table, read: dict[str, list[str | None]], main: str | None
 ) -> Iterator[list[Measurement]]:
     """Each row's measurements. `read` gives, for each column of values, each cell's property."""
-    values = {column: table.numbers(column) for column in read}
+    values = {column: table.numbers_or_bounds(column) for column in read}
     sds = {
         column: _error_bars(table, column, None if any(owners) else main, is_alone=len(read) == 1)
         for column, owners in read.items()
@@ -144,6 +163,7 @@ def _rows(
         written.columns[column] if (column := table.find(*names)) else [""] * len(table.ids)
         for names in (_NOTES, ["status"])
     )
+    signs = {column_key(status): sign for sign, status in BOUND_STATUSES.items()}
     for row, name in enumerate(table.ids):
         note, place, status = notes[row], table.place(row), _outcome(statuses[row])
         if status:  # what a failed run read is no measurement, but it is not thrown away
@@ -151,6 +171,8 @@ def _rows(
             yield [Measurement.of(name, status, None, " ".join([note, *junk]), place)]
             continue
         cells = {c: _outcome(written.columns[c][row]) or values[c][row] for c in read}
+        if sign := signs.get(column_key(statuses[row])):
+            cells = {c: f"{sign}{v!r}" if isinstance(v, float) else v for c, v in cells.items()}
         yield [
             replace(Measurement.of(name, cell, sds[c][row], note, place), property=read[c][row])
             for c, cell in cells.items()

@@ -14,6 +14,14 @@ def _spelling(decimal: str, thousands: str) -> re.Pattern[str]:
 
 
 _SPELLINGS = {".": _spelling(".", ","), ",": _spelling(",", ".")}
+_BOUND = re.compile(r"(?:([<≤⩽\uff1c])|[>≥⩾\uff1e])=?\s*(?=\S)")
+
+
+def split_bound(text: str) -> tuple[str, str]:
+    """The sign of a bound such as `<1e-10` or `≥ 250`, as "<", ">" or "", and what follows it."""
+    if not (sign := _BOUND.match(text)):
+        return "", text
+    return "<" if sign[1] else ">", text[sign.end() :]
 
 
 def parse(text: str, decimal: str) -> float | None:

@@ -8,7 +8,7 @@ import logging
 import math
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import dropwhile, islice
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -75,13 +75,19 @@ class Table:
         values = [numerals.parse(cell, mark) for cell in cells]
         for row, (cell, value) in enumerate(zip(cells, values, strict=True)):
             if cell and (value is None or not math.isfinite(value)):
-                mixed = value is None and _is_number(cell)
+                mixed = value is None and numerals.readings(cell)
                 cause = "mixes decimal marks with other rows" if mixed else "is not a finite number"
                 cure = "correct the cell" + " (a missing result is left empty)" * (
                     cell.lower() in _NO_VALUE
                 )
                 raise InputError(f"{self.place(row, column)}: {cell!r} {cause}; {cure}")
         return values
+
+    def numbers_or_bounds(self, column: str) -> list[float | str | None]:
+        """As `numbers`, but a cell may be a bound, which comes as text such as "<0.5"."""
+        signs, cells = zip(*map(numerals.split_bound, self.columns[column]), strict=True)
+        values = replace(self, columns={**self.columns, column: list(cells)}).numbers(column)
+        return [f"{sign}{v!r}" if sign else v for sign, v in zip(signs, values, strict=True)]
 
     def place(self, row: int, column: str | None = None) -> str:
         return f"{self.path}, row {self.lines[row]}" + (f", column {column!r}" if column else "")
@@ -197,7 +203,7 @@ def _unescape(cell: str) -> str:
 
 
 def _is_number(cell: str) -> bool:
-    return bool(numerals.readings(cell))
+    return bool(numerals.readings(numerals.split_bound(cell)[1]))
 
 
 def _read_rows(path: Path) -> tuple[Rows, str]:

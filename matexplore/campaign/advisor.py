@@ -1,28 +1,35 @@
-"""From a campaign's state to picks and predictions: the one place where a campaign meets torch."""
+"""From a campaign's state to picks and predictions: where a campaign meets the search methods."""
 
 import logging
-import math
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 
+import numpy as np
 import pandas as pd
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from matexplore.campaign.blocks import DESCRIPTORS, ESTIMATES
-from matexplore.campaign.filters import Filters
-from matexplore.campaign.ledger import Observation
+from matexplore.campaign.conditions import Condition
 from matexplore.campaign.pool import Pool
+from matexplore.campaign.readings import readings_of
 from matexplore.campaign.snapshot import Snapshot
 from matexplore.devices import Device, resolve_device
 from matexplore.errors import InputError, PoolExhaustedError
-from matexplore.search.auto import Belief, fit_property
-from matexplore.search.knowledge import Choice, Knowledge, Limit, Readings, Space
+from matexplore.search.auto import Belief
 from matexplore.search.methods import choose
-from matexplore.search.property_gp import NINETY_PERCENT
+from matexplore.search.models.property_gp import PropertyGP
+from matexplore.search.problem import Choice, Limit, Outlook, Problem
+from matexplore.search.space import Space
 from matexplore.search.strategy import Strategy
 from matexplore.tables import column_key
 
 log = logging.getLogger(__name__)
+
+Columns = dict[str, NDArray[np.float64]]
+
+_OF_LIMITED = ("mean", "low", "high")  # a results table would read NAME_sd as an error bar
 
 
 class Advisor:
@@ -31,29 +38,26 @@ class Advisor:
     def __init__(self, pool: Pool, device: Device) -> None:
         self.pool, self.device = pool, resolve_device(device)
         self._spaces: dict[frozenset[str], Space] = {}
-        self._masks: dict[Filters, Tensor] = {}
-        self._doubted: set[Observation] = set()
 
     @torch.inference_mode(False)
     def choose(self, state: Snapshot, count: int) -> Choice:
         """At most `count` picks."""
         strategy = state.settings.strategy
-        known = self.knowledge(state, strategy)
-        if not (left := int(known.available.sum())):
+        problem = self.problem(state, strategy)
+        if not (left := int(problem.available.sum())):
             raise PoolExhaustedError(
                 f"the pool is exhausted: all {len(self.pool):,} candidates are measured, pending "
                 "or ruled out; withdraw a pending one, add candidates, or loosen the filters"
             )
         # Drawn on the CPU, so that a campaign sees the same numbers on every device.
         generator = torch.Generator("cpu").manual_seed(state.seed)
-        return choose(strategy, known, min(count, left), generator)
+        return choose(strategy, problem, min(count, left), generator)
 
     @torch.inference_mode(False)
-    def belief(self, state: Snapshot) -> tuple[Knowledge, Belief]:
+    def belief(self, state: Snapshot) -> Belief:
         """That of `auto`, whatever the campaign's method."""
         _check_measured(state, state.settings.property)
-        known = self.knowledge(state, Strategy(state.goal))
-        return known, Belief.of(state.goal, known)
+        return Belief.of(state.goal, self.problem(state, Strategy(state.goal)))
 
     @torch.inference_mode(False)
     def predictions(self, state: Snapshot, name: str | None) -> pd.DataFrame:
@@ -61,62 +65,73 @@ class Advisor:
         if number is None:
             listed = ", ".join(repr(state.name(number)) for number in state.properties)
             raise InputError(f"the campaign has no property {name!r}, only {listed}")
+        excluded = np.frombuffer(state.excluded or bytes(len(self.pool)), dtype=bool)
         if number == state.settings.property:
-            _, belief = self.belief(state)
-            model, mean, sd, more = (
-                belief.model,
-                belief.mean,
-                belief.sd,
-                {"chance": belief.chance()},
-            )
+            rows = torch.arange(len(self.pool), device=self.device)
+            columns = self.columns(state, self.belief(state).outlook(rows), len(rows))
+            columns["chance"] *= ~excluded
         else:
             _check_measured(state, number)
-            known = self.knowledge(state, Strategy(state.goal))
-            model, more = fit_property(known, self._readings(state.measured(number))), {}
-            mean, sd = model.predict(known.space.x)
-        self.warn_of_wild(state, number, model.wild)
-        reach = NINETY_PERCENT * sd
-        columns = {"mean": mean, "sd": sd, "low": mean - reach, "high": mean + reach, **more}
-        table = pd.DataFrame({key: column.cpu().numpy() for key, column in columns.items()})
-        table["measured"] = pd.Series(state.means(number), dtype=float)
+            space = self.problem(state, Strategy(state.goal)).space
+            model = PropertyGP.fit(space.x, space.prior, readings_of(state, number, self.device))
+            columns = _as_arrays(model.forecast(space.x).summary())
+        table, results = pd.DataFrame(columns), state.results(number).items()
+        table["measured"] = pd.Series({n: r.value for n, r in results if r.is_exact}, dtype=float)
+        table["bound"] = pd.Series({n: f"{r:15}" for n, r in results if r.bound}, dtype=str)
+        table["excluded"] = excluded
         return table.set_axis(pd.Index(self.pool.ids, name="id"))
 
-    def knowledge(self, state: Snapshot, strategy: Strategy) -> Knowledge:
+    @staticmethod
+    def columns(state: Snapshot, outlook: Outlook | None, count: int) -> Columns:
+        """What is predicted of `count` candidates, in the user's units; NaN where nothing is."""
+        names = dict.fromkeys(state.name(number) for _, number in state.limits)
+        keys = ["mean", "sd", "low", "high", "chance"]
+        keys += [f"{name}_{key}" for name in names for key in _OF_LIMITED]
+        found = {}
+        if outlook is not None:
+            found = outlook.forecast.summary() | {"chance": outlook.chance}
+            for name, forecast in outlook.limited.items():
+                found |= {f"{name}_{key}": column for key, column in forecast.summary().items()}
+        arrays = _as_arrays(found)
+        return {key: arrays[key] if key in arrays else np.full(count, np.nan) for key in keys}
+
+    def problem(self, state: Snapshot, strategy: Strategy) -> Problem:
         own = frozenset(column_key(name) for name in state.properties.values() if name)
-        filters = state.settings.filters
         if own not in self._spaces:
             self._spaces = {own: self._space(own)}
-        if filters not in self._masks:
-            self._masks = {filters: torch.from_numpy(filters.passes(self.pool)).to(self.device)}
-        space, available = self._spaces[own], self._masks[filters].clone()
-        most = max(len(state.measured(number)) for number in state.properties)
+        space, most = self._spaces[own], max(len(state.measured(n)) for n in state.properties)
         strategy.check_size(len(self.pool), space.features.shape[1], most)
-        available[list(state.taken)] = False
-        pending = self._rows([suggestion.row for suggestion in state.pending])
-        readings = self._readings(state.measured())
-        return Knowledge(space, available, pending, readings, self._limits(state), state.warm_start)
+        contends = [row in state.losses for row in state.results()]
+        return Problem(
+            space,
+            torch.from_numpy(np.frombuffer(state.available(), dtype=bool)).to(self.device),
+            self._rows(suggestion.row for suggestion in state.pending),
+            readings_of(state, state.settings.property, self.device),
+            torch.tensor(contends, dtype=torch.bool, device=self.device),
+            None if state.best is None else state.losses[state.best],
+            tuple(self._limits(state)),
+            state.warm_start,
+        )
 
-    def warn_of_wild(self, state: Snapshot, number: int, indices: Iterable[int]) -> None:
-        """Once for each of these measurements of the property `number`."""
-        for entry in (state.measured(number)[index] for index in indices):
-            if entry not in self._doubted:
-                self._doubted.add(entry)
-                log.warning(
-                    "%r has %s = %g, which the other values do not explain, so it counts for "
-                    "little; correct it, or confirm it with a replicate",
-                    *(entry.id, state.name(number), entry.value),
-                )
-
-    def _limits(self, state: Snapshot) -> tuple[Limit, ...]:
-        ranges: dict[int, tuple[float, float]] = {}
+    def _limits(self, state: Snapshot) -> Iterator[Limit]:
+        """One for each limited property that has measurements."""
+        conditions: dict[int, list[Condition]] = defaultdict(list)
         for limit, number in state.limits:
-            if not state.measured(number):
+            if state.measured(number):
+                conditions[number].append(limit)
+            else:
                 message = "no %s is recorded, so %r cannot steer yet; filters serve pool columns"
                 log.warning(message, limit.name, limit.text)
-                continue
-            low, high = ranges.get(number, (-math.inf, math.inf))
-            ranges[number] = max(low, limit.low), min(high, limit.high)
-        return tuple(Limit(self._readings(state.measured(n)), *ends) for n, ends in ranges.items())
+        for number, limits in conditions.items():
+            results = state.results(number).items()
+            yield Limit(
+                state.name(number),
+                readings_of(state, number, self.device),
+                max(limit.low for limit in limits),
+                min(limit.high for limit in limits),
+                self._rows(row for row, result in results if all(map(result.keeps, limits))),
+                self._rows(row for row, result in results if any(map(result.breaks, limits))),
+            )
 
     def _space(self, own: frozenset[str]) -> Space:
         # A column of the very values being searched for would give the answer away.
@@ -130,15 +145,12 @@ class Advisor:
             *(torch.tensor(block.values, device=self.device) if block else None for block in more),
         )
 
-    def _readings(self, entries: list[Observation]) -> Readings:
-        values, sds = (
-            torch.tensor(numbers, dtype=torch.float64, device=self.device)
-            for numbers in ([e.value for e in entries], [e.sd or 0.0 for e in entries])
-        )
-        return Readings(self._rows([entry.row for entry in entries]), values, sds)
+    def _rows(self, rows: Iterable[int]) -> Tensor:
+        return torch.tensor(list(rows), dtype=torch.long, device=self.device)
 
-    def _rows(self, rows: list[int]) -> Tensor:
-        return torch.tensor(rows, dtype=torch.long, device=self.device)
+
+def _as_arrays(columns: dict[str, Tensor]) -> Columns:
+    return {key: column.cpu().numpy() for key, column in columns.items()}
 
 
 def _check_measured(state: Snapshot, number: int) -> None:

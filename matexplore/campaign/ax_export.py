@@ -8,7 +8,7 @@ from ax.api.client import Client
 
 from matexplore.campaign.ax_names import DISTANCE, EXPORTED, Arms, metric_names
 from matexplore.campaign.campaign import Campaign
-from matexplore.campaign.ledger import Observation
+from matexplore.campaign.store.ledger import Observation
 from matexplore.measurements import FAILED, MEASURED
 from matexplore.search.goals import Maximize, Minimize
 
@@ -45,7 +45,9 @@ def to_ax(campaign: Campaign, name: str = "matexplore") -> Client:
         is_free = not re.match(r"\d+_\d+", arms.pool.ids[row])
         return int(client.attach_trial(parameters, arms.pool.ids[row] if is_free else None))
 
-    for entries in _trials(state.current):
+    if bounds := sum(bool(entry.bound) for entry in state.current):
+        log.warning("left out %d results that are bounds, since Ax has no such thing", bounds)
+    for entries in _trials([entry for entry in state.current if not entry.bound]):
         index, first = attach(entries[0].row), entries[0]
         if first.status == MEASURED:
             data = {metrics[e.property]: (e.value, e.sd) if e.sd else e.value for e in entries}

@@ -54,10 +54,8 @@ class PoolNode(ExternalGenerationNode):
     def new_trial_limit(self, raise_generation_errors: bool = False) -> int:
         """Ax would drop the whole batch if the pool ran out within it."""
         self.update_generator_state(self.experiment, Data())
-        state = self.campaign.snapshot()
-        available = state.settings.filters.passes(self.campaign.pool)
-        available[list(state.taken)] = False
-        left, limit = int(available.sum()), int(super().new_trial_limit(raise_generation_errors))
+        left = self.campaign.snapshot().available().count(1)
+        limit = int(super().new_trial_limit(raise_generation_errors))
         return left if limit < 0 else min(left, limit)
 
     def get_next_candidate(self, pending_parameters: list[Any]) -> dict[str, Any]:

@@ -18,17 +18,17 @@ from matexplore.campaign.pool import Pool
 from matexplore.campaign.resuming import FinishedRuns
 from matexplore.campaign.snapshot import derive_seed
 from matexplore.errors import InputError
-from matexplore.measurements import finite
+from matexplore.measurements import Measurement
 from matexplore.parallel import is_spread_by_choice, spread
 from matexplore.progress import track
-from matexplore.search.goals import Goal, Maximize
+from matexplore.search.goals import Goal, Maximize, expected_values
+from matexplore.search.models.scales import check_scale
 from matexplore.search.strategy import Strategy
 
 if TYPE_CHECKING:
     from matexplore.devices import Device
 
 log = logging.getLogger(__name__)
-_ADVICE = logging.getLogger("matexplore.campaign.advisor")
 
 Start = tuple[int, list[str]]  # a seed, and the ids known
 
@@ -37,10 +37,11 @@ _LONG = 1_000_000  # candidates scored in all; this much work is worth starting 
 
 def backtest(
     pool: Pool,
-    labels: Mapping[str, float] | pd.Series,
+    labels: Mapping[str, Any] | pd.Series,
     goal: Goal,
     *,
     method: str = "auto",
+    scale: str = "auto",
     sampler: str | None = None,
     parts: Iterable[str] = (),
     known: int | Collection[str] = 10,
@@ -55,11 +56,17 @@ def backtest(
     A run starts from the ids in `known`, or from that many drawn at random. There is a row for
     each trial, with its `run`, `trial`, `id` and `value`. `best` is the least distance to a
     target or window, or the most extreme value, in the run's trials so far; `random` is the
-    exact expectation of that for random search from the same start.
+    exact expectation of that for random search from the same start. A label may be a bound such
+    as "<1e-10": the campaign is given the bound, and the table has its number.
 
     Suggestions come `batch` at a time. An interrupted call goes on after its finished runs.
     """
-    answers = {str(name): finite(v, f"the label of {name!r}") for name, v in labels.items()}
+    rows = [Measurement.of(name, label) for name, label in labels.items()]
+    for row in (row for row in rows if row.value is None):
+        raise InputError(f"the label of {row.id!r} is {row.status}; give a number, or leave it out")
+    answers = {row.id: row.value or 0.0 for row in rows}
+    bounds = {row.id: f"{row.bound}{row.value!r}" for row in rows if row.bound}
+    check_scale(scale, [*answers.values(), *expected_values(goal)], "a label or the goal")
     labelled, strategy = _labelled(pool, answers), Strategy(goal, method, sampler, tuple(parts))
     _refuse_answers_as_inputs(labelled, answers)
     known = int(known) if isinstance(known, np.integer) else known
@@ -71,7 +78,7 @@ def backtest(
         )
     strategy.check_size(len(labelled), len(labelled.feature_names), size + trials - 1)
     starts = [_start(labelled, known, derive_seed(seed, run)) for run in range(runs)]
-    search = _Search(labelled, answers, strategy, trials, batch, device)
+    search = _Search(labelled, answers | bounds, strategy, scale, trials, batch, device)
     picks = [search.run(starts[0])] if runs == 1 else _all_runs(search, starts)
 
     sign, tables = -1 if isinstance(goal, Maximize) else 1, []
@@ -90,8 +97,9 @@ class _Search:
     """All that the runs share."""
 
     pool: Pool
-    answers: dict[str, float]
+    answers: Mapping[str, float | str]
     strategy: Strategy
+    scale: str
     trials: int
     batch: int
     device: Device
@@ -101,6 +109,7 @@ class _Search:
         options: dict[str, Any] = {
             "sampler": how.sampler,
             "parts": how.parts,
+            "scale": self.scale,
             "device": self.device,
         }
         campaign = Campaign(self.pool, how.goal, how.method, seed, **options)
@@ -122,7 +131,7 @@ def _all_runs(search: _Search, starts: list[Start]) -> list[list[str]]:
     from matexplore.devices import resolve_device
 
     finished = FinishedRuns(
-        search.pool, (search.answers, search.strategy, search.trials, search.batch)
+        search.pool, (search.answers, search.strategy, search.scale, search.trials, search.batch)
     )
     picks = [finished.recall(start) for start in starts]
     left = [run for run, ids in enumerate(picks) if ids is None]
@@ -162,7 +171,7 @@ def _refuse_answers_as_inputs(pool: Pool, answers: Mapping[str, float]) -> None:
 
 def replay(
     campaign: Campaign,
-    answers: Mapping[str, float],
+    answers: Mapping[str, float | str],
     start: Sequence[str],
     trials: int,
     batch: int = 1,
@@ -172,13 +181,9 @@ def replay(
         raise InputError(f"the known id {missing[0]!r} has no label; remove it or add one")
     campaign.record({name: answers[name] for name in start})
     picks: list[str] = []
-    _ADVICE.addFilter(quiet := lambda _: False)  # in a replay, nobody can act on a warning
-    try:
-        for done in track(range(0, trials, batch), "Trials"):
-            picks += campaign.suggest(min(batch, trials - done))["id"].tolist()
-            campaign.record({name: answers[name] for name in picks[done:]})
-    finally:
-        _ADVICE.removeFilter(quiet)
+    for done in track(range(0, trials, batch), "Trials"):
+        picks += campaign.suggest(min(batch, trials - done))["id"].tolist()
+        campaign.record({name: answers[name] for name in picks[done:]})
     return picks
 
 

@@ -20,6 +20,10 @@ ESTIMATES, DESCRIPTORS = "estimates", "descriptors"  # only `auto` reads these
 Cell = str | float | None
 
 
+def role_of(name: str) -> str:
+    return name if name in (ESTIMATES, DESCRIPTORS) else FEATURES
+
+
 def as_cell(value: object) -> Cell:
     if isinstance(value, Real | np.bool_):
         return float(value) if math.isfinite(value) else None

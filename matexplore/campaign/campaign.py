@@ -15,16 +15,16 @@ from typing import TYPE_CHECKING, Any, Self, cast
 
 from matexplore.campaign import importing, recording, status
 from matexplore.campaign.conditions import parse_all
-from matexplore.campaign.database import Database, check_new
 from matexplore.campaign.filters import Filters, Texts
 from matexplore.campaign.importing import Imported, Treatment
-from matexplore.campaign.ledger import Ledger, Observation, Suggestion
 from matexplore.campaign.settings import Settings
 from matexplore.campaign.snapshot import Snapshot
+from matexplore.campaign.store.database import Database, check_new
+from matexplore.campaign.store.ledger import Ledger, Observation, Suggestion
 from matexplore.display import Rows, Tabular
 from matexplore.errors import InputError
 from matexplore.files import PathLike
-from matexplore.measurements import RETRACTED, UNNAMED
+from matexplore.measurements import BOUND_STATUSES, RETRACTED, UNNAMED
 from matexplore.search.goals import Goal
 from matexplore.search.strategy import Strategy
 from matexplore.tables import frame_table, read_table
@@ -46,7 +46,9 @@ class Campaign(Tabular):
     """A search of `pool` for `goal`, kept in memory, or in a new file at `path`.
 
     The goal is on `property_name`. Other measured properties are named in `properties`, or by
-    `limits` on them, such as "density < 5".
+    `limits` on them, such as "density < 5". `scale` is "linear" or "log"; with "auto" the values
+    decide.
+
     Every call either takes full effect or raises and changes nothing.
     """
 
@@ -65,11 +67,12 @@ class Campaign(Tabular):
         property_name: str | None = None,
         properties: Iterable[str] = (),
         limits: Texts = (),
+        scale: str = "auto",
         sampler: str | None = None,
         parts: Iterable[str] = (),
         device: Device = None,
     ) -> None:
-        from matexplore.campaign.pool_storage import write_pool
+        from matexplore.campaign.store.pool import write_pool
 
         strategy = Strategy(goal, method, sampler, tuple(parts))
         strategy.check_size(len(pool), len(pool.feature_names), measurements=0)
@@ -83,6 +86,8 @@ class Campaign(Tabular):
                 if not ledger.find_property(name):
                     ledger.add_property(name)
             ledger.store(settings)
+            ledger.set_scale(settings.property, scale)
+            ledger.settle()
             write_pool(ledger.db, pool)
         if path is not None:
             self.save(path)
@@ -109,9 +114,10 @@ class Campaign(Tabular):
     ) -> None:
         """Add a result for each id. A second one for the same id is a replicate.
 
-        A result is a number, "failed" (it may be suggested again), "impossible" (it never is), or
-        a mapping from property to number. A DataFrame is read like a results table. With
-        `correct`, each supersedes its id's latest value, which stays in the history.
+        A result is a number, a bound such as "<1e-10", "failed" (it may be suggested again),
+        "impossible" (it never is), or a mapping from property to result. A DataFrame is read like
+        a results table. With `correct`, each supersedes its id's latest value, which stays in the
+        history.
         """
         with self.ledger(write=True) as ledger:
             if not hasattr(values, "columns"):
@@ -148,8 +154,8 @@ class Campaign(Tabular):
     def suggest(self, n: int = 1) -> pd.DataFrame:
         """The next `n` candidates, or all that are left, which then count as pending.
 
-        They are chosen together, and with what is pending in mind. `mean` and `sd` predict a
-        measurement; they are NaN where the method does not model it.
+        They are chosen together, and with what is pending in mind. The columns are `id` and those
+        of `predict` up to the limited properties; they are NaN where the method predicts nothing.
         """
         import pandas as pd
 
@@ -158,26 +164,26 @@ class Campaign(Tabular):
         while True:  # no lock is held during the computation, so another writer may undo it
             state, advisor = self.consult()
             choice = advisor.choose(state, n)
-            unknown = [None] * len(choice.rows)
-            means, sds = (unknown if x is None else x.tolist() for x in (choice.mean, choice.sd))
+            columns = advisor.columns(state, choice.outlook, len(choice.rows))
             with self.ledger(write=True) as ledger:
                 if state.still_allows(choice.rows, Snapshot.of(ledger)):
-                    picks = zip(choice.rows, means, sds, strict=True)
+                    stored = (columns[key].tolist() for key in ("mean", "sd", "low", "high"))
+                    picks = zip(choice.rows, zip(*stored, strict=True), strict=True)
                     how = choice.method, choice.sampler, state.seed, choice.warm_start
                     ledger.suggest(picks, *how)
                     break
-        advisor.warn_of_wild(state, state.settings.property, choice.wild)
         if len(choice.rows) < n:
             log.warning("only %d of the %d candidates asked for were left", len(choice.rows), n)
-        table = pd.DataFrame({"mean": means, "sd": sds}, dtype=float)
-        table.insert(0, "id", [advisor.pool.ids[row] for row in choice.rows])
-        return table
+        return pd.DataFrame({"id": [advisor.pool.ids[row] for row in choice.rows], **columns})
 
     def predict(self, property_name: str | None = None) -> pd.DataFrame:
         """What `auto` expects of a measurement of every id; by default of the goal's property.
 
-        `low` to `high` is the 90% interval. `chance` is that of lying in the window, or else of
-        beating the best so far, while keeping the limits. `measured` is the mean value recorded.
+        `low` to `high` is the 90% interval, and `mean` is as likely to be too high as too low.
+        `chance` is the probability of lying in the window, or else of beating the best so far,
+        while keeping the limits. Each limited property has `NAME_mean`, `NAME_low` and `NAME_high`.
+        `measured` is the mean value recorded, and `bound` is the result of an id that has no value.
+        `excluded` marks what the filters leave out.
         """
         state, advisor = self.consult()
         return advisor.predictions(state, property_name)
@@ -188,14 +194,14 @@ class Campaign(Tabular):
         Candidates that the pool already holds are skipped.
         """
         from matexplore.campaign.growing import described, joined
-        from matexplore.campaign.pool_storage import write_pool
+        from matexplore.campaign.store.pool import write_pool
 
         more = described(self.pool, candidates, self.device)
         with self.ledger(write=True) as ledger:
             before, settings = self._current_pool(ledger), ledger.settings()
             after = joined(before, more)
             settings.strategy.check_size(len(after), len(after.feature_names), measurements=0)
-            settings.filters.passes(after)
+            ledger.exclude(settings.filters.excluded(after))
             write_pool(ledger.db, after, held=len(before))
         self._pool, added = after, len(after) - len(before)
         return Imported(added, len(more) - added)
@@ -206,8 +212,12 @@ class Campaign(Tabular):
         *,
         property_name: str | None = None,
         limits: Texts | None = None,
+        scale: str | None = None,
     ) -> None:
-        """Change the goal, its property or the limits. What is not given stays, as do all data."""
+        """Change the goal, its property, that property's scale or the limits.
+
+        What is not given stays, as do all data.
+        """
         with self.ledger(write=True) as ledger:
             settings = ledger.settings()
             number = settings.property
@@ -219,8 +229,9 @@ class Campaign(Tabular):
             strategy = replace(settings.strategy, goal=goal or settings.strategy.goal)
             kept = settings.limits if limits is None else parse_all(limits)
             ledger.store(replace(settings, strategy=strategy, property=number, limits=kept))
-            if number != settings.property:
-                ledger.forget_predictions()
+            ledger.redirect_pending(number)
+            if scale is not None:
+                ledger.set_scale(number, scale)
             ledger.settle()
 
     def filter(
@@ -234,20 +245,21 @@ class Campaign(Tabular):
         with self.ledger(write=True) as ledger:
             settings, pool = ledger.settings(), self._current_pool(ledger)
             filters = (Filters() if clear else settings.filters).plus(exclude, require, where)
-            if not (passes := filters.passes(pool)).any():
+            if 0 not in (excluded := filters.excluded(pool)):
                 raise InputError(f"no candidate passes the filters ({filters}); loosen them")
             ledger.store(replace(settings, filters=filters))
-            barred = [entry.id for entry in Snapshot.of(ledger).pending if not passes[entry.row]]
+            ledger.exclude(excluded)
+            barred = [entry.id for entry in Snapshot.of(ledger).pending if excluded[entry.row]]
         if barred:
             log.warning("still pending, though filtered out: %s", ", ".join(map(repr, barred)))
-        return int(passes.sum())
+        return excluded.count(0)
 
     def reserve(self, *ids: str) -> None:
         """Count candidates of your own choice as pending, unless they are that or measured."""
         with self.ledger(write=True) as ledger:
             state = Snapshot.of(ledger)
             rows = dict.fromkeys(ledger.row_of(str(name)) for name in ids)
-            if picks := [(row, None, None) for row in rows if row not in state.taken]:
+            if picks := [(row, [None] * 4) for row in rows if row not in state.taken]:
                 ledger.suggest(picks, "reserved", None, state.seed, state.warm_start)
 
     def withdraw(self, *ids: str) -> None:
@@ -257,9 +269,14 @@ class Campaign(Tabular):
                 ledger.withdraw(str(name))
 
     def observations(self, *, history: bool = False) -> pd.DataFrame:
-        """Current observations, oldest first; with `history`, superseded and retracted ones too."""
+        """Current observations, oldest first; with `history`, superseded and retracted ones too.
+
+        The `status` of a result such as "<5" is "upper bound", and that of ">5" is "lower bound".
+        """
         with self.ledger() as ledger:
             table = _frame(ledger.history() if history else ledger.current(), Observation._fields)
+            for sign, label in BOUND_STATUSES.items():
+                table.loc[table["bound"] == sign, "status"] = label
             table.loc[table["number"].isin(ledger.retracted()), "status"] = RETRACTED
             names = {number: name or UNNAMED for number, name in ledger.properties().items()}
         table["property"] = table["property"].map(names)
@@ -314,7 +331,7 @@ class Campaign(Tabular):
         return status.tables(self.snapshot())
 
     def _current_pool(self, ledger: Ledger) -> Pool:
-        from matexplore.campaign.pool_storage import read_pool
+        from matexplore.campaign.store.pool import read_pool
 
         # Another process may have added candidates. Nothing else changes a pool.
         if self._pool is None or len(self._pool) != ledger.count_candidates():
@@ -331,6 +348,7 @@ class Campaign(Tabular):
 def _frame(rows: list[Observation] | list[Suggestion], fields: tuple[str, ...]) -> pd.DataFrame:
     import pandas as pd
 
-    types = {"value": "float64", "mean": "float64", "sd": "float64", "supersedes": "Int64"}
+    types = dict.fromkeys(["value", "mean", "sd", "low", "high"], "float64")
+    types["supersedes"] = "Int64"
     table = pd.DataFrame(rows, columns=list(fields))
     return table.astype({field: types[field] for field in fields if field in types})

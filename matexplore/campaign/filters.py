@@ -12,9 +12,6 @@ from matexplore.campaign.conditions import Condition, parse_all
 from matexplore.errors import InputError
 
 if TYPE_CHECKING:
-    import numpy as np
-    from numpy.typing import NDArray
-
     from matexplore.campaign.pool import Pool
 
 log = logging.getLogger(__name__)
@@ -32,8 +29,7 @@ class Filters:
 
     @classmethod
     def from_dict(cls, stored: dict[str, list[str]]) -> Self:
-        exclude, require, where = (stored.get(key, []) for key in ("exclude", "require", "where"))
-        return cls(tuple(exclude), tuple(require), parse_all(where))
+        return cls(tuple(stored["exclude"]), tuple(stored["require"]), parse_all(stored["where"]))
 
     def to_dict(self) -> dict[str, list[str]]:
         where = [condition.text for condition in self.where]
@@ -47,8 +43,8 @@ class Filters:
             tuple(dict.fromkeys(self.where + more[2])),
         )
 
-    def passes(self, pool: Pool) -> NDArray[np.bool_]:
-        """(candidates,)"""
+    def excluded(self, pool: Pool, *, warn: bool = True) -> bytes:
+        """A byte for each candidate: 1 if it is filtered out."""
         import numpy as np
 
         from matexplore.crystals.formulas import elements_in
@@ -57,13 +53,13 @@ class Filters:
         for condition in self.where:
             cells = pool.cells(condition.name)
             passes &= [condition.holds(cell) for cell in cells]
-            if not condition.is_negated and (empty := cells.count(None)):
+            if warn and not condition.is_negated and (empty := cells.count(None)):
                 log.warning("%d candidates have no %s, and are filtered out", empty, condition.name)
         if self.exclude or self.require:
             found = [elements_in(formula) for formula in pool.compositions]
             if not any(found):
                 raise InputError("to filter by element, the pool needs a column called formula")
-            if unknown := found.count(None):
+            if warn and (unknown := found.count(None)):
                 first = pool.ids[found.index(None)]
                 message = "%d candidates, such as %r, have no readable formula and are filtered out"
                 log.warning(message, unknown, first)
@@ -71,7 +67,7 @@ class Filters:
                 bool(held and held.isdisjoint(self.exclude) and held.issuperset(self.require))
                 for held in found
             ]
-        return passes
+        return (~passes).tobytes()
 
     def __str__(self) -> str:
         words = [f"no {symbol}" for symbol in self.exclude] + [f"with {s}" for s in self.require]

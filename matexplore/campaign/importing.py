@@ -6,10 +6,10 @@ from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
 from dataclasses import replace
 from typing import Literal, NamedTuple, get_args
 
-from matexplore.campaign.ledger import Ledger, Observation
 from matexplore.campaign.recording import Entry, amend, entries
+from matexplore.campaign.store.ledger import Ledger, Observation
 from matexplore.errors import InputError
-from matexplore.measurements import FAILED, Measurement
+from matexplore.measurements import FAILED, Measurement, spelled
 
 log = logging.getLogger(__name__)
 
@@ -46,8 +46,8 @@ def import_sheet(
     changed, fresh, gone = _paired(fresh, gone if may_correct else [], _cell)
     for (row, _), wrong in [] if treat_as else changed:
         raise InputError(
-            f"{row.origin}: {row.id!r} was {wrong.value:g} and is now "
-            f"{row.status if row.value is None else format(row.value, 'g')}; import the table "
+            f"{row.origin}: {row.id!r} was {spelled(wrong.value, wrong.bound)} and is now "
+            f"{spelled(row.value, row.bound, row.status)}; import the table "
             "--as corrections, or --as replicates"
         )
     for (row, number), old in alike:
@@ -62,8 +62,8 @@ def import_sheet(
     ledger.note_import(name, added)
     ledger.settle()
     for entry in [e for e in gone if e.number in own and shared and fresh][:3]:
-        message = "%s no longer holds %r = %g, which stays recorded; retract it if it was a slip"
-        log.warning(message, name, entry.id, entry.value)
+        message = "%s no longer holds %r = %s, which stays recorded; retract it if it was a slip"
+        log.warning(message, name, entry.id, spelled(entry.value, entry.bound))
     if not own:
         _warn_of_repeated_failures(ledger, sheet)
     return Imported(len(added), len(sheet) - len(added))
@@ -127,7 +127,7 @@ def _cell(entry: Measurement | Observation, number: int) -> Hashable:
 
 def _result(entry: Measurement | Observation, number: int) -> Hashable:
     # A run fails as a whole, whatever the goal's property was at the time.
-    return entry.id, entry.status if entry.value is None else (number, entry.value)
+    return entry.id, entry.status if entry.value is None else (number, entry.bound, entry.value)
 
 
 def _whole(entry: Measurement | Observation, number: int) -> Hashable:

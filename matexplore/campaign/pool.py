@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
-from matexplore.campaign.blocks import DESCRIPTORS, ESTIMATES, FEATURES, Block, Cell, as_cell
+from matexplore.campaign.blocks import ESTIMATES, FEATURES, Block, Cell, as_cell, role_of
 from matexplore.campaign.cheap_labels import filled
 from matexplore.campaign.pool_tables import Recipe, stated_formulas
 from matexplore.crystals.formulas import are_formulas
@@ -206,10 +206,14 @@ class Pool(Tabular):
 
     def column(self, name: str, cure: str = "give a table with --labels") -> dict[str, float]:
         """The numbers in one of `columns`, by id, without its empty cells."""
+        held = self.filled_cells(name, cure)
+        return {i: finite(cell, f"the {name} of {i!r}") for i, cell in held.items()}
+
+    def filled_cells(self, name: str, cure: str = "give a table with --labels") -> dict[str, Cell]:
+        """As `column`, but text stays text, as a bound does."""
         for key, cells in self.columns.items():
             if column_key(key) == column_key(name):
-                held = ((i, c) for i, c in zip(self.ids, cells, strict=True) if c is not None)
-                return {i: finite(cell, f"the {key} of {i!r}") for i, cell in held}
+                return {i: c for i, c in zip(self.ids, cells, strict=True) if c is not None}
         raise InputError(f"the pool has no column {name!r}, only {list(self.columns)}; {cure}")
 
     def take(self, rows: Sequence[int]) -> Self:
@@ -240,7 +244,7 @@ class Pool(Tabular):
         return [[[size]], [list(head.columns), *head.itertuples(index=False), *more]]
 
     def _feature_blocks(self) -> list[Block]:
-        return [block for key, block in self.blocks.items() if key not in (ESTIMATES, DESCRIPTORS)]
+        return [block for key, block in self.blocks.items() if role_of(key) == FEATURES]
 
     def _check(self) -> None:
         width = len(self.feature_names)

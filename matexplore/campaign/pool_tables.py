@@ -72,7 +72,9 @@ class Recipe:
         """All but the features that are numbers."""
         used = set(map(column_key, self.numbers))
         return {
-            name: table.numbers(name) if table.is_numeric(name) else [c or None for c in cells]
+            name: table.numbers_or_bounds(name)
+            if table.is_numeric(name)
+            else [c or None for c in cells]
             for name, cells in table.columns.items()
             if column_key(name) not in used
         }

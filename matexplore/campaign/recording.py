@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
-from matexplore.campaign.ledger import Ledger, Observation
+from matexplore.campaign.store.ledger import Ledger, Observation
 from matexplore.errors import InputError
 from matexplore.measurements import IMPOSSIBLE, UNNAMED, Measurement, sheet_of
 from matexplore.tables import Table, column_key
@@ -82,7 +82,8 @@ def retract(ledger: Ledger, name: str, value: object, property_name: str | None)
         found = [entry for entry in found if entry.property == ledger.find_property(property_name)]
     if value is not None:
         wanted = Measurement.of(name, value)
-        found = [e for e in found if (e.value, e.status) == (wanted.value, wanted.status)]
+        result = wanted.value, wanted.bound, wanted.status
+        found = [e for e in found if (e.value, e.bound, e.status) == result]
     if not found:
         raise InputError(f"{name!r} has no such result; export lists those that it has")
     ledger.retract(found[-1].number)

@@ -22,7 +22,7 @@ class FinishedRuns:
         for block in pool.blocks.values():
             self._digest.update(block.values.tobytes())
         package = Path(__file__).parents[1]
-        for source in sorted([*package.glob("search/*.py"), *package.glob("campaign/*.py")]):
+        for source in sorted([*package.glob("search/**/*.py"), *package.glob("campaign/**/*.py")]):
             self._digest.update(source.read_bytes())
 
     def recall(self, run: object) -> list[str] | None:

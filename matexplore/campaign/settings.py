@@ -34,14 +34,13 @@ class Settings:
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> Self:
-        """A file of version 1 has only the goal, method, sampler and seed."""
-        goal, parts = goal_from_dict(stored["goal"]), stored.get("parts", ())
+        goal = goal_from_dict(stored["goal"])
         return cls(
-            Strategy(goal, stored["method"], stored["sampler"], parts),
+            Strategy(goal, stored["method"], stored["sampler"], stored["parts"]),
             stored["seed"],
-            stored.get("property", 1),
-            parse_all(stored.get("limits", ())),
-            Filters.from_dict(stored.get("filters", {})),
+            stored["property"],
+            parse_all(stored["limits"]),
+            Filters.from_dict(stored["filters"]),
         )
 
     def to_dict(self) -> dict[str, Any]:

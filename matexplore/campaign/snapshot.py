@@ -1,34 +1,44 @@
 """A campaign at one moment, and what follows from that without a model. Needs no torch."""
 
 import hashlib
-from collections import defaultdict
+import math
 from dataclasses import dataclass
 from functools import cached_property
-from statistics import fmean
 from typing import Any, Self
 
 from matexplore.campaign.conditions import Condition
-from matexplore.campaign.ledger import Ledger, Observation, Suggestion
+from matexplore.campaign.results import Result, results_by_row
 from matexplore.campaign.settings import Settings
+from matexplore.campaign.store.ledger import Ledger, Observation, Suggestion
 from matexplore.measurements import IMPOSSIBLE, UNNAMED
 from matexplore.search.goals import Goal, expected_values
-from matexplore.search.wild import far_out
+from matexplore.search.models.scales import AUTO, choose_scale, far_out
 from matexplore.tables import column_key
+
+_FLIP = bytes.maketrans(b"\0\1", b"\1\0")
 
 
 @dataclass(frozen=True)
 class Snapshot:
+    """`scales` holds what the user set for each property; `excluded` is as in the ledger.
+
+    A method that takes a property's `number` takes the goal's by default.
+    """
+
     settings: Settings
     properties: dict[int, str | None]
+    scales: dict[int, str]
     candidates: int
+    excluded: bytes
     current: list[Observation]
     suggestions: list[Suggestion]
     warm_start: list[Any] | None
 
     @classmethod
     def of(cls, ledger: Ledger) -> Self:
-        about = ledger.settings(), ledger.properties(), ledger.count_candidates()
-        return cls(*about, ledger.current(), ledger.suggestions(), ledger.warm_start())
+        about = ledger.settings(), ledger.properties(), ledger.scales()
+        pool = ledger.count_candidates(), ledger.excluded()
+        return cls(*about, *pool, ledger.current(), ledger.suggestions(), ledger.warm_start())
 
     @property
     def goal(self) -> Goal:
@@ -44,7 +54,6 @@ class Snapshot:
         return [suggestion for suggestion in self.suggestions if suggestion.state == "pending"]
 
     def name(self, number: int | None = None) -> str:
-        """A property's; by default the goal's."""
         return self.properties[number or self.settings.property] or UNNAMED
 
     def number(self, name: str) -> int | None:
@@ -52,16 +61,27 @@ class Snapshot:
         return numbers.get(column_key(name))
 
     def measured(self, number: int | None = None) -> list[Observation]:
-        """The observations that have a value of a property; by default the goal's."""
+        """The observations that have a value or a bound."""
         number = number or self.settings.property
         return [e for e in self.current if e.property == number and e.value is not None]
 
-    def means(self, number: int | None = None) -> dict[int, float]:
-        """Each measured row's value, averaged over its replicates."""
-        replicates = defaultdict(list)
-        for entry in self.measured(number):
-            replicates[entry.row].append(entry.value or 0.0)
-        return {row: fmean(values) for row, values in replicates.items()}
+    def results(self, number: int | None = None) -> dict[int, Result]:
+        """Of each measured row, in the order of their first measurements."""
+        return self._results[number or self.settings.property]
+
+    def scale(self, number: int | None = None) -> str:
+        """The one in use: "linear" or "log"."""
+        if (fixed := self.scales[number or self.settings.property]) != AUTO:
+            return fixed
+        values = (entry.value or 0.0 for entry in self.measured(number))
+        return choose_scale(values, self.expected(number))
+
+    def expected(self, number: int | None = None) -> tuple[float, ...]:
+        """The values of a property that the goal names."""
+        return expected_values(self.goal) if number in (None, self.settings.property) else ()
+
+    def is_excluded(self, row: int) -> bool:
+        return bool(self.excluded and self.excluded[row])
 
     @cached_property
     def limits(self) -> list[tuple[Condition, int]]:
@@ -71,8 +91,29 @@ class Snapshot:
     @cached_property
     def beyond_limits(self) -> set[int]:
         """The rows that are measured to break a limit."""
-        checks = ((limit, self.means(number)) for limit, number in self.limits)
-        return {row for limit, means in checks for row in means if not limit.holds(means[row])}
+        checks = ((limit, self.results(number)) for limit, number in self.limits)
+        return {row for limit, found in checks for row in found if found[row].breaks(limit)}
+
+    def is_checked(self, row: int) -> bool:
+        """Whether it is measured to keep every limit."""
+        checks = ((limit, self.results(number)) for limit, number in self.limits)
+        return all(row in found and found[row].keeps(limit) for limit, found in checks)
+
+    @cached_property
+    def losses(self) -> dict[int, float]:
+        """Of the measured rows that could be the best: neither a filter nor a limit bars them."""
+        losses = {row: result.loss(self.goal) for row, result in self.results().items()}
+        barred = self.beyond_limits.union(filter(self.is_excluded, losses))
+        return {row: x for row, x in losses.items() if row not in barred and math.isfinite(x)}
+
+    @cached_property
+    def best(self) -> int | None:
+        """A row that is known to keep the limits comes before one that only may."""
+
+        def merit(row: int) -> tuple[bool, float, bool]:
+            return not self.is_checked(row), self.losses[row], self.results()[row].is_exact
+
+        return min(self.losses, key=merit, default=None)
 
     @cached_property
     def impossible(self) -> set[int]:
@@ -84,20 +125,31 @@ class Snapshot:
         done = {entry.row for entry in self.measured()} | {entry.row for entry in self.pending}
         return done | self.impossible | self.beyond_limits
 
+    def available(self) -> bytearray:
+        """A byte for each candidate: 1 if it may be suggested."""
+        mask = bytearray(self.excluded or self.candidates).translate(_FLIP)
+        for row in self.taken:
+            mask[row] = 0
+        return mask
+
     def still_allows(self, rows: list[int], later: Self) -> bool:
         """Whether picks made from this state may be handed out in a `later` one."""
-        same = (later.settings, later.seed) == (self.settings, self.seed)
+        same = (later.settings, later.scales, later.seed) == (self.settings, self.scales, self.seed)
         return same and later.taken.isdisjoint(rows)
 
     def far_out(self) -> list[Observation]:
-        """The values, of any property, that lie so far from the rest that they may be slips."""
+        """The values, of any property, that lie so far from the rest as to be worth repeating."""
         found = []
         for number in self.properties:
-            entries = self.measured(number)
-            expected = expected_values(self.goal) if number == self.settings.property else ()
+            entries = [entry for entry in self.measured(number) if not entry.bound]
             values, rows = [entry.value or 0.0 for entry in entries], [e.row for e in entries]
-            found += [entries[index] for index in far_out(values, rows, expected, batches=True)]
+            indices = far_out(values, rows, self.scale(number), self.expected(number))
+            found += [entries[index] for index in indices]
         return found
+
+    @cached_property
+    def _results(self) -> dict[int, dict[int, Result]]:
+        return {number: results_by_row(self.measured(number)) for number in self.properties}
 
 
 def derive_seed(seed: int, number: int) -> int:

@@ -11,7 +11,7 @@ from matexplore.cli.pools import read_pool
 from matexplore.cli.printing import emit, print_table, records
 from matexplore.errors import InputError
 from matexplore.files import check_output
-from matexplore.measurements import read_labels, read_sheet
+from matexplore.measurements import read_answers, read_sheet
 from matexplore.parallel import workers
 from matexplore.search.strategy import Strategy
 
@@ -33,6 +33,7 @@ def backtest(
     batch: Annotated[int, Option(help="Suggestions made at a time.")] = 1,
     runs: int = 10,
     name: options.Property = None,
+    scale: options.Scale = "auto",
     cheap: options.CheapLabels = None,
     cheap_table: options.CheapTable = None,
     method: options.Method = "auto",
@@ -58,19 +59,20 @@ def backtest(
         check_output(output, inputs=[*pool, labels, measured, cheap_table, model])
     if plot:
         check_plot(plot)
-    name, answers = read_labels(labels, name) if labels else (name, None)
+    name, given = read_answers(labels, name) if labels else (name, {})
     if name is None:
         raise InputError("give the answers with --labels TABLE, or name them with --property")
     rows = read_sheet(measured, name).measurements if measured else []
     start = {row.id: None for row in rows if row.value is not None} if measured else known
     with workers(jobs, scheduler):
         candidates = read_pool(pool, [name], ignore, method, cheap, cheap_table, model, dim, device)
-        answers = answers or candidates.column(name)
+        answers = {key: f"{row.bound}{row.value!r}" for key, row in given.items()}
         table = matexplore.backtest(
             candidates,
-            answers,
+            answers or candidates.filled_cells(name),
             goal,
             method=method,
+            scale=scale or "auto",
             sampler=sampler,
             parts=parts or (),
             known=start,
@@ -83,5 +85,5 @@ def backtest(
     if output:
         emit(table, output)
     if plot:
-        plot_backtest(table, goal, method, plot)
+        plot_backtest(table, goal, method, plot, scale=scale or "auto")
     print_table(records(summarize_backtest(table).reset_index()))

@@ -7,15 +7,17 @@ from typer import Argument, Option
 
 from matexplore.campaign.campaign import Campaign
 from matexplore.campaign.conditions import parse_all
-from matexplore.campaign.database import check_new
 from matexplore.campaign.filters import Filters
 from matexplore.campaign.settings import Settings
+from matexplore.campaign.store.database import check_new
 from matexplore.cli import options
 from matexplore.cli.pools import read_pool
 from matexplore.display import text
 from matexplore.errors import InputError
 from matexplore.measurements import read_sheet
 from matexplore.parallel import workers
+from matexplore.search.goals import expected_values
+from matexplore.search.models.scales import AUTO, check_scale
 from matexplore.search.strategy import Strategy
 from matexplore.tables import column_key
 
@@ -30,6 +32,7 @@ def init(
     measured: options.Measured = None,
     names: options.Properties = None,
     limits: options.Limits = None,
+    scale: options.Scale = "auto",
     exclude: options.Exclude = None,
     require: options.Require = None,
     where: options.Where = None,
@@ -53,6 +56,7 @@ def init(
         Strategy(goal, method, sampler, parts or ()), seed, 1, parse_all(limits or ())
     )
     filters = Filters().plus(exclude or (), require or (), where or ())
+    check_scale(scale or AUTO, expected_values(goal), "the goal")
     check_new(file)
     name, more = (names[0], names[1:]) if names else (None, [])
     others = [*more, *(limit.name for limit in settings.limits)]
@@ -69,6 +73,7 @@ def init(
         property_name=name,
         properties=more,
         limits=limits or (),
+        scale=scale or AUTO,
         sampler=sampler,
         parts=parts or (),
     )
@@ -105,14 +110,16 @@ def goal(
     ] = None,
     limits: options.Limits = None,
     no_limits: Annotated[bool, Option("--no-limits", help="Drop the limits.")] = False,
+    scale: options.Scale = None,
 ) -> None:
-    """Change the goal, its property or its limits. What you leave out stays, as do all data."""
+    """Change the goal, its property, scale or limits. What you leave out stays, as do all data."""
     if limits and no_limits:
         raise InputError("give either --limit, which replaces the limits, or --no-limits")
     is_given = target is not None or window or maximize or minimize
     new = options.goal(target, window, maximize, minimize) if is_given else None
     campaign = Campaign.open(file)
-    campaign.set_goal(new, property_name=name, limits=() if no_limits else limits or None)
+    kept = () if no_limits else limits or None
+    campaign.set_goal(new, property_name=name, limits=kept, scale=scale)
     print(campaign)
 
 

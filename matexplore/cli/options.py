@@ -7,6 +7,7 @@ from typer import Argument, Option
 
 from matexplore.errors import InputError
 from matexplore.search.goals import Goal, Maximize, Minimize, Target, Window
+from matexplore.search.models.scales import SCALES
 from matexplore.search.strategy import METHODS, PARTS, SAMPLERS
 
 File = Annotated[Path, Argument(metavar="FILE", help="The campaign file.")]
@@ -40,6 +41,10 @@ Properties = Annotated[
 Limits = Annotated[
     list[str] | None,
     Option("--limit", help="On another measured property, as in 'density < 5' (repeatable)."),
+]
+Scale = Annotated[
+    str | None,
+    Option(help=f"Of the goal's property: {', '.join(SCALES)}. With auto, the values decide."),
 ]
 Exclude = Annotated[list[str] | None, Option(help="Elements to avoid, as in Pb,Cd.")]
 Require = Annotated[list[str] | None, Option(help="Elements that a candidate must all have.")]

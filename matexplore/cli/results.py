@@ -2,18 +2,22 @@
 
 import logging
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
 from matexplore.campaign.campaign import Campaign
 from matexplore.campaign.importing import Treatment
-from matexplore.campaign.ledger import Observation
+from matexplore.campaign.store.ledger import Observation
 from matexplore.cli import options
 from matexplore.cli.printing import emit, print_json, print_table, records
 from matexplore.display import text
 from matexplore.errors import InputError
 from matexplore.files import check_output
+from matexplore.measurements import BOUND_STATUSES, spelled
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 log = logging.getLogger(__name__)
 
@@ -43,7 +47,8 @@ def record(
         str | None,
         Argument(
             metavar="[VALUE]",
-            help="A number; 'failed', to allow a retry; or 'impossible', if it cannot be made.",
+            help="A number; a bound, in quotes, such as '<1e-10'; 'failed', to allow a retry; or "
+            "'impossible', if it cannot be made.",
         ),
     ] = None,
     table: Annotated[Path | None, Option("--from", help="A results table to import.")] = None,
@@ -86,7 +91,8 @@ def record(
     for entry in state.far_out():
         if entry not in before:
             message = (
-                "check %r: its %s of %g lies far from the other values; --correct mends a slip"
+                "%r is worth repeating: its %s of %g lies far from the other values. It counts "
+                "as it is; --correct mends a slip"
             )
             log.warning(message, entry.id, state.name(entry.property), entry.value)
 
@@ -148,8 +154,15 @@ def export(
     if predictions:
         emit(campaign.predict(name).reset_index(), output)
     else:
-        emit(campaign.observations(history=history), output)
+        emit(_with_signs(campaign.observations(history=history)), output)
+
+
+def _with_signs(table: "pd.DataFrame") -> "pd.DataFrame":
+    """Bounds as they were typed, so that no spreadsheet takes one for a value."""
+    signs = table["status"].map({label: sign for sign, label in BOUND_STATUSES.items()})
+    cells = zip(signs.tolist(), table["value"].tolist(), strict=True)
+    return table.assign(value=[f"{s}{v!r}" if isinstance(s, str) else v for s, v in cells])
 
 
 def _result(entry: Observation) -> str:
-    return f"{text(entry.id)} = {entry.status if entry.value is None else format(entry.value, 'g')}"
+    return f"{text(entry.id)} = {spelled(entry.value, entry.bound, entry.status)}"

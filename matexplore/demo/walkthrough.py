@@ -10,8 +10,8 @@ import pandas as pd
 
 from matexplore.campaign.backtesting import backtest, replay
 from matexplore.campaign.campaign import Campaign
-from matexplore.campaign.database import check_new
 from matexplore.campaign.pool import Pool
+from matexplore.campaign.store.database import check_new
 from matexplore.demo.alloy import write_runs
 from matexplore.demo.textbook import textbook_crystals
 from matexplore.devices import Device, resolve_device

@@ -5,6 +5,7 @@ import pandas as pd
 from matexplore.files import PathLike
 from matexplore.report.curves import plot_curves, summarize
 from matexplore.search.goals import Goal, Maximize, Minimize
+from matexplore.search.models.scales import AUTO, LOG, choose_scale
 
 
 def summarize_backtest(table: pd.DataFrame) -> pd.DataFrame:
@@ -14,7 +15,7 @@ def summarize_backtest(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def plot_backtest(
-    table: pd.DataFrame, goal: Goal, method: str, path: PathLike, title: str = ""
+    table: pd.DataFrame, goal: Goal, method: str, path: PathLike, title: str = "", scale: str = AUTO
 ) -> None:
     extreme = isinstance(goal, Maximize | Minimize)
     plot_curves(
@@ -23,6 +24,7 @@ def plot_backtest(
         random=summarize_backtest(table)["random"],
         ylabel="best value so far" if extreme else f"least distance to the {goal}",
         title=title,
+        log=(choose_scale(table["value"]) if scale == AUTO else scale) == LOG,
     )
 
 

@@ -2,30 +2,39 @@
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.colors import LogNorm
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import NDArray
 
-from matexplore.report.curves import COLORS
+from matexplore.report.curves import COLORS, log_axis
+from matexplore.report.skill import Skill
 
 Array = NDArray[np.float64]
 
 
-def progress(axes: Axes, found: Array, random: Array, label: str) -> None:
+def progress(axes: Axes, found: Array, random: Array, label: str, is_log: bool) -> None:
     """found, random: (trials,)"""
     trials = np.arange(1, len(found) + 1)
     axes.plot(trials, random, "k.--" if len(found) < 3 else "k--", label="random search")
     axes.plot(trials, found, ".-", color=COLORS[0], drawstyle="steps-post", label="this campaign")
     axes.set(xlabel="measurement", ylabel=label)
+    if is_log:
+        axes.set_yscale(**log_axis(found, random))
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     axes.legend(frameon=False)
 
 
-def pool_map(axes: Axes, pool: Array, measured: Array, values: Array, suggested: Array) -> None:
+def pool_map(
+    axes: Axes, pool: Array, measured: Array, values: Array, suggested: Array, is_log: bool
+) -> None:
     """pool, measured, suggested: (any, 2); values: (len(measured),)"""
     axes.plot(*pool.T, ".", color="0.78", markersize=3 if len(pool) > 500 else 7, zorder=0)
     if len(measured):
         x, y = measured.T
-        dots = axes.scatter(x, y, c=values, s=22, edgecolors="k", lw=0.3, label="measured")
+        norm = None
+        if is_log and values.any():  # a zero gets the colour of the least value
+            values, norm = values.clip(min=values[values > 0].min()), LogNorm()
+        dots = axes.scatter(x, y, 22, values, norm=norm, edgecolors="k", lw=0.3, label="measured")
         axes.figure.colorbar(dots, label="measured value")
     axes.plot(*suggested.T, "*", color=COLORS[0], mec="k", mew=0.5, ms=12, label="suggested")
     # A few far-off candidates would squeeze all the others into a corner.
@@ -36,8 +45,14 @@ def pool_map(axes: Axes, pool: Array, measured: Array, values: Array, suggested:
     axes.legend(frameon=False)
 
 
-def parity(axes: Axes, values: Array, held_out: Array, reach: Array) -> None:
-    """Each is (n,)."""
-    axes.errorbar(values, held_out, reach, fmt=".", color=COLORS[1], ecolor="0.8", elinewidth=0.8)
-    axes.axline((values[0], values[0]), slope=1, color="k", lw=0.8)
+def parity(axes: Axes, skill: Skill) -> None:
+    values, held_out = skill.values, skill.held_out
+    axes.vlines(values, skill.low, skill.high, color="0.8", lw=0.8)
+    axes.plot(values, held_out, ".", color=COLORS[1])
+    ends = [values.min(), values.max()]
+    axes.plot(ends, ends, "k", lw=0.8)
     axes.set(xlabel="measured", ylabel="predicted from the others")
+    if skill.is_log:
+        scale = log_axis(values, np.where(skill.low > 0, values, 0))
+        axes.set_xscale(**scale)
+        axes.set_yscale(**scale)

@@ -1,12 +1,12 @@
 """One offline HTML page on a campaign. Making it changes nothing in the campaign."""
 
 from contextlib import suppress
-from dataclasses import replace
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from matexplore import draws
 from matexplore.campaign import status
 from matexplore.campaign.advisor import Advisor
 from matexplore.campaign.backtesting import expected_best
@@ -16,12 +16,14 @@ from matexplore.display import Rows, headed, text
 from matexplore.errors import PoolExhaustedError
 from matexplore.features.pca import Projection
 from matexplore.files import PathLike, check_output, write_bytes
+from matexplore.measurements import spelled
 from matexplore.report import campaign_plots as plots
 from matexplore.report.pages import image, render
 from matexplore.report.skill import Skill
 from matexplore.search.auto import Belief
 from matexplore.search.goals import Maximize, Minimize, Window
-from matexplore.search.property_gp import NINETY_PERCENT
+from matexplore.search.models.forecast import Forecast
+from matexplore.search.models.scales import LOG
 from matexplore.search.strategy import Strategy
 
 _PREVIEW, _NEIGHBORS, _MOST_DOTS = 5, 3, 20_000
@@ -34,29 +36,27 @@ def write_report(campaign: Campaign, path: PathLike) -> None:
 
 def campaign_page(campaign: Campaign) -> str:
     state, advisor = campaign.consult()
-    known = advisor.knowledge(state, Strategy(state.goal))
+    problem, is_log = advisor.problem(state, Strategy(state.goal)), state.scale() == LOG
     rows = [suggestion.row for suggestion in state.pending]
     if not rows:
         with suppress(PoolExhaustedError):
             rows = advisor.choose(state, _PREVIEW).rows
     headline, findings, images, belief = "Nothing is measured yet", list[str](), {}, None
-    entries, wild = state.measured(), []
-    if entries:
-        belief = Belief.of(state.goal, known)
-        skill = Skill.of(belief.model, known.readings)
-        (headline, findings), wild = skill.verdict(), [entries[i] for i in belief.model.wild]
-        if skill.candidates > 2:
-            images["parity"] = image(plots.parity, skill.values, skill.held_out, skill.reach)
-        if curves := _progress(state, belief, known.available, {entry.number for entry in wild}):
+    if state.measured():
+        belief = Belief.of(state.goal, problem)
+        skill = Skill.of(belief.model)
+        headline, findings = skill.verdict()
+        if len(skill.values) > 2:
+            images["parity"] = image(plots.parity, skill)
+        if curves := _progress(state, belief):
             images["progress"] = image(plots.progress, *curves)
-    far = [entry for entry in state.far_out() if entry.property != state.settings.property]
     findings += [
-        f"Check {entry.id}: its {state.name(entry.property)} of {entry.value:g} lies far from the "
-        "other values. Correct it, or confirm it with a replicate."
-        for entry in wild + far
+        f"{entry.id} is worth repeating: its {state.name(entry.property)} of {entry.value:g} lies "
+        "far from the other values."
+        for entry in state.far_out()
     ]
-    believed = [entry for entry in entries if entry not in wild]
-    images["map"] = _map(known.space.features, {e.row: e.value or 0 for e in believed}, rows)
+    values = {row: result.value for row, result in state.results().items()}
+    images["map"] = _map(problem.space.features, values, rows, is_log)
     chance = "lying in the window" if isinstance(state.goal, Window) else "beating the best so far"
     return render(
         "campaign.html",
@@ -65,75 +65,87 @@ def campaign_page(campaign: Campaign) -> str:
         findings=findings,
         overview=status.overview(state),
         is_pending=bool(state.pending),
-        chance=belief and chance + " while keeping the limits" * bool(known.limits),
-        suggestions=rows and _suggestions(state, advisor, known.space.x, belief, rows),
+        chance=belief and chance + " while keeping the limits" * bool(problem.limits),
+        suggestions=rows and _suggestions(state, advisor, problem.space.x, belief, rows),
         observations=state.current and _observations(state),
         images=images,
         text=text,
     )
 
 
-def _progress(
-    state: Snapshot, belief: Belief, available: Tensor, doubted: set[int]
-) -> tuple[plots.Array, plots.Array, str] | None:
-    """The best so far in each trial, that of random search, and what those figures are."""
-    means = replace(state, current=[e for e in state.current if e.number not in doubted]).means()
-    first = {row: place for place, row in enumerate(means)}
-    suggested = {suggestion.row for suggestion in state.suggestions}
-    trials = list(first)[min((first[row] for row in suggested & first.keys()), default=0) :]
-    values = belief.mean + belief.sd * torch.randn(
-        len(belief.mean), generator=torch.Generator("cpu").manual_seed(0), device="cpu"
-    ).to(belief.mean)
-    drawn = values.cpu().numpy()
-    drawn[trials] = [means[row] for row in trials]
-    losses, within = state.goal.loss(drawn), (belief.log_within.exp() >= 0.5).cpu().numpy()
-    offered = np.union1d(available.nonzero()[:, 0].cpu().numpy(), trials).astype(int)
-    if not trials:
+def _progress(state: Snapshot, belief: Belief) -> tuple[plots.Array, plots.Array, str, bool] | None:
+    """The best so far in each trial, that of random search, their label, and if it is log."""
+    measured, suggested = list(state.results()), {entry.row for entry in state.suggestions}
+    trials = measured[next((i for i, row in enumerate(measured) if row in suggested), 0) :]
+    if not any(row in state.losses for row in trials):
         return None
-    if isinstance(state.goal, Window) and ((hit := (losses == 0) & within)[trials]).any():
-        expected = hit[offered].mean() * np.arange(1.0, len(trials) + 1)
-        return hit[trials].cumsum(dtype=float), expected, "found in the window"
-    losses = np.where(within, losses, losses[offered].max())
-    sign = -1 if isinstance(state.goal, Maximize) else 1
-    random = expected_best(losses[offered[:: len(offered) // 100_000 + 1]], len(trials))
+    scores = draws.normal(
+        (state.candidates,), belief.log_within, torch.Generator("cpu").manual_seed(0)
+    )
+    losses = state.goal.loss(belief.forecast.value(scores)).cpu().numpy()
+    losses[(belief.log_within.exp() < 0.5).cpu().numpy()] = np.inf
+    losses[trials] = [state.losses.get(row, np.inf) for row in trials]
+    offered = np.union1d(np.flatnonzero(state.available()), trials)
+    if isinstance(state.goal, Window):
+        hit = losses == 0
+        hit[trials] &= [state.is_checked(row) for row in trials]
+        if hit[trials].any():
+            expected = hit[offered].mean() * np.arange(1.0, len(trials) + 1)
+            return hit[trials].cumsum(dtype=float), expected, "found in the window", False
+    sign, sample = -1 if isinstance(state.goal, Maximize) else 1, losses[offered]
+    sample = sample.clip(max=sample[np.isfinite(sample)].max())[:: len(sample) // 100_000 + 1]
+    is_log, found = state.scale() == LOG, np.minimum.accumulate(losses[trials])
+    # The mean would follow the model's rarest guesses where those span decades.
+    random = (_median_best if is_log else expected_best)(sample, len(trials))
     label = "best value" if isinstance(state.goal, Maximize | Minimize) else "distance to the goal"
-    return sign * np.minimum.accumulate(losses[trials]), sign * random, label
+    return sign * np.where(np.isfinite(found), found, np.nan), sign * random, label, is_log
 
 
-def _map(x: Tensor, measured: dict[int, float], suggested: list[int]) -> str:
+def _median_best(losses: plots.Array, trials: int) -> plots.Array:
+    """(trials,): the median of the least of 1, 2, ... losses drawn at random."""
+    return np.quantile(losses, 1 - 0.5 ** (1 / np.arange(1, trials + 1)))
+
+
+def _map(x: Tensor, measured: dict[int, float], suggested: list[int], is_log: bool) -> str:
     sample = x[:: len(x) // _MOST_DOTS + 1]
     projection = Projection.fit(sample, 2)
     pool, done, next_ones = (
         np.pad(points := projection(part).cpu().numpy(), ((0, 0), (0, 2 - points.shape[1])))
         for part in (sample, x[list(measured)], x[suggested])
     )
-    return image(plots.pool_map, pool, done, np.array(list(measured.values())), next_ones)
+    return image(plots.pool_map, pool, done, np.array(list(measured.values())), next_ones, is_log)
 
 
 def _suggestions(
     state: Snapshot, advisor: Advisor, x: Tensor, belief: Belief | None, rows: list[int]
 ) -> Rows:
-    pool, means = advisor.pool, state.means()
-    measured, chances = list(means), belief.chance() if belief else None
-    records: list[dict[str, object]] = []
-    for row in rows:
-        formula = pool.formulas[row]
-        records.append(
-            {"id": pool.ids[row], "formula": formula if formula != pool.ids[row] else None}
-        )
-        if belief is not None and chances is not None:
-            mean, reach = float(belief.mean[row]), NINETY_PERCENT * float(belief.sd[row])
-            order = (x[measured] - x[row]).norm(dim=-1).argsort()[:_NEIGHBORS]
-            near = [measured[index] for index in order]
-            records[-1] |= {
-                "predicted": mean,
-                "90% interval": f"{mean - reach:.4g} to {mean + reach:.4g}",
-                "chance": _percent(float(chances[row])),
-                "neighbours": ", ".join(
-                    f"{pool.ids[other]} ({means[other]:.4g})" for other in near
-                ),
-            }
+    pool, results = advisor.pool, state.results()
+    records: list[dict[str, object]] = [
+        {
+            "id": pool.ids[row],
+            "formula": name if (name := pool.formulas[row]) != pool.ids[row] else None,
+        }
+        for row in rows
+    ]
+    if belief is None:
+        return headed(records)
+    measured, outlook = list(results), belief.outlook(belief.problem.pending.new_tensor(rows))
+    own, chances = _intervals(outlook.forecast), outlook.chance.tolist()
+    limited = {name: _intervals(forecast) for name, forecast in outlook.limited.items()}
+    for index, (record, row) in enumerate(zip(records, rows, strict=True)):
+        order = (x[measured] - x[row]).norm(dim=-1).argsort()[:_NEIGHBORS].tolist()
+        near = (f"{pool.ids[measured[n]]} ({results[measured[n]]:4})" for n in order)
+        record["predicted"], record["90% interval"] = own[index]
+        record |= {f"predicted {k}": "{} ({})".format(*v[index]) for k, v in limited.items()}
+        record["chance"] = "filtered out" if state.is_excluded(row) else _percent(chances[index])
+        record["neighbours"] = ", ".join(near)
     return headed(records)
+
+
+def _intervals(forecast: Forecast) -> list[tuple[str, str]]:
+    """Each candidate's prediction, and its 90% interval."""
+    columns = (forecast.summary()[key].tolist() for key in ("mean", "low", "high"))
+    return [(f"{m:.4g}", f"{low:.4g} to {high:.4g}") for m, low, high in zip(*columns, strict=True)]
 
 
 def _percent(chance: float) -> str:
@@ -146,8 +158,9 @@ def _observations(state: Snapshot) -> Rows:
             {
                 "id": entry.id,
                 "property": state.name(entry.property),
-                "value": entry.status if entry.value is None else f"{entry.value:.10g}",
+                "value": spelled(entry.value, entry.bound, entry.status, digits=10),
                 "sd": entry.sd,
+                "filters": "excluded" if state.is_excluded(entry.row) else None,
                 "note": " ".join(entry.note.split()) or None,
                 "time": entry.time,
             }

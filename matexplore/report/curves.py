@@ -3,6 +3,7 @@
 import io
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -29,6 +30,15 @@ def summarize(runs: ArrayLike) -> pd.DataFrame:
     return pd.DataFrame({"mean": mean, "low": mean - reach, "high": mean + reach}, index=trials)
 
 
+def log_axis(*values: ArrayLike) -> dict[str, Any]:
+    """Arguments for `set_yscale`: logarithmic, but linear below the least value if zeros occur."""
+    shown = np.concatenate([np.ravel(part) for part in values])
+    if not (shown <= 0).any():
+        return {"value": "log"}
+    least = shown[shown > 0].min() if (shown > 0).any() else 1.0
+    return {"value": "symlog", "linthresh": 10 ** np.floor(np.log10(least)), "linscale": 0.5}
+
+
 def check_plot(path: PathLike) -> None:
     check_output(path)
     if Path(path).suffix.lower()[1:] not in _FORMATS:
@@ -53,7 +63,9 @@ def plot_curves(
         band, color = summarize(runs), COLORS[number % len(COLORS)]
         axes.plot(band["mean"], color=color, label=name, marker=".")
         axes.fill_between(band.index, band["low"], band["high"], color=color, alpha=0.15, lw=0)
-    axes.set(xlabel="trial", ylabel=ylabel, title=title, yscale="log" if log else "linear")
+    axes.set(xlabel="trial", ylabel=ylabel, title=title)
+    if log:
+        axes.set_yscale(**log_axis(random, *(summarize(runs)["mean"] for runs in curves.values())))
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     axes.grid(alpha=0.25)
     figure.legend(frameon=False, loc="outside lower center", ncols=2)

@@ -1,10 +1,9 @@
-from .alebo import ALEBOGP as ALEBOGP
-from .alebo import MahalanobisKernel as MahalanobisKernel
 from .goals import Maximize as Maximize
 from .goals import Minimize as Minimize
 from .goals import Target as Target
 from .goals import Window as Window
-from .property_gp import PropertyGP as PropertyGP
+from .models.alebo import ALEBOGP as ALEBOGP
+from .models.alebo import MahalanobisKernel as MahalanobisKernel
 from .samplers import sample_cholesky as sample_cholesky
 from .samplers import sample_ciq as sample_ciq
 from .samplers import sample_pathwise as sample_pathwise

@@ -1,115 +1,66 @@
 """The default method: a GP for each property, and expected improvement within the limits."""
 
+import math
 from dataclasses import dataclass
 from typing import Self
 
 import torch
 from torch import Tensor
 
-from matexplore.search.acquisition import log_chance_between, log_expected_improvement
-from matexplore.search.batches import choose_batch
-from matexplore.search.goals import Goal, Maximize, Minimize, Target, Window, expected_values
-from matexplore.search.hyperparameters import WarmStart
-from matexplore.search.knowledge import Choice, Knowledge, Limit, Readings
-from matexplore.search.property_gp import PropertyGP
-from matexplore.search.wild import far_out
+from matexplore.search.acquisition.batch import choose_batch, shortlist
+from matexplore.search.acquisition.gain import log_company, log_gain_at_extreme, log_gain_in_range
+from matexplore.search.goals import Goal, Maximize, Target, Window
+from matexplore.search.models.forecast import Forecast
+from matexplore.search.models.property_gp import PropertyGP
+from matexplore.search.problem import Choice, Outlook, Problem
 
 
 @dataclass(frozen=True)
 class Belief:
-    """What `auto` makes of the measurements. mean, sd, log_within: (candidates,)
-
-    `log_within` is the log chance of keeping every limit. `best_loss` is what there is to beat.
-    """
+    """What `auto` makes of the measurements. log_within: (candidates,), of keeping every limit."""
 
     goal: Goal
+    problem: Problem
     model: PropertyGP
-    mean: Tensor
-    sd: Tensor
+    forecast: Forecast
+    limited: dict[str, Forecast]
     log_within: Tensor
-    best_loss: float
-    warm_start: list[WarmStart]
 
     @classmethod
-    def of(cls, goal: Goal, known: Knowledge) -> Self:
-        model = fit_property(known, known.readings, expected_values(goal))
-        mean, sd = model.predict(known.space.x)
-        log_within, starts = torch.zeros_like(mean), [model.warm_start]
-        for limit in known.limits:
-            other = fit_property(known, limit.readings)
-            log_within += _log_within(limit, other, known.space.x)
-            starts.append(other.warm_start)
-        best_loss = _best_loss(goal, known.readings, model, log_within)
-        return cls(goal, model, mean, sd, log_within, best_loss, starts)
+    def of(cls, goal: Goal, problem: Problem) -> Self:
+        x, prior = problem.space.x, problem.space.prior
+        model = PropertyGP.fit(x, prior, problem.readings)
+        limited, log_within = {}, x.new_zeros(len(x))
+        for limit in problem.limits:
+            limited[limit.name] = PropertyGP.fit(x, prior, limit.readings).forecast(x)
+            log_chance = limited[limit.name].log_chance(limit.low, limit.high)
+            log_chance.index_fill_(0, limit.kept, 0).index_fill_(0, limit.broken, -torch.inf)
+            log_within += log_chance
+        return cls(goal, problem, model, model.forecast(x), limited, log_within)
 
-    def log_scores(self) -> Tensor:
-        """(candidates,). The sd is widened for rare misses, which say little of the gain."""
-        sd = self.sd / self.model.widening
-        gain = log_expected_improvement(self.goal, self.mean, sd, self.best_loss)
-        return gain + self.log_within
+    def outlook(self, rows: Tensor) -> Outlook:
+        forecast, loss = self.forecast[rows], self.problem.best_loss
+        ends = self.goal.better_than(math.inf if loss is None else loss)
+        chance = (forecast.log_chance(*ends) + self.log_within[rows]).exp()
+        return Outlook(forecast, {name: f[rows] for name, f in self.limited.items()}, chance)
 
-    def chance(self) -> Tensor:
-        """(candidates,): of lying in the window, or else of beating the best, within the limits."""
-        match self.goal:
-            case Window(low, high):
-                pass
-            case Target(value):
-                low, high = value - self.best_loss, value + self.best_loss
-            case Maximize():
-                low, high = -self.best_loss, torch.inf
-            case Minimize():
-                low, high = -torch.inf, self.best_loss
-        return (log_chance_between(low, high, self.mean, self.sd) + self.log_within).exp()
-
-    def choice(self, rows: Tensor, method: str) -> Choice:
-        mean, sd, wild = self.mean[rows], self.sd[rows], tuple(self.model.wild)
-        return Choice(rows.tolist(), method, None, mean, sd, self.warm_start, wild)
+    def ranking(self, count: int) -> tuple[Tensor, Tensor]:
+        """At least `count` promising available rows, and their log scores."""
+        goal, model, problem = self.goal, self.model, self.problem
+        keeps_limits = self.log_within[problem.readings.rows] >= math.log(0.5)
+        rivals = model.own[problem.contends & keeps_limits]
+        if isinstance(goal, Target | Window):
+            scores = log_gain_in_range(model, self.forecast, goal.ends, rivals) + self.log_within
+            return (rows := shortlist(scores, problem.available, count)), scores[rows]
+        sign = 1 if isinstance(goal, Maximize) else -1
+        scores = log_gain_at_extreme(model, self.forecast, sign, rivals) + self.log_within
+        rows = shortlist(scores, problem.available, count)
+        return rows, scores[rows] + log_company(model, problem.space.log_density(rows))
 
 
-def auto(goal: Goal, known: Knowledge, count: int) -> Choice:
-    belief = Belief.of(goal, known)
-    scores, x = belief.log_scores(), known.space.x
-    rows = choose_batch(belief.model, x, scores, known.available, known.pending, count)
-    return belief.choice(rows, "auto")
-
-
-def fit_property(
-    known: Knowledge, readings: Readings, expected: tuple[float, ...] = ()
-) -> PropertyGP:
-    """`expected` holds values that the goal says are possible."""
-    # With no value to aim at, a whole group of far values may be just what is sought.
-    values, rows = readings.values.tolist(), readings.rows.tolist()
-    doubtful = far_out(values, rows, expected, batches=bool(expected))
-    x, starts = known.space.x[readings.rows], warm_starts(known)
-    return PropertyGP.fit(x, readings.values, readings.sds, known.space.prior, doubtful, starts)
-
-
-def warm_starts(known: Knowledge) -> list[WarmStart]:
-    return [
-        WarmStart(*start) for start in known.warm_start or [] if isinstance(start, list | tuple)
-    ]
-
-
-def _log_within(limit: Limit, model: PropertyGP, x: Tensor) -> Tensor:
-    """(candidates,). Where the property is measured, the mean of its values settles the matter."""
-    log_chance = log_chance_between(limit.low, limit.high, *model.predict(x))
-    rows, means = _means(limit.readings.rows, limit.readings.values)
-    log_chance[rows] = ((limit.low <= means) & (means <= limit.high)).to(means).log()
-    return log_chance
-
-
-def _best_loss(goal: Goal, readings: Readings, model: PropertyGP, log_within: Tensor) -> float:
-    believed = torch.ones_like(readings.rows, dtype=torch.bool)
-    believed[list(model.wild)] = False
-    rows, means = _means(readings.rows[believed], readings.values[believed])
-    losses, is_within = goal.loss(means), log_within[rows].exp() >= 0.5
-    if is_within.any():
-        return float(losses[is_within].min())
-    # Nothing keeps the limits yet, so anything that does is a gain.
-    return 0.0 if isinstance(goal, Window) else float(losses.max())
-
-
-def _means(rows: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
-    """Each row once, with the mean of its replicates."""
-    unique, owner, counts = rows.unique(return_inverse=True, return_counts=True)
-    return unique, values.new_zeros(len(unique)).index_add_(0, owner, values) / counts
+def auto(goal: Goal, problem: Problem, count: int) -> Choice:
+    belief = Belief.of(goal, problem)
+    rows = choose_batch(
+        belief.model, problem.space.x, *belief.ranking(count), problem.pending, count
+    )
+    return Choice(rows.tolist(), "auto", outlook=belief.outlook(rows))

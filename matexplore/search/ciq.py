@@ -11,7 +11,7 @@ That is a true square root of C, though not the symmetric one.
 import torch
 from torch import Tensor
 
-from matexplore.search.posterior import RBFPosterior
+from matexplore.search.models.posterior import RBFPosterior
 from matexplore.search.quadrature import sqrt_matmul
 
 _TILE = 256

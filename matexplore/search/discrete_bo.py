@@ -10,11 +10,12 @@ from torch import Tensor
 from matexplore import draws
 from matexplore.progress import track
 from matexplore.search import samplers
-from matexplore.search.alebo import ALEBOGP, NOISE_VARIANCE
 from matexplore.search.goals import Target
-from matexplore.search.knowledge import Choice, Knowledge, standardize
-from matexplore.search.posterior import RBFPosterior
+from matexplore.search.models.alebo import ALEBOGP, NOISE_VARIANCE
+from matexplore.search.models.posterior import RBFPosterior
+from matexplore.search.problem import Choice, Problem
 from matexplore.search.rewards import poisson_reward
+from matexplore.search.space import standardize
 from matexplore.search.strategy import Strategy
 
 _LENGTHSCALE = 2.5  # in standard deviations of a feature; the fit starts from it
@@ -27,19 +28,19 @@ def alebo_problem(features: Tensor, reward: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def discrete_bo(
-    strategy: Strategy, known: Knowledge, count: int, generator: torch.Generator
+    strategy: Strategy, problem: Problem, count: int, generator: torch.Generator
 ) -> Choice:
     """Each pick is the highest point of one function over the available candidates."""
     assert isinstance(strategy.goal, Target) and strategy.sampler
-    values, target, rows = known.readings.values, strategy.goal.value, known.readings.rows
+    values, target, rows = problem.readings.values, strategy.goal.value, problem.readings.rows
     mae, ucb = "mae" in strategy.parts, "ucb" in strategy.parts
     reward = -strategy.goal.loss(values) if mae else poisson_reward(values, target)
-    x, y = alebo_problem(known.space.features, reward)
-    available, picks, warm_start = known.available.clone(), [], None
+    x, y = alebo_problem(problem.space.features, reward)
+    available, picks, warm_start = problem.available.clone(), [], None
     if "linear" in strategy.parts:
         functions = _linear_functions(x, rows, y[:, 0], ucb, generator)
     else:
-        model = _fitted(x[rows], y, known.warm_start, generator)
+        model = _fitted(x[rows], y, problem.warm_start, generator)
         warm_start = model.hyperparameters.tolist()
         functions = _alebo_functions(model, x, available, count, strategy, generator)
     for _ in track(range(count), "Choosing") if count > 1 else range(1):

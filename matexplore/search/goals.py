@@ -1,4 +1,7 @@
-"""What a search is after. Each goal gives every value a loss, and lower is better."""
+"""What a search is after. Each goal gives every value a loss, and lower is better.
+
+`better_than(loss)` gives the ends of the values that count as a success once `loss` is reached.
+"""
 
 from __future__ import annotations
 
@@ -39,6 +42,13 @@ class Target:
     def loss(self, values: Values) -> Values:
         return abs(values - self.value)
 
+    @property
+    def ends(self) -> tuple[float, float]:
+        return self.value, self.value
+
+    def better_than(self, loss: float) -> tuple[float, float]:
+        return math.nextafter(self.value - loss, math.inf), self.value + loss
+
     def __str__(self) -> str:
         return f"target {self.value:g}"
 
@@ -56,9 +66,16 @@ class Window:
             raise InputError(f"the {self} is empty; give the lower end first")
 
     def loss(self, values: Values) -> Values:
-        return abs(
-            (self.low - values) * (values < self.low) + (values - self.high) * (values > self.high)
-        )
+        if isinstance(values, int | float):
+            return max(self.low - values, values - self.high, 0.0)
+        return abs(values - values.clip(self.low, self.high))
+
+    @property
+    def ends(self) -> tuple[float, float]:
+        return self.low, self.high
+
+    def better_than(self, loss: float) -> tuple[float, float]:
+        return self.ends
 
     def __str__(self) -> str:
         return f"window {self.low:g} to {self.high:g}"
@@ -69,6 +86,9 @@ class Maximize:
     def loss(self, values: Values) -> Values:
         return -values
 
+    def better_than(self, loss: float) -> tuple[float, float]:
+        return math.nextafter(-loss, math.inf), math.inf
+
     def __str__(self) -> str:
         return "maximize"
 
@@ -77,6 +97,9 @@ class Maximize:
 class Minimize:
     def loss(self, values: Values) -> Values:
         return values
+
+    def better_than(self, loss: float) -> tuple[float, float]:
+        return -math.inf, math.nextafter(loss, -math.inf)
 
     def __str__(self) -> str:
         return "minimize"
@@ -95,7 +118,7 @@ _KINDS: dict[str, type[Goal]] = {
 
 def expected_values(goal: Goal) -> tuple[float, ...]:
     """The values that the goal names, and that are therefore no surprise."""
-    return tuple(asdict(goal).values())
+    return tuple(vars(goal).values())
 
 
 def goal_to_dict(goal: Goal) -> dict[str, Any]:

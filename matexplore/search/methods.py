@@ -7,41 +7,45 @@ from torch import Tensor
 
 from matexplore import draws
 from matexplore.optimize import minimize
-from matexplore.search.acquisition import log_expected_improvement
-from matexplore.search.auto import Belief, auto, warm_starts
-from matexplore.search.goals import Goal, Minimize
-from matexplore.search.knowledge import Choice, Knowledge
-from matexplore.search.property_gp import PropertyGP
+from matexplore.search.acquisition.log_ei import log_gain_above
+from matexplore.search.auto import Belief, auto
+from matexplore.search.goals import Goal
+from matexplore.search.models.property_gp import PropertyGP
+from matexplore.search.models.readings import Readings
+from matexplore.search.problem import Choice, Problem
 from matexplore.search.strategy import Strategy
 
 
-def choose(strategy: Strategy, known: Knowledge, count: int, generator: torch.Generator) -> Choice:
+def choose(strategy: Strategy, problem: Problem, count: int, generator: torch.Generator) -> Choice:
     """Pick `count` different available rows."""
     if strategy.method == "random":
-        order = draws.uniform((len(known.available),), known.space.x, generator)
-        return Choice(_lowest(order, known.available, count), "random")
-    if not known.can_steer:
-        rows = _spread_out(known, count, generator)
-        if strategy.method == "auto" and len(known.readings.rows):
-            return Belief.of(strategy.goal, known).choice(known.pending.new_tensor(rows), "spread")
+        order = draws.uniform((len(problem.available),), problem.space.x, generator)
+        return Choice(_lowest(order, problem.available, count), "random")
+    if not problem.can_steer:
+        rows = _spread_out(problem, count, generator)
+        if strategy.method == "auto" and len(problem.readings.rows):
+            outlook = Belief.of(strategy.goal, problem).outlook(problem.pending.new_tensor(rows))
+            return Choice(rows, "spread", outlook=outlook)
         return Choice(rows, "spread")
     if strategy.method == "discrete-bo":
         # BoTorch takes seconds to import, and no other method needs it.
         from matexplore.search.discrete_bo import discrete_bo
 
-        return discrete_bo(strategy, known, count, generator)
+        return discrete_bo(strategy, problem, count, generator)
     if strategy.method == "continuous-bo":
-        return _continuous_bo(strategy.goal, known, count, generator)
-    return auto(strategy.goal, known, count)
+        return _continuous_bo(strategy.goal, problem, count, generator)
+    return auto(strategy.goal, problem, count)
 
 
-def _continuous_bo(goal: Goal, known: Knowledge, count: int, generator: torch.Generator) -> Choice:
+def _continuous_bo(goal: Goal, problem: Problem, count: int, generator: torch.Generator) -> Choice:
     """The paper's baseline: the best point of the feature box, snapped to its nearest rows."""
-    x, loss = known.space.features, goal.loss(known.readings.values)
-    model = PropertyGP.fit(x[known.readings.rows], loss, starts=warm_starts(known))
+    space, gain = problem.space.features_alone, -goal.loss(problem.readings.values)
+    x = space.x
+    model = PropertyGP.fit(x, space.prior, Readings.plain(problem.readings.rows, gain))
 
     def scores(points: Tensor) -> Tensor:
-        return log_expected_improvement(Minimize(), *model.predict(points), float(loss.min()))
+        mean, variance = model.moments(points)
+        return log_gain_above(model.own.max(), mean, variance.sqrt())
 
     # A few outliers would stretch the box until nearly all of it lay far from any candidate.
     low, high = (x.kthvalue(math.ceil(share * len(x)), dim=0).values for share in (0.01, 0.99))
@@ -56,18 +60,18 @@ def _continuous_bo(goal: Goal, known: Knowledge, count: int, generator: torch.Ge
         iterations=50,
     )
     peaks = climbed.view_as(starts)
-    nearest = _lowest((x - peaks[scores(peaks).argmax()]).norm(dim=-1), known.available, count)
-    return Choice(nearest, "continuous-bo", warm_start=[model.warm_start])
+    nearest = _lowest((x - peaks[scores(peaks).argmax()]).norm(dim=-1), problem.available, count)
+    return Choice(nearest, "continuous-bo")
 
 
-def _spread_out(known: Knowledge, count: int, generator: torch.Generator) -> list[int]:
+def _spread_out(problem: Problem, count: int, generator: torch.Generator) -> list[int]:
     """Each pick lies farthest from all that is measured, pending or picked before it."""
-    x, available = known.space.features, known.available.clone()
+    x, available = problem.space.features, problem.available.clone()
     # Left alone, farthest-point picks would all be freaks that say little about the rest.
     radius = x.norm(dim=-1)
     typical = radius <= radius.kthvalue(math.ceil(0.98 * len(x))).values
     nearest = torch.full_like(radius, torch.inf)
-    for row in torch.cat([known.readings.rows, known.pending]).unique():
+    for row in torch.cat([problem.readings.rows, problem.pending]).unique():
         nearest = nearest.minimum((x - x[row]).norm(dim=-1))
     shuffle = draws.uniform((len(x),), x, generator)
     picks = []

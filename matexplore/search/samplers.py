@@ -8,7 +8,7 @@ from torch import Tensor
 
 from matexplore import draws
 from matexplore.search.ciq import ciq_root_matmul
-from matexplore.search.posterior import RBFPosterior
+from matexplore.search.models.posterior import RBFPosterior
 
 Sampler = Callable[[RBFPosterior, int, torch.Generator], Tensor]
 

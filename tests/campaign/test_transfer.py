@@ -1,13 +1,11 @@
 import numpy as np
 import pandas as pd
 import pytest
-import torch
 from pymatgen.core import Element
 
 from matexplore import Campaign, Maximize, Pool, Target
 from matexplore.campaign.blocks import DESCRIPTORS, ESTIMATES, Block
 from matexplore.errors import InputError
-from matexplore.search.priors import SeveralSources
 
 
 def error_after(pool, values, known):
@@ -65,12 +63,3 @@ def test_descriptors_are_those_of_the_formula_and_the_cell(crystals):
         assert found["max_atomic_mass"] == max(Element(e).atomic_mass for e in formula)
         volume = np.exp(found["log_volume_per_atom"])
         assert volume == pytest.approx(structure.volume / formula.num_atoms)
-
-
-def test_the_summed_kernel_is_positive_and_has_its_stated_diagonal(generator):
-    prior = SeveralSources(features=3, estimates=2, descriptors=4)
-    vector = torch.randn(len(prior.moments()), generator=generator, dtype=torch.float64)
-    x = torch.randn(30, 9, generator=generator, dtype=torch.float64)
-    matrix = prior.kernel(vector, x, x)
-    torch.testing.assert_close(matrix.diagonal(), prior.variance(vector, x))
-    assert torch.linalg.eigvalsh(matrix).min() > 0

@@ -12,7 +12,7 @@ def test_a_campaign_from_start_to_export(cli, known):
     cli("init c.db --pool pool.csv --window -1 2 --measured known.csv")
     assert Campaign.open("c.db").goal == Window(-1, 2)
     first, second = json.loads(cli("suggest c.db -n 2 --json"))
-    assert set(first) == {"id", "mean", "sd"}
+    assert set(first) == {"id", "mean", "sd", "low", "high", "chance"}
     cli(f"record c.db {first['id']} -1e-3 --note '=A1 [b]' --sd 0.1")
     status = json.loads(cli("status c.db --json"))
     assert (status["n_measured"], status["n_pending"]) == (13, 1)

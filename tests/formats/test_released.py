@@ -9,8 +9,9 @@ from pathlib import Path
 import pandas as pd
 import pytest
 from pymatgen.core import Lattice, Structure
+from scipy.stats import norm
 
-from matexplore import Campaign, featurize, predict
+from matexplore import Campaign, MatexploreError, Target, featurize, predict
 from matexplore.expansion import ClusterExpansion, enumerate_orderings, ground_states
 from matexplore.features import Extractor
 
@@ -52,19 +53,28 @@ def test_a_campaign_of_version_1_is_read_unchanged_and_goes_on(tmp_path, name, m
     campaign.record(dict.fromkeys(campaign.suggest(2)["id"], "failed"))
     assert campaign.observations(history=True)[: len(before)].equals(before)
     with closing(sqlite3.connect(campaign.path)) as db:
-        assert db.execute("PRAGMA user_version").fetchone() == (3,)
+        assert db.execute("PRAGMA user_version").fetchone() == (4,)
 
 
 def test_the_rows_of_a_campaign_are_what_they_were():
     campaign = Campaign.open(HERE / "campaign-1-estimates.db")
     assert campaign.observations(history=True).to_csv(index=False) == LATER["observations"]
-    assert campaign.suggestions().to_csv(index=False) == LATER["suggestions"]
+    assert (
+        campaign.suggestions().drop(columns=["low", "high"]).to_csv(index=False)
+        == LATER["suggestions"]
+    )
 
 
 def test_a_campaign_of_version_2_opens_whole(tmp_path):
     campaign = Campaign.open(shutil.copy(HERE / "campaign-2.db", tmp_path))
     expected = json.loads((HERE / "expected-3.json").read_text())
-    assert expected["status"].items() <= campaign.status().items()
+    found, (pending,) = campaign.status(), expected["status"].pop("pending")
+    assert expected["status"].items() <= found.items()
+    assert pending.items() <= found["pending"][0].items()
+    assert found["pending"][0]["high"] == pytest.approx(
+        norm.ppf(0.95, pending["mean"], pending["sd"])
+    )
+    assert list(campaign.predict().query("excluded").index) == ["LiF", "AgF", "AgCl", "AgI"]
     assert campaign.observations(history=True).to_csv(index=False) == expected["observations"]
     assert campaign.pool.to_frame().to_csv() == expected["pool"]
     assert sorted(campaign.suggest(99)["id"]) == expected["left"]
@@ -76,6 +86,37 @@ def test_a_campaign_of_version_3_remembers_retractions_and_sheets(tmp_path):
     (tmp_path / "sheet.csv").write_text("id,gap\nb,2.5\n")
     assert campaign.record_table(tmp_path / "sheet.csv", treat_as="corrections") == (1, 0)
     assert list(campaign.observations()["value"]) == [2.5]
+
+
+def layout(path):
+    with closing(sqlite3.connect(path)) as db:
+        names = db.execute("SELECT type, name FROM sqlite_master ORDER BY name").fetchall()
+        pragmas = ("table_info", "foreign_key_list")
+        return [
+            (name, [sorted(row[1:] for row in db.execute(f"PRAGMA {p}({name})")) for p in pragmas])
+            for _, name in names
+        ]
+
+
+@pytest.mark.parametrize("name", ["campaign-1", "campaign-2", "campaign-3"])
+def test_the_first_change_gives_an_old_campaign_the_tables_of_a_new_one(pool, tmp_path, name):
+    old = Campaign.open(shutil.copy(HERE / f"{name}.db", tmp_path))
+    status, stored = old.status(), old.path.read_bytes()
+    with pytest.raises(MatexploreError):
+        old.record({"no such id": 1})
+    assert old.path.read_bytes() == stored
+    old.set_goal()
+    assert old.status() == status
+    assert layout(old.path) == layout(Campaign(pool, Target(1), path=tmp_path / "new.db").path)
+
+
+def test_a_campaign_of_version_4_keeps_its_bounds_scale_and_filters():
+    campaign = Campaign.open(HERE / "campaign-4.db")
+    status = campaign.status()
+    assert (status["scale"], status["scale_is_fixed"]) == ("log", True)
+    assert status["best"] == {"id": "b", "value": 250, "bound": ">"}
+    assert list(campaign.observations()["status"]) == ["upper bound", "lower bound", "measured"]
+    assert list(campaign.predict()["excluded"]) == [False, False, False, True]
 
 
 def test_a_model_and_an_expansion_of_version_2_predict_what_they_did():

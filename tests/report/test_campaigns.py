@@ -5,9 +5,10 @@ import subprocess
 
 import numpy as np
 import pytest
+from matplotlib.figure import Figure
 
 from matexplore import Campaign, Maximize, Pool, Target, Window, write_report
-from matexplore.report.campaigns import campaign_page
+from matexplore.report.campaigns import _progress, campaign_page
 from matexplore.report.skill import Skill
 
 NASTY = '<script>document.title="ran"</script><img src=x onerror="document.title=1">$\\x{{7*7}}$'
@@ -18,8 +19,7 @@ def verdict(pool, values, replicates=1):
     for _ in range(replicates):
         campaign.record(values)
     state, advisor = campaign.consult()
-    known, belief = advisor.belief(state)
-    return Skill.of(belief.model, known.readings).verdict()[0]
+    return Skill.of(advisor.belief(state).model).verdict()[0]
 
 
 def test_the_verdict_tells_signal_from_noise_even_with_replicates(pool, answers):
@@ -53,6 +53,34 @@ def test_a_suggestion_comes_with_its_chance_and_neighbours():
     assert row.groups()[1:] == ("over 99%", "e (4), d (2.99), f (5.01)")
 
 
+@pytest.mark.parametrize("least", [0, 1e-9, "<1e-9"])
+def test_decades_get_logarithmic_axes(pool, answers, monkeypatch, least):
+    drawn = {}
+
+    def image(draw, *arguments):
+        draw(axes := Figure().subplots(), *arguments)
+        drawn[draw.__name__] = axes
+
+    monkeypatch.setattr("matexplore.report.campaigns.image", image)
+    campaign = Campaign(pool, Maximize())
+    campaign.record({name: 10 ** (2 * answers[name] - 10) for name in pool.ids[1:20]})
+    campaign.record({"c0": least})
+    page = campaign_page(campaign)
+    assert "log" in drawn["progress"].get_yscale() and "log" in drawn["parity"].get_xscale()
+    assert drawn["progress"].lines[1].get_ydata()[-1] == campaign.status()["best"]["value"]
+    assert "a factor of" in page and ("&lt;1e-09" in page) == (least == "<1e-9")
+
+
+def test_the_report_predicts_limits_and_leaves_excluded_values_out_of_the_progress(pool, answers):
+    campaign = Campaign(pool, Maximize(), property_name="gap", limits="density < 9")
+    campaign.record({name: {"gap": answers[name], "density": 2} for name in pool.ids[:20]})
+    campaign.filter(where="x1 < 0")
+    state, advisor = campaign.consult()
+    found, *_ = _progress(state, advisor.belief(state))
+    assert found[-1] == campaign.status()["best"]["value"] < campaign.observations()["value"].max()
+    assert "<th>predicted density" in campaign_page(campaign)
+
+
 @pytest.fixture
 def nasty_page(pool, known, tmp_path):
     renamed = Pool([NASTY, *pool.ids[1:]], pool.features, formulas=[NASTY] * len(pool))
@@ -66,7 +94,7 @@ def nasty_page(pool, known, tmp_path):
 def test_users_text_is_escaped(nasty_page):
     page = nasty_page.read_text()
     assert "<script" not in page and "<img src=x" not in page
-    assert "Check &lt;script&gt;" in page and "{{7*7}}" in page
+    assert "<li>&lt;script&gt;" in page and "{{7*7}}" in page
 
 
 @pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium")

@@ -7,12 +7,18 @@ from hypothesis import strategies as st
 from scipy.stats import norm
 
 from matexplore import Maximize, Minimize, Target, Window
-from matexplore.search.acquisition import log_expected_improvement
+from matexplore.search.acquisition.log_ei import log_gain_above, log_gain_toward
 from matexplore.search.rewards import poisson_reward
 
 
 def tensor(values):
     return torch.tensor(values, dtype=torch.float64)
+
+
+def log_expected_improvement(goal, mean, sd, best):
+    if isinstance(goal, Target | Window):
+        return log_gain_toward(*goal.ends, mean, sd, best)
+    return log_gain_above(-best, -goal.loss(mean), sd)
 
 
 @given(

@@ -3,7 +3,7 @@ from botorch.acquisition import LogExpectedImprovement
 from gpytorch.mlls import ExactMarginalLogLikelihood
 
 from matexplore.optimize import value_and_gradient
-from matexplore.search.alebo import log_prior
+from matexplore.search.models.alebo import log_prior
 
 
 def test_the_joint_posterior_is_botorchs(alebo):

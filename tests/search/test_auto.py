@@ -4,16 +4,11 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
 from scipy.stats import norm
 
-from matexplore import Campaign, Maximize, Pool, Target, Window, backtest
+from matexplore import Campaign, Maximize, Minimize, Pool, Target, Window
 from matexplore.demo import adachi
-from matexplore.search import PropertyGP
-from matexplore.search.acquisition import log_chance_between
-from matexplore.search.kernels import matern52
-from matexplore.search.wild import far_out
+from matexplore.search.models.forecast import log_chance_between
 
 
 def predictions(pool, values, goal=None):
@@ -22,64 +17,93 @@ def predictions(pool, values, goal=None):
     return campaign.predict()
 
 
-@pytest.mark.parametrize("count", [14, 40])
+@pytest.mark.parametrize("count", [14, 40, 70])
 @pytest.mark.parametrize("slip", [-10.8, 31.0, 3e6])
-def test_one_wild_value_is_named_and_does_little_harm(pool, answers, caplog, count, slip):
+def test_one_slip_away_from_the_goal_does_little_harm(pool, answers, count, slip):
     truth = pd.Series(answers)
-    clean = (predictions(pool, truth[1:count])["mean"] - truth).abs().mean()
-    assert not caplog.text
-    error = (predictions(pool, {**truth[:count], "c0": slip})["mean"] - truth).abs().mean()
-    assert "'c0' has value" in caplog.text
-    assert error < 1.3 * clean + 0.03
+    clean = (predictions(pool, truth[1:count])["mean"] - truth)[1:].abs().mean()
+    table = predictions(pool, {**truth[:count], "c0": slip})
+    assert (table["mean"] - truth)[1:].abs().mean() < 1.3 * clean + 0.03
+    assert table["mean"]["c0"] == pytest.approx(slip)
 
 
-def test_a_slip_does_not_become_the_value_to_beat(pool, answers):
+def test_several_values_in_the_wrong_unit_do_little_harm(pool, answers):
+    truth = pd.Series(answers)
+    clean = (predictions(pool, truth[3:12])["mean"] - truth)[3:].abs().mean()
+    slips = pd.concat([-1000 * truth[:3].abs(), truth[3:12]])
+    assert (predictions(pool, slips)["mean"] - truth)[3:].abs().mean() < 1.5 * clean + 0.1
+
+
+@pytest.mark.parametrize("sd", [None, 0.03])
+@pytest.mark.parametrize(("goal", "sign"), [(Maximize(), 1), (Minimize(), -1), (Target(15), 1)])
+def test_a_breakthrough_steers_at_once_and_is_the_value_to_beat(goal, sign, sd):
+    near_enough = []
+    for seed in range(5):
+        rng = np.random.default_rng(seed)
+        x = rng.uniform(-1, 1, (800, 4))
+        distance = np.linalg.norm(x - rng.uniform(-0.4, 0.4, 4), axis=1)
+        y = sign * (1 - 0.3 * x[:, 0] + 20 * np.exp(-((distance / 0.35) ** 2)))
+        order = distance.argsort()
+        champion = order[2]
+        campaign = Campaign(Pool(range(800), x), goal)
+        campaign.record({n: y[n] for n in [*rng.choice(order[250:], 25, False), champion]}, sd=sd)
+        table = campaign.predict()
+        assert campaign.status()["best"] == {"id": str(champion), "value": y[champion]}
+        assert table["mean"].iloc[champion] == pytest.approx(y[champion], rel=0.01)
+        assert table["chance"][(table["high"].abs() < 3) & (table["low"].abs() < 3)].max() < 0.05
+        neighbours = np.linalg.norm(x - x[champion], axis=1).argsort()[:40]
+        near_enough += [int(name) in neighbours for name in campaign.suggest(3)["id"]]
+    assert np.mean(near_enough) > 0.7  # chance gives 0.05
+
+
+@pytest.mark.parametrize("nothing", [0, "<1e-9"])
+@pytest.mark.parametrize("scale", ["auto", "log"])
+def test_the_only_success_so_far_steers(pool, nothing, scale):
+    order = np.linalg.norm(pool.features - pool.features[0], axis=1).argsort()
+    campaign = Campaign(pool, Maximize(), scale=scale)
+    campaign.record({"c0": 2e-4} | {pool.ids[row]: nothing for row in order[30::6]})
+    assert pool.ids.index(campaign.suggest()["id"][0]) in order[:8]
+
+
+def test_a_search_gets_past_a_slip_that_looks_like_a_breakthrough(pool, answers):
     campaign = Campaign(pool, Maximize())
-    campaign.record({**dict(list(answers.items())[:30]), "c0": 310})
+    campaign.record({**dict(list(answers.items())[:20]), "c0": 310})
     assert campaign.status()["far_out"] == [{"id": "c0", "property": "value", "value": 310}]
-    assert campaign.suggest()["id"][0] in sorted(answers, key=answers.get)[-3:]
+    for _ in range(8):
+        campaign.record({name: answers[name] for name in campaign.suggest()["id"]})
+    best = sorted(list(answers)[20:], key=answers.get)[-2:]
+    assert set(best) <= set(campaign.observations()["id"])
     campaign.record({"c0": 305})
     assert campaign.status()["far_out"] == []
 
 
-def test_a_wild_value_is_named_once_and_not_in_backtests(pool, answers, caplog):
-    labels, known = answers | {"c0": 310}, list(answers)[:30]
-    backtest(pool, labels, Target(3), known=known, trials=2, runs=1)
-    assert not caplog.text
-    campaign = Campaign(pool, Target(3))
-    campaign.record({name: labels[name] for name in known})
-    campaign.suggest(), campaign.suggest(), campaign.predict()
-    assert caplog.text.count("'c0' has value") == 1
-
-
-def test_several_values_in_the_wrong_unit_are_all_doubted(pool, answers, caplog):
-    truth = pd.Series(answers)
-    clean = (predictions(pool, truth[3:12])["mean"] - truth).abs().mean()
-    slips = pd.concat([1000 * truth[:3].abs(), truth[3:12]])
-    assert (predictions(pool, slips)["mean"] - truth).abs().mean() < 1.5 * clean + 0.1
-    assert caplog.text.count("counts for little") == 3
-
-
-def test_a_far_value_that_the_trend_predicts_is_believed(caplog):
-    x = np.r_[np.linspace(0, 1, 30), 12.0, 11.0][:, None]
-    table = predictions(Pool(range(32), x), dict(enumerate(2 * x[:31, 0])), Maximize())
-    assert not caplog.text and table["mean"].iloc[-1] == pytest.approx(22, abs=1)
-
-
-@given(st.integers(0, 999), st.integers(8, 200), st.sampled_from([1e-9, 1, -1e9]))
-def test_only_slips_are_far_out_in_any_unit(seed, count, unit):
-    values = np.random.default_rng(seed).normal(5, 1, count)
-    assert far_out(unit * values, range(count)) == []
-    values[3] *= 100
-    assert far_out(unit * values, range(count)) == [3]
-    assert far_out(unit * values, range(count), expected=[unit * values[3]]) == []
+@pytest.mark.parametrize("goal", [Maximize(), Minimize(), Target(2.9)], ids=str)
+@pytest.mark.parametrize("decades", [False, True])
+def test_the_chance_agrees_with_the_interval_and_the_best(pool, answers, goal, decades):
+    campaign = Campaign(pool, goal)
+    values = pd.Series(answers)[:20]
+    campaign.record(10 ** (2 * values - 6) if decades else values)
+    table, best = campaign.predict(), goal.loss(campaign.status()["best"]["value"])
+    ends = goal.loss(table[["low", "high"]].to_numpy())
+    spans_the_target = isinstance(goal, Target) & (table["low"] < 2.9) & (table["high"] > 2.9)
+    assert (table["chance"][(ends > best).all(1) & ~spans_the_target] <= 0.05).all()
+    assert (table["chance"][(ends < best).all(1)] >= 0.9).all()
+    assert (table["chance"][goal.loss(table["mean"]) > best + 1e-9] < 0.5).all()
+    assert table["chance"].max() > 0.1
 
 
 def test_the_table_has_intervals_and_true_chances(pool, known):
     table = predictions(pool, known, Window(2.5, 3))
-    belief = norm(table["mean"], table["sd"])
-    assert np.allclose([table["low"], table["high"]], belief.interval(0.9))
-    assert np.allclose(table["chance"], belief.cdf(3) - belief.cdf(2.5))
+    scores = np.linspace(-6, 6, 12_001)
+    campaign = Campaign(pool, Window(2.5, 3))
+    campaign.record(known)
+    state, advisor = campaign.consult()
+    values = advisor.belief(state).forecast.value(torch.from_numpy(scores)[:, None]).numpy()
+    inside = (values > 2.5) & (values < 3)
+    assert np.allclose(table["chance"], norm.pdf(scores) @ inside / 1000, atol=1e-3)
+    for column, share in {"low": 0.05, "mean": 0.5, "high": 0.95}.items():
+        below = norm.pdf(scores) @ (values < table[column].to_numpy()) / 1000
+        assert np.allclose(below, share, atol=1e-3)
     assert table["measured"].dropna().to_dict() == known
 
 
@@ -95,7 +119,7 @@ def test_suggestions_and_the_table_agree_before_and_after(pool, answers, known):
     for _ in range(3):
         before, made = campaign.predict(), campaign.suggest().set_index("id")
         assert before.equals(campaign.predict())
-        assert before.loc[made.index, ["mean", "sd"]].equals(made)
+        pd.testing.assert_frame_equal(before.loc[made.index, made.columns], made, rtol=1e-12)
         campaign.record({name: answers[name] for name in made.index})
 
 
@@ -107,21 +131,33 @@ def test_a_correction_discards_the_fit_that_saw_the_slip(pool, known):
     assert campaign.predict().equals(predictions(pool, known))
 
 
-def test_held_out_predictions_are_those_of_conditioning_on_the_rest(generator):
-    groups = torch.tensor([0, 0, 0, *range(1, 18)])
-    x = torch.randn(18, 2, generator=generator, dtype=torch.float64)[groups]
-    y = x[:, 0] + 0.2 * torch.randn(20, generator=generator, dtype=torch.float64)
-    model = PropertyGP.fit(x, y)
-    covariance, (mean, _) = model.root @ model.root.T, model.held_out_by_group(groups)
-    for index in range(20):
-        rest = groups != groups[index]
-        weights = torch.linalg.solve(covariance[rest][:, rest], y[rest] - model.offset)
-        assert float(mean[index]) == pytest.approx(model.offset + covariance[index, rest] @ weights)
+def test_an_excluded_candidate_informs_the_model_but_is_no_result(pool, known, answers):
+    ids, campaign = pool.ids, Campaign(pool, Window(2.5, 3.5))
+    campaign.record(known)
+    before, members = campaign.predict(), campaign.status()["in_window"]
+    campaign.filter(where="x2 > 0")
+    after, excluded = campaign.predict(), pool.features[:, 1] <= 0
+    assert after["mean"].equals(before["mean"]) and list(after["excluded"]) == list(excluded)
+    assert after["chance"].equals(before["chance"] * ~excluded)
+    allowed = [name for name in members if not excluded[ids.index(name)]]
+    assert campaign.status()["in_window"] == allowed != members
+    for goal in (Maximize(), Minimize()):
+        campaign.set_goal(goal)
+        best = min(
+            (n for n in known if not excluded[ids.index(n)]), key=lambda n: goal.loss(known[n])
+        )
+        assert campaign.status()["best"]["id"] == best
+        assert campaign.predict()["chance"][best] == pytest.approx(0.5)
 
 
-def test_the_matern_gradient_is_right(generator):
-    a = torch.randn(5, 2, generator=generator, dtype=torch.float64, requires_grad=True)
-    assert torch.autograd.gradcheck(lambda x: matern52(x, x), [a])
+def test_suggestions_predict_each_limited_property(pool, known):
+    campaign = Campaign(pool, Maximize(), property_name="gap", limits=["density < 6", "cost < 9"])
+    density = dict(zip(pool.ids, 5 + 2 * pool.features[:, 2], strict=True))
+    campaign.record({name: {"gap": y, "density": density[name]} for name, y in known.items()})
+    own, made = campaign.predict("density"), campaign.suggest(3).set_index("id")
+    for key in ("mean", "low", "high"):
+        assert np.allclose(made[f"density_{key}"], own[key][made.index])
+        assert made[f"cost_{key}"].isna().all()
 
 
 @pytest.mark.parametrize("name", ["adachi2021", "experiment", "gllbsc"])
@@ -142,21 +178,25 @@ def test_on_real_pools_intervals_cover_and_errors_are_small(data, name):
     assert error < {"adachi2021": 0.25, "experiment": 0.75, "gllbsc": 0.5}[name]
 
 
-def test_the_negative_gap_in_adachis_data_is_named_and_harmless(data, caplog):
+def test_the_negative_gap_in_adachis_data_is_harmless(data):
     paper = adachi.load()
     gaps = pd.Series(paper.gaps)
     errors = [
         (predictions(paper.pool, gaps[known])["mean"] - gaps).abs().mean()
         for known in (paper.known, [*paper.known, gaps.idxmin()])
     ]
-    assert "value = -10.8" in caplog.text and errors[1] < 1.05 * errors[0]
+    assert errors[1] < 1.05 * errors[0]
 
 
 @pytest.mark.cuda
-def test_cuda_predicts_and_batches_as_the_cpu_does(pool, known):
+@pytest.mark.parametrize("goal", [Target(3), Maximize()], ids=str)
+@pytest.mark.parametrize("count", [0, 80])
+def test_cuda_predicts_and_batches_as_the_cpu_does(pool, known, answers, goal, count):
     options = {"property_name": "gap", "limits": "density < 3"}
-    both = [Campaign(pool, Target(3), device=device, **options) for device in ("cpu", "cuda")]
+    both = [Campaign(pool, goal, device=device, **options) for device in ("cpu", "cuda")]
     for campaign in both:
         campaign.record({name: {"gap": y, "density": y % 4} for name, y in known.items()})
+        campaign.record({name: 10 ** (-3 * y) for name, y in list(answers.items())[20:count]})
+        campaign.record({"c12": ">3", "c13": "<1e-9", "c0": 2}, sd=0.1)
     pd.testing.assert_frame_equal(*(campaign.predict() for campaign in both), atol=1e-4)
     pd.testing.assert_frame_equal(*(campaign.suggest(4) for campaign in both), atol=1e-4)

@@ -3,8 +3,10 @@ import pytest
 import torch
 
 from matexplore import Campaign, Maximize, Pool, Target, Window
-from matexplore.search import PropertyGP
-from matexplore.search.batches import MAX_JOINT, choose_batch
+from matexplore.search.acquisition.batch import MAX_JOINT, choose_batch
+from matexplore.search.models.property_gp import PropertyGP
+from matexplore.search.models.readings import Readings
+from matexplore.search.space import Space
 
 
 @pytest.mark.parametrize("goal", [Target(3), Window(2.5, 3.5), Maximize()], ids=str)
@@ -30,21 +32,23 @@ def test_one_at_a_time_gives_the_batch_and_a_withdrawn_one_returns(pool, known):
 
 
 def test_the_greedy_picks_are_those_of_dense_determinants(generator):
-    x = torch.randn(60, 2, generator=generator, dtype=torch.float64)
-    model = PropertyGP.fit(x[:10], x[:10, 0].sin())
-    explained, noise = model.explained(x)
-    covariance = model.hyperparameters.kernel(x, x) - explained @ explained.T
-    covariance += noise.outer(noise).sqrt() * (-torch.cdist(x, x).square() / 0.04).exp()
+    space = Space.of(torch.randn(60, 2, generator=generator, dtype=torch.float64))
+    x = space.x
+    model = PropertyGP.fit(x, space.prior, Readings.plain(torch.arange(10), x[:10, 0].sin()))
+    prior, known = model.kernels(x, x), model.kernels.covariance(x[:10])
+    members = prior - prior[:, :, :10] @ torch.linalg.solve(known, prior[:, :10])
+    members += model.kernels.noise[:, None, None] * (-torch.cdist(x, x).square() / 0.02).exp()
+    covariance = torch.einsum("m,mij->ij", model.probabilities, members)
     correlation, scores = covariance / covariance.diag().outer(covariance.diag()).sqrt(), x[:, 1]
     chosen = [10, 11]
     for _ in range(5):
         gains = {
-            row: scores[row] + 2 * correlation[[*chosen, row]][:, [*chosen, row]].logdet()
+            row: scores[row] + correlation[[*chosen, row]][:, [*chosen, row]].logdet()
             for row in range(12, 60)
             if row not in chosen
         }
         chosen.append(max(gains, key=gains.get))
-    found = choose_batch(model, x, scores, torch.arange(60) >= 12, torch.tensor([10, 11]), 5)
+    found = choose_batch(model, x, torch.arange(12, 60), scores[12:], torch.tensor([10, 11]), 5)
     assert found.tolist() == chosen[2:]
 
 

@@ -1,47 +1,106 @@
+from dataclasses import replace
+
 import gpytorch
 import numpy as np
 import pytest
 import torch
+from scipy.stats import multivariate_t
 
-from matexplore.search import PropertyGP
-
-
-def sample(rows, seed):
-    rng = np.random.default_rng(seed)
-    x = rng.normal(size=(rows, 4))
-    y = 50 + 10 * x[:, 0] + 5 * np.sin(2 * x[:, 1]) + rng.normal(size=rows)
-    return torch.from_numpy(x), torch.from_numpy(y)
+from matexplore.search.models.censoring import stand_ins
+from matexplore.search.models.fit import Sample, log_evidence
+from matexplore.search.models.property_gp import PropertyGP
+from matexplore.search.models.readings import Readings
+from matexplore.search.space import Space
 
 
-def test_the_kernel_is_gpytorchs_matern_plus_linear_plus_constant():
-    x, y = sample(30, 0)
-    fitted = PropertyGP.fit(x, y).hyperparameters
-    matern = gpytorch.kernels.MaternKernel(2.5, ard_num_dims=4).double()
-    matern.lengthscale = fitted.vector[:4].exp()
-    smooth, linear = fitted.vector[4:6].exp()
-    expected = smooth * matern(x).to_dense() + linear * x @ x.T / 4 + 1
-    torch.testing.assert_close(fitted.kernel(x, x), expected)
-    torch.testing.assert_close(fitted.variance(x), expected.diagonal())
+@pytest.fixture(scope="module")
+def task():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(2000, 4))
+    y = 50 + 10 * x[:, 0] + 5 * np.sin(2 * x[:, 1]) + rng.normal(size=2000)
+    return Space.of(torch.from_numpy(x)), torch.from_numpy(y)
 
 
-def test_predictions_are_accurate_and_their_intervals_cover():
-    x, y = sample(2000, 1)
-    mean, sd = PropertyGP.fit(*sample(120, 0)).predict(x)
-    assert (mean - y).abs().mean() < 1.3  # the noise alone gives 0.8
-    assert 0.84 < ((mean - y).abs() < 1.645 * sd).double().mean() < 0.96
+def fit(space, y, **more):
+    readings = replace(Readings.plain(torch.arange(len(y)), y), **more)
+    return PropertyGP.fit(space.x, space.prior, readings)
+
+
+def test_the_kernel_is_gpytorchs_rational_quadratics_plus_a_trend(generator):
+    columns = torch.randn(30, 9, generator=generator, dtype=torch.float64)
+    space = Space.of(*columns.split([3, 2, 4], dim=1))
+    kernels, x = space.prior.drawn_kernels, space.x
+    for member in range(3):
+        expected = (x * kernels.slopes[member]) @ x.T + kernels.constant[member]
+        parts = (part.split(kernels.widths, -1) for part in (x, kernels.weights[member]))
+        for source, weights, share in zip(*parts, kernels.shares[member], strict=True):
+            smooth = gpytorch.kernels.RQKernel(ard_num_dims=len(weights)).double()
+            smooth.alpha, smooth.lengthscale = 1.0, (2 * weights).rsqrt()
+            expected += share * smooth(source).to_dense().detach()
+        torch.testing.assert_close(kernels(x, x)[member], expected, rtol=1e-6, atol=1e-6)
+        torch.testing.assert_close(kernels.variance(x)[member], expected.diagonal())
+
+
+def test_the_evidence_is_that_of_a_student_t_process(task):
+    space, y = task
+    x, values, kernels = space.x[:12], (y[:24].view(2, 12) - 50) / 10, space.prior.drawn_kernels
+    found, _ = log_evidence(kernels, Sample(x, values, 0 * values[:1], values.new_zeros(2)))
+    exact = []
+    for matrix in kernels.covariance(x).numpy():
+        scatter = matrix.diagonal().mean() - matrix.mean() + 1 / 144
+        exact.append(multivariate_t(shape=matrix / scatter, df=1).logpdf(values.numpy()))
+    assert np.ptp(found.numpy() - exact) < 1e-8
+
+
+@pytest.mark.parametrize("count", [20, 150])
+def test_predictions_and_held_out_ones_are_those_of_dense_conditioning(task, count):
+    space, y = task
+    model, new = fit(space, y[:count]), space.x[500:1700]
+    z, covariance = model.warp(y[:count]), model.kernels.covariance(space.x[:count])
+    cross = model.kernels(space.x[:count], new)
+    solved = torch.linalg.solve(covariance, cross)
+    means = z @ solved
+    variances = model.kernels.variance(new) + model.kernels.noise[:, None] - (cross * solved).sum(1)
+    mean = model.probabilities @ means
+    expected = mean, model.probabilities @ (variances + means**2) - mean**2
+    torch.testing.assert_close(model.moments(new), expected)
+    first = covariance[:, 0, 1:] * torch.linalg.solve(covariance[:, 1:, 1:], z[1:, None])[..., 0]
+    torch.testing.assert_close(model.held_out.mean[0], model.probabilities @ first.sum(1))
+
+
+@pytest.mark.parametrize(("count", "error"), [(40, 2.6), (120, 1.4), (700, 0.95)])
+def test_predictions_are_accurate_and_their_intervals_cover(task, count, error):
+    space, y = task
+    found = fit(space, y[:count]).forecast(space.x).summary()
+    assert (found["mean"] - y)[count:].abs().mean() < error  # the noise alone gives 0.8
+    assert 0.82 < ((found["low"] < y) & (y < found["high"]))[count:].double().mean() < 0.97
 
 
 @pytest.mark.parametrize(("scale", "shift"), [(1e-9, 0), (1e9, 0), (1, -1e4)])
-def test_predictions_follow_a_change_of_units(scale, shift):
-    x, y = sample(40, 0)
-    mean, sd = PropertyGP.fit(x[:30], y[:30]).predict(x[30:])
-    moved = PropertyGP.fit(x[:30], scale * y[:30] + shift).predict(x[30:])
-    restored = (moved[0] - shift) / scale, moved[1] / scale
-    torch.testing.assert_close(restored, (mean, sd), rtol=1e-4, atol=0)
+def test_predictions_follow_a_change_of_units(task, scale, shift):
+    space, y = task
+    plain, moved = (fit(space, v).forecast(space.x) for v in (y[:30], scale * y[:30] + shift))
+    for score in (-1, 0, 2):
+        torch.testing.assert_close((moved.value(score) - shift) / scale, plain.value(score))
 
 
-def test_a_value_with_a_wide_error_bar_counts_for_little():
-    x, y = sample(40, 0)
-    sd, truth = torch.zeros_like(y), float(y[0])
-    y[0], sd[0] = truth + 30, 100
-    assert abs(PropertyGP.fit(x, y, sd).predict(x[:1])[0] - truth) < 4
+def test_a_value_with_a_wide_error_bar_counts_for_little(task):
+    space, y = task
+    wrong, sds = y[:40].clone(), torch.zeros_like(y[:40])
+    wrong[0], sds[0] = y[0] + 30, 100
+    assert abs(fit(space, wrong, sds=sds).forecast(space.x).value()[0] - y[0]) < 4
+
+
+def test_bounds_say_what_rejection_sampling_says(generator):
+    x = torch.tensor([0.0, 0.4, 0.8, 1.2, 1.6, 1.0], dtype=torch.float64)
+    prior = (-((x[:, None] - x) ** 2)).exp() + 0.05 * torch.eye(6)
+    y, sides = x.new_tensor([0.5, 0.2, 0.0, 0.3, 40.0]), x.new_tensor([0, -1, -1, 1, -1])
+    (values,), (errors,) = stand_ins(prior[None, :5, :5], y, 0 * y, sides)
+    weights = torch.linalg.solve(prior[:5, :5] + errors.diag(), prior[5, :5])
+    found = weights @ values, (prior[5, 5] - weights @ prior[5, :5]).sqrt()
+
+    noise = torch.randn(2_000_000, 6, generator=generator, dtype=torch.float64)
+    noise[:, 0] = y[0] / prior[0, 0].sqrt()
+    drawn = noise @ torch.linalg.cholesky(prior).T
+    kept = drawn[(sides[1:] * (drawn[:, 1:5] - y[1:]) > 0).all(1), 5]
+    torch.testing.assert_close(found, (kept.mean(), kept.std()), atol=0.01, rtol=0)

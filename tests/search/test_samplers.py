@@ -10,7 +10,7 @@ from torch.overrides import TorchFunctionMode
 from matexplore.errors import ConvergenceError
 from matexplore.search import samplers
 from matexplore.search.ciq import ciq_root_matmul
-from matexplore.search.posterior import RBFPosterior
+from matexplore.search.models.posterior import RBFPosterior
 from matexplore.search.quadrature import nodes, sqrt_matmul
 
 

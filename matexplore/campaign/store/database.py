@@ -4,15 +4,15 @@ import sqlite3
 import threading
 import weakref
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, nullcontext
+from contextlib import ExitStack, closing, contextmanager, nullcontext
 from importlib import resources
 from pathlib import Path
 
+from matexplore.campaign.store.migrations import FORMAT_VERSION, migrate
 from matexplore.errors import CampaignFileError
 from matexplore.files import PathLike, check_output, scratch_beside
 
 APPLICATION_ID = 0x4D415458  # "MATX"
-FORMAT_VERSION = 3
 _WAIT_SECONDS = 60
 
 _CURES = {
@@ -34,19 +34,21 @@ class Database:
         self.path = None if path is None else Path(path).absolute()
         self._name = "the campaign" if path is None else str(path)
         if self.path is None:
-            self._memory = sqlite3.connect(
-                ":memory:", isolation_level=None, check_same_thread=False
-            )
+            self._memory = _connect(":memory:")
             self._turn = threading.RLock()
             weakref.finalize(self, self._memory.close)
-            self._memory.executescript(_script("schema.sql") + _script("schema_3.sql"))
+            schema = resources.files("matexplore.campaign.store") / "schema.sql"
+            self._memory.executescript(schema.read_text(encoding="utf-8"))
         elif not self.path.is_file():
             raise CampaignFileError(f"{path}: no such file; check the path, or create it with init")
 
     @contextmanager
     def transaction(self, *, write: bool = False) -> Iterator[sqlite3.Connection]:
-        """All of the block takes effect, or none of it."""
-        with self._connection() as connection, connection:
+        """All of the block takes effect, or none of it.
+
+        A writer brings an older file up to date. A reader gets such a copy in memory instead.
+        """
+        with self._connection() as connection, connection, ExitStack() as stack:
             connection.execute("BEGIN IMMEDIATE" if write else "BEGIN")
             if connection.execute("PRAGMA application_id").fetchone()[0] != APPLICATION_ID:
                 raise CampaignFileError(f"{self._name}: {_CURES['SQLITE_NOTADB']}")
@@ -56,7 +58,11 @@ class Database:
                     f"{self._name}: was written by a newer matexplore; upgrade to open it"
                 )
             if version < FORMAT_VERSION:
-                _migrate(connection, write)
+                if not write:
+                    copy = stack.enter_context(closing(sqlite3.connect(":memory:")))
+                    connection.backup(copy)
+                    connection = copy
+                migrate(connection, version)
             yield connection
 
     def copy_to(self, path: PathLike) -> "Database":
@@ -71,12 +77,13 @@ class Database:
 
     @contextmanager
     def _connection(self) -> Iterator[sqlite3.Connection]:
+        # mode=rw never creates a file, and falls back to reading where it cannot write.
+        uri = self.path and f"{self.path.as_uri()}?mode=rw"
         with (
             _explained(self._name),
             nullcontext() if self.path else self._turn,
-            closing(_connect(self.path)) if self.path else nullcontext(self._memory) as connection,
+            closing(_connect(uri)) if uri else nullcontext(self._memory) as connection,
         ):
-            connection.execute("PRAGMA foreign_keys = ON")
             yield connection
 
 
@@ -86,22 +93,12 @@ def check_new(path: PathLike) -> None:
     check_output(path)
 
 
-def _migrate(connection: sqlite3.Connection, write: bool) -> None:
-    """Versions 1 and 2 lack two tables. A reader gets empty ones, and leaves the file as it is."""
-    for statement in _script("schema_3.sql").split(";"):
-        connection.execute(statement if write else statement.replace("TABLE", "TEMP TABLE"))
-    if write:
-        connection.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
-
-
-def _script(name: str) -> str:
-    return (resources.files("matexplore.campaign") / name).read_text(encoding="utf-8")
-
-
-def _connect(path: Path) -> sqlite3.Connection:
-    # mode=rw never creates a file, and falls back to reading where it cannot write.
-    uri = f"{path.as_uri()}?mode=rw"
-    return sqlite3.connect(uri, uri=True, timeout=_WAIT_SECONDS, isolation_level=None)
+def _connect(uri: str) -> sqlite3.Connection:
+    connection = sqlite3.connect(
+        uri, uri=True, timeout=_WAIT_SECONDS, isolation_level=None, check_same_thread=False
+    )
+    connection.execute("PRAGMA foreign_keys = ON")
+    return connection
 
 
 @contextmanager

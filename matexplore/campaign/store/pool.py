@@ -6,7 +6,7 @@ from collections import defaultdict
 
 import numpy as np
 
-from matexplore.campaign.blocks import Block, Cell
+from matexplore.campaign.blocks import Block, Cell, role_of
 from matexplore.campaign.pool import Pool
 
 _VALUES_PER_RUN = 1 << 21
@@ -29,8 +29,8 @@ def write_pool(db: sqlite3.Connection, pool: Pool, held: int = 0) -> None:
         for first in range(0, len(pool), step):
             data = block.values[first : first + step].astype("<f8").tobytes()
             db.execute(
-                "INSERT INTO feature_blocks VALUES (?, ?, ?, ?)",
-                (name, first, json.dumps(list(block.names)), data),
+                "INSERT INTO feature_blocks VALUES (?, ?, ?, ?, ?)",
+                (name, first, json.dumps(list(block.names)), data, role_of(name)),
             )
     db.executemany("INSERT OR IGNORE INTO featurizer VALUES (?, ?)", pool.featurizer.items())
 

@@ -2,13 +2,15 @@
 
 import json
 import sqlite3
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 from matexplore.campaign.settings import Settings
-from matexplore.errors import InputError, UnknownIdError
+from matexplore.errors import CampaignFileError, InputError, UnknownIdError
 from matexplore.measurements import MEASURED, UNNAMED, Measurement
+from matexplore.search.goals import expected_values
+from matexplore.search.models.scales import LOG, check_scale
 from matexplore.tables import column_key
 
 
@@ -23,6 +25,7 @@ class Observation(NamedTuple):
     note: str
     time: str
     supersedes: int | None
+    bound: str
 
 
 class Suggestion(NamedTuple):
@@ -32,6 +35,8 @@ class Suggestion(NamedTuple):
     formula: str | None
     mean: float | None
     sd: float | None
+    low: float | None
+    high: float | None
     state: str
     method: str
     sampler: str | None
@@ -45,15 +50,37 @@ class Ledger:
 
     def settings(self) -> Settings:
         rows = self.db.execute("SELECT name, json FROM settings")
-        return Settings.from_dict({name: json.loads(text) for name, text in rows})
+        stored = {name: json.loads(text) for name, text in rows}
+        (number, goal), *more = self.db.execute("SELECT property, json FROM goals")
+        if more:
+            raise CampaignFileError("the campaign has several goals; upgrade matexplore to open it")
+        return Settings.from_dict(stored | {"goal": json.loads(goal), "property": number})
 
     def store(self, settings: Settings) -> None:
         """A limit on a property that the campaign does not keep yet adds that property."""
         for limit in settings.limits:
             if not self.find_property(limit.name):
                 self.add_property(limit.name)
-        rows = [(name, json.dumps(value)) for name, value in settings.to_dict().items()]
-        self.db.executemany("INSERT OR REPLACE INTO settings VALUES (?, ?)", rows)
+        texts = {name: json.dumps(value) for name, value in settings.to_dict().items()}
+        goal = int(texts.pop("property")), texts.pop("goal")
+        self.db.execute("INSERT OR REPLACE INTO goals VALUES (1, ?, ?)", goal)
+        self.db.executemany("INSERT OR REPLACE INTO settings VALUES (?, ?)", texts.items())
+
+    def excluded(self) -> bytes:
+        """A byte for each candidate, 1 where the filters exclude it; empty if none is excluded."""
+        return self._one("SELECT mask FROM excluded") or b""
+
+    def exclude(self, mask: bytes) -> None:
+        self.db.execute("DELETE FROM excluded")
+        if 1 in mask:
+            self.db.execute("INSERT INTO excluded VALUES (?)", (mask,))
+
+    def scales(self) -> dict[int, str]:
+        return dict(self.db.execute("SELECT number, scale FROM properties"))
+
+    def set_scale(self, number: int, scale: str) -> None:
+        check_scale(scale)
+        self.db.execute("UPDATE properties SET scale = ? WHERE number = ?", (scale, number))
 
     def properties(self) -> dict[int, str | None]:
         return dict(self.db.execute("SELECT number, name FROM properties ORDER BY number"))
@@ -65,7 +92,7 @@ class Ledger:
     def add_property(self, name: str | None) -> int:
         if name is not None and not column_key(name):
             raise InputError(f"{name!r} cannot be a property's name; use letters")
-        return self.db.execute("INSERT INTO properties VALUES (NULL, ?)", (name,)).lastrowid or 0
+        return self.db.execute("INSERT INTO properties (name) VALUES (?)", (name,)).lastrowid or 0
 
     def name_property(self, number: int, name: str) -> None:
         self.db.execute("UPDATE properties SET name = ? WHERE number = ?", (name, number))
@@ -82,8 +109,8 @@ class Ledger:
 
     def history(self) -> list[Observation]:
         """Every observation, oldest first, superseded ones included."""
-        query = """SELECT number, row, id, property, value, sd, status, note, time, supersedes
-            FROM observations JOIN candidates USING (row) ORDER BY number"""
+        query = """SELECT number, row, id, property, value, sd, status, note, time, supersedes,
+            bound FROM observations JOIN candidates USING (row) ORDER BY number"""
         return list(map(Observation._make, self.db.execute(query)))
 
     def current(self) -> list[Observation]:
@@ -108,49 +135,56 @@ class Ledger:
         """Returns its own number; `number` is its property's. Call `settle` after the last one."""
         row, m = self.row_of(measurement.id, measurement.origin), measurement
         cursor = self.db.execute(
-            "INSERT INTO observations VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?)",
-            (row, number, m.value, m.sd, m.status, m.note, _now(), supersedes),
+            "INSERT INTO observations VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, NULL)",
+            (row, number, m.value, m.sd, m.status, m.note, _now(), supersedes, m.bound),
         )
         if measurement.status != MEASURED and supersedes is None:
             self._settle(row, "done")
         return cursor.lastrowid or 0
 
     def settle(self) -> None:
-        """A suggestion is done once the goal's property is measured, and not before."""
+        """End a change. A suggestion is done once its property is measured, and not before."""
+        self._check_scales()
         self.db.execute(
-            """UPDATE suggestions SET state = 'done' WHERE state = 'pending' AND row IN (
-                SELECT row FROM observations
-                WHERE (property = ? AND status = 'measured' OR status = 'impossible')
-                AND number NOT IN (SELECT observation FROM retractions)
-                AND number NOT IN (SELECT supersedes FROM observations WHERE supersedes > 0))""",
-            (self.settings().property,),
+            """WITH current AS (
+                SELECT * FROM observations WHERE number NOT IN (SELECT observation FROM retractions)
+                AND number NOT IN (SELECT supersedes FROM observations WHERE supersedes > 0))
+            UPDATE suggestions SET state = 'done' WHERE state = 'pending' AND (
+                (row, property) IN (SELECT row, property FROM current WHERE status = 'measured')
+                OR row IN (SELECT row FROM current WHERE status = 'impossible'))"""
         )
 
     def suggestions(self) -> list[Suggestion]:
-        query = """SELECT number, row, id, composition, mean, sd, state, method, sampler, seed, time
-            FROM suggestions JOIN candidates USING (row) ORDER BY number"""
+        query = """SELECT number, row, id, composition, mean, sd, low, high, state, method, sampler,
+            seed, time FROM suggestions JOIN candidates USING (row) ORDER BY number"""
         return list(map(Suggestion._make, self.db.execute(query)))
 
     def suggest(
         self,
-        picks: Iterable[tuple[int, float | None, float | None]],
+        picks: Iterable[tuple[int, Sequence[float | None]]],
         method: str,
         sampler: str | None,
         seed: int,
         warm_start: list[Any] | None,
     ) -> None:
-        """Each pick is a row, and the mean and sd predicted for it."""
+        """Each pick is a row, and the mean, sd, low and high that are predicted for it."""
         time, warm = _now(), None if warm_start is None else json.dumps(warm_start)
         self.db.executemany(
-            "INSERT INTO suggestions VALUES (NULL, ?, ?, 'pending', ?, ?, ?, ?, ?, NULL)",
-            [(row, time, method, sampler, mean, sd, seed) for row, mean, sd in picks],
+            """INSERT INTO suggestions
+            (row, mean, sd, low, high, time, method, sampler, seed, state, property)
+            SELECT ?, ?, ?, ?, ?, ?, ?, ?, ?, 'pending', property FROM goals""",
+            [(row, *predicted, time, method, sampler, seed) for row, predicted in picks],
         )
         query = "UPDATE suggestions SET warm_start = ? WHERE number = last_insert_rowid()"
         self.db.execute(query, (warm,))
 
-    def forget_predictions(self) -> None:
-        """Those of the pending suggestions, which are of a property that is no longer the goal."""
-        self.db.execute("UPDATE suggestions SET mean = NULL, sd = NULL WHERE state = 'pending'")
+    def redirect_pending(self, number: int) -> None:
+        """Ask for this property instead, and drop the predictions, which were of another."""
+        self.db.execute(
+            """UPDATE suggestions SET property = ?1, mean = NULL, sd = NULL, low = NULL, high = NULL
+            WHERE state = 'pending' AND property != ?1""",
+            (number,),
+        )
 
     def withdraw(self, name: str) -> None:
         if not self._settle(self.row_of(name), "withdrawn"):
@@ -159,6 +193,15 @@ class Ledger:
     def warm_start(self) -> list[Any] | None:
         text = self._one("SELECT warm_start FROM suggestions ORDER BY number DESC LIMIT 1")
         return None if text is None else list(json.loads(text))
+
+    def _check_scales(self) -> None:
+        """Refuse a negative value or goal on a scale that is fixed as logarithmic."""
+        for number in (number for number, scale in self.scales().items() if scale == LOG):
+            settings, name = self.settings(), self.properties()[number] or UNNAMED
+            if number == settings.property:
+                check_scale(LOG, expected_values(settings.strategy.goal), "the goal")
+            for entry in (entry for entry in self.current() if entry.property == number):
+                check_scale(LOG, [entry.value or 0.0], f"the {name} of {entry.id!r}")
 
     def _settle(self, row: int, state: str) -> int:
         query = "UPDATE suggestions SET state = ? WHERE row = ? AND state = 'pending'"

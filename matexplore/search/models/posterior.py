@@ -6,7 +6,7 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from matexplore.search.kernels import rbf
+from matexplore.search.models.kernels import rbf
 
 JITTER = 1e-6  # of the prior variance; keeps identical candidates from making it singular
 

@@ -9,19 +9,19 @@ import math
 import torch
 from torch import Tensor
 
-from matexplore.search.goals import Goal, Maximize, Minimize, Target
-
 # After a hit nothing can improve, and every score would be zero. As the best distance shrinks,
 # the ranking tends to that by the chance of another hit; a floor on it gives that ranking.
 _CLOSEST = 1e-4
 
 
-def log_expected_improvement(goal: Goal, mean: Tensor, sd: Tensor, best_loss: float) -> Tensor:
-    """log E[max(best_loss - goal.loss(y), 0)] for y ~ N(mean, sd^2). mean, sd: (candidates,)"""
-    if isinstance(goal, Maximize | Minimize):
-        return sd.log() + _log_h((best_loss - goal.loss(mean)) / sd)
-    low, high = (goal.value, goal.value) if isinstance(goal, Target) else (goal.low, goal.high)
-    slope = max(best_loss, _CLOSEST * float(sd.max())) / sd
+def log_gain_above(bar: Tensor | float, mean: Tensor, sd: Tensor) -> Tensor:
+    """log E[max(y - bar, 0)] for y ~ N(mean, sd^2). mean, sd: (candidates,)"""
+    return sd.log() + _log_h((mean - bar) / sd)
+
+
+def log_gain_toward(low: float, high: float, mean: Tensor, sd: Tensor, distance: float) -> Tensor:
+    """log E[max(distance - that of y from the range low to high, 0)] for y ~ N(mean, sd^2)."""
+    slope = max(distance, _CLOSEST * float(sd.max())) / sd
     # Mirrored so that the mean lies below the middle: the first ramp is then the largest, and
     # the sum cancels least.
     near = torch.minimum(mean - low, high - mean) / sd
@@ -30,15 +30,6 @@ def log_expected_improvement(goal: Goal, mean: Tensor, sd: Tensor, best_loss: fl
     inner, outer, last = ((_log_h(z) - lead).exp() for z in (near, far, far - slope))
     share = (1 - inner - outer + last).clamp(min=torch.finfo(sd.dtype).eps)
     return sd.log() + lead + share.log()
-
-
-def log_chance_between(low: float, high: float, mean: Tensor, sd: Tensor) -> Tensor:
-    """log P(low < y < high) for y ~ N(mean, sd^2). mean, sd: (candidates,)"""
-    # Mirrored into the lower tail, where the two terms keep their digits.
-    near = torch.minimum(mean - low, high - mean) / sd
-    first, second = (torch.special.log_ndtr(z) for z in (near, near - (high - low) / sd))
-    chance: Tensor = first + (-(second - first).expm1()).log()
-    return chance
 
 
 def _log_h(z: Tensor) -> Tensor:

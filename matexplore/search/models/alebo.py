@@ -12,9 +12,9 @@ from torch import Tensor
 
 from matexplore import draws
 from matexplore.optimize import minimize, value_and_gradient
-from matexplore.search.evidence import evidence_terms, with_tangent
-from matexplore.search.kernels import rbf
-from matexplore.search.posterior import RBFPosterior
+from matexplore.search.models.evidence import evidence_terms, with_tangent
+from matexplore.search.models.kernels import rbf
+from matexplore.search.models.posterior import RBFPosterior
 
 NOISE_VARIANCE = 0.2
 # Zero-mean Gaussian priors. Without one, an entry of U that the data leave undetermined has no

@@ -1,0 +1,188 @@
+"""The default search on sixteen real pools and on a set of frameworks, with one setting.
+
+Studies: `search` (beside random search and the stored runs of the peers), `slips` (one known value
+is multiplied by 100), `coverage` (of the 90% intervals), `frameworks` (hours to find the best) and
+`speed` (beside BayBE, in this run).
+"""
+
+import argparse
+import time
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from functools import cache, partial
+from pathlib import Path
+
+import gap_data
+import numpy as np
+import pandas as pd
+import peer_methods
+import pool_tasks
+import torch
+from peers import ours
+from pool_tasks import DEVELOPMENT, REPORTED, index, task
+
+from matexplore import Campaign, Maximize, Pool, workers
+from matexplore.parallel import spread
+from matexplore.progress import track
+
+HERE = Path(__file__).parent
+SLIP, KNOWN_FOR_COVERAGE = 100, 40
+
+Case = tuple[str, int]  # a pool and a start
+
+
+def search(case: Case) -> dict[str, float]:
+    return pool_tasks.scores(task(*case), ours("auto", task(*case)))
+
+
+def search_after_a_slip(case: Case) -> dict[str, float]:
+    """The search is told the wrong value, and is scored on the true ones."""
+    true = task(*case)
+    values = true.values.copy()
+    values[true.known[0]] *= SLIP
+    return pool_tasks.scores(true, ours("auto", replace(true, values=values)))
+
+
+def coverage(case: Case) -> dict[str, float]:
+    problem = task(*case)
+    values = pd.Series(problem.values, problem.pool.ids)
+    known = values.sample(KNOWN_FOR_COVERAGE, random_state=problem.seed)
+    campaign = Campaign(problem.pool, problem.goal)
+    campaign.record(known)
+    table = campaign.predict().drop(known.index)
+    return {"coverage": values.drop(known.index).between(table["low"], table["high"]).mean()}
+
+
+@cache
+def _frameworks() -> tuple[Pool, pd.DataFrame]:
+    table = pd.read_csv(gap_data.folder() / "fidelity/cofs.csv", index_col="cof")
+    return Pool(table.index, table.loc[:, :"frac_metals"]), table
+
+
+def hours_to_the_best(start: Sequence[int]) -> dict[str, float]:
+    """The costly simulations alone, until the best framework is measured. The start counts."""
+    pool, table = _frameworks()
+    values, done = table["selectivity_high"], list(table.index[start])
+    campaign = Campaign(pool, Maximize())
+    campaign.record(values[done])
+    while values.idxmax() not in done:
+        done += campaign.suggest()["id"].tolist()
+        campaign.record(values[done[-1:]])
+    return {"hours": table["cost_high_min"][done].sum() / 60, "simulations": len(done)}
+
+
+def _on_one_thread(function: Callable, case: object) -> dict[str, float]:
+    torch.set_num_threads(1)
+    return function(case)
+
+
+def run(function: Callable, cases: Iterable) -> pd.DataFrame:
+    cases = list(cases)
+    rows = spread(partial(_on_one_thread, function), cases)
+    return pd.DataFrame(track(rows, function.__name__, len(cases)))
+
+
+def summarize(runs: pd.DataFrame, columns: Sequence[str]) -> pd.DataFrame:
+    """Means and standard errors over the starts: for each pool, each kind of pool, and all."""
+    groups = runs.groupby("pool", sort=False)[list(columns)]
+    means, variances = groups.mean(), groups.sem() ** 2
+    kinds = pd.Series({name: index()[name]["kind"] for name in means.index})
+    parts = {name: [name] for name in means.index}
+    parts |= {kind: list(names.index) for kind, names in kinds.groupby(kinds)} | {
+        "all": kinds.index
+    }
+    mean = pd.DataFrame({key: means.loc[names].mean() for key, names in parts.items()}).T
+    error = pd.DataFrame({k: variances.loc[n].sum() ** 0.5 / len(n) for k, n in parts.items()}).T
+    table = mean.join(error.add_suffix("_se")).rename_axis("pool")
+    if "log_rank" in table:
+        table.insert(0, "rank", np.exp(table.pop("log_rank")))
+        table.insert(1, "rank_se", table["rank"] * table.pop("log_rank_se"))
+    return table
+
+
+def compare(cases: list[Case], studies: Sequence[str]) -> pd.DataFrame:
+    """A row for each method and pool."""
+    named = pd.DataFrame(cases, columns=["pool", "start"])
+    runs = {"random": named.join(pd.DataFrame(pool_tasks.random_scores(task(*c)) for c in cases))}
+    if "search" in studies:
+        runs["auto"] = named.join(run(search, cases))
+    if "slips" in studies:
+        runs["auto after a slip"] = named.join(run(search_after_a_slip, cases))
+    stored = pd.read_csv(gap_data.folder() / "pools/peers.csv").merge(named)
+    runs |= dict(list(stored.assign(log_rank=np.log(stored["rank"])).groupby("method")))
+    tables = {name: summarize(table, ["log_rank", "top_share"]) for name, table in runs.items()}
+    return pd.concat(tables, names=["method"])
+
+
+def frameworks(is_development: bool, count: int | None) -> pd.DataFrame:
+    published = pd.read_csv(gap_data.folder() / "fidelity/cofs_published_runs.csv")[:count]
+    starts = published.filter(like="start_row").to_numpy().tolist()
+    paper = published.rename(columns=lambda name: name.removeprefix("sfbo_"))
+    runs = {"Gantzler 2023": paper[["hours", "simulations"]]}
+    if is_development:
+        rng, size = np.random.default_rng(0), len(_frameworks()[0])
+        starts, runs = [rng.choice(size, 3, replace=False).tolist() for _ in starts], {}
+    runs["auto"] = run(hours_to_the_best, starts)
+    rows = {
+        name: {
+            **table.mean(),
+            **table.sem().add_suffix("_se"),
+            "median_hours": table["hours"].median(),
+        }
+        for name, table in runs.items()
+    }
+    return pd.DataFrame(rows).T.rename_axis("method")
+
+
+def speed(cases: list[Case]) -> pd.DataFrame:
+    """Seconds for a whole campaign on one thread, once the libraries and the pool are loaded."""
+    torch.set_num_threads(1)
+    methods = {"auto": partial(ours, "auto"), "BayBE": peer_methods.baybe}
+    for method in methods.values():
+        method(task("silver_particles", DEVELOPMENT[0]))
+    rows: dict[str, dict[str, float]] = {}
+    for name, start in track(cases, "speed", len(cases)):
+        problem, rows[name] = task(name, start), {}
+        for label, method in methods.items():
+            began = time.perf_counter()
+            method(problem)
+            rows[name][label] = time.perf_counter() - began
+    table = pd.DataFrame(rows).T.rename_axis("pool")
+    table.loc["all"] = table.mean()
+    return table.assign(speed=table["BayBE"] / table["auto"])
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    studies = ["search", "slips", "coverage", "frameworks", "speed"]
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--studies", nargs="+", choices=studies, default=studies)
+    parser.add_argument("--pools", nargs="+", help="by default all sixteen")
+    parser.add_argument(
+        "--development", action="store_true", help="the starts for choosing settings"
+    )
+    parser.add_argument("--starts", type=int, help="at most")
+    parser.add_argument("--jobs", type=int, help="processes; by default one for each core")
+    parser.add_argument("--output", type=Path, default=HERE / "results")
+    args = parser.parse_args(arguments)
+    args.output.mkdir(parents=True, exist_ok=True)
+    names, starts = args.pools or list(index()), DEVELOPMENT if args.development else REPORTED
+    cases = [(name, start) for name in names for start in starts[: args.starts]]
+
+    def publish(name: str, table: pd.DataFrame) -> None:
+        table.to_csv(args.output / f"{name}.csv", float_format="%.4g")
+        print(table.to_string(float_format="%.3g"), flush=True)
+
+    with workers(args.jobs):
+        if {"search", "slips"} & set(args.studies):
+            publish("pools", compare(cases, args.studies))
+        if "coverage" in args.studies:
+            runs = run(coverage, cases).assign(pool=[name for name, _ in cases])
+            publish("pools_coverage", summarize(runs, ["coverage"]))
+        if "frameworks" in args.studies:
+            publish("frameworks", frameworks(args.development, args.starts))
+    if "speed" in args.studies:
+        publish("pools_speed", speed([(name, starts[0]) for name in names]))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,68 @@
+"""What a candidate's replicates and bounds of one property come to."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from matexplore.campaign.conditions import Condition
+from matexplore.campaign.store.ledger import Observation
+from matexplore.measurements import spelled
+from matexplore.search.goals import Goal
+
+
+class Result(NamedTuple):
+    """The property lies from `low` to `high`. Both are the mean of the values, if there are any."""
+
+    low: float
+    high: float
+
+    @property
+    def is_exact(self) -> bool:
+        return self.low == self.high
+
+    @property
+    def bound(self) -> str:
+        return "" if self.is_exact else ">" if math.isfinite(self.low) else "<"
+
+    @property
+    def value(self) -> float:
+        return self.low if math.isfinite(self.low) else self.high
+
+    def loss(self, goal: Goal) -> float:
+        """At worst, so that a bound counts only for what it proves."""
+        return max(goal.loss(self.low), goal.loss(self.high))
+
+    def keeps(self, limit: Condition) -> bool:
+        if self.is_exact:
+            return limit.holds(self.low)
+        # The end of a bound is not itself reached, so that <5 keeps the limit "x < 5".
+        low, high = math.nextafter(self.low, self.high), math.nextafter(self.high, self.low)
+        return limit.low <= low and high <= limit.high
+
+    def breaks(self, limit: Condition) -> bool:
+        if self.is_exact:
+            return not limit.holds(self.low)
+        return self.high <= limit.low or limit.high <= self.low
+
+    def __format__(self, digits: str) -> str:
+        """`digits` is the number of significant digits, if not 6."""
+        shown = spelled(self.value, self.bound, digits=int(digits or 6))
+        is_between = not self.is_exact and math.isfinite(self.high - self.low)
+        return shown + f" and <{self.high:.{digits or 6}g}" * is_between
+
+
+def results_by_row(entries: Iterable[Observation]) -> dict[int, Result]:
+    """Values outrank bounds, and of several bounds on one side the tightest counts."""
+    rows: dict[int, dict[str, list[float]]] = defaultdict(lambda: {"": [], "<": [], ">": []})
+    for entry in entries:
+        rows[entry.row][entry.bound].append(entry.value or 0.0)
+    return {row: _result(*sides.values()) for row, sides in rows.items()}
+
+
+def _result(values: list[float], above: list[float], below: list[float]) -> Result:
+    low, high = max(below, default=-math.inf), min(above, default=math.inf)
+    if not values and low < high:
+        return Result(low, high)
+    values = values or [low, high]  # bounds that contradict each other meet halfway
+    return Result(mean := math.fsum(values) / len(values), mean)

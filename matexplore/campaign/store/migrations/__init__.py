@@ -1,0 +1,22 @@
+"""Bringing a campaign file of an earlier format up to date, inside the caller's transaction."""
+
+import sqlite3
+from importlib import resources
+
+from matexplore.campaign.filters import Filters
+from matexplore.campaign.store.ledger import Ledger
+
+FORMAT_VERSION = 4
+
+
+def migrate(db: sqlite3.Connection, version: int) -> None:
+    for later in range(max(version + 1, 3), FORMAT_VERSION + 1):
+        script = (resources.files(__name__) / f"to_{later}.sql").read_text(encoding="utf-8")
+        for statement in script.split(";"):  # executescript would commit the transaction
+            db.execute(statement)
+    ledger = Ledger(db)
+    if (filters := ledger.settings().filters) != Filters():
+        from matexplore.campaign.store.pool import read_pool
+
+        ledger.exclude(filters.excluded(read_pool(db), warn=False))
+    db.execute(f"PRAGMA user_version = {FORMAT_VERSION}")

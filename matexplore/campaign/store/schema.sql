@@ -1,0 +1,86 @@
+-- A campaign file, as docs/files.md describes it. A change here needs a new version and a migration.
+PRAGMA application_id = 0x4D415458;
+PRAGMA user_version = 4;
+
+CREATE TABLE settings (name TEXT PRIMARY KEY, json TEXT NOT NULL);
+
+CREATE TABLE candidates (
+    row INTEGER PRIMARY KEY,  -- from 0, as in the feature blocks
+    id TEXT NOT NULL UNIQUE,
+    composition TEXT,
+    columns TEXT              -- a JSON object: the user's other columns
+);
+
+-- A candidate's crystal, as pymatgen's lattice, species and coords. This release stores none.
+CREATE TABLE structures (row INTEGER PRIMARY KEY REFERENCES candidates, json TEXT NOT NULL);
+
+-- At most one row: a byte for each candidate, 1 where the filters exclude it.
+CREATE TABLE excluded (mask BLOB NOT NULL);
+
+-- A block is cut into runs of rows, since SQLite caps a value at 1 GB.
+CREATE TABLE feature_blocks (
+    name TEXT NOT NULL,
+    first_row INTEGER NOT NULL,
+    columns TEXT NOT NULL,    -- a JSON list of names
+    data BLOB NOT NULL,       -- little-endian float64, row by row
+    role TEXT NOT NULL DEFAULT 'features',  -- or 'estimates' or 'descriptors'
+    PRIMARY KEY (name, first_row)
+);
+
+CREATE TABLE featurizer (part TEXT PRIMARY KEY, safetensors BLOB NOT NULL);
+
+CREATE TABLE properties (
+    number INTEGER PRIMARY KEY,
+    name TEXT,                -- the first has none until it is given one
+    scale TEXT NOT NULL DEFAULT 'auto' CHECK (scale IN ('auto', 'linear', 'log')),
+    cost REAL CHECK (cost > 0)  -- of one measurement. This release stores none.
+);
+
+-- This release keeps one goal, and refuses a file that has several.
+CREATE TABLE goals (
+    number INTEGER PRIMARY KEY,
+    property INTEGER NOT NULL UNIQUE REFERENCES properties,
+    json TEXT NOT NULL
+);
+
+CREATE TABLE observations (
+    number INTEGER PRIMARY KEY,
+    row INTEGER NOT NULL REFERENCES candidates,
+    property INTEGER NOT NULL REFERENCES properties,
+    value REAL,
+    sd REAL,
+    status TEXT NOT NULL CHECK (status IN ('measured', 'failed', 'impossible')),
+    note TEXT NOT NULL,
+    time TEXT NOT NULL,
+    supersedes INTEGER UNIQUE REFERENCES observations,
+    bound TEXT NOT NULL DEFAULT '' CHECK (bound IN ('', '<', '>')),  -- the sign before the value
+    date TEXT,                -- of the measurement, where `time` is of its entry. This release stores none.
+    CHECK ((status = 'measured') = (value IS NOT NULL))
+);
+CREATE TRIGGER observations_never_change BEFORE UPDATE ON observations
+BEGIN SELECT RAISE(ABORT, 'observations are append-only'); END;
+CREATE TRIGGER observations_never_go BEFORE DELETE ON observations
+BEGIN SELECT RAISE(ABORT, 'observations are append-only'); END;
+
+-- Results that never were. They stay in the history, and count for nothing.
+CREATE TABLE retractions (observation INTEGER PRIMARY KEY REFERENCES observations, time TEXT NOT NULL);
+
+-- The name, without its folder, of the table that an observation came from.
+CREATE TABLE imports (observation INTEGER PRIMARY KEY REFERENCES observations, sheet TEXT NOT NULL);
+
+CREATE TABLE suggestions (
+    number INTEGER PRIMARY KEY,
+    row INTEGER NOT NULL REFERENCES candidates,
+    time TEXT NOT NULL,
+    state TEXT NOT NULL CHECK (state IN ('pending', 'done', 'withdrawn')),
+    method TEXT NOT NULL,
+    sampler TEXT,
+    mean REAL,
+    sd REAL,
+    seed INTEGER NOT NULL,
+    warm_start TEXT,          -- a JSON list: where the next fit begins
+    property INTEGER REFERENCES properties,  -- what to measure
+    low REAL,                 -- the predicted 90% interval
+    high REAL
+);
+CREATE INDEX suggestions_by_row ON suggestions (row);

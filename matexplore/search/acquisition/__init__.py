@@ -1,0 +1,1 @@
+"""Acquisition: what measuring a candidate is worth, alone or in a batch."""

@@ -1,0 +1,1 @@
+"""Surrogate models: what the measurements say of the candidates that are not measured."""

@@ -1,0 +1,52 @@
+"""Bounds as censored values, by expectation propagation (Rasmussen and Williams 2006, Sec. 3.6).
+
+Each bound is replaced by a value with an error bar of its own. Those are chosen so that the GP
+gives that measurement the mean and variance of its held-out prediction, cut off at the bound.
+"""
+
+import math
+
+import torch
+from torch import Tensor
+
+_ROUNDS, _DAMPING = 12, 0.6
+_LEAST_SHRINKING = 1e-6  # of the variance; a bound that says nothing gets a finite error bar
+
+
+def stand_ins(
+    covariance: Tensor, y: Tensor, errors: Tensor, sides: Tensor
+) -> tuple[Tensor, Tensor]:
+    """Values and error variances (batch, n) that say what the bounds say.
+
+    covariance: (batch, n, n); y, errors: (n,); sides: (n,), 1 where the truth is above y, -1 where
+    it is below, and 0 for a value, which is returned as it came.
+    """
+    (bounds,), (exact,) = sides.nonzero(as_tuple=True), (sides == 0).nonzero(as_tuple=True)
+    side, end = sides[bounds], y[bounds]
+    # The values are conditioned on once, so that each round costs only the bounds' number cubed.
+    root = torch.linalg.cholesky(covariance[:, exact][..., exact] + errors[exact].diag())
+    white = torch.linalg.solve_triangular(root, covariance[:, exact][..., bounds], upper=False)
+    given = torch.linalg.solve_triangular(root, y[exact, None], upper=False)
+    mean, prior = (white * given).sum(1), covariance[:, bounds][..., bounds] - white.mT @ white
+
+    precision = _LEAST_SHRINKING / prior.diagonal(dim1=1, dim2=2)
+    pull = torch.zeros_like(precision)  # the precision times the stand-in's distance from `mean`
+    for _ in range(_ROUNDS):
+        scale = precision.sqrt()
+        whole = scale[..., None] * prior * scale[:, None] + torch.ones_like(scale).diag_embed()
+        part = torch.linalg.solve_triangular(
+            torch.linalg.cholesky(whole), scale[..., None] * prior, upper=False
+        )
+        posterior = prior - part.mT @ part
+        own = posterior.diagonal(dim1=1, dim2=2)
+        variance = 1 / (1 / own - precision)  # held out, as is `center`
+        center = variance * ((posterior @ pull[..., None])[..., 0] / own - pull)
+        z = side * (mean + center - end) / variance.sqrt()
+        hazard = math.sqrt(2 / math.pi) / torch.special.erfcx(-z / math.sqrt(2))
+        shrinking = (hazard * (hazard + z)).clamp(_LEAST_SHRINKING, 1 - 1e-4)
+        new = shrinking / (variance * (1 - shrinking))
+        place = center + side * variance.sqrt() * hazard / shrinking
+        precision, pull = precision.lerp(new, _DAMPING), pull.lerp(new * place, _DAMPING)
+    values, variances = (part.repeat(len(covariance), 1) for part in (y, errors))
+    values[:, bounds], variances[:, bounds] = mean + pull / precision, 1 / precision
+    return values, variances

@@ -1,0 +1,121 @@
+"""Choosing the default GP's warp and kernels by the evidence.
+
+A few dozen values cannot settle the hyperparameters. Draws from their prior are then weighed in one
+batched Cholesky factorisation, and several are kept. With more values, the best draw is optimised.
+"""
+
+import math
+from dataclasses import replace
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from matexplore.optimize import minimize
+from matexplore.search.models.evidence import negative_log_evidence
+from matexplore.search.models.kernels import Kernels, Prior
+from matexplore.search.models.peaks import Peaks
+
+MOST_TO_AVERAGE = 50  # values; beyond this, one draw would take all the weight
+_MEMBERS = 6
+_STARTS = 16
+_FIT_ROWS = 500  # hyperparameters settle long before this, and each step costs n^3
+_PRIOR_REACH = 5  # hyperparameters stay within this many prior standard deviations
+_COLUMN_REACH = 0.25  # of the draws' prior sd, for the weights of single columns
+_STEPS, _TOLERANCE = 25, 5e-3  # the evidence is flat near its peak; more predicts no better
+
+
+class Sample(NamedTuple):
+    """The values under each warp, standardised, and the variances of their known errors.
+
+    x: (n, columns); y: (warps, n); errors: (warps, n), or (1, n) if they all share them;
+    log_weights: (warps,), each warp's Jacobian and prior.
+    """
+
+    x: Tensor
+    y: Tensor
+    errors: Tensor
+    log_weights: Tensor
+
+
+class Fit(NamedTuple):
+    """The chosen warp's index, and a few kernels with their probabilities: (len(kernels),)."""
+
+    warp: int
+    kernels: Kernels
+    probabilities: Tensor
+
+    def with_peaks(self, peaks: Peaks | None) -> "Fit":
+        return self._replace(kernels=replace(self.kernels, peaks=peaks))
+
+
+def fit_kernels(prior: Prior, sample: Sample) -> Fit:
+    if len(sample.x) <= MOST_TO_AVERAGE:
+        return _weighed(prior.drawn_kernels, sample)
+    step = math.ceil(len(sample.x) / _FIT_ROWS)
+    x, y, errors = sample.x[::step], sample.y[:, ::step], sample.errors[:, ::step]
+    sample = Sample(x, y, errors, sample.log_weights * len(x) / len(sample.x))
+    starts = prior.draws[:_STARTS].clone()
+    starts[:, -x.shape[1] :] = 0
+    evidence, _ = log_evidence(prior.kernels(starts), sample)
+    start, warp = divmod(int(evidence.argmax()), len(y))
+    vector = starts[start]
+    for _ in range(2):  # better hyperparameters may favour another warp
+        vector = _climb(prior, vector, x, y[warp], errors.expand_as(y)[warp])
+        fit, climbed = _weighed(prior.kernels(vector[None]), sample), warp
+        if (warp := fit.warp) == climbed:
+            break
+    return fit
+
+
+def log_evidence(kernels: Kernels, sample: Sample) -> tuple[Tensor, Tensor]:
+    """Up to a constant, and the factor on each kernel that suits best. Both: (kernels, warps)
+
+    The factor is integrated out under a prior that is worth one value.
+    """
+    (warps, n), groups = sample.y.shape, len(sample.errors)
+    covariance = kernels.covariance(sample.x)
+    usual = _scatter(covariance)
+    covariance = covariance[:, None].expand(-1, groups, -1, -1).contiguous()
+    covariance.diagonal(dim1=2, dim2=3).addcmul_(usual[:, None, None], sample.errors)
+    root, failed = torch.linalg.cholesky_ex(covariance)
+    columns = sample.y.view(groups, warps // groups, n).mT
+    white = torch.linalg.solve_triangular(root, columns, upper=False)
+    factors = (white.square().sum(-2) + 1 / usual[:, None, None]) / (n + 1)
+    volume = root.diagonal(dim1=-2, dim2=-1).log().sum(-1) + usual.log()[:, None] / 2
+    evidence = -(n + 1) / 2 * factors.log() - volume[..., None]
+    evidence = evidence.masked_fill(failed[..., None] > 0, -torch.inf)
+    return evidence.flatten(1) + sample.log_weights, factors.flatten(1)
+
+
+def _scatter(covariance: Tensor) -> Tensor:
+    """(batch,): about the variance that each covariance: (batch, n, n) expects among the values."""
+    diagonal = covariance.diagonal(dim1=1, dim2=2).mean(1)
+    return diagonal - covariance.mean((1, 2)) + 1 / covariance.shape[-1] ** 2
+
+
+def _weighed(kernels: Kernels, sample: Sample) -> Fit:
+    evidence, factors = log_evidence(kernels, sample)
+    warp = int(evidence.logsumexp(0).argmax())
+    # Systematic resampling, so that a diffuse posterior is not cut down to its few best draws.
+    levels = (torch.arange(_MEMBERS, device=evidence.device) + 0.5) / _MEMBERS
+    drawn = torch.searchsorted(evidence[:, warp].softmax(0).cumsum(0), levels.to(evidence))
+    members, counts = drawn.unique(return_counts=True)
+    return Fit(warp, kernels.take(members, factors[members, warp]), counts.to(evidence) / _MEMBERS)
+
+
+def _climb(prior: Prior, start: Tensor, x: Tensor, y: Tensor, errors: Tensor) -> Tensor:
+    """The most probable hyperparameters near start: (prior.size,). y, errors: (n,)"""
+
+    # Under the wide prior of the draws, the peak would fit noise with a weight for each column.
+    units = torch.ones_like(start)
+    units[-x.shape[1] :] = _COLUMN_REACH
+
+    def objective(vector: Tensor) -> Tensor:
+        covariance = prior.kernels((units * vector[1:])[None]).covariance(x)
+        covariance = covariance[0] * ((vector[0] / 2).exp() / _scatter(covariance))
+        return negative_log_evidence(covariance + errors.diag(), y) + vector.square().sum() / 2
+
+    first = torch.cat([start.new_zeros(1), start / units])  # the overall variance comes first
+    reach = torch.full_like(first, _PRIOR_REACH)
+    return units * minimize(objective, first, -reach, reach, _STEPS, _TOLERANCE)[1][1:]

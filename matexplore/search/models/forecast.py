@@ -1,0 +1,51 @@
+"""A prediction that is normal on a warped scale, and what it says in the property's own units."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from matexplore.search.models.warps import Warp
+
+NINETY_PERCENT = 1.6448536269514722  # half the width of a 90% interval, in standard deviations
+_FAR = 1e100  # in place of infinity, whose differences are not defined
+
+
+@dataclass(frozen=True)
+class Forecast:
+    """mean, sd: (candidates,), on the scale of `warp`."""
+
+    warp: Warp
+    mean: Tensor
+    sd: Tensor
+
+    def __getitem__(self, rows: Tensor) -> Self:
+        return type(self)(self.warp, self.mean[rows], self.sd[rows])
+
+    def value(self, score: float | Tensor = 0.0) -> Tensor:
+        """The quantile that lies `score` standard deviations up; by default the median."""
+        return self.warp.inverse(self.mean + score * self.sd)
+
+    def summary(self) -> dict[str, Tensor]:
+        """The median as `mean`, half the 68% interval as `sd`, and the 90% interval's ends."""
+        scores = self.mean.new_tensor([0, -1, 1, -NINETY_PERCENT, NINETY_PERCENT])
+        mean, below, above, low, high = self.value(scores[:, None])
+        return {"mean": mean, "sd": (above - below) / 2, "low": low, "high": high}
+
+    def log_chance(self, low: float, high: float) -> Tensor:
+        """That a measurement lies from `low` to `high`, either of which may be infinite."""
+        low, high = self.warp.interval(low, high)
+        if low >= high:
+            return torch.full_like(self.mean, -torch.inf)
+        return log_chance_between(low, high, self.mean, self.sd)
+
+
+def log_chance_between(low: float, high: float, mean: Tensor, sd: Tensor) -> Tensor:
+    """log P(low < y < high) for y ~ N(mean, sd^2). mean, sd: (candidates,)"""
+    low, high = max(low, -_FAR), min(high, _FAR)
+    # Mirrored into the lower tail, where the two terms keep their digits.
+    near = torch.minimum(mean - low, high - mean) / sd
+    first, second = (torch.special.log_ndtr(z) for z in (near, near - (high - low) / sd))
+    chance: Tensor = first + (-(second - first).expm1()).log()
+    return chance

@@ -1,0 +1,74 @@
+"""What goes into a search method, and what comes out. Numbers are float64, on one device."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from torch import Tensor
+
+from matexplore.search.models.forecast import Forecast
+from matexplore.search.models.readings import Readings
+from matexplore.search.space import Space
+
+MIN_MEASURED = 4  # with fewer candidates measured, a model cannot yet steer
+
+
+@dataclass(frozen=True)
+class Limit:
+    """A measured property that must lie from `low` to `high`, either of which may be infinite.
+
+    `kept` and `broken`: (any,) hold the rows whose measurements settle the matter.
+    """
+
+    name: str
+    readings: Readings
+    low: float
+    high: float
+    kept: Tensor
+    broken: Tensor
+
+
+@dataclass(frozen=True)
+class Problem:
+    """available: (candidates,), True where a row may be chosen; pending: (any,), rows under way.
+
+    `readings` are of the goal's property. contends: (measured,) is True for those that could be the
+    best, and `best_loss` is the best one's, if any. `warm_start` is what the last choice left.
+    """
+
+    space: Space
+    available: Tensor
+    pending: Tensor
+    readings: Readings
+    contends: Tensor
+    best_loss: float | None = None
+    limits: tuple[Limit, ...] = ()
+    warm_start: list[Any] | None = None
+
+    @property
+    def can_steer(self) -> bool:
+        values = self.readings.values
+        return len(values) >= MIN_MEASURED and bool(values.max() > values.min())
+
+
+@dataclass(frozen=True)
+class Outlook:
+    """What is expected of some candidates: of the goal's property, and of each limited one by name.
+
+    chance: (candidates,) is that of lying in the window, or else of beating the best, while keeping
+    the limits.
+    """
+
+    forecast: Forecast
+    limited: dict[str, Forecast]
+    chance: Tensor
+
+
+@dataclass(frozen=True)
+class Choice:
+    """`method` and `sampler` say what really ran. `warm_start` can be written as JSON."""
+
+    rows: list[int]
+    method: str
+    sampler: str | None = None
+    outlook: Outlook | None = None
+    warm_start: list[Any] | None = None

@@ -1,0 +1,119 @@
+"""The pool's features, as the search methods read them."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from matexplore.search.models.kernels import Prior, rbf
+
+_USUAL = 6  # standard deviations
+_ESTIMATE_SHARE = 0.5  # what one estimate is expected to explain, beside a whole block of features
+_NEIGHBORHOOD = 0.4  # in root-mean-square distances of the candidates from their mean
+_REFERENCES, _LONELY = 1500, 1e-3
+
+
+@dataclass(frozen=True)
+class Space:
+    """features: (candidates, d), standardised. x: (candidates, any) is what `auto` reads.
+
+    The columns of x come in the sources that `prior` names, each with a total variance of 1.
+    """
+
+    features: Tensor
+    x: Tensor
+    prior: Prior
+
+    @classmethod
+    def of(
+        cls, features: Tensor, estimates: Tensor | None = None, descriptors: Tensor | None = None
+    ) -> Self:
+        """Each is (candidates, any). Every estimate is a source of its own."""
+        features = _scaled(features)
+        blocks = [features] if descriptors is None else [features, standardize(descriptors)]
+        singles = [] if estimates is None else standardize(estimates).split(1, dim=1)
+        sources = [*map(_reined_in, blocks), *singles]
+        x, widths = torch.cat(sources, dim=1), tuple(source.shape[1] for source in sources)
+        variances = x.sub_(x.mean(0)).var(0, correction=0)
+        for columns, own in zip(x.split(widths, dim=1), variances.split(widths), strict=True):
+            total = own.sum().clamp(min=1e-30)
+            columns.div_(total.sqrt())
+            own.div_(total)
+        shares = x.new_tensor([1.0] * len(blocks) + [_ESTIMATE_SHARE] * len(singles))
+        return cls(features, x, Prior(widths, shares / shares.sum(), variances))
+
+    @cached_property
+    def features_alone(self) -> Self:
+        """Without estimates and descriptors."""
+        return self.of(self.features) if len(self.prior.widths) > 1 else self
+
+    def log_density(self, rows: Tensor) -> Tensor:
+        """(len(rows),): the log of the share of the pool that lies near each.
+
+        Nearness is by each column's ranks, so that one rare element does not isolate a candidate.
+        """
+        known = self._log_densities
+        missing = rows[known[rows].isnan()]
+        for part in missing.split(128) if len(missing) else ():
+            near = rbf(self._placed(self.x[part]), self._references)
+            known[part] = (near.mean(1) + _LONELY).log()
+        return known[rows]
+
+    @cached_property
+    def _log_densities(self) -> Tensor:
+        """Worked out as they are asked for."""
+        return torch.full_like(self.x[:, 0], torch.nan)
+
+    @cached_property
+    def _sample(self) -> Tensor:
+        """Random, since every n-th row of a grid may hold a setting constant."""
+        generator = torch.Generator("cpu").manual_seed(0)
+        order = torch.randperm(len(self.x), generator=generator, device="cpu")
+        return self.x[order[:_REFERENCES].to(self.x.device)]
+
+    @cached_property
+    def _ladder(self) -> tuple[Tensor, Tensor]:
+        """The sample's columns in order: (columns, sampled), and the length of a step in each."""
+        ordered, prior = self._sample.T.sort().values.contiguous(), self.prior
+        shares = prior.shares @ prior.owners
+        spreads = _ranks(ordered, self._sample).std(0, correction=0).clamp(min=1)
+        return ordered, (shares * prior.variances).sqrt() / (spreads * _NEIGHBORHOOD)
+
+    @cached_property
+    def _references(self) -> Tensor:
+        return self._placed(self._sample)
+
+    def _placed(self, x: Tensor) -> Tensor:
+        ordered, steps = self._ladder
+        return _ranks(ordered, x) * steps
+
+
+def _ranks(ordered: Tensor, x: Tensor) -> Tensor:
+    """Twice the centred rank of x: (n, columns) within ordered: (columns, m). Ties share theirs."""
+    columns = x.T.contiguous()
+    below, up_to = (torch.searchsorted(ordered, columns, right=side) for side in (False, True))
+    return (below + up_to - ordered.shape[1]).T.to(x)
+
+
+def standardize(columns: Tensor) -> Tensor:
+    """Zero mean and unit variance; a column that is constant up to rounding becomes zero."""
+    mean, sd = columns.mean(0), columns.std(0, correction=0)
+    return (columns - mean).div_(sd.where(sd > 1e-12 * mean.abs(), torch.inf))
+
+
+def _reined_in(x: Tensor) -> Tensor:
+    """Logarithmic far from the mean. The trend would else promise most of freak candidates."""
+    far = x.abs() > _USUAL
+    if not far.any():
+        return x
+    return x.masked_scatter(far, (_USUAL + (x[far].abs() - _USUAL).log1p()).copysign(x[far]))
+
+
+def _scaled(features: Tensor) -> Tensor:
+    """Standardised, but with a step of 2 in any two-valued column, however rare one value is."""
+    x = standardize(features)
+    low, high = x.aminmax(dim=0)
+    two_valued = ((x == low) | (x == high)).all(0) & (high > low)
+    return x.mul_(torch.where(two_valued, 2 / (high - low), 1))

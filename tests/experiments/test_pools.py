@@ -1,0 +1,29 @@
+import numpy as np
+import pandas as pd
+import pool_tasks
+import pools
+import pytest
+from search_tasks import TRIALS, Task
+
+from matexplore import Minimize
+
+
+def test_scores_follow_their_definitions_and_random_search_has_its_exact_mean():
+    values = np.arange(600.0) // 2  # ties share the better place
+    task = Task(None, None, values, Minimize(), list(range(300, 310)), 0)
+    found = pool_tasks.scores(task, [99] * 10 + [9] * 19 + [599])
+    assert found == pytest.approx({"log_rank": np.log(99 * 9 * 9) / 3, "top_share": 19 / 12})
+    rng, left = np.random.default_rng(0), task.others(task.known)
+    runs = pd.DataFrame(
+        pool_tasks.scores(task, rng.choice(left, TRIALS, False)) for _ in range(3000)
+    )
+    assert (abs(runs.mean() - pd.Series(pool_tasks.random_scores(task))) < 3 * runs.sem()).all()
+
+
+def test_skewed_pools_are_searched_better_than_at_random_with_honest_intervals(data, tmp_path):
+    options = ["--pools", "li_conductivity", "curie", "superconductors", "--starts", "12"]
+    options += ["--development", "--studies", "search", "coverage", "--jobs", "1"]
+    pools.main([*options, "--output", str(tmp_path)])
+    table = pd.read_csv(tmp_path / "pools.csv", index_col=["pool", "method"]).loc["all"]
+    assert table["rank"]["auto"] < 0.85 * table["rank"]["random"]
+    assert pd.read_csv(tmp_path / "pools_coverage.csv")["coverage"].between(0.83, 0.97).all()
