@@ -41,6 +41,13 @@ def _labelled_pool(name: str) -> tuple[Pool, np.ndarray, np.ndarray]:
     return pool, table[:, np.ptp(table, axis=0) > 0], values.to_numpy(dtype=float)
 
 
+@cache
+def frameworks() -> tuple[Pool, pd.DataFrame]:
+    """Covalent organic frameworks, and the table of their selectivities and costs."""
+    table = pd.read_csv(gap_data.folder() / "fidelity/cofs.csv", index_col="cof")
+    return Pool(table.index, table.loc[:, :"frac_metals"]), table
+
+
 def scores(task: Task, rows: list[int]) -> dict[str, float]:
     """The log of the best trial's rank in the pool, averaged over the trials, and the top share."""
     ordered, found = np.sort(task.goal.loss(task.values)), task.goal.loss(task.values[rows])

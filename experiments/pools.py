@@ -9,7 +9,7 @@ import argparse
 import time
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 
 import gap_data
@@ -21,7 +21,7 @@ import torch
 from peers import ours
 from pool_tasks import DEVELOPMENT, REPORTED, index, task
 
-from matexplore import Campaign, Maximize, Pool, workers
+from matexplore import Campaign, Maximize, workers
 from matexplore.parallel import spread
 from matexplore.progress import track
 
@@ -53,15 +53,9 @@ def coverage(case: Case) -> dict[str, float]:
     return {"coverage": values.drop(known.index).between(table["low"], table["high"]).mean()}
 
 
-@cache
-def _frameworks() -> tuple[Pool, pd.DataFrame]:
-    table = pd.read_csv(gap_data.folder() / "fidelity/cofs.csv", index_col="cof")
-    return Pool(table.index, table.loc[:, :"frac_metals"]), table
-
-
 def hours_to_the_best(start: Sequence[int]) -> dict[str, float]:
     """The costly simulations alone, until the best framework is measured. The start counts."""
-    pool, table = _frameworks()
+    pool, table = pool_tasks.frameworks()
     values, done = table["selectivity_high"], list(table.index[start])
     campaign = Campaign(pool, Maximize())
     campaign.record(values[done])
@@ -120,7 +114,7 @@ def frameworks(is_development: bool, count: int | None) -> pd.DataFrame:
     paper = published.rename(columns=lambda name: name.removeprefix("sfbo_"))
     runs = {"Gantzler 2023": paper[["hours", "simulations"]]}
     if is_development:
-        rng, size = np.random.default_rng(0), len(_frameworks()[0])
+        rng, size = np.random.default_rng(0), len(pool_tasks.frameworks()[0])
         starts, runs = [rng.choice(size, 3, replace=False).tolist() for _ in starts], {}
     runs["auto"] = run(hours_to_the_best, starts)
     rows = {

@@ -66,15 +66,15 @@ class Advisor:
             listed = ", ".join(repr(state.name(number)) for number in state.properties)
             raise InputError(f"the campaign has no property {name!r}, only {listed}")
         excluded = np.frombuffer(state.excluded or bytes(len(self.pool)), dtype=bool)
+        rows = torch.arange(len(self.pool), device=self.device)
         if number == state.settings.property:
-            rows = torch.arange(len(self.pool), device=self.device)
             columns = self.columns(state, self.belief(state).outlook(rows), len(rows))
             columns["chance"] *= ~excluded
         else:
             _check_measured(state, number)
             space = self.problem(state, Strategy(state.goal)).space
             model = PropertyGP.fit(space.x, space.prior, readings_of(state, number, self.device))
-            columns = _as_arrays(model.forecast(space.x).summary())
+            columns = _as_arrays(model.forecast(space.x, rows).summary())
         table, results = pd.DataFrame(columns), state.results(number).items()
         table["measured"] = pd.Series({n: r.value for n, r in results if r.is_exact}, dtype=float)
         table["bound"] = pd.Series({n: f"{r:15}" for n, r in results if r.bound}, dtype=str)

@@ -79,11 +79,12 @@ def _progress(state: Snapshot, belief: Belief) -> tuple[plots.Array, plots.Array
     trials = measured[next((i for i, row in enumerate(measured) if row in suggested), 0) :]
     if not any(row in state.losses for row in trials):
         return None
+    outlook = belief.outlook(torch.arange(state.candidates, device=belief.model.x.device))
     scores = draws.normal(
-        (state.candidates,), belief.log_within, torch.Generator("cpu").manual_seed(0)
+        (state.candidates,), outlook.within, torch.Generator("cpu").manual_seed(0)
     )
-    losses = state.goal.loss(belief.forecast.value(scores)).cpu().numpy()
-    losses[(belief.log_within.exp() < 0.5).cpu().numpy()] = np.inf
+    losses = state.goal.loss(outlook.forecast.value(scores)).cpu().numpy()
+    losses[(outlook.within < 0.5).cpu().numpy()] = np.inf
     losses[trials] = [state.losses.get(row, np.inf) for row in trials]
     offered = np.union1d(np.flatnonzero(state.available()), trials)
     if isinstance(state.goal, Window):

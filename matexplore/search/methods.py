@@ -44,7 +44,7 @@ def _continuous_bo(goal: Goal, problem: Problem, count: int, generator: torch.Ge
     model = PropertyGP.fit(x, space.prior, Readings.plain(problem.readings.rows, gain))
 
     def scores(points: Tensor) -> Tensor:
-        mean, variance = model.moments(points)
+        mean, variance = model.moments(points, torch.arange(len(points), device=x.device))
         return log_gain_above(model.own.max(), mean, variance.sqrt())
 
     # A few outliers would stretch the box until nearly all of it lay far from any candidate.

@@ -54,12 +54,13 @@ class Problem:
 class Outlook:
     """What is expected of some candidates: of the goal's property, and of each limited one by name.
 
-    chance: (candidates,) is that of lying in the window, or else of beating the best, while keeping
-    the limits.
+    within: (candidates,) is the probability of keeping the limits, and `chance` that of also lying
+    in the window, or else beating the best.
     """
 
     forecast: Forecast
     limited: dict[str, Forecast]
+    within: Tensor
     chance: Tensor
 
 

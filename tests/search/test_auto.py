@@ -98,7 +98,12 @@ def test_the_table_has_intervals_and_true_chances(pool, known):
     campaign = Campaign(pool, Window(2.5, 3))
     campaign.record(known)
     state, advisor = campaign.consult()
-    values = advisor.belief(state).forecast.value(torch.from_numpy(scores)[:, None]).numpy()
+    values = (
+        advisor.belief(state)
+        .outlook(torch.arange(120))
+        .forecast.value(torch.from_numpy(scores)[:, None])
+        .numpy()
+    )
     inside = (values > 2.5) & (values < 3)
     assert np.allclose(table["chance"], norm.pdf(scores) @ inside / 1000, atol=1e-3)
     for column, share in {"low": 0.05, "mean": 0.5, "high": 0.95}.items():
@@ -148,6 +153,16 @@ def test_an_excluded_candidate_informs_the_model_but_is_no_result(pool, known, a
         )
         assert campaign.status()["best"]["id"] == best
         assert campaign.predict()["chance"][best] == pytest.approx(0.5)
+
+
+@pytest.mark.parametrize("goal", [Target(4), Maximize()], ids=str)
+def test_a_shortlist_leaves_the_first_pick_as_it_is(pool, known, goal, monkeypatch):
+    campaign = Campaign(pool, goal)
+    campaign.record(known)
+    campaign.withdraw(whole := campaign.suggest()["id"][0])
+    monkeypatch.setattr("matexplore.search.auto._SHORTLIST", 20)
+    assert campaign.suggest()["id"][0] == whole
+    assert len(set(campaign.suggest(50)["id"])) == 50
 
 
 def test_suggestions_predict_each_limited_property(pool, known):

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -34,7 +36,9 @@ def test_one_at_a_time_gives_the_batch_and_a_withdrawn_one_returns(pool, known):
 def test_the_greedy_picks_are_those_of_dense_determinants(generator):
     space = Space.of(torch.randn(60, 2, generator=generator, dtype=torch.float64))
     x = space.x
-    model = PropertyGP.fit(x, space.prior, Readings.plain(torch.arange(10), x[:10, 0].sin()))
+    model = PropertyGP.fit(
+        x, space.prior, replace(Readings.plain(torch.arange(10), x[:10, 0].sin()), direction=1)
+    )
     prior, known = model.kernels(x, x), model.kernels.covariance(x[:10])
     members = prior - prior[:, :, :10] @ torch.linalg.solve(known, prior[:, :10])
     members += model.kernels.noise[:, None, None] * (-torch.cdist(x, x).square() / 0.02).exp()

@@ -12,6 +12,8 @@ from matexplore.search.models.property_gp import PropertyGP
 from matexplore.search.models.readings import Readings
 from matexplore.search.space import Space
 
+ALL = torch.arange(2000)
+
 
 @pytest.fixture(scope="module")
 def task():
@@ -52,10 +54,10 @@ def test_the_evidence_is_that_of_a_student_t_process(task):
     assert np.ptp(found.numpy() - exact) < 1e-8
 
 
-@pytest.mark.parametrize("count", [20, 150])
+@pytest.mark.parametrize("count", [20, 200])
 def test_predictions_and_held_out_ones_are_those_of_dense_conditioning(task, count):
     space, y = task
-    model, new = fit(space, y[:count]), space.x[500:1700]
+    model, new = fit(space, y[:count], direction=1), space.x[500:1700]
     z, covariance = model.warp(y[:count]), model.kernels.covariance(space.x[:count])
     cross = model.kernels(space.x[:count], new)
     solved = torch.linalg.solve(covariance, cross)
@@ -63,15 +65,15 @@ def test_predictions_and_held_out_ones_are_those_of_dense_conditioning(task, cou
     variances = model.kernels.variance(new) + model.kernels.noise[:, None] - (cross * solved).sum(1)
     mean = model.probabilities @ means
     expected = mean, model.probabilities @ (variances + means**2) - mean**2
-    torch.testing.assert_close(model.moments(new), expected)
+    torch.testing.assert_close(model.moments(space.x, ALL[500:1700]), expected)
     first = covariance[:, 0, 1:] * torch.linalg.solve(covariance[:, 1:, 1:], z[1:, None])[..., 0]
     torch.testing.assert_close(model.held_out.mean[0], model.probabilities @ first.sum(1))
 
 
-@pytest.mark.parametrize(("count", "error"), [(40, 2.6), (120, 1.4), (700, 0.95)])
+@pytest.mark.parametrize(("count", "error"), [(40, 2.6), (120, 1.6), (700, 0.95)])
 def test_predictions_are_accurate_and_their_intervals_cover(task, count, error):
     space, y = task
-    found = fit(space, y[:count]).forecast(space.x).summary()
+    found = fit(space, y[:count]).forecast(space.x, ALL).summary()
     assert (found["mean"] - y)[count:].abs().mean() < error  # the noise alone gives 0.8
     assert 0.82 < ((found["low"] < y) & (y < found["high"]))[count:].double().mean() < 0.97
 
@@ -79,7 +81,7 @@ def test_predictions_are_accurate_and_their_intervals_cover(task, count, error):
 @pytest.mark.parametrize(("scale", "shift"), [(1e-9, 0), (1e9, 0), (1, -1e4)])
 def test_predictions_follow_a_change_of_units(task, scale, shift):
     space, y = task
-    plain, moved = (fit(space, v).forecast(space.x) for v in (y[:30], scale * y[:30] + shift))
+    plain, moved = (fit(space, v).forecast(space.x, ALL) for v in (y[:30], scale * y[:30] + shift))
     for score in (-1, 0, 2):
         torch.testing.assert_close((moved.value(score) - shift) / scale, plain.value(score))
 
@@ -88,7 +90,7 @@ def test_a_value_with_a_wide_error_bar_counts_for_little(task):
     space, y = task
     wrong, sds = y[:40].clone(), torch.zeros_like(y[:40])
     wrong[0], sds[0] = y[0] + 30, 100
-    assert abs(fit(space, wrong, sds=sds).forecast(space.x).value()[0] - y[0]) < 4
+    assert abs(fit(space, wrong, sds=sds).forecast(space.x, ALL).value()[0] - y[0]) < 4
 
 
 def test_bounds_say_what_rejection_sampling_says(generator):

@@ -12,17 +12,8 @@ from matexplore.search.models.kernels import rbf
 from matexplore.search.models.property_gp import PropertyGP
 
 MAX_JOINT = 256  # of the pending candidates, and of the picks; later picks follow the ranking
-_SHORTLIST = 8192
 # Most of the noise is what the features miss, and near-copies share that. This is how near.
 _COPY_DISTANCE = 0.1  # in root-mean-square distances of the candidates from their mean
-
-
-def shortlist(log_scores: Tensor, available: Tensor, count: int) -> Tensor:
-    """The best available rows, in the pool's order. log_scores, available: (candidates,)"""
-    (rows,), size = available.nonzero(as_tuple=True), max(_SHORTLIST, count)
-    if len(rows) <= size:
-        return rows
-    return rows[log_scores[rows].nan_to_num(-torch.inf).topk(size).indices].sort().values
 
 
 def choose_batch(

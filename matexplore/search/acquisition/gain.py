@@ -32,12 +32,13 @@ def log_gain_in_range(
     return log_gain_toward(low, high, forecast.mean, _CORE * forecast.sd / model.widening, distance)
 
 
-def log_gain_at_extreme(model: PropertyGP, forecast: Forecast, sign: int, rivals: Tensor) -> Tensor:
-    """(candidates,), toward high values if `sign` is 1, and toward low ones if it is -1.
+def log_gain_at_extreme(model: PropertyGP, forecast: Forecast, rivals: Tensor) -> Tensor:
+    """(candidates,), toward the highest or lowest value. rivals: (any,), as above.
 
     The bar lies a little below the second best value. Close seconds are finds too, and one slip
     cannot then lift the bar out of everyone's reach.
     """
+    sign = model.readings.direction
     leaders = (sign * rivals).topk(min(len(rivals), 2)).values if len(rivals) else sign * model.own
     mean, noise = sign * forecast.mean, model.probabilities @ model.kernels.noise
     variance = ((forecast.sd / model.widening).square() - noise).clamp(min=0) + _NOISE_KEPT * noise

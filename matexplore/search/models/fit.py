@@ -1,6 +1,6 @@
 """Choosing the default GP's warp and kernels by the evidence.
 
-A few dozen values cannot settle the hyperparameters. Draws from their prior are then weighed in one
+A hundred values cannot settle the hyperparameters. Draws from their prior are then weighed in one
 batched Cholesky factorisation, and several are kept. With more values, the best draw is optimised.
 """
 
@@ -16,13 +16,15 @@ from matexplore.search.models.evidence import negative_log_evidence
 from matexplore.search.models.kernels import Kernels, Prior
 from matexplore.search.models.peaks import Peaks
 
-MOST_TO_AVERAGE = 50  # values; beyond this, one draw would take all the weight
+_MOST_TO_AVERAGE = 150  # values; so many do settle the hyperparameters
+_FULL_WEIGHT = 25  # values; the evidence of more is tempered, so that several draws stay in play
+_DRAW_BUDGET = 4800  # draws times values
 _MEMBERS = 6
 _STARTS = 16
 _FIT_ROWS = 500  # hyperparameters settle long before this, and each step costs n^3
 _PRIOR_REACH = 5  # hyperparameters stay within this many prior standard deviations
 _COLUMN_REACH = 0.25  # of the draws' prior sd, for the weights of single columns
-_STEPS, _TOLERANCE = 25, 5e-3  # the evidence is flat near its peak; more predicts no better
+_STEPS, _TOLERANCE = 25, 1e-3  # the evidence is flat near its peak; more predicts no better
 
 
 class Sample(NamedTuple):
@@ -50,8 +52,9 @@ class Fit(NamedTuple):
 
 
 def fit_kernels(prior: Prior, sample: Sample) -> Fit:
-    if len(sample.x) <= MOST_TO_AVERAGE:
-        return _weighed(prior.drawn_kernels, sample)
+    if len(sample.x) <= _MOST_TO_AVERAGE:
+        some = slice(_DRAW_BUDGET // len(sample.x))
+        return _weighed(prior.drawn_kernels.take(some, sample.x.new_ones(1)), sample)
     step = math.ceil(len(sample.x) / _FIT_ROWS)
     x, y, errors = sample.x[::step], sample.y[:, ::step], sample.errors[:, ::step]
     sample = Sample(x, y, errors, sample.log_weights * len(x) / len(sample.x))
@@ -99,7 +102,10 @@ def _weighed(kernels: Kernels, sample: Sample) -> Fit:
     warp = int(evidence.logsumexp(0).argmax())
     # Systematic resampling, so that a diffuse posterior is not cut down to its few best draws.
     levels = (torch.arange(_MEMBERS, device=evidence.device) + 0.5) / _MEMBERS
-    drawn = torch.searchsorted(evidence[:, warp].softmax(0).cumsum(0), levels.to(evidence))
+    drawn = torch.searchsorted(
+        (evidence[:, warp] * min(1, _FULL_WEIGHT / len(sample.x))).softmax(0).cumsum(0),
+        levels.to(evidence),
+    )
     members, counts = drawn.unique(return_counts=True)
     return Fit(warp, kernels.take(members, factors[members, warp]), counts.to(evidence) / _MEMBERS)
 

@@ -1,7 +1,7 @@
 """Covariance functions, and the prior on those of the default GP."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
@@ -84,11 +84,16 @@ class Kernels:
         matrix.diagonal(dim1=1, dim2=2).add_(self.noise[:, None])
         return matrix
 
-    def take(self, members: Tensor, factors: Tensor) -> Self:
-        """Some of the batch, with their variances multiplied. members, factors: (any,)"""
-        slopes, shares = (part[members] * factors[:, None] for part in (self.slopes, self.shares))
-        constant, noise = (part[members] * factors for part in (self.constant, self.noise))
-        return type(self)(self.widths, self.weights[members], slopes, shares, constant, noise)
+    def take(self, members: Tensor | slice, factors: Tensor) -> Self:
+        """Some of the batch, with their variances multiplied by factors: (any,)."""
+        return replace(
+            self,
+            weights=self.weights[members],
+            slopes=self.slopes[members] * factors[:, None],
+            shares=self.shares[members] * factors[:, None],
+            constant=self.constant[members] * factors,
+            noise=self.noise[members] * factors,
+        )
 
 
 @dataclass(frozen=True)

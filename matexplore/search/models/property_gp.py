@@ -1,6 +1,5 @@
 """The default surrogate: an average of a few warped GPs on the property itself."""
 
-import math
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -8,20 +7,18 @@ import torch
 from torch import Tensor
 
 from matexplore.progress import track
+from matexplore.search.models import misses
 from matexplore.search.models.censoring import stand_ins
 from matexplore.search.models.fit import Fit, Sample, fit_kernels
-from matexplore.search.models.forecast import NINETY_PERCENT, Forecast
+from matexplore.search.models.forecast import Forecast
 from matexplore.search.models.kernels import Kernels, Prior
 from matexplore.search.models.peaks import Peaks, leaders
 from matexplore.search.models.readings import Readings
-from matexplore.search.models.scales import LOG
 from matexplore.search.models.warps import Warp, candidate_warps
 
 _CHUNK_ENTRIES = {"cpu": 1 << 16, "cuda": 1 << 25}  # to stay in the cache; to fill the card
 _SLOW_ENTRIES = 1 << 23  # a kernel matrix this large is worth a progress bar
-_MOST_TO_INVERT = 128  # values; on so few, a product with the inverse beats a triangular solve
-_DOUBT = 4.0  # the error variance of a doubted value, standardised
-_GUESS = 0.3  # and that of the first guess at what a bound hides
+_MOST_TO_INVERT = 150  # values; on so few, a product with the inverse beats a triangular solve
 
 
 @dataclass(frozen=True)
@@ -50,158 +47,122 @@ class PropertyGP:
     @classmethod
     def fit(cls, x: Tensor, prior: Prior, readings: Readings) -> Self:
         """x: (candidates, columns), float64, as `prior` expects them."""
-        guesses, unsure = _first_guesses(readings)
-        is_log, rows = readings.scale == LOG, readings.rows
-        ahead = leaders(readings.direction * (_logarithms(guesses) if is_log else guesses))
-        (rest,), far = (~ahead).nonzero(as_tuple=True), guesses[ahead]
-        fit, warp = _chosen(prior, x[rows[rest]], readings, guesses, unsure, rest, far)
-        if len(far):
-            warp = warp.reaching(guesses[rest], far)
-            fit = fit.with_peaks(Peaks.around(x, rows[ahead], warp(far)))
-
-        x, y, as_given, errors = x[rows], warp(guesses), warp(readings.values), unsure
+        guesses, errors = readings.first_guesses()
+        merits, is_bound = readings.merits(guesses), readings.sides != 0
+        ahead = leaders(merits)
+        fit, warp = _choose(prior, x, readings, guesses, errors, ahead)
+        x, y, as_given = x[readings.rows], warp(guesses), warp(readings.values)
         if readings.sds.any():
-            errors = errors + _variances(warp, guesses, readings.sds)
-        is_bound = readings.sides != 0
+            errors = errors + warp.variances(guesses, readings.sds)
         if is_bound.any():
-            fit, y, errors = _censored(
-                prior, fit, x, as_given.where(is_bound, y), errors, readings.sides, rest
-            )
+            y = as_given.where(is_bound, y)
+            fit, y, errors = _censor(prior, fit, x, y, errors, readings.sides, ~ahead)
 
-        covariance = fit.kernels.covariance(x)
+        covariance, noise, extra = fit.kernels.covariance(x), fit.kernels.noise, errors
         covariance.diagonal(dim1=1, dim2=2).add_(errors)
+        if not readings.seeks_extreme:  # in which case the rare values are what is sought
+            exempt = is_bound | ((merits == merits.max()) & bool(readings.direction))
+            tails = misses.heavy_tails(covariance, noise, y, exempt)
+            covariance.diagonal(dim1=1, dim2=2).add_(tails)
+            extra = errors + tails
         root = torch.linalg.cholesky(covariance)
         unit = torch.eye(len(x), dtype=x.dtype, device=x.device)
         inverse = torch.linalg.solve_triangular(root, unit, upper=False)
-        weights = ((inverse @ y[..., None]).mT @ inverse)[:, 0]
-        precision = inverse.square().sum(1)
-        left = (1 / precision - errors).maximum(fit.kernels.noise[:, None])
+        weights, precision = ((inverse @ y[..., None]).mT @ inverse)[:, 0], inverse.square().sum(1)
+
+        left = (1 / precision - extra).maximum(noise[:, None])
         mean, variance = _mixed(fit.probabilities, y - weights / precision, left)
-        is_plain = ~(is_bound | readings.doubted | ahead)
         scores = (as_given - mean) / (variance + errors.view(-1, len(x))[0]).sqrt()
-        widening = _widening(scores[is_plain])
+        widening = misses.widening(scores[~(is_bound | readings.doubted | ahead)])
         own = (fit.probabilities @ (y - errors * weights)).where(~readings.doubted, as_given)
-        unexplained = min(float((own - mean)[rest].square().mean()), 1.0)
+        unexplained = min(float((own - mean)[~ahead].square().mean()), 1.0)
         held_out = Forecast(warp, mean, widening * variance.sqrt())
         parts = x, root, inverse, weights, held_out, own, unexplained, widening
         return cls(readings, warp, fit.kernels, fit.probabilities, *parts)
 
-    def forecast(self, x: Tensor) -> Forecast:
-        """Of a measurement of each candidate. x is that of `fit`.
+    def likeliest(self) -> Self:
+        """The most probable member alone, which is quicker."""
+        best, one = self.probabilities.argmax()[None], self.probabilities.new_ones(1)
+        return replace(
+            self,
+            kernels=self.kernels.take(best, one),
+            probabilities=one,
+            root=self.root[best],
+            inverse_root=self.inverse_root[best],
+            weights=self.weights[best],
+        )
+
+    def forecast(self, x: Tensor, rows: Tensor) -> Forecast:
+        """Of a measurement of each of `rows`. x is that of `fit`.
 
         Most of the noise is what the features miss, and a repeat would show that again. A measured
         candidate is therefore expected to keep its value, but for its own error bar.
         """
-        mean, variance = self.moments(x)
-        variance, readings = self.widening**2 * variance, self.readings
-        mean[readings.rows] = self.own
-        if readings.sds.any():
-            repeat = _variances(self.warp, readings.values, readings.sds.maximum(readings.scatters))
-            known = repeat + _variances(self.warp, readings.values, readings.sds)
-            variance += _variances(self.warp, readings.values, readings.scatters).median()
-            variance[readings.rows] = variance[readings.rows].minimum(
-                known.where(known > 0, torch.inf)
-            )
-        return Forecast(self.warp, mean, variance.sqrt())
+        (mean, variance), warp, known = self.moments(x, rows), self.warp, self.readings
+        index = rows.new_full((len(x),), -1)
+        index[known.rows] = torch.arange(len(known.rows), device=rows.device)
+        index, variance = index[rows], self.widening**2 * variance
+        if known.sds.any():
+            repeat = warp.variances(known.values, known.sds.maximum(known.scatters))
+            stated = (repeat + warp.variances(known.values, known.sds))[index]
+            variance += warp.variances(known.values, known.scatters).median()
+            variance = variance.minimum(stated.where((index >= 0) & (stated > 0), torch.inf))
+        return Forecast(warp, mean.where(index < 0, self.own[index]), variance.sqrt())
 
-    def moments(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        """Mean and uncalibrated variance (m,), noise included, at x: (m, columns)."""
-        entries = self.weights.numel()
+    def moments(self, x: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
+        """Mean and uncalibrated variance, noise included, at `rows` of x: (any, columns)."""
+        entries, count = self.weights.numel(), len(rows)
         size = max(_CHUNK_ENTRIES[x.device.type] // entries, 512)
-        starts, mean, variance = range(0, len(x), size), x.new_empty(len(x)), x.new_empty(len(x))
-        for start in track(starts, "Predicting") if len(x) * entries > _SLOW_ENTRIES else starts:
-            chunk = x[rows := slice(start, start + size)]
+        starts, mean, variance = range(0, count, size), x.new_empty(count), x.new_empty(count)
+        for start in track(starts, "Predicting") if count * entries > _SLOW_ENTRIES else starts:
+            chunk = x.index_select(0, rows[part := slice(start, start + size)])
             cross = self.kernels(self.x, chunk)
             left = self.kernels.variance(chunk) - self.whiten(cross).square_().sum(1)
             variances = left.clamp(min=0) + self.kernels.noise[:, None]
             means = (self.weights[:, None] @ cross)[:, 0]
-            mean[rows], variance[rows] = _mixed(self.probabilities, means, variances)
+            mean[part], variance[part] = _mixed(self.probabilities, means, variances)
         return mean, variance
 
     def whiten(self, cross: Tensor) -> Tensor:
         """A: (members, n, m), such that the posterior covariance is the prior's less A^T A."""
         if len(self.x) <= _MOST_TO_INVERT:
             return self.inverse_root @ cross
+        # Transposed, so that LAPACK needs no copy.
         white: Tensor = torch.linalg.solve_triangular(
             self.root.mT, cross.mT, upper=True, left=False
         )
         return white.mT
 
 
-def _chosen(
-    prior: Prior,
-    x: Tensor,
-    readings: Readings,
-    guesses: Tensor,
-    unsure: Tensor,
-    rest: Tensor,
-    far: Tensor,
+def _choose(
+    prior: Prior, x: Tensor, readings: Readings, guesses: Tensor, errors: Tensor, ahead: Tensor
 ) -> tuple[Fit, Warp]:
-    """The kernels and warp that suit the measurements `rest`, which lie at x."""
-    values, errors = guesses[rest], unsure[None, rest]
-    warps, log_weights = candidate_warps(
-        values, readings.scale, [*readings.expected, *far.tolist()]
-    )
-    if (sds := readings.sds[rest]).any():
-        errors = errors + torch.stack([_variances(warp, values, sds) for warp in warps])
-    fit = fit_kernels(
-        prior, Sample(x, torch.stack([warp(values) for warp in warps]), errors, log_weights)
-    )
-    return fit, warps[fit.warp]
+    """The kernels and warp that suit all but the values `ahead`, which then get their peaks."""
+    (rest,), far = (~ahead).nonzero(as_tuple=True), guesses[ahead]
+    values, errors, sds = guesses[rest], errors[None, rest], readings.sds[rest]
+    warps, weights = candidate_warps(values, readings.scale, [*readings.expected, *far.tolist()])
+    if sds.any():
+        errors = errors + torch.stack([warp.variances(values, sds) for warp in warps])
+    warped = torch.stack([warp(values) for warp in warps])
+    fit = fit_kernels(prior, Sample(x[readings.rows[rest]], warped, errors, weights))
+    if not len(far):
+        return fit, warps[fit.warp]
+    warp = warps[fit.warp].reaching(values, far)
+    return fit.with_peaks(Peaks.around(x, readings.rows[ahead], warp(far))), warp
 
 
-def _logarithms(values: Tensor) -> Tensor:
-    """A zero counts as half the least of the positive values."""
-    least = values.where(values > 0, values.max()).min() / 2
-    return values.maximum(least).clamp(min=torch.finfo(values.dtype).tiny).log()
-
-
-def _first_guesses(readings: Readings) -> tuple[Tensor, Tensor]:
-    """Values (n,) to fit at first, and standardised error variances for those that are guesses.
-
-    A doubted value is moved to the edge of the others. A bound stands for its own number, unless
-    most values lie beyond that, as they do for "<1000" among values near 1.
-    """
-    values, sides, doubted = readings.values, readings.sides, readings.doubted
-    if (is_plain := (sides == 0) & ~doubted).any() and not is_plain.all():
-        plain = values[is_plain]
-        values = values.clamp(*plain.aminmax()).where(doubted, values)
-        values = values.where(sides * (values - plain.median()) >= 0, plain.median())
-    return values, _GUESS * sides.abs() + _DOUBT * doubted
-
-
-def _censored(
+def _censor(
     prior: Prior, fit: Fit, x: Tensor, y: Tensor, errors: Tensor, sides: Tensor, rest: Tensor
 ) -> tuple[Fit, Tensor, Tensor]:
     """The fit to what the bounds say, and each member's stand-ins for them: (members, n)."""
-    best, first = (
-        fit.probabilities.argmax()[None],
-        stand_ins(fit.kernels.covariance(x), y, errors, sides),
-    )
-    sample = Sample(x[rest], first[0][best][:, rest], first[1][best][:, rest], y.new_zeros(1))
+    best = fit.probabilities.argmax()[None]
+    values, variances = stand_ins(fit.kernels.covariance(x)[best], y, errors, sides)
+    sample = Sample(x[rest], values[:, rest], variances[:, rest], y.new_zeros(1))
     fit = fit_kernels(prior, sample).with_peaks(fit.kernels.peaks)
     return fit, *stand_ins(fit.kernels.covariance(x), y, errors, sides)
-
-
-def _variances(warp: Warp, values: Tensor, sds: Tensor) -> Tensor:
-    """Error bars on the warp's scale. They are taken upward, where a log scale has room."""
-    return (warp(values + sds) - warp(values)).square()
 
 
 def _mixed(probabilities: Tensor, means: Tensor, variances: Tensor) -> tuple[Tensor, Tensor]:
     """The moments (m,) of a mixture. means, variances: (members, m)"""
     mean = probabilities @ means
     return mean, probabilities @ (variances + (means - mean).square())
-
-
-def _widening(scores: Tensor) -> float:
-    """The factor on sd that puts 90% of held-out errors, scores: (n,), inside their intervals.
-
-    A few errors say little, so it starts from 1.
-    """
-    if not (count := len(scores)):
-        return 1.0
-    rank = min(math.ceil(0.9 * (count + 1)), count)
-    found = max(float(scores.abs().kthvalue(rank).values) / NINETY_PERCENT, 0.5)
-    # The hyperparameters saw every value, so the held-out errors are a little too small.
-    return float(found ** (count / (count + 20)) * (1 + 1 / count**0.5))

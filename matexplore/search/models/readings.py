@@ -6,7 +6,10 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from matexplore.search.models.scales import LINEAR
+from matexplore.search.models.scales import LINEAR, LOG
+
+_DOUBT = 4.0  # the error variance of a doubted value, standardised
+_GUESS = 0.3  # and that of the first guess at what a bound hides
 
 
 @dataclass(frozen=True)
@@ -31,7 +34,31 @@ class Readings:
     direction: int = 0
 
     @classmethod
-    def plain(cls, rows: Tensor, values: Tensor, scale: str = LINEAR) -> Self:
+    def plain(cls, rows: Tensor, values: Tensor) -> Self:
         """Single values with no error bars."""
         zeros = torch.zeros_like(values)
-        return cls(rows, values, zeros, zeros, zeros, zeros.bool(), scale)
+        return cls(rows, values, zeros, zeros, zeros, zeros.bool())
+
+    @property
+    def seeks_extreme(self) -> bool:
+        return bool(self.direction) and not self.expected
+
+    def first_guesses(self) -> tuple[Tensor, Tensor]:
+        """Values to fit at first, and standardised error variances for those that are guesses.
+
+        A doubted value is moved to the edge of the others. A bound stands for its own number,
+        unless most values lie beyond that, as they do for "<1000" among values near 1.
+        """
+        values, sides, doubted = self.values, self.sides, self.doubted
+        if (is_plain := (sides == 0) & ~doubted).any() and not is_plain.all():
+            plain = values[is_plain]
+            values = values.clamp(*plain.aminmax()).where(doubted, values)
+            values = values.where(sides * (values - plain.median()) >= 0, plain.median())
+        return values, _GUESS * sides.abs() + _DOUBT * doubted.to(values)
+
+    def merits(self, values: Tensor) -> Tensor:
+        """How far each lies in the goal's direction. On a log scale, 0 is half the least value."""
+        if self.scale == LOG:
+            least = values.where(values > 0, values.max()).min() / 2
+            values = values.maximum(least).clamp(min=torch.finfo(values.dtype).tiny).log()
+        return self.direction * values

@@ -18,6 +18,7 @@ _SOFTNESS = 0.25  # standard deviations; the larger, the later a tail turns loga
 _TAIL_COST = 0.15  # in log evidence for each value, since the knots are fitted to the values
 _LEADERS_SOFTNESS = 3.0
 _FLAT_LEAD = 30  # in standard deviations, of a leader among values that are all equal
+_BIAS = 0
 _MAX_EXPONENT = 600
 
 
@@ -51,6 +52,10 @@ class Warp:
             return bent
         return (bent.clamp(max=_MAX_EXPONENT).exp() - self.shift).clamp(min=0)
 
+    def variances(self, values: Tensor, sds: Tensor) -> Tensor:
+        """Of warped values with these error bars. They are taken upward, where a log has room."""
+        return (self(values + sds) - self(values)).square()
+
     def interval(self, low: float, high: float) -> tuple[float, float]:
         """The warped values whose inverse lies from `low` to `high`."""
         device = "cpu" if self.knots is None else self.knots.device
@@ -60,7 +65,7 @@ class Warp:
         return ends[0], ends[1]
 
     def reaching(self, values: Tensor, leaders: Tensor) -> Self:
-        """This map of `values`, carried on logarithmically to leaders: (any,) on one side of them."""
+        """This map of `values`, carried on logarithmically to leaders: (any,) beyond them."""
         ends, far = torch.stack(self.bend(values).aminmax()), self.bend(leaders).unique()
         knots = ends.unique().expand(2, -1) if self.knots is None else self.knots
         before, after = knots[:, -1] if far[0] > ends[1] else knots[:, 0]
@@ -98,6 +103,7 @@ def candidate_warps(
         plain = Warp(shift)
         # A zero stands for all that is less than the least value, and gets that one's slope.
         slope = 0.0 if shift is None else -float(plain.bend(values.clamp(min=positive[0])).sum())
+        slope -= _BIAS * (shift is not None and shift == shifts[0])
         warps.append(plain.standardizing(values))
         weights.append(slope)
         if len(distinct) > 4:
