@@ -1,7 +1,8 @@
 """How few measurements matexplore and other tools need, on the same tasks.
 
 Each finished search is kept under experiments/runs/peers/, so an interrupted call goes on where it
-stopped. Delete a method's folders there after changing it.
+stopped. Delete a method's folders there after changing it. The results keep the rows of the methods
+that are left out, so `--methods auto` measures matexplore again beside the peers' earlier runs.
 """
 
 import argparse
@@ -21,7 +22,6 @@ from matexplore.campaign.backtesting import replay
 from matexplore.files import write_bytes
 from matexplore.parallel import spread
 from matexplore.progress import track
-from matexplore.report import plot_curves
 
 HERE = Path(__file__).parent
 
@@ -77,19 +77,10 @@ def figures(errors: np.ndarray) -> pd.DataFrame:
     return pd.DataFrame({**least, "hits": (errors <= HIT).sum(1)})
 
 
-def compare(errors: np.ndarray, auto: np.ndarray) -> dict[str, float]:
-    """Means, those of `auto` on the same tasks, and the paired differences from those."""
-    theirs, paired = figures(errors), figures(auto[: len(errors)])
-    row = {"tasks": float(len(errors))}
-    for name, column in theirs.items():
-        gap = column - paired[name]
-        row |= {
-            name: column.mean(),
-            f"{name}_se": column.sem(),
-            f"{name}_auto": paired[name].mean(),
-        }
-        row |= {f"{name}_difference": gap.mean(), f"{name}_difference_se": gap.sem()}
-    return row
+def means(errors: np.ndarray, suffix: str = "") -> dict[str, float]:
+    """Each figure's mean over the tasks, and its standard error."""
+    table = figures(errors).add_suffix(suffix)
+    return {**table.mean(), **table.sem().add_suffix("_se")}
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -104,36 +95,22 @@ def main(arguments: Sequence[str] | None = None) -> None:
     args = parser.parse_args(arguments)
     args.output.mkdir(parents=True, exist_ok=True)
 
-    rows = []
+    path = args.output / "peers.csv"
+    rows = pd.read_csv(path, index_col=[0, 1]).to_dict("index") if path.exists() else {}
     for study in args.studies:
         errors = {}
-        counts = {"auto": 100, **TASKS[study]}
-        for method, count in (counts | {"random": counts["auto"]}).items():
+        for method, count in {"auto": 100, **TASKS[study], "random": 100}.items():
             if method == "auto" or method in args.methods:
                 numbers = range(args.first, args.first + min(count, args.tasks))
                 with workers(args.jobs):
                     runs = spread(partial(search, study, method, args.cache), numbers)
                     errors[method] = np.array(list(track(runs, f"{study}, {method}", len(numbers))))
-                about = {"study": study, "method": method}
-                rows.append(about | compare(errors[method], errors["auto"]))
-        if study == STUDIES[0]:
-            _plot(errors, args.first, args.output / "peers.png")
-    table = pd.DataFrame(rows)
-    table.to_csv(args.output / "peers.csv", index=False, float_format="%.4g")
-    print(table.to_string(index=False, float_format="%.3g"))
-
-
-def _plot(errors: dict[str, np.ndarray], first: int, path: Path) -> None:
-    curves = {name: (runs <= HIT).cumsum(1) for name, runs in errors.items() if name != "random"}
-    tasks = (task(STUDIES[0], first + number) for number in range(len(errors["auto"])))
-    share = np.mean([(t.errors(t.others(t.known)) <= HIT).mean() for t in tasks])
-    plot_curves(
-        {f"{name} ({len(runs)} tasks)": runs for name, runs in curves.items()},
-        path,
-        random=share * np.arange(1, TRIALS + 1),
-        ylabel=f"crystals found within {HIT} eV of the target",
-        title="Adachi's pool: means and 95% bands",
-    )
+                rows[study, method] = {"tasks": len(numbers), **means(errors[method])}
+            if row := rows.get((study, method)):
+                row |= means(errors["auto"][: int(row["tasks"])], "_auto")
+        table = pd.DataFrame(rows).T.rename_axis(["study", "method"])
+        table.to_csv(path, float_format="%.4g")
+    print(table.to_string(float_format="%.3g"))
 
 
 if __name__ == "__main__":

@@ -18,12 +18,14 @@ import pandas as pd
 import peer_methods
 import pool_tasks
 import torch
+from matplotlib.figure import Figure
 from peers import ours
 from pool_tasks import DEVELOPMENT, REPORTED, index, task
 
 from matexplore import Campaign, Maximize, workers
 from matexplore.parallel import spread
 from matexplore.progress import track
+from matexplore.report.curves import COLORS
 
 HERE = Path(__file__).parent
 SLIP, KNOWN_FOR_COVERAGE = 100, 40
@@ -108,6 +110,27 @@ def compare(cases: list[Case], studies: Sequence[str]) -> pd.DataFrame:
     return pd.concat(tables, names=["method"])
 
 
+def plot(table: pd.DataFrame, path: Path) -> None:
+    """Each method's rank on each pool."""
+    figure = Figure(figsize=(7, 5), layout="constrained")
+    axes, shown = figure.subplots(), table.drop(["crystals", "formulas", "recipes"], level="pool")
+    styles = {"auto": ("o", COLORS[0]), "BayBE 0.15.0": ("s", COLORS[1]), "random": ("|", "k")}
+    for method, (marker, color) in styles.items():
+        if method in shown.index:
+            rows = shown.loc[method]
+            names = [name.replace("_", " ") for name in rows.index]
+            label = "matexplore" if method == "auto" else method
+            axes.errorbar(
+                rows["rank"], names, xerr=rows["rank_se"], fmt=marker, c=color, label=label
+            )
+    axes.set(xscale="log", xlabel="rank of the best find so far, over 30 trials (1 is best)")
+    axes.xaxis.set_major_formatter("{x:g}")
+    axes.invert_yaxis()
+    axes.grid(alpha=0.25)
+    figure.legend(frameon=False, loc="outside upper center", ncols=3)
+    figure.savefig(path, dpi=120)
+
+
 def frameworks(is_development: bool, count: int | None) -> pd.DataFrame:
     published = pd.read_csv(gap_data.folder() / "fidelity/cofs_published_runs.csv")[:count]
     starts = published.filter(like="start_row").to_numpy().tolist()
@@ -168,7 +191,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
 
     with workers(args.jobs):
         if {"search", "slips"} & set(args.studies):
-            publish("pools", compare(cases, args.studies))
+            publish("pools", table := compare(cases, args.studies))
+            plot(table, args.output / "pools.png")
         if "coverage" in args.studies:
             runs = run(coverage, cases).assign(pool=[name for name, _ in cases])
             publish("pools_coverage", summarize(runs, ["coverage"]))

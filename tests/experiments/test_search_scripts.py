@@ -8,11 +8,11 @@ import peers
 import pytest
 
 
-def test_differences_are_paired_on_the_tasks_that_both_ran():
-    auto = np.repeat([[0.05], [0.3], [9.0]], 30, axis=1)
-    row = peers.compare(auto[:2] + np.array([[0.1], [0.3]]), auto)
-    assert (row["tasks"], row["hits"], row["hits_auto"]) == (2, 0, 15)
-    assert (row["error_30_difference"], row["error_30_difference_se"]) == pytest.approx((0.2, 0.1))
+def test_errors_are_the_least_so_far_and_hits_count_every_trial():
+    errors = np.repeat([[0.3, 0.05, 0.2], [9.0, 9.0, 0.15]], 10, axis=1)
+    row = peers.means(errors)
+    assert (row["error_10"], row["hits"]) == pytest.approx((4.65, 5))
+    assert (row["error_30"], row["error_30_se"]) == pytest.approx((0.1, 0.05))
 
 
 def test_the_comparison_runs_on_a_real_task(data, tmp_path):

@@ -13,11 +13,12 @@ from matexplore.search.models.property_gp import PropertyGP
 _CORE = 0.7  # of the sd; errors have heavy tails, and hits come from the narrow core
 _FAR = 1e3  # standard deviations, in place of an infinite end
 
-_MARGIN = 0.55  # standard deviations below the runner-up, from where a value counts as a gain
+_MARGIN = 0.65  # standard deviations below the runner-up, from where a value counts as a gain
 _NOISE_KEPT = 0.3  # of the noise variance, which no neighbour can build on
-_BOLDNESS, _FANNING = 0.42, 0.3  # the log factor on the sd, and its rise toward the good end
+_BOLDNESS, _FANNING = 0.25, 0.3  # the log factor on the sd, and its rise toward the good end
 _CURIOSITY, _LEAST_DOUBT = 0.8, 0.2  # a power of the sd, and the sd below which it levels off
-_COMPANY = 0.33  # a power of the pool's density, for a model that explains nothing
+_NEARLY_ALL = 0.2  # of the variance left unexplained
+_COMPANY = 0.45  # a power of the pool's density, for a model that explains nothing
 
 
 def log_gain_in_range(
@@ -36,15 +37,17 @@ def log_gain_at_extreme(model: PropertyGP, forecast: Forecast, rivals: Tensor) -
     """(candidates,), toward the highest or lowest value. rivals: (any,), as above.
 
     The bar lies a little below the second best value. Close seconds are finds too, and one slip
-    cannot then lift the bar out of everyone's reach.
+    cannot then lift the bar out of everyone's reach. A model that explains nearly all has little
+    left to learn, and goes more directly for the top.
     """
     sign = model.readings.direction
     leaders = (sign * rivals).topk(min(len(rivals), 2)).values if len(rivals) else sign * model.own
     mean, noise = sign * forecast.mean, model.probabilities @ model.kernels.noise
     variance = ((forecast.sd / model.widening).square() - noise).clamp(min=0) + _NOISE_KEPT * noise
     sd = variance.sqrt() * (_BOLDNESS + _FANNING * mean.tanh()).exp()
-    learning = _CURIOSITY / 2 * (sd.square() + _LEAST_DOUBT**2).log()
-    return log_gain_above(leaders.min() - _MARGIN, mean, sd) + learning
+    doubt = min(model.unexplained / _NEARLY_ALL, 1)
+    learning = doubt * _CURIOSITY / 2 * (sd.square() + _LEAST_DOUBT**2).log()
+    return log_gain_above(leaders.min() - doubt * _MARGIN, mean, sd) + learning
 
 
 def log_company(model: PropertyGP, log_density: Tensor) -> Tensor:

@@ -17,7 +17,7 @@ from matexplore.search.models.kernels import Kernels, Prior
 from matexplore.search.models.peaks import Peaks
 
 _MOST_TO_AVERAGE = 150  # values; so many do settle the hyperparameters
-_FULL_WEIGHT = 25  # values; the evidence of more is tempered, so that several draws stay in play
+_FULL_WEIGHT = 40  # values; the evidence of more is tempered, so that several draws stay in play
 _DRAW_BUDGET = 4800  # draws times values
 _MEMBERS = 6
 _STARTS = 16
@@ -100,12 +100,10 @@ def _scatter(covariance: Tensor) -> Tensor:
 def _weighed(kernels: Kernels, sample: Sample) -> Fit:
     evidence, factors = log_evidence(kernels, sample)
     warp = int(evidence.logsumexp(0).argmax())
+    tempered = evidence[:, warp] * min(_FULL_WEIGHT / len(sample.x), 1) ** 2
     # Systematic resampling, so that a diffuse posterior is not cut down to its few best draws.
-    levels = (torch.arange(_MEMBERS, device=evidence.device) + 0.5) / _MEMBERS
-    drawn = torch.searchsorted(
-        (evidence[:, warp] * min(1, _FULL_WEIGHT / len(sample.x))).softmax(0).cumsum(0),
-        levels.to(evidence),
-    )
+    levels = (torch.arange(_MEMBERS, device=evidence.device).to(evidence) + 0.5) / _MEMBERS
+    drawn = torch.searchsorted(tempered.softmax(0).cumsum(0), levels)
     members, counts = drawn.unique(return_counts=True)
     return Fit(warp, kernels.take(members, factors[members, warp]), counts.to(evidence) / _MEMBERS)
 

@@ -11,7 +11,7 @@ from torch import Tensor
 from matexplore.search.models.peaks import Peaks
 
 # The mean and sd of each hyperparameter's logarithm. Variances are relative to the smooth part's.
-_LENGTHSCALE = 0.1, 0.55  # in root-mean-square distances of the candidates from their mean
+_LENGTHSCALE = -0.2, 0.55  # in root-mean-square distances of the candidates from their mean
 _TREND = -1.8, 2.9
 _NOISE = -3.1, 1.1
 _SHARE_SD = 0.9

@@ -18,7 +18,6 @@ _SOFTNESS = 0.25  # standard deviations; the larger, the later a tail turns loga
 _TAIL_COST = 0.15  # in log evidence for each value, since the knots are fitted to the values
 _LEADERS_SOFTNESS = 3.0
 _FLAT_LEAD = 30  # in standard deviations, of a leader among values that are all equal
-_BIAS = 0
 _MAX_EXPONENT = 600
 
 
@@ -103,7 +102,6 @@ def candidate_warps(
         plain = Warp(shift)
         # A zero stands for all that is less than the least value, and gets that one's slope.
         slope = 0.0 if shift is None else -float(plain.bend(values.clamp(min=positive[0])).sum())
-        slope -= _BIAS * (shift is not None and shift == shifts[0])
         warps.append(plain.standardizing(values))
         weights.append(slope)
         if len(distinct) > 4:
