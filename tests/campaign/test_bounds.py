@@ -116,6 +116,12 @@ def test_bounds_alone_still_give_suggestions(pool, method, values):
     assert np.isfinite(campaign.predict()[["mean", "low", "high", "chance"]]).all(axis=None)
 
 
+def test_more_than_zero_says_nothing_on_a_log_scale(pool):
+    campaign = Campaign(pool, Minimize(), scale="log")
+    campaign.record({"c0": ">0", "c1": 1e-3, "c2": 1e-6})
+    assert np.isfinite(campaign.predict()[["mean", "low", "high", "chance"]]).all(axis=None)
+
+
 def test_a_table_with_bounds_can_be_the_pool_and_the_answers(pool, answers, tmp_path):
     table = pool.to_frame().assign(gap=[f"{y}" if y > 2 else "<2" for y in answers.values()])
     table.to_csv(path := tmp_path / "all.csv")

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 _ROUNDS, _DAMPING = 12, 0.6
+_FAR = 1e4  # standard deviations; on a log scale, the end of ">0" is infinitely far
 _LEAST_SHRINKING = 1e-6  # of the variance; a bound that says nothing gets a finite error bar
 
 
@@ -22,7 +23,7 @@ def stand_ins(
     it is below, and 0 for a value, which is returned as it came.
     """
     (bounds,), (exact,) = sides.nonzero(as_tuple=True), (sides == 0).nonzero(as_tuple=True)
-    side, end = sides[bounds], y[bounds]
+    side, end = sides[bounds], y[bounds].clamp(-_FAR, _FAR)
     # The values are conditioned on once, so that each round costs only the bounds' number cubed.
     root = torch.linalg.cholesky(covariance[:, exact][..., exact] + errors[exact].diag())
     white = torch.linalg.solve_triangular(root, covariance[:, exact][..., bounds], upper=False)
