@@ -151,3 +151,11 @@ def test_a_limit_on_the_objective_and_a_late_name_do_not_stop_ax(pool, known, ca
     assert "left out the limits on value" in caplog.text
     campaign.set_goal(property_name="gap", limits=())
     assert from_ax(campaign, client) == (0, 12)
+
+
+def test_a_bound_never_becomes_a_value_in_ax(pool, caplog):
+    campaign = Campaign(pool, Target(3), property_name="gap")
+    campaign.record({"c0": "<1", "c1": 2})
+    client = to_ax(campaign)
+    assert len(client._experiment.trials) == 1 and "1 results that are bounds" in caplog.text
+    assert from_ax(campaign, client).added == 0
