@@ -1,4 +1,4 @@
-"""The time of a whole campaign beside PHYSBO's and BayBE's, and that of the quick commands."""
+"""The time of a whole campaign beside PHYSBO's, and that of the quick commands."""
 
 import argparse
 import statistics
@@ -25,8 +25,7 @@ def seconds(call: Callable[[], object]) -> float:
 
 
 def campaigns(tasks: int) -> list[tuple[str, float, str, float]]:
-    """The mean over the same tasks, with each library imported beforehand."""
-    import baybe  # noqa: F401
+    """The mean over the same tasks, with the libraries imported beforehand."""
     import physbo  # noqa: F401
 
     problems = [task("adachi2021", REPORTED + number) for number in range(tasks)]
@@ -34,9 +33,9 @@ def campaigns(tasks: int) -> list[tuple[str, float, str, float]]:
         METHODS[name](problems[0])
     times = {
         name: statistics.mean(seconds(partial(METHODS[name], problem)) for problem in problems)
-        for name in ("auto", "PHYSBO", "BayBE")
+        for name in ("auto", "PHYSBO")
     }
-    return [("30 trials", times["auto"], peer, times[peer]) for peer in ("PHYSBO", "BayBE")]
+    return [("30 trials", times["auto"], "PHYSBO", times["PHYSBO"])]
 
 
 def commands() -> list[tuple[str, float, str, float]]:
