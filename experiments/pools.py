@@ -113,7 +113,7 @@ def compare(cases: list[Case], studies: Sequence[str]) -> pd.DataFrame:
 def plot(table: pd.DataFrame, path: Path) -> None:
     """Each method's rank on each pool."""
     figure = Figure(figsize=(7, 5), layout="constrained")
-    axes, shown = figure.subplots(), table.drop(["crystals", "formulas", "recipes"], level="pool")
+    axes, shown = figure.subplots(), table[table.index.isin([*index(), "all"], level="pool")]
     styles = {"auto": ("o", COLORS[0]), "BayBE 0.15.0": ("s", COLORS[1]), "random": ("|", "k")}
     for method, (marker, color) in styles.items():
         if method in shown.index:

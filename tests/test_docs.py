@@ -33,6 +33,7 @@ def test_the_demo_leaves_a_campaign_and_a_plot_and_overwrites_nothing(demo, caps
     trials = campaign.observations()["value"][len(pd.read_csv(demo / "measured.csv")) :]
     assert (campaign.status()["n_measured"], len(trials)) == (20, 12)
     assert abs(trials - 2.534).min() < 0.2
+    assert campaign.status()["far_out"] == []
     assert (demo / "progress.png").read_bytes().startswith(b"\x89PNG")
     assert run(["demo", str(demo)]) == 1
     assert "already exists" in capsys.readouterr().err
