@@ -9,6 +9,7 @@ import io
 import sys
 import time
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from types import ModuleType
 
@@ -89,7 +90,7 @@ def suggestion(candidates: int, device: str) -> Job:
         torch.arange(200, device=device),
         torch.arange(candidates, device=device) >= 200,
     )
-    readings = Readings.plain(rows, y[:200])
+    readings = replace(Readings.plain(rows, y[:200]), expected=(2.0,))
     task = Problem(Space.of(x), available, rows[:0], readings, rows >= 0)
     return lambda: auto(Target(2), task, 1).outlook.forecast.sd
 

@@ -62,7 +62,7 @@ def _direction(state: Snapshot) -> int:
 
 def _doubted(state: Snapshot, number: int) -> set[int]:
     """The rows with a far value, but for any that is closer to the goal than the usual value."""
-    far = [entry for entry in state.far_out() if entry.property == number]
+    far = state.far_out_of(number)
     if far and number == state.settings.property:
         usual = median(state.goal.loss(result.value) for result in state.results().values())
         far = [entry for entry in far if state.goal.loss(entry.value or 0.0) > usual]

@@ -139,13 +139,13 @@ class Snapshot:
 
     def far_out(self) -> list[Observation]:
         """The values, of any property, that lie so far from the rest as to be worth repeating."""
-        found = []
-        for number in self.properties:
-            entries = [entry for entry in self.measured(number) if not entry.bound]
-            values, rows = [entry.value or 0.0 for entry in entries], [e.row for e in entries]
-            indices = far_out(values, rows, self.scale(number), self.expected(number))
-            found += [entries[index] for index in indices]
-        return found
+        return [entry for number in self.properties for entry in self.far_out_of(number)]
+
+    def far_out_of(self, number: int) -> list[Observation]:
+        entries = [entry for entry in self.measured(number) if not entry.bound]
+        values, rows = [entry.value or 0.0 for entry in entries], [e.row for e in entries]
+        indices = far_out(values, rows, self.scale(number), self.expected(number))
+        return [entries[index] for index in indices]
 
     @cached_property
     def _results(self) -> dict[int, dict[int, Result]]:

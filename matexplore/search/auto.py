@@ -9,7 +9,7 @@ from torch import Tensor
 
 from matexplore.search.acquisition.batch import choose_batch
 from matexplore.search.acquisition.gain import log_company, log_gain_at_extreme, log_gain_in_range
-from matexplore.search.goals import Goal, Target, Window
+from matexplore.search.goals import Goal
 from matexplore.search.models.forecast import Forecast
 from matexplore.search.models.property_gp import PropertyGP
 from matexplore.search.problem import Choice, Outlook, Problem
@@ -62,11 +62,8 @@ class Belief:
             model.forecast(problem.space.x, rows),
             model.own[problem.contends & keeps_limits],
         )
-        if isinstance(self.goal, Target | Window):
-            gain = log_gain_in_range(model, forecast, self.goal.ends, rivals)
-        else:
-            gain = log_gain_at_extreme(model, forecast, rivals)
-        return gain + self._limits(rows)[1]
+        log_gain = log_gain_at_extreme if problem.readings.seeks_extreme else log_gain_in_range
+        return log_gain(model, forecast, rivals) + self._limits(rows)[1]
 
     def _limits(self, rows: Tensor) -> tuple[dict[str, Forecast], Tensor]:
         """Each limited property's forecast, and the log chance of keeping every limit."""

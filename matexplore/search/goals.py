@@ -42,10 +42,6 @@ class Target:
     def loss(self, values: Values) -> Values:
         return abs(values - self.value)
 
-    @property
-    def ends(self) -> tuple[float, float]:
-        return self.value, self.value
-
     def better_than(self, loss: float) -> tuple[float, float]:
         return math.nextafter(self.value - loss, math.inf), self.value + loss
 
@@ -70,12 +66,8 @@ class Window:
             return max(self.low - values, values - self.high, 0.0)
         return abs(values - values.clip(self.low, self.high))
 
-    @property
-    def ends(self) -> tuple[float, float]:
-        return self.low, self.high
-
     def better_than(self, loss: float) -> tuple[float, float]:
-        return self.ends
+        return self.low, self.high
 
     def __str__(self) -> str:
         return f"window {self.low:g} to {self.high:g}"

@@ -8,6 +8,7 @@ from scipy.stats import norm
 
 from matexplore import Maximize, Minimize, Target, Window
 from matexplore.search.acquisition.log_ei import log_gain_above, log_gain_toward
+from matexplore.search.goals import expected_values
 from matexplore.search.rewards import poisson_reward
 
 
@@ -17,7 +18,8 @@ def tensor(values):
 
 def log_expected_improvement(goal, mean, sd, best):
     if isinstance(goal, Target | Window):
-        return log_gain_toward(*goal.ends, mean, sd, best)
+        ends = expected_values(goal)
+        return log_gain_toward(min(ends), max(ends), mean, sd, best)
     return log_gain_above(-best, -goal.loss(mean), sd)
 
 

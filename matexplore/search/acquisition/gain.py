@@ -21,10 +21,9 @@ _NEARLY_ALL = 0.2  # of the variance left unexplained
 _COMPANY = 0.45  # a power of the pool's density, for a model that explains nothing
 
 
-def log_gain_in_range(
-    model: PropertyGP, forecast: Forecast, ends: tuple[float, float], rivals: Tensor
-) -> Tensor:
+def log_gain_in_range(model: PropertyGP, forecast: Forecast, rivals: Tensor) -> Tensor:
     """(candidates,), toward a target or window. rivals: (any,), the warped values to beat."""
+    ends = min(model.readings.expected), max(model.readings.expected)
     low, high = (min(max(end, -_FAR), _FAR) for end in model.warp.interval(*ends))
     if len(rivals):
         distance = float((rivals - rivals.clamp(low, high)).abs().min())
