@@ -9,7 +9,7 @@ import pandas as pd
 from search_tasks import TRIALS, Task
 
 from matexplore import Maximize, Minimize, Pool
-from matexplore.campaign.blocks import DESCRIPTORS
+from matexplore.features.base import DESCRIPTORS
 
 REPORTED = range(20)  # settings are chosen on the other starts
 DEVELOPMENT = range(20, 100)

@@ -8,8 +8,8 @@ import gap_data
 import numpy as np
 
 from matexplore import Maximize, Minimize, Pool, Target
-from matexplore.campaign.blocks import DESCRIPTORS
 from matexplore.demo import adachi
+from matexplore.features.base import DESCRIPTORS
 
 TRIALS = 30
 HIT = 0.1  # eV

@@ -1,5 +1,4 @@
 from .campaign import Campaign as Campaign
-from .campaign import Pool as Pool
 from .campaign import backtest as backtest
 from .crystals import read_structures as read_structures
 from .errors import MatexploreError as MatexploreError
@@ -7,6 +6,7 @@ from .features import featurize as featurize
 from .features import predict as predict
 from .features import pretrain as pretrain
 from .parallel import workers as workers
+from .pool.pool import Pool as Pool
 from .report import write_report as write_report
 from .search import Maximize as Maximize
 from .search import Minimize as Minimize

@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from matexplore.errors import InputError
-from matexplore.measurements import finite, read_labels, read_sheet
-from matexplore.tables import read_table, write_table
+from matexplore.tables.read import read_table, write_table
+from matexplore.tables.results import finite, read_labels, read_sheet
 
 
 def saved(folder, text):

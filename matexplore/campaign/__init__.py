@@ -1,4 +1,4 @@
-"""Pools, campaigns, their files and backtests."""
+"""Campaigns, their files and backtests."""
 
 import lazy_loader
 

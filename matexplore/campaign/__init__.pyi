@@ -1,3 +1,2 @@
 from .backtesting import backtest as backtest
 from .campaign import Campaign as Campaign
-from .pool import Pool as Pool

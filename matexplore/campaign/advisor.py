@@ -10,20 +10,20 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from matexplore.campaign.blocks import DESCRIPTORS, ESTIMATES
-from matexplore.campaign.conditions import Condition
-from matexplore.campaign.pool import Pool
 from matexplore.campaign.readings import readings_of
 from matexplore.campaign.snapshot import Snapshot
 from matexplore.devices import Device, resolve_device
 from matexplore.errors import InputError, PoolExhaustedError
+from matexplore.features.base import DESCRIPTORS, ESTIMATES
+from matexplore.pool.conditions import Condition
+from matexplore.pool.pool import Pool
 from matexplore.search.auto import Belief
 from matexplore.search.methods import choose
 from matexplore.search.models.property_gp import PropertyGP
 from matexplore.search.problem import Choice, Limit, Outlook, Problem
 from matexplore.search.space import Space
 from matexplore.search.strategy import Strategy
-from matexplore.tables import column_key
+from matexplore.tables.read import column_key
 
 log = logging.getLogger(__name__)
 

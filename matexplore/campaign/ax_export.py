@@ -9,8 +9,8 @@ from ax.api.client import Client
 from matexplore.campaign.ax_names import DISTANCE, EXPORTED, Arms, metric_names
 from matexplore.campaign.campaign import Campaign
 from matexplore.campaign.store.ledger import Observation
-from matexplore.measurements import FAILED, MEASURED
 from matexplore.search.goals import Maximize, Minimize
+from matexplore.tables.results import FAILED, MEASURED
 
 log = logging.getLogger(__name__)
 

@@ -11,11 +11,11 @@ from ax.core.base_trial import BaseTrial
 
 from matexplore.campaign.ax_names import DISTANCE, EXPORTED, Arms, metric_names
 from matexplore.campaign.campaign import Campaign
-from matexplore.campaign.importing import Imported, import_trials
+from matexplore.campaign.sheets import Imported, import_trials
 from matexplore.campaign.snapshot import Snapshot
 from matexplore.errors import InputError
-from matexplore.measurements import FAILED, IMPOSSIBLE, UNNAMED, Measurement
-from matexplore.tables import column_key
+from matexplore.tables.read import column_key
+from matexplore.tables.results import FAILED, IMPOSSIBLE, UNNAMED, Measurement
 
 log = logging.getLogger(__name__)
 

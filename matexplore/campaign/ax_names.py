@@ -14,9 +14,9 @@ import sympy
 from ax.api.configs import RangeParameterConfig
 from ax.core import Arm
 
-from matexplore.campaign.pool import Pool
 from matexplore.campaign.snapshot import Snapshot
-from matexplore.tables import ID_NAMES, column_key
+from matexplore.pool.pool import Pool
+from matexplore.tables.read import ID_NAMES, column_key
 
 ROW, DISTANCE = "row", "distance_to_goal"
 EXPORTED = "matexplore_observations"  # in a trial's metadata: the campaign's own rows

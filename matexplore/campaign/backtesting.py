@@ -12,18 +12,18 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
-from matexplore.campaign.blocks import ESTIMATES
 from matexplore.campaign.campaign import Campaign
-from matexplore.campaign.pool import Pool
 from matexplore.campaign.resuming import FinishedRuns
 from matexplore.campaign.snapshot import derive_seed
 from matexplore.errors import InputError
-from matexplore.measurements import Measurement
+from matexplore.features.base import ESTIMATES
 from matexplore.parallel import is_spread_by_choice, spread
+from matexplore.pool.pool import Pool
 from matexplore.progress import track
 from matexplore.search.goals import Goal, Maximize, expected_values
 from matexplore.search.models.scales import check_scale
 from matexplore.search.strategy import Strategy
+from matexplore.tables.results import Measurement
 
 if TYPE_CHECKING:
     from matexplore.devices import Device

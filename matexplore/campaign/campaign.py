@@ -13,29 +13,29 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, cast
 
-from matexplore.campaign import importing, recording, status
-from matexplore.campaign.conditions import parse_all
-from matexplore.campaign.filters import Filters, Texts
-from matexplore.campaign.importing import Imported, Treatment
+from matexplore.campaign import record, sheets, status
 from matexplore.campaign.settings import Settings
+from matexplore.campaign.sheets import Imported, Treatment
 from matexplore.campaign.snapshot import Snapshot
 from matexplore.campaign.store.database import Database, check_new
 from matexplore.campaign.store.ledger import Ledger, Observation, Suggestion
 from matexplore.display import Rows, Tabular
 from matexplore.errors import InputError
 from matexplore.files import PathLike
-from matexplore.measurements import BOUND_STATUSES, RETRACTED, UNNAMED
+from matexplore.pool.conditions import parse_all
+from matexplore.pool.filters import Filters, Texts
 from matexplore.search.goals import Goal
 from matexplore.search.strategy import Strategy
-from matexplore.tables import frame_table, read_table
+from matexplore.tables.read import frame_table, read_table
+from matexplore.tables.results import BOUND_STATUSES, RETRACTED, UNNAMED
 
 if TYPE_CHECKING:
     import pandas as pd
 
     from matexplore.campaign.advisor import Advisor
-    from matexplore.campaign.pool import Pool
     from matexplore.crystals.reading import Structures
     from matexplore.devices import Device
+    from matexplore.pool.pool import Pool
 
 log = logging.getLogger(__name__)
 
@@ -122,12 +122,12 @@ class Campaign(Tabular):
         with self.ledger(write=True) as ledger:
             if not hasattr(values, "columns"):
                 main = ledger.properties()[ledger.settings().property] or UNNAMED
-                rows = list(recording.given(values, sd, note, main))
+                rows = list(record.given(values, sd, note, main))
             elif sd is not None or note:
                 raise InputError("a DataFrame holds its sd and note as columns; add them there")
             else:
-                rows = recording.from_table(ledger, frame_table(cast("pd.DataFrame", values)))
-            recording.record(ledger, rows, correct)
+                rows = record.from_table(ledger, frame_table(cast("pd.DataFrame", values)))
+            record.record(ledger, rows, correct)
 
     def record_table(
         self, path: PathLike, *, properties: Iterable[str] = (), treat_as: Treatment | None = None
@@ -140,16 +140,16 @@ class Campaign(Tabular):
         """
         with self.ledger(write=True) as ledger:
             for name in [properties] if isinstance(properties, str) else properties:
-                recording.property_number(ledger, name)
-            rows = recording.from_table(ledger, read_table(path))
-            return importing.import_sheet(ledger, rows, Path(path).name, treat_as)
+                record.property_number(ledger, name)
+            rows = record.from_table(ledger, read_table(path))
+            return sheets.import_sheet(ledger, rows, Path(path).name, treat_as)
 
     def retract(
         self, name: str, value: float | str | None = None, *, property_name: str | None = None
     ) -> Observation:
         """Take back an id's latest result, or the one with this value. It stays in the history."""
         with self.ledger(write=True) as ledger:
-            return recording.retract(ledger, str(name), value, property_name)
+            return record.retract(ledger, str(name), value, property_name)
 
     def suggest(self, n: int = 1) -> pd.DataFrame:
         """The next `n` candidates, or all that are left, which then count as pending.
@@ -193,8 +193,8 @@ class Campaign(Tabular):
 
         Candidates that the pool already holds are skipped.
         """
-        from matexplore.campaign.growing import described, joined
         from matexplore.campaign.store.pool import write_pool
+        from matexplore.pool.add import described, joined
 
         more = described(self.pool, candidates, self.device)
         with self.ledger(write=True) as ledger:
@@ -225,7 +225,7 @@ class Campaign(Tabular):
                 is_unnamed = ledger.properties()[number] is None
                 if is_unnamed and goal is None and not ledger.find_property(property_name):
                     ledger.name_property(number, property_name)
-                number = recording.property_number(ledger, property_name)
+                number = record.property_number(ledger, property_name)
             strategy = replace(settings.strategy, goal=goal or settings.strategy.goal)
             kept = settings.limits if limits is None else parse_all(limits)
             ledger.store(replace(settings, strategy=strategy, property=number, limits=kept))

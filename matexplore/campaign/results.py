@@ -5,10 +5,10 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from matexplore.campaign.conditions import Condition
 from matexplore.campaign.store.ledger import Observation
-from matexplore.measurements import spelled
+from matexplore.pool.conditions import Condition
 from matexplore.search.goals import Goal
+from matexplore.tables.results import spelled
 
 
 class Result(NamedTuple):

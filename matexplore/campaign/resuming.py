@@ -5,9 +5,9 @@ import json
 from contextlib import suppress
 from pathlib import Path
 
-from matexplore.campaign.pool import Pool
 from matexplore.errors import InputError
 from matexplore.files import cache_folder, write_bytes
+from matexplore.pool.pool import Pool
 
 
 class FinishedRuns:

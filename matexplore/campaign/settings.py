@@ -3,12 +3,12 @@
 from dataclasses import dataclass, field
 from typing import Any, Self
 
-from matexplore.campaign.conditions import Condition, parse_all
-from matexplore.campaign.filters import Filters
 from matexplore.errors import InputError
+from matexplore.pool.conditions import Condition, parse_all
+from matexplore.pool.filters import Filters
 from matexplore.search.goals import goal_from_dict, goal_to_dict
 from matexplore.search.strategy import Strategy
-from matexplore.tables import column_key
+from matexplore.tables.read import column_key
 
 
 @dataclass(frozen=True)

@@ -6,14 +6,14 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
 
-from matexplore.campaign.conditions import Condition
 from matexplore.campaign.results import Result, results_by_row
 from matexplore.campaign.settings import Settings
 from matexplore.campaign.store.ledger import Ledger, Observation, Suggestion
-from matexplore.measurements import IMPOSSIBLE, UNNAMED
+from matexplore.pool.conditions import Condition
 from matexplore.search.goals import Goal, expected_values
 from matexplore.search.models.scales import AUTO, choose_scale, far_out
-from matexplore.tables import column_key
+from matexplore.tables.read import column_key
+from matexplore.tables.results import IMPOSSIBLE, UNNAMED
 
 _FLIP = bytes.maketrans(b"\0\1", b"\1\0")
 

@@ -4,9 +4,9 @@ from typing import Any
 
 from matexplore.campaign.snapshot import Snapshot
 from matexplore.display import Rows, headed, text
-from matexplore.measurements import FAILED
 from matexplore.search.goals import Window
 from matexplore.search.models.scales import AUTO
+from matexplore.tables.results import FAILED
 
 _SHOWN = ("id", "formula", "mean", "sd", "low", "high", "method", "sampler", "time")
 

@@ -11,9 +11,9 @@ from matexplore.cli.pools import read_pool
 from matexplore.cli.printing import emit, print_table, records
 from matexplore.errors import InputError
 from matexplore.files import check_output
-from matexplore.measurements import read_answers, read_sheet
 from matexplore.parallel import workers
 from matexplore.search.strategy import Strategy
+from matexplore.tables.results import read_answers, read_sheet
 
 
 def backtest(

@@ -6,20 +6,20 @@ from typing import Annotated
 from typer import Argument, Option
 
 from matexplore.campaign.campaign import Campaign
-from matexplore.campaign.conditions import parse_all
-from matexplore.campaign.filters import Filters
 from matexplore.campaign.settings import Settings
 from matexplore.campaign.store.database import check_new
 from matexplore.cli import options
 from matexplore.cli.pools import read_pool
 from matexplore.display import text
 from matexplore.errors import InputError
-from matexplore.measurements import read_sheet
 from matexplore.parallel import workers
+from matexplore.pool.conditions import parse_all
+from matexplore.pool.filters import Filters
 from matexplore.search.goals import expected_values
 from matexplore.search.models.scales import AUTO, check_scale
 from matexplore.search.strategy import Strategy
-from matexplore.tables import column_key
+from matexplore.tables.read import column_key
+from matexplore.tables.results import read_sheet
 
 
 def init(

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from matexplore.errors import InputError
-from matexplore.measurements import finite
+from matexplore.tables.results import finite
 
 if TYPE_CHECKING:
     from matexplore.expansion import ClusterSpace, ParentLattice

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import matexplore
 from matexplore.errors import InputError
-from matexplore.measurements import read_labels
-from matexplore.tables import FORMULA_NAMES, ID_NAMES, column_key
+from matexplore.tables.read import FORMULA_NAMES, ID_NAMES, column_key
+from matexplore.tables.results import read_labels
 
 
 def read_pool(

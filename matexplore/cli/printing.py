@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from matexplore.display import Rows, aligned, headed
-from matexplore.tables import csv_text, write_table
+from matexplore.tables.read import csv_text, write_table
 
 if TYPE_CHECKING:
     import pandas as pd

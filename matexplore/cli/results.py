@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from matexplore.campaign.campaign import Campaign
-from matexplore.campaign.importing import Treatment
+from matexplore.campaign.sheets import Treatment
 from matexplore.campaign.store.ledger import Observation
 from matexplore.cli import options
 from matexplore.cli.printing import emit, print_json, print_table, records
 from matexplore.display import text
 from matexplore.errors import InputError
 from matexplore.files import check_output
-from matexplore.measurements import BOUND_STATUSES, spelled
+from matexplore.tables.results import BOUND_STATUSES, spelled
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -8,8 +8,8 @@ from typing import Any
 from matexplore.crystals.reading import K
 from matexplore.errors import InputError
 from matexplore.files import PathLike
-from matexplore.measurements import finite, read_labels
-from matexplore.tables import column_key
+from matexplore.tables.read import column_key
+from matexplore.tables.results import finite, read_labels
 
 log = logging.getLogger(__name__)
 

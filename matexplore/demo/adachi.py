@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 import pooch
 
-from matexplore.campaign.pool import Pool
 from matexplore.errors import InputError
+from matexplore.pool.pool import Pool
 
 TARGET = 2.534
 URL = (

@@ -10,16 +10,16 @@ import pandas as pd
 
 from matexplore.campaign.backtesting import backtest, replay
 from matexplore.campaign.campaign import Campaign
-from matexplore.campaign.pool import Pool
 from matexplore.campaign.store.database import check_new
 from matexplore.demo.alloy import write_runs
 from matexplore.demo.textbook import textbook_crystals
 from matexplore.devices import Device, resolve_device
 from matexplore.errors import InputError
 from matexplore.files import write_bytes
+from matexplore.pool.pool import Pool
 from matexplore.report.backtests import plot_backtest, summarize_backtest
 from matexplore.search.goals import Target
-from matexplore.tables import write_table
+from matexplore.tables.read import write_table
 
 log = logging.getLogger(__name__)
 

@@ -18,7 +18,7 @@ from matexplore.expansion.lattice import ParentLattice
 from matexplore.expansion.mapping import placed
 from matexplore.expansion.ordering import Ordering
 from matexplore.files import PathLike, write_new_files
-from matexplore.tables import TABLE_SUFFIXES, write_table
+from matexplore.tables.read import TABLE_SUFFIXES, write_table
 
 _CHUNK = 4096
 

@@ -24,8 +24,8 @@ from matexplore.features.graph import GraphSettings
 from matexplore.features.packing import PackedGraphs
 from matexplore.features.training import Examples, Schedule, mean_absolute_error, train
 from matexplore.files import PathLike, check_output
-from matexplore.measurements import finite, read_labels
-from matexplore.tables import CGCNN_LABELS, read_table
+from matexplore.tables.read import CGCNN_LABELS, read_table
+from matexplore.tables.results import finite, read_labels
 
 log = logging.getLogger(__name__)
 

@@ -16,7 +16,6 @@ from matexplore.display import Rows, headed, text
 from matexplore.errors import PoolExhaustedError
 from matexplore.features.pca import Projection
 from matexplore.files import PathLike, check_output, write_bytes
-from matexplore.measurements import spelled
 from matexplore.report import campaign_plots as plots
 from matexplore.report.pages import image, render
 from matexplore.report.skill import Skill
@@ -25,6 +24,7 @@ from matexplore.search.goals import Maximize, Minimize, Window
 from matexplore.search.models.forecast import Forecast
 from matexplore.search.models.scales import LOG
 from matexplore.search.strategy import Strategy
+from matexplore.tables.results import spelled
 
 _PREVIEW, _NEIGHBORS, _MOST_DOTS = 5, 3, 20_000
 

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from matexplore import Campaign, Pool, Target, featurize
-from matexplore.campaign.blocks import DESCRIPTORS, ESTIMATES
 from matexplore.errors import InputError
+from matexplore.features.base import DESCRIPTORS, ESTIMATES
 
 
 def table(tmp_path, text, name="pool.csv"):

@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from matexplore import Campaign, Maximize, Minimize, Pool, Target, Window
-from matexplore.campaign.conditions import Condition
 from matexplore.errors import InputError, PoolExhaustedError
+from matexplore.pool.conditions import Condition
 
 FORMULAS = ["PbS", "CdTe", "GaP", "Ca3(PO4)2", "CuSO4·5H2O", "Fe₂O₃", "PBr3", "CoO", "CO2"]
 

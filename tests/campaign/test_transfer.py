@@ -4,8 +4,8 @@ import pytest
 from pymatgen.core import Element
 
 from matexplore import Campaign, Maximize, Pool, Target
-from matexplore.campaign.blocks import DESCRIPTORS, ESTIMATES, Block
 from matexplore.errors import InputError
+from matexplore.features.base import DESCRIPTORS, ESTIMATES, Block
 
 
 def error_after(pool, values, known):

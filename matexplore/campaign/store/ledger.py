@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 
 from matexplore.campaign.settings import Settings
 from matexplore.errors import CampaignFileError, InputError, UnknownIdError
-from matexplore.measurements import MEASURED, UNNAMED, Measurement
 from matexplore.search.goals import expected_values
 from matexplore.search.models.scales import LOG, check_scale
-from matexplore.tables import column_key
+from matexplore.tables.read import column_key
+from matexplore.tables.results import MEASURED, UNNAMED, Measurement
 
 
 class Observation(NamedTuple):

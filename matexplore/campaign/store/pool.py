@@ -6,8 +6,8 @@ from collections import defaultdict
 
 import numpy as np
 
-from matexplore.campaign.blocks import Block, Cell, role_of
-from matexplore.campaign.pool import Pool
+from matexplore.features.base import Block, Cell, role_of
+from matexplore.pool.pool import Pool
 
 _VALUES_PER_RUN = 1 << 21
 

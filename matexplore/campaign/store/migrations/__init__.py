@@ -3,8 +3,8 @@
 import sqlite3
 from importlib import resources
 
-from matexplore.campaign.filters import Filters
 from matexplore.campaign.store.ledger import Ledger
+from matexplore.pool.filters import Filters
 
 FORMAT_VERSION = 4
 

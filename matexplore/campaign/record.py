@@ -7,8 +7,8 @@ from typing import Any
 
 from matexplore.campaign.store.ledger import Ledger, Observation
 from matexplore.errors import InputError
-from matexplore.measurements import IMPOSSIBLE, UNNAMED, Measurement, sheet_of
-from matexplore.tables import Table, column_key
+from matexplore.tables.read import Table, column_key
+from matexplore.tables.results import IMPOSSIBLE, UNNAMED, Measurement, sheet_of
 
 log = logging.getLogger(__name__)
 

@@ -6,9 +6,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Self
 
-from matexplore import numerals
 from matexplore.errors import InputError
-from matexplore.measurements import finite
+from matexplore.tables import numbers
+from matexplore.tables.results import finite
 
 _SIGN = re.compile(r"\s*(<=|>=|!=|==|<|>|=)\s*")
 _EXAMPLES = "write it like 'cost < 100', '1.1 < gap < 1.6' or 'phase = cubic'"
@@ -37,8 +37,8 @@ class Condition:
         if directions == {">"}:
             terms, signs = terms[::-1], signs[::-1]
         if len(terms) == 2:
-            first_is_end = numerals.readings(terms[0]) and not numerals.readings(terms[1])
-            has_low = first_is_end if directions == {"<"} else not numerals.readings(terms[1])
+            first_is_end = numbers.readings(terms[0]) and not numbers.readings(terms[1])
+            has_low = first_is_end if directions == {"<"} else not numbers.readings(terms[1])
             terms, signs = ([*terms, ""], [*signs, ""]) if has_low else (["", *terms], ["", *signs])
         low = _end(terms[0], signs[0], math.inf, tidy)
         high = _end(terms[2], signs[1], -math.inf, tidy)

@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
-from matexplore import numerals
 from matexplore.errors import InputError
 from matexplore.files import PathLike
-from matexplore.tables import Table, column_key, read_table
+from matexplore.tables import numbers
+from matexplore.tables.read import Table, column_key, read_table
 
 log = logging.getLogger(__name__)
 
@@ -49,9 +49,7 @@ class Measurement:
         if status := _outcome(value):
             return cls(str(name), None, None, note.strip(), origin, status)
         place = f"{origin}: " if origin else ""
-        bound, value = (
-            numerals.split_bound(value.strip()) if isinstance(value, str) else ("", value)
-        )
+        bound, value = numbers.split_bound(value.strip()) if isinstance(value, str) else ("", value)
         number = finite(value, f"{place}the value of {str(name)!r}")
         spread = None if sd is None else finite(sd, f"{place}the sd of {str(name)!r}")
         if spread is not None and spread < 0:
@@ -67,7 +65,7 @@ def spelled(value: float | None, bound: str, status: str = MEASURED, digits: int
 def finite(value: Any, what: str) -> float:
     """`value` as a number. Text may have a decimal comma where that has only one reading."""
     if isinstance(value, str):
-        point, readings = numerals.parse(value.strip(), "."), numerals.readings(value.strip())
+        point, readings = numbers.parse(value.strip(), "."), numbers.readings(value.strip())
         if "," in value and len(readings) > 1:
             raise InputError(f"{what} is {value}, which can be read two ways; use a decimal point")
         value = point if len(readings) > 1 else next(iter(readings), value)

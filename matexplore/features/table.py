@@ -8,12 +8,12 @@ from unicodedata import normalize
 
 import numpy as np
 
-from matexplore import numerals
-from matexplore.campaign.blocks import CATEGORY, COMPOSITION, DESCRIPTORS, FEATURES, Block, Cell
 from matexplore.crystals.formulas import amounts_in, are_formulas, elements_in
 from matexplore.errors import InputError, one_line
-from matexplore.measurements import REMARKS
-from matexplore.tables import FORMULA_NAMES, ID_NAMES, Table, column_key
+from matexplore.features.base import CATEGORY, COMPOSITION, DESCRIPTORS, FEATURES, Block, Cell
+from matexplore.tables import numbers
+from matexplore.tables.read import FORMULA_NAMES, ID_NAMES, Table, column_key
+from matexplore.tables.results import REMARKS
 
 log = logging.getLogger(__name__)
 
@@ -101,7 +101,7 @@ def stated_formulas(table: Table) -> list[str] | None:
 def _check_ids(table: Table) -> None:
     """Without an id column the first one serves, and that may have been meant as a feature."""
     ids = table.ids[:1000]
-    if column_key(table.id_name) in ("", *ID_NAMES) or not all(map(numerals.readings, ids)):
+    if column_key(table.id_name) in ("", *ID_NAMES) or not all(map(numbers.readings, ids)):
         return
     if not all(map(str.isdigit, ids)):
         raise InputError(

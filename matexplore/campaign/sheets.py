@@ -6,10 +6,10 @@ from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
 from dataclasses import replace
 from typing import Literal, NamedTuple, get_args
 
-from matexplore.campaign.recording import Entry, amend, entries
+from matexplore.campaign.record import Entry, amend, entries
 from matexplore.campaign.store.ledger import Ledger, Observation
 from matexplore.errors import InputError
-from matexplore.measurements import FAILED, Measurement, spelled
+from matexplore.tables.results import FAILED, Measurement, spelled
 
 log = logging.getLogger(__name__)
 

@@ -5,14 +5,14 @@ from collections.abc import Mapping
 import numpy as np
 from numpy.typing import NDArray
 
-from matexplore.campaign.blocks import CATEGORY, ESTIMATES, Block
-from matexplore.campaign.cheap_labels import filled
-from matexplore.campaign.pool import Pool, is_table
-from matexplore.campaign.pool_tables import Recipe
 from matexplore.crystals.reading import Structures, roots
 from matexplore.devices import Device
 from matexplore.errors import InputError
-from matexplore.tables import column_key, read_table
+from matexplore.features.base import CATEGORY, ESTIMATES, Block
+from matexplore.features.table import Recipe
+from matexplore.pool.cheap_labels import filled
+from matexplore.pool.pool import Pool, is_table
+from matexplore.tables.read import column_key, read_table
 
 _SAME = 1e-3  # of a feature's spread; the network computes in float32
 

@@ -8,11 +8,11 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Self
 
-from matexplore.campaign.conditions import Condition, parse_all
 from matexplore.errors import InputError
+from matexplore.pool.conditions import Condition, parse_all
 
 if TYPE_CHECKING:
-    from matexplore.campaign.pool import Pool
+    from matexplore.pool.pool import Pool
 
 log = logging.getLogger(__name__)
 

@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from typing import Any
 
-from matexplore.campaign.blocks import DESCRIPTORS, ESTIMATES, FEATURES, Block, Cell, as_cell
 from matexplore.crystals.entries import ID_KEYS
 from matexplore.crystals.reading import Structures
 from matexplore.devices import Device
 from matexplore.features import descriptors
+from matexplore.features.base import DESCRIPTORS, ESTIMATES, FEATURES, Block, Cell, as_cell
 from matexplore.features.cache import Crystal
 from matexplore.features.describing import iter_crystals
 from matexplore.features.extractor import Extractor

@@ -12,15 +12,15 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
-from matexplore.campaign.blocks import ESTIMATES, FEATURES, Block, Cell, as_cell, role_of
-from matexplore.campaign.cheap_labels import filled
-from matexplore.campaign.pool_tables import Recipe, stated_formulas
 from matexplore.crystals.formulas import are_formulas
 from matexplore.display import Rows, Tabular
 from matexplore.errors import InputError
+from matexplore.features.base import ESTIMATES, FEATURES, Block, Cell, as_cell, role_of
+from matexplore.features.table import Recipe, stated_formulas
 from matexplore.files import PathLike
-from matexplore.measurements import MAX_MAGNITUDE, finite, read_labels
-from matexplore.tables import FORMULA_NAMES, TABLE_SUFFIXES, Table, column_key, read_table
+from matexplore.pool.cheap_labels import filled
+from matexplore.tables.read import FORMULA_NAMES, TABLE_SUFFIXES, Table, column_key, read_table
+from matexplore.tables.results import MAX_MAGNITUDE, finite, read_labels
 
 if TYPE_CHECKING:
     from matexplore.crystals.labels import Labels
@@ -90,10 +90,10 @@ class Pool(Tabular):
         device: Device = None,
     ) -> Self:
         """Featurise crystals. Values that their files hold become `columns`, never features."""
-        from matexplore.campaign.pool_structures import embedded
         from matexplore.crystals.reading import listed, roots
         from matexplore.features.extractor import Extractor
         from matexplore.features.pca import check_dim
+        from matexplore.pool.structures import embedded
 
         check_dim(dim)
         structures = listed(structures)
@@ -104,9 +104,9 @@ class Pool(Tabular):
         cls, featurizer: Mapping[str, bytes], structures: Structures, *, device: Device = None
     ) -> Self:
         """Featurise crystals with another pool's `featurizer`, into that pool's space."""
-        from matexplore.campaign.pool_structures import embedded
         from matexplore.features import Extractor, tensorfile
         from matexplore.features.pca import Projection
+        from matexplore.pool.structures import embedded
 
         tensors, _ = tensorfile.unpack("projection", featurizer["projection"], "the stored PCA")
         projection = Projection(tensors["mean"], tensors["axes"])

@@ -13,9 +13,9 @@ from itertools import dropwhile, islice
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from matexplore import numerals
 from matexplore.errors import InputError, one_line, unreadable
 from matexplore.files import PathLike, write_bytes
+from matexplore.tables import numbers
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -72,10 +72,10 @@ class Table:
         except ValueError:
             pass
         mark = self._decimal_mark(column)
-        values = [numerals.parse(cell, mark) for cell in cells]
+        values = [numbers.parse(cell, mark) for cell in cells]
         for row, (cell, value) in enumerate(zip(cells, values, strict=True)):
             if cell and (value is None or not math.isfinite(value)):
-                mixed = value is None and numerals.readings(cell)
+                mixed = value is None and numbers.readings(cell)
                 cause = "mixes decimal marks with other rows" if mixed else "is not a finite number"
                 cure = "correct the cell" + " (a missing result is left empty)" * (
                     cell.lower() in _NO_VALUE
@@ -85,7 +85,7 @@ class Table:
 
     def numbers_or_bounds(self, column: str) -> list[float | str | None]:
         """As `numbers`, but a cell may be a bound, which comes as text such as "<0.5"."""
-        signs, cells = zip(*map(numerals.split_bound, self.columns[column]), strict=True)
+        signs, cells = zip(*map(numbers.split_bound, self.columns[column]), strict=True)
         values = replace(self, columns={**self.columns, column: list(cells)}).numbers(column)
         return [f"{sign}{v!r}" if sign else v for sign, v in zip(signs, values, strict=True)]
 
@@ -94,13 +94,13 @@ class Table:
 
     def _decimal_mark(self, column: str) -> str:
         cells = self.columns[column]
-        marks = numerals.decimal_marks(cells) or numerals.decimal_marks(
+        marks = numbers.decimal_marks(cells) or numbers.decimal_marks(
             cell for other in self.columns.values() for cell in other[:1000]
         )
         if len(marks) == 1:
             return marks.pop()
         doubtful = [row for row, cell in enumerate(cells) if "," in cell and _is_number(cell)]
-        if not doubtful or numerals.decimal_marks(cells):
+        if not doubtful or numbers.decimal_marks(cells):
             return "."
         # Semicolons are what spreadsheets write where the comma is the decimal mark.
         if self.separator == ";" and not any(re.fullmatch(r"-?\d{3}", cell) for cell in cells):
@@ -203,7 +203,7 @@ def _unescape(cell: str) -> str:
 
 
 def _is_number(cell: str) -> bool:
-    return bool(numerals.readings(numerals.split_bound(cell)[1]))
+    return bool(numbers.readings(numbers.split_bound(cell)[1]))
 
 
 def _read_rows(path: Path) -> tuple[Rows, str]:

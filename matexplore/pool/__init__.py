@@ -1,0 +1,1 @@
+"""The candidates, and the ways in which they are added to, filtered and named."""
