@@ -23,6 +23,7 @@ from matexplore.files import PathLike, write_bytes
 
 FORMAT = "matexplore cluster expansion"
 FORMAT_VERSION = 2
+_DAMAGE = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
 
 
 @dataclass(frozen=True)
@@ -87,7 +88,7 @@ def read(path: PathLike) -> tuple[ClusterSpace, Fit, Training, Examples | None]:
             return space, _fit(content, len(space)), Training(**content["training"]), examples
     except OSError as error:
         raise unreadable(path, error) from error
-    except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
+    except _DAMAGE as error:
         raise InputError(
             f"{path}: is not a matexplore cluster expansion, or is damaged ({one_line(error)}); "
             "give a file that `ce fit` wrote"
