@@ -1,23 +1,73 @@
-"""Chemical formulas as people write them."""
+"""Chemical formulas as chemists write them.
 
+`_standard` rewrites the conventions of the laboratory, and `_summed` reads what is left: symbols,
+amounts, brackets and middle dots. Only the standard library is used, so that this loads at once.
+"""
+
+import logging
+import math
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
 
-from ase.data import chemical_symbols
+log = logging.getLogger(__name__)
 
-ELEMENTS = frozenset(chemical_symbols[1:])
-_STAND_INS = {"D": "H", "T": "H", "X": None}  # isotopes, and ASE's vacancy
-_SYMBOL = re.compile(r"[A-Z][a-z]?")
-_FORMULA = re.compile(r"(?:[A-Z][a-z]?|[\d.\s()\[\]{}·*])+")
-_ADDUCT = re.compile(r"[·*]\s*([\d.]*)([^·*]+)")
+_TABLE = """H He Li Be B C N O F Ne Na Mg Al Si P S Cl Ar K Ca Sc Ti V Cr Mn Fe Co Ni Cu Zn Ga Ge
+As Se Br Kr Rb Sr Y Zr Nb Mo Tc Ru Rh Pd Ag Cd In Sn Sb Te I Xe Cs Ba La Ce Pr Nd Pm Sm Eu Gd Tb Dy
+Ho Er Tm Yb Lu Hf Ta W Re Os Ir Pt Au Hg Tl Pb Bi Po At Rn Fr Ra Ac Th Pa U Np Pu Am Cm Bk Cf Es Fm
+Md No Lr Rf Db Sg Bh Hs Mt Ds Rg Cn Nh Fl Mc Lv Ts Og"""
+ELEMENTS = frozenset(_TABLE.split())
+_SYMBOLS = dict(enumerate(_TABLE.split(), 1))
+_NUMBERS = {symbol: number for number, symbol in _SYMBOLS.items()} | {"D": 1}
+_CATIONS = {
+    "MA": "CH3NH3",
+    "FA": "CH(NH2)2",
+    "EA": "C2H5NH3",
+    "DMA": "(CH3)2NH2",
+    "PEA": "C6H5C2H4NH3",
+    "BA": "C4H9NH3",
+    "GA": "C(NH2)3",
+}
+_BRACKETS = {"(": ")", "[": "]", "{": "}"}
+_TRACE = 1e-8  # a smaller amount is none, as in pymatgen
+_MOST_WATER = 36  # WO2.72H2O is no hydrate with 72 molecules
+_LONGEST = 2000
+
+_SIGNS = str.maketrans(
+    dict.fromkeys("\u2022\u2219\u22c5\u30fb*", "·")
+    | dict.fromkeys("\u2010\u2011\u2012\u2013\u2014\u2212", "-")
+    | {"\u2044": "/", "\u2032": "'", "\u2019": "'", "\u2202": "δ"}
+)
+_AMOUNT = r"[0-9]+/[1-9][0-9]*|(?:[0-9]+(?:\.[0-9]+)?|\.[0-9]+)(?:e[-+]?[0-9]+|E[-+][0-9]+)?"
+# An amount may stand apart, as in "Fe 2 O 3", but the 2 of "NaCl 2H2O" is not chlorine's.
+_TOKEN = re.compile(rf"([A-Z][a-z]?|\S)(?:({_AMOUNT})|\s+({_AMOUNT})(?![\w.]))?")
+_PLAIN = re.compile(r"(?:[A-Z][a-z]?(?:[0-9]+(?:\.[0-9]+)?)?)+")
+_SUPERSCRIPT = re.compile(r"[¹²³⁰-ⁿ]|\d[¼-¾⅐-⅞]")
+_PHASE = re.compile(
+    r"^(?:[\u03b1-\u03c9a-z]|(?i:alpha|beta|gamma|delta|epsilon|kappa|theta)|\d+[CHRT])['\"]*-"
+)
+# Oxides end in O (YBCO), and polymers and others repeat a letter (PVP, KNN) or hold a D (PVDF).
+_ACRONYM = re.compile(r"(?=[A-Z]+$)(?!H|.CNO$|.*OH$)(?:..+O$|(?=...).*D|.*(.).*\1)|[A-Z]{3,}\d{3}")
+_OFFSET = re.compile(r"(?<=\d)\s*(?:\+/?-|[-+±])\s*(δ|delta|[xyz]|d$)|-(δ)")
+_BRACKETED_OFFSET = re.compile(r"\(([\d.]+[-+±](?:δ|delta|[dxyz]))\)")
+_VARIABLE = re.compile(r"[xyzδ]|(?<![A-Z])n")
+# BA and GA may be barium and gallium with a slip of the shift key, except in a halide.
+_CATION = re.compile(r"(?:DMA|PEA|[MFE]A|[BG]A(?=.*(?:I(?![a-z])|Br|Cl)))(?![a-z])")
+_SALT = re.compile(r"[A-Z]{1,2}A(?:I|SCN)")
+_SOLVATE = re.compile(r"(?<![0-9.])([0-9.]+)(?=\s*(?:[HD]2O|NH3|\([HD]2O\))\s*(?:$|[·)\]}]))")
+_PART = re.compile(rf"(?:^|·)\s*({_AMOUNT})?([^·]*)")
+_GROUP_OF_PARTS = re.compile(r"(?<=[(\[{])[^()\[\]{}·]*·[^()\[\]{}]*(?=[)\]}])")
+
+Terms = list[tuple[int, float]]
 
 
 def elements_in(formula: str | None) -> frozenset[str] | None:
     """None if it is no formula."""
-    plain = unicodedata.normalize("NFKC", formula or "")
-    symbols = frozenset(filter(None, (_STAND_INS.get(s, s) for s in _SYMBOL.findall(plain))))
-    return symbols if symbols and symbols <= ELEMENTS and _FORMULA.fullmatch(plain) else None
+    try:
+        return frozenset(map(_SYMBOLS.__getitem__, amounts_in(formula or "")))
+    except ValueError:
+        return None
 
 
 def are_formulas(names: Sequence[str]) -> bool:
@@ -28,13 +78,171 @@ def are_formulas(names: Sequence[str]) -> bool:
 
 
 def amounts_in(formula: str) -> dict[int, float]:
-    """The amount of each atomic number. Raises ValueError if it is no formula."""
-    from pymatgen.core import Composition
+    """The amount of each atomic number, in the order of first mention.
 
-    if not elements_in(formula):
-        raise ValueError("it has a symbol that is no element's")
-    plain = _ADDUCT.sub(r"(\2)\1", unicodedata.normalize("NFKC", formula))
-    amounts = Composition(re.sub(r"[DT](?![a-z])", "H", plain), strict=True)
-    if not amounts:
-        raise ValueError("it has no atoms")
-    return {element.Z: amount for element, amount in amounts.items()}
+    Raises a ValueError that names the cause and says how to rewrite the formula.
+    """
+    amounts = _summed(_standard(formula.strip()))
+    if not math.isfinite(sum(amounts.values())):
+        raise ValueError("an amount is too large; check its exponent")
+    if min(amounts.values(), default=0) < _TRACE:
+        amounts = {number: amount for number, amount in amounts.items() if amount >= _TRACE}
+        if not amounts:
+            raise ValueError("it has no atoms; write a formula such as SrTiO3")
+    return amounts
+
+
+def _standard(text: str) -> str:
+    """The same formula with no phase, offset or cation's name, and middle dots between parts."""
+    if len(text) > _LONGEST:
+        raise ValueError(f"it has more than {_LONGEST:,} characters; name each element once")
+    if not text.isascii():
+        if raised := _SUPERSCRIPT.search(text):
+            raise ValueError(
+                f"{raised[0]!r} is not an amount; leave out charges and mass numbers, "
+                "and write amounts as plain numbers"
+            )
+        text = unicodedata.normalize("NFKC", text)
+    if not _PLAIN.fullmatch(text):
+        text = _nominal(_PHASE.sub("", text.translate(_SIGNS)))
+        text = re.sub(r"(?<=\d),(?=\d)", ".", text) if "." not in text else text
+        if slip := re.search(r"(?<![\d.])0·\d+|\((?:II+|IV|VI+)\)", text):
+            raise ValueError(
+                f"{slip[0]!r} is not an amount; use a full stop in decimals, "
+                "and leave out oxidation states"
+            )
+    if text.isupper() and not _SALT.fullmatch(text):
+        if _ACRONYM.match(text) or _CATION.search(text):
+            raise ValueError(_acronym_advice(text))
+    elif "A" in text:
+        text = _CATION.sub(lambda name: f"({_CATIONS[name[0]]})", text)
+    if "TI" in text and not text.isupper():
+        text = _titanium(text)
+    if "2O" in text or "NH3" in text:
+        text = _SOLVATE.sub(_solvate, text)
+    return re.sub(r"\.(?=\s*[A-Z(\[]|\s+\d)", "·", text) if "." in text else text
+
+
+def _nominal(text: str) -> str:
+    """O3-δ is O3, as long as no other amount depends on that δ."""
+    text = _BRACKETED_OFFSET.sub(r"\1", text)
+    offsets = [a or b for a, b in _OFFSET.findall(text)]
+    return _OFFSET.sub("", text) if len(set(offsets)) == len(offsets) else text
+
+
+@lru_cache(maxsize=1024)  # so that a formula is reported once
+def _titanium(text: str) -> str:
+    """Published tables hold such slips as Ba1V0.8TI0.2S3."""
+    mended = re.sub(r"(?<=\d)TI(?=\d)", "Ti", text)
+    if mended != text:
+        log.warning("%r is read as %s; write Tl if it holds thallium", text, mended)
+    return mended
+
+
+def _solvate(match: re.Match[str]) -> str:
+    """The digits before H2O, with a middle dot for any full stop that ends the salt."""
+    digits, salt = match[1], match.string[: match.start()].rstrip()
+    if "." not in digits or not salt or salt.endswith(("·", ".")):
+        return digits
+    match digits.split("."):
+        case ["0", _]:  # no element has the amount 0, so this is a decimal
+            return digits
+        case [*own, ""] if len(own) < 3:
+            return f"{'.'.join(own)}·"
+        case ["", whole, part]:
+            return f"·{whole}.{part}"
+        case [own_amount, "0", part] if own_amount != "0":
+            return f"{own_amount}·0.{part}"
+        case ["0", part, count]:
+            return f"0.{part}·{count}"
+        case [own_amount, own_part, whole, part]:
+            return f"{own_amount}.{own_part}·{whole}.{part}"
+        case [own_amount, count]:
+            is_salt = "." not in salt and len(re.findall("[A-Z]", salt)) > 1 and own_amount != "1"
+            if is_salt and count[0] != "0" and float(count) <= _MOST_WATER:
+                return f"{own_amount}·{count}"
+    raise ValueError(
+        f"a full stop in {digits!r} may be a decimal point or begin a hydrate's water; "
+        "write a hydrate with * or a middle dot, as in K2CO3*1.5H2O, and other amounts as H2O1"
+    )
+
+
+def _summed(text: str) -> dict[int, float]:
+    """Groups are multiplied out from the inside, in pymatgen's order, to give the same floats."""
+    if "·" in text:
+        text = _bracketed_parts(text)
+    terms: Terms = []
+    outer: list[tuple[str, Terms]] = []
+    for word, close, apart in _TOKEN.findall(text):
+        amount = _amount(close or apart)
+        if number := _NUMBERS.get(word):
+            terms.append((number, amount))
+        elif word in _BRACKETS and not (close or apart):
+            outer.append((_BRACKETS[word], terms))
+            terms = []
+        elif outer and word == outer[-1][0] and terms:
+            group, terms = _added(terms, amount), outer.pop()[1]
+            terms.extend(group.items())
+        else:
+            raise ValueError(_advice(word, text))
+    if outer:
+        raise ValueError(_advice("(", text))
+    return _added(terms, 1.0)
+
+
+def _bracketed_parts(text: str) -> str:
+    """2CaO·SiO2 is (CaO)2(SiO2). A first part without a coefficient needs no brackets."""
+    text = _GROUP_OF_PARTS.sub(lambda group: _bracketed_parts(group[0]), text)
+    parts: list[str] = []
+    for count, body in _PART.findall(text):
+        if not body.strip() or sum(map(body.count, "([{")) != sum(map(body.count, ")]}")):
+            raise ValueError("a dot must stand between two whole parts; write it as CuSO4*5H2O")
+        parts.append(f"({body}){count}" if parts or count else body)
+    return "".join(parts)
+
+
+def _amount(text: str) -> float:
+    if "/" in text:
+        above, below = text.split("/")
+        return float(above) / float(below)
+    return float(text) if text else 1.0
+
+
+def _added(terms: Iterable[tuple[int, float]], factor: float) -> dict[int, float]:
+    amounts: dict[int, float] = {}
+    for number, amount in terms:
+        amounts[number] = amounts.get(number, 0.0) + amount * factor
+    return amounts
+
+
+def _acronym_advice(text: str) -> str:
+    return (
+        f"{text} looks like an acronym; write it out, as SrTiO3 for STO, "
+        "or give each element its amount, as in N1C1O1"
+    )
+
+
+def _advice(word: str, text: str) -> str:
+    """Why `word` cannot stand in the formula `text`, and what to write."""
+    if _VARIABLE.fullmatch(word) or (word[0] in _NUMBERS and word[1:] in tuple("xyz")):
+        return "an amount is a variable; put in its value, as in Ga0.7In0.3As"
+    if word in "+-±" and _OFFSET.search(text):
+        return "its amounts depend on a variable; put in its value, as in Ga0.7In0.3As"
+    if word.isalpha():
+        if text.isalpha() and text.isupper():
+            return _acronym_advice(text)
+        return f"{word!r} is no element; write each symbol with its own capitals, as in SrTiO3"
+    if word == ":":
+        return "a dopant after ':' has no amount; give it one, as in Zn0.98Al0.02O"
+    if word == ",":
+        return "a comma gives no amounts; give each element its own, as in Ga0.5In0.5As"
+    if word in "()[]{}":
+        return "a bracket is unmatched or holds no element; write groups as in Ca3(PO4)2"
+    if word in "-+/@%" or text[0].isdigit():
+        return (
+            "it is a mixture, a charge or a label; write a mixture with each part in brackets "
+            "before its share in moles, as in (BiFeO3)0.7(BaTiO3)0.3, and leave out the rest"
+        )
+    if word.isdigit() or word == ".":
+        return "a number belongs to no element; write amounts as in Fe0.95O, hydrates as CuSO4*5H2O"
+    return f"{word!r} has no meaning in a formula; use only symbols, amounts and brackets"
