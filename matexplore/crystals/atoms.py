@@ -1,6 +1,7 @@
 """ASE's formats: extended XYZ, and databases in SQLite or JSON."""
 
 import io
+import math
 import re
 import sqlite3
 import tempfile
@@ -16,12 +17,15 @@ from ase.db import connect
 from ase.io.extxyz import key_val_str_to_dict, read_extxyz
 
 from matexplore.crystals.cells import Cell
-from matexplore.crystals.entries import ID_KEYS, Entry, attempt
+from matexplore.crystals.entries import ID_KEYS, Entry, attempt, check_sites
 from matexplore.crystals.occupants import site_contents
 from matexplore.errors import one_line
 
 _XYZ_PAIR = re.compile(r"""([^\s=]+)\s*=\s*(?:"((?:[^"\\]|\\.)*)"|'([^']*)'|(\S+))""")
 _XYZ_COUNT = re.compile(r"^[ \t]*\d+[ \t]*\n", re.MULTILINE)
+_XYZ_MATRIX = re.compile(r"(?i)(?<=lattice)\s*=\s*(\[\s*(?:\[[^\[\]]*\][\s,]*)+\])")
+_XYZ_WIDE = re.compile(r":[RISL]:(\d{5,})")
+_JSON_ARRAY = re.compile(r'(?:"(\w+)":\s*\{\s*)?"__ndarray__":\s*\[\s*\[([\d,\s]*)\]')
 
 
 def parse_extxyz(text: str) -> Iterator[Entry[Cell]]:
@@ -47,8 +51,21 @@ def parse_database(content: bytes, kind: str = "db") -> Iterator[Entry[Cell]]:
             yield replace(attempt(_row, row), number=row.id - 1)
 
 
+def parse_json_database(text: str) -> Iterator[Entry[Cell]]:
+    """ASE allocates each array from its stated shape, so the shapes are checked first."""
+    is_alone = text.count('"numbers"') == 1
+    for name, shape in _JSON_ARRAY.findall(text):
+        size = math.prod(map(int, re.findall(r"\d+", shape)))
+        if name == "numbers" and is_alone:
+            check_sites(size)
+        if size > len(text):
+            raise ValueError(f"an array lacks most of its {size:,} numbers; export it again")
+    return parse_database(text.encode(), "json")
+
+
 def _frame(text: str) -> Entry[Cell]:
     stated, found = int(text.partition("\n")[0]), text.count("\n") - 1
+    check_sites(stated)
     if found != stated:
         raise ValueError(f"its first line says {stated} atoms, and {max(found, 0)} lines follow")
     try:
@@ -60,6 +77,10 @@ def _frame(text: str) -> Entry[Cell]:
 
 
 def _xyz_header(line: str) -> dict[str, Any]:
+    if wide := _XYZ_WIDE.search(line):
+        raise ValueError(f"Properties asks for {wide[1]} columns")
+    if "[" in line:  # ASE reads the lattice only as one row of numbers
+        line = _XYZ_MATRIX.sub(lambda rows: '="' + re.sub(r"[\[\],]", " ", rows[1]) + '"', line)
     header: dict[str, Any] = key_val_str_to_dict(line)
     # ASE would turn the ids 007, 1e3 and F into 7, 1000.0 and False.
     for key, *spellings in _XYZ_PAIR.findall(line):
@@ -69,6 +90,7 @@ def _xyz_header(line: str) -> dict[str, Any]:
 
 
 def _row(row: Any) -> Entry[Cell]:
+    check_sites(len(row.numbers))
     atoms = Atoms(row.numbers, positions=row.positions, cell=row.cell)
     energy = {"energy": row.energy} if "energy" in row else {}
     return _cell(atoms, {**energy, **row.key_value_pairs})

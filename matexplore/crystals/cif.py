@@ -13,15 +13,20 @@ from pymatgen.core import Lattice
 
 from matexplore.crystals import symmetry
 from matexplore.crystals.cells import Cell
-from matexplore.crystals.cif_tags import UNKNOWN, Tags, number, numbers
-from matexplore.crystals.entries import Entry, attempt
+from matexplore.crystals.cif_tags import UNKNOWN, Tags, blocks_of, number, numbers
+from matexplore.crystals.entries import Entry, attempt, check_sites
 from matexplore.crystals.occupants import Occupant, elements_of, site_contents, stated_formula
 from matexplore.crystals.symmetry import Floats, Integers
 
-_BLOCK = re.compile(r"\n[ \t]*(?:data|DATA|Data)_.*")
 _HAS_ATOMS = re.compile(r"_(?i:atom_site[._](fract|cartn)_x)")
 _NAMES = ("_space_group_name_h-m_alt", "_symmetry_space_group_name_h-m")
 _NUMBERS = ("_space_group_it_number", "_symmetry_int_tables_number")
+_OTHER_SYMMETRY = (
+    "_space_group_symop_magn_ssg_operation_algebraic",
+    "_space_group_symop_ssg_operation_algebraic",
+    "_space_group_magn_name_bns",
+    "_space_group_magn_number_bns",
+)
 _CELL = ("length_a", "length_b", "length_c", "angle_alpha", "angle_beta", "angle_gamma")
 
 
@@ -35,7 +40,7 @@ class _Unit(NamedTuple):
 
 
 def parse_cif(text: str) -> Iterator[Entry[Cell]]:
-    blocks = [block for block in _BLOCK.split("\n" + text) if _HAS_ATOMS.search(block)]
+    blocks = [block for block in blocks_of(text) if _HAS_ATOMS.search(block)]
     if not blocks:
         raise ValueError("it has no _atom_site_fract_x, so no atoms; export it again")
     for block in blocks:
@@ -113,6 +118,7 @@ def _filled(unit: _Unit, operators: Floats, vectors: Floats) -> Entry[Cell]:
     points, rows, shared = symmetry.fill_cell(
         unit.coordinates, totals[unit.kinds], operators, vectors
     )
+    check_sites(len(points))
     kinds, contents = unit.kinds[rows], list(map(site_contents, unit.occupants))
     for site, others in shared.items():
         kinds[site] = len(contents)
@@ -130,10 +136,15 @@ def _operators(tags: Tags, alpha: float, gamma: float) -> list[Floats]:
         centerings = tags.column("_space_group_symop_magn_centering_xyz") or ["x,y,z,+1"]
         # The fourth part reverses time, and moves no atom.
         left, right = ([t.rpartition(",")[0] for t in part] for part in (centerings, triplets))
-        return [(symmetry.operators(left)[:, None] @ symmetry.operators(right)).reshape(-1, 4, 4)]
+        return [symmetry.products(left, right)]
     if hall := tags.first("_space_group_name_hall", "_symmetry_space_group_name_hall"):
         return [symmetry.hall_operators(hall)]
     name, listed_as = tags.first(*_NAMES), tags.first(*_NUMBERS)
+    if not (name or listed_as) and tags.first(*_OTHER_SYMMETRY):
+        raise ValueError(
+            "it names a magnetic or superspace group, and lists no operators in three dimensions; "
+            "export the average structure"
+        )
     stated = name if len(name) > 1 else listed_as or name or "P1"
     if found := symmetry.named_operators(stated, alpha, gamma):
         return found

@@ -1,20 +1,43 @@
-"""The text of one CIF block, as columns of values by tag."""
+"""The text of a CIF, as blocks, and each block as columns of values by tag."""
 
 import math
+import re
 import warnings
+from itertools import islice, takewhile
 from typing import Any
 
 import gemmi
 import numpy as np
 from numpy.typing import NDArray
 
+from matexplore.crystals.entries import MAX_SITES, SizeError
+
 UNKNOWN = ("?", ".", "")
+MAX_ROWS = 4 * MAX_SITES  # several rows may share a site
+
+_BLOCK = re.compile(r"\n[ \t]*(?:data|DATA|Data)_.*")
+_ATOM_LOOP = re.compile(r"(?i)loop_((?:\s+_atom_site[._](?!aniso)\S+)+)")
+_VALUE = re.compile(r"""#.*|('.*?'(?!\S)|".*?"(?!\S)|\S+)""")
+
+
+def blocks_of(text: str) -> list[str]:
+    """A line that begins with data_ starts a block, unless it is inside a text field."""
+    text = "\n" + text
+    are_fields_closed = text.count("\n;") % 2 == 0
+    blocks, start = [], 0
+    for header in _BLOCK.finditer(text):
+        if not (are_fields_closed and text.count("\n;", start, header.start()) % 2):
+            blocks.append(text[start : header.start()])
+            start = header.end()
+    return [*blocks, text[start:]]
 
 
 class Tags:
     """Tags are in lower case, and the dot of newer dictionaries is an underscore."""
 
     def __init__(self, block: str) -> None:
+        if len(block) > 8 * MAX_ROWS:
+            _check_rows(block)
         text = "data_block\n" + block
         try:
             columns = _strictly(text)
@@ -50,6 +73,16 @@ def numbers(cells: list[str], what: str) -> NDArray[np.float64]:
     except ValueError:
         pass
     return np.array([number(cell, what) for cell in cells])
+
+
+def _check_rows(block: str) -> None:
+    """Count the values in the loop of atoms, and stop at the limit."""
+    for loop in _ATOM_LOOP.finditer(block):
+        most = MAX_ROWS * len(loop[1].split())
+        values = (value[1] for value in _VALUE.finditer(block, loop.end()) if value[1])
+        inside = takewhile(lambda value: value[0] != "_" and value.lower() != "loop_", values)
+        if next(islice(inside, most, None), None):
+            raise SizeError(f"it lists over {MAX_ROWS:,} atoms; the limit is {MAX_SITES:,} sites")
 
 
 def _strictly(text: str) -> dict[str, list[str]]:

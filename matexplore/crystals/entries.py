@@ -24,6 +24,16 @@ class Entry(Generic[T]):
     number: int | None = None
 
 
+class SizeError(ValueError):
+    """A structure has no sites, or too many."""
+
+
+def check_sites(count: int) -> None:
+    """Parsers call this as soon as a file states its size, before they build anything."""
+    if not 0 < count <= MAX_SITES:
+        raise SizeError(f"it has {count:,} sites; the range is 1 to {MAX_SITES:,}")
+
+
 def attempt(build: Callable[..., Entry[T]], *arguments: Any) -> Entry[T]:
     try:
         return build(*arguments)
@@ -37,6 +47,8 @@ def refusal(error: Exception) -> Entry[Any]:
     cause = one_line(error)
     if isinstance(error, IndexError | StopIteration | EOFError):
         cause = f"it ends early, or a line is incomplete ({cause})"
+    elif isinstance(error, RecursionError):
+        cause = "its brackets are nested too deeply to be a structure; export it again"
     elif isinstance(error, KeyError):
         cause = f"{cause} is missing or unknown"
     return Entry(None, cause)

@@ -4,26 +4,33 @@ import bz2
 import gzip
 import io
 import json
+import logging
 import lzma
 import os
 import tarfile
 import zipfile
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import takewhile
 from pathlib import Path, PurePath
 from typing import IO, Any
 
+from matexplore.crystals.passed_over import is_unrelated, passed_over
 from matexplore.errors import InputError, one_line
+
+log = logging.getLogger(__name__)
 
 MAX_BYTES = 2 << 30
 FORMATS = {
     ".cif": "cif",
+    ".mcif": "cif",
     ".extxyz": "extxyz",
     ".xyz": "extxyz",
     ".vasp": "poscar",
     ".poscar": "poscar",
     ".contcar": "poscar",
+    ".xsf": "xsf",
     ".json": "json",
     ".db": "ase",
 }
@@ -46,11 +53,16 @@ _ATAT_COMPANIONS = ("energy", "error", "str_relax.out")
 
 @dataclass(frozen=True)
 class StructureFile:
-    """`name` is the id that its name gives. If it lies in an `archive`, that holds its bytes."""
+    """`root` is what the user named. If the file lies in an `archive`, that holds its bytes."""
 
     path: Path
-    name: str
+    root: Path
     archive: Mapping[Path, bytes] | None = None
+
+    @cached_property
+    def name(self) -> str:
+        """The id that its name gives."""
+        return _name(self.path, Path() if self.path == self.root else self.root)
 
     @cached_property
     def format(self) -> str | None:
@@ -83,15 +95,36 @@ def find(root: Path) -> list[StructureFile]:
         raise InputError(f"{root}: no such file or folder; check the path")
     archive = None
     if root.is_dir():
-        wanted = _select(path.relative_to(root) for path in _walk(root, {root.resolve()}))
+        held = [path.relative_to(root) for path in _walk(root, {root.resolve()})]
     elif without_compression(root).suffix.lower() in _ARCHIVES:
-        archive = _unpack(root)
-        wanted = _select(path.relative_to(root) for path in archive)
+        archive, held = _unpack(root)
     else:
-        return [StructureFile(root, _name(root, Path()))]
+        return [StructureFile(root, root)]
+    wanted = _select(held)
+    others = [without_compression(p) for p in set(held).difference(wanted) if not _format(p)]
+    runs = {path.parent for path in wanted if _plain_name(path) in _FIXED_NAMES}
+    passed = passed_over(others, runs)
     if not wanted:
-        raise InputError(f"{root}: holds no structure files; {EXPECTED}")
-    return [StructureFile(root / path, _name(root / path, root), archive) for path in wanted]
+        raise InputError(f"{root}: holds no structure files{passed and f' ({passed})'}; {EXPECTED}")
+    if passed:
+        log.warning("%s: %s", root, passed)
+    return [StructureFile(root / path, root, archive) for path in wanted]
+
+
+def names_from_paths(files: Sequence[StructureFile]) -> list[str]:
+    """Ids for files of one name: their paths below their roots, or else from where they part."""
+    places, names = [], []
+    for file in files:
+        is_run = _plain_name(file.path) in _FIXED_NAMES
+        place = file.path.parent if is_run else file.path.with_name(file.name)
+        places.append(Path(os.path.normpath(place.absolute())).parts)
+        is_named = is_run or file.path == file.root
+        names.append(file.name if is_named else place.relative_to(file.root).as_posix())
+    if len(set(names)) == len(set(places)):
+        return names
+    folders = zip(*(place[:-1] for place in places), strict=False)
+    shared = len(list(takewhile(lambda level: len(set(level)) == 1, folders)))
+    return [PurePath(*place[shared:]).as_posix() for place in places]
 
 
 def without_compression(path: PurePath) -> PurePath:
@@ -133,9 +166,7 @@ def _plain_name(path: PurePath) -> str:
 
 
 def _is_structure(path: PurePath) -> bool:
-    hidden = any(part.startswith(".") for part in path.parts)
-    # atom_init.json is the element table of a CGCNN-style folder.
-    return bool(_format(path)) and not hidden and path.name != "atom_init.json"
+    return bool(_format(path)) and not is_unrelated(path)
 
 
 def _format(path: PurePath) -> str | None:
@@ -153,31 +184,38 @@ def _name(path: Path, root: Path) -> str:
     return plain.stem if plain.suffix.lower() in (*FORMATS, ".xml") else plain.name
 
 
-def _unpack(archive: Path) -> dict[Path, bytes]:
-    """The structure files in an archive. They go to memory, and never to the disk."""
-    contents, room = {}, MAX_BYTES
+def _unpack(archive: Path) -> tuple[dict[Path, bytes], list[Path]]:
+    """An archive's structure files, which go to memory and never to the disk; and all its names."""
+    contents, names, room = {}, [], MAX_BYTES
     try:
         for name, stream in _members(archive):
-            contents[archive / name] = content = _bounded(stream, room)
-            room -= len(content)
+            names.append(Path(name))
+            if stream:
+                contents[archive / name] = content = _bounded(stream, room)
+                room -= len(content)
     except Exception as error:  # each decompressor has its own errors
         raise InputError(
             f"{archive}: cannot be read as an archive ({one_line(error)}); unpack it first"
         ) from error
-    return contents
+    return contents, list(dict.fromkeys(names))
 
 
-def _members(archive: Path) -> Iterator[tuple[PurePath, IO[bytes]]]:
+def _members(archive: Path) -> Iterator[tuple[PurePath, IO[bytes] | None]]:
+    """Each file's name, with its stream if it is wanted."""
     if archive.suffix.lower() == ".zip":
         with zipfile.ZipFile(archive) as zipped:
             for info in zipped.infolist():
-                if _is_wanted(name := PurePath(info.filename.lstrip("/"))) and not info.is_dir():
-                    yield name, zipped.open(info)
+                if not info.is_dir():
+                    name = PurePath(info.filename.lstrip("/"))
+                    yield name, zipped.open(info) if _is_wanted(name) else None
         return
     with tarfile.open(archive) as tarred:
         for member in tarred:
             name = PurePath(member.name.lstrip("/"))
-            if _is_wanted(name) and (stream := tarred.extractfile(member)):
+            if not _is_wanted(name):
+                if member.isfile():
+                    yield name, None
+            elif stream := tarred.extractfile(member):
                 yield name, stream
 
 

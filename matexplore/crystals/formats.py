@@ -8,7 +8,7 @@ from typing import Any
 from pymatgen.core import Structure
 
 from matexplore.crystals.cells import Cell
-from matexplore.crystals.entries import ID_KEYS, Entry, attempt
+from matexplore.crystals.entries import ID_KEYS, Entry, attempt, check_sites
 
 
 def parse(content: bytes, form: str) -> Iterator[Entry[Cell]]:
@@ -43,15 +43,21 @@ def parse(content: bytes, form: str) -> Iterator[Entry[Cell]]:
         from matexplore.crystals.poscar import parse_poscar
 
         return iter([Entry(Cell.of(parse_poscar(text)))])
+    if form == "xsf":
+        from matexplore.crystals.xsf import parse_xsf
+
+        return parse_xsf(text)
     return _parse_json(text)
 
 
 def _parse_json(text: str) -> Iterator[Entry[Cell]]:
-    content = json.loads(text)
-    if isinstance(content, dict) and "nextid" in content:
-        from matexplore.crystals.atoms import parse_database
+    if '"nextid"' in text:
+        from matexplore.crystals.atoms import parse_json_database
 
-        return parse_database(text.encode(), "json")
+        return parse_json_database(text)
+    if text.count('"sites"') == 1 and (sites := text.count('"abc"')):
+        check_sites(sites)  # a file of several structures is decoded, for the others' sake
+    content = json.loads(text)
     if isinstance(content, dict) and not _structure_in(content):  # structures by id
         content = [{"id": k, **v} for k, v in content.items() if isinstance(v, dict)]
     documents = content if isinstance(content, list) else [content]
@@ -69,6 +75,7 @@ def _structure_in(document: Any) -> dict[str, Any] | None:
 def _document(document: Any) -> Entry[Cell]:
     if (inner := _structure_in(document)) is None:
         raise ValueError("it is not a pymatgen Structure")
+    check_sites(len(inner["sites"]))
     # Structure.from_dict would import any class that a site's properties name.
     sites = [{"species": site["species"], "abc": site["abc"]} for site in inner["sites"]]
     structure = Structure.from_dict({"lattice": inner["lattice"], "sites": sites})

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from matexplore.crystals.atat import parse_sites
+from matexplore.crystals.entries import SizeError
 from matexplore.crystals.reading import iter_structures
 from matexplore.errors import InputError, one_line, unreadable
 from matexplore.files import PathLike
@@ -30,6 +31,8 @@ def read_sites(path: PathLike) -> Sites:
             return Sites(*parse_sites(Path(path).read_text(encoding="utf-8-sig")))
         except OSError as error:
             raise unreadable(path, error) from error
+        except SizeError as error:
+            raise InputError(f"{path}: {error}") from error
         except (ValueError, IndexError, AssertionError) as error:
             raise InputError(
                 f"{path}: is not an ATAT lattice ({one_line(error)}); it needs axes, "

@@ -12,7 +12,7 @@ Occupant = tuple[str, float | None, float]
 
 _SYMBOLS = {element.symbol for element in Element} - {"D", "T"}
 _GROUPS = re.compile(r"(?P<O>(?i:wat|ow)|H2O)|(?P<N>NH[2-4]|NO[23])")  # not W, H, Nh or No
-_MIXTURE = re.compile(r"(\d*\.\d+) ?([A-Z][a-z]?)")  # the Pauling File's 0.8Nb + 0.2Zr
+_MIXTURE = re.compile(r"(\d*\.\d+)(?:\(\d+\))? ?([A-Z][a-z]?)")  # Pauling File: 0.8(1)Nb + 0.2Zr
 _OVERFILLED = 1.05  # refined and rounded occupancies add up to a little over one
 
 

@@ -7,14 +7,18 @@ import numpy as np
 from pymatgen.core import Element, Lattice, Structure
 from pymatgen.io.vasp.inputs import Poscar
 
+from matexplore.crystals.entries import MAX_SITES, check_sites
 from matexplore.errors import one_line
 
 _ROW = re.compile(r"\s*([-+]?[\d.]+([eE][-+]?\d+)?(\s+|$)){3}")
+_FORTRAN_EXPONENT = re.compile(r"(?<=[\d.])[dD](?=[-+]?\d)")
+_HEADER_LINES = 30  # VASP wraps species and counts, each over at most ten lines
 
 
 def parse_poscar(text: str) -> Structure:
-    comment, *lines = text.split("\n")
-    lines = [re.split("[!#]", line)[0].strip() for line in lines]
+    comment, *lines = text.split("\n", MAX_SITES + _HEADER_LINES)[: MAX_SITES + _HEADER_LINES]
+    lines = [_FORTRAN_EXPONENT.sub("e", re.split("[!#]", line)[0].strip()) for line in lines]
+    _check_counts(lines[4:])
     stretch = None
     if lines and _ROW.match(lines[0]):  # a scale for each Cartesian axis
         stretch, lines[0] = np.array(lines[0].split()[:3], dtype=float), "1"
@@ -24,7 +28,6 @@ def parse_poscar(text: str) -> Structure:
         # VASP 4 has no species line, and pymatgen then invents H, He, ...
         poscar = _read(text, _names_in_comment(comment, poscar.natoms))
     structure = poscar.structure
-    _check_counts(lines[4:], len(structure))
     if stretch is not None:
         structure.lattice = Lattice(structure.lattice.matrix * stretch)
     return structure
@@ -50,13 +53,22 @@ def _names_in_comment(comment: str, counts: list[int]) -> list[str]:
     return names
 
 
-def _check_counts(lines: list[str], sites: int) -> None:
+def _check_counts(lines: list[str]) -> None:
     """`lines` follow the lattice: species, counts, one or two words of mode, coordinates."""
-    first = next(row for row, line in enumerate(lines) if line[:1].isdigit())
-    mode = next(row for row in range(first, len(lines)) if not lines[row][:1].isdigit())
-    names, counts = (len(" ".join(part).split()) for part in (lines[:first], lines[first:mode]))
-    if names > counts:
-        raise ValueError(f"it names {names} species and counts {counts}; mend those lines")
+    try:
+        first = next(row for row, line in enumerate(lines) if not line[:1].isalpha())
+        mode = next(row for row in range(first, len(lines)) if lines[row][:1].isalpha())
+        counts = [int(word) for word in " ".join(lines[first:mode]).split()]
+    except (StopIteration, ValueError):
+        counts = []
+    if not counts or min(counts) < 0:
+        raise ValueError(
+            "it is cut short, or is no POSCAR: the lattice must be followed by the species, "
+            "their counts, and Direct or Cartesian"
+        )
+    check_sites(sites := sum(counts))
+    if (names := len(" ".join(lines[:first]).split())) > len(counts):
+        raise ValueError(f"it names {names} species and counts {len(counts)}; mend those lines")
     after = mode + 1 + (lines[mode][:1].lower() == "s") + sites
     if _ROW.match("".join(lines[after : after + 1])):
         raise ValueError(f"it has more coordinates than its {sites} atoms; mend the counts")

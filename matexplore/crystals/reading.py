@@ -2,7 +2,9 @@
 
 import logging
 import os
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import cache
 from itertools import chain, groupby, islice, tee
 from pathlib import Path
 from typing import Any, Protocol, TypeVar
@@ -10,8 +12,8 @@ from typing import Any, Protocol, TypeVar
 from pymatgen.core import DummySpecies, Structure
 
 from matexplore.crystals.cells import Cell
-from matexplore.crystals.entries import ID_KEYS, MAX_SITES, Entry, attempt
-from matexplore.crystals.finding import find
+from matexplore.crystals.entries import ID_KEYS, Entry, attempt, check_sites
+from matexplore.crystals.finding import StructureFile, find, names_from_paths
 from matexplore.crystals.parts import Part, converted, parts_of
 from matexplore.errors import InputError
 from matexplore.files import PathLike
@@ -104,8 +106,7 @@ def roots(source: Structures) -> list[Path]:
 
 
 def checked(cell: Cell, on_lattice: bool = False) -> Cell:
-    if not 0 < len(cell) <= MAX_SITES:
-        raise ValueError(f"it has {len(cell):,} sites; the range is 1 to {MAX_SITES:,}")
+    check_sites(len(cell))
     if not cell.volume / len(cell) >= (1e-6 if on_lattice else MIN_VOLUME_PER_SITE):
         raise ValueError(
             f"{len(cell)} sites do not fit in {cell.volume:.3g} Å^3; "
@@ -136,13 +137,47 @@ def _entries(
                 converted(attempt(lambda s: Entry(Cell.of(s)), structure), convert),
             )
     files = [file for root in roots(source) for file in find(root)]
+    name_of = _namer(files)
     owned, again = tee((n, part) for n, file in enumerate(files) for part in parts_of(file))
     parts = (part for _, part in owned)
     results = read(parts) if read else (part.entries(convert) for part in parts)
     for owner, group in groupby(zip(again, results, strict=True), lambda pair: pair[0][0]):
-        file, entries = files[owner], chain.from_iterable(result for _, result in group)
-        first = list(islice(entries, 2)) or [Entry(None, "it holds no structure")]
-        for count, entry in enumerate(chain(first, entries)):
-            number = count if entry.number is None else entry.number
-            position = f":{number}" if number or len(first) > 1 else ""
-            yield file.name + position, f"{file.path}{position}", entry
+        for position, entry in _numbered(chain.from_iterable(result for _, result in group)):
+            needs_name = entry.value is not None and not _own_id(entry.value)
+            name = name_of(owner) if needs_name else ""
+            yield name + position, f"{files[owner].path}{position}", entry
+
+
+def _numbered(entries: Iterator[Entry[K]]) -> Iterator[tuple[str, Entry[K]]]:
+    """Each entry of a file, with what is added to the file's name to tell it from the others."""
+    first = list(islice(entries, 2)) or [Entry(None, "it holds no structure")]
+    for count, entry in enumerate(chain(first, entries)):
+        number = count if entry.number is None else entry.number
+        yield f":{number}" if number or len(first) > 1 else "", entry
+
+
+def _namer(files: list[StructureFile]) -> Callable[[int], str]:
+    """From a file's place in `files` to its name, or its path if that name would be used twice."""
+    namesakes: dict[str, list[int]] = {}
+    for number, file in enumerate(files):
+        namesakes.setdefault(file.name, []).append(number)
+
+    @cache
+    def renamed(name: str) -> dict[int, str]:
+        kinds = {number: _is_numbered(files[number]) for number in namesakes[name]}
+        uses = Counter(kinds.values())
+        rivals = [number for number, kind in kinds.items() if kind is not None and uses[kind] > 1]
+        return dict(zip(rivals, names_from_paths([files[n] for n in rivals]), strict=True))
+
+    def name_of(number: int) -> str:
+        name = files[number].name
+        return renamed(name).get(number, name) if len(namesakes[name]) > 1 else name
+
+    return name_of
+
+
+def _is_numbered(file: StructureFile) -> bool | None:
+    """Whether a file's ids are its name and a number, or its name; None if none is its name."""
+    entries = chain.from_iterable(part.entries(lambda cell: cell) for part in parts_of(file))
+    unnamed = (at for at, entry in _numbered(entries) if entry.value and not _own_id(entry.value))
+    return next(map(bool, unnamed), None)

@@ -9,21 +9,29 @@ from numpy.typing import NDArray
 from pymatgen.core import SymmOp
 from scipy.spatial import cKDTree
 
-from matexplore.crystals.entries import MAX_SITES
+from matexplore.crystals.cif_tags import MAX_ROWS
+from matexplore.crystals.entries import MAX_SITES, SizeError
 
 Floats = NDArray[np.float64]
 Integers = NDArray[np.int64]
 
 _MAX_OPERATORS = 192 * 8
+_MAX_IMAGES = 96 * MAX_SITES  # at most 48 operators, with and without time reversal, fix a site
+_TOO_MANY = f"its symmetry gives more than {MAX_SITES:,} sites, which is the limit"
 _IDENTITY = np.eye(4)
 _SAME_SITE = 1e-3  # in fractional coordinates
 
 
 def operators(triplets: Sequence[str]) -> Floats:
     """Affine matrices (n, 4, 4) from text such as '-y, x+1/2, z'."""
-    if len(triplets) > _MAX_OPERATORS:
-        raise ValueError(f"it lists more than {_MAX_OPERATORS:,} symmetry operators")
+    _check_operators(len(triplets))
     return np.array([_operator(triplet) for triplet in triplets])
+
+
+def products(left: Sequence[str], right: Sequence[str]) -> Floats:
+    """Each operator of `left` after each of `right`."""
+    _check_operators(len(left) * len(right))
+    return (operators(left)[:, None] @ operators(right)).reshape(-1, 4, 4)
 
 
 def hall_operators(symbol: str) -> Floats:
@@ -57,7 +65,10 @@ def fill_cell(
         points, rows = coordinates.round(10) % 1, np.arange(len(coordinates))
     else:
         points, rows = _images(coordinates, occupancies, symmetry, cell)
-    pairs = cKDTree(points, boxsize=1).query_pairs(_SAME_SITE, np.inf, output_type="ndarray")
+    tree = cKDTree(points, boxsize=1)
+    if len(points) > 1000 and tree.count_neighbors(tree, _SAME_SITE, np.inf) > _MAX_IMAGES:
+        raise ValueError("a great many of its atoms lie on the same site; check the coordinates")
+    pairs = tree.query_pairs(_SAME_SITE, np.inf, output_type="ndarray")
     if not len(pairs):
         return points, rows, {}
     first = np.arange(len(points))
@@ -73,6 +84,8 @@ def _images(
     coordinates: Floats, occupancies: Floats, symmetry: Floats, cell: Floats
 ) -> tuple[Floats, Integers]:
     """Where the operators take each row, inside the cell and without exact repeats; and whose."""
+    if len(coordinates) * len(symmetry) > _MAX_IMAGES:
+        raise SizeError(_TOO_MANY)
     rotations, translations = symmetry[:, :3, :3], symmetry[:, :3, 3]
     metric = cell @ cell.T
     lengths = np.sqrt(metric.diagonal())
@@ -94,8 +107,8 @@ def _images(
     )
     if not fixed.any(1).all():
         raise ValueError("its symmetry operators lack x,y,z; complete the list")
-    if (len(symmetry) / fixed.sum(1)).sum() > 4 * MAX_SITES:
-        raise ValueError(f"it has more than {MAX_SITES:,} sites")
+    if (len(symmetry) / fixed.sum(1)).sum() > MAX_ROWS:
+        raise SizeError(_TOO_MANY)
     exact = coordinates + (shifts * fixed[..., None]).sum(1) / fixed.sum(1, keepdims=True)
     points = images(exact).reshape(-1, 3).round(10) % 1
 
@@ -105,6 +118,11 @@ def _images(
     is_new = (np.diff(codes[order], prepend=-1) != 0) | (np.diff(rows[order], prepend=-1) != 0)
     kept = np.sort(order[is_new])
     return points[kept], rows[kept]
+
+
+def _check_operators(count: int) -> None:
+    if count > _MAX_OPERATORS:
+        raise ValueError(f"it lists more than {_MAX_OPERATORS:,} symmetry operators")
 
 
 @lru_cache(maxsize=4096)
