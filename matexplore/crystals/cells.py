@@ -3,12 +3,16 @@
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from pymatgen.core import Composition, Lattice, Structure
+from pymatgen.core import Composition, Element, Lattice, Structure
+
+from matexplore.crystals.formulas import elements_in
+
+_DENSITY_UNIT = 1.66053906892  # one dalton in a cubic ångström, in g/cm^3
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,10 +62,23 @@ class Cell:
                 amounts[species.symbol] = amounts.get(species.symbol, 0) + occupancy * count
         return amounts
 
+    @property
+    def density(self) -> float:
+        """In g/cm^3."""
+        mass = sum(_mass(symbol) * amount for symbol, amount in self.amounts.items())
+        return _DENSITY_UNIT * mass / self.volume
+
     def reduced_formula(self) -> str:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # pymatgen sorts by electronegativity, which He lacks
-            return str(Composition(self.amounts).reduced_formula)
+            formula = str(Composition(self.amounts).reduced_formula)
+        # Without an amount, KNO would be taken for an acronym when it is read again.
+        return formula + "1" if not elements_in(formula) and elements_in(formula + "1") else formula
 
     def __len__(self) -> int:
         return len(self.kinds)
+
+
+@cache
+def _mass(symbol: str) -> float:
+    return float(Element(symbol).atomic_mass)

@@ -31,10 +31,15 @@ _FRAME = struct.Struct("<III")
 
 @dataclass(frozen=True)
 class Crystal:
-    """`properties` holds the texts and numbers that its file gives."""
+    """`properties` holds the texts and numbers that its file gives.
+
+    volume: of the cell as written, in Å^3; density: in g/cm^3; atoms: in that cell, by occupancy
+    """
 
     formula: str
     volume: float
+    density: float
+    atoms: float
     properties: dict[str, Any]
     graph: Graph
 
@@ -97,10 +102,9 @@ class GraphCache:
 
 
 def _record(entry: Entry[Crystal]) -> bytes:
-    crystal = entry.value or Crystal("", 0, {}, {})
-    text = json.dumps(
-        [entry.note, entry.number, crystal.formula, crystal.volume, crystal.properties]
-    ).encode()
+    crystal = entry.value or Crystal("", 0, 0, 0, {}, {})
+    facts = {name: value for name, value in vars(crystal).items() if name != "graph"}
+    text = json.dumps([entry.note, entry.number, facts]).encode()
     body = text + safetensors.numpy.save(crystal.graph)
     return _FRAME.pack(len(text), len(body), zlib.crc32(body)) + body
 
@@ -111,14 +115,14 @@ def _read(stream: IO[bytes]) -> Entry[Crystal] | None:
         raise ValueError("a damaged record")
     if not size:
         return None
-    note, number, formula, volume, properties = json.loads(body[:split])
+    note, number, facts = json.loads(body[:split])
     graph = safetensors.numpy.load(body[split:])
-    return Entry(Crystal(formula, volume, properties, graph) if graph else None, note, number)
+    return Entry(Crystal(**facts, graph=graph) if graph else None, note, number)
 
 
 @cache
 def _code_digest() -> bytes:
     here = Path(__file__).parent
-    sources = sorted([*here.glob("*.py"), *(here.parent / "crystals").glob("*.py")])
+    sources = sorted([*here.rglob("*.py"), *(here.parent / "crystals").rglob("*.py")])
     libraries = " ".join(map(version, ("ase", "gemmi", "pymatgen"))).encode()
     return hashlib.sha256(libraries + b"".join(path.read_bytes() for path in sources)).digest()

@@ -70,4 +70,5 @@ def _describe(cell: Cell, settings: GraphSettings) -> Crystal:
         for key, value in cell.properties.items()
         if isinstance(value, str | Real)
     }
-    return Crystal(cell.reduced_formula(), cell.volume, properties, graph)
+    atoms = float(sum(cell.amounts.values()))
+    return Crystal(cell.reduced_formula(), cell.volume, cell.density, atoms, properties, graph)

@@ -13,6 +13,7 @@ from matexplore.features.describing import iter_crystals
 from matexplore.features.extractor import Extractor
 from matexplore.features.featurizing import Embedding, projection_bytes
 from matexplore.features.pca import Projection
+from matexplore.tables.names import column_key
 
 
 def embedded(
@@ -21,16 +22,24 @@ def embedded(
     """The arguments of `Pool`. `onto` is a projection, or the number of components to fit."""
     formulas: list[str] = []
     rows: list[dict[str, Cell]] = []
+    derived: dict[str, list[Cell]] = {"density": [], "volume": [], "n_atoms": []}
 
     def noted() -> Iterator[tuple[str, Crystal]]:
         for name, crystal in iter_crystals(structures, extractor.network.graph):
             formulas.append(crystal.formula)
             rows.append({key: as_cell(value) for key, value in crystal.properties.items()})
+            derived["density"].append(crystal.density)
+            # Rounded, so that a filter such as n_atoms <= 5 holds for occupancies that add up to 5.
+            derived["volume"].append(round(crystal.volume, 9))
+            derived["n_atoms"].append(round(crystal.atoms, 9))
             yield name, crystal
 
     embedding = Embedding.of(noted(), extractor, device)
     projection = onto if isinstance(onto, Projection) else Projection.fit(embedding.hidden, onto)
     keys = dict.fromkeys(k for row in rows for k in row if row[k] is not None)
+    columns = {key: [row.get(key) for row in rows] for key in keys if key not in ID_KEYS}
+    taken = set(map(column_key, columns))
+    columns |= {key: cells for key, cells in derived.items() if column_key(key) not in taken}
     predicted = Block.of(embedding.predictions[:, None]).values
     return {
         "ids": embedding.ids,
@@ -40,7 +49,7 @@ def embedded(
             DESCRIPTORS: Block(descriptors.NAMES, embedding.descriptors.numpy()),
         },
         "formulas": formulas,
-        "columns": {key: [row.get(key) for row in rows] for key in keys if key not in ID_KEYS},
+        "columns": columns,
         "featurizer": {
             "model": extractor.to_bytes(),
             "projection": projection_bytes(projection, extractor),
