@@ -72,6 +72,7 @@ def figure_one(paper: Paper, args: argparse.Namespace) -> pd.DataFrame:
         ylabel=f"least distance to {TARGET} eV so far, in eV",
         title=f"{len(paper.pool):,} crystals, {len(paper.known)} known: means and 95% bands",
         log=True,
+        force=True,
     )
     curves["random, exact"] = exact[None]
     ours = curves["discrete-bo"].mean(0)

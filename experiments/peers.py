@@ -19,7 +19,7 @@ from search_tasks import HIT, REPORTED, STUDIES, TRIALS, Task, task
 
 from matexplore import Campaign, workers
 from matexplore.campaign.backtesting import replay
-from matexplore.files import write_bytes
+from matexplore.files import replacing
 from matexplore.parallel import spread
 from matexplore.progress import track
 
@@ -67,7 +67,8 @@ def search(study: str, method: str, cache: Path, number: int) -> np.ndarray:
     if not path.exists():
         torch.set_num_threads(1)
         path.parent.mkdir(parents=True, exist_ok=True)
-        write_bytes(path, json.dumps(METHODS[method](problem)).encode())
+        with replacing(path) as scratch:
+            scratch.write_text(json.dumps(METHODS[method](problem)))
     return problem.errors(json.loads(path.read_text()))
 
 

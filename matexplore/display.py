@@ -38,6 +38,11 @@ def text(cell: object) -> str:
     return shown if shown.isprintable() else repr(shown)
 
 
+def in_full(cell: object) -> object:
+    """A number as text with all of its digits, which `text` would round."""
+    return f"{cell:.12g}" if isinstance(cell, float) else cell
+
+
 def _html(rows: Rows) -> str:
     start = '<td style="text-align: left">'
     lines = ("".join(f"{start}{html.escape(text(cell))}</td>" for cell in row) for row in rows)

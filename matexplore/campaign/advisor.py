@@ -23,7 +23,7 @@ from matexplore.search.models.property_gp import PropertyGP
 from matexplore.search.problem import Choice, Limit, Outlook, Problem
 from matexplore.search.space import Space
 from matexplore.search.strategy import Strategy
-from matexplore.tables.read import column_key
+from matexplore.tables.names import paired
 
 log = logging.getLogger(__name__)
 
@@ -96,7 +96,7 @@ class Advisor:
         return {key: arrays[key] if key in arrays else np.full(count, np.nan) for key in keys}
 
     def problem(self, state: Snapshot, strategy: Strategy) -> Problem:
-        own = frozenset(column_key(name) for name in state.properties.values() if name)
+        own = frozenset(filter(None, state.properties.values()))
         if own not in self._spaces:
             self._spaces = {own: self._space(own)}
         space, most = self._spaces[own], max(len(state.measured(n)) for n in state.properties)
@@ -120,7 +120,7 @@ class Advisor:
             if state.measured(number):
                 conditions[number].append(limit)
             else:
-                message = "no %s is recorded, so %r cannot steer yet; filters serve pool columns"
+                message = "no %s is recorded, so %r cannot steer yet"
                 log.warning(message, limit.name, limit.text)
         for number, limits in conditions.items():
             results = state.results(number).items()
@@ -135,7 +135,8 @@ class Advisor:
 
     def _space(self, own: frozenset[str]) -> Space:
         # A column of the very values being searched for would give the answer away.
-        usable = [column_key(name) not in own for name in self.pool.feature_names]
+        measured = set(paired(own, dict.fromkeys(self.pool.names)).values())
+        usable = [name not in measured for name in self.pool.feature_names]
         if not any(usable):
             raise InputError("the pool has no feature but the measured properties; add some")
         features = self.pool.features if all(usable) else self.pool.features[:, usable]

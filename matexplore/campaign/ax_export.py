@@ -10,7 +10,7 @@ from matexplore.campaign.ax_names import DISTANCE, EXPORTED, Arms, metric_names
 from matexplore.campaign.campaign import Campaign
 from matexplore.campaign.store.ledger import Observation
 from matexplore.search.goals import Maximize, Minimize
-from matexplore.tables.results import FAILED, MEASURED
+from matexplore.tables.cells import FAILED, MEASURED
 
 log = logging.getLogger(__name__)
 

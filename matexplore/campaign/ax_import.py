@@ -14,8 +14,9 @@ from matexplore.campaign.campaign import Campaign
 from matexplore.campaign.sheets import Imported, import_trials
 from matexplore.campaign.snapshot import Snapshot
 from matexplore.errors import InputError
-from matexplore.tables.read import column_key
-from matexplore.tables.results import FAILED, IMPOSSIBLE, UNNAMED, Measurement
+from matexplore.tables.cells import FAILED, IMPOSSIBLE
+from matexplore.tables.names import column_key
+from matexplore.tables.results import UNNAMED, Measurement
 
 log = logging.getLogger(__name__)
 

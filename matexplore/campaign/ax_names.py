@@ -16,7 +16,7 @@ from ax.core import Arm
 
 from matexplore.campaign.snapshot import Snapshot
 from matexplore.pool.pool import Pool
-from matexplore.tables.read import ID_NAMES, column_key
+from matexplore.tables.names import ID_NAMES, MATERIAL_NAMES, column_key
 
 ROW, DISTANCE = "row", "distance_to_goal"
 EXPORTED = "matexplore_observations"  # in a trial's metadata: the campaign's own rows
@@ -47,7 +47,7 @@ class Arms:
     def row(self, arm: Arm) -> int | None:
         """By a parameter that holds an id; else by features, and among equals by row or name."""
         for name, value in arm.parameters.items():
-            is_id = isinstance(value, str) or column_key(name) in ID_NAMES
+            is_id = isinstance(value, str) or column_key(name) in ID_NAMES + MATERIAL_NAMES
             if is_id and str(value) in self._rows:
                 return self._rows[str(value)]
         named = self._rows.get(arm.name if arm.has_name else "", arm.parameters.get(ROW))

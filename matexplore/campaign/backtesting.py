@@ -15,14 +15,18 @@ from numpy.typing import ArrayLike, NDArray
 from matexplore.campaign.campaign import Campaign
 from matexplore.campaign.resuming import FinishedRuns
 from matexplore.campaign.snapshot import derive_seed
+from matexplore.campaign.status import beside
 from matexplore.errors import InputError
 from matexplore.features.base import ESTIMATES
 from matexplore.parallel import is_spread_by_choice, spread
+from matexplore.pool.answers import answers_in
 from matexplore.pool.pool import Pool
 from matexplore.progress import track
 from matexplore.search.goals import Goal, Maximize, expected_values
 from matexplore.search.models.scales import check_scale
 from matexplore.search.strategy import Strategy
+from matexplore.tables.numbers import with_bound
+from matexplore.tables.read import TableSource, is_table
 from matexplore.tables.results import Measurement
 
 if TYPE_CHECKING:
@@ -37,9 +41,10 @@ _LONG = 1_000_000  # candidates scored in all; this much work is worth starting 
 
 def backtest(
     pool: Pool,
-    labels: Mapping[str, Any] | pd.Series,
+    labels: Mapping[str, Any] | pd.Series | TableSource,
     goal: Goal,
     *,
+    property_name: str | None = None,
     method: str = "auto",
     scale: str = "auto",
     sampler: str | None = None,
@@ -53,19 +58,24 @@ def backtest(
 ) -> pd.DataFrame:
     """Run campaigns in which each measurement is looked up in `labels`.
 
+    `labels` is a mapping by id, or a results table, whose column `property_name` is then read and
+    whose replicates are averaged.
+
     A run starts from the ids in `known`, or from that many drawn at random. There is a row for
     each trial, with its `run`, `trial`, `id` and `value`. `best` is the least distance to a
     target or window, or the most extreme value, in the run's trials so far; `random` is the
     exact expectation of that for random search from the same start. A label may be a bound such
-    as "<1e-10": the campaign is given the bound, and the table has its number.
+    as "<1e-10": the campaign is given the bound, and the table has its number. The formula and
+    settings come last.
 
     Suggestions come `batch` at a time. An interrupted call goes on after its finished runs.
     """
-    rows = [Measurement.of(name, label) for name, label in labels.items()]
+    given: Any = answers_in(pool, labels, property_name)[1] if is_table(labels) else labels
+    rows = [Measurement.of(name, label) for name, label in given.items()]
     for row in (row for row in rows if row.value is None):
         raise InputError(f"the label of {row.id!r} is {row.status}; give a number, or leave it out")
     answers = {row.id: row.value or 0.0 for row in rows}
-    bounds = {row.id: f"{row.bound}{row.value!r}" for row in rows if row.bound}
+    typed = {row.id: with_bound(row.bound, row.value) or 0.0 for row in rows}
     check_scale(scale, [*answers.values(), *expected_values(goal)], "a label or the goal")
     labelled, strategy = _labelled(pool, answers), Strategy(goal, method, sampler, tuple(parts))
     _refuse_answers_as_inputs(labelled, answers)
@@ -78,7 +88,7 @@ def backtest(
         )
     strategy.check_size(len(labelled), len(labelled.feature_names), size + trials - 1)
     starts = [_start(labelled, known, derive_seed(seed, run)) for run in range(runs)]
-    search = _Search(labelled, answers | bounds, strategy, scale, trials, batch, device)
+    search = _Search(labelled, typed, strategy, scale, trials, batch, device)
     picks = [search.run(starts[0])] if runs == 1 else _all_runs(search, starts)
 
     sign, tables = -1 if isinstance(goal, Maximize) else 1, []
@@ -89,7 +99,9 @@ def backtest(
         table["best"] = sign * np.minimum.accumulate(goal.loss(table["value"].to_numpy()))
         table["random"] = sign * expected_best(goal.loss(rest), trials)
         tables.append(table)
-    return pd.concat(tables, ignore_index=True)
+    table = pd.concat(tables, ignore_index=True)
+    recipes = pd.DataFrame(beside(table.columns, labelled.recipes()), index=labelled.ids)
+    return table.join(recipes, on="id")
 
 
 @dataclass(frozen=True)
@@ -162,7 +174,7 @@ def _refuse_answers_as_inputs(pool: Pool, answers: Mapping[str, float]) -> None:
     """They would only flatter. The network's own prediction may stand in for answers."""
     values = np.array([answers[name] for name in pool.ids])
     for key, block in pool.blocks.items():
-        first = int(key == ESTIMATES and bool(pool.featurizer))
+        first = int(key == ESTIMATES and "model" in pool.featurizer)
         for name, column in zip(block.names[first:], block.values.T[first:], strict=True):
             if np.array_equal(column, values) and np.ptp(values):
                 role = "the cheap label" if key == ESTIMATES else "a feature"

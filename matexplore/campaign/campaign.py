@@ -11,23 +11,26 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self, cast
+from typing import TYPE_CHECKING, Any, Self
 
-from matexplore.campaign import record, sheets, status
+from matexplore.campaign import intake, record, sheets, status
+from matexplore.campaign.candidates import Candidates
 from matexplore.campaign.settings import Settings
 from matexplore.campaign.sheets import Imported, Treatment
 from matexplore.campaign.snapshot import Snapshot
-from matexplore.campaign.store.database import Database, check_new
+from matexplore.campaign.status import Recipes
+from matexplore.campaign.store.database import CAMPAIGN, Database
 from matexplore.campaign.store.ledger import Ledger, Observation, Suggestion
 from matexplore.display import Rows, Tabular
 from matexplore.errors import InputError
-from matexplore.files import PathLike
+from matexplore.files import PathLike, check_output
 from matexplore.pool.conditions import parse_all
 from matexplore.pool.filters import Filters, Texts
 from matexplore.search.goals import Goal
 from matexplore.search.strategy import Strategy
-from matexplore.tables.read import frame_table, read_table
-from matexplore.tables.results import BOUND_STATUSES, RETRACTED, UNNAMED
+from matexplore.tables.names import find
+from matexplore.tables.read import TableSource, is_table, read_table
+from matexplore.tables.results import BOUND_STATUSES, RETRACTED
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -53,7 +56,7 @@ class Campaign(Tabular):
     """
 
     _database: Database
-    _pool: Pool | None = None
+    _candidates: Candidates
     _advisor: Advisor | None = None
 
     def __init__(
@@ -72,14 +75,14 @@ class Campaign(Tabular):
         parts: Iterable[str] = (),
         device: Device = None,
     ) -> None:
-        from matexplore.campaign.store.pool import write_pool
-
         strategy = Strategy(goal, method, sampler, tuple(parts))
         strategy.check_size(len(pool), len(pool.feature_names), measurements=0)
         if path is not None:
-            check_new(path)
+            check_output(path, CAMPAIGN)
+        if len(pool) > 1:
+            pool.check_varies()
         settings = Settings(strategy, operator.index(seed), limits=parse_all(limits))
-        self._database, self._pool, self.device = Database(), pool, device
+        self._database, self._candidates, self.device = Database(), Candidates(), device
         with self.ledger(write=True) as ledger:
             ledger.add_property(property_name or None)
             for name in [properties] if isinstance(properties, str) else properties:
@@ -87,8 +90,10 @@ class Campaign(Tabular):
                     ledger.add_property(name)
             ledger.store(settings)
             ledger.set_scale(settings.property, scale)
+            self._candidates.put(ledger, pool, range(len(pool)))
+            if settings.limits:
+                self._candidates.adopt_limits(ledger)
             ledger.settle()
-            write_pool(ledger.db, pool)
         if path is not None:
             self.save(path)
 
@@ -96,13 +101,17 @@ class Campaign(Tabular):
     def open(cls, path: PathLike, *, device: Device = None) -> Self:
         campaign = cls.__new__(cls)
         campaign._database, campaign.device = Database(path), device
+        campaign._candidates = Candidates()
         with campaign.ledger() as ledger:
             ledger.settings()  # refuses a file that is no campaign
         return campaign
 
-    def save(self, path: PathLike) -> None:
-        """Write the campaign to a new file, and keep it there from now on."""
-        self._database = self._database.copy_to(path)
+    def save(self, path: PathLike, *, force: bool = False) -> None:
+        """Write the campaign to a new file, and keep it there from now on.
+
+        With `force` it replaces a file of that name.
+        """
+        self._database = self._database.copy_to(path, force)
 
     def record(
         self,
@@ -118,44 +127,63 @@ class Campaign(Tabular):
         "impossible" (it never is), or a mapping from property to result. A DataFrame is read like
         a results table. With `correct`, each supersedes its id's latest value, which stays in the
         history.
+
+        In place of an id may stand a formula, or a recipe such as "T=455, t=2". In a pool made from
+        a table, one that is new joins the pool.
         """
         with self.ledger(write=True) as ledger:
-            if not hasattr(values, "columns"):
-                main = ledger.properties()[ledger.settings().property] or UNNAMED
-                rows = list(record.given(values, sd, note, main))
+            if not is_table(values):
+                rows = intake.from_mapping(ledger, self._candidates, values, sd, note)
             elif sd is not None or note:
                 raise InputError("a DataFrame holds its sd and note as columns; add them there")
             else:
-                rows = record.from_table(ledger, frame_table(cast("pd.DataFrame", values)))
+                rows = intake.from_table(ledger, self._candidates, read_table(values))
+            rows, _ = intake.less_cheap_labels(ledger, self._candidates, rows)
             record.record(ledger, rows, correct)
+            self._reconsider(ledger, [row.property for row in rows])
 
     def record_table(
-        self, path: PathLike, *, properties: Iterable[str] = (), treat_as: Treatment | None = None
+        self,
+        table: TableSource,
+        *,
+        properties: Iterable[str] = (),
+        treat_as: Treatment | None = None,
+        sheet: str | None = None,
+        skip_unknown: bool = False,
     ) -> Imported:
-        """Add a results table's rows, except those that the campaign has already seen.
+        """Add the results in a file or DataFrame, except those that the campaign has already seen.
 
         The columns of the campaign's properties are read, and those of any new `properties`.
-        Changed values in a table that came before need `treat_as`: "corrections" or "replicates".
-        With "new", a row is skipped only if a file of this name has brought it.
+        Changed rows need `treat_as`: "corrections" supersede what they change, and as "replicates"
+        a row is skipped only if a file of this name has brought it. `sheet` names a worksheet.
+        With `skip_unknown`, rows that are not in the pool and cannot join it are passed over.
         """
+        table = read_table(table, sheet)
         with self.ledger(write=True) as ledger:
             for name in [properties] if isinstance(properties, str) else properties:
-                record.property_number(ledger, name)
-            rows = record.from_table(ledger, read_table(path))
-            return sheets.import_sheet(ledger, rows, Path(path).name, treat_as)
+                if not find(intake.cheap_labels(ledger), name):
+                    record.property_number(ledger, name)
+            given = intake.from_table(ledger, self._candidates, table, skip_unknown)
+            rows, updated = intake.less_cheap_labels(ledger, self._candidates, given)
+            added, skipped = sheets.import_sheet(ledger, rows, table, treat_as)
+            self._reconsider(ledger, [row.property for row in rows])
+        return Imported(added + updated, skipped)
 
     def retract(
         self, name: str, value: float | str | None = None, *, property_name: str | None = None
     ) -> Observation:
         """Take back an id's latest result, or the one with this value. It stays in the history."""
         with self.ledger(write=True) as ledger:
-            return record.retract(ledger, str(name), value, property_name)
+            retracted = record.retract(ledger, str(name), value, property_name)
+            self._reconsider(ledger, [ledger.properties()[retracted.property]])
+        return retracted
 
     def suggest(self, n: int = 1) -> pd.DataFrame:
         """The next `n` candidates, or all that are left, which then count as pending.
 
-        They are chosen together, and with what is pending in mind. The columns are `id` and those
-        of `predict` up to the limited properties; they are NaN where the method predicts nothing.
+        They are chosen together, and with what is pending in mind. The columns are `id`, those of
+        `predict` up to the limited properties, and the formula and settings to make. Predictions
+        are NaN where the method makes none.
         """
         import pandas as pd
 
@@ -174,7 +202,8 @@ class Campaign(Tabular):
                     break
         if len(choice.rows) < n:
             log.warning("only %d of the %d candidates asked for were left", len(choice.rows), n)
-        return pd.DataFrame({"id": [advisor.pool.ids[row] for row in choice.rows], **columns})
+        chosen = advisor.pool.take(choice.rows)
+        return _with_recipes(pd.DataFrame({"id": chosen.ids, **columns}), state.recipes(chosen))
 
     def predict(self, property_name: str | None = None) -> pd.DataFrame:
         """What `auto` expects of a measurement of every id; by default of the goal's property.
@@ -183,28 +212,26 @@ class Campaign(Tabular):
         `chance` is the probability of lying in the window, or else of beating the best so far,
         while keeping the limits. Each limited property has `NAME_mean`, `NAME_low` and `NAME_high`.
         `measured` is the mean value recorded, and `bound` is the result of an id that has no value.
-        `excluded` marks what the filters leave out.
+        `excluded` marks what the filters leave out. The formula and settings come last.
         """
         state, advisor = self.consult()
-        return advisor.predictions(state, property_name)
+        return _with_recipes(advisor.predictions(state, property_name), state.recipes(advisor.pool))
 
-    def add(self, candidates: Pool | Structures) -> Imported:
+    def add(
+        self, candidates: Pool | Structures | TableSource, *, sheet: str | None = None
+    ) -> Imported:
         """Add structures, a table or a pool, in the feature space that the campaign began with.
 
         Candidates that the pool already holds are skipped.
         """
-        from matexplore.campaign.store.pool import write_pool
-        from matexplore.pool.add import described, joined
+        from matexplore.pool.add import described
 
-        more = described(self.pool, candidates, self.device)
-        with self.ledger(write=True) as ledger:
-            before, settings = self._current_pool(ledger), ledger.settings()
-            after = joined(before, more)
-            settings.strategy.check_size(len(after), len(after.feature_names), measurements=0)
-            ledger.exclude(settings.filters.excluded(after))
-            write_pool(ledger.db, after, held=len(before))
-        self._pool, added = after, len(after) - len(before)
-        return Imported(added, len(more) - added)
+        while True:  # no lock is held while structures are featurised
+            more, count = described(pool := self.pool, candidates, sheet, self.device)
+            with self.ledger(write=True) as ledger:
+                if pool.featurizer or self._candidates.get(ledger) is pool:  # else ids may clash
+                    added = 0 if more is None else self._candidates.add(ledger, more)
+                    return Imported(added, count - added)
 
     def set_goal(
         self,
@@ -229,6 +256,8 @@ class Campaign(Tabular):
             strategy = replace(settings.strategy, goal=goal or settings.strategy.goal)
             kept = settings.limits if limits is None else parse_all(limits)
             ledger.store(replace(settings, strategy=strategy, property=number, limits=kept))
+            if settings.limits or kept:
+                self._candidates.adopt_limits(ledger)
             ledger.redirect_pending(number)
             if scale is not None:
                 ledger.set_scale(number, scale)
@@ -243,12 +272,11 @@ class Campaign(Tabular):
         These add to the filters so far, or with `clear` replace them.
         """
         with self.ledger(write=True) as ledger:
-            settings, pool = ledger.settings(), self._current_pool(ledger)
+            settings = ledger.settings()
             filters = (Filters() if clear else settings.filters).plus(exclude, require, where)
-            if 0 not in (excluded := filters.excluded(pool)):
-                raise InputError(f"no candidate passes the filters ({filters}); loosen them")
             ledger.store(replace(settings, filters=filters))
-            ledger.exclude(excluded)
+            if 0 not in (excluded := self._candidates.rule_out(ledger)):
+                raise InputError(f"no candidate passes the filters ({filters}); loosen them")
             barred = [entry.id for entry in Snapshot.of(ledger).pending if excluded[entry.row]]
         if barred:
             log.warning("still pending, though filtered out: %s", ", ".join(map(repr, barred)))
@@ -272,16 +300,19 @@ class Campaign(Tabular):
         """Current observations, oldest first; with `history`, superseded and retracted ones too.
 
         The `status` of a result such as "<5" is "upper bound", and that of ">5" is "lower bound".
+        `time` is when it was recorded, and `date` is from its table. The recipes come last.
         """
         with self.ledger() as ledger:
             table = _frame(ledger.history() if history else ledger.current(), Observation._fields)
             for sign, label in BOUND_STATUSES.items():
                 table.loc[table["bound"] == sign, "status"] = label
             table.loc[table["number"].isin(ledger.retracted()), "status"] = RETRACTED
-            names = {number: name or UNNAMED for number, name in ledger.properties().items()}
-        table["property"] = table["property"].map(names)
+            state = Snapshot.of(ledger)
+            recipes = status.recipes(ledger, state, table["row"].tolist())
+        table["property"] = table["property"].map(state.name)
         columns = ["id", "property", "value", "sd", "status", "note", "time"]
-        return table[columns + ["number", "supersedes"] * history]
+        columns += ["number", "supersedes"] * history + ["date"] * bool(table["date"].any())
+        return _with_recipes(table[columns], recipes)
 
     def suggestions(self) -> pd.DataFrame:
         """Every suggestion made, oldest first, with the method and sampler that really ran."""
@@ -290,7 +321,7 @@ class Campaign(Tabular):
 
     def status(self) -> dict[str, Any]:
         """Settings, counts, the best candidate by its mean value, and what is pending."""
-        return status.facts(self.snapshot())
+        return status.facts(*self._standing())
 
     def snapshot(self) -> Snapshot:
         with self.ledger() as ledger:
@@ -301,7 +332,7 @@ class Campaign(Tabular):
         from matexplore.campaign.advisor import Advisor
 
         with self.ledger() as ledger:
-            state, pool = Snapshot.of(ledger), self._current_pool(ledger)
+            state, pool = Snapshot.of(ledger), self._candidates.get(ledger)
         if self._advisor is None or self._advisor.pool is not pool:
             self._advisor = Advisor(pool, self.device)
         return state, self._advisor
@@ -309,7 +340,7 @@ class Campaign(Tabular):
     @property
     def pool(self) -> Pool:
         with self.ledger() as ledger:
-            return self._current_pool(ledger)
+            return self._candidates.get(ledger)
 
     @property
     def strategy(self) -> Strategy:
@@ -328,21 +359,33 @@ class Campaign(Tabular):
         return self._database.path
 
     def _tables(self) -> list[Rows]:
-        return status.tables(self.snapshot())
+        return status.tables(*self._standing())
 
-    def _current_pool(self, ledger: Ledger) -> Pool:
-        from matexplore.campaign.store.pool import read_pool
+    def _standing(self) -> tuple[Snapshot, Recipes]:
+        """The state, and the settings of the pending suggestions."""
+        with self.ledger() as ledger:
+            state = Snapshot.of(ledger)
+            rows = [entry.row for entry in state.pending] if ledger.layout().settings else []
+            return state, status.recipes(ledger, state, rows)
 
-        # Another process may have added candidates. Nothing else changes a pool.
-        if self._pool is None or len(self._pool) != ledger.count_candidates():
-            self._pool = read_pool(ledger.db)
-        return self._pool
+    def _reconsider(self, ledger: Ledger, measured: Iterable[str | None]) -> None:
+        """A measurement of a limited property outranks the pool's column of that name."""
+        limited = [limit.name for limit in ledger.settings().limits]
+        if any(name and find(limited, name) for name in set(measured)):
+            self._candidates.rule_out(ledger, warn=False)
 
     @contextmanager
     def ledger(self, *, write: bool = False) -> Iterator[Ledger]:
         """One transaction, for matexplore's own modules."""
         with self._database.transaction(write=write) as db:
             yield Ledger(db)
+
+
+def _with_recipes(table: pd.DataFrame, recipes: Recipes) -> pd.DataFrame:
+    import pandas as pd
+
+    named = pd.DataFrame(status.beside(table.columns, recipes), index=table.index)
+    return pd.concat([table, named], axis=1) if recipes else table
 
 
 def _frame(rows: list[Observation] | list[Suggestion], fields: tuple[str, ...]) -> pd.DataFrame:

@@ -6,9 +6,9 @@ from statistics import median
 
 import torch
 
-from matexplore.campaign.results import Result
 from matexplore.campaign.snapshot import Snapshot
 from matexplore.campaign.store.ledger import Observation
+from matexplore.pool.replicates import Result
 from matexplore.search.models.readings import Readings
 
 _SIDES = {"": 0.0, ">": 1.0, "<": -1.0}

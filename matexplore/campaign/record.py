@@ -1,54 +1,16 @@
 """The rules by which results, corrections and retractions enter a campaign."""
 
 import logging
-from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from typing import Any
 
 from matexplore.campaign.store.ledger import Ledger, Observation
 from matexplore.errors import InputError
-from matexplore.tables.read import Table, column_key
-from matexplore.tables.results import IMPOSSIBLE, UNNAMED, Measurement, sheet_of
+from matexplore.tables.cells import IMPOSSIBLE
+from matexplore.tables.results import Measurement
 
 log = logging.getLogger(__name__)
 
 Entry = tuple[Measurement, int]  # with the number of its property
-
-
-def given(values: Any, sd: Any, note: str, main: str) -> Iterator[Measurement]:
-    """From id -> value, or id -> property -> value. `main` names the goal's property.
-
-    `sd` is a number, or a mapping by id or by property.
-    """
-    bars = {str(key): bar for key, bar in sd.items()} if hasattr(sd, "items") else {}
-    spellings, unused = {column_key(key): key for key in bars}, set(bars)
-    for name, cell in values.items():
-        cells = cell if isinstance(cell, Mapping) else {None: cell}
-        if len(cells) > 1 and sd is not None and (not bars or str(name) in bars):
-            raise InputError("one sd cannot serve several properties; give sd={property: sd}")
-        for key, value in cells.items():
-            owner = None if key is None else str(key)
-            found = str(name) if str(name) in bars else spellings.get(column_key(owner or main), "")
-            unused.discard(found)
-            bar = bars.get(found) if hasattr(sd, "items") else sd
-            yield replace(Measurement.of(name, value, bar, note), property=owner)
-    if unused:
-        raise InputError(f"the sd of {min(unused)!r} fits no id or property given; check the name")
-
-
-def from_table(ledger: Ledger, table: Table) -> list[Measurement]:
-    """The results for the campaign's properties. The first table may name the goal's."""
-    main, names = ledger.settings().property, ledger.properties()
-    own = names.pop(main)
-    sheet = sheet_of(table, own, [name or UNNAMED for name in names.values()])
-    if sheet.name and not own and column_key(sheet.name) != UNNAMED:
-        ledger.name_property(main, sheet.name)
-    if sheet.unread:
-        log.warning(
-            "%s: did not record %s; name a property with --property, and call error bars 'sd'",
-            *(table.path, ", ".join(map(repr, sheet.unread))),
-        )
-    return sheet.measurements
 
 
 def record(ledger: Ledger, measurements: list[Measurement], correct: bool) -> None:
@@ -67,10 +29,10 @@ def record(ledger: Ledger, measurements: list[Measurement], correct: bool) -> No
 
 
 def amend(ledger: Ledger, wrong: Observation, right: Measurement, number: int) -> int:
-    """A corrected value keeps its sd and note, unless `right` brings its own."""
+    """A corrected value keeps its sd, note and date, unless `right` brings its own."""
     if wrong.value is not None and right.value is not None:
         sd = wrong.sd if right.sd is None else right.sd
-        right = replace(right, sd=sd, note=right.note or wrong.note)
+        right = replace(right, sd=sd, note=right.note or wrong.note, date=right.date or wrong.date)
     return ledger.observe(right, number, wrong.number)
 
 

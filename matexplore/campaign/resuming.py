@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from matexplore.errors import InputError
-from matexplore.files import cache_folder, write_bytes
+from matexplore.files import cache_folder, replacing
 from matexplore.pool.pool import Pool
 
 
@@ -22,7 +22,7 @@ class FinishedRuns:
         for block in pool.blocks.values():
             self._digest.update(block.values.tobytes())
         package = Path(__file__).parents[1]
-        for source in sorted([*package.glob("search/**/*.py"), *package.glob("campaign/**/*.py")]):
+        for source in sorted(package.rglob("*.py")):
             self._digest.update(source.read_bytes())
 
     def recall(self, run: object) -> list[str] | None:
@@ -33,7 +33,8 @@ class FinishedRuns:
     def keep(self, run: object, picks: list[str]) -> None:
         with suppress(OSError, InputError):
             if path := self._path(run):
-                write_bytes(path, json.dumps(picks).encode())
+                with replacing(path) as scratch:
+                    scratch.write_text(json.dumps(picks))
 
     def forget(self) -> None:
         with suppress(OSError):

@@ -8,7 +8,6 @@ from matexplore.pool.conditions import Condition, parse_all
 from matexplore.pool.filters import Filters
 from matexplore.search.goals import goal_from_dict, goal_to_dict
 from matexplore.search.strategy import Strategy
-from matexplore.tables.read import column_key
 
 
 @dataclass(frozen=True)
@@ -28,8 +27,7 @@ class Settings:
             if self.strategy.method not in ("auto", "random"):
                 raise InputError(f"{self.strategy.method} cannot keep limits; use the method auto")
             for other in self.limits:
-                is_same = column_key(other.name) == column_key(limit.name)
-                if is_same and other.low >= limit.high:
+                if other.name == limit.name and other.low >= limit.high:
                     raise InputError(f"no value keeps both {limit.text!r} and {other.text!r}")
 
     @classmethod

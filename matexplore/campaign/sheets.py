@@ -9,12 +9,16 @@ from typing import Literal, NamedTuple, get_args
 from matexplore.campaign.record import Entry, amend, entries
 from matexplore.campaign.store.ledger import Ledger, Observation
 from matexplore.errors import InputError
-from matexplore.tables.results import FAILED, Measurement, spelled
+from matexplore.tables.cells import FAILED
+from matexplore.tables.dates import dates_differ
+from matexplore.tables.results import Measurement, spelled
+from matexplore.tables.table import Table
 
 log = logging.getLogger(__name__)
 
 Treatment = Literal["corrections", "replicates", "new"]
 Key = Callable[[Measurement | Observation, int], Hashable]
+Fits = Callable[[Measurement, Observation], bool]
 
 
 class Imported(NamedTuple):
@@ -23,50 +27,89 @@ class Imported(NamedTuple):
 
 
 def import_sheet(
-    ledger: Ledger, measurements: list[Measurement], name: str, treat_as: Treatment | None
+    ledger: Ledger, measurements: list[Measurement], table: Table, treat_as: Treatment | None
 ) -> Imported:
-    """A sheet came before if its file's `name` did, or if it holds results that the campaign has.
+    """Add the rows that are new. Where a row may or may not be, `treat_as` must say.
 
-    In such a sheet a new note or sd amends its row, and a new value needs `treat_as`.
+    An observation is the sheet's own if a file of this name brought it. The sheet is familiar if
+    it repeats an observation exactly, as a grown or renamed copy does.
     """
     if treat_as not in (None, *get_args(Treatment)):
         raise InputError(f"cannot treat rows as {treat_as!r}, only as {get_args(Treatment)}")
-    sheet, own = entries(ledger, measurements), ledger.imported_from(name)
-    history = [entry for entry in ledger.history() if treat_as != "new" or entry.number in own]
+    sheet, names = entries(ledger, measurements), sheet_names(table)
+    own = {number for name in names for number in ledger.imported_from(name)}
+    keeps_all, corrects = treat_as in ("replicates", "new"), treat_as == "corrections"
+    history = [entry for entry in ledger.history() if not keeps_all or entry.number in own]
     # A value that the sheet itself has corrected may come back; one corrected by hand may not.
     outdated = {entry.supersedes for entry in history if entry.number in own}
     history = [entry for entry in history if entry.number not in outdated or entry.value is None]
-    held = {_result(entry, entry.property) for entry in history}
-    shared = sum(_result(*entry) in held for entry in sheet)
-    _, fresh, unlisted = _paired(sheet, history, _whole)
-    unlisted = sorted(_current(ledger, unlisted), key=lambda entry: entry.number not in own)
-    alike, fresh, gone = _paired(fresh, unlisted, _result)
-    gone = [e for e in gone if e.value is not None and (shared or e.number in own)]
-    may_correct = treat_as in (None, "corrections")
-    changed, fresh, gone = _paired(fresh, gone if may_correct else [], _cell)
-    for (row, _), wrong in [] if treat_as else changed:
-        raise InputError(
-            f"{row.origin}: {row.id!r} was {spelled(wrong.value, wrong.bound)} and is now "
-            f"{spelled(row.value, row.bound, row.status)}; import the table "
-            "--as corrections, or --as replicates"
-        )
-    for (row, number), old in alike:
-        differs = row.sd not in (None, old.sd) or row.note not in ("", old.note)
-        was_described = old.value is None or old.note or old.sd
-        if shared < 2 and (old.number not in own or (differs and was_described)):
-            fresh.append((row, number))  # one equal value, described otherwise, is a replicate
-        elif differs:
-            changed.append(((row, number), old))
+    history.sort(key=lambda entry: entry.number not in own)
+
+    def is_repeat(row: Measurement, old: Observation) -> bool:
+        is_bare = old.number in own and row.sd in (None, old.sd) and row.note in ("", old.note)
+        is_alike = is_bare or (row.sd, row.note) == (old.sd, old.note)
+        return is_alike and not dates_differ(row.date, old.date)
+
+    same, fresh, left = _paired(sheet, history, _whole)
+    repeats, fresh, left = _paired(fresh, left, _result, is_repeat)
+    is_familiar = bool(same or repeats)
+
+    def may_be_redescribed(row: Measurement, old: Observation) -> bool:
+        return old.number in own or is_familiar or not _contradicts(row, old)
+
+    def may_be_corrected(row: Measurement, old: Observation) -> bool:
+        is_listed = old.number in own or is_familiar or (corrects and not own)
+        is_one_run = corrects or not dates_differ(row.date, old.date)
+        return old.value is not None and is_listed and is_one_run
+
+    edited, fresh, left = _paired(fresh, _current(ledger, left), _result, may_be_redescribed)
+    changed, fresh, left = _paired(fresh, [] if keeps_all else left, _cell, may_be_corrected)
+    for entry, old in edited:
+        # A sheet's own row is amended, unless all rows differ: then it may be a namesake.
+        is_plain = not _contradicts(entry[0], old) or (is_familiar and not keeps_all)
+        if corrects or (old.number in own and is_plain):
+            changed.append((entry, old))
+        elif keeps_all:
+            fresh.append(entry)
+        else:
+            raise _doubt(entry[0], old, "is recorded with another date, note or sd", own)
+    for (row, number), old in [] if corrects else changed:
+        if _result(row, number) != _result(old, old.property):
+            now = spelled(row.value, row.bound, row.status)
+            raise _doubt(row, old, f"is now {now}", own)
     added = [amend(ledger, old, *new) for new, old in changed]
-    added += [ledger.observe(*entry) for entry in fresh]
-    ledger.note_import(name, added)
+    order = {id(row): place for place, (row, _) in enumerate(sheet)}
+    added += [ledger.observe(*entry) for entry in sorted(fresh, key=lambda e: order[id(e[0])])]
+    if names:
+        ledger.note_import(names[0], added)
     ledger.settle()
-    for entry in [e for e in gone if e.number in own and shared and fresh][:3]:
+    gone = [e for e in left if e.number in own and e.value is not None and is_familiar and fresh]
+    for old in gone[:3]:
         message = "%s no longer holds %r = %s, which stays recorded; retract it if it was a slip"
-        log.warning(message, name, entry.id, spelled(entry.value, entry.bound))
+        log.warning(message, table.origin, old.id, spelled(old.value, old.bound))
     if not own:
         _warn_of_repeated_failures(ledger, sheet)
     return Imported(len(added), len(sheet) - len(added))
+
+
+def sheet_names(table: Table) -> list[str]:
+    """By which a campaign knows it again. Before worksheets had names, the file's alone served."""
+    if table.path is None:
+        return []
+    return [f"{table.path.name}/{table.worksheet}"] * bool(table.worksheet) + [table.path.name]
+
+
+def _contradicts(row: Measurement, old: Observation) -> bool:
+    notes_differ = bool(row.note and old.note) and row.note != old.note
+    return notes_differ or dates_differ(row.date, old.date)
+
+
+def _doubt(row: Measurement, old: Observation, change: str, own: set[int]) -> InputError:
+    whole = "" if old.number in own else " to add every one of its rows"
+    return InputError(
+        f"{row.origin}: {row.id!r} was {spelled(old.value, old.bound, old.status)} and {change}; "
+        f"import the table --as corrections, or --as replicates{whole}"
+    )
 
 
 def import_trials(
@@ -100,18 +143,19 @@ def import_trials(
 
 
 def _paired(
-    rows: list[Entry], held: list[Observation], key: Key
+    rows: list[Entry], held: list[Observation], key: Key, fits: Fits = lambda row, old: True
 ) -> tuple[list[tuple[Entry, Observation]], list[Entry], list[Observation]]:
-    """Rows and observations with equal keys, paired in order, and what is left of each."""
+    """Rows and observations that have equal keys and fit, paired in order; and the rest of each."""
     waiting = defaultdict(list)
-    for entry in reversed(held):
+    for entry in held:
         waiting[key(entry, entry.property)].append(entry)
     pairs, left = [], []
     for row in rows:
-        if alike := waiting.get(key(*row)):
-            pairs.append((row, alike.pop()))
-        else:
+        alike = waiting.get(key(*row), [])
+        if (found := next((n for n, old in enumerate(alike) if fits(row[0], old)), None)) is None:
             left.append(row)
+        else:
+            pairs.append((row, alike.pop(found)))
     used = {entry.number for _, entry in pairs}
     return pairs, left, [entry for entry in held if entry.number not in used]
 
@@ -131,7 +175,7 @@ def _result(entry: Measurement | Observation, number: int) -> Hashable:
 
 
 def _whole(entry: Measurement | Observation, number: int) -> Hashable:
-    return _result(entry, number), entry.sd, entry.note
+    return _result(entry, number), entry.sd, entry.note, entry.date
 
 
 def _warn_of_repeated_failures(ledger: Ledger, sheet: list[Entry]) -> None:

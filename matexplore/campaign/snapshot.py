@@ -2,18 +2,24 @@
 
 import hashlib
 import math
+from collections import defaultdict
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
-from matexplore.campaign.results import Result, results_by_row
 from matexplore.campaign.settings import Settings
 from matexplore.campaign.store.ledger import Ledger, Observation, Suggestion
 from matexplore.pool.conditions import Condition
+from matexplore.pool.replicates import Result
 from matexplore.search.goals import Goal, expected_values
 from matexplore.search.models.scales import AUTO, choose_scale, far_out
-from matexplore.tables.read import column_key
-from matexplore.tables.results import IMPOSSIBLE, UNNAMED
+from matexplore.tables.cells import IMPOSSIBLE
+from matexplore.tables.names import find
+from matexplore.tables.results import UNNAMED
+
+if TYPE_CHECKING:
+    from matexplore.features.base import Cell
+    from matexplore.pool.pool import Pool
 
 _FLIP = bytes.maketrans(b"\0\1", b"\1\0")
 
@@ -21,6 +27,8 @@ _FLIP = bytes.maketrans(b"\0\1", b"\1\0")
 @dataclass(frozen=True)
 class Snapshot:
     """`scales` holds what the user set for each property; `excluded` is as in the ledger.
+
+    `known` names the limited quantities that the pool holds for every candidate.
 
     A method that takes a property's `number` takes the goal's by default.
     """
@@ -30,6 +38,7 @@ class Snapshot:
     scales: dict[int, str]
     candidates: int
     excluded: bytes
+    known: list[str]
     current: list[Observation]
     suggestions: list[Suggestion]
     warm_start: list[Any] | None
@@ -37,7 +46,7 @@ class Snapshot:
     @classmethod
     def of(cls, ledger: Ledger) -> Self:
         about = ledger.settings(), ledger.properties(), ledger.scales()
-        pool = ledger.count_candidates(), ledger.excluded()
+        pool = ledger.count_candidates(), ledger.excluded(), ledger.known()
         return cls(*about, *pool, ledger.current(), ledger.suggestions(), ledger.warm_start())
 
     @property
@@ -57,8 +66,11 @@ class Snapshot:
         return self.properties[number or self.settings.property] or UNNAMED
 
     def number(self, name: str) -> int | None:
-        numbers = {column_key(self.name(number)): number for number in self.properties}
-        return numbers.get(column_key(name))
+        numbers = {self.name(number): number for number in self.properties}
+        return numbers.get(find(numbers, name) or "")
+
+    def recipes(self, pool: "Pool") -> "dict[str, list[Cell]]":
+        return pool.recipes(list(map(self.name, self.properties)))
 
     def measured(self, number: int | None = None) -> list[Observation]:
         """The observations that have a value or a bound."""
@@ -85,8 +97,13 @@ class Snapshot:
 
     @cached_property
     def limits(self) -> list[tuple[Condition, int]]:
-        """Each with the number of its property."""
-        return [(limit, self.number(limit.name) or 0) for limit in self.settings.limits]
+        """Those that take measurements to settle, each with the number of its property."""
+        numbered = ((limit, self.number(limit.name)) for limit in self.settings.limits)
+        return [
+            (limit, number)
+            for limit, number in numbered
+            if number and (limit.name not in self.known or self.measured(number))
+        ]
 
     @cached_property
     def beyond_limits(self) -> set[int]:
@@ -95,9 +112,12 @@ class Snapshot:
         return {row for limit, found in checks for row in found if found[row].breaks(limit)}
 
     def is_checked(self, row: int) -> bool:
-        """Whether it is measured to keep every limit."""
+        """Whether a measurement or the pool's own column shows that it keeps every limit."""
         checks = ((limit, self.results(number)) for limit, number in self.limits)
-        return all(row in found and found[row].keeps(limit) for limit, found in checks)
+        return all(
+            found[row].keeps(limit) if row in found else limit.name in self.known
+            for limit, found in checks
+        )
 
     @cached_property
     def losses(self) -> dict[int, float]:
@@ -149,7 +169,12 @@ class Snapshot:
 
     @cached_property
     def _results(self) -> dict[int, dict[int, Result]]:
-        return {number: results_by_row(self.measured(number)) for number in self.properties}
+        rows: dict[int, dict[int, list[Observation]]] = {
+            n: defaultdict(list) for n in self.properties
+        }
+        for entry in (entry for entry in self.current if entry.value is not None):
+            rows[entry.property][entry.row].append(entry)
+        return {n: {row: Result.of(entries) for row, entries in rows[n].items()} for n in rows}
 
 
 def derive_seed(seed: int, number: int) -> int:

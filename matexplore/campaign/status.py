@@ -1,17 +1,49 @@
 """A campaign's state in a few facts, and those as tables."""
 
+from collections.abc import Collection, Sequence
 from typing import Any
 
 from matexplore.campaign.snapshot import Snapshot
-from matexplore.display import Rows, headed, text
+from matexplore.campaign.store.ledger import Ledger
+from matexplore.display import Rows, headed, in_full, text
+from matexplore.pool.layout import AS_SETTING
 from matexplore.search.goals import Window
 from matexplore.search.models.scales import AUTO
-from matexplore.tables.results import FAILED
+from matexplore.tables.cells import FAILED
+from matexplore.tables.names import column_key
 
 _SHOWN = ("id", "formula", "mean", "sd", "low", "high", "method", "sampler", "time")
 
+Recipes = dict[str, list[str | float | None]]  # the formula and each setting, for some candidates
 
-def facts(state: Snapshot) -> dict[str, Any]:
+
+def recipes(ledger: Ledger, state: Snapshot, rows: Sequence[int]) -> Recipes:
+    if not rows:
+        return {}
+    from matexplore.campaign.store.pool import read_candidates
+
+    places = {row: place for place, row in enumerate(dict.fromkeys(rows))}
+    columns = state.recipes(read_candidates(ledger, list(places)))
+    return {name: [cells[places[row]] for row in rows] for name, cells in columns.items()}
+
+
+def beside(names: Collection[str], recipes: Recipes) -> Recipes:
+    """Renamed where a setting, such as `time`, is called like one of an output's own `names`."""
+    taken = set(map(column_key, names))
+    return {AS_SETTING.format(n) if column_key(n) in taken else n: c for n, c in recipes.items()}
+
+
+def with_recipes(records: list[dict[str, Any]], recipes: Recipes) -> list[dict[str, Any]]:
+    """For display: each record with its recipe after its id, and every digit of that."""
+    named = beside(records[0], recipes)
+    return [
+        {"id": record["id"], **{name: in_full(cells[n]) for name, cells in named.items()}, **record}
+        for n, record in enumerate(records)
+    ]
+
+
+def facts(state: Snapshot, pending: Recipes) -> dict[str, Any]:
+    """`pending` holds the recipes of the pending suggestions."""
     results, ids = state.results(), {entry.row: entry.id for entry in state.current}
     failed = {entry.row for entry in state.current if entry.status == FAILED}
     members = [ids[row] for row, loss in state.losses.items() if not loss and state.is_checked(row)]
@@ -39,13 +71,16 @@ def facts(state: Snapshot) -> dict[str, Any]:
             {"id": entry.id, "property": state.name(entry.property), "value": entry.value}
             for entry in state.far_out()
         ],
-        "pending": _pending(state),
+        "pending": [
+            record | {"settings": {name: cells[n] for name, cells in pending.items()}}
+            for n, record in enumerate(_pending(state))
+        ],
     }
 
 
 def overview(state: Snapshot) -> list[tuple[str, object]]:
     """Label and text, without the lines that have nothing to say."""
-    known = facts(state)
+    known = facts(state, {})
     best, members, far = known["best"], known["in_window"], known["far_out"]
     how = ", ".join(filter(None, [known["sampler"], *known["parts"]]))
     unchecked = " (its limits are not all measured)" * known["best_is_unchecked"]
@@ -70,8 +105,11 @@ def overview(state: Snapshot) -> list[tuple[str, object]]:
     return [(label, value) for label, value in lines.items() if value != ""]
 
 
-def tables(state: Snapshot) -> list[Rows]:
-    return [overview(state), headed(_pending(state))] if state.pending else [overview(state)]
+def tables(state: Snapshot, pending: Recipes) -> list[Rows]:
+    if not state.pending:
+        return [overview(state)]
+    settings = {name: cells for name, cells in pending.items() if name != "formula"}
+    return [overview(state), headed(with_recipes(_pending(state), settings))]
 
 
 def _pending(state: Snapshot) -> list[dict[str, Any]]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import math
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -17,7 +18,7 @@ from matexplore.files import check_output, write_new_files
 from matexplore.progress import track
 
 if TYPE_CHECKING:
-    from matexplore.expansion import Selection
+    from matexplore.expansion import ClusterExpansion, Selection
 
 log = logging.getLogger(__name__)
 
@@ -34,10 +35,10 @@ def ground_states(
     seed: options.Seed = 0,
     json: options.Json = False,
     device: options.Device = None,
+    force: options.Force = False,
 ) -> None:
     """Find the convex hull, and each structure's probability of being on it."""
-    _check(output, [model])
-    expansion = matexplore.expansion.ClusterExpansion.load(model)
+    expansion = _load(model, output, force)
     # No limit on concentration is offered: its edges would pass for ground states.
     orderings = matexplore.expansion.enumerate_orderings(
         expansion.space.lattice, max_cells, device=device
@@ -51,7 +52,7 @@ def ground_states(
         seed=seed,
         device=device,
     )
-    _show(found, output, json)
+    _show(found, output, json, force)
 
 
 def design(
@@ -70,6 +71,7 @@ def design(
     seed: options.Seed = 0,
     json: options.Json = False,
     device: options.Device = None,
+    force: options.Force = False,
 ) -> None:
     """Anneal a large cell toward a value of the fitted property."""
     if (target is not None) + maximize + minimize != 1:
@@ -78,9 +80,8 @@ def design(
         numbers = [int(part) for part in supercell.replace("x", " ").replace(",", " ").split()]
     except ValueError:
         numbers = []
-    _check(output, [model])
     found = matexplore.expansion.design(
-        matexplore.expansion.ClusterExpansion.load(model),
+        _load(model, output, force),
         [numbers[:3], numbers[3:6], numbers[6:]] if len(numbers) == 9 else numbers,
         target if target is not None else math.inf if maximize else -math.inf,
         count,
@@ -90,7 +91,7 @@ def design(
         seed=seed,
         device=device,
     )
-    _show(found, output, json)
+    _show(found, output, json, force)
 
 
 def suggest(
@@ -110,12 +111,12 @@ def suggest(
     seed: options.Seed = 0,
     json: options.Json = False,
     device: options.Device = None,
+    force: options.Force = False,
 ) -> None:
     """Name the structures to compute next."""
     if bool(candidates) == (max_cells is not None) or (candidates and concentration):
         raise InputError("give either candidate structures, or --max-cells with its limits")
-    _check(output, [model, *(candidates or [])])
-    expansion, ids = matexplore.expansion.ClusterExpansion.load(model), None
+    expansion, ids = _load(model, output, force, candidates or []), None
     if max_cells is None:
         named = matexplore.expansion.read_orderings(expansion.space.lattice, candidates or [])
         ids, orderings = list(named), iter(named.values())
@@ -129,7 +130,7 @@ def suggest(
     found = matexplore.expansion.suggest(
         expansion, orderings, count, aim=aim, ids=ids, seed=seed, device=device
     )
-    _show(found, output, json)
+    _show(found, output, json, force)
 
 
 def export(
@@ -140,22 +141,32 @@ def export(
     ] = None,
     max_cells: Annotated[int, Option(help="Of the ground states in gs_str.out.")] = 2,
     device: options.Device = None,
+    force: options.Force = False,
 ) -> None:
     """Write lat.in, clusters.out, eci.out and gs_str.out for ATAT's Monte Carlo programs."""
     from matexplore.expansion.exporting import atat_files
 
     expansion = matexplore.expansion.ClusterExpansion.load(model)
     files = atat_files(expansion, max_cells, per, device=device)
-    write_new_files(output, files)
+    write_new_files(output, files, force)
     log.info("wrote %s in %s", ", ".join(files), output)
 
 
-def _check(output: Path | None, inputs: list[Path]) -> None:
-    if output and not output.is_dir():
-        check_output(output, inputs)
+def _load(
+    model: Path, output: Path | None, force: bool, inputs: Sequence[Path] = ()
+) -> ClusterExpansion:
+    """The model, once it is sure that the output can be written."""
+    from matexplore.expansion.selecting import selection_kind
+
+    expansion = matexplore.expansion.ClusterExpansion.load(model)
+    if output and (kind := selection_kind(expansion.space.lattice, output)):
+        check_output(output, kind, [model, *inputs], force)
+    elif output and output.is_file():
+        raise InputError(f"{output}: already exists; give a folder, or a .csv or .extxyz name")
+    return expansion
 
 
-def _show(selection: Selection, output: Path | None, json: bool) -> None:
+def _show(selection: Selection, output: Path | None, json: bool, force: bool) -> None:
     if output:
-        selection.write(output)
+        selection.write(output, force=force)
     (print_json if json else print_table)(records(selection.table.reset_index()))

@@ -7,13 +7,14 @@ from typer import Option
 
 import matexplore
 from matexplore.cli import options
-from matexplore.cli.pools import read_pool
+from matexplore.cli.pools import property_in, read_pool, table_path
 from matexplore.cli.printing import emit, print_table, records
 from matexplore.errors import InputError
-from matexplore.files import check_output
+from matexplore.files import check_outputs
 from matexplore.parallel import workers
 from matexplore.search.strategy import Strategy
-from matexplore.tables.results import read_answers, read_sheet
+from matexplore.tables.read import read_tables
+from matexplore.tables.write import table_kind
 
 
 def backtest(
@@ -36,6 +37,7 @@ def backtest(
     scale: options.Scale = "auto",
     cheap: options.CheapLabels = None,
     cheap_table: options.CheapTable = None,
+    sheets: options.Sheets = None,
     method: options.Method = "auto",
     sampler: options.Sampler = None,
     parts: options.Parts = None,
@@ -48,29 +50,35 @@ def backtest(
     scheduler: options.Scheduler = None,
     output: Annotated[Path | None, Option("--output", "-o", help="A table of every trial.")] = None,
     plot: Annotated[Path | None, Option(help="A .png, .pdf or .svg of the curves.")] = None,
+    force: options.Force = False,
 ) -> None:
     """Replay a search on known answers, beside random search."""
+    from matexplore.pool.answers import answers_in
     from matexplore.report.backtests import plot_backtest, summarize_backtest
-    from matexplore.report.curves import check_plot
+    from matexplore.report.curves import PLOT, check_plot_name
 
     goal = options.goal(target, window, maximize, minimize)
     Strategy(goal, method, sampler, parts or ())
-    if output:
-        check_output(output, inputs=[*pool, labels, measured, cheap_table, model])
     if plot:
-        check_plot(plot)
-    name, given = read_answers(labels, name) if labels else (name, {})
+        check_plot_name(plot)
+    paths = [table_path(pool), labels, measured, cheap_table]
+    own, given, results, estimates = read_tables(paths, sheets)
+    settings = ["formula", *(own.columns if own else ())]
+    kind = table_kind("a backtest's table", "run,trial,id,value,best,random", also=settings)
+    check_outputs([(output, kind), (plot, PLOT)], [*pool, *paths, model], force)
+    name = property_in(given, own, name, []) if given else name
     if name is None:
         raise InputError("give the answers with --labels TABLE, or name them with --property")
-    rows = read_sheet(measured, name).measurements if measured else []
-    start = {row.id: None for row in rows if row.value is not None} if measured else known
     with workers(jobs, scheduler):
-        candidates = read_pool(pool, [name], ignore, method, cheap, cheap_table, model, dim, device)
-        answers = {key: f"{row.bound}{row.value!r}" for key, row in given.items()}
+        candidates = read_pool(
+            own or pool, [name], ignore, method, cheap, estimates, model, dim, device
+        )
+        start = answers_in(candidates, results, name, must_hold=True)[1] if results else known
         table = matexplore.backtest(
             candidates,
-            answers or candidates.filled_cells(name),
+            given or own or candidates.filled_cells(name),
             goal,
+            property_name=name,
             method=method,
             scale=scale or "auto",
             sampler=sampler,
@@ -83,7 +91,7 @@ def backtest(
             device=device,
         )
     if output:
-        emit(table, output)
+        emit(table, output, kind, force)
     if plot:
-        plot_backtest(table, goal, method, plot, scale=scale or "auto")
+        plot_backtest(table, goal, method, plot, scale=scale or "auto", force=force)
     print_table(records(summarize_backtest(table).reset_index()))

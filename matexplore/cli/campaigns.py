@@ -7,19 +7,20 @@ from typer import Argument, Option
 
 from matexplore.campaign.campaign import Campaign
 from matexplore.campaign.settings import Settings
-from matexplore.campaign.store.database import check_new
+from matexplore.campaign.store.database import CAMPAIGN
 from matexplore.cli import options
-from matexplore.cli.pools import read_pool
+from matexplore.cli.pools import measured_limits, property_in, read_pool, table_path
+from matexplore.cli.printing import held_back
 from matexplore.display import text
 from matexplore.errors import InputError
+from matexplore.files import check_output
 from matexplore.parallel import workers
 from matexplore.pool.conditions import parse_all
 from matexplore.pool.filters import Filters
 from matexplore.search.goals import expected_values
 from matexplore.search.models.scales import AUTO, check_scale
 from matexplore.search.strategy import Strategy
-from matexplore.tables.read import column_key
-from matexplore.tables.results import read_sheet
+from matexplore.tables.read import read_tables
 
 
 def init(
@@ -30,6 +31,7 @@ def init(
     maximize: options.MaximizeFlag = False,
     minimize: options.MinimizeFlag = False,
     measured: options.Measured = None,
+    skip_unknown: options.SkipUnknown = False,
     names: options.Properties = None,
     limits: options.Limits = None,
     scale: options.Scale = "auto",
@@ -39,6 +41,7 @@ def init(
     ignore: options.Ignore = None,
     cheap: options.CheapLabels = None,
     cheap_table: options.CheapTable = None,
+    sheets: options.Sheets = None,
     method: options.Method = "auto",
     sampler: options.Sampler = None,
     parts: options.Parts = None,
@@ -48,6 +51,7 @@ def init(
     device: options.Device = None,
     jobs: options.Jobs = None,
     scheduler: options.Scheduler = None,
+    force: options.Force = False,
 ) -> None:
     """Start a campaign in a new file."""
     # Whatever can be refused is refused before the slow step, featurising.
@@ -57,37 +61,41 @@ def init(
     )
     filters = Filters().plus(exclude or (), require or (), where or ())
     check_scale(scale or AUTO, expected_values(goal), "the goal")
-    check_new(file)
+    check_output(file, CAMPAIGN, [*pool, measured, cheap_table, model], force)
+    table, results, estimates = read_tables([table_path(pool), measured, cheap_table], sheets)
     name, more = (names[0], names[1:]) if names else (None, [])
-    others = [*more, *(limit.name for limit in settings.limits)]
-    others = [other for other in others if column_key(other) != column_key(name or "")]
-    column = read_sheet(measured, name, others).name if measured else name
-    own = [column or "", *others]
-    with workers(jobs, scheduler):
-        candidates = read_pool(pool, own, ignore, method, cheap, cheap_table, model, dim, device)
-    campaign = Campaign(
-        candidates,
-        goal,
-        method,
-        seed,
-        property_name=name,
-        properties=more,
-        limits=limits or (),
-        scale=scale or AUTO,
-        sampler=sampler,
-        parts=parts or (),
-    )
-    if filters != Filters():
-        campaign.filter(exclude=filters.exclude, require=filters.require, where=where or ())
-    if measured:
-        campaign.record_table(measured)
-    campaign.save(file)
+    limited = measured_limits(table, [limit.name for limit in settings.limits])
+    others = [other for other in [*more, *limited] if other != name]
+    column = property_in(results, table, name, [*others, *(cheap or [])]) if results else name
+    own = list(filter(None, [column, *others]))
+    with workers(jobs, scheduler), held_back("pool", "campaign"):
+        candidates = read_pool(
+            table or pool, own, ignore, method, cheap, estimates, model, dim, device
+        )
+        campaign = Campaign(
+            candidates,
+            goal,
+            method,
+            seed,
+            property_name=name,
+            properties=more,
+            limits=limits or (),
+            scale=scale or AUTO,
+            sampler=sampler,
+            parts=parts or (),
+        )
+        if filters != Filters():
+            campaign.filter(exclude=filters.exclude, require=filters.require, where=where or ())
+        if results:
+            campaign.record_table(results, skip_unknown=skip_unknown)
+        campaign.save(file, force=force)
     print(campaign)
 
 
 def add(
     file: options.File,
     paths: Annotated[list[Path], Argument(help="Structures, or a table like the first one.")],
+    sheet: options.Sheet = None,
     device: options.Device = None,
     jobs: options.Jobs = None,
     scheduler: options.Scheduler = None,
@@ -95,7 +103,7 @@ def add(
     """Add candidates, in the feature space that the campaign began with."""
     campaign = Campaign.open(file, device=device)
     with workers(jobs, scheduler):
-        added, skipped = campaign.add(paths)
+        added, skipped = campaign.add(paths, sheet=sheet)
     print(f"added {added} candidates; skipped {skipped} already in the pool")
 
 

@@ -16,8 +16,10 @@ from matexplore.cli.printing import emit, print_rows, print_table
 from matexplore.display import text
 from matexplore.errors import InputError
 from matexplore.expansion.inversion.options import METHODS, RULES, check_rule
-from matexplore.files import check_output
+from matexplore.files import check_output, check_outputs
 from matexplore.progress import track
+from matexplore.tables.read import read_tables
+from matexplore.tables.write import table_kind
 
 if TYPE_CHECKING:
     from matexplore.expansion import ClusterExpansion, Ordering
@@ -25,6 +27,9 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 _MOST_SHOWN = 120  # ECIs
+_FITTED = table_kind("a fit's table", "id,value,displacement,strain", "held_out|held_out_sd|unit")
+_PREDICTIONS = table_kind("a table of predictions", "id,prediction,sd", "unit|displacement|strain")
+_CORRELATIONS = table_kind("a table of correlations", "id,formula,cluster1", r"cluster\d+")
 
 
 def enumerate_structures(
@@ -37,12 +42,13 @@ def enumerate_structures(
     min_cells: int = 1,
     concentration: lattices.Concentrations = None,
     device: options.Device = None,
+    force: options.Force = False,
 ) -> None:
     """Write every distinct ordering up to a size."""
-    from matexplore.expansion.selecting import write_orderings
+    from matexplore.expansion.selecting import orderings_kind, write_orderings
 
-    check_output(output, inputs=[Path(lattice)])
     limits, parent = lattices.limits(concentration), lattices.parent(lattice, a, c, species)
+    check_output(output, orderings_kind(parent), [lattice], force)
     orderings = matexplore.expansion.enumerate_orderings(
         parent, max_cells, min_cells=min_cells, concentrations=limits, device=device
     )
@@ -55,7 +61,7 @@ def enumerate_structures(
         if not sizes:
             raise InputError("no ordering meets the limits; widen them, or raise --max-cells")
 
-    total = write_orderings(parent, named(), output)
+    total = write_orderings(parent, named(), output, force=True)  # it has just been checked
     log.info("%s", parent)
     print_rows([("cells", "structures"), *sizes.items(), ("all", total)])
 
@@ -71,6 +77,7 @@ def fit(
     cutoffs: lattices.Cutoffs = None,
     smallest: lattices.Smallest = None,
     labels: Annotated[Path | None, Option(help="A table of values by id.")] = None,
+    sheet: options.Sheet = None,
     per_cell: Annotated[bool, Option("--per-cell", help="The values are cell totals.")] = False,
     mixing: Annotated[bool, Option("--mixing", help="Subtract the end members.")] = False,
     table: Annotated[
@@ -84,18 +91,21 @@ def fit(
     folds: Annotated[int, Option(help="Of the nested cross-validation; 0 for none.")] = 10,
     seed: options.Seed = 0,
     device: options.Device = None,
+    force: options.Force = False,
 ) -> None:
     """Fit a cluster expansion, and measure its error. Without cutoffs, the data choose them."""
+    from matexplore.expansion.storage import MODEL
+
     check_rule(method, select, noise)
     lattice = lattices.named_or_own(lattice, structures)
-    for path in filter(None, (output, table)):
-        check_output(path, inputs=[*structures, labels, Path(lattice)])
+    check_outputs([(output, MODEL), (table, _FITTED)], [*structures, labels, lattice], force)
+    (values,) = read_tables([labels], [sheet] if sheet else None)
     parent = lattices.parent(lattice, a, c, species)
     model = matexplore.expansion.ClusterExpansion.fit(
         structures,
         lattices.space(parent, cutoffs, smallest) or parent,
         name,
-        labels=labels,
+        labels=values,
         per_cell=per_cell,
         mixing=mixing,
         method=method,
@@ -106,9 +116,9 @@ def fit(
         device=device,
     )
     if output:
-        model.save(output)
+        model.save(output, force=force)
     if table:
-        emit(model.fitted_to().table.assign(unit=model.unit).reset_index(), table)
+        emit(model.fitted_to().table.assign(unit=model.unit).reset_index(), table, _FITTED, force)
     _print_expansion(model)
 
 
@@ -117,12 +127,12 @@ def predict(
     structures: options.Structures,
     output: options.Output = None,
     device: options.Device = None,
+    force: options.Force = False,
 ) -> None:
     """Predict the fitted property, with an error bar."""
-    if output:
-        check_output(output, inputs=[*structures, model])
+    check_outputs([(output, _PREDICTIONS)], [*structures, model], force)
     expansion = matexplore.expansion.ClusterExpansion.load(model)
-    emit(expansion.predict(structures, device=device).reset_index(), output)
+    emit(expansion.predict(structures, device=device).reset_index(), output, _PREDICTIONS, force)
 
 
 def correlations(
@@ -135,19 +145,15 @@ def correlations(
     c: lattices.EdgeC = None,
     species: lattices.Species = None,
     device: options.Device = None,
+    force: options.Force = False,
 ) -> None:
     """Write correlations as a table of features, which `init --pool` takes."""
     lattice = lattices.named_or_own(lattice, structures)
-    if output:
-        check_output(output, inputs=[*structures, Path(lattice)])
+    check_outputs([(output, _CORRELATIONS)], [*structures, lattice], force)
     if not (space := lattices.space(lattices.parent(lattice, a, c, species), cutoffs, smallest)):
         raise InputError("choose the clusters with --cutoffs or --smallest")
-    emit(
-        matexplore.Pool.from_correlations(space, structures, device=device)
-        .to_frame()
-        .reset_index(),
-        output,
-    )
+    pool = matexplore.Pool.from_correlations(space, structures, device=device)
+    emit(pool.to_frame().reset_index(), output, _CORRELATIONS, force)
 
 
 def _print_expansion(model: ClusterExpansion) -> None:

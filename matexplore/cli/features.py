@@ -10,10 +10,16 @@ from typer import Option
 import matexplore
 from matexplore.cli import options
 from matexplore.cli.printing import emit, print_rows
-from matexplore.files import check_output
+from matexplore.files import check_outputs
 from matexplore.parallel import workers
+from matexplore.pool.layout import PROJECTION_SUFFIX
+from matexplore.tables.read import read_tables
+from matexplore.tables.write import table_kind
 
 log = logging.getLogger(__name__)
+
+_FEATURES = table_kind("a table of features", "id,pc1", r"pc\d+")
+_PREDICTIONS = table_kind("a table of predictions", "id,prediction")
 
 
 def featurize(
@@ -27,16 +33,20 @@ def featurize(
     device: options.Device = None,
     jobs: options.Jobs = None,
     scheduler: options.Scheduler = None,
+    force: options.Force = False,
 ) -> None:
     """Turn structures into a table of features.
 
     The PCA projection is saved beside the output, as NAME.projection.safetensors.
     """
+    from matexplore.features import tensorfile
+
     saved = None
-    if output:
-        check_output(output, inputs=[*structures, model, projection])
-        if not projection and (output.is_file() or not output.exists()):
-            saved = output.with_suffix(".projection.safetensors")
+    if output and (output.is_file() or not output.exists()):  # and so is no pipe
+        saved = output.with_suffix(PROJECTION_SUFFIX)
+        saved = None if projection and projection.resolve() == saved.resolve() else saved
+    outputs = [(output, _FEATURES), (saved, tensorfile.output("projection"))]
+    check_outputs(outputs, [*structures, model, projection], force)
     with workers(jobs, scheduler):
         table = matexplore.featurize(
             structures,
@@ -45,8 +55,9 @@ def featurize(
             projection=projection,
             save_projection=saved,
             device=device,
+            force=force,
         )
-    emit(table.reset_index(), output)
+    emit(table.reset_index(), output, _FEATURES, force)
     log.info("%d structures, %d features%s", *table.shape, f"; saved {saved}" if saved else "")
 
 
@@ -57,13 +68,13 @@ def predict(
     device: options.Device = None,
     jobs: options.Jobs = None,
     scheduler: options.Scheduler = None,
+    force: options.Force = False,
 ) -> None:
     """Predict the model's label; by default a DFT band gap in eV."""
-    if output:
-        check_output(output, inputs=[*structures, model])
+    check_outputs([(output, _PREDICTIONS)], [*structures, model], force)
     with workers(jobs, scheduler):
         predictions = matexplore.predict(structures, model=model, device=device)
-    emit(predictions.reset_index(), output)
+    emit(predictions.reset_index(), output, _PREDICTIONS, force)
 
 
 def pretrain(
@@ -73,6 +84,7 @@ def pretrain(
         str | None, Option(help="The key in the structure files, or column of --labels.")
     ] = None,
     labels: Annotated[Path | None, Option(help="A table of labels by id.")] = None,
+    sheet: options.Sheet = None,
     second_label: Annotated[
         str | None, Option(help="A label to learn on the side; structures may lack it.")
     ] = None,
@@ -92,17 +104,18 @@ def pretrain(
     ] = (70, 15, 15),
     seed: options.Seed = 0,
     device: options.Device = None,
+    force: options.Force = False,
 ) -> None:
     """Train an extractor on cheap labels.
 
     If it is interrupted, the same command goes on from the last finished epoch.
     """
-    check_output(output, inputs=[*structures, labels])
+    (table,) = read_tables([labels], [sheet] if sheet else None)
     record = matexplore.pretrain(
         structures,
         label,
         output,
-        labels=labels,
+        labels=table,
         second_label=second_label,
         init=init,
         width=width,
@@ -114,6 +127,7 @@ def pretrain(
         split=split,
         seed=seed,
         device=device,
+        force=force,
     ).training
     if os.environ.get("RANK", "0") != "0":  # under torchrun, the first process reports
         return

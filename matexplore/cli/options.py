@@ -17,6 +17,21 @@ Structures = Annotated[
 Output = Annotated[
     Path | None, Option("--output", "-o", help="A .csv, .tsv or .xlsx file; else standard output.")
 ]
+Force = Annotated[bool, Option("--force", help="Let an output replace any file of its name.")]
+Sheet = Annotated[
+    str | None, Option(help="The worksheet of an .xlsx table; else the first visible one.")
+]
+Sheets = Annotated[
+    list[str] | None,
+    Option(
+        "--sheet",
+        help="The worksheet to read of each .xlsx table, or give one for each, in the order of "
+        "their options here.",
+    ),
+]
+SkipUnknown = Annotated[
+    bool, Option("--skip-unknown", help="Pass over a table's results for ids that the pool lacks.")
+]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 Device = Annotated[str | None, Option(help="cpu, cuda or cuda:N; by default CUDA if there is one.")]
 Model = Annotated[
@@ -29,7 +44,7 @@ Seed = Annotated[int, Option(help="Fixes every random choice.")]
 
 PoolPaths = Annotated[
     list[Path],
-    Option("--pool", help="A folder or file of structures (repeatable), or a table of features."),
+    Option("--pool", help="A folder or file of structures (repeatable), or a table of candidates."),
 ]
 Property = Annotated[
     str | None, Option("--property", help="The column of results tables that holds the values.")
@@ -40,7 +55,9 @@ Properties = Annotated[
 ]
 Limits = Annotated[
     list[str] | None,
-    Option("--limit", help="On another measured property, as in 'density < 5' (repeatable)."),
+    Option(
+        "--limit", help="On another property or a pool column, as in 'density < 5' (repeatable)."
+    ),
 ]
 Scale = Annotated[
     str | None,
@@ -70,7 +87,7 @@ CheapLabels = Annotated[
         "(repeatable).",
     ),
 ]
-CheapTable = Annotated[Path | None, Option(help="A table by id that holds the cheap labels.")]
+CheapTable = Annotated[Path | None, Option(help="A table that holds the cheap labels.")]
 Measured = Annotated[Path | None, Option(help="A table of the values known at the start.")]
 Method = Annotated[str, Option(help=f"One of {', '.join(METHODS)}.")]
 Sampler = Annotated[str | None, Option(help=f"For discrete-bo: {', '.join(SAMPLERS)}; else ciq.")]

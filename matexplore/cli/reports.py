@@ -17,16 +17,19 @@ def report(
     ] = None,
     seed: Annotated[int, Option(help="Fixes the folds that test a cluster expansion.")] = 0,
     device: options.Device = None,
+    force: options.Force = False,
 ) -> None:
     """Write one offline HTML page on a campaign, or on a cluster expansion."""
+    from matexplore.report.pages import PAGE
+
     output = output or file.parent / f"{file.stem}.html"
-    check_output(output, inputs=[file])
+    check_output(output, PAGE, [file], force)
     if is_database(file) or file.suffix.lower() == ".db":
-        matexplore.write_report(matexplore.Campaign.open(file, device=device), output)
+        matexplore.write_report(matexplore.Campaign.open(file, device=device), output, force=force)
     else:
         from matexplore.expansion import ClusterExpansion
         from matexplore.report.expansions import expansion_page
 
         page = expansion_page(ClusterExpansion.load(file), seed=seed, device=device)
-        write_bytes(output, page.encode())
+        write_bytes(output, page.encode(), PAGE, force)
     print(output)

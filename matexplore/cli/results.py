@@ -1,6 +1,8 @@
 """The daily commands on a campaign: suggestions out, results in."""
 
 import logging
+import math
+from collections import defaultdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -8,13 +10,16 @@ from typer import Argument, Option
 
 from matexplore.campaign.campaign import Campaign
 from matexplore.campaign.sheets import Treatment
-from matexplore.campaign.store.ledger import Observation
+from matexplore.campaign.status import with_recipes
+from matexplore.campaign.store.ledger import Ledger, Observation
 from matexplore.cli import options
-from matexplore.cli.printing import emit, print_json, print_table, records
+from matexplore.cli.printing import emit, held_back, print_json, print_table, records
 from matexplore.display import text
 from matexplore.errors import InputError
-from matexplore.files import check_output
+from matexplore.files import Kind, check_output
+from matexplore.tables.numbers import split_bound, with_bound
 from matexplore.tables.results import BOUND_STATUSES, spelled
+from matexplore.tables.write import table_kind
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -32,17 +37,25 @@ def suggest(
 ) -> None:
     """Name the next candidates to measure, which then count as pending."""
     campaign = Campaign.open(file, device=device)
-    rows = records(campaign.suggest(count))
-    if json:
-        print_json(rows)
+    table, pool, state = campaign.suggest(count), campaign.pool, campaign.snapshot()
+    rows = {entry.id: entry.row for entry in state.suggestions}
+    chosen = pool.take([rows[name] for name in table["id"]])
+    recipes = state.recipes(chosen)
+    predicted = records(table.iloc[:, : table.shape[1] - len(recipes)])
+    if not json:
+        print_table(with_recipes(predicted, recipes))
         return
-    formulas = {entry["id"]: entry["formula"] for entry in campaign.status()["pending"]}
-    print_table([{"id": row["id"], "formula": formulas.get(row["id"]), **row} for row in rows])
+    own = chosen.own_columns(list(map(state.name, state.properties)))
+    settings = [{name: cells[n] for name, cells in own.items()} for n in range(len(chosen))]
+    print_json([row | {"settings": cells} for row, cells in zip(predicted, settings, strict=True)])
 
 
 def record(
     file: options.File,
-    candidate: Annotated[str | None, Argument(metavar="[ID]")] = None,
+    candidate: Annotated[
+        str | None,
+        Argument(metavar="[ID]", help="Or a formula, or a recipe in quotes such as 'T=455, t=2'."),
+    ] = None,
     value: Annotated[
         str | None,
         Argument(
@@ -52,6 +65,8 @@ def record(
         ),
     ] = None,
     table: Annotated[Path | None, Option("--from", help="A results table to import.")] = None,
+    sheet: options.Sheet = None,
+    skip_unknown: options.SkipUnknown = False,
     names: Annotated[
         list[str] | None,
         Option("--property", help="Whose value it is, if not the goal's; or a column to read too."),
@@ -65,21 +80,25 @@ def record(
         Treatment | None,
         Option(
             "--as",
-            help="What a table's changed values are. With 'new', rows that equal those of "
-            "other tables count too.",
+            help="What a table's changed rows are. As 'replicates' (or 'new'), rows that equal "
+            "those of other tables count too.",
         ),
     ] = None,
 ) -> None:
     """Record one result, or a table of them."""
     campaign, names = Campaign.open(file), names or []
     before = campaign.snapshot().current
-    is_single = table is None and treat_as is None and len(names) < 2
+    is_single = (table, treat_as, sheet) == (None, None, None) and len(names) < 2
     if table and candidate is None and sd is None and not note and not correct:
-        added, skipped = campaign.record_table(table, properties=names, treat_as=treat_as)
+        with held_back("pool", "campaign"):
+            added, skipped = campaign.record_table(
+                table, properties=names, treat_as=treat_as, sheet=sheet, skip_unknown=skip_unknown
+            )
         print(f"recorded {added} rows; skipped {skipped} already recorded")
     elif is_single and candidate is not None and value is not None:
         result = {names[0]: value} if names else value
-        campaign.record({candidate: result}, sd=sd, note=note, correct=correct)
+        with held_back("pool", "campaign"):
+            campaign.record({candidate: result}, sd=sd, note=note, correct=correct)
         print(f"recorded {text(candidate)} = {text(value)}")
     else:
         raise InputError("record takes either ID VALUE with its options, or --from TABLE with --as")
@@ -90,10 +109,8 @@ def record(
             print(f"superseded {_result(entry)}")
     for entry in state.far_out():
         if entry not in before:
-            message = (
-                "%r is worth repeating: its %s of %g lies far from the other values. It counts "
-                "as it is; --correct mends a slip"
-            )
+            message = "%r is worth repeating: its %s of %g lies far from the other values; "
+            message += "if it is a slip, mend it with --correct"
             log.warning(message, entry.id, state.name(entry.property), entry.value)
 
 
@@ -141,27 +158,54 @@ def export(
         str | None, Option("--property", help="What to predict, if not the goal's property.")
     ] = None,
     device: options.Device = None,
+    force: options.Force = False,
 ) -> None:
     """Write the observations as a table, oldest first, or the predictions."""
     if (history and predictions) or (name and not predictions):
         raise InputError("--history is for observations, and --property for --predictions")
-    if output:
-        check_output(output)
     campaign = Campaign.open(file, device=device)
     with campaign.ledger() as ledger:
-        if output and output.exists() and ledger.imported_from(output.name):
-            raise InputError(f"{output}: results were imported from it; export to another name")
+        kind = _prediction_table(ledger) if predictions else _results_table(ledger)
+        if output:
+            check_output(
+                output, kind, [file, output if ledger.has_sheet(output.name) else None], force
+            )
     if predictions:
-        emit(campaign.predict(name).reset_index(), output)
+        emit(campaign.predict(name).reset_index(), output, kind, force)
     else:
-        emit(_with_signs(campaign.observations(history=history)), output)
+        emit(_with_signs(campaign.observations(history=history)), output, kind, force)
+
+
+def _prediction_table(ledger: Ledger) -> Kind:
+    rest = r"low|high|chance|measured|bound|excluded|formula|.+_(?:mean|low|high)"
+    return table_kind("a table of predictions", "id,mean,sd", rest, ledger.layout().settings)
+
+
+def _results_table(ledger: Ledger) -> Kind:
+    """A row that the user has added to an export, or changed in it, makes it theirs."""
+    held = defaultdict(list)
+    for entry in ledger.history():
+        held[entry.id, entry.time].append(entry)
+
+    def is_unedited(row: dict[str, str]) -> bool:
+        value = float(split_bound(row["value"])[1] or 0)
+        entries = held.get((row["id"], row["time"]))
+        if entries is None:  # as in the export of another campaign
+            return row["time"].endswith("+00:00")
+        return any(math.isclose(e.value or 0, value) and e.note == row["note"] for e in entries)
+
+    start, rest = "id,property,value,sd,status,note,time", "number|supersedes|date|formula"
+    return table_kind("an export", start, rest, ledger.layout().settings, is_unedited)
 
 
 def _with_signs(table: "pd.DataFrame") -> "pd.DataFrame":
     """Bounds as they were typed, so that no spreadsheet takes one for a value."""
+    import numpy as np
+
     signs = table["status"].map({label: sign for sign, label in BOUND_STATUSES.items()})
     cells = zip(signs.tolist(), table["value"].tolist(), strict=True)
-    return table.assign(value=[f"{s}{v!r}" if isinstance(s, str) else v for s, v in cells])
+    typed = [with_bound(sign if isinstance(sign, str) else "", value) for sign, value in cells]
+    return table.assign(value=np.array(typed, dtype=object))
 
 
 def _result(entry: Observation) -> str:

@@ -4,14 +4,10 @@
 amounts, brackets and middle dots. Only the standard library is used, so that this loads at once.
 """
 
-import logging
 import math
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
-from functools import lru_cache
-
-log = logging.getLogger(__name__)
 
 _TABLE = """H He Li Be B C N O F Ne Na Mg Al Si P S Cl Ar K Ca Sc Ti V Cr Mn Fe Co Ni Cu Zn Ga Ge
 As Se Br Kr Rb Sr Y Zr Nb Mo Tc Ru Rh Pd Ag Cd In Sn Sb Te I Xe Cs Ba La Ce Pr Nd Pm Sm Eu Gd Tb Dy
@@ -116,8 +112,6 @@ def _standard(text: str) -> str:
             raise ValueError(_acronym_advice(text))
     elif "A" in text:
         text = _CATION.sub(lambda name: f"({_CATIONS[name[0]]})", text)
-    if "TI" in text and not text.isupper():
-        text = _titanium(text)
     if "2O" in text or "NH3" in text:
         text = _SOLVATE.sub(_solvate, text)
     return re.sub(r"\.(?=\s*[A-Z(\[]|\s+\d)", "·", text) if "." in text else text
@@ -128,15 +122,6 @@ def _nominal(text: str) -> str:
     text = _BRACKETED_OFFSET.sub(r"\1", text)
     offsets = [a or b for a, b in _OFFSET.findall(text)]
     return _OFFSET.sub("", text) if len(set(offsets)) == len(offsets) else text
-
-
-@lru_cache(maxsize=1024)  # so that a formula is reported once
-def _titanium(text: str) -> str:
-    """Published tables hold such slips as Ba1V0.8TI0.2S3."""
-    mended = re.sub(r"(?<=\d)TI(?=\d)", "Ti", text)
-    if mended != text:
-        log.warning("%r is read as %s; write Tl if it holds thallium", text, mended)
-    return mended
 
 
 def _solvate(match: re.Match[str]) -> str:

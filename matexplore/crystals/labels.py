@@ -3,24 +3,23 @@
 import logging
 import math
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+from typing import Any, TypeAlias
 
 from matexplore.crystals.reading import K
 from matexplore.errors import InputError
-from matexplore.files import PathLike
-from matexplore.tables.read import column_key
+from matexplore.tables.names import find
+from matexplore.tables.read import TableSource
 from matexplore.tables.results import finite, read_labels
 
 log = logging.getLogger(__name__)
 
-Labels = PathLike | Mapping[str, float] | None
+Labels: TypeAlias = "TableSource | Mapping[str, float] | None"
 """A table or a mapping of values by id; None to take them from the structures' own files."""
 
 
 def own_value(properties: Mapping[str, Any], label: str) -> Any:
     """What a structure's file holds under `label`; None if that is nothing, or NaN."""
-    wanted = column_key(label)
-    value = next((v for key, v in properties.items() if column_key(key) == wanted), None)
+    value = properties.get(find(properties, label) or label)
     return None if isinstance(value, float) and math.isnan(value) else value
 
 

@@ -10,16 +10,15 @@ import pandas as pd
 
 from matexplore.campaign.backtesting import backtest, replay
 from matexplore.campaign.campaign import Campaign
-from matexplore.campaign.store.database import check_new
 from matexplore.demo.alloy import write_runs
 from matexplore.demo.textbook import textbook_crystals
 from matexplore.devices import Device, resolve_device
 from matexplore.errors import InputError
-from matexplore.files import write_bytes
+from matexplore.files import write_new_files
 from matexplore.pool.pool import Pool
 from matexplore.report.backtests import plot_backtest, summarize_backtest
 from matexplore.search.goals import Target
-from matexplore.tables.read import write_table
+from matexplore.tables.write import csv_text
 
 log = logging.getLogger(__name__)
 
@@ -46,7 +45,8 @@ def run_demo(folder: Path | None = None, device: Device = None) -> Demo:
     try:
         folder.mkdir(parents=True, exist_ok=True)
         for name in names:
-            check_new(folder / name)
+            if (folder / name).exists():
+                raise InputError(f"{folder / name}: already exists; give the demo a new folder")
         cifs.mkdir()
     except OSError as error:
         raise InputError(f"{folder}: cannot hold the demo ({error.strerror})") from error
@@ -54,15 +54,15 @@ def run_demo(folder: Path | None = None, device: Device = None) -> Demo:
     write_runs(runs)
     structures, gaps = textbook_crystals()
     log.info("Featurising %d crystals", len(structures))
-    for name, structure in structures.items():
-        write_bytes(cifs / f"{name}.cif", structure.to(fmt="cif").encode())
+    write_new_files(cifs, {f"{name}.cif": s.to(fmt="cif") for name, s in structures.items()})
     pool, goal = Pool.from_structures(cifs, device=device), Target(TARGET)
 
     # As in Adachi 2021, nothing that is known at the start lies within 20% of the target.
     far = [name for name in pool.ids if goal.loss(gaps[name]) > 0.2 * TARGET]
     rng = np.random.default_rng(0)
     starts = [rng.choice(far, KNOWN, replace=False).tolist() for _ in range(RUNS)]
-    write_table(pd.DataFrame({"id": starts[0], "band_gap": map(gaps.get, starts[0])}), measured)
+    known = pd.DataFrame({"id": starts[0], "band_gap": map(gaps.get, starts[0])})
+    write_new_files(folder, {measured.name: csv_text(known)})
     campaign = Campaign(pool, goal, path=path, property_name="band_gap", device=device)
     picks = replay(campaign, gaps, starts[0], TRIALS)
     trials = campaign.suggestions()[["number", "id", "mean", "sd"]]

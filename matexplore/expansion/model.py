@@ -115,8 +115,9 @@ class ClusterExpansion:
     def load(cls, path: PathLike) -> Self:
         return cls(*storage.read(path))
 
-    def save(self, path: PathLike) -> None:
-        storage.write(path, self.space, self.result, self.training, self.examples)
+    def save(self, path: PathLike, *, force: bool = False) -> None:
+        """Without `force` it replaces nothing but an earlier expansion."""
+        storage.write(path, self.space, self.result, self.training, self.examples, force)
 
     @property
     def unit(self) -> str:

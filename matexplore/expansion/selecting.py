@@ -12,13 +12,16 @@ from ase.io.vasp import write_vasp
 from pymatgen.core import Structure
 
 from matexplore.crystals.finding import without_compression
+from matexplore.crystals.reading import iter_structures
 from matexplore.crystals.writing import write_structures
-from matexplore.errors import InputError
+from matexplore.expansion.compositions import components
+from matexplore.expansion.inversion.options import AIMS
 from matexplore.expansion.lattice import ParentLattice
 from matexplore.expansion.mapping import placed
 from matexplore.expansion.ordering import Ordering
-from matexplore.files import PathLike, write_new_files
-from matexplore.tables.read import TABLE_SUFFIXES, write_table
+from matexplore.files import Kind, PathLike, write_new_files
+from matexplore.tables.read import is_table
+from matexplore.tables.write import table_kind, write_table
 
 _CHUNK = 4096
 
@@ -30,37 +33,52 @@ class Selection:
     orderings: list[Ordering]
     table: pd.DataFrame
 
-    def write(self, path: PathLike) -> None:
-        """The table, or an extended XYZ file, by suffix; else a folder with ID/POSCAR for each."""
-        suffix = without_compression(Path(path)).suffix.lower()
-        if suffix in TABLE_SUFFIXES:
-            write_table(self.table.reset_index(), path)
-        elif suffix in (".extxyz", ".xyz"):
-            write_orderings(
-                self.orderings[0].lattice, zip(self.table.index, self.orderings, strict=True), path
-            )
+    def write(self, path: PathLike, *, force: bool = False) -> None:
+        """The table, or an extended XYZ file, by suffix; else a folder with ID/POSCAR for each.
+
+        Without `force` it replaces nothing but an earlier output of the same kind.
+        """
+        lattice, ids = self.orderings[0].lattice, self.table.index
+        if (kind := selection_kind(lattice, path)) is None:
+            texts = zip(ids, map(_poscar, self.orderings), strict=True)
+            write_new_files(path, {f"{name}/POSCAR": text for name, text in texts}, force)
+        elif is_table(path):
+            write_table(self.table.reset_index(), path, kind, force)
         else:
-            texts = map(_poscar, self.orderings)
-            write_new_files(
-                path, {f"{i}/POSCAR": t for i, t in zip(self.table.index, texts, strict=True)}
-            )
+            write_orderings(lattice, zip(ids, self.orderings, strict=True), path, force)
 
     def __repr__(self) -> str:
         return repr(self.table)
 
 
-def write_orderings(
-    lattice: ParentLattice, named: Iterable[tuple[str, Ordering]], path: PathLike
-) -> int:
-    """Stream them into an extended XYZ file, which may replace only ideal structures."""
+def selection_kind(lattice: ParentLattice, path: PathLike) -> Kind | None:
+    """What a selection is written as under this name; None for a folder."""
+    if is_table(path):
+        rest = "prediction|sd|unit|above_hull|probability|" + "|".join(AIMS.values())
+        return table_kind("a table of orderings", "id,cells", rest, components(lattice)[0])
+    is_xyz = without_compression(Path(path)).suffix.lower() in (".extxyz", ".xyz")
+    return orderings_kind(lattice) if is_xyz else None
+
+
+def orderings_kind(lattice: ParentLattice) -> Kind:
+    """Files of ideal structures and their ids. Relaxed cells and values are the user's."""
 
     def is_ideal(structure: Structure) -> bool:
-        try:
-            ((_, found),) = placed(lattice, [("", structure)])
-        except InputError:
-            return False
+        ((_, found),) = placed(lattice, [("", structure)])
         scale = structure.volume / found.ordering.to_atoms().get_volume()
-        return max(found.displacement, found.strain, abs(scale - 1)) < 1e-6
+        is_bare = structure.properties.keys() == {"id"}
+        return is_bare and max(found.displacement, found.strain, abs(scale - 1)) < 1e-6
+
+    def is_one(path: Path) -> bool:
+        return all(is_ideal(s) for _, s in iter_structures(path, on_lattice=True, strict=True))
+
+    return Kind("a file of ideal orderings", is_one, is_collected=True)
+
+
+def write_orderings(
+    lattice: ParentLattice, named: Iterable[tuple[str, Ordering]], path: PathLike, force: bool
+) -> int:
+    """Stream them into an extended XYZ file, and return their number."""
 
     def frames() -> Iterator[Atoms]:
         for name, ordering in named:
@@ -68,7 +86,7 @@ def write_orderings(
             atoms.info["id"] = name
             yield atoms
 
-    return write_structures(frames(), path, is_ideal)
+    return write_structures(frames(), path, orderings_kind(lattice), force)
 
 
 def chunks(orderings: Iterable[Ordering]) -> Iterator[list[Ordering]]:

@@ -19,10 +19,11 @@ from matexplore.expansion.lattice import ParentLattice
 from matexplore.expansion.ordering import Ordering
 from matexplore.expansion.space import ClusterSpace
 from matexplore.expansion.supercells import Supercell
-from matexplore.files import PathLike, write_bytes
+from matexplore.files import Kind, PathLike, write_bytes
 
 FORMAT = "matexplore cluster expansion"
 FORMAT_VERSION = 2
+MODEL = Kind("a cluster expansion", lambda path: json.loads(path.read_bytes())["format"] == FORMAT)
 _DAMAGE = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
 
 
@@ -47,7 +48,12 @@ class Training:
 
 
 def write(
-    path: PathLike, space: ClusterSpace, fit: Fit, training: Training, examples: Examples | None
+    path: PathLike,
+    space: ClusterSpace,
+    fit: Fit,
+    training: Training,
+    examples: Examples | None,
+    force: bool,
 ) -> None:
     lattice, clusters = space.lattice, [cluster for block in space.blocks for cluster in block]
     content = {
@@ -73,7 +79,7 @@ def write(
         f"{json.dumps(key)}: {json.dumps(value, allow_nan=False, default=lambda a: a.tolist())}"
         for key, value in content.items()
     )
-    write_bytes(path, ("{\n" + ",\n".join(lines) + "\n}\n").encode())
+    write_bytes(path, ("{\n" + ",\n".join(lines) + "\n}\n").encode(), MODEL, force)
 
 
 def read(path: PathLike) -> tuple[ClusterSpace, Fit, Training, Examples | None]:

@@ -90,8 +90,8 @@ class Extractor:
         }
         return tensorfile.pack("model", self.network.state_dict(), settings)
 
-    def save(self, path: PathLike) -> None:
-        write_bytes(path, self.to_bytes())
+    def save(self, path: PathLike, *, force: bool = False) -> None:
+        write_bytes(path, self.to_bytes(), tensorfile.output("model"), force)
 
     def fingerprint(self) -> str:
         """Equal for two extractors exactly when they have the same weights."""

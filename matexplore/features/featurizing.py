@@ -71,15 +71,17 @@ def featurize(
     projection: PathLike | None = None,
     save_projection: PathLike | None = None,
     device: Device = None,
+    force: bool = False,
 ) -> pd.DataFrame:
     """The first `dim` principal components of the model's last hidden layer, indexed by id.
 
     The components are fitted to these structures, unless `projection` names a file that
     `save_projection` wrote earlier: then they land in that space, with its number of columns.
+    Without `force`, `save_projection` replaces nothing but an earlier projection.
     """
     check_dim(dim)
     if save_projection:
-        check_output(save_projection)
+        check_output(save_projection, tensorfile.output("projection"), [model], force)
     structures, reused = listed(structures), None
     extractor = Extractor.load(model, roots(structures))
     if projection:
@@ -87,7 +89,8 @@ def featurize(
     embedding = Embedding.of(iter_crystals(structures, extractor.network.graph), extractor, device)
     used = reused or Projection.fit(embedding.hidden, dim)
     if save_projection:
-        write_bytes(save_projection, projection_bytes(used, extractor))
+        content = projection_bytes(used, extractor)
+        write_bytes(save_projection, content, tensorfile.output("projection"), force)
     return embedding.table(used)
 
 

@@ -14,7 +14,7 @@ from matexplore.crystals.labels import Labels, labelled, own_value
 from matexplore.crystals.reading import Structures, listed, roots
 from matexplore.devices import Device, resolve_device
 from matexplore.errors import InputError
-from matexplore.features import ranks
+from matexplore.features import ranks, tensorfile
 from matexplore.features.cache import Crystal
 from matexplore.features.cgcnn import CGCNN, Architecture
 from matexplore.features.describing import iter_crystals
@@ -49,6 +49,7 @@ def pretrain(
     split: Sequence[float] = (70, 15, 15),
     seed: int = 0,
     device: Device = None,
+    force: bool = False,
 ) -> Extractor:
     """Train a CGCNN on `label` and save its best-validation weights as `output`.
 
@@ -57,13 +58,14 @@ def pretrain(
     `second_label`, which some structures may lack, is learnt on the side and not predicted.
     `init` is a model file or an original CGCNN checkpoint to start from.
     If interrupted, the same call resumes. Under `torchrun` the processes train one model.
+    Without `force`, `output` replaces nothing but an earlier model.
     """
     if learning_rate is None:
         learning_rate = _FINE_TUNING_RATE if init else Schedule.learning_rate
     schedule, where = Schedule(epochs, batch_size, learning_rate, thin), resolve_device(device)
     if len(split) != 3 or not all(0 < share < math.inf for share in split):
         raise InputError("the split needs three positive shares, such as 70 15 15")
-    check_output(output)
+    check_output(output, tensorfile.output("model"), [init], force)
     generator = torch.Generator().manual_seed(seed)
     structures, sizes = listed(structures), {"width": width, "depth": depth}
     network, seen = _starting_point(init, roots(structures), sizes, generator)
@@ -92,7 +94,7 @@ def pretrain(
         }
         extractor = replace(extractor, training=record)
         if ranks.number() == 0:
-            extractor.save(output)
+            extractor.save(output, force=force)
             resume.unlink()
     return extractor
 
@@ -139,11 +141,11 @@ def _examples(
     settings: GraphSettings,
 ) -> tuple[str, Examples, list[str]]:
     """The label's name, the examples, and each one's formula."""
-    table = None if isinstance(labels, Mapping) else labels
+    table = None if labels is None or isinstance(labels, Mapping) else read_table(labels)
     listings = [path for root in roots(structures) if (path := root / CGCNN_LABELS).is_file()]
     if table is not None:  # a table is refused before the slow step
         label, labels = read_labels(table, label)
-    elif not (label or listings or labels):
+    elif not (label or listings or labels is not None):
         raise InputError(
             f"name the label with --label, or give an unpacked folder with {CGCNN_LABELS}"
         )
@@ -156,7 +158,7 @@ def _examples(
 
     seconds = None
     if second:
-        in_table = table and read_table(table).find(second)
+        in_table = table and table.find(second)
         found = (
             read_labels(table, second)[1] if table and in_table else _own_values(crystals, second)
         )

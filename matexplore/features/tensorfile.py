@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Mapping
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +10,7 @@ from safetensors import SafetensorError
 from torch import Tensor
 
 from matexplore.errors import InputError, unreadable
-from matexplore.files import PathLike
+from matexplore.files import Kind, PathLike, head
 
 FORMAT_VERSIONS = {"model": 2, "projection": 1, "resume": 2}
 
@@ -32,12 +31,9 @@ def unpack(kind: str, content: bytes, origin: object) -> tuple[dict[str, Tensor]
     )
     try:
         tensors = safetensors.torch.load(content)
-        # safetensors reads metadata only from paths. The format begins with a 64-bit
-        # little-endian length and that many bytes of JSON.
-        header = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])
-        settings = json.loads(header["__metadata__"]["matexplore"])
+        settings = _settings(content)
         found, newer = settings["kind"], settings["format_version"] > FORMAT_VERSIONS[kind]
-    except (SafetensorError, KeyError, TypeError, ValueError) as error:
+    except (SafetensorError, KeyError, RecursionError, TypeError, ValueError) as error:
         raise foreign from error
     if found != kind:
         raise foreign
@@ -55,6 +51,15 @@ def read(kind: str, path: PathLike) -> tuple[dict[str, Tensor], dict[str, Any]]:
 
 def is_one(path: PathLike) -> bool:
     """Whether the file is safetensors, whatever it is called: JSON begins at its ninth byte."""
-    with suppress(OSError), Path(path).open("rb") as stream:
-        return stream.read(10)[8:] == b'{"'
-    return False
+    return head(Path(path), 10)[8:] == b'{"'
+
+
+def output(kind: str) -> Kind:
+    return Kind(f"a {kind} file", lambda path: _settings(head(path, 1 << 24))["kind"] == kind)
+
+
+def _settings(content: bytes) -> dict[str, Any]:
+    # safetensors reads metadata only from paths. The format begins with a 64-bit
+    # little-endian length and that many bytes of JSON.
+    header = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])
+    return dict(json.loads(header["__metadata__"]["matexplore"]))

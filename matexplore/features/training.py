@@ -14,7 +14,7 @@ from torch.nn.parallel import DistributedDataParallel
 from torch_geometric.data import Batch, Data
 
 from matexplore.errors import ConvergenceError, InputError
-from matexplore.features import ranks
+from matexplore.features import ranks, tensorfile
 from matexplore.features.extractor import Extractor, LabelScaling
 from matexplore.features.muon import Muon
 from matexplore.features.packing import EDGES, PackedGraphs
@@ -139,7 +139,7 @@ def train(
         state.errors.append(error)
         if ranks.number() == 0:
             if resume:
-                write_bytes(resume, state.to_bytes())
+                write_bytes(resume, state.to_bytes(), tensorfile.output("resume"))
             log.info("epoch %d/%d: validation MAE %.4f", epoch + 1, schedule.epochs, error)
     network.load_state_dict(state.best)
     return state.errors

@@ -1,41 +1,97 @@
 """Describing more candidates just as a pool's first ones were described, and joining the two."""
 
+from __future__ import annotations
+
+import os
 from collections.abc import Mapping
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from matexplore.crystals.reading import Structures, roots
-from matexplore.devices import Device
 from matexplore.errors import InputError
-from matexplore.features.base import CATEGORY, ESTIMATES, Block
-from matexplore.features.table import Recipe
+from matexplore.features.base import CATEGORY, ESTIMATES, FEATURES, Block
+from matexplore.features.table import category_block
 from matexplore.pool.cheap_labels import filled
-from matexplore.pool.pool import Pool, is_table
-from matexplore.tables.read import column_key, read_table
+from matexplore.pool.matching import named_or_new
+from matexplore.pool.pool import Pool, projection_beside
+from matexplore.pool.recipes import candidates_like
+from matexplore.tables.names import find, paired
+from matexplore.tables.read import TableSource, is_table, read_table
+from matexplore.tables.table import Table
+
+if TYPE_CHECKING:
+    from matexplore.crystals.reading import Structures
+    from matexplore.devices import Device
 
 _SAME = 1e-3  # of a feature's spread; the network computes in float32
 
 
-def described(pool: Pool, source: Pool | Structures, device: Device) -> Pool:
-    """`source`, with the features that `pool` has."""
+def described(
+    pool: Pool, source: Pool | Structures | TableSource, sheet: str | None, device: Device
+) -> tuple[Pool | None, int]:
+    """What `source` may add, with the features that `pool` has, and how many candidates it has."""
     if isinstance(source, Pool):
-        if source.featurizer != pool.featurizer:
-            raise InputError("those features are from another projection; add the structures")
-        return source
-    paths = roots(source)
-    if is_table(paths) == bool(pool.featurizer):
-        kind = "structures" if pool.featurizer else "one table, with the same columns"
+        _check_projection(pool, source)
+        return source, len(source)
+    given: Any = source
+    if not isinstance(source, Mapping):
+        given = [source] if is_table(source) or isinstance(source, str | os.PathLike) else [*given]
+    is_one_table = isinstance(given, list) and len(given) == 1 and is_table(given[0])
+    if is_one_table == ("model" in pool.featurizer):
+        kind = "structures" if is_one_table else "one table, with the same columns"
         raise InputError(f"this pool was not made from such input; add {kind}")
-    if pool.featurizer:
-        structures = source if isinstance(source, Mapping) else paths
-        return Pool.from_featurizer(pool.featurizer, structures, device=device)
-    return Pool.from_recipe(read_table(paths[0]), Recipe.of(pool.blocks))
+    if is_one_table:
+        return _tabulated(pool, read_table(given[0], sheet))
+    more = Pool.from_featurizer(pool.featurizer, given, device=device)
+    return more, len(more)
+
+
+def _tabulated(pool: Pool, table: Table) -> tuple[Pool | None, int]:
+    layout, ids = pool.layout, set(pool.ids)
+    keys = layout.keys(table, [], ids.__contains__)
+    if None in (layout.id, keys.id) or (
+        layout.id == layout.formula and not pool.blocks.get(FEATURES)
+    ):
+        names, more = named_or_new(pool, table, keys, range(len(table)), announce=False)
+        return more, len(set(names))
+    formula = keys.id if keys.formula is None and layout.formula is not None else keys.formula
+    parts = candidates_like(table, replace(layout, id=keys.id, formula=formula), pool.blocks)
+    more = Pool(**parts, featurizer=projection_beside(table))
+    _check_projection(pool, more)
+    return more, len(more)
+
+
+def _check_projection(pool: Pool, more: Pool) -> None:
+    ours, theirs = (part.featurizer.get("projection") for part in (pool, more))
+    differs = ours != theirs and (None not in (ours, theirs) or "model" in pool.featurizer)
+    block = more.blocks.get(FEATURES)
+    if not (ours and theirs) and block and "pc1" in block.names and len(more) > 1:
+        # A table may have come without its projection. Components fitted to it average to zero.
+        values = block.values[:, [name.startswith("pc") for name in block.names]]
+        differs |= bool((abs(values.mean(0)) < 1e-4 * values.std(0)).all())
+    if differs and (None not in (ours, theirs) or not set(more.ids) <= set(pool.ids)):
+        raise InputError(
+            "those features are from another projection than the pool's; add the structures "
+            "themselves, or to a pool from a table, what `featurize --projection` makes of them"
+        )
 
 
 def joined(pool: Pool, more: Pool) -> Pool:
     """`pool`, then the candidates of `more` that it lacks."""
-    blocks = {key: _stacked(key, pool, more) for key in pool.blocks}
+    spellings = {theirs: ours for ours, theirs in paired(pool.columns, more.columns).items()}
+    theirs = {spellings.get(name, name): cells for name, cells in more.columns.items()}
+    columns = {
+        name: pool.columns.get(name, [None] * len(pool)) + theirs.get(name, [None] * len(more))
+        for name in pool.columns | theirs
+    }
+    blocks = {
+        key: category_block(name, [str(cell or "") for cell in columns[name]])
+        if (name := key.removeprefix(CATEGORY)) != key and name in pool.columns and name in theirs
+        else _stacked(key, pool, more)
+        for key in pool.blocks
+    }
     rows = {name: row for row, name in enumerate(pool.ids)}
     again = {len(pool) + row: rows[name] for row, name in enumerate(more.ids) if name in rows}
     ids, keep = pool.ids + more.ids, np.ones(len(pool) + len(more), dtype=bool)
@@ -50,43 +106,29 @@ def joined(pool: Pool, more: Pool) -> Pool:
     if estimates := blocks.get(ESTIMATES):
         whole = np.column_stack([filled(column, features) for column in estimates.values.T])
         blocks[ESTIMATES] = Block(estimates.names, whole)
-    spellings = {column_key(name): name for name in pool.columns}
-    theirs = {spellings.get(column_key(name), name): cells for name, cells in more.columns.items()}
-    columns = {
-        name: pool.columns.get(name, [None] * len(pool)) + theirs.get(name, [None] * len(more))
-        for name in pool.columns | theirs
-    }
     kept = np.flatnonzero(keep)
     formulas = pool.formulas + more.formulas
-    return Pool(
-        [ids[row] for row in kept],
-        {key: Block(block.names, block.values[keep]) for key, block in blocks.items()},
+    return pool.changed(
+        ids=[ids[row] for row in kept],
+        blocks={key: Block(block.names, block.values[keep]) for key, block in blocks.items()},
         formulas=[formulas[row] for row in kept],
         columns={name: [cells[row] for row in kept] for name, cells in columns.items()},
-        featurizer=pool.featurizer,
     )
 
 
 def _stacked(key: str, pool: Pool, more: Pool) -> Block:
-    """A category gains a feature for each new word. An estimate that `more` lacks is NaN."""
+    """An estimate that `more` lacks is NaN."""
     ours, theirs = pool.blocks[key], more.blocks.get(key, Block([], np.empty((len(more), 0))))
-    if key.startswith(CATEGORY) and theirs.names:
-        names = list(dict.fromkeys([*ours.names, *theirs.names]))
-        parts = [np.zeros((len(part.values), len(names))) for part in (ours, theirs)]
-        for part, block in zip(parts, (ours, theirs), strict=True):
-            part[:, [names.index(name) for name in block.names]] = block.values
-        return Block(names, np.vstack(parts))
-    given = dict(zip(map(column_key, theirs.names), theirs.values.T, strict=True))
+    held = dict(zip(theirs.names, theirs.values.T, strict=True))
+    given = {name: held[spelling] for name, spelling in paired(ours.names, held).items()}
     if key == ESTIMATES:
-        given = {column_key(name): _cheap_label(more, name) for name in ours.names} | given
-    for name in ours.names:
-        if column_key(name) not in given:
-            raise InputError(f"the new candidates lack the feature {name!r}; give them the pool's")
-    exact = dict(zip(theirs.names, theirs.values.T, strict=True))  # t is not T
-    added = np.column_stack([exact.get(name, given[column_key(name)]) for name in ours.names])
+        given = {name: _cheap_label(more, name) for name in ours.names} | given
+    for name in (name for name in ours.names if name not in given):
+        raise InputError(f"the new candidates lack the feature {name!r}; give them the pool's")
+    added = np.column_stack([given[name] for name in ours.names])
     return Block(ours.names, np.vstack([ours.values, added]))
 
 
 def _cheap_label(more: Pool, name: str) -> NDArray[np.float64]:
-    values = more.column(name) if column_key(name) in map(column_key, more.columns) else {}
+    values = more.column(name) if find(more.columns, name) else {}
     return np.array([values.get(candidate, np.nan) for candidate in more.ids])

@@ -1,7 +1,53 @@
-"""Making a full column of a cheap label that some candidates lack."""
+"""Cheap estimates of the property: giving a pool one, updating it, and filling its gaps."""
+
+import logging
+from collections.abc import Mapping
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
+
+from matexplore.errors import InputError
+from matexplore.features.base import ESTIMATES, Block
+from matexplore.pool.answers import answers_in
+from matexplore.pool.pool import Pool
+from matexplore.tables.names import find
+from matexplore.tables.read import is_table
+from matexplore.tables.results import finite
+
+log = logging.getLogger(__name__)
+
+P = TypeVar("P", bound=Pool)
+
+
+def with_cheap_label(pool: P, name: str, labels: Any) -> P:
+    if labels is None:
+        labels = pool.column(name, cure="check the name, or give --cheap-table")
+    elif is_table(labels) or not hasattr(labels, "items"):
+        labels = answers_in(pool, labels, name)[1]
+    by_id = {str(i): v for i, v in labels.items() if str(v) not in ("None", "nan", "<NA>")}
+    values = np.array(
+        [finite(by_id[i], f"the {name} of {i!r}") if i in by_id else np.nan for i in pool.ids]
+    )
+    if (missing := int(np.isnan(values).sum())) == len(pool):
+        raise InputError(f"no {name} belongs to an id of the pool, such as {pool.ids[0]!r}")
+    if missing:
+        log.warning("%d of %d candidates have no %s; theirs is estimated", missing, len(pool), name)
+    column = filled(values, np.hstack([block.values for block in pool.blocks.values()]))
+    held = pool.blocks.get(ESTIMATES, Block([], np.empty((len(pool), 0))))
+    estimates = Block([*held.names, name], np.column_stack([held.values, column]))
+    return pool.changed(blocks={**pool.blocks, ESTIMATES: estimates})
+
+
+def relabelled(pool: Pool, name: str, values: Mapping[int, float]) -> Pool:
+    """With new values of a cheap label in these rows, and of the column that it came from."""
+    held, columns = pool.blocks[ESTIMATES], dict(pool.columns)
+    estimates = held.values.copy()
+    estimates[list(values), list(held.names).index(name)] = list(values.values())
+    if (column := find(columns, name)) is not None:
+        columns[column] = [values.get(row, cell) for row, cell in enumerate(columns[column])]
+    blocks = {**pool.blocks, ESTIMATES: Block(held.names, estimates)}
+    return pool.changed(blocks=blocks, columns=columns)
 
 
 def filled(values: NDArray[np.float64], others: NDArray[np.float64]) -> NDArray[np.float64]:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Self
 
 from matexplore.errors import InputError
+from matexplore.features.words import word_keys
 from matexplore.tables import numbers
 from matexplore.tables.results import finite
 
@@ -54,7 +55,9 @@ class Condition:
         if self.word is None:
             return self.low <= finite(cell, what) <= self.high
         if isinstance(cell, str):
-            return (cell.casefold() == self.word.casefold()) != self.is_negated
+            return (
+                len({*word_keys(self.name, [cell, self.word]).values()}) == 1
+            ) != self.is_negated
         return (cell == finite(self.word, what)) != self.is_negated
 
 

@@ -6,8 +6,10 @@ import logging
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cache
 from typing import TYPE_CHECKING, Self
 
+from matexplore.crystals.formulas import ELEMENTS, elements_in
 from matexplore.errors import InputError
 from matexplore.pool.conditions import Condition, parse_all
 
@@ -47,16 +49,15 @@ class Filters:
         """A byte for each candidate: 1 if it is filtered out."""
         import numpy as np
 
-        from matexplore.crystals.formulas import elements_in
-
         passes = np.ones(len(pool), dtype=bool)
         for condition in self.where:
             cells = pool.cells(condition.name)
-            passes &= [condition.holds(cell) for cell in cells]
+            kept = {cell: condition.holds(cell) for cell in set(cells)}
+            passes &= list(map(kept.__getitem__, cells))
             if warn and not condition.is_negated and (empty := cells.count(None)):
                 log.warning("%d candidates have no %s, and are filtered out", empty, condition.name)
         if self.exclude or self.require:
-            found = [elements_in(formula) for formula in pool.compositions]
+            found = list(map(cache(elements_in), pool.compositions))
             if not any(found):
                 raise InputError("to filter by element, the pool needs a column called formula")
             if warn and (unknown := found.count(None)):
@@ -75,8 +76,6 @@ class Filters:
 
 
 def _symbols(texts: Texts) -> tuple[str, ...]:
-    from matexplore.crystals.formulas import ELEMENTS
-
     words = re.findall(r"[^\s,;]+", texts if isinstance(texts, str) else " ".join(texts))
     for word in words:
         if word.capitalize() not in ELEMENTS:

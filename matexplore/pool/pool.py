@@ -2,27 +2,31 @@
 
 from __future__ import annotations
 
+import copy
 import logging
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence, Sized
-from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from collections.abc import Collection, Iterable, Mapping, Sequence, Sized
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
-import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
 from matexplore.crystals.formulas import are_formulas
 from matexplore.display import Rows, Tabular
 from matexplore.errors import InputError
-from matexplore.features.base import ESTIMATES, FEATURES, Block, Cell, as_cell, role_of
-from matexplore.features.table import Recipe, stated_formulas
+from matexplore.features.base import FEATURES, Block, Cell, as_cell, role_of
 from matexplore.files import PathLike
-from matexplore.pool.cheap_labels import filled
-from matexplore.tables.read import FORMULA_NAMES, TABLE_SUFFIXES, Table, column_key, read_table
-from matexplore.tables.results import MAX_MAGNITUDE, finite, read_labels
+from matexplore.pool.layout import PROJECTION_SUFFIX, SAME_ROWS, Layout
+from matexplore.pool.recipes import COMPUTED, MAX_FEATURES, candidates_in
+from matexplore.tables.names import column_key, error_bar_keys, find, is_remark, listed, paired
+from matexplore.tables.read import TableSource, read_table
+from matexplore.tables.results import MAX_MAGNITUDE, finite
+from matexplore.tables.table import Table
 
 if TYPE_CHECKING:
+    import pandas as pd
+
     from matexplore.crystals.labels import Labels
     from matexplore.crystals.reading import Structures
     from matexplore.devices import Device
@@ -31,7 +35,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 MAX_CANDIDATES = 10_000_000
-MAX_FEATURES = 4096
+_MOST_SETTINGS = 32  # more columns than this describe a candidate, and are no recipe to follow
 _SHOWN_ROWS, _SHOWN_COLUMNS = 8, 8
 
 
@@ -40,6 +44,7 @@ class Pool(Tabular):
 
     `formulas` and `columns` hold one entry for each candidate, and only filters read them.
     `featurizer` holds the bytes of the model and projection that made the features.
+    In a DataFrame of features, words are categories and a column `formula` is described.
     """
 
     def __init__(
@@ -50,35 +55,21 @@ class Pool(Tabular):
         formulas: Sequence[str | None] | None = None,
         columns: Mapping[str, Sequence[Cell]] | None = None,
         featurizer: Mapping[str, bytes] | None = None,
+        layout: Layout | None = None,
     ) -> None:
         self.ids = [str(name) for name in _listed(ids)]
-        self.blocks = _blocks(features)
-        self.formulas: list[str | None] = [None] * len(self)
+        parts = _parts(self.ids, features)
+        self.blocks: dict[str, Block] = parts["features"]
+        self.layout: Layout = layout or parts.get("layout", Layout())
+        self.formulas: list[str | None] = parts.get("formulas") or [None] * len(self)
         if formulas is not None:
             self.formulas = [formula if isinstance(formula, str) else None for formula in formulas]
-        self.columns = {
+        self.columns: dict[str, list[Cell]] = parts.get("columns", {}) | {
             str(name): list(map(as_cell, _listed(cells)))
             for name, cells in ({} if columns is None else columns).items()
         }
         self.featurizer = dict(featurizer or {})
         self._check()
-
-    @classmethod
-    def read(
-        cls,
-        paths: Sequence[PathLike],
-        *,
-        ignore: str | Iterable[str] = (),
-        model: PathLike | None = None,
-        dim: int = 12,
-        device: Device = None,
-    ) -> Self:
-        """`from_table` for one file that is named like a table, else `from_structures`."""
-        if is_table(paths):
-            if model:
-                raise InputError(f"{paths[0]}: a table has its own features; leave out --model")
-            return cls.from_table(paths[0], ignore=ignore)
-        return cls.from_structures(paths, model=model, dim=dim, device=device)
 
     @classmethod
     def from_structures(
@@ -128,53 +119,30 @@ class Pool(Tabular):
         return cls(named, {FEATURES: Block(names, values.round(12))}, formulas=formulas)
 
     @classmethod
-    def from_table(cls, path: PathLike, *, ignore: str | Iterable[str] = ()) -> Self:
-        """Numbers and categories are features, unless named in `ignore`; so may formulas be."""
-        table = read_table(path)
-        recipe = Recipe.choose(table, [ignore] if isinstance(ignore, str) else ignore)
-        pool = cls.from_recipe(table, recipe)
-        recipe.announce(table)
-        return pool
+    def from_table(
+        cls, table: TableSource, *, ignore: str | Iterable[str] = (), sheet: str | None = None
+    ) -> Self:
+        """From a file or a DataFrame. Numbers, categories and formulas are the features.
 
-    @classmethod
-    def from_recipe(cls, table: Table, recipe: Recipe) -> Self:
-        _check_unique(table.ids, table)
-        formulas = stated_formulas(table)
-        if not formulas and (recipe.composition or column_key(table.id_name) in FORMULA_NAMES):
-            formulas = table.ids
-        blocks, columns = recipe.blocks(table), recipe.other_columns(table)
-        return cls(table.ids, blocks, formulas=formulas, columns=columns)
+        `ignore` names the columns that are not, such as those that you measure. Rows with equal
+        settings are one candidate, and a table needs no ids. `sheet` names a worksheet.
+        """
+        table = read_table(table, sheet)
+        parts = candidates_in(table, [ignore] if isinstance(ignore, str) else list(ignore))
+        pool = cls(**parts, featurizer=projection_beside(table))
+        if len(table) > 1:
+            pool.check_varies(table.origin)
+        return pool
 
     def with_cheap_label(self, name: str, labels: Labels | pd.Series = None) -> Self:
         """This pool, with an estimate of the property that `auto` learns to correct.
 
-        The values are in the pool's column `name`, or by id in `labels`, a table or a mapping.
+        The values are in the pool's column `name`, or in `labels`: a table, or a mapping by id.
         Where one is missing, it is estimated from the rest of the pool.
         """
-        if labels is None:
-            labels = self.column(name, cure="check the name, or give --cheap-table")
-        elif not isinstance(labels, Mapping | pd.Series):
-            labels = read_labels(labels, name)[1]
-        by_id = {str(i): v for i, v in labels.items() if not pd.isna(v)}
-        values = np.array(
-            [finite(by_id[i], f"the {name} of {i!r}") if i in by_id else np.nan for i in self.ids]
-        )
-        if (missing := int(np.isnan(values).sum())) == len(self):
-            raise InputError(f"no {name} belongs to an id of the pool, such as {self.ids[0]!r}")
-        if missing:
-            log.warning(
-                "%d of %d candidates have no %s; theirs is estimated", missing, len(self), name
-            )
-        column = filled(values, np.hstack([block.values for block in self.blocks.values()]))
-        held = self.blocks.get(ESTIMATES, Block([], np.empty((len(self), 0))))
-        estimates = Block([*held.names, name], np.column_stack([held.values, column]))
-        return type(self)(
-            self.ids,
-            {**self.blocks, ESTIMATES: estimates},
-            formulas=self.formulas,
-            columns=self.columns,
-            featurizer=self.featurizer,
-        )
+        from matexplore.pool.cheap_labels import with_cheap_label
+
+        return with_cheap_label(self, name, labels)
 
     @property
     def features(self) -> NDArray[np.float64]:
@@ -194,15 +162,37 @@ class Pool(Tabular):
 
     def cells(self, name: str) -> list[Cell]:
         """One of `columns`, or a feature."""
-        for key, cells in self.columns.items():
-            if column_key(key) == column_key(name):
-                return cells
-        for block in self.blocks.values():
-            for index, key in enumerate(block.names):
-                if column_key(key) == column_key(name):
-                    return list(block.values[:, index].tolist())
-        listed = ", ".join(map(repr, [*self.columns, *self.feature_names][:20]))
-        raise InputError(f"the pool has no column {name!r}; it has {listed}")
+        if (key := find(self.names, name)) is None:
+            known = listed([*self.columns, *self.feature_names][:20])
+            raise InputError(f"the pool has no column {name!r}; it has {known}")
+        if key in self.columns:
+            return self.columns[key]
+        block = next(block for block in self.blocks.values() if key in block.names)
+        return list(block.values[:, list(block.names).index(key)].tolist())
+
+    @property
+    def names(self) -> list[str]:
+        """Of all columns and features."""
+        return [*self.columns, *(name for block in self.blocks.values() for name in block.names)]
+
+    def own_columns(self, measured: Collection[str] = ()) -> dict[str, list[Cell]]:
+        """What the user's files say of each candidate, but for remarks and what is `measured`."""
+        names = dict.fromkeys([*self.layout.settings, *self.columns])
+        bars, results = error_bar_keys(*measured), paired(measured, names).values()
+        kept = (n for n in names if n not in results and column_key(n) not in bars)
+        columns = {n: self.cells(n) for n in kept if n != SAME_ROWS and not is_remark(n)}
+        is_listed = self.layout.formula in columns or not any(self.formulas)
+        return columns if is_listed else {"formula": list(self.formulas), **columns}
+
+    def recipes(self, measured: Collection[str] = ()) -> dict[str, list[Cell]]:
+        """What to make: the formula, where that is not the id, and the settings."""
+        results = paired(measured, self.layout.settings).values()
+        names = [name for name in self.layout.settings if name not in results]
+        if len(names) > _MOST_SETTINGS and self.layout.id is not None:
+            names = []
+        is_news = any(f not in (None, i) for f, i in zip(self.formulas, self.ids, strict=True))
+        formulas: dict[str, list[Cell]] = {"formula": list(self.formulas)} if is_news else {}
+        return formulas | {name: self.cells(name) for name in names}
 
     def column(self, name: str, cure: str = "give a table with --labels") -> dict[str, float]:
         """The numbers in one of `columns`, by id, without its empty cells."""
@@ -211,23 +201,37 @@ class Pool(Tabular):
 
     def filled_cells(self, name: str, cure: str = "give a table with --labels") -> dict[str, Cell]:
         """As `column`, but text stays text, as a bound does."""
-        for key, cells in self.columns.items():
-            if column_key(key) == column_key(name):
-                return {i: c for i, c in zip(self.ids, cells, strict=True) if c is not None}
+        if (key := find(self.columns, name)) is not None:
+            return {i: c for i, c in zip(self.ids, self.columns[key], strict=True) if c is not None}
         raise InputError(f"the pool has no column {name!r}, only {list(self.columns)}; {cure}")
 
     def take(self, rows: Sequence[int]) -> Self:
         """The pool of these rows alone."""
-        return type(self)(
-            [self.ids[row] for row in rows],
-            {key: Block(b.names, b.values[list(rows)]) for key, b in self.blocks.items()},
+        return self.changed(
+            ids=[self.ids[row] for row in rows],
+            blocks={key: Block(b.names, b.values[list(rows)]) for key, b in self.blocks.items()},
             formulas=[self.formulas[row] for row in rows],
             columns={name: [cells[row] for row in rows] for name, cells in self.columns.items()},
-            featurizer=self.featurizer,
         )
+
+    def changed(self, **attributes: Any) -> Self:
+        """A copy with other values of these attributes."""
+        pool = copy.copy(self)
+        vars(pool).update(attributes)
+        pool._check()
+        return pool
+
+    def check_varies(self, origin: str = "the pool") -> None:
+        if all((block.values == block.values[0]).all() for block in self.blocks.values()):
+            raise InputError(
+                f"{origin}: every candidate has the same features, so no model can tell them "
+                "apart; add a column that varies"
+            )
 
     def to_frame(self) -> pd.DataFrame:
         """Formulas, other columns and features, indexed by id."""
+        import pandas as pd
+
         formulas = {"formula": self.formulas} if any(self.formulas) else {}
         described = pd.DataFrame({**formulas, **self.columns}, index=pd.Index(self.ids, name="id"))
         features = pd.DataFrame(self.features, described.index, self.feature_names)
@@ -266,8 +270,12 @@ class Pool(Tabular):
                 )
 
 
-def is_table(paths: Sequence[PathLike]) -> bool:
-    return len(paths) == 1 and Path(paths[0]).suffix.lower() in TABLE_SUFFIXES
+def projection_beside(table: Table) -> dict[str, bytes]:
+    """The `featurizer` of a table from `featurize`, which saves its projection beside it."""
+    with suppress(OSError):
+        if table.path and any(map(COMPUTED.fullmatch, table.columns)):
+            return {"projection": table.path.with_suffix(PROJECTION_SUFFIX).read_bytes()}
+    return {}
 
 
 def _listed(values: Iterable[object]) -> Iterable[object]:
@@ -275,16 +283,26 @@ def _listed(values: Iterable[object]) -> Iterable[object]:
     return values.tolist() if hasattr(values, "tolist") else values
 
 
-def _blocks(features: object) -> dict[str, Block]:
-    if not isinstance(features, Mapping):
-        return {FEATURES: Block.of(features)}
-    if all(isinstance(block, Block) for block in features.values()):
-        return dict(features)
-    return {FEATURES: Block.of(pd.DataFrame(dict(features)))}
+def _parts(ids: list[str], features: Any) -> dict[str, Any]:
+    """The arguments of `Pool` that follow from these features."""
+    if isinstance(features, Mapping):
+        if all(isinstance(block, Block) for block in features.values()):
+            return {"features": dict(features)}
+        import pandas as pd
+
+        features = pd.DataFrame(dict(features))
+    if not hasattr(features, "dtypes"):
+        return {"features": {FEATURES: Block.of(features)}}
+    if all(dtype.kind in "biuf" for dtype in features.dtypes):
+        names = [n for n in features.columns if isinstance(n, str) and not COMPUTED.fullmatch(n)]
+        return {"features": {FEATURES: Block.of(features)}, "layout": Layout(settings=names)}
+    if len(features) != len(ids):
+        raise InputError(f"the pool has {len(ids)} ids but {len(features)} rows of features")
+    _check_unique(ids)
+    return candidates_in(read_table(features.reset_index(drop=True).assign(id=ids)), ())
 
 
-def _check_unique(ids: list[str], table: Table | None = None) -> None:
+def _check_unique(ids: list[str]) -> None:
     if len(set(ids)) < len(ids):
         name = next(name for name, count in Counter(ids).items() if count > 1)
-        place = f"{table.place(ids.index(name, ids.index(name) + 1))}: " if table else ""
-        raise InputError(f"{place}the id {name!r} occurs twice in the pool; rename or remove one")
+        raise InputError(f"the id {name!r} occurs twice in the pool; rename or remove one")

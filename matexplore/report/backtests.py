@@ -15,7 +15,13 @@ def summarize_backtest(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def plot_backtest(
-    table: pd.DataFrame, goal: Goal, method: str, path: PathLike, title: str = "", scale: str = AUTO
+    table: pd.DataFrame,
+    goal: Goal,
+    method: str,
+    path: PathLike,
+    title: str = "",
+    scale: str = AUTO,
+    force: bool = False,
 ) -> None:
     extreme = isinstance(goal, Maximize | Minimize)
     plot_curves(
@@ -25,6 +31,7 @@ def plot_backtest(
         ylabel="best value so far" if extreme else f"least distance to the {goal}",
         title=title,
         log=(choose_scale(table["value"]) if scale == AUTO else scale) == LOG,
+        force=force,
     )
 
 

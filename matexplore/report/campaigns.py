@@ -16,8 +16,9 @@ from matexplore.display import Rows, headed, text
 from matexplore.errors import PoolExhaustedError
 from matexplore.features.pca import Projection
 from matexplore.files import PathLike, check_output, write_bytes
+from matexplore.pool.pool import Pool
 from matexplore.report import campaign_plots as plots
-from matexplore.report.pages import image, render
+from matexplore.report.pages import PAGE, image, render
 from matexplore.report.skill import Skill
 from matexplore.search.auto import Belief
 from matexplore.search.goals import Maximize, Minimize, Window
@@ -29,9 +30,10 @@ from matexplore.tables.results import spelled
 _PREVIEW, _NEIGHBORS, _MOST_DOTS = 5, 3, 20_000
 
 
-def write_report(campaign: Campaign, path: PathLike) -> None:
-    check_output(path)
-    write_bytes(path, campaign_page(campaign).encode())
+def write_report(campaign: Campaign, path: PathLike, *, force: bool = False) -> None:
+    """Without `force`, the page replaces nothing but an earlier report."""
+    check_output(path, PAGE, force=force)
+    write_bytes(path, campaign_page(campaign).encode(), PAGE, force)
 
 
 def campaign_page(campaign: Campaign) -> str:
@@ -67,7 +69,7 @@ def campaign_page(campaign: Campaign) -> str:
         is_pending=bool(state.pending),
         chance=belief and chance + " while keeping the limits" * bool(problem.limits),
         suggestions=rows and _suggestions(state, advisor, problem.space.x, belief, rows),
-        observations=state.current and _observations(state),
+        observations=state.current and _observations(state, advisor.pool),
         images=images,
         text=text,
     )
@@ -121,15 +123,10 @@ def _suggestions(
     state: Snapshot, advisor: Advisor, x: Tensor, belief: Belief | None, rows: list[int]
 ) -> Rows:
     pool, results = advisor.pool, state.results()
-    records: list[dict[str, object]] = [
-        {
-            "id": pool.ids[row],
-            "formula": name if (name := pool.formulas[row]) != pool.ids[row] else None,
-        }
-        for row in rows
-    ]
+    records: list[dict[str, object]] = [{"id": pool.ids[row]} for row in rows]
+    recipes = state.recipes(pool.take(rows))
     if belief is None:
-        return headed(records)
+        return headed(status.with_recipes(records, recipes))
     measured, outlook = list(results), belief.outlook(belief.problem.pending.new_tensor(rows))
     own, chances = _intervals(outlook.forecast), outlook.chance.tolist()
     limited = {name: _intervals(forecast) for name, forecast in outlook.limited.items()}
@@ -140,7 +137,7 @@ def _suggestions(
         record |= {f"predicted {k}": "{} ({})".format(*v[index]) for k, v in limited.items()}
         record["chance"] = "filtered out" if state.is_excluded(row) else _percent(chances[index])
         record["neighbours"] = ", ".join(near)
-    return headed(records)
+    return headed(status.with_recipes(records, recipes))
 
 
 def _intervals(forecast: Forecast) -> list[tuple[str, str]]:
@@ -153,18 +150,20 @@ def _percent(chance: float) -> str:
     return "under 1%" if chance < 0.01 else "over 99%" if chance > 0.99 else f"{chance:.0%}"
 
 
-def _observations(state: Snapshot) -> Rows:
-    return headed(
-        [
-            {
-                "id": entry.id,
-                "property": state.name(entry.property),
-                "value": spelled(entry.value, entry.bound, entry.status, digits=10),
-                "sd": entry.sd,
-                "filters": "excluded" if state.is_excluded(entry.row) else None,
-                "note": " ".join(entry.note.split()) or None,
-                "time": entry.time,
-            }
-            for entry in reversed(state.current)
-        ]
-    )
+def _observations(state: Snapshot, pool: Pool) -> Rows:
+    records: list[dict[str, object]] = [
+        {
+            "id": entry.id,
+            "property": state.name(entry.property),
+            "value": spelled(entry.value, entry.bound, entry.status, digits=10),
+            "sd": entry.sd,
+            "filters": "excluded" if state.is_excluded(entry.row) else None,
+            "note": " ".join(entry.note.split()) or None,
+            "date": entry.date or None,
+            "recorded": entry.time,
+        }
+        for entry in reversed(state.current)
+    ]
+    rows = [entry.row for entry in reversed(state.current)]
+    recipes = {name: [cells[row] for row in rows] for name, cells in state.recipes(pool).items()}
+    return headed(status.with_recipes(records, recipes))

@@ -13,9 +13,11 @@ from matplotlib.ticker import MaxNLocator
 from numpy.typing import ArrayLike
 
 from matexplore.errors import InputError
-from matexplore.files import PathLike, check_output, write_bytes
+from matexplore.files import Kind, PathLike, write_bytes
 
-_FORMATS = ("png", "pdf", "svg")
+_MAKER = "matexplore, with Matplotlib"
+_FORMATS = {"png": "Software", "pdf": "Creator", "svg": "Creator"}  # and their keys for the maker
+PLOT = Kind("a plot", lambda path: _MAKER.encode() in path.read_bytes())
 # Okabe and Ito's palette, which readers with any common colour blindness can tell apart.
 COLORS = ("#D55E00", "#0072B2", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
 
@@ -39,8 +41,7 @@ def log_axis(*values: ArrayLike) -> dict[str, Any]:
     return {"value": "symlog", "linthresh": 10 ** np.floor(np.log10(least)), "linscale": 0.5}
 
 
-def check_plot(path: PathLike) -> None:
-    check_output(path)
+def check_plot_name(path: PathLike) -> None:
     if Path(path).suffix.lower()[1:] not in _FORMATS:
         raise InputError(f"{path}: a plot's name must end in .{', .'.join(_FORMATS)}")
 
@@ -53,9 +54,10 @@ def plot_curves(
     ylabel: str,
     title: str = "",
     log: bool = False,
+    force: bool = False,
 ) -> None:
     """Draw each of `curves`: (runs, trials) with its band, beside `random`: (trials,)."""
-    check_plot(path)
+    check_plot_name(path)
     figure = Figure(figsize=(6.8, 4.4 + len(curves) / 8), layout="constrained")
     axes = figure.subplots()
     axes.plot(summarize(random)["mean"], "k--", label="random search (exact mean)")
@@ -69,6 +71,6 @@ def plot_curves(
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     axes.grid(alpha=0.25)
     figure.legend(frameon=False, loc="outside lower center", ncols=2)
-    content = io.BytesIO()
-    figure.savefig(content, format=Path(path).suffix.lower()[1:], dpi=130)
-    write_bytes(path, content.getvalue())
+    content, suffix = io.BytesIO(), Path(path).suffix.lower()[1:]
+    figure.savefig(content, format=suffix, dpi=130, metadata={_FORMATS[suffix]: _MAKER})
+    write_bytes(path, content.getvalue(), PLOT, force)

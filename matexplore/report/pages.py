@@ -7,6 +7,12 @@ from collections.abc import Callable
 import jinja2
 from matplotlib.figure import Figure
 
+from matexplore.files import Kind, head
+
+# The first lines of head.html, which every release has written.
+_POLICY = b"""content="default-src 'none'; img-src data:; style-src 'unsafe-inline'">\n<style>"""
+PAGE = Kind("a report", lambda path: _POLICY in head(path, 1000))
+
 
 def render(template: str, **values: object) -> str:
     environment = jinja2.Environment(

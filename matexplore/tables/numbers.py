@@ -45,3 +45,8 @@ def decimal_marks(cells: Iterable[str]) -> set[str]:
         if len(marks) == 1:
             proved.add(marks[0])
     return proved
+
+
+def with_bound(sign: str, value: float | None) -> float | str | None:
+    """The opposite of `split_bound`, in full precision. A plain value stays a number."""
+    return f"{sign}{value!r}" if sign else value

@@ -54,7 +54,7 @@ def test_a_refused_call_leaves_the_file_as_it_was(stored, pool, tmp_path):
         stored.withdraw("c0")
     with pytest.raises(InputError, match="ask for 1"):
         stored.suggest(0)
-    with pytest.raises(CampaignFileError, match="never overwritten"):
+    with pytest.raises(InputError, match="holds a campaign"):
         Campaign(pool, Target(1), path=stored.path)
     assert stored.path.read_bytes() == before
     assert len(list(tmp_path.iterdir())) == 2
@@ -109,7 +109,7 @@ def test_the_goals_own_column_is_never_a_feature(pool, answers, known, tmp_path)
     for candidates in (pool, Pool.from_table(tmp_path / "leaky.csv")):
         campaign = Campaign(candidates, Target(3), property_name="gap")
         campaign.record(known)
-        suggestions.append(campaign.suggest(3))
+        suggestions.append(campaign.suggest(3)[["id", "mean", "sd"]])
     assert suggestions[0].equals(suggestions[1])
 
 

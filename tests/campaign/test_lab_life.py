@@ -191,7 +191,9 @@ def test_a_note_added_to_a_known_sheet_amends_its_row(pool, tmp_path):
         assert campaign.record_table(sheet) == expected
     assert list(campaign.observations()["note"]) == ["", "film"]
     sheet.write_text("id,gap,note\nc2,2,second film\n")
-    campaign.record_table(sheet)
+    with pytest.raises(InputError, match="--as corrections, or --as replicates"):
+        campaign.record_table(sheet)  # it may be the same row, or a namesake's
+    campaign.record_table(sheet, treat_as="replicates")
     assert list(campaign.observations()["note"]) == ["", "film", "second film"]
 
 

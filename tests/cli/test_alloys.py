@@ -69,7 +69,7 @@ def test_failed_and_foreign_runs_are_named_and_left_out(cli, runs, caplog):
         ("ce design m.json --supercell 99,99,99 --minimize", "20,000"),
         ("ce suggest m.json", "either candidate structures"),
         ("ce suggest m.json runs", "no candidate"),
-        ("ce export m.json -o runs", "never overwritten"),
+        ("ce export m.json -o runs", "already exists"),
         ("report m.json -o m.json", "also an input"),
     ],
 )
@@ -127,7 +127,7 @@ def test_relaxed_structures_are_never_overwritten_by_ideal_ones(cli, runs):
     line = "ce enumerate --lattice runs/lat.in --max-cells 2 -o all.extxyz"
     cli(line)
     Path("all.extxyz").write_text(Path("all.extxyz").read_text().replace("1.925", "1.93"))
-    assert "holds data of yours" in cli(line, fails=True)
+    assert "is not a file of ideal orderings" in cli(line, fails=True)
 
 
 def test_a_real_atat_slab(cli, data):

@@ -12,7 +12,7 @@ def test_a_campaign_from_start_to_export(cli, known):
     cli("init c.db --pool pool.csv --window -1 2 --measured known.csv")
     assert Campaign.open("c.db").goal == Window(-1, 2)
     first, second = json.loads(cli("suggest c.db -n 2 --json"))
-    assert set(first) == {"id", "mean", "sd", "low", "high", "chance"}
+    assert set(first) == {"id", "mean", "sd", "low", "high", "chance", "settings"}
     cli(f"record c.db {first['id']} -1e-3 --note '=A1 [b]' --sd 0.1")
     status = json.loads(cli("status c.db --json"))
     assert (status["n_measured"], status["n_pending"]) == (13, 1)
@@ -62,7 +62,7 @@ def test_a_method_without_predictions_gives_null(cli):
         ("suggest c.db --device tpu", "not available"),
         ("suggest c.db -n -1", "ask for 1"),
         ("status missing.db", "no such file"),
-        ("export c.db -o c.db", "never overwritten"),
+        ("export c.db -o c.db", "is also an input"),
         ("backtest --pool pool.csv --target 1", "--labels"),
         ("backtest --pool pool.csv --labels known.csv --target 1 -o known.csv", "also an input"),
         ("frobnicate", "No such command"),
@@ -131,7 +131,7 @@ def test_a_backtest_refuses_its_answers_as_a_cheap_label(cli):
 
 def test_corrections_and_retractions_say_what_they_took_away(cli):
     cli("init c.db --pool pool.csv --target 3 --measured known.csv")
-    assert "results were imported from it" in cli("export c.db -o known.csv", fails=True)
+    assert "is also an input" in cli("export c.db -o known.csv", fails=True)
     Path("t.csv").write_text("id,gap\nc20,-2.62\nc20,2.25\n")
     cli("record c.db --from t.csv")
     Path("t.csv").write_text("id,gap\nc20,-2.26\nc20,2.25\n")

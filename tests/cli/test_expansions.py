@@ -54,7 +54,7 @@ def test_ids_last_and_computed_values_are_not_overwritten(cli, energies):
     cli(line)
     assert {name for name, _ in iter_structures("all.extxyz", on_lattice=True)} < set(energies)
     Path("all.extxyz").write_text(Path("all.extxyz").read_text().replace(" id=", " energy=1 id="))
-    assert "holds data of yours" in cli(line, fails=True)
+    assert "is not a file of ideal orderings" in cli(line, fails=True)
 
 
 @pytest.mark.parametrize(

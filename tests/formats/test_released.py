@@ -51,7 +51,7 @@ def test_a_campaign_of_version_1_is_read_unchanged_and_goes_on(tmp_path, name, m
     assert campaign.add({**SALTS, "again": SALTS["KI"]}) == (1, 9)
     assert campaign.pool.features[-1] == pytest.approx(features[list(SALTS).index("KI")], abs=1e-4)
     campaign.record(dict.fromkeys(campaign.suggest(2)["id"], "failed"))
-    assert campaign.observations(history=True)[: len(before)].equals(before)
+    assert campaign.observations(history=True).loc[before.index, before.columns].equals(before)
     with closing(sqlite3.connect(campaign.path)) as db:
         assert db.execute("PRAGMA user_version").fetchone() == (4,)
 
@@ -75,7 +75,9 @@ def test_a_campaign_of_version_2_opens_whole(tmp_path):
         norm.ppf(0.95, pending["mean"], pending["sd"])
     )
     assert list(campaign.predict().query("excluded").index) == ["LiF", "AgF", "AgCl", "AgI"]
-    assert campaign.observations(history=True).to_csv(index=False) == expected["observations"]
+    history = campaign.observations(history=True)
+    assert history.drop(columns=["cost", "phase"]).to_csv(index=False) == expected["observations"]
+    assert history.loc[0, ["id", "cost", "phase"]].tolist() == ["LiF", 0, "cubic"]
     assert campaign.pool.to_frame().to_csv() == expected["pool"]
     assert sorted(campaign.suggest(99)["id"]) == expected["left"]
 

@@ -77,7 +77,9 @@ def test_after_an_exact_hit_auto_stays_near_the_target(pool, answers, known):
 @pytest.mark.parametrize(
     "values", [[2], [2, 2, 2, 2, 2], [0, 0, -10.8, 0, 1e6], [1, 2, 3, 4, 5]], ids=str
 )
-@pytest.mark.parametrize("features", [np.ones((9, 2)), np.arange(9.0)[:, None] // 2 * 1e12])
+@pytest.mark.parametrize(
+    "features", [np.arange(18).reshape(9, 2) // 17, np.arange(9.0)[:, None] // 2 * 1e12]
+)
 def test_degenerate_data_still_give_new_candidates(method, values, features):
     campaign = Campaign(Pool(range(9), features), Target(3), method)
     campaign.record(dict(enumerate(values)))

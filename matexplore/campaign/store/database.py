@@ -6,13 +6,14 @@ import weakref
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, nullcontext
 from importlib import resources
-from pathlib import Path
+from pathlib import Path, PurePath
 
 from matexplore.campaign.store.migrations import FORMAT_VERSION, migrate
 from matexplore.errors import CampaignFileError
-from matexplore.files import PathLike, check_output, scratch_beside
+from matexplore.files import Kind, PathLike, check_output, replacing
 
 APPLICATION_ID = 0x4D415458  # "MATX"
+CAMPAIGN = Kind("a campaign")
 _WAIT_SECONDS = 60
 
 _CURES = {
@@ -65,20 +66,23 @@ class Database:
                 migrate(connection, version)
             yield connection
 
-    def copy_to(self, path: PathLike) -> "Database":
+    def copy_to(self, path: PathLike, force: bool) -> "Database":
         """Write a new file that appears whole or not at all."""
-        check_new(path)
-        with self._connection() as source, _explained(path), scratch_beside(Path(path)) as scratch:
+        check_output(path, CAMPAIGN, force=force)
+        with self._connection() as source, _explained(path), replacing(path) as scratch:
             with closing(sqlite3.connect(scratch)) as copy:
                 source.backup(copy)
-            Path(path).touch(exist_ok=False)  # loses to anyone who took the name meanwhile
-            scratch.replace(path)
+            Path(path).resolve().touch(
+                exist_ok=force
+            )  # loses to anyone who took the name meanwhile
+            # SQLite would play an earlier file's journal back into this one.
+            Path(f"{Path(path).resolve()}-journal").unlink(missing_ok=True)
         return Database(path)
 
     @contextmanager
     def _connection(self) -> Iterator[sqlite3.Connection]:
         # mode=rw never creates a file, and falls back to reading where it cannot write.
-        uri = self.path and f"{self.path.as_uri()}?mode=rw"
+        uri = self.path and f"{sqlite_uri(self.path)}?mode=rw"
         with (
             _explained(self._name),
             nullcontext() if self.path else self._turn,
@@ -87,10 +91,10 @@ class Database:
             yield connection
 
 
-def check_new(path: PathLike) -> None:
-    if Path(path).exists() or Path(path).is_symlink():
-        raise CampaignFileError(f"{path}: already exists and is never overwritten; use a new name")
-    check_output(path)
+def sqlite_uri(path: PurePath) -> str:
+    """SQLite refuses a host in a URI, so that of a Windows UNC path goes into the path."""
+    uri = path.as_uri()
+    return uri if uri.startswith("file:///") else uri.replace("file://", "file:////", 1)
 
 
 def _connect(uri: str) -> sqlite3.Connection:

@@ -8,10 +8,12 @@ from typing import Any, NamedTuple
 
 from matexplore.campaign.settings import Settings
 from matexplore.errors import CampaignFileError, InputError, UnknownIdError
+from matexplore.pool.layout import Layout
 from matexplore.search.goals import expected_values
 from matexplore.search.models.scales import LOG, check_scale
-from matexplore.tables.read import column_key
-from matexplore.tables.results import MEASURED, UNNAMED, Measurement
+from matexplore.tables.cells import MEASURED
+from matexplore.tables.names import column_key, find
+from matexplore.tables.results import UNNAMED, Measurement
 
 
 class Observation(NamedTuple):
@@ -26,6 +28,7 @@ class Observation(NamedTuple):
     time: str
     supersedes: int | None
     bound: str
+    date: str
 
 
 class Suggestion(NamedTuple):
@@ -57,17 +60,35 @@ class Ledger:
         return Settings.from_dict(stored | {"goal": json.loads(goal), "property": number})
 
     def store(self, settings: Settings) -> None:
-        """A limit on a property that the campaign does not keep yet adds that property."""
-        for limit in settings.limits:
-            if not self.find_property(limit.name):
-                self.add_property(limit.name)
         texts = {name: json.dumps(value) for name, value in settings.to_dict().items()}
         goal = int(texts.pop("property")), texts.pop("goal")
         self.db.execute("INSERT OR REPLACE INTO goals VALUES (1, ?, ?)", goal)
         self.db.executemany("INSERT OR REPLACE INTO settings VALUES (?, ?)", texts.items())
 
+    def keep(self, **values: object) -> None:
+        """Store what follows from the pool, so that it can be known without reading that."""
+        texts = [(name, json.dumps(value)) for name, value in values.items()]
+        self.db.executemany("INSERT OR REPLACE INTO settings VALUES (?, ?)", texts)
+
+    def layout(self) -> Layout:
+        return Layout(**self._kept("layout", {}))
+
+    def revision(self) -> tuple[str, int]:
+        """Changes whenever the pool does."""
+        return self._kept("revision", ""), self.count_candidates()
+
+    def known(self) -> list[str]:
+        """The limited quantities that the pool holds for every candidate."""
+        return list(self._kept("known", []))
+
+    def cheap_labels(self) -> list[str]:
+        """Those that the user gave: a network's own prediction comes first, and is none."""
+        names = self._one("SELECT columns FROM feature_blocks WHERE role = 'estimates'") or "[]"
+        skipped = self._one("SELECT count(*) FROM featurizer WHERE part = 'model'")
+        return list(json.loads(names)[skipped:])
+
     def excluded(self) -> bytes:
-        """A byte for each candidate, 1 where the filters exclude it; empty if none is excluded."""
+        """A byte for each candidate, 1 where it is ruled out; empty if none is."""
         return self._one("SELECT mask FROM excluded") or b""
 
     def exclude(self, mask: bytes) -> None:
@@ -86,8 +107,8 @@ class Ledger:
         return dict(self.db.execute("SELECT number, name FROM properties ORDER BY number"))
 
     def find_property(self, name: str) -> int | None:
-        held = {column_key(known or UNNAMED): n for n, known in self.properties().items()}
-        return held.get(column_key(name))
+        held = {known or UNNAMED: number for number, known in self.properties().items()}
+        return held.get(find(held, name) or "")
 
     def add_property(self, name: str | None) -> int:
         if name is not None and not column_key(name):
@@ -100,6 +121,9 @@ class Ledger:
     def count_candidates(self) -> int:
         return int(self._one("SELECT max(row) + 1 FROM candidates"))
 
+    def has_id(self, name: str) -> bool:
+        return self._one("SELECT row FROM candidates WHERE id = ?", name) is not None
+
     def row_of(self, name: str, origin: str = "") -> int:
         row: int | None = self._one("SELECT row FROM candidates WHERE id = ?", name)
         if row is None:
@@ -110,7 +134,8 @@ class Ledger:
     def history(self) -> list[Observation]:
         """Every observation, oldest first, superseded ones included."""
         query = """SELECT number, row, id, property, value, sd, status, note, time, supersedes,
-            bound FROM observations JOIN candidates USING (row) ORDER BY number"""
+            bound, coalesce(date, '') FROM observations JOIN candidates USING (row)
+            ORDER BY number"""
         return list(map(Observation._make, self.db.execute(query)))
 
     def current(self) -> list[Observation]:
@@ -128,6 +153,11 @@ class Ledger:
         query = "SELECT observation FROM imports WHERE sheet = ?"
         return {number for (number,) in self.db.execute(query, (sheet,))}
 
+    def has_sheet(self, file: str) -> bool:
+        """Whether results came from a file of this name, or from one of its worksheets."""
+        sheets = self.db.execute("SELECT DISTINCT sheet FROM imports")
+        return any(sheet.partition("/")[0] == file for (sheet,) in sheets)
+
     def note_import(self, sheet: str, observations: Iterable[int]) -> None:
         self.db.executemany("INSERT INTO imports VALUES (?, ?)", [(n, sheet) for n in observations])
 
@@ -135,8 +165,8 @@ class Ledger:
         """Returns its own number; `number` is its property's. Call `settle` after the last one."""
         row, m = self.row_of(measurement.id, measurement.origin), measurement
         cursor = self.db.execute(
-            "INSERT INTO observations VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, NULL)",
-            (row, number, m.value, m.sd, m.status, m.note, _now(), supersedes, m.bound),
+            "INSERT INTO observations VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, nullif(?, ''))",
+            (row, number, m.value, m.sd, m.status, m.note, _now(), supersedes, m.bound, m.date),
         )
         if measurement.status != MEASURED and supersedes is None:
             self._settle(row, "done")
@@ -206,6 +236,10 @@ class Ledger:
     def _settle(self, row: int, state: str) -> int:
         query = "UPDATE suggestions SET state = ? WHERE row = ? AND state = 'pending'"
         return self.db.execute(query, (state, row)).rowcount
+
+    def _kept(self, name: str, default: Any) -> Any:
+        text = self._one("SELECT json FROM settings WHERE name = ?", name)
+        return default if text is None else json.loads(text)
 
     def _one(self, query: str, *parameters: object) -> Any:
         return (self.db.execute(query, parameters).fetchone() or [None])[0]

@@ -1,28 +1,33 @@
 """A pool's tables in the campaign file."""
 
 import json
-import sqlite3
+import uuid
 from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict
 
 import numpy as np
 
+from matexplore.campaign.store.ledger import Ledger
 from matexplore.features.base import Block, Cell, role_of
 from matexplore.pool.pool import Pool
 
 _VALUES_PER_RUN = 1 << 21
 
 
-def write_pool(db: sqlite3.Connection, pool: Pool, held: int = 0) -> None:
-    """The first `held` candidates are in the file already. Their blocks may have grown wider."""
+def write_pool(ledger: Ledger, pool: Pool, rows: Iterable[int]) -> None:
+    """Store the blocks, which may have grown wider, and the candidates in `rows`."""
+    db = ledger.db
 
     def others(row: int) -> str | None:
         cells = {name: cells[row] for name, cells in pool.columns.items()}
         return json.dumps(cells) if cells else None
 
     db.executemany(
-        "INSERT INTO candidates VALUES (?, ?, ?, ?)",
-        ((row, pool.ids[row], pool.formulas[row], others(row)) for row in range(held, len(pool))),
+        "INSERT INTO candidates VALUES (?, ?, ?, ?) ON CONFLICT (row) DO UPDATE SET columns = ?4",
+        ((row, pool.ids[row], pool.formulas[row], others(row)) for row in rows),
     )
+    ledger.keep(layout=asdict(pool.layout), revision=uuid.uuid4().hex)
     db.execute("DELETE FROM feature_blocks")
     for name, block in pool.blocks.items():
         step = _VALUES_PER_RUN // len(block.names)
@@ -35,7 +40,8 @@ def write_pool(db: sqlite3.Connection, pool: Pool, held: int = 0) -> None:
     db.executemany("INSERT OR IGNORE INTO featurizer VALUES (?, ?)", pool.featurizer.items())
 
 
-def read_pool(db: sqlite3.Connection) -> Pool:
+def read_pool(ledger: Ledger) -> Pool:
+    db = ledger.db
     ids, formulas = (
         [cell for (cell,) in db.execute(query)]
         for query in (
@@ -63,4 +69,29 @@ def read_pool(db: sqlite3.Connection) -> Pool:
         formulas=formulas,
         columns=others,
         featurizer=dict(db.execute("SELECT part, safetensors FROM featurizer")),
+        layout=ledger.layout(),
     )
+
+
+def read_candidates(ledger: Ledger, rows: Sequence[int]) -> Pool:
+    """These distinct rows of the pool, at a cost that does not depend on its size."""
+    db, blocks = ledger.db, {}
+    query = "SELECT id, composition, columns FROM candidates WHERE row = ?"
+    ids, formulas, texts = zip(*(db.execute(query, (row,)).fetchone() for row in rows), strict=True)
+    others = [json.loads(text or "{}") for text in texts]
+    runs = defaultdict(list)
+    for number, name, first, names in db.execute(
+        "SELECT rowid, name, first_row, columns FROM feature_blocks ORDER BY rowid"
+    ):
+        runs[name, names].append((first, number))
+    for (name, names), starts in runs.items():
+        size, data = 8 * len(columns := json.loads(names)), bytearray()
+        for row in rows:
+            first, number = max(start for start in starts if start[0] <= row)
+            with db.blobopen("feature_blocks", "data", number, readonly=True) as blob:
+                blob.seek((row - first) * size)
+                data += blob.read(size)
+        blocks[name] = Block(columns, np.frombuffer(data, "<f8").reshape(len(rows), -1))
+    keys = dict.fromkeys(key for cells in others for key in cells)
+    columns = {key: [cells.get(key) for cells in others] for key in keys}
+    return Pool(ids, blocks, formulas=formulas, columns=columns, layout=ledger.layout())

@@ -14,7 +14,7 @@ CREATE TABLE candidates (
 -- A candidate's crystal, as pymatgen's lattice, species and coords. This release stores none.
 CREATE TABLE structures (row INTEGER PRIMARY KEY REFERENCES candidates, json TEXT NOT NULL);
 
--- At most one row: a byte for each candidate, 1 where the filters exclude it.
+-- At most one row: a byte for each candidate, 1 where a filter or a limit on a column excludes it.
 CREATE TABLE excluded (mask BLOB NOT NULL);
 
 -- A block is cut into runs of rows, since SQLite caps a value at 1 GB.
@@ -54,7 +54,7 @@ CREATE TABLE observations (
     time TEXT NOT NULL,
     supersedes INTEGER UNIQUE REFERENCES observations,
     bound TEXT NOT NULL DEFAULT '' CHECK (bound IN ('', '<', '>')),  -- the sign before the value
-    date TEXT,                -- of the measurement, where `time` is of its entry. This release stores none.
+    date TEXT,                -- of the measurement, as the user spelt it; `time` is that of its entry
     CHECK ((status = 'measured') = (value IS NOT NULL))
 );
 CREATE TRIGGER observations_never_change BEFORE UPDATE ON observations
@@ -65,7 +65,7 @@ BEGIN SELECT RAISE(ABORT, 'observations are append-only'); END;
 -- Results that never were. They stay in the history, and count for nothing.
 CREATE TABLE retractions (observation INTEGER PRIMARY KEY REFERENCES observations, time TEXT NOT NULL);
 
--- The name, without its folder, of the table that an observation came from.
+-- The name, without its folder, of the table that an observation came from: FILE or FILE/WORKSHEET.
 CREATE TABLE imports (observation INTEGER PRIMARY KEY REFERENCES observations, sheet TEXT NOT NULL);
 
 CREATE TABLE suggestions (

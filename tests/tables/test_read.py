@@ -5,8 +5,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from matexplore.errors import InputError
-from matexplore.tables.read import read_table, write_table
-from matexplore.tables.results import finite, read_labels, read_sheet
+from matexplore.files import Kind
+from matexplore.tables.read import read_table
+from matexplore.tables.results import finite, read_labels, sheet_of
+from matexplore.tables.write import write_table
+
+NEW = Kind("a table")
+
+
+def read_sheet(path, name, others=()):
+    return sheet_of(read_table(path), "id", name, others)
 
 
 def saved(folder, text):
@@ -41,9 +49,8 @@ def test_a_table_reads_the_same_however_it_was_saved(tmp_path, text):
         ('id,gap\na,"1,234"\n', "decimals or thousands"),
         ("id;gap\na;0,5\nb;0.25\n", "mixes decimal marks"),
         ("id,gap\na,1\nb,inf\n", "row 3, column 'gap'"),
-        ("id,gap\na,1\nb,nan\n", "not a finite number"),
         ("id,gap\na,2,5\n", "more cells than the header"),
-        ("id,gap,Gap\na,1,2\n", "two columns"),
+        ("id,gap,gap\na,1,2\n", "two columns"),
         ("id,gap,cost\na,1,2\n", "--property"),
         ("id,gap\n,1\n", "has no id"),
         ("id,gap\na,1\na,2\n", "occurs twice"),
@@ -82,17 +89,17 @@ def test_an_error_bar_is_found_under_the_propertys_name_or_its_columns(tmp_path,
 )
 def test_what_is_written_reads_back(tmp_path_factory, suffix, rows):
     path = tmp_path_factory.mktemp("round") / f"table{suffix}"
-    write_table(pd.DataFrame({"id": list(rows), "gap": list(rows.values())}), path)
+    write_table(pd.DataFrame({"id": list(rows), "gap": list(rows.values())}), path, NEW)
     assert read_labels(path, "gap")[1] == pytest.approx(rows, rel=1e-14)
 
 
 def test_a_spreadsheet_finds_no_formula(tmp_path):
     table = pd.DataFrame({"id": ["=1+1"], "gap": [-1.0]})
-    write_table(table, tmp_path / "out.csv")
-    write_table(table, tmp_path / "out.xlsx")
+    write_table(table, tmp_path / "out.csv", NEW)
+    write_table(table, tmp_path / "out.xlsx", NEW)
     assert (tmp_path / "out.csv").read_text() == "id,gap\n'=1+1,-1.0\n"
     assert openpyxl.load_workbook(tmp_path / "out.xlsx").active["A2"].data_type == "s"
-    assert read_table(tmp_path / "out.csv").ids == ["=1+1"]
+    assert read_table(tmp_path / "out.csv").columns["id"] == ["=1+1"]
 
 
 def test_typed_values():
@@ -105,4 +112,8 @@ def test_typed_values():
 @pytest.mark.parametrize("header", ["", "crystal;Gap (eV)\n", "My labels\n\n"])
 def test_id_prop_needs_no_header_and_loses_no_row(tmp_path, header):
     (tmp_path / "id_prop.csv").write_text(header + "007;n/a\n1e3;2,5\nNaN;0\n")
-    assert read_table(tmp_path / "id_prop.csv").ids == ["007", "1e3", "NaN"]
+    assert next(iter(read_table(tmp_path / "id_prop.csv").columns.values())) == [
+        "007",
+        "1e3",
+        "NaN",
+    ]

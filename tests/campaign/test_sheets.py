@@ -120,8 +120,8 @@ def test_a_dataframe_is_read_like_a_table(campaign, frame):
 
 
 def test_row_numbers_are_no_ids_and_predictions_are_no_results(campaign):
-    with pytest.raises(InputError, match="has no ids"):
-        campaign.record(pd.DataFrame({"sample": [41, 17], "gap": [1, 2]}))
+    with pytest.raises(InputError, match="has no id"):
+        campaign.record(pd.DataFrame({"oven": [41, 17], "gap": [1, 2]}))
     campaign.record(pd.DataFrame({"id": ["5"], "mean": 1.0, "sd": 0.5, "gap": 2.0}))
     assert held(campaign) == [("5", 2)] and campaign.observations()["sd"].isna().all()
 
@@ -132,3 +132,54 @@ def test_error_bars_go_by_id_or_by_property(campaign):
     assert list(campaign.observations()["sd"]) == [0.1, 0.2, 0.3]
     with pytest.raises(InputError, match="'gapp' fits no id or property"):
         campaign.record({4: 4.0}, sd={"gapp": 0.3})
+
+
+@pytest.fixture
+def described(campaign, tmp_path):
+    def call(name, *rows, **options):
+        (tmp_path / name).write_text("\n".join(["id,gap,date,note", *rows]))
+        return campaign.record_table(tmp_path / name, **options)
+
+    return call
+
+
+@pytest.mark.parametrize("later", ["2024-04-01,left", "2024-03-01,right", ",right"])
+@pytest.mark.parametrize("treat_as", [None, "replicates"])
+def test_equal_values_of_another_day_or_note_are_replicates(campaign, described, later, treat_as):
+    described("march.csv", "1,2.3,2024-03-01,left", "2,1.1,2024-03-01,left")
+    for expected in [(2, 0), (0, 2)]:
+        assert (
+            described("april.csv", f"1,2.3,{later}", f"2,1.1,{later}", treat_as=treat_as)
+            == expected
+        )
+    assert len(campaign.observations()) == len(campaign.observations(history=True)) == 4
+
+
+def test_a_new_value_on_a_new_day_is_no_correction(campaign, described):
+    described("log.csv", "1,2.3,2024-03-01,")
+    assert described("log.csv", "1,2.4,2024-04-01,") == (1, 0)
+    assert held(campaign, "date") == [("1", 2.3, "2024-03-01"), ("1", 2.4, "2024-04-01")]
+
+
+def test_a_growing_sheet_may_be_saved_with_other_dates_renamed_and_mended(campaign, described):
+    described("log.csv", "1,2.3,2024-03-01,", "2,1.1,2024-03-13,")
+    rows = ["1,2.3,01.03.2024,", "2,1.1,13.03.2024,", "1,2.3,20.03.2024,"]
+    assert described("log.csv", *rows) == (1, 2)
+    assert described("copy.csv", *rows, "3,5,,") == (1, 3)
+    assert described("log.csv", *rows[1:], "1,2.3,02.03.2024,") == (1, 2)
+    with pytest.raises(InputError, match="another date, note or sd"):
+        described("other.csv", rows[1], "3,5,,thin")
+    assert len(campaign.observations()) == 4
+
+
+def test_replicates_keeps_every_row_of_another_sheet(campaign, load):
+    load("1,2.3 2,1.1", "march.csv")
+    assert load("1,2.3 2,1.2", "april.csv", treat_as="replicates") == (2, 0)
+    assert load("1,2.3 2,1.2 3,1", "april.csv", treat_as="replicates") == (1, 2)
+
+
+def test_the_worksheets_of_one_workbook_are_different_sheets(campaign, tmp_path):
+    with pd.ExcelWriter(path := tmp_path / "lab.xlsx") as book:
+        for title, value in [("Mar", 1), ("Apr", 2)]:
+            pd.DataFrame({"id": [7], "gap": value}).to_excel(book, sheet_name=title, index=False)
+    assert [campaign.record_table(path, sheet=s)[0] for s in (None, "Apr", "Mar")] == [1, 1, 0]

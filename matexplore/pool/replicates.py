@@ -1,14 +1,20 @@
 """What a candidate's replicates and bounds of one property come to."""
 
 import math
-from collections import defaultdict
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import NamedTuple, Protocol, Self
 
-from matexplore.campaign.store.ledger import Observation
 from matexplore.pool.conditions import Condition
 from matexplore.search.goals import Goal
 from matexplore.tables.results import spelled
+
+
+class Reading(Protocol):
+    @property
+    def value(self) -> float | None: ...
+
+    @property
+    def bound(self) -> str: ...
 
 
 class Result(NamedTuple):
@@ -16,6 +22,18 @@ class Result(NamedTuple):
 
     low: float
     high: float
+
+    @classmethod
+    def of(cls, readings: Iterable[Reading]) -> Self:
+        """Values outrank bounds, and of several bounds on one side the tightest counts."""
+        sides: dict[str, list[float]] = {"": [], "<": [], ">": []}
+        for reading in readings:
+            sides[reading.bound].append(reading.value or 0.0)
+        low, high = max(sides[">"], default=-math.inf), min(sides["<"], default=math.inf)
+        if not sides[""] and low < high:
+            return cls(low, high)
+        values = sides[""] or [low, high]  # bounds that contradict each other meet halfway
+        return cls(mean := math.fsum(values) / len(values), mean)
 
     @property
     def is_exact(self) -> bool:
@@ -50,19 +68,3 @@ class Result(NamedTuple):
         shown = spelled(self.value, self.bound, digits=int(digits or 6))
         is_between = not self.is_exact and math.isfinite(self.high - self.low)
         return shown + f" and <{self.high:.{digits or 6}g}" * is_between
-
-
-def results_by_row(entries: Iterable[Observation]) -> dict[int, Result]:
-    """Values outrank bounds, and of several bounds on one side the tightest counts."""
-    rows: dict[int, dict[str, list[float]]] = defaultdict(lambda: {"": [], "<": [], ">": []})
-    for entry in entries:
-        rows[entry.row][entry.bound].append(entry.value or 0.0)
-    return {row: _result(*sides.values()) for row, sides in rows.items()}
-
-
-def _result(values: list[float], above: list[float], below: list[float]) -> Result:
-    low, high = max(below, default=-math.inf), min(above, default=math.inf)
-    if not values and low < high:
-        return Result(low, high)
-    values = values or [low, high]  # bounds that contradict each other meet halfway
-    return Result(mean := math.fsum(values) / len(values), mean)

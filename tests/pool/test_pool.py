@@ -50,7 +50,8 @@ def test_labels_in_structure_files_stay_out_of_the_features(crystals):
     crystals["NaCl"].properties = {"band_gap": 8.7, "stress": np.zeros(6)}
     labelled = Pool.from_structures(crystals)
     assert np.array_equal(labelled.features, plain.features)
-    assert labelled.columns == {"band_gap": [None, 8.7, None, None, None]}
+    assert labelled.columns["band_gap"] == [None, 8.7, None, None, None]
+    assert "stress" not in labelled.columns
     assert labelled.formulas[:2] == ["SrTiO3", "NaCl"]
 
 
@@ -63,12 +64,3 @@ def test_a_pool_from_arrays_means_the_same_after_reopening(tmp_path):
     assert set(campaign.suggest(6)["id"]) == {"0", "4"}
     campaign.add(Pool([6], {"T": [2], "t": [1]}))
     assert campaign.pool.features[-1].tolist() == [1, 2]
-
-
-def test_a_first_column_of_decimals_is_not_taken_for_ids(tmp_path, caplog):
-    (path := tmp_path / "p.csv").write_text("T,x\n300.5,1\n310,2\n")
-    with pytest.raises(InputError, match="'T', holds numbers and no names"):
-        Pool.from_table(path)
-    path.write_text("Plan,,2026\nT,x,share\n300,1,13%\n310,2,85%\n")
-    assert Pool.from_table(path).ids == ["300", "310"]
-    assert "'T' gives the ids" in caplog.text and "move the unit in '13%'" in caplog.text

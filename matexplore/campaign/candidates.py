@@ -1,0 +1,107 @@
+"""A campaign's pool, which is read only when it is needed, and the ways in which it changes."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING
+
+from matexplore.campaign.store.ledger import Ledger
+from matexplore.errors import InputError
+from matexplore.pool.replicates import Result
+from matexplore.tables.names import find, listed
+from matexplore.tables.results import Measurement
+
+if TYPE_CHECKING:
+    from matexplore.features.base import Cell
+    from matexplore.pool.conditions import Condition
+    from matexplore.pool.pool import Pool
+
+log = logging.getLogger(__name__)
+
+
+class Candidates:
+    """Keeps the pool from one transaction to the next, unless another process has changed it."""
+
+    _pool: Pool | None = None
+    _revision: object = None
+
+    def get(self, ledger: Ledger) -> Pool:
+        from matexplore.campaign.store.pool import read_pool
+
+        if self._pool is None or self._revision != ledger.revision():
+            self._pool, self._revision = read_pool(ledger), ledger.revision()
+        return self._pool
+
+    def put(self, ledger: Ledger, pool: Pool, rows: Iterable[int]) -> None:
+        """`rows` are the candidates that are new or changed."""
+        from matexplore.campaign.store.pool import write_pool
+
+        write_pool(ledger, pool, rows)
+        self._pool, self._revision = pool, ledger.revision()
+
+    def add(self, ledger: Ledger, more: Pool) -> int:
+        """Returns how many were new."""
+        from matexplore.pool.add import joined
+
+        after = joined(before := self.get(ledger), more)
+        ledger.settings().strategy.check_size(len(after), len(after.feature_names), measurements=0)
+        self.put(ledger, after, range(len(before), len(after)))
+        self.rule_out(ledger)
+        return len(after) - len(before)
+
+    def relabel(self, ledger: Ledger, name: str, values: Mapping[int, float]) -> int:
+        """Give these rows new values of a cheap label. Returns how many changed."""
+        from matexplore.features.base import ESTIMATES
+        from matexplore.pool.cheap_labels import relabelled
+
+        pool = self.get(ledger)
+        held = (block := pool.blocks[ESTIMATES]).values[:, list(block.names).index(name)]
+        if changed := {row: value for row, value in values.items() if value != held[row]}:
+            self.put(ledger, relabelled(pool, name, changed), changed)
+            self.rule_out(ledger)
+            shown = ", ".join(f"{pool.ids[row]!r} was {held[row]:g}" for row in list(changed)[:5])
+            more = ", ..." * (len(changed) > 5)
+            log.warning("updated the cheap label %r, where %s%s", name, shown, more)
+        return len(changed)
+
+    def adopt_limits(self, ledger: Ledger) -> None:
+        """What is limited becomes a measured property, unless it is a feature or a cheap label."""
+        pool = self.get(ledger)
+        given = [*pool.feature_names, *ledger.cheap_labels()]
+        for limit in ledger.settings().limits:
+            if not (ledger.find_property(limit.name) or find(given, limit.name)):
+                ledger.add_property(limit.name)
+        if 0 not in self.rule_out(ledger):
+            limits = listed(limit.text for limit in ledger.settings().limits)
+            raise InputError(f"by the pool's own columns, no candidate keeps {limits}; loosen that")
+
+    def rule_out(self, ledger: Ledger, *, warn: bool = True) -> bytes:
+        """Work out, store and return a byte for each candidate: 1 if it may not be suggested.
+
+        A limit is applied to the pool's column of its name, except where it has been measured.
+        """
+        pool, settings = self.get(ledger), ledger.settings()
+        mask, known = bytearray(settings.filters.excluded(pool, warn=warn)), []
+        for limit in settings.limits:
+            number = ledger.find_property(limit.name)
+            if number == settings.property or find(pool.names, limit.name) is None:
+                continue
+            cells = pool.cells(limit.name)
+            measured = {
+                e.row for e in ledger.current() if e.property == number and e.value is not None
+            }
+            breaks = {cell: _breaks(cell, limit) for cell in set(cells)}
+            for row, cell in enumerate(cells):
+                mask[row] |= breaks[cell] and row not in measured
+            known += [limit.name] * (None not in breaks)
+        ledger.exclude(bytes(mask))
+        ledger.keep(known=known)
+        return bytes(mask)
+
+
+def _breaks(cell: Cell, limit: Condition) -> bool:
+    if cell is None:
+        return False
+    stated = Measurement.of(limit.name, cell, origin="the pool")
+    return stated.value is not None and Result.of([stated]).breaks(limit)

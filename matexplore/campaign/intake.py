@@ -1,0 +1,130 @@
+"""From what the user gives to results of the pool's candidates.
+
+A result may name its candidate by id, settings or formula. What is not in the pool yet joins it,
+and a value of a cheap label goes to that label. Known ids are taken without reading the pool.
+"""
+
+import logging
+import re
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from statistics import fmean
+from typing import Any
+
+from matexplore.campaign.candidates import Candidates
+from matexplore.campaign.store.ledger import Ledger
+from matexplore.errors import InputError
+from matexplore.pool.layout import Keys
+from matexplore.tables.names import column_key, find, listed
+from matexplore.tables.results import UNNAMED, Measurement
+from matexplore.tables.table import Table
+
+log = logging.getLogger(__name__)
+
+_NEXT_SETTING = re.compile(r"[,;]\s*(?=[^,;=]*[^\W\d][^,;=]*=)")
+
+
+def from_mapping(
+    ledger: Ledger, candidates: Candidates, values: Any, sd: Any, note: str
+) -> list[Measurement]:
+    """From name -> value, or name -> property -> value. A name may be a recipe: "T=450, t=2".
+
+    `sd` is a number, or a mapping by name or by property.
+    """
+    main = ledger.properties()[ledger.settings().property] or UNNAMED
+    bars = {str(key): bar for key, bar in sd.items()} if hasattr(sd, "items") else {}
+    unused, rows = set(bars), []
+    for name, cell in values.items():
+        cells = cell if isinstance(cell, Mapping) else {None: cell}
+        if len(cells) > 1 and sd is not None and (not bars or str(name) in bars):
+            raise InputError("one sd cannot serve several properties; give sd={property: sd}")
+        for key, value in cells.items():
+            owner = None if key is None else str(key)
+            found = str(name) if str(name) in bars else find(bars, owner or main) or ""
+            unused.discard(found)
+            bar = bars.get(found) if hasattr(sd, "items") else sd
+            rows.append(replace(Measurement.of(name, value, bar, note), property=owner))
+    if unused:
+        raise InputError(f"the sd of {min(unused)!r} fits no id or property given; check the name")
+    unknown = dict.fromkeys(row.id for row in rows if not ledger.has_id(row.id))
+    ids = {name: _typed_id(ledger, candidates, name) for name in unknown}
+    return [replace(row, id=ids.get(row.id, row.id)) for row in rows]
+
+
+def from_table(
+    ledger: Ledger, candidates: Candidates, table: Table, skip_unknown: bool = False
+) -> list[Measurement]:
+    """The results for the campaign's properties. The first table may name the goal's."""
+    main, names = ledger.settings().property, ledger.properties()
+    own, labels = names.pop(main), cheap_labels(ledger)
+    others = [*(name or UNNAMED for name in names.values()), *labels]
+    sheet, keys = ledger.layout().results(table, own, others, ledger.has_id)
+    if sheet.name and not own and column_key(sheet.name) != UNNAMED:
+        ledger.name_property(main, sheet.name)
+    if sheet.unread:
+        message = "%s: did not record %s; name a property with --property, and call error bars 'sd'"
+        log.warning(message, table.origin, listed(sheet.unread))
+    says_more = keys.settings or keys.formula not in (None, keys.id)
+    if not says_more and all(ledger.has_id(row.id) for row in sheet.measurements):
+        return sheet.measurements
+    ids = _ids(ledger, candidates, table, keys, sheet.rows, skip_unknown)
+    pairs = list(zip(sheet.measurements, ids, strict=True))
+    if strays := [row for row, name in pairs if not name]:
+        message = "%s: passed over %d results, such as this, that are not in the pool"
+        log.warning(message, strays[0].origin, len(strays))
+    return [replace(row, id=name) for row, name in pairs if name]
+
+
+def cheap_labels(ledger: Ledger) -> list[str]:
+    """Those whose names no measured property has."""
+    return [name for name in ledger.cheap_labels() if not ledger.find_property(name)]
+
+
+def less_cheap_labels(
+    ledger: Ledger, candidates: Candidates, rows: list[Measurement]
+) -> tuple[list[Measurement], int]:
+    """Update the cheap labels. Returns the other results, and how many labels changed."""
+    labels, results = cheap_labels(ledger), []
+    values: dict[str, dict[int, list[float]]] = defaultdict(lambda: defaultdict(list))
+    for row in rows:
+        if not (labels and row.property and (label := find(labels, row.property))):
+            results.append(row)
+        elif row.value is None or row.bound:
+            place = f"{row.origin}: " if row.origin else ""
+            raise InputError(f"{place}{label!r} is a cheap label, so {row.id!r} needs a number")
+        else:
+            values[label][ledger.row_of(row.id)].append(row.value)
+    means = {name: {row: fmean(v) for row, v in held.items()} for name, held in values.items()}
+    return results, sum(candidates.relabel(ledger, *change) for change in means.items())
+
+
+def _typed_id(ledger: Ledger, candidates: Candidates, name: str) -> str:
+    pairs = [part.partition("=") for part in _NEXT_SETTING.split(name)]
+    is_recipe = all(sign for _, sign, _ in pairs)
+    columns = {k.strip(): [cell.strip()] for k, _, cell in pairs} if is_recipe else {"id": [name]}
+    table = Table("the result", [0], columns)
+    keys = ledger.layout().keys(table, [], ledger.has_id)
+    for stray in (column for column in columns if column not in keys.apart):
+        known = listed(ledger.layout().settings) or "none"
+        raise InputError(f"{name!r} is no id, and {stray!r} is no setting; the pool has {known}")
+    count, (found,) = ledger.count_candidates(), _ids(ledger, candidates, table, keys, [0])
+    if count == ledger.count_candidates():
+        log.info("%r is the candidate %r", name, found)
+    return found
+
+
+def _ids(
+    ledger: Ledger,
+    candidates: Candidates,
+    table: Table,
+    keys: Keys,
+    rows: Sequence[int],
+    skip_unknown: bool = False,
+) -> list[str]:
+    from matexplore.pool.matching import named_or_new
+
+    ids, more = named_or_new(candidates.get(ledger), table, keys, rows, skip_unknown=skip_unknown)
+    if more is not None:
+        candidates.add(ledger, more)
+    return ids

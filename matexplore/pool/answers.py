@@ -1,0 +1,45 @@
+"""A table's values for a pool's candidates, to look up in a backtest or to use as cheap labels."""
+
+import logging
+from collections import defaultdict
+
+from matexplore.errors import InputError
+from matexplore.pool.matching import named_in
+from matexplore.pool.pool import Pool
+from matexplore.pool.replicates import Result
+from matexplore.tables.numbers import with_bound
+from matexplore.tables.read import TableSource, read_table
+from matexplore.tables.results import UNNAMED, Measurement
+
+log = logging.getLogger(__name__)
+
+
+def answers_in(
+    pool: Pool, source: TableSource, name: str | None, *, must_hold: bool = False
+) -> tuple[str, dict[str, float | str]]:
+    """The property's name, and by id the mean of the values, or else a bound such as "<0.5".
+
+    Rows that are not in the pool are passed over, unless it `must_hold` them all.
+    """
+    table, ids = read_table(source), set(pool.ids)
+    sheet, keys = pool.layout.results(table, name, (), ids.__contains__)
+    replicates: dict[str | None, list[Measurement]] = defaultdict(list)
+    for found, row in zip(named_in(pool, table, keys, sheet.rows), sheet.measurements, strict=True):
+        if row.value is None:
+            log.warning("%s: passed over, as it says %s", row.origin, row.status)
+        else:
+            replicates[found].append(row)
+    strays = replicates.pop(None, [])
+    if not replicates:
+        raise InputError(
+            f"{table.origin}: no value belongs to a candidate of the pool, such as {pool.ids[0]!r}"
+        )
+    if strays and must_hold:
+        raise InputError(f"{strays[0].origin}: is not in the pool; remove the row, or add it there")
+    if strays:
+        log.warning("%s: %d rows, such as this, are not in the pool", strays[0].origin, len(strays))
+    results = {str(key): Result.of(rows) for key, rows in replicates.items()}
+    answers = {
+        key: with_bound(result.bound, result.value) or 0.0 for key, result in results.items()
+    }
+    return sheet.name or UNNAMED, answers

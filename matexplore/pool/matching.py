@@ -1,0 +1,353 @@
+"""Finding the candidate that a row of a table means: by its id, its settings or its formula."""
+
+import logging
+import math
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from decimal import Decimal
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from matexplore.crystals.formulas import elements_in
+from matexplore.display import text
+from matexplore.errors import InputError, UnknownIdError
+from matexplore.features.base import CATEGORY, FEATURES, Cell
+from matexplore.features.words import formula_key, word_keys
+from matexplore.pool.layout import SAME_ROWS, Keys, Layout
+from matexplore.pool.pool import Pool
+from matexplore.pool.recipes import candidates_like
+from matexplore.tables import numbers
+from matexplore.tables.names import listed, paired
+from matexplore.tables.table import Table
+
+log = logging.getLogger(__name__)
+
+Array = NDArray[np.float64]
+
+_IDS = "\0ids"  # no column of the user's has this name
+_SHOWN = 10  # lines on rows that join the pool
+_LABEL = re.compile(r"[A-Z][a-z]?\d+")  # S12 is a sample, and not sulfur
+
+
+def named_in(pool: Pool, table: Table, keys: Keys, rows: Sequence[int]) -> list[str | None]:
+    """The id that each of the table's `rows` means; None where that is not in the pool."""
+    matcher = _Matcher(pool, table.take(rows), keys)
+    return [None if (at := matcher.find(row)) is None else pool.ids[at] for row in range(len(rows))]
+
+
+def named_or_new(
+    pool: Pool,
+    table: Table,
+    keys: Keys,
+    rows: Sequence[int],
+    *,
+    announce: bool = True,
+    skip_unknown: bool = False,
+) -> tuple[list[str], Pool | None]:
+    """The id that each of the table's `rows` means, and those candidates that the pool lacks.
+
+    With `skip_unknown`, the id is empty for a row that is not in the pool and cannot join it.
+    """
+    matcher, ids = _Matcher(pool, table.take(rows), keys), []
+    new: dict[bytes, tuple[int, str]] = {}
+    for row in range(len(rows)):
+        if (found := matcher.find(row)) is not None:
+            ids.append(pool.ids[found])
+            continue
+        if skip_unknown and matcher.lacking(row):
+            ids.append("")
+            continue
+        if (recipe := matcher.stated[row].tobytes()) not in new:
+            new[recipe] = row, matcher.admit(row)
+        ids.append(new[recipe][1])
+    if not new:
+        return ids, None
+    more = matcher.pool_of(dict(new.values()))
+    for row, name in list(new.values())[: _SHOWN * announce]:
+        place, recipe_text = matcher.table.place(row), matcher.recipe(row)
+        log.warning("%s: %s was not in the pool, and joins it as %r", place, recipe_text, name)
+    if announce and len(new) > _SHOWN:
+        log.warning("%s: %d more recipes join the pool", table.origin, len(new) - _SHOWN)
+    return ids, more
+
+
+class _Matcher:
+    """held: (candidates, k) and stated: (rows, k) are settings as numbers; words are numbered.
+
+    A stated setting is NaN where its cell is empty, and agrees with a held one within `slack`.
+    """
+
+    def __init__(self, pool: Pool, table: Table, keys: Keys) -> None:
+        self.pool, self.table, self.keys = pool, table, keys
+        self.labels = [""] * len(table) if keys.id is None else table.columns[keys.id]
+        self.rows = {name: row for row, name in enumerate(pool.ids)}
+        for row, cell in enumerate(pool.columns.get(SAME_ROWS, [])):
+            self.rows |= dict.fromkeys(str(cell or "").split(), row)
+        self.taken = set(self.rows)
+        pairs = [self._setting(name, column) for name, column in keys.settings.items()]
+        self.formulas = self._stated_formulas()
+        pairs.append(self._formula_codes())
+        self.held, self.stated, self.slack = map(np.column_stack, zip(*pairs, strict=True))
+
+    def find(self, row: int) -> int | None:
+        """None if no candidate fits the row."""
+        label, own = self.labels[row], self.rows.get(self.labels[row])
+        if own is not None and self._fits(row, self.held[own], is_named=True).all():
+            return own
+        is_whole = not self.lacking(row)
+        found = self._search(row) if is_whole or not label or self.formulas[row] else []
+        if own is not None and self.keys.id != self.keys.formula:
+            # A name stands for one recipe. A mere number may be the sheet's own.
+            varied = [at for at in found if self.pool.ids[at].startswith(f"{label}-")]
+            if not is_whole or (found and not varied and not label.isdecimal()):
+                raise self._conflict(row, own)
+            found = varied or found
+        if len(found) > 1:
+            first = listed(self.pool.ids[at] for at in found[:3])
+            cure = f"add the column {self.lacking(row)[0]!r}, or " if not is_whole else ""
+            raise InputError(
+                f"{self.table.place(row)}: {self.recipe(row)} fits {len(found)} candidates, such "
+                f"as {first}; {cure}give the id"
+            )
+        return found[0] if found else None
+
+    def admit(self, row: int) -> str:
+        """An unused id for a row that fits no candidate, if it says all that a candidate needs."""
+        label, place, lacking = self.labels[row], self.table.place(row), self.lacking(row)
+        is_typo = label not in self.rows and label.casefold() in self._folded_ids
+        if label and (lacking or is_typo):
+            error = UnknownIdError.among(
+                label, self.pool.ids, place if self.table.lines[row] else ""
+            )
+            is_recipe = lacking and self._can_grow and (self.formulas[row] or self.keys.settings)
+            cure = f"; to add it, give {listed(lacking)}" * bool(is_recipe)
+            cure += "; --skip-unknown passes over such results" * bool(lacking and self.table.path)
+            raise UnknownIdError(f"{error}{cure}")
+        if lacking:
+            whole = f"or all of its settings; it lacks {listed(lacking)}" * self._can_grow
+            raise InputError(f"{place}: has no id of the pool; give one in a column 'id' {whole}")
+        layout = self.pool.layout
+        name = label or (self.formulas[row] if layout.id and layout.id == layout.formula else "")
+        if not name or (name.isdecimal() and int(name) <= self._last_number):
+            name = str(self._last_number + 1) if self._last_number else "new"
+        stem, copy = name, 1
+        while name in self.taken:
+            name = f"{stem}-{(copy := copy + 1)}"
+        self.taken.add(name)
+        self._last_number = max(self._last_number, int(name) if name.isdecimal() else 0)
+        return name
+
+    def pool_of(self, names: dict[int, str]) -> Pool:
+        """These rows under these ids, with the pool's blocks and what they have of its columns."""
+        layout, rows = self.pool.layout, list(names)
+        columns = {name: self._exact(column) for name, column in self._shared.items()}
+        columns |= {name: self._exact(column) for name, column in self.keys.settings.items()}
+        if layout.formula is not None:
+            columns[layout.formula] = self.formulas
+        table = replace(self.table, columns=columns, separator="").take(rows)
+        table = table.with_columns({_IDS: list(names.values())})
+        return Pool(**candidates_like(table, Layout(_IDS, (), layout.formula), self.pool.blocks))
+
+    def recipe(self, row: int) -> str:
+        cells = ((name, self.table.columns[c][row]) for name, c in self.keys.settings.items())
+        parts = [self.formulas[row], *(f"{name} = {cell}" for name, cell in cells if cell)]
+        return text(", ".join(filter(None, parts)))
+
+    def _setting(self, name: str, column: str) -> tuple[Array, Array, Array]:
+        """Its held and stated values, and their slack."""
+        if CATEGORY + name in self.pool.blocks:
+            held, stated = [str(c or "") for c in self.pool.columns[name]], self.table.words(column)
+            words = word_keys(name, [*held, *stated])
+            codes = {
+                word: float(code) for code, word in enumerate({*words.values()} - {""}, start=1)
+            }
+            coded = ([codes.get(words[cell], 0.0) for cell in cells] for cells in (held, stated))
+            return np.array(next(coded)), np.array(next(coded)), np.zeros(len(stated))
+        values = self.table.numbers(column)
+        slack = {value: _slack(value) for value in set(values) if value}
+        return (
+            np.array(self.pool.cells(name), dtype=float),
+            np.array(values, dtype=float) + 0.0,  # which makes -0 into 0
+            np.array([slack.get(value or 0.0, 0.0) for value in values]),
+        )
+
+    def _stated_formulas(self) -> list[str]:
+        """An unknown id counts as a formula if it is one, unless the pool's ids only look so."""
+        pool, column = self.pool, self.keys.formula
+        if not any(self._compositions):
+            return [""] * len(self.table)
+        stated = [""] * len(self.table) if column is None else self.table.words(column)
+        may_be = self._compositions[0] == pool.ids[0] or not elements_in(pool.ids[0])
+
+        def formula(cell: str, label: str) -> str:
+            if label in self.rows:  # beside a known id, only a table's own formulas are held to it
+                is_own = self._compositions[self.rows[label]] == label
+                readable = cell if pool.layout.formula is not None and elements_in(cell) else ""
+                return readable or label * is_own
+            is_formula = may_be and elements_in(label) and not _LABEL.fullmatch(label)
+            return cell or (label if is_formula else "")
+
+        return list(map(formula, stated, self.labels))
+
+    def _formula_codes(self) -> tuple[Array, Array, Array]:
+        """A formula agrees with one in another order; failing that, with one of its multiples."""
+        wanted = set(filter(None, self.formulas))
+        held = self._compositions if wanted else [""] * len(self.pool)
+        distinct, spelt = dict.fromkeys(held), {formula: formula for formula in wanted}
+        for is_scaled in (False, True):
+            if unknown := [formula for formula in wanted if spelt[formula] not in distinct]:
+                kinds = set(map(elements_in, unknown))
+                near = (formula for formula in distinct if elements_in(formula) in kinds)
+                known = {formula_key(formula, is_scaled): formula for formula in near}
+                spelt |= {f: known.get(formula_key(f, is_scaled), f) for f in unknown}
+        kinds = set(map(elements_in, wanted))
+        codes: dict[object, int] = defaultdict(lambda: len(codes))
+        coded = {
+            formula: codes[formula_key(formula) if elements_in(formula) in kinds else formula]
+            for formula in [*distinct, *spelt.values()]
+        }
+        stated = [coded[spelt[formula]] if formula else math.nan for formula in self.formulas]
+        return (
+            np.array([coded[f] for f in held], float),
+            np.array(stated, float),
+            np.zeros(len(stated)),
+        )
+
+    def _fits(self, row: int, held: Array, is_named: bool = False) -> NDArray[np.bool_]:
+        """held: (..., k). Beside an id, an empty cell says nothing, even in a category."""
+        stated = self.stated[row]
+        is_silent = np.isnan(stated) | (is_named & self._are_words & (stated == 0))
+        return np.asarray(is_silent | (abs(held - stated) <= self.slack[row] + self._noise))
+
+    def _search(self, row: int) -> list[int]:
+        """The candidates that fit best."""
+        stated = self.stated[row]
+        if np.isnan(stated).all():
+            return []
+        found = self._exactly.get(np.nan_to_num(stated, nan=np.inf).tobytes(), [])
+        if not found and self._may_fit[row]:
+            near = np.flatnonzero(self._fits(row, self.held).all(1))
+            misses = np.nansum(abs(self.held[near] - stated) / (abs(stated) + self._noise), 1)
+            found = near[misses == misses.min(initial=np.inf)].tolist()
+        # Words that are no features, such as the name of a ligand, still tell candidates apart.
+        for name, column in self._shared.items() if len(found) > 1 else ():
+            cell, held = self.table.columns[column][row], self._cells(name)
+            found = [n for n in found if held[n] in (cell, *numbers.readings(cell))] or found
+        return found
+
+    def lacking(self, row: int) -> list[str]:
+        """What a row would have to state to be a candidate of its own."""
+        if not self._can_grow:
+            return ["id"]
+        stated = dict(zip(self.keys.settings, self.stated[row].tolist(), strict=False))
+        names = [name for name in self._needed if math.isnan(stated.get(name, math.nan))]
+        formula = self.pool.layout.formula
+        return names + [formula] * (not self.formulas[row]) if formula is not None else names
+
+    def _conflict(self, row: int, own: int) -> InputError:
+        differs = int(self._fits(row, self.held[own], is_named=True).argmin())
+        name = [*self.keys.settings, None][differs]
+        held = self._compositions[own] if name is None else self._cells(name)[own]
+        return InputError(
+            f"{self.table.place(row)}: {self.labels[row]!r} has {name or 'formula'} = {held!r} in "
+            "the pool; correct the row, give all settings and no id for what was really made, or "
+            "name the column with --property if you measured it"
+        )
+
+    def _exact(self, column: str) -> list[str]:
+        """Only the whole column shows its decimal mark, so numbers are spelt anew for a part."""
+        with suppress(InputError):
+            if self.table.is_numeric(column):
+                return ["" if x is None else repr(x) for x in self.table.numbers(column)]
+        return self.table.columns[column]
+
+    def _cells(self, name: str) -> list[Cell]:
+        if name not in self._columns:
+            self._columns[name] = self.pool.cells(name)
+        return self._columns[name]
+
+    @cached_property
+    def _columns(self) -> dict[str, list[Cell]]:
+        return {}
+
+    @cached_property
+    def _shared(self) -> dict[str, str]:
+        """The table's spelling of the pool's other columns."""
+        free = [
+            column for column in self.table.columns if column not in self.keys.settings.values()
+        ]
+        names = dict.fromkeys([*self.pool.columns, *self.pool.layout.settings])
+        return paired((name for name in names if name not in self.keys.settings), free)
+
+    @cached_property
+    def _needed(self) -> list[str]:
+        return [name for name in self.pool.layout.settings if name not in self._shared]
+
+    @cached_property
+    def _can_grow(self) -> bool:
+        """Whether a table's settings and formula give all of the pool's features."""
+        layout, numeric = self.pool.layout, self.pool.blocks.get(FEATURES)
+        is_described = bool(layout.settings) or layout.formula is not None
+        return is_described and set(numeric.names if numeric else ()) <= set(layout.settings)
+
+    @cached_property
+    def _compositions(self) -> list[str]:
+        return [formula or "" for formula in self.pool.compositions]
+
+    @cached_property
+    def _are_words(self) -> NDArray[np.bool_]:
+        return np.array([*(CATEGORY + n in self.pool.blocks for n in self.keys.settings), False])
+
+    @cached_property
+    def _noise(self) -> Array:
+        """(k,): what arithmetic leaves in a column, as in 0.1 + 0.2."""
+        return np.asarray(1e-12 * abs(self.held).max(0) + 1e-300)
+
+    @cached_property
+    def _exactly(self) -> dict[bytes, list[int]]:
+        """Candidates by their values. A setting that no row states counts as infinite."""
+        is_stated = ~np.isnan(self.stated).all(0)
+        held, wanted = np.where(is_stated, self.held + 0.0, np.inf), np.ones(len(self.pool), bool)
+        for column in np.flatnonzero(is_stated):
+            wanted &= np.isin(held[:, column], self.stated[:, column])
+        found = defaultdict(list)
+        for row in np.flatnonzero(wanted).tolist():
+            found[held[row].tobytes()].append(row)
+        return found
+
+    @cached_property
+    def _may_fit(self) -> NDArray[np.bool_]:
+        """(rows,): whether the pool is worth a pass for a row that has no exact match.
+
+        It is if each setting is near one of the pool's, and some setting is missing or inexact.
+        """
+        has_near, is_loose = np.ones(len(self.table), bool), np.zeros(len(self.table), bool)
+        for column in np.flatnonzero(~np.isnan(self.stated).all(0)):
+            levels, stated = np.unique(self.held[:, column]), self.stated[:, column]
+            reach = self.slack[:, column] + self._noise[column]
+            near = levels.searchsorted(stated + reach, "right") - levels.searchsorted(
+                stated - reach
+            )
+            has_near &= (near > 0) | np.isnan(stated)
+            is_loose |= (near > np.isin(stated, levels)) | np.isnan(stated)
+        return has_near & is_loose
+
+    @cached_property
+    def _folded_ids(self) -> set[str]:
+        return {name.casefold() for name in self.pool.ids}
+
+    @cached_property
+    def _last_number(self) -> int:
+        return max((int(name) for name in self.taken if name.isdecimal()), default=0)
+
+
+def _slack(value: float) -> float:
+    """A value may have been rounded to the digits that it has, but to no fewer than three."""
+    typed = Decimal(repr(value))
+    last = min(int(typed.normalize().as_tuple().exponent), 0, typed.adjusted() - 2)
+    return 0.5 * 10.0**last

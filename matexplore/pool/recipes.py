@@ -1,0 +1,267 @@
+"""A laboratory's table as candidates: which column is what, and which rows are one recipe."""
+
+import logging
+import math
+import re
+from collections import defaultdict
+from collections.abc import Collection, Hashable, Iterable, Sequence
+from contextlib import suppress
+from typing import Any
+
+from matexplore.crystals.formulas import are_formulas, elements_in
+from matexplore.errors import InputError
+from matexplore.features.base import CATEGORY, COMPOSITION, DESCRIPTORS, FEATURES, Block, Cell
+from matexplore.features.table import category_block, composition_block, number_block
+from matexplore.features.words import formula_key, word_keys
+from matexplore.pool.layout import SAME_ROWS, Layout
+from matexplore.tables import numbers
+from matexplore.tables.cells import is_missing, is_no_number
+from matexplore.tables.names import (
+    FORMULA_NAMES,
+    ID_NAMES,
+    column_key,
+    error_bar_keys,
+    is_remark,
+    listed,
+    names_an_id,
+    paired,
+)
+from matexplore.tables.table import Table
+
+log = logging.getLogger(__name__)
+
+MAX_FEATURES = 4096
+MAX_WORDS = 64  # in a category
+COMPUTED = re.compile(r"(?:pc|cluster)\d+")  # the columns of `featurize` and `ce features`
+_SLIPS = 0.01  # the share of formulas that may be unreadable where nothing else describes a row
+_WITH_UNIT = re.compile(r"-?[\d.,]+ ?([^\d.,]+)")
+_NO_CATEGORIES = ("time", "source", "src", "reference", "ref", "doi", "url", "file", "path")
+
+
+def candidates_in(table: Table, ignore: Sequence[str]) -> dict[str, Any]:
+    """The arguments of `Pool`. Numbers, categories and formulas are features, unless ignored."""
+    ignored = set(paired(ignore, table.columns).values())
+    naming = table.id_columns(set(filter(table.is_numeric, ignored)))
+    formula = _formula_column(table, naming)
+    bars = set(error_bar_keys(*ignore))
+    left_out = {c for c in table.columns if is_remark(c) or column_key(c) in bars} | ignored
+    left_out.update(c for c in naming if table.is_numeric(c) or column_key(c) in ID_NAMES)
+    usable = [column for column in table.columns if column not in left_out]
+    if not usable and formula is None:  # a lone column of 1, 2, 3 is what varies
+        usable, naming = [c for c in naming if not names_an_id(c) and c], []
+    numeric = dict.fromkeys(filter(table.is_numeric, usable))
+    if len(numeric) > MAX_FEATURES:
+        raise InputError(f"{table.origin}: has more than {MAX_FEATURES:,} features; drop some")
+    usable = [c for c in usable if c in numeric or _is_descriptive(table, c)]
+    label, groups = _grouped(table, naming, usable, formula)
+
+    texts = [c for c in usable if c not in numeric and c not in (label, formula)]
+    categories = [c for c in texts if _is_category(c, table.words(c), is_recipe=label is None)]
+    used = [c for c in usable if c in numeric or c in categories]
+    described = formula if formula not in ignored else None
+    if not used and described is None:
+        raise InputError(
+            f"{table.origin}: has no feature columns, only {listed(table.columns)}; add numbers, "
+            "words that recur, or a column called formula"
+        )
+    merged = table if len(groups) == len(table) else table.take([rows[0] for rows in groups])
+    blocks = {FEATURES: number_block(merged, {c: c for c in numeric})} if numeric else {}
+    if described is not None:
+        block = composition_block(merged, described, 1 if numeric else _SLIPS)
+        blocks[DESCRIPTORS if numeric else COMPOSITION] = block
+    blocks |= {CATEGORY + c: category_block(c, merged.words(c)) for c in categories}
+    _announce(table, len(groups), label, described, categories, used)
+    is_computed = all(map(COMPUTED.fullmatch, numeric))
+    settings = [c for c in used if not (is_computed and c in numeric)]
+    return _parts(table, groups, Layout(label, settings, formula), blocks, numeric)
+
+
+def candidates_like(table: Table, layout: Layout, like: dict[str, Block]) -> dict[str, Any]:
+    """The arguments of `Pool`, with the blocks that another has. `layout` is this table's own."""
+    names = list(like[FEATURES].names) if FEATURES in like else []
+    words = [key.removeprefix(CATEGORY) for key in like if key.startswith(CATEGORY)]
+    described = next((key for key in (COMPOSITION, DESCRIPTORS) if key in like), None)
+    spelt = paired([*names, *words], table.columns)
+    lacking = [name for name in [*names, *words] if name not in spelt]
+    if lacking := lacking + ["formula"] * (described is not None and layout.formula is None):
+        raise InputError(
+            f"{table.origin}: has no column {lacking[0]!r}, which the pool uses; add it"
+        )
+    assert layout.id is not None
+    _, groups = _grouped(table, [layout.id], list(spelt.values()), layout.formula, must_name=True)
+    merged = table.take([rows[0] for rows in groups])
+    blocks = (
+        {FEATURES: number_block(merged, {name: spelt[name] for name in names})} if names else {}
+    )
+    if described and layout.formula is not None:
+        blocks[described] = composition_block(
+            merged, layout.formula, 1 if names else _SLIPS, like[described]
+        )
+    blocks |= {CATEGORY + name: category_block(name, merged.words(spelt[name])) for name in words}
+    return _parts(table, groups, layout, blocks, {spelt[name] for name in names})
+
+
+def _is_descriptive(table: Table, column: str) -> bool:
+    return column_key(column) not in _NO_CATEGORIES and any(table.columns[column])
+
+
+def _formula_column(table: Table, naming: list[str]) -> str | None:
+    """One that is called so, unless it holds other words; or else one that holds formulas."""
+    if (stated := table.find(*FORMULA_NAMES)) and not table.is_numeric(stated):
+        is_alone = not any(table.is_numeric(c) for c in table.columns if c not in naming)
+        if is_alone or any(map(elements_in, table.columns[stated][:1000])):
+            return stated
+    likely = [c for c in table.columns if re.search("formula|composition", c, re.IGNORECASE)]
+    return next((c for c in [*likely, *naming] if are_formulas(table.columns[c])), None)
+
+
+def _grouped(
+    table: Table, naming: list[str], usable: list[str], formula: str | None, must_name: bool = False
+) -> tuple[str | None, Sequence[Sequence[int]]]:
+    """The column of ids, if one serves, and the rows of each candidate.
+
+    Rows with equal settings are one candidate, unless the user has given them different names.
+    """
+
+    def merit(column: str) -> tuple[bool, bool, bool]:
+        is_unique = len(set(table.columns[column])) == len(table)
+        return column_key(column) not in ID_NAMES, table.counts_rows(column), not is_unique
+
+    recipes: list[Hashable] = []
+    for column in sorted(naming, key=merit):
+        cells, is_called_id = table.columns[column], column_key(column) in ID_NAMES
+        is_name = is_called_id or must_name or not (column == formula or table.counts_rows(column))
+        if "" in cells:
+            if is_called_id or must_name:
+                raise InputError(f"{table.place(cells.index(''))}: has no id; add one or delete it")
+            continue
+        if is_name and len(set(cells)) == len(cells):
+            return column, [(row,) for row in range(len(cells))]
+        recipes, first = recipes or _recipes(table, usable, formula), dict[str, Hashable]()
+        clashes = (
+            r for r, id_ in enumerate(cells) if first.setdefault(id_, recipes[r]) != recipes[r]
+        )
+        if (row := next(clashes, None)) is None:
+            return column, _rows_by(cells if is_name else recipes)
+        if is_called_id or must_name:
+            raise InputError(
+                f"{table.place(row)}: the id {cells[row]!r} occurs twice in the pool, with other "
+                "settings; rename one, or name the measured column with --property"
+            )
+    return None, _rows_by(recipes or _recipes(table, usable, formula))
+
+
+def _recipes(table: Table, usable: list[str], formula: str | None) -> list[Hashable]:
+    """Equal for two rows exactly if their settings are."""
+    columns: list[Sequence[Hashable]] = []
+    for column in dict.fromkeys([*usable, *([] if formula is None else [formula])]):
+        if column == formula:
+            columns.append(list(map(formula_key, table.words(column))))
+        elif table.is_numeric(column):
+            columns.append(table.numbers(column))
+        else:
+            cells = table.words(column)
+            columns.append(list(map(word_keys(column, cells).get, cells)))
+    return list(zip(*columns, strict=True)) or list(range(len(table)))
+
+
+def _rows_by(keys: Iterable[Hashable]) -> list[list[int]]:
+    groups = defaultdict(list)
+    for row, key in enumerate(keys):
+        groups[key].append(row)
+    return list(groups.values())
+
+
+def _is_category(name: str, cells: list[str], is_recipe: bool) -> bool:
+    """Words that recur are categories; names are not. A recipe keeps one that does not vary yet."""
+    filled = list(filter(None, cells))
+    kinds = len(set(word_keys(name, filled).values()))
+    varies = kinds > 1 or 0 < len(filled) < len(cells)
+    return (varies or (is_recipe and kinds == 1)) and kinds <= min(MAX_WORDS, 2 * len(filled) / 3)
+
+
+def _parts(
+    table: Table,
+    groups: Sequence[Sequence[int]],
+    layout: Layout,
+    blocks: dict[str, Block],
+    numeric: Collection[str],
+) -> dict[str, Any]:
+    names = (
+        [str(n + 1) for n in range(len(table))] if layout.id is None else table.columns[layout.id]
+    )
+    columns = {name: _cells(table, name) for name in table.columns if name and name not in numeric}
+    columns.pop(layout.id or "", None)
+    if len(groups) < len(table):
+        columns = {
+            name: [_joint(cells, rows) for rows in groups] for name, cells in columns.items()
+        }
+        if layout.id is not None and table.counts_rows(layout.id):
+            columns[SAME_ROWS] = [" ".join(names[row] for row in r[1:]) or None for r in groups]
+    formulas = None if layout.formula is None else table.words(layout.formula)
+    return {
+        "ids": [names[rows[0]] for rows in groups],
+        "features": blocks,
+        "formulas": formulas and [formulas[rows[0]] or None for rows in groups],
+        "columns": columns,
+        "layout": layout,
+    }
+
+
+def _cells(table: Table, column: str) -> Sequence[Cell]:
+    """A column that is no feature is kept whatever it holds: as numbers, as far as it has them."""
+    cells = table.columns[column]
+    if table.is_numeric(column):
+        words = {cell for cell in set(cells) if not numbers.readings(numbers.split_bound(cell)[1])}
+        with suppress(InputError):
+            bare = table.with_columns({column: ["" if c in words else c for c in cells]})
+            return [
+                value if value is not None or is_no_number(cell) else cell
+                for cell, value in zip(cells, bare.numbers_or_bounds(column), strict=True)
+            ]
+    return [None if is_missing(cell) else cell for cell in cells]
+
+
+def _joint(cells: Sequence[Cell], rows: Sequence[int]) -> Cell:
+    """The mean of the rows' numbers, or else their first text."""
+    held = [cells[row] for row in rows if cells[row] is not None]
+    values = [cell for cell in held if isinstance(cell, float)]
+    return (
+        math.fsum(values) / len(values) if len(set(values)) > 1 else next(iter(values + held), None)
+    )
+
+
+def _announce(
+    table: Table,
+    count: int,
+    label: str | None,
+    formula: str | None,
+    categories: list[str],
+    used: list[str],
+) -> None:
+    if label is None:
+        log.info("%s: has no ids, so each recipe gets the number of its first row", table.origin)
+    elif label and table.is_numeric(label) and column_key(label) not in ID_NAMES:
+        log.warning("%s: %r gives the ids, and is no feature", table.origin, label)
+    if count < len(table):
+        message = "%s: its %d rows are %d candidates, since rows with equal settings are one"
+        log.info(message, table.origin, len(table), count)
+    if formula is not None:
+        log.info("%s: features were worked out from the formulas", table.origin)
+    if 0 < len(plain := [column for column in used if column not in categories]) <= 20:
+        log.info("%s: used as features: %s", table.origin, listed(plain))
+    if categories:
+        log.info("%s: used as categories: %s", table.origin, listed(categories))
+    taken = {*used, label, formula}
+    if left := [column for column in table.columns if column and column not in taken]:
+        log.info("%s: not used as features: %s", table.origin, listed(left))
+    for column, cells in table.columns.items():
+        if column != label and _has_a_unit(cells) and not table.is_numeric(column):
+            message = "%s: %r is read as text; for numbers, move the unit in %r to the header"
+            log.warning(message, table.origin, column, next(filter(None, cells)))
+
+
+def _has_a_unit(cells: list[str]) -> bool:
+    """Whether the cells are numbers, each followed by the same text."""
+    found = [_WITH_UNIT.fullmatch(cell) for cell in cells[:1000] if cell]
+    return all(found) and len({match[1] for match in found if match}) == 1

@@ -1,0 +1,70 @@
+"""What the names of columns mean, and when two spellings are one name."""
+
+import re
+from collections.abc import Iterable
+
+ID_NAMES = ("id", "materialid", "tag", "candidate", "crystalname")
+# These give the ids of a table only if each stands for one recipe.
+MATERIAL_NAMES = ("name", "material", "formula")
+FORMULA_NAMES = ("formula", "composition", "prettyformula", "formulapretty", "chemicalformula")
+NOTES = ("note", "notes", "comment", "comments", "remark", "remarks")
+INDEX = ""  # a first column without a name, as pandas and R write their row index
+
+_THING = "sample|specimen|run|experiment|exp|trial|test|entry|row|serial|recipe|candidate"
+_NUMBERED = re.compile(
+    rf"(?:(?:{_THING}|s|sr|sl) ?)?(?:no|nr|num|number|#|index|idx|code|name)|{_THING}|(?:.* )?id"
+    rf"|(?:{_THING})id"
+)
+_DATE = re.compile(r"\b(?:date|datum|datetime|timestamp)\b")
+_REMARKS = ("sd", "status", "replicate", "rep", "repeat", "operator", *NOTES)
+
+
+def column_key(name: str) -> str:
+    """Names match without regard to case, spaces or underscores, unless both spellings exist."""
+    return re.sub(r"[\s_]", "", name).casefold()
+
+
+def paired(wanted: Iterable[str], held: Iterable[str]) -> dict[str, str]:
+    """How `held` spells each of `wanted` that it has. `T` never stands in for `t` beside it."""
+    asked, spellings = list(wanted), dict.fromkeys(held)
+    claimed, loose = set(asked), dict[str, str]()
+    for name in spellings:
+        if name not in claimed:
+            loose.setdefault(column_key(name), name)
+    pairs = ((w, w if w in spellings else loose.pop(column_key(w), None)) for w in asked)
+    return {name: spelling for name, spelling in pairs if spelling is not None}
+
+
+def find(held: Iterable[str], *wanted: str) -> str | None:
+    """How `held` spells the first of `wanted` that it has."""
+    return next(iter(paired(wanted, held).values()), None)
+
+
+def names_an_id(name: str) -> bool:
+    """As `Sample ID`, `run` and `No.` do, and `run time`, `wave number` and the gas `NO` do not."""
+    is_listed = column_key(name) in ID_NAMES + MATERIAL_NAMES
+    return is_listed or (name != "NO" and bool(_NUMBERED.fullmatch(_spaced(name))))
+
+
+def names_a_date(name: str) -> bool:
+    return bool(_DATE.search(_spaced(name)))
+
+
+def is_remark(name: str) -> bool:
+    """Whether such a column is about a measurement, and so is neither a value nor a setting."""
+    return column_key(name) in _REMARKS or names_a_date(name)
+
+
+def error_bar_keys(*names: str | None) -> list[str]:
+    """The keys of the columns that may hold the error bars of `names`."""
+    keys = [column_key(name) for name in names if name]
+    return [spelling for key in keys for spelling in (f"{key}sd", f"sd{key}")]
+
+
+def listed(names: Iterable[str]) -> str:
+    return ", ".join(map(repr, names))
+
+
+def _spaced(name: str) -> str:
+    words = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)
+    return " ".join(re.findall(r"[^\W_]+|#", words)).casefold()

@@ -1,0 +1,90 @@
+"""No command replaces a file of the user's, and each replaces its own earlier output."""
+
+from pathlib import Path
+
+import pytest
+import typer
+
+from matexplore.cli.app import app
+
+FCC = "--lattice fcc --a 4 --species Ag,Pd"
+BACKTEST = "backtest --pool pool.csv --labels answers.csv --maximize --runs 1 --trials 1"
+FIT = f"ce fit all.extxyz {FCC} --property e --labels e.csv --cutoffs 3 --folds 0"
+
+
+@pytest.fixture
+def lab(cli, cifs):
+    cli("init c.db --pool pool.csv --maximize --measured known.csv")
+    cli(f"ce enumerate {FCC} --max-cells 3 -o all.extxyz")
+    rows = cli(f"ce features all.extxyz {FCC} --cutoffs 3").splitlines()[1:]
+    Path("e.csv").write_text(
+        "id,e\n" + "".join(f"{r.split(',')[0]},{n}\n" for n, r in enumerate(rows))
+    )
+    cli(f"{FIT} -o m.json")
+    return cli
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "export c.db -o out.csv",
+        "export c.db --history -o out.xlsx",
+        "export c.db --predictions -o out.tsv",
+        "report c.db -o out.html",
+        f"{BACKTEST} -o out.csv",
+        f"{BACKTEST} --plot out.png",
+        f"{BACKTEST} --plot out.pdf",
+        f"{BACKTEST} --plot out.svg",
+        "featurize cifs -o out.csv",
+        "predict cifs -o out.csv",
+        f"ce enumerate {FCC} --max-cells 1 -o out.extxyz",
+        f"ce features all.extxyz {FCC} --cutoffs 3 -o out.csv",
+        f"{FIT} -o out.json",
+        f"{FIT} --table out.csv",
+        "ce predict m.json all.extxyz -o out.csv",
+        "ce ground-states m.json --max-cells 2 -o out.csv",
+        "ce suggest m.json --max-cells 4 -n 1 -o out.csv",
+        "ce design m.json --supercell 2,2,1 --maximize --sweeps 2 -o out.extxyz",
+    ],
+)
+def test_an_output_replaces_only_its_like(lab, command):
+    path, mine = Path(command.split()[-1]), "id,gap,oven\nc1,1,left\n"
+    path.write_text(mine)
+    assert "--force" in lab(command, fails=True) and path.read_text() == mine
+    lab(f"{command} --force")
+    lab(command)
+    assert path.read_bytes() != mine.encode()
+
+
+def test_every_command_with_an_output_has_force():
+    root = typer.main.get_command(app)
+    for command in [*root.commands.values(), *root.commands["ce"].commands.values()]:
+        names = {parameter.name for parameter in command.params}
+        assert "output" not in names or "force" in names, command.name
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        lambda text: text + "c77,gap,3.1,,,,\n",
+        lambda text: text.replace("\n", ",oven\n", 1),
+        lambda text: text.replace("measured,,", "measured,thin film,", 1),
+        lambda text: text.replace("c1,gap,", "c1,gap,1", 1),
+    ],
+)
+def test_an_export_that_was_worked_on_is_the_users(cli, edit):
+    cli("init c.db --pool pool.csv --maximize --measured known.csv")
+    cli("export c.db -o out.csv")
+    cli("record c.db c1 9 --correct")
+    Path("unedited.csv").write_text(text := Path("out.csv").read_text())
+    Path("out.csv").write_text(edit(text))
+    cli("export c.db -o out.csv", fails=True)
+    cli("export c.db -o unedited.csv")
+
+
+def test_a_campaign_gives_way_only_to_force(cli):
+    cli("init c.db --pool pool.csv --maximize --measured known.csv")
+    cli("init d.db --pool pool.csv --maximize")
+    for command in ("init d.db --pool pool.csv --minimize", "report c.db -o d.db"):
+        assert "holds a campaign" in cli(command, fails=True)
+    assert "minimize" in cli("init d.db --pool pool.csv --minimize --force")
