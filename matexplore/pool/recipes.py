@@ -14,8 +14,7 @@ from matexplore.features.base import CATEGORY, COMPOSITION, DESCRIPTORS, FEATURE
 from matexplore.features.table import category_block, composition_block, number_block
 from matexplore.features.words import formula_key, word_keys
 from matexplore.pool.layout import SAME_ROWS, Layout
-from matexplore.tables import numbers
-from matexplore.tables.cells import is_missing, is_no_number
+from matexplore.tables.cells import is_missing, is_no_number, is_number
 from matexplore.tables.names import (
     FORMULA_NAMES,
     ID_NAMES,
@@ -190,8 +189,8 @@ def _parts(
     names = (
         [str(n + 1) for n in range(len(table))] if layout.id is None else table.columns[layout.id]
     )
-    columns = {name: _cells(table, name) for name in table.columns if name and name not in numeric}
-    columns.pop(layout.id or "", None)
+    kept = (name for name in table.columns if name and name not in numeric and name != layout.id)
+    columns = {name: _cells(table, name) for name in kept}
     if len(groups) < len(table):
         columns = {
             name: [_joint(cells, rows) for rows in groups] for name, cells in columns.items()
@@ -212,7 +211,9 @@ def _cells(table: Table, column: str) -> Sequence[Cell]:
     """A column that is no feature is kept whatever it holds: as numbers, as far as it has them."""
     cells = table.columns[column]
     if table.is_numeric(column):
-        words = {cell for cell in set(cells) if not numbers.readings(numbers.split_bound(cell)[1])}
+        with suppress(InputError):
+            return table.numbers(column)
+        words = {cell for cell in set(cells) if not is_number(cell)}
         with suppress(InputError):
             bare = table.with_columns({column: ["" if c in words else c for c in cells]})
             return [
