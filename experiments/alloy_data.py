@@ -10,9 +10,10 @@ from pathlib import Path
 import gap_data
 import torch
 
-from matexplore.expansion import ClusterSpace, Fit, ParentLattice, compositions
-from matexplore.expansion.examples import Examples
-from matexplore.expansion.procedure import Procedure
+from matexplore.expansion import ClusterSpace, Fit, ParentLattice
+from matexplore.expansion.fit import Procedure
+from matexplore.expansion.lattice import compositions
+from matexplore.expansion.training_set import TrainingSet
 
 # The file, the property, and the cutoffs in Å that both packages get.
 SETS = {
@@ -62,7 +63,7 @@ def lattice(name: str) -> ParentLattice:
 def load(name: str) -> Alloy:
     file, key, cutoffs = SETS[name]
     space = ClusterSpace.within(lattice(name), cutoffs)
-    examples = Examples.read(path(file), space.lattice, key)
+    examples = TrainingSet.read(path(file), space.lattice, key)
     X = space.correlations(examples.orderings, device="cpu")
     shares = X.new_tensor(compositions.shares(examples.orderings))
     return Alloy(space, X, 1000 * X.new_tensor(examples.values), shares)

@@ -16,7 +16,7 @@ import torch
 from alloy_data import SETS, Alloy
 from joblib import Parallel, delayed
 
-from matexplore.expansion import ClusterExpansion, informative
+from matexplore.expansion import ClusterExpansion, next_structures
 from matexplore.expansion.hull import above_hull
 from matexplore.expansion.inversion.problem import row_groups
 
@@ -107,8 +107,8 @@ def error_replay(alloy: Alloy, seed: int) -> tuple[float, list[float]]:
     while len(known) <= FEW:
         fit = alloy.fit(known)
         errors.append(rmse(alloy.X[test] @ fit.eci - alloy.y[test]))
-        fresh = pool[informative.fresh_rows(alloy.X[known], alloy.X[pool])]
-        known += list(fresh[informative.for_error(fit, alloy.X[fresh], BATCH)[0]])
+        fresh = pool[next_structures.fresh_rows(alloy.X[known], alloy.X[pool])]
+        known += list(fresh[next_structures.for_error(fit, alloy.X[fresh], BATCH)[0]])
     return held_out_error(alloy, "matexplore", pool[:FEW], test), errors
 
 
@@ -118,11 +118,11 @@ def hull_replay(alloy: Alloy, seed: int) -> tuple[int, int, float]:
     wanted = set(np.flatnonzero(above_hull(x, y[:, None]) == 0))
     known = list(np.random.default_rng(seed).permutation(len(y))[:START])
     while not wanted <= set(known):
-        fresh = np.array(informative.fresh_rows(alloy.X[known], alloy.X), dtype=int)
+        fresh = np.array(next_structures.fresh_rows(alloy.X[known], alloy.X), dtype=int)
         if not len(fresh):  # the rest look like computed ones to these clusters
             known += [row for row in range(len(y)) if row not in known]
             break
-        picks, _ = informative.for_hull(
+        picks, _ = next_structures.for_hull(
             alloy.fit(known), alloy.X[fresh], x[fresh], (x[known], y[known]), BATCH, generator
         )
         known += list(fresh[picks])

@@ -11,9 +11,9 @@ from arnold_data import SIZES, Case
 
 from matexplore.errors import UnresolvedError
 from matexplore.expansion import Fit, invert
-from matexplore.expansion.inversion import add_gaussian, five_step_recipe, ridge, selection
+from matexplore.expansion.inversion import add_gaussian, five_step_recipe, model_size, ridge
 from matexplore.expansion.inversion.fit import subset_fit
-from matexplore.expansion.inversion.problem import Path, Problem
+from matexplore.expansion.inversion.problem import Path, Regression
 
 Rows = list[dict]
 
@@ -29,18 +29,18 @@ def paths(case: Case) -> dict[str, Path]:
 
 def rules(case: Case) -> Rows:
     """Whether each search, cut off by each rule, gives exactly the five true clusters."""
-    problem, found = Problem.of(case.exact.X, case.values, []), paths(case)
+    problem, found = Regression.of(case.exact.X, case.values, []), paths(case)
     picks: dict[str, tuple[str, Callable[[], int]]] = {
-        "fork": ("ga", partial(selection.by_fork, problem, found["ga"], found["vcx"]))
+        "fork": ("ga", partial(model_size.by_fork, problem, found["ga"], found["vcx"]))
     }
     for method, path in found.items():
-        picks[method] = method, partial(selection.by_evidence, problem, path.squares)
+        picks[method] = method, partial(model_size.by_evidence, problem, path.squares)
         picks[f"{method}, true size given"] = method, lambda: 5
     picks["vcx, lowest CV score"] = "vcx", lambda: int(np.argmin(found["vcx"].errors))
     if case.model == "G" and case.level:
         known = found["ga"], case.level
-        picks["ga, noise-floor"] = "ga", partial(selection.by_noise_floor, *known)
-        picks["ga, noise-band"] = "ga", partial(selection.by_noise_band, problem, *known)
+        picks["ga, noise-floor"] = "ga", partial(model_size.by_noise_floor, *known)
+        picks["ga, noise-band"] = "ga", partial(model_size.by_noise_band, problem, *known)
     rows = []
     for rule, (method, pick) in picks.items():
         try:
@@ -58,7 +58,7 @@ def random_hamiltonian(seed: int) -> Rows:
     eci = rng.uniform(1, 4, len(truth)) * rng.choice([-1, 1], len(truth))
     y = X[:, truth] @ X.new_tensor(eci) + 0.43 * X.new_tensor(rng.normal(size=len(X)))
     fit = invert(X, y, "sparse")
-    given = subset_fit(Problem.of(X, y, []), fit.paths["sparse"].supports[len(truth)], {})
+    given = subset_fit(Regression.of(X, y, []), fit.paths["sparse"].supports[len(truth)], {})
     fits = {"sparse": fit, "sparse, true size given": given}
     return [{"rule": rule, "exact": fit.support.tolist() == truth} for rule, fit in fits.items()]
 
@@ -90,14 +90,14 @@ def database_size(case: Case, seeds: int = 1000) -> Rows:
 
 def transfer(case: Case) -> Rows:
     """Figure 9: two choices from VCX's path, tried on ever more new structures of 9 or 10 atoms."""
-    problem, path = Problem.of(case.exact.X, case.values, []), inverted(case, "vcx").paths["vcx"]
+    problem, path = Regression.of(case.exact.X, case.values, []), inverted(case, "vcx").paths["vcx"]
     new, generator = replace(case, size=2344), torch.Generator().manual_seed(case.seed)
     order = 629 + torch.randperm(new.size - 629, generator=generator)
     above = [terms for terms, error in enumerate(path.errors) if error > case.level]
     sizes = {
         "lowest CV score": int(np.argmin(path.errors)),
         "lowest above the noise": min(above, key=path.errors.__getitem__),
-        "evidence": selection.by_evidence(problem, path.squares),
+        "evidence": model_size.by_evidence(problem, path.squares),
     }
     rows = []
     for rule, terms in sizes.items():

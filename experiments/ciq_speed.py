@@ -18,10 +18,9 @@ from torch import Tensor
 
 from matexplore.demo import adachi
 from matexplore.devices import resolve_device
-from matexplore.search.ciq import ciq_root_matmul
-from matexplore.search.discrete_bo import alebo_problem
+from matexplore.search.acquisition.ciq import ciq_root_matmul
+from matexplore.search.adachi import alebo_problem, poisson_reward
 from matexplore.search.models.alebo import ALEBOGP
-from matexplore.search.rewards import poisson_reward
 
 Draw = Callable[[Tensor], Tensor]
 

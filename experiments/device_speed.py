@@ -22,10 +22,10 @@ if __name__ == "__main__":  # the packages' own __init__ files would need lazy_l
         module.__path__ = [str(Path(__file__).parents[1].joinpath(*module.__name__.split(".")))]
 
 from matexplore.expansion.inversion.methods import invert
-from matexplore.features.cgcnn import CGCNN, Architecture
-from matexplore.features.graph import GraphSettings
-from matexplore.features.packing import PackedGraphs
-from matexplore.search import samplers
+from matexplore.features.cgcnn.batch import PackedGraphs
+from matexplore.features.cgcnn.graph import GraphSettings
+from matexplore.features.cgcnn.network import CGCNN, Architecture
+from matexplore.search.acquisition import thompson
 from matexplore.search.auto import auto
 from matexplore.search.goals import Target
 from matexplore.search.models.alebo import ALEBOGP
@@ -79,7 +79,7 @@ def draw(sampler: str) -> Callable[[int, str], Job]:
         model = ALEBOGP(x[:100].cpu() / 2.5, standardize(y[:100, None]).cpu())
         model.fit(seeded())
         model = model.to(device)
-        return lambda: samplers.BY_NAME[sampler](model.joint_posterior(x[100:] / 2.5), 1, seeded())
+        return lambda: thompson.BY_NAME[sampler](model.joint_posterior(x[100:] / 2.5), 1, seeded())
 
     return prepare
 

@@ -30,10 +30,9 @@ from matexplore.expansion import (
     ParentLattice,
     enumerate_orderings,
     map_structure,
-    mapping,
-    matching,
 )
 from matexplore.expansion.inversion import prediction_error, validation_sets
+from matexplore.expansion.lattice import cell_matching, mapping
 
 A, SPECIES = 2.87, ["Fe", "Co"]
 CUTOFFS = [12.0, 7.2, 5.0]
@@ -123,7 +122,7 @@ def mapping_job() -> Job:
 
 def forget_cells() -> None:
     """A repeat must not gain from the run before."""
-    for cached in (matching.aligned, matching.similar, mapping._supercell):
+    for cached in (cell_matching.aligned, matching.similar, mapping._supercell):
         cached.cache_clear()
 
 

@@ -4,9 +4,9 @@ import os
 from pathlib import Path
 
 from matexplore.features import Extractor
-from matexplore.features.cache import Crystal
-from matexplore.features.describing import iter_crystals
-from matexplore.features.pretraining import split_by_formula
+from matexplore.features.cgcnn.cache import Crystal
+from matexplore.features.cgcnn.read_graphs import iter_crystals
+from matexplore.features.training.pretrain import split_by_formula
 
 
 def folder() -> Path:

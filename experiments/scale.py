@@ -53,7 +53,7 @@ def measure(case: str) -> dict[str, float]:
     else:
         campaign = Campaign(Pool(range(candidates), x), Target(TARGET), method, sampler=sampler)
         campaign.record(dict(enumerate(y)))
-        import matexplore.campaign.advisor  # noqa: F401
+        import matexplore.campaign.recommend  # noqa: F401
 
         began = time.perf_counter()
         campaign.suggest(batch)

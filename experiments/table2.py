@@ -18,10 +18,10 @@ from search_tasks import REPORTED, TRIALS, Task, task
 
 from matexplore import Pool, Target, backtest
 from matexplore.demo import adachi
-from matexplore.features.extractor import shipped_checkpoint
+from matexplore.features.cgcnn.extractor import shipped_checkpoint
 from matexplore.features.pca import Projection
 from matexplore.report import summarize
-from matexplore.search.problem import standardize
+from matexplore.search.space import standardize
 
 HERE = Path(__file__).parent
 THOMPSON = {"method": "discrete-bo", "sampler": "pathwise"}

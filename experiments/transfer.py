@@ -12,7 +12,7 @@ import pandas as pd
 from joblib import Parallel, delayed
 
 from matexplore import Campaign, Maximize, Pool, read_structures
-from matexplore.crystals.reading import iter_structures
+from matexplore.crystals.read import iter_structures
 from matexplore.demo import adachi
 from matexplore.features import Extractor
 from matexplore.features.base import DESCRIPTORS, Block

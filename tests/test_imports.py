@@ -28,7 +28,7 @@ def test_numerical_cores_need_no_crystal_library_and_change_no_setting():
         " torch.get_rng_state().tolist())\n"
         "before = state()\n"
         "import matexplore.search.methods, matexplore.search.models.alebo\n"
-        "import matexplore.features.training\n"
+        "import matexplore.features.training.loop\n"
         "import matexplore.expansion.inversion.methods, matexplore.expansion.inversion.nested\n"
         "assert state() == before"
     )

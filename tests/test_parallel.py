@@ -11,7 +11,7 @@ from matexplore import Target, backtest, featurize, workers
 from matexplore.campaign import backtesting
 from matexplore.cli.app import run
 from matexplore.errors import InputError, WorkerError
-from matexplore.features import describing
+from matexplore.features.cgcnn import read_graphs
 from matexplore.parallel import spread
 
 
@@ -37,7 +37,7 @@ def test_results_do_not_depend_on_where_they_are_computed(
     pool, answers, frames, cifs, cluster, monkeypatch
 ):
     monkeypatch.setenv("MATEXPLORE_CACHE", "off")
-    monkeypatch.setattr(describing, "_GROUP_BYTES", 1000)
+    monkeypatch.setattr(read_graphs, "_GROUP_BYTES", 1000)
     results = []
     for where in ({"jobs": 1}, {"jobs": 2}, {"scheduler": cluster.scheduler_address}):
         with workers(**where):
@@ -97,8 +97,8 @@ def test_an_interrupted_backtest_goes_on(pool, answers, tmp_path, monkeypatch):
 
 def test_interrupted_featurising_goes_on_inside_a_file(frames, tmp_path, monkeypatch):
     monkeypatch.setenv("MATEXPLORE_CACHE", str(tmp_path))
-    monkeypatch.setattr(describing, "_GROUP_BYTES", 1000)
-    real, calls = describing._describe, []
+    monkeypatch.setattr(read_graphs, "_GROUP_BYTES", 1000)
+    real, calls = read_graphs._describe, []
 
     def interrupted(*arguments, **options):
         calls.append(None)
@@ -106,7 +106,7 @@ def test_interrupted_featurising_goes_on_inside_a_file(frames, tmp_path, monkeyp
             raise KeyboardInterrupt
         return real(*arguments, **options)
 
-    monkeypatch.setattr(describing, "_describe", interrupted)
+    monkeypatch.setattr(read_graphs, "_describe", interrupted)
     with workers(jobs=1):
         with pytest.raises(KeyboardInterrupt):
             featurize(frames)

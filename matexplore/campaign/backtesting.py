@@ -12,9 +12,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
+from matexplore.campaign.backtest_cache import FinishedRuns
 from matexplore.campaign.campaign import Campaign
-from matexplore.campaign.resuming import FinishedRuns
-from matexplore.campaign.snapshot import derive_seed
+from matexplore.campaign.state import derive_seed
 from matexplore.campaign.status import beside
 from matexplore.errors import InputError
 from matexplore.features.base import ESTIMATES
@@ -24,7 +24,7 @@ from matexplore.pool.pool import Pool
 from matexplore.progress import track
 from matexplore.search.goals import Goal, Maximize, expected_values
 from matexplore.search.models.scales import check_scale
-from matexplore.search.strategy import Strategy
+from matexplore.search.presets import Strategy
 from matexplore.tables.numbers import with_bound
 from matexplore.tables.read import TableSource, is_table
 from matexplore.tables.results import Measurement

@@ -17,7 +17,7 @@ from matexplore.campaign import intake, record, sheets, status
 from matexplore.campaign.candidates import Candidates
 from matexplore.campaign.settings import Settings
 from matexplore.campaign.sheets import Imported, Treatment
-from matexplore.campaign.snapshot import Snapshot
+from matexplore.campaign.state import State
 from matexplore.campaign.status import Recipes
 from matexplore.campaign.store.database import CAMPAIGN, Database
 from matexplore.campaign.store.ledger import Ledger, Observation, Suggestion
@@ -27,7 +27,7 @@ from matexplore.files import PathLike, check_output
 from matexplore.pool.conditions import parse_all
 from matexplore.pool.filters import Filters, Texts
 from matexplore.search.goals import Goal
-from matexplore.search.strategy import Strategy
+from matexplore.search.presets import Strategy
 from matexplore.tables.names import find
 from matexplore.tables.read import TableSource, is_table, read_table
 from matexplore.tables.results import BOUND_STATUSES, RETRACTED
@@ -35,8 +35,8 @@ from matexplore.tables.results import BOUND_STATUSES, RETRACTED
 if TYPE_CHECKING:
     import pandas as pd
 
-    from matexplore.campaign.advisor import Advisor
-    from matexplore.crystals.reading import Structures
+    from matexplore.campaign.recommend import Advisor
+    from matexplore.crystals.read import Structures
     from matexplore.devices import Device
     from matexplore.pool.pool import Pool
 
@@ -194,7 +194,7 @@ class Campaign(Tabular):
             choice = advisor.choose(state, n)
             columns = advisor.columns(state, choice.outlook, len(choice.rows))
             with self.ledger(write=True) as ledger:
-                if state.still_allows(choice.rows, Snapshot.of(ledger)):
+                if state.still_allows(choice.rows, State.of(ledger)):
                     stored = (columns[key].tolist() for key in ("mean", "sd", "low", "high"))
                     picks = zip(choice.rows, zip(*stored, strict=True), strict=True)
                     how = choice.method, choice.sampler, state.seed, choice.warm_start
@@ -277,7 +277,7 @@ class Campaign(Tabular):
             ledger.store(replace(settings, filters=filters))
             if 0 not in (excluded := self._candidates.rule_out(ledger)):
                 raise InputError(f"no candidate passes the filters ({filters}); loosen them")
-            barred = [entry.id for entry in Snapshot.of(ledger).pending if excluded[entry.row]]
+            barred = [entry.id for entry in State.of(ledger).pending if excluded[entry.row]]
         if barred:
             log.warning("still pending, though filtered out: %s", ", ".join(map(repr, barred)))
         return excluded.count(0)
@@ -285,7 +285,7 @@ class Campaign(Tabular):
     def reserve(self, *ids: str) -> None:
         """Count candidates of your own choice as pending, unless they are that or measured."""
         with self.ledger(write=True) as ledger:
-            state = Snapshot.of(ledger)
+            state = State.of(ledger)
             rows = dict.fromkeys(ledger.row_of(str(name)) for name in ids)
             if picks := [(row, [None] * 4) for row in rows if row not in state.taken]:
                 ledger.suggest(picks, "reserved", None, state.seed, state.warm_start)
@@ -307,7 +307,7 @@ class Campaign(Tabular):
             for sign, label in BOUND_STATUSES.items():
                 table.loc[table["bound"] == sign, "status"] = label
             table.loc[table["number"].isin(ledger.retracted()), "status"] = RETRACTED
-            state = Snapshot.of(ledger)
+            state = State.of(ledger)
             recipes = status.recipes(ledger, state, table["row"].tolist())
         table["property"] = table["property"].map(state.name)
         columns = ["id", "property", "value", "sd", "status", "note", "time"]
@@ -323,16 +323,16 @@ class Campaign(Tabular):
         """Settings, counts, the best candidate by its mean value, and what is pending."""
         return status.facts(*self._standing())
 
-    def snapshot(self) -> Snapshot:
+    def snapshot(self) -> State:
         with self.ledger() as ledger:
-            return Snapshot.of(ledger)
+            return State.of(ledger)
 
-    def consult(self) -> tuple[Snapshot, Advisor]:
+    def consult(self) -> tuple[State, Advisor]:
         """The state, and an advisor on the pool as it is at that same moment."""
-        from matexplore.campaign.advisor import Advisor
+        from matexplore.campaign.recommend import Advisor
 
         with self.ledger() as ledger:
-            state, pool = Snapshot.of(ledger), self._candidates.get(ledger)
+            state, pool = State.of(ledger), self._candidates.get(ledger)
         if self._advisor is None or self._advisor.pool is not pool:
             self._advisor = Advisor(pool, self.device)
         return state, self._advisor
@@ -361,10 +361,10 @@ class Campaign(Tabular):
     def _tables(self) -> list[Rows]:
         return status.tables(*self._standing())
 
-    def _standing(self) -> tuple[Snapshot, Recipes]:
+    def _standing(self) -> tuple[State, Recipes]:
         """The state, and the settings of the pending suggestions."""
         with self.ledger() as ledger:
-            state = Snapshot.of(ledger)
+            state = State.of(ledger)
             rows = [entry.row for entry in state.pending] if ledger.layout().settings else []
             return state, status.recipes(ledger, state, rows)
 

@@ -13,7 +13,7 @@ from matexplore.tables.names import find, listed
 from matexplore.tables.results import Measurement
 
 if TYPE_CHECKING:
-    from matexplore.features.base import Cell
+    from matexplore.features.base import Datum
     from matexplore.pool.conditions import Condition
     from matexplore.pool.pool import Pool
 
@@ -100,7 +100,7 @@ class Candidates:
         return bytes(mask)
 
 
-def _breaks(cell: Cell, limit: Condition) -> bool:
+def _breaks(cell: Datum, limit: Condition) -> bool:
     if cell is None:
         return False
     stated = Measurement.of(limit.name, cell, origin="the pool")

@@ -6,7 +6,7 @@ from statistics import median
 
 import torch
 
-from matexplore.campaign.snapshot import Snapshot
+from matexplore.campaign.state import State
 from matexplore.campaign.store.ledger import Observation
 from matexplore.pool.replicates import Result
 from matexplore.search.models.readings import Readings
@@ -14,7 +14,7 @@ from matexplore.search.models.readings import Readings
 _SIDES = {"": 0.0, ">": 1.0, "<": -1.0}
 
 
-def readings_of(state: Snapshot, number: int, device: torch.device) -> Readings:
+def readings_of(state: State, number: int, device: torch.device) -> Readings:
     results, replicates = state.results(number), defaultdict(list)
     for entry in state.measured(number):
         if not entry.bound:
@@ -54,13 +54,13 @@ def _reading(result: Result, entries: list[Observation]) -> tuple[float, float, 
     return mean, max(scatter, min(stated, default=0.0)) / math.sqrt(sum(weights)), scatter, 0.0
 
 
-def _direction(state: Snapshot) -> int:
+def _direction(state: State) -> int:
     usual = median(result.value for result in state.results().values())
     low, high = state.goal.better_than(state.goal.loss(usual))
     return 1 if high - usual > usual - low else -1
 
 
-def _doubted(state: Snapshot, number: int) -> set[int]:
+def _doubted(state: State, number: int) -> set[int]:
     """The rows with a far value, but for any that is closer to the goal than the usual value."""
     far = state.far_out_of(number)
     if far and number == state.settings.property:

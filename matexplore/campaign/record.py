@@ -10,7 +10,7 @@ from matexplore.tables.results import Measurement
 
 log = logging.getLogger(__name__)
 
-Entry = tuple[Measurement, int]  # with the number of its property
+Numbered = tuple[Measurement, int]  # with the number of its property
 
 
 def record(ledger: Ledger, measurements: list[Measurement], correct: bool) -> None:
@@ -52,7 +52,7 @@ def retract(ledger: Ledger, name: str, value: object, property_name: str | None)
     return found[-1]
 
 
-def entries(ledger: Ledger, measurements: list[Measurement]) -> list[Entry]:
+def entries(ledger: Ledger, measurements: list[Measurement]) -> list[Numbered]:
     names = dict.fromkeys(measurement.property for measurement in measurements)
     numbers = {name: property_number(ledger, name, is_alone=len(names) == 1) for name in names}
     return [(measurement, numbers[measurement.property]) for measurement in measurements]

@@ -7,7 +7,7 @@ from matexplore.errors import InputError
 from matexplore.pool.conditions import Condition, parse_all
 from matexplore.pool.filters import Filters
 from matexplore.search.goals import goal_from_dict, goal_to_dict
-from matexplore.search.strategy import Strategy
+from matexplore.search.presets import Strategy
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
 from dataclasses import replace
 from typing import Literal, NamedTuple, get_args
 
-from matexplore.campaign.record import Entry, amend, entries
+from matexplore.campaign.record import Numbered, amend, entries
 from matexplore.campaign.store.ledger import Ledger, Observation
 from matexplore.errors import InputError
 from matexplore.tables.cells import FAILED
@@ -143,8 +143,8 @@ def import_trials(
 
 
 def _paired(
-    rows: list[Entry], held: list[Observation], key: Key, fits: Fits = lambda row, old: True
-) -> tuple[list[tuple[Entry, Observation]], list[Entry], list[Observation]]:
+    rows: list[Numbered], held: list[Observation], key: Key, fits: Fits = lambda row, old: True
+) -> tuple[list[tuple[Numbered, Observation]], list[Numbered], list[Observation]]:
     """Rows and observations that have equal keys and fit, paired in order; and the rest of each."""
     waiting = defaultdict(list)
     for entry in held:
@@ -178,7 +178,7 @@ def _whole(entry: Measurement | Observation, number: int) -> Hashable:
     return _result(entry, number), entry.sd, entry.note, entry.date
 
 
-def _warn_of_repeated_failures(ledger: Ledger, sheet: list[Entry]) -> None:
+def _warn_of_repeated_failures(ledger: Ledger, sheet: list[Numbered]) -> None:
     pending = {entry.id for entry in ledger.suggestions() if entry.state == "pending"}
     for name in sorted({row.id for row, _ in sheet if row.status == FAILED} & pending):
         log.warning("%r stays pending: that failure was known; if it is new, record it", name)

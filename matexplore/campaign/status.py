@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from matexplore.campaign.snapshot import Snapshot
+from matexplore.campaign.state import State
 from matexplore.campaign.store.ledger import Ledger
 from matexplore.display import Rows, headed, in_full, text
 from matexplore.pool.layout import AS_SETTING
@@ -17,7 +17,7 @@ _SHOWN = ("id", "formula", "mean", "sd", "low", "high", "method", "sampler", "ti
 Recipes = dict[str, list[str | float | None]]  # the formula and each setting, for some candidates
 
 
-def recipes(ledger: Ledger, state: Snapshot, rows: Sequence[int]) -> Recipes:
+def recipes(ledger: Ledger, state: State, rows: Sequence[int]) -> Recipes:
     if not rows:
         return {}
     from matexplore.campaign.store.pool import read_candidates
@@ -42,7 +42,7 @@ def with_recipes(records: list[dict[str, Any]], recipes: Recipes) -> list[dict[s
     ]
 
 
-def facts(state: Snapshot, pending: Recipes) -> dict[str, Any]:
+def facts(state: State, pending: Recipes) -> dict[str, Any]:
     """`pending` holds the recipes of the pending suggestions."""
     results, ids = state.results(), {entry.row: entry.id for entry in state.current}
     failed = {entry.row for entry in state.current if entry.status == FAILED}
@@ -78,7 +78,7 @@ def facts(state: Snapshot, pending: Recipes) -> dict[str, Any]:
     }
 
 
-def overview(state: Snapshot) -> list[tuple[str, object]]:
+def overview(state: State) -> list[tuple[str, object]]:
     """Label and text, without the lines that have nothing to say."""
     known = facts(state, {})
     best, members, far = known["best"], known["in_window"], known["far_out"]
@@ -105,12 +105,12 @@ def overview(state: Snapshot) -> list[tuple[str, object]]:
     return [(label, value) for label, value in lines.items() if value != ""]
 
 
-def tables(state: Snapshot, pending: Recipes) -> list[Rows]:
+def tables(state: State, pending: Recipes) -> list[Rows]:
     if not state.pending:
         return [overview(state)]
     settings = {name: cells for name, cells in pending.items() if name != "formula"}
     return [overview(state), headed(with_recipes(_pending(state), settings))]
 
 
-def _pending(state: Snapshot) -> list[dict[str, Any]]:
+def _pending(state: State) -> list[dict[str, Any]]:
     return [{key: getattr(entry, key) for key in _SHOWN} for entry in state.pending]

@@ -144,7 +144,7 @@ def export(
     force: options.Force = False,
 ) -> None:
     """Write lat.in, clusters.out, eci.out and gs_str.out for ATAT's Monte Carlo programs."""
-    from matexplore.expansion.exporting import atat_files
+    from matexplore.expansion.export import atat_files
 
     expansion = matexplore.expansion.ClusterExpansion.load(model)
     files = atat_files(expansion, max_cells, per, device=device)
@@ -156,7 +156,7 @@ def _load(
     model: Path, output: Path | None, force: bool, inputs: Sequence[Path] = ()
 ) -> ClusterExpansion:
     """The model, once it is sure that the output can be written."""
-    from matexplore.expansion.selecting import selection_kind
+    from matexplore.expansion.selection import selection_kind
 
     expansion = matexplore.expansion.ClusterExpansion.load(model)
     if output and (kind := selection_kind(expansion.space.lattice, output)):

@@ -12,7 +12,7 @@ from matexplore.cli.printing import emit, print_table, records
 from matexplore.errors import InputError
 from matexplore.files import check_outputs
 from matexplore.parallel import workers
-from matexplore.search.strategy import Strategy
+from matexplore.search.presets import Strategy
 from matexplore.tables.read import read_tables
 from matexplore.tables.write import table_kind
 
@@ -54,7 +54,7 @@ def backtest(
 ) -> None:
     """Replay a search on known answers, beside random search."""
     from matexplore.pool.answers import answers_in
-    from matexplore.report.backtests import plot_backtest, summarize_backtest
+    from matexplore.report.backtest_plots import plot_backtest, summarize_backtest
     from matexplore.report.curves import PLOT, check_plot_name
 
     goal = options.goal(target, window, maximize, minimize)

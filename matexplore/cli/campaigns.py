@@ -19,7 +19,7 @@ from matexplore.pool.conditions import parse_all
 from matexplore.pool.filters import Filters
 from matexplore.search.goals import expected_values
 from matexplore.search.models.scales import AUTO, check_scale
-from matexplore.search.strategy import Strategy
+from matexplore.search.presets import Strategy
 from matexplore.tables.read import read_tables
 
 

@@ -45,7 +45,7 @@ def enumerate_structures(
     force: options.Force = False,
 ) -> None:
     """Write every distinct ordering up to a size."""
-    from matexplore.expansion.selecting import orderings_kind, write_orderings
+    from matexplore.expansion.selection import orderings_kind, write_orderings
 
     limits, parent = lattices.limits(concentration), lattices.parent(lattice, a, c, species)
     check_output(output, orderings_kind(parent), [lattice], force)
@@ -94,7 +94,7 @@ def fit(
     force: options.Force = False,
 ) -> None:
     """Fit a cluster expansion, and measure its error. Without cutoffs, the data choose them."""
-    from matexplore.expansion.storage import MODEL
+    from matexplore.expansion.model_file import MODEL
 
     check_rule(method, select, noise)
     lattice = lattices.named_or_own(lattice, structures)

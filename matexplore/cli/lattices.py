@@ -41,7 +41,7 @@ Picked = Annotated[
 
 
 def parent(lattice: str, a: float | None, c: float | None, species: str | None) -> ParentLattice:
-    from matexplore.expansion.lattice import KINDS, ParentLattice
+    from matexplore.expansion.lattice.parent import KINDS, ParentLattice
 
     names = species.replace(",", " ").split() if species else None
     if lattice.lower() in KINDS:

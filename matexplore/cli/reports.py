@@ -28,7 +28,7 @@ def report(
         matexplore.write_report(matexplore.Campaign.open(file, device=device), output, force=force)
     else:
         from matexplore.expansion import ClusterExpansion
-        from matexplore.report.expansions import expansion_page
+        from matexplore.report.expansion_page import expansion_page
 
         page = expansion_page(ClusterExpansion.load(file), seed=seed, device=device)
         write_bytes(output, page.encode(), PAGE, force)

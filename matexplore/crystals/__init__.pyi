@@ -1,2 +1,2 @@
-from .reading import iter_structures as iter_structures
-from .reading import read_structures as read_structures
+from .read import iter_structures as iter_structures
+from .read import read_structures as read_structures

@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, TypeAlias
 
-from matexplore.crystals.reading import K
+from matexplore.crystals.read import K
 from matexplore.errors import InputError
 from matexplore.tables.names import find
 from matexplore.tables.read import TableSource

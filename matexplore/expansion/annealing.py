@@ -10,15 +10,15 @@ from torch import Tensor
 
 from matexplore.devices import Device, resolve_device
 from matexplore.errors import InputError
-from matexplore.expansion import compositions
-from matexplore.expansion.enumeration import Concentrations, count_bounds
-from matexplore.expansion.informative import fresh_rows
-from matexplore.expansion.lattice import Integers, ParentLattice
-from matexplore.expansion.local import LocalValue
+from matexplore.expansion.lattice import compositions
+from matexplore.expansion.lattice.enumeration import Concentrations, count_bounds
+from matexplore.expansion.lattice.ordering import Ordering
+from matexplore.expansion.lattice.parent import Integers, ParentLattice
+from matexplore.expansion.lattice.supercells import Supercell
 from matexplore.expansion.model import ClusterExpansion
-from matexplore.expansion.ordering import Ordering
-from matexplore.expansion.selecting import Selection
-from matexplore.expansion.supercells import Supercell
+from matexplore.expansion.next_structures import fresh_rows
+from matexplore.expansion.selection import Selection
+from matexplore.expansion.site_energy import LocalValue
 from matexplore.progress import track
 
 MAX_SITES = 20_000

@@ -11,11 +11,11 @@ from torch import Tensor
 
 from matexplore.devices import Device, resolve_device
 from matexplore.errors import InputError, UnresolvedError
+from matexplore.expansion.fit import Procedure
 from matexplore.expansion.inversion.fit import subset_fit
-from matexplore.expansion.inversion.problem import Problem, row_groups
+from matexplore.expansion.inversion.problem import Regression, row_groups
 from matexplore.expansion.inversion.subsets import best_subsets
 from matexplore.expansion.model import ClusterExpansion
-from matexplore.expansion.procedure import Procedure
 from matexplore.progress import track
 
 _FOLDS = 5
@@ -81,7 +81,7 @@ def _by_terms(
     by_fold = []
     with suppress(InputError):
         for seen, held in splits:
-            problem = Problem.of(X[seen], y[seen], fixed)
+            problem = Regression.of(X[seen], y[seen], fixed)
             supports = best_subsets(problem, min(_MOST_TERMS, problem.most_terms)).supports
             by_fold.append([X[held] @ subset_fit(problem, s, {}).eci - y[held] for s in supports])
     errors = zip(*by_fold, strict=False)

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.spatial import ConvexHull
 
-from matexplore.expansion.lattice import Floats, Integers
+from matexplore.expansion.lattice.parent import Floats, Integers
 
 
 def hull_levels(compositions: Floats, values: Floats) -> Floats:

@@ -11,20 +11,21 @@ import torch
 from torch import Tensor
 
 from matexplore.crystals.labels import Labels
-from matexplore.crystals.reading import Structures, iter_structures
+from matexplore.crystals.read import Structures, iter_structures
 from matexplore.devices import Device, resolve_device
 from matexplore.errors import InputError, UnresolvedError
-from matexplore.expansion import compositions, storage
-from matexplore.expansion.examples import Examples
+from matexplore.expansion import model_file
+from matexplore.expansion.clusters.cutoffs import cutoff_ladder
+from matexplore.expansion.clusters.space import ClusterSpace
+from matexplore.expansion.fit import Procedure
 from matexplore.expansion.inversion import Fit, cross_validate
 from matexplore.expansion.inversion.options import check_rule, check_size
-from matexplore.expansion.ladder import cutoff_ladder
-from matexplore.expansion.lattice import ParentLattice
-from matexplore.expansion.mapping import placed
-from matexplore.expansion.ordering import Ordering
-from matexplore.expansion.procedure import Procedure
-from matexplore.expansion.space import ClusterSpace
-from matexplore.expansion.storage import Training
+from matexplore.expansion.lattice import compositions
+from matexplore.expansion.lattice.mapping import placed
+from matexplore.expansion.lattice.ordering import Ordering
+from matexplore.expansion.lattice.parent import ParentLattice
+from matexplore.expansion.model_file import Training
+from matexplore.expansion.training_set import TrainingSet
 from matexplore.files import PathLike
 from matexplore.progress import track
 
@@ -42,7 +43,7 @@ class ClusterExpansion:
     space: ClusterSpace
     result: Fit
     training: Training
-    examples: Examples | None = None
+    examples: TrainingSet | None = None
 
     @classmethod
     def fit(
@@ -75,7 +76,7 @@ class ClusterExpansion:
                 f"cannot cross-validate on {folds} folds; use 2 or more, or 0 for none"
             )
         lattice = space.lattice if isinstance(space, ClusterSpace) else space
-        examples = Examples.read(
+        examples = TrainingSet.read(
             structures, lattice, property_name, labels, per_cell=per_cell, mixing=mixing
         )
         count, ladder = len(examples.orderings), []
@@ -113,18 +114,18 @@ class ClusterExpansion:
 
     @classmethod
     def load(cls, path: PathLike) -> Self:
-        return cls(*storage.read(path))
+        return cls(*model_file.read(path))
 
     def save(self, path: PathLike, *, force: bool = False) -> None:
         """Without `force` it replaces nothing but an earlier expansion."""
-        storage.write(path, self.space, self.result, self.training, self.examples, force)
+        model_file.write(path, self.space, self.result, self.training, self.examples, force)
 
     @property
     def unit(self) -> str:
         """What one value is for."""
         return compositions.site_unit(self.space.lattice) if self.training.per_cell else "as given"
 
-    def fitted_to(self) -> Examples:
+    def fitted_to(self) -> TrainingSet:
         if self.examples is None:
             raise InputError("this model's file does not hold its structures; repeat `ce fit`")
         return self.examples

@@ -1,8 +1,8 @@
-from .cgcnn import CGCNN as CGCNN
-from .extractor import Extractor as Extractor
-from .featurizing import featurize as featurize
-from .featurizing import predict as predict
-from .graph import GraphSettings as GraphSettings
-from .graph import crystal_graph as crystal_graph
+from .cgcnn.extractor import Extractor as Extractor
+from .cgcnn.graph import GraphSettings as GraphSettings
+from .cgcnn.graph import crystal_graph as crystal_graph
+from .cgcnn.inference import featurize as featurize
+from .cgcnn.inference import predict as predict
+from .cgcnn.network import CGCNN as CGCNN
 from .pca import Projection as Projection
-from .pretraining import pretrain as pretrain
+from .training.pretrain import pretrain as pretrain

@@ -17,14 +17,14 @@ COMPOSITION = "composition"  # descriptors of the formulas, where a table has no
 CATEGORY = "category:"  # then a column's name; a feature of 0 or 1 for each of its words
 ESTIMATES, DESCRIPTORS = "estimates", "descriptors"  # only `auto` reads these
 
-Cell = str | float | None
+Datum = str | float | None
 
 
 def role_of(name: str) -> str:
     return name if name in (ESTIMATES, DESCRIPTORS) else FEATURES
 
 
-def as_cell(value: object) -> Cell:
+def as_datum(value: object) -> Datum:
     if isinstance(value, Real | np.bool_):
         return float(value) if math.isfinite(value) else None
     return str(value) if isinstance(value, str | date) else None

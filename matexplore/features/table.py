@@ -41,7 +41,7 @@ def composition_block(table: Table, column: str, share: float, usual: Block | No
 
     Those get the mean of the `usual` descriptors, or else of the other rows.
     """
-    from matexplore.features.descriptors import COMPOSITION_NAMES, describe_amounts
+    from matexplore.features.composition import COMPOSITION_NAMES, describe_amounts
 
     cells = table.words(column)
     amounts, faults = {}, {}

@@ -22,7 +22,7 @@ from matexplore.tables.read import TableSource, is_table, read_table
 from matexplore.tables.table import Table
 
 if TYPE_CHECKING:
-    from matexplore.crystals.reading import Structures
+    from matexplore.crystals.read import Structures
     from matexplore.devices import Device
 
 _SAME = 1e-3  # of a feature's spread; the network computes in float32

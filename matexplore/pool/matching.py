@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from matexplore.crystals.formulas import elements_in
 from matexplore.display import text
 from matexplore.errors import InputError, UnknownIdError
-from matexplore.features.base import CATEGORY, FEATURES, Cell
+from matexplore.features.base import CATEGORY, FEATURES, Datum
 from matexplore.features.words import formula_key, word_keys
 from matexplore.pool.layout import SAME_ROWS, Keys, Layout
 from matexplore.pool.pool import Pool
@@ -266,13 +266,13 @@ class _Matcher:
                 return ["" if x is None else repr(x) for x in self.table.numbers(column)]
         return self.table.columns[column]
 
-    def _cells(self, name: str) -> list[Cell]:
+    def _cells(self, name: str) -> list[Datum]:
         if name not in self._columns:
             self._columns[name] = self.pool.cells(name)
         return self._columns[name]
 
     @cached_property
-    def _columns(self) -> dict[str, list[Cell]]:
+    def _columns(self) -> dict[str, list[Datum]]:
         return {}
 
     @cached_property

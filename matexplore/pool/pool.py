@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike, NDArray
 from matexplore.crystals.formulas import are_formulas
 from matexplore.display import Rows, Tabular
 from matexplore.errors import InputError
-from matexplore.features.base import FEATURES, Block, Cell, as_cell, role_of
+from matexplore.features.base import FEATURES, Block, Datum, as_datum, role_of
 from matexplore.files import PathLike
 from matexplore.pool.layout import PROJECTION_SUFFIX, SAME_ROWS, Layout
 from matexplore.pool.recipes import COMPUTED, MAX_FEATURES, candidates_in
@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from matexplore.crystals.labels import Labels
-    from matexplore.crystals.reading import Structures
+    from matexplore.crystals.read import Structures
     from matexplore.devices import Device
     from matexplore.expansion import ClusterSpace
 
@@ -53,7 +53,7 @@ class Pool(Tabular):
         features: ArrayLike | pd.DataFrame | Mapping[str, Block],
         *,
         formulas: Sequence[str | None] | None = None,
-        columns: Mapping[str, Sequence[Cell]] | None = None,
+        columns: Mapping[str, Sequence[Datum]] | None = None,
         featurizer: Mapping[str, bytes] | None = None,
         layout: Layout | None = None,
     ) -> None:
@@ -64,8 +64,8 @@ class Pool(Tabular):
         self.formulas: list[str | None] = parts.get("formulas") or [None] * len(self)
         if formulas is not None:
             self.formulas = [formula if isinstance(formula, str) else None for formula in formulas]
-        self.columns: dict[str, list[Cell]] = parts.get("columns", {}) | {
-            str(name): list(map(as_cell, _listed(cells)))
+        self.columns: dict[str, list[Datum]] = parts.get("columns", {}) | {
+            str(name): list(map(as_datum, _listed(cells)))
             for name, cells in ({} if columns is None else columns).items()
         }
         self.featurizer = dict(featurizer or {})
@@ -81,8 +81,8 @@ class Pool(Tabular):
         device: Device = None,
     ) -> Self:
         """Featurise crystals. Values that their files hold become `columns`, never features."""
-        from matexplore.crystals.reading import listed, roots
-        from matexplore.features.extractor import Extractor
+        from matexplore.crystals.read import listed, roots
+        from matexplore.features.cgcnn.extractor import Extractor
         from matexplore.features.pca import check_dim
         from matexplore.pool.structures import embedded
 
@@ -160,7 +160,7 @@ class Pool(Tabular):
             return self.formulas
         return [formula or name for formula, name in zip(self.formulas, self.ids, strict=True)]
 
-    def cells(self, name: str) -> list[Cell]:
+    def cells(self, name: str) -> list[Datum]:
         """One of `columns`, or a feature."""
         if (key := find(self.names, name)) is None:
             known = listed([*self.columns, *self.feature_names][:20])
@@ -175,7 +175,7 @@ class Pool(Tabular):
         """Of all columns and features."""
         return [*self.columns, *(name for block in self.blocks.values() for name in block.names)]
 
-    def own_columns(self, measured: Collection[str] = ()) -> dict[str, list[Cell]]:
+    def own_columns(self, measured: Collection[str] = ()) -> dict[str, list[Datum]]:
         """What the user's files say of each candidate, but for remarks and what is `measured`."""
         names = dict.fromkeys([*self.layout.settings, *self.columns])
         bars, results = error_bar_keys(*measured), paired(measured, names).values()
@@ -184,14 +184,14 @@ class Pool(Tabular):
         is_listed = self.layout.formula in columns or not any(self.formulas)
         return columns if is_listed else {"formula": list(self.formulas), **columns}
 
-    def recipes(self, measured: Collection[str] = ()) -> dict[str, list[Cell]]:
+    def recipes(self, measured: Collection[str] = ()) -> dict[str, list[Datum]]:
         """What to make: the formula, where that is not the id, and the settings."""
         results = paired(measured, self.layout.settings).values()
         names = [name for name in self.layout.settings if name not in results]
         if len(names) > _MOST_SETTINGS and self.layout.id is not None:
             names = []
         is_news = any(f not in (None, i) for f, i in zip(self.formulas, self.ids, strict=True))
-        formulas: dict[str, list[Cell]] = {"formula": list(self.formulas)} if is_news else {}
+        formulas: dict[str, list[Datum]] = {"formula": list(self.formulas)} if is_news else {}
         return formulas | {name: self.cells(name) for name in names}
 
     def column(self, name: str, cure: str = "give a table with --labels") -> dict[str, float]:
@@ -199,7 +199,7 @@ class Pool(Tabular):
         held = self.filled_cells(name, cure)
         return {i: finite(cell, f"the {name} of {i!r}") for i, cell in held.items()}
 
-    def filled_cells(self, name: str, cure: str = "give a table with --labels") -> dict[str, Cell]:
+    def filled_cells(self, name: str, cure: str = "give a table with --labels") -> dict[str, Datum]:
         """As `column`, but text stays text, as a bound does."""
         if (key := find(self.columns, name)) is not None:
             return {i: c for i, c in zip(self.ids, self.columns[key], strict=True) if c is not None}

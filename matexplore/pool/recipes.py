@@ -10,7 +10,7 @@ from typing import Any
 
 from matexplore.crystals.formulas import are_formulas, elements_in
 from matexplore.errors import InputError
-from matexplore.features.base import CATEGORY, COMPOSITION, DESCRIPTORS, FEATURES, Block, Cell
+from matexplore.features.base import CATEGORY, COMPOSITION, DESCRIPTORS, FEATURES, Block, Datum
 from matexplore.features.table import category_block, composition_block, number_block
 from matexplore.features.words import formula_key, word_keys
 from matexplore.pool.layout import SAME_ROWS, Layout
@@ -207,7 +207,7 @@ def _parts(
     }
 
 
-def _cells(table: Table, column: str) -> Sequence[Cell]:
+def _cells(table: Table, column: str) -> Sequence[Datum]:
     """A column that is no feature is kept whatever it holds: as numbers, as far as it has them."""
     cells = table.columns[column]
     if table.is_numeric(column):
@@ -223,7 +223,7 @@ def _cells(table: Table, column: str) -> Sequence[Cell]:
     return [None if is_missing(cell) else cell for cell in cells]
 
 
-def _joint(cells: Sequence[Cell], rows: Sequence[int]) -> Cell:
+def _joint(cells: Sequence[Datum], rows: Sequence[int]) -> Datum:
     """The mean of the rows' numbers, or else their first text."""
     held = [cells[row] for row in rows if cells[row] is not None]
     values = [cell for cell in held if isinstance(cell, float)]

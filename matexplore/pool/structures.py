@@ -3,15 +3,15 @@
 from collections.abc import Iterator
 from typing import Any
 
-from matexplore.crystals.entries import ID_KEYS
-from matexplore.crystals.reading import Structures
+from matexplore.crystals.formats.entry import ID_KEYS
+from matexplore.crystals.read import Structures
 from matexplore.devices import Device
-from matexplore.features import descriptors
-from matexplore.features.base import DESCRIPTORS, ESTIMATES, FEATURES, Block, Cell, as_cell
-from matexplore.features.cache import Crystal
-from matexplore.features.describing import iter_crystals
-from matexplore.features.extractor import Extractor
-from matexplore.features.featurizing import Embedding, projection_bytes
+from matexplore.features import composition
+from matexplore.features.base import DESCRIPTORS, ESTIMATES, FEATURES, Block, Datum, as_datum
+from matexplore.features.cgcnn.cache import Crystal
+from matexplore.features.cgcnn.extractor import Extractor
+from matexplore.features.cgcnn.inference import Outputs, projection_bytes
+from matexplore.features.cgcnn.read_graphs import iter_crystals
 from matexplore.features.pca import Projection
 from matexplore.tables.names import column_key
 
@@ -21,20 +21,20 @@ def embedded(
 ) -> dict[str, Any]:
     """The arguments of `Pool`. `onto` is a projection, or the number of components to fit."""
     formulas: list[str] = []
-    rows: list[dict[str, Cell]] = []
-    derived: dict[str, list[Cell]] = {"density": [], "volume": [], "n_atoms": []}
+    rows: list[dict[str, Datum]] = []
+    derived: dict[str, list[Datum]] = {"density": [], "volume": [], "n_atoms": []}
 
     def noted() -> Iterator[tuple[str, Crystal]]:
         for name, crystal in iter_crystals(structures, extractor.network.graph):
             formulas.append(crystal.formula)
-            rows.append({key: as_cell(value) for key, value in crystal.properties.items()})
+            rows.append({key: as_datum(value) for key, value in crystal.properties.items()})
             derived["density"].append(crystal.density)
             # Rounded, so that a filter such as n_atoms <= 5 holds for occupancies that add up to 5.
             derived["volume"].append(round(crystal.volume, 9))
             derived["n_atoms"].append(round(crystal.atoms, 9))
             yield name, crystal
 
-    embedding = Embedding.of(noted(), extractor, device)
+    embedding = Outputs.of(noted(), extractor, device)
     projection = onto if isinstance(onto, Projection) else Projection.fit(embedding.hidden, onto)
     keys = dict.fromkeys(k for row in rows for k in row if row[k] is not None)
     columns = {key: [row.get(key) for row in rows] for key in keys if key not in ID_KEYS}
@@ -46,7 +46,7 @@ def embedded(
         "features": {
             FEATURES: Block.of(embedding.table(projection)),
             ESTIMATES: Block([f"predicted_{extractor.label.name}"], predicted),
-            DESCRIPTORS: Block(descriptors.NAMES, embedding.descriptors.numpy()),
+            DESCRIPTORS: Block(composition.NAMES, embedding.descriptors.numpy()),
         },
         "formulas": formulas,
         "columns": columns,

@@ -1,3 +1,3 @@
-from .campaigns import write_report as write_report
+from .campaign_page import write_report as write_report
 from .curves import plot_curves as plot_curves
 from .curves import summarize as summarize

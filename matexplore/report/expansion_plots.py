@@ -5,8 +5,9 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from matexplore.expansion import ClusterExpansion, compositions
-from matexplore.expansion.lattice import Floats
+from matexplore.expansion import ClusterExpansion
+from matexplore.expansion.lattice import compositions
+from matexplore.expansion.lattice.parent import Floats
 from matexplore.expansion.model import NINETY_PERCENT
 from matexplore.report.curves import COLORS
 

@@ -1,9 +1,9 @@
+from .acquisition.thompson import sample_cholesky as sample_cholesky
+from .acquisition.thompson import sample_ciq as sample_ciq
+from .acquisition.thompson import sample_pathwise as sample_pathwise
 from .goals import Maximize as Maximize
 from .goals import Minimize as Minimize
 from .goals import Target as Target
 from .goals import Window as Window
 from .models.alebo import ALEBOGP as ALEBOGP
 from .models.alebo import MahalanobisKernel as MahalanobisKernel
-from .samplers import sample_cholesky as sample_cholesky
-from .samplers import sample_ciq as sample_ciq
-from .samplers import sample_pathwise as sample_pathwise

@@ -12,8 +12,8 @@ from matexplore.search.auto import Belief, auto
 from matexplore.search.goals import Goal
 from matexplore.search.models.property_gp import PropertyGP
 from matexplore.search.models.readings import Readings
+from matexplore.search.presets import Strategy
 from matexplore.search.problem import Choice, Problem
-from matexplore.search.strategy import Strategy
 
 
 def choose(strategy: Strategy, problem: Problem, count: int, generator: torch.Generator) -> Choice:
@@ -29,7 +29,7 @@ def choose(strategy: Strategy, problem: Problem, count: int, generator: torch.Ge
         return Choice(rows, "spread")
     if strategy.method == "discrete-bo":
         # BoTorch takes seconds to import, and no other method needs it.
-        from matexplore.search.discrete_bo import discrete_bo
+        from matexplore.search.adachi import discrete_bo
 
         return discrete_bo(strategy, problem, count, generator)
     if strategy.method == "continuous-bo":

@@ -12,13 +12,13 @@ from matexplore.tables.names import ID_NAMES, INDEX, MATERIAL_NAMES, column_key
 
 log = logging.getLogger(__name__)
 
-Rows = list[tuple[int, list[str]]]  # each with its number in the file
+NumberedRows = list[tuple[int, list[str]]]  # each with its number in the file
 
 
 class Cells(NamedTuple):
     """What a file holds. The last three fields are a workbook's; `others` are its quoted titles."""
 
-    rows: Rows
+    rows: NumberedRows
     separator: str = ""
     worksheet: str = ""
     others: Sequence[str] = ()
@@ -31,7 +31,7 @@ _SUMMARIES = ("total", "sum", "mean", "average")
 _NO_UNIT = re.compile(r"[-\u2013\u2014\[\]()]*|units?", re.IGNORECASE)
 
 
-def tidy(rows: Iterable[Sequence[str]], first: int = 1) -> Rows:
+def tidy(rows: Iterable[Sequence[str]], first: int = 1) -> NumberedRows:
     """Numbered rows, without padding, trailing empty cells or empty rows."""
     kept = []
     for line, row in enumerate(rows, start=first):
@@ -47,7 +47,7 @@ def has_id_name(cells: list[str]) -> bool:
     return len(cells) > 1 and any(column_key(cell) in ID_NAMES + MATERIAL_NAMES for cell in cells)
 
 
-def header_row(rows: Rows, origin: str) -> int:
+def header_row(rows: NumberedRows, origin: str) -> int:
     """The row that names an id column; else the fullest row of words, above any as full."""
     head = [cells for _, cells in rows[:HEAD]]
     widths = [len(cells) - cells[1:].count("") for cells in head]
@@ -77,7 +77,9 @@ def header_row(rows: Rows, origin: str) -> int:
     return start
 
 
-def named_columns(rows: Rows, origin: str, cure: str) -> tuple[list[int], dict[str, list[str]]]:
+def named_columns(
+    rows: NumberedRows, origin: str, cure: str
+) -> tuple[list[int], dict[str, list[str]]]:
     """The number of each row of data, and the columns. The first of `rows` is the header."""
     header, body = rows[0][1], rows[1:]
     if len(header) > MAX_COLUMNS:

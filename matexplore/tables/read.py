@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, TypeAlias, TypeGuard
 from matexplore.errors import InputError, unreadable
 from matexplore.files import PathLike
 from matexplore.tables.cells import is_no_number
-from matexplore.tables.header import Cells, Rows, has_id_name, header_row, named_columns
+from matexplore.tables.header import Cells, NumberedRows, has_id_name, header_row, named_columns
 from matexplore.tables.names import FORMULA_NAMES, column_key, find
 from matexplore.tables.table import Table
 from matexplore.tables.text import text_rows
@@ -112,7 +112,7 @@ def _frame_table(frame: pd.DataFrame) -> Table:
     return Table(origin, *named_columns([(0, header), *rows], origin, ""), exact=exact)
 
 
-def _lacks_header(rows: Rows) -> bool:
+def _lacks_header(rows: NumberedRows) -> bool:
     """Whether the first row of several cells is already an id and a value."""
     cells = next((cells for _, cells in rows if len(cells) > 1), [])
     if len(cells) != 2 or has_id_name(cells):

@@ -45,7 +45,7 @@ def _fitness(text: str, separator: str) -> tuple[bool, int, int]:
 
 
 def _checked(text: str, separator: str, path: Path) -> Iterator[list[str]]:
-    """Rows, unless a stray quote has made one cell of several. A note may hold line breaks."""
+    """The rows, unless a stray quote has made one cell of several. Notes may hold line breaks."""
     # Prose has a space after each comma, and rows have none, unless all of them are padded.
     splits = re.compile(re.escape(separator) + "(?! )")
     if not splits.search(text[:1000]):

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from matexplore import Campaign, Pool, Target, Window
-from matexplore.campaign.advisor import Advisor
+from matexplore.campaign.recommend import Advisor
 from matexplore.errors import CampaignFileError, InputError, UnknownIdError
 from matexplore.features import Extractor
 

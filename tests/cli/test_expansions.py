@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from matexplore.crystals.reading import iter_structures
+from matexplore.crystals.read import iter_structures
 from matexplore.expansion import ClusterExpansion
 
 BCC = "--lattice bcc --a 0.9 --species Fe,Co"

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from matexplore import read_structures
-from matexplore.crystals.cells import Cell
+from matexplore.crystals.cell import Cell
 from matexplore.demo.textbook import textbook_crystals
 
 

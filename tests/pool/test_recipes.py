@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from matexplore import Campaign, Maximize, Pool, backtest
 from matexplore.cli.app import run
 from matexplore.errors import InputError
-from matexplore.report.campaigns import campaign_page
+from matexplore.report.campaign_page import campaign_page
 
 GRID = pd.DataFrame(
     itertools.product([400, 450], [1.5, 13.10132], ["DMF", "water"]), columns=["T", "t", "solvent"]

@@ -5,8 +5,8 @@ from scipy.spatial.distance import pdist
 
 from matexplore import Campaign, Maximize, Minimize, Pool, Target, Window, backtest
 from matexplore.errors import InputError
-from matexplore.search import samplers
-from matexplore.search.strategy import METHODS, SAMPLERS, Strategy
+from matexplore.search.acquisition import thompson
+from matexplore.search.presets import METHODS, SAMPLERS, Strategy
 
 
 @pytest.mark.parametrize(
@@ -31,13 +31,13 @@ def test_searches_pick_far_better_than_chance(pool, answers, method, goal):
 
 @pytest.mark.parametrize("name", SAMPLERS)
 def test_the_sampler_on_record_is_the_one_that_ran(pool, known, name, monkeypatch):
-    sizes, real = [], samplers.BY_NAME[name]
+    sizes, real = [], thompson.BY_NAME[name]
 
     def watched(posterior, *rest):
         sizes.append(len(posterior.points))
         return real(posterior, *rest)
 
-    monkeypatch.setitem(samplers.BY_NAME, name, watched)
+    monkeypatch.setitem(thompson.BY_NAME, name, watched)
     campaign = Campaign(pool, Target(3), "discrete-bo", sampler=None if name == "ciq" else name)
     campaign.record(known)
     assert campaign.suggest(2)[["mean", "sd"]].isna().all(axis=None)

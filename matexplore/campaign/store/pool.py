@@ -9,7 +9,7 @@ from dataclasses import asdict
 import numpy as np
 
 from matexplore.campaign.store.ledger import Ledger
-from matexplore.features.base import Block, Cell, role_of
+from matexplore.features.base import Block, Datum, role_of
 from matexplore.pool.pool import Pool
 
 _VALUES_PER_RUN = 1 << 21
@@ -49,7 +49,7 @@ def read_pool(ledger: Ledger) -> Pool:
             "SELECT composition FROM candidates ORDER BY row",
         )
     )
-    others: dict[str, list[Cell]] = defaultdict(lambda: [None] * len(ids))
+    others: dict[str, list[Datum]] = defaultdict(lambda: [None] * len(ids))
     for row, text in db.execute("SELECT row, columns FROM candidates WHERE columns IS NOT NULL"):
         for key, cell in json.loads(text).items():
             others[key][row] = cell

@@ -10,8 +10,8 @@ import math
 import torch
 from torch import Tensor
 
-from matexplore.expansion.inversion.problem import Problem, independent_columns
-from matexplore.expansion.inversion.selection import by_evidence, subset_cost
+from matexplore.expansion.inversion.model_size import by_evidence, subset_cost
+from matexplore.expansion.inversion.problem import Regression, independent_columns
 from matexplore.expansion.inversion.subsets import best_subsets
 from matexplore.optimize import minimize
 
@@ -21,7 +21,9 @@ _FEW = 16
 _ALIAS_SHARE = 0.01
 
 
-def evidence_penalty(problem: Problem, descriptors: Tensor, guess: Tensor) -> tuple[Tensor, float]:
+def evidence_penalty(
+    problem: Regression, descriptors: Tensor, guess: Tensor
+) -> tuple[Tensor, float]:
     """Each column's ridge penalty (clusters,), and the noise.
 
     descriptors: (clusters, any); guess: (clusters,), the log variances to start from
@@ -41,7 +43,7 @@ def evidence_penalty(problem: Problem, descriptors: Tensor, guess: Tensor) -> tu
     return penalty, noise
 
 
-def log_evidence(problem: Problem, descriptors: Tensor, guess: Tensor) -> float:
+def log_evidence(problem: Regression, descriptors: Tensor, guess: Tensor) -> float:
     """Up to a constant that is the same for any columns beside the same fixed ones."""
     if not len(problem.candidates) or problem.total <= problem.floor:
         return 0.0
@@ -52,7 +54,7 @@ def _design(descriptors: Tensor) -> Tensor:
     return torch.nn.functional.pad(descriptors, (1, 0), value=1.0)
 
 
-def _fit(problem: Problem, design: Tensor, guess: Tensor) -> tuple[float, Tensor, float]:
+def _fit(problem: Regression, design: Tensor, guess: Tensor) -> tuple[float, Tensor, float]:
     """-log evidence, the penalties and the noise, which is solved for in closed form."""
     unit = problem.X.square().sum() / len(problem.candidates)
     # Only the part of y in the span of X depends on the prior: at most min(rows, columns) numbers.

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from matexplore import draws
-from matexplore.expansion.inversion.problem import DEPENDENT, Path, Problem, independent_columns
+from matexplore.expansion.inversion.problem import DEPENDENT, Path, Regression, independent_columns
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,7 +67,7 @@ class Fit:
         )
 
 
-def subset_fit(problem: Problem, support: list[int], paths: Mapping[str, Path]) -> Fit:
+def subset_fit(problem: Regression, support: list[int], paths: Mapping[str, Path]) -> Fit:
     """Least squares on the earliest columns that fit as `support` does.
 
     With no penalty left, this meets Eq. 12 exactly.
@@ -94,7 +94,7 @@ def subset_fit(problem: Problem, support: list[int], paths: Mapping[str, Path]) 
     return Fit(chosen, eci, root, noise, undetermined, aliases, paths)
 
 
-def ridge_fit(problem: Problem, penalty: Tensor, noise: float) -> Fit:
+def ridge_fit(problem: Regression, penalty: Tensor, noise: float) -> Fit:
     """The posterior over all columns. penalty: (clusters,), noise variance over prior variance."""
     free = sorted(set(range(len(penalty))) - {*problem.fixed, *problem.confounded})
     chosen, eci, root = _posterior(problem, free, penalty[free], noise)
@@ -112,7 +112,7 @@ def dependent_columns(columns: Tensor, chosen: Tensor) -> list[int]:
 
 
 def _posterior(
-    problem: Problem, support: list[int], penalty: Tensor, noise: float
+    problem: Regression, support: list[int], penalty: Tensor, noise: float
 ) -> tuple[Tensor, Tensor, Tensor]:
     """All chosen columns, the ECIs and their covariance's root. The fixed columns are free."""
     solved = problem.fixed + support

@@ -6,15 +6,15 @@ from typing import Any
 import torch
 
 from matexplore.errors import InputError, UnresolvedError
-from matexplore.expansion.inversion import selection
+from matexplore.expansion.inversion import model_size
 from matexplore.expansion.inversion.bayes import evidence_penalty
 from matexplore.expansion.inversion.fit import Fit, ridge_fit, subset_fit
 from matexplore.expansion.inversion.genetic import genetic_path
 from matexplore.expansion.inversion.options import Genetics, check_rule, check_size
-from matexplore.expansion.inversion.problem import Path, Problem, as_tensors
+from matexplore.expansion.inversion.problem import Path, Regression, as_tensors
 from matexplore.expansion.inversion.regression import validation_sets
 from matexplore.expansion.inversion.subsets import best_subsets
-from matexplore.expansion.inversion.variational import variational_path
+from matexplore.expansion.inversion.vcx import variational_path
 
 _RECIPE_POOL = 30
 
@@ -54,7 +54,7 @@ def invert(
     guessed = 0 * X[0] if guess is None else as_tensors(X.T, guess)[1]
 
     def solve(kept: list[int]) -> Fit:
-        problem = Problem.of(X, y, kept)
+        problem = Regression.of(X, y, kept)
         if leave_out != 1:
             rows = validation_sets(len(problem.y), leave_out, sets, generator)
             problem = problem.validated_on(rows)
@@ -90,7 +90,7 @@ def five_step_recipe(databases: Iterable[tuple[Any, Any]], **options: Any) -> tu
 
 
 def _paths(
-    problem: Problem, method: str, rule: str, genetics: Genetics, generator: torch.Generator
+    problem: Regression, method: str, rule: str, genetics: Genetics, generator: torch.Generator
 ) -> dict[str, Path]:
     pool, paths = problem.candidates, {}
     if method == "sparse":
@@ -100,7 +100,7 @@ def _paths(
     if method == "recipe":
         # Step 1: what the GA chose for its shortest expansions, to a few dozen clusters.
         supports, chosen = paths["ga"].supports, set[int]()
-        needed = selection.by_evidence(problem, paths["ga"].squares) + 1
+        needed = model_size.by_evidence(problem, paths["ga"].squares) + 1
         for terms, support in enumerate(supports):
             if terms <= needed or len(chosen.union(support)) <= _RECIPE_POOL:
                 chosen.update(support)
@@ -111,17 +111,17 @@ def _paths(
 
 
 def _select(
-    problem: Problem, paths: dict[str, Path], method: str, rule: str, noise: float | None
+    problem: Regression, paths: dict[str, Path], method: str, rule: str, noise: float | None
 ) -> Fit:
     path = paths["vcx" if method == "recipe" else method]
     if rule == "fork":
-        terms = selection.by_fork(problem, paths["ga"], paths["vcx"])
+        terms = model_size.by_fork(problem, paths["ga"], paths["vcx"])
     elif noise is None:
-        terms = selection.by_evidence(problem, path.squares)
+        terms = model_size.by_evidence(problem, path.squares)
     elif rule == "noise-floor":
-        terms = selection.by_noise_floor(path, noise)
+        terms = model_size.by_noise_floor(path, noise)
     else:
-        terms = selection.by_noise_band(problem, path, noise)
+        terms = model_size.by_noise_band(problem, path, noise)
     if terms > problem.most_terms:
         raise UnresolvedError(f"unresolved: add structures ({terms} terms are too many for these)")
     return subset_fit(problem, path.supports[terms], paths)

@@ -35,7 +35,7 @@ class Path:
 
 
 @dataclass(frozen=True)
-class Problem:
+class Regression:
     """`X` and `y` are what is left of `columns` and `values` outside the span of `basis`.
 
     basis: (structures, len(fixed)), orthonormal, spanning the `fixed` columns

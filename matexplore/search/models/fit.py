@@ -40,18 +40,18 @@ class Sample(NamedTuple):
     log_weights: Tensor
 
 
-class Fit(NamedTuple):
+class KernelFit(NamedTuple):
     """The chosen warp's index, and a few kernels with their probabilities: (len(kernels),)."""
 
     warp: int
     kernels: Kernels
     probabilities: Tensor
 
-    def with_peaks(self, peaks: Peaks | None) -> "Fit":
+    def with_peaks(self, peaks: Peaks | None) -> "KernelFit":
         return self._replace(kernels=replace(self.kernels, peaks=peaks))
 
 
-def fit_kernels(prior: Prior, sample: Sample) -> Fit:
+def fit_kernels(prior: Prior, sample: Sample) -> KernelFit:
     if len(sample.x) <= _MOST_TO_AVERAGE:
         some = slice(_DRAW_BUDGET // len(sample.x))
         return _weighed(prior.drawn_kernels.take(some, sample.x.new_ones(1)), sample)
@@ -97,7 +97,7 @@ def _scatter(covariance: Tensor) -> Tensor:
     return diagonal - covariance.mean((1, 2)) + 1 / covariance.shape[-1] ** 2
 
 
-def _weighed(kernels: Kernels, sample: Sample) -> Fit:
+def _weighed(kernels: Kernels, sample: Sample) -> KernelFit:
     evidence, factors = log_evidence(kernels, sample)
     warp = int(evidence.logsumexp(0).argmax())
     tempered = evidence[:, warp] * min(_FULL_WEIGHT / len(sample.x), 1) ** 2
@@ -105,7 +105,9 @@ def _weighed(kernels: Kernels, sample: Sample) -> Fit:
     levels = (torch.arange(_MEMBERS, device=evidence.device).to(evidence) + 0.5) / _MEMBERS
     drawn = torch.searchsorted(tempered.softmax(0).cumsum(0), levels)
     members, counts = drawn.unique(return_counts=True)
-    return Fit(warp, kernels.take(members, factors[members, warp]), counts.to(evidence) / _MEMBERS)
+    return KernelFit(
+        warp, kernels.take(members, factors[members, warp]), counts.to(evidence) / _MEMBERS
+    )
 
 
 def _climb(prior: Prior, start: Tensor, x: Tensor, y: Tensor, errors: Tensor) -> Tensor:

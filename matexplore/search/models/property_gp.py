@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 
 from matexplore.progress import track
-from matexplore.search.models import misses
+from matexplore.search.models import calibration
 from matexplore.search.models.censoring import stand_ins
-from matexplore.search.models.fit import Fit, Sample, fit_kernels
+from matexplore.search.models.fit import KernelFit, Sample, fit_kernels
 from matexplore.search.models.forecast import Forecast
 from matexplore.search.models.kernels import Kernels, Prior
 from matexplore.search.models.peaks import Peaks, leaders
@@ -62,7 +62,7 @@ class PropertyGP:
         covariance.diagonal(dim1=1, dim2=2).add_(errors)
         if not readings.seeks_extreme:  # in which case the rare values are what is sought
             exempt = is_bound | ((merits == merits.max()) & bool(readings.direction))
-            tails = misses.heavy_tails(covariance, noise, y, exempt)
+            tails = calibration.heavy_tails(covariance, noise, y, exempt)
             covariance.diagonal(dim1=1, dim2=2).add_(tails)
             extra = errors + tails
         root = torch.linalg.cholesky(covariance)
@@ -73,7 +73,7 @@ class PropertyGP:
         left = (1 / precision - extra).maximum(noise[:, None])
         mean, variance = _mixed(fit.probabilities, y - weights / precision, left)
         scores = (as_given - mean) / (variance + errors.view(-1, len(x))[0]).sqrt()
-        widening = misses.widening(scores[~(is_bound | readings.doubted | ahead)])
+        widening = calibration.widening(scores[~(is_bound | readings.doubted | ahead)])
         own = (fit.probabilities @ (y - errors * weights)).where(~readings.doubted, as_given)
         unexplained = min(float((own - mean)[~ahead].square().mean()), 1.0)
         held_out = Forecast(warp, mean, widening * variance.sqrt())
@@ -136,7 +136,7 @@ class PropertyGP:
 
 def _choose(
     prior: Prior, x: Tensor, readings: Readings, guesses: Tensor, errors: Tensor, ahead: Tensor
-) -> tuple[Fit, Warp]:
+) -> tuple[KernelFit, Warp]:
     """The kernels and warp that suit all but the values `ahead`, which then get their peaks."""
     (rest,), far = (~ahead).nonzero(as_tuple=True), guesses[ahead]
     values, errors, sds = guesses[rest], errors[None, rest], readings.sds[rest]
@@ -152,8 +152,8 @@ def _choose(
 
 
 def _censor(
-    prior: Prior, fit: Fit, x: Tensor, y: Tensor, errors: Tensor, sides: Tensor, rest: Tensor
-) -> tuple[Fit, Tensor, Tensor]:
+    prior: Prior, fit: KernelFit, x: Tensor, y: Tensor, errors: Tensor, sides: Tensor, rest: Tensor
+) -> tuple[KernelFit, Tensor, Tensor]:
     """The fit to what the bounds say, and each member's stand-ins for them: (members, n)."""
     best = fit.probabilities.argmax()[None]
     values, variances = stand_ins(fit.kernels.covariance(x)[best], y, errors, sides)

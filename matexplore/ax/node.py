@@ -1,0 +1,79 @@
+"""matexplore's pool search as an Ax generation node. Needs the ax extra."""
+
+from typing import Any
+
+from ax.api.client import Client
+from ax.core import Data, Experiment, Parameter
+from ax.generation_strategy.external_generation_node import ExternalGenerationNode
+from ax.generation_strategy.generation_strategy import GenerationStrategy
+from ax.storage.json_store.registry import CORE_DECODER_REGISTRY, CORE_ENCODER_REGISTRY
+
+from matexplore.ax.names import Arms
+from matexplore.ax.results import from_ax
+from matexplore.campaign.campaign import Campaign
+from matexplore.errors import InputError
+from matexplore.files import PathLike
+
+
+class PoolNode(ExternalGenerationNode):
+    """Records the experiment's results in `campaign`, and proposes what that suggests.
+
+    `campaign` may be a campaign file's path. A saved client holds only that path, so a campaign
+    that lived in memory has to be given again with `search_pool`.
+    """
+
+    def __init__(
+        self, campaign: Campaign | PathLike | None = None, name: str = "matexplore"
+    ) -> None:
+        super().__init__(name=name, should_deduplicate=False)
+        self.source = campaign
+        self._parameters: dict[str, Parameter] = {}
+
+    @property
+    def campaign(self) -> Campaign:
+        if self.source is None:
+            raise InputError("this client's campaign was in no file; call search_pool again")
+        if not isinstance(self.source, Campaign):
+            self.source = Campaign.open(self.source)
+        return self.source
+
+    def update_generator_state(self, experiment: Experiment, data: Data) -> None:
+        from_ax(self.campaign, experiment)
+        arms, trials = Arms(self.campaign.pool), experiment.trials.values()
+        rows = [arms.row(arm) for t in trials if not t.status.is_terminal for arm in t.arms]
+        self.campaign.reserve(*(arms.pool.ids[row] for row in rows if row is not None))
+        self._parameters = experiment.search_space.parameters
+        # The pool may have grown beyond the ranges that were exported.
+        for config in arms.configs():
+            held = experiment.search_space.parameters.get(config.name)
+            if held is not None and hasattr(held, "update_range"):
+                held.update_range(
+                    min(held.lower, config.bounds[0]), max(held.upper, config.bounds[1])
+                )
+
+    def new_trial_limit(self, raise_generation_errors: bool = False) -> int:
+        """Ax would drop the whole batch if the pool ran out within it."""
+        self.update_generator_state(self.experiment, Data())
+        left = self.campaign.snapshot().available().count(1)
+        limit = int(super().new_trial_limit(raise_generation_errors))
+        return left if limit < 0 else min(left, limit)
+
+    def get_next_candidate(self, pending_parameters: list[Any]) -> dict[str, Any]:
+        (name,), pool = self.campaign.suggest()["id"], self.campaign.pool
+        values = Arms(pool).parameters(pool.ids.index(name), self._parameters)
+        return {key: self._parameters[key].cast(value) for key, value in values.items()}
+
+
+def search_pool(client: Client, campaign: Campaign) -> None:
+    """From now on, the client's `get_next_trials` asks the campaign."""
+    client.set_generation_strategy(GenerationStrategy(name="pool", nodes=[PoolNode(campaign)]))
+
+
+def _encode(node: PoolNode) -> dict[str, Any]:
+    path = node.source.path if isinstance(node.source, Campaign) else node.source
+    return {"__type": "PoolNode", "campaign": path and str(path), "name": node.name}
+
+
+# Ax empties the file before it finds that it cannot encode a node, so this must not be optional.
+CORE_ENCODER_REGISTRY[PoolNode] = _encode
+CORE_DECODER_REGISTRY["PoolNode"] = PoolNode

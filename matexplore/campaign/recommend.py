@@ -1,0 +1,161 @@
+"""From a campaign's state to picks and predictions: where a campaign meets the search methods."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+import pandas as pd
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from matexplore.campaign.readings import readings_of
+from matexplore.campaign.state import State
+from matexplore.devices import Device, resolve_device
+from matexplore.errors import InputError, PoolExhaustedError
+from matexplore.features.base import DESCRIPTORS, ESTIMATES
+from matexplore.pool.conditions import Condition
+from matexplore.pool.pool import Pool
+from matexplore.search.auto import Belief
+from matexplore.search.methods import choose
+from matexplore.search.models.property_gp import PropertyGP
+from matexplore.search.presets import Strategy
+from matexplore.search.problem import Choice, Limit, Outlook, Problem
+from matexplore.search.space import Space
+from matexplore.tables.names import paired
+
+log = logging.getLogger(__name__)
+
+Columns = dict[str, NDArray[np.float64]]
+
+_OF_LIMITED = ("mean", "low", "high")  # a results table would read NAME_sd as an error bar
+
+
+class Advisor:
+    """Keeps what it has worked out about one pool from one call to the next."""
+
+    def __init__(self, pool: Pool, device: Device) -> None:
+        self.pool, self.device = pool, resolve_device(device)
+        self._spaces: dict[frozenset[str], Space] = {}
+
+    @torch.inference_mode(False)
+    def choose(self, state: State, count: int) -> Choice:
+        """At most `count` picks."""
+        strategy = state.settings.strategy
+        problem = self.problem(state, strategy)
+        if not (left := int(problem.available.sum())):
+            raise PoolExhaustedError(
+                f"the pool is exhausted: all {len(self.pool):,} candidates are measured, pending "
+                "or ruled out; withdraw a pending one, add candidates, or loosen the filters"
+            )
+        # Drawn on the CPU, so that a campaign sees the same numbers on every device.
+        generator = torch.Generator("cpu").manual_seed(state.seed)
+        return choose(strategy, problem, min(count, left), generator)
+
+    @torch.inference_mode(False)
+    def belief(self, state: State) -> Belief:
+        """That of `auto`, whatever the campaign's method."""
+        _check_measured(state, state.settings.property)
+        return Belief.of(state.goal, self.problem(state, Strategy(state.goal)))
+
+    @torch.inference_mode(False)
+    def predictions(self, state: State, name: str | None) -> pd.DataFrame:
+        number = state.settings.property if name is None else state.number(name)
+        if number is None:
+            listed = ", ".join(repr(state.name(number)) for number in state.properties)
+            raise InputError(f"the campaign has no property {name!r}, only {listed}")
+        excluded = np.frombuffer(state.excluded or bytes(len(self.pool)), dtype=bool)
+        rows = torch.arange(len(self.pool), device=self.device)
+        if number == state.settings.property:
+            columns = self.columns(state, self.belief(state).outlook(rows), len(rows))
+            columns["chance"] *= ~excluded
+        else:
+            _check_measured(state, number)
+            space = self.problem(state, Strategy(state.goal)).space
+            model = PropertyGP.fit(space.x, space.prior, readings_of(state, number, self.device))
+            columns = _as_arrays(model.forecast(space.x, rows).summary())
+        table, results = pd.DataFrame(columns), state.results(number).items()
+        table["measured"] = pd.Series({n: r.value for n, r in results if r.is_exact}, dtype=float)
+        table["bound"] = pd.Series({n: f"{r:15}" for n, r in results if r.bound}, dtype=str)
+        table["excluded"] = excluded
+        return table.set_axis(pd.Index(self.pool.ids, name="id"))
+
+    @staticmethod
+    def columns(state: State, outlook: Outlook | None, count: int) -> Columns:
+        """What is predicted of `count` candidates, in the user's units; NaN where nothing is."""
+        names = dict.fromkeys(state.name(number) for _, number in state.limits)
+        keys = ["mean", "sd", "low", "high", "chance"]
+        keys += [f"{name}_{key}" for name in names for key in _OF_LIMITED]
+        found = {}
+        if outlook is not None:
+            found = outlook.forecast.summary() | {"chance": outlook.chance}
+            for name, forecast in outlook.limited.items():
+                found |= {f"{name}_{key}": column for key, column in forecast.summary().items()}
+        arrays = _as_arrays(found)
+        return {key: arrays[key] if key in arrays else np.full(count, np.nan) for key in keys}
+
+    def problem(self, state: State, strategy: Strategy) -> Problem:
+        own = frozenset(filter(None, state.properties.values()))
+        if own not in self._spaces:
+            self._spaces = {own: self._space(own)}
+        space, most = self._spaces[own], max(len(state.measured(n)) for n in state.properties)
+        strategy.check_size(len(self.pool), space.features.shape[1], most)
+        contends = [row in state.losses for row in state.results()]
+        return Problem(
+            space,
+            torch.from_numpy(np.frombuffer(state.available(), dtype=bool)).to(self.device),
+            self._rows(suggestion.row for suggestion in state.pending),
+            readings_of(state, state.settings.property, self.device),
+            torch.tensor(contends, dtype=torch.bool, device=self.device),
+            None if state.best is None else state.losses[state.best],
+            tuple(self._limits(state)),
+            state.warm_start,
+        )
+
+    def _limits(self, state: State) -> Iterator[Limit]:
+        """One for each limited property that has measurements."""
+        conditions: dict[int, list[Condition]] = defaultdict(list)
+        for limit, number in state.limits:
+            if state.measured(number):
+                conditions[number].append(limit)
+            else:
+                message = "no %s is recorded, so %r cannot steer yet"
+                log.warning(message, limit.name, limit.text)
+        for number, limits in conditions.items():
+            results = state.results(number).items()
+            yield Limit(
+                state.name(number),
+                readings_of(state, number, self.device),
+                max(limit.low for limit in limits),
+                min(limit.high for limit in limits),
+                self._rows(row for row, result in results if all(map(result.keeps, limits))),
+                self._rows(row for row, result in results if any(map(result.breaks, limits))),
+            )
+
+    def _space(self, own: frozenset[str]) -> Space:
+        # A column of the very values being searched for would give the answer away.
+        measured = set(paired(own, dict.fromkeys(self.pool.names)).values())
+        usable = [name not in measured for name in self.pool.feature_names]
+        if not any(usable):
+            raise InputError("the pool has no feature but the measured properties; add some")
+        features = self.pool.features if all(usable) else self.pool.features[:, usable]
+        more = (self.pool.blocks.get(name) for name in (ESTIMATES, DESCRIPTORS))
+        return Space.of(
+            torch.from_numpy(features).contiguous().to(self.device),
+            *(torch.tensor(block.values, device=self.device) if block else None for block in more),
+        )
+
+    def _rows(self, rows: Iterable[int]) -> Tensor:
+        return torch.tensor(list(rows), dtype=torch.long, device=self.device)
+
+
+def _as_arrays(columns: dict[str, Tensor]) -> Columns:
+    return {key: column.cpu().numpy() for key, column in columns.items()}
+
+
+def _check_measured(state: State, number: int) -> None:
+    if not state.measured(number):
+        raise InputError(
+            f"no {state.name(number)} is measured yet, so nothing can be predicted; record one"
+        )

@@ -1,0 +1,182 @@
+"""A campaign at one moment, and what follows from that without a model. Needs no torch."""
+
+import hashlib
+import math
+from collections import defaultdict
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Self
+
+from matexplore.campaign.settings import Settings
+from matexplore.campaign.store.ledger import Ledger, Observation, Suggestion
+from matexplore.pool.conditions import Condition
+from matexplore.pool.replicates import Result
+from matexplore.search.goals import Goal, expected_values
+from matexplore.search.models.scales import AUTO, choose_scale, far_out
+from matexplore.tables.cells import IMPOSSIBLE
+from matexplore.tables.names import find
+from matexplore.tables.results import UNNAMED
+
+if TYPE_CHECKING:
+    from matexplore.features.base import Datum
+    from matexplore.pool.pool import Pool
+
+_FLIP = bytes.maketrans(b"\0\1", b"\1\0")
+
+
+@dataclass(frozen=True)
+class State:
+    """`scales` holds what the user set for each property; `excluded` is as in the ledger.
+
+    `known` names the limited quantities that the pool holds for every candidate.
+
+    A method that takes a property's `number` takes the goal's by default.
+    """
+
+    settings: Settings
+    properties: dict[int, str | None]
+    scales: dict[int, str]
+    candidates: int
+    excluded: bytes
+    known: list[str]
+    current: list[Observation]
+    suggestions: list[Suggestion]
+    warm_start: list[Any] | None
+
+    @classmethod
+    def of(cls, ledger: Ledger) -> Self:
+        about = ledger.settings(), ledger.properties(), ledger.scales()
+        pool = ledger.count_candidates(), ledger.excluded(), ledger.known()
+        return cls(*about, *pool, ledger.current(), ledger.suggestions(), ledger.warm_start())
+
+    @property
+    def goal(self) -> Goal:
+        return self.settings.strategy.goal
+
+    @property
+    def seed(self) -> int:
+        """That of the next suggestion."""
+        return derive_seed(self.settings.seed, len(self.suggestions) + 1)
+
+    @property
+    def pending(self) -> list[Suggestion]:
+        return [suggestion for suggestion in self.suggestions if suggestion.state == "pending"]
+
+    def name(self, number: int | None = None) -> str:
+        return self.properties[number or self.settings.property] or UNNAMED
+
+    def number(self, name: str) -> int | None:
+        numbers = {self.name(number): number for number in self.properties}
+        return numbers.get(find(numbers, name) or "")
+
+    def recipes(self, pool: "Pool") -> "dict[str, list[Datum]]":
+        return pool.recipes(list(map(self.name, self.properties)))
+
+    def measured(self, number: int | None = None) -> list[Observation]:
+        """The observations that have a value or a bound."""
+        number = number or self.settings.property
+        return [e for e in self.current if e.property == number and e.value is not None]
+
+    def results(self, number: int | None = None) -> dict[int, Result]:
+        """Of each measured row, in the order of their first measurements."""
+        return self._results[number or self.settings.property]
+
+    def scale(self, number: int | None = None) -> str:
+        """The one in use: "linear" or "log"."""
+        if (fixed := self.scales[number or self.settings.property]) != AUTO:
+            return fixed
+        values = (entry.value or 0.0 for entry in self.measured(number))
+        return choose_scale(values, self.expected(number))
+
+    def expected(self, number: int | None = None) -> tuple[float, ...]:
+        """The values of a property that the goal names."""
+        return expected_values(self.goal) if number in (None, self.settings.property) else ()
+
+    def is_excluded(self, row: int) -> bool:
+        return bool(self.excluded and self.excluded[row])
+
+    @cached_property
+    def limits(self) -> list[tuple[Condition, int]]:
+        """Those that take measurements to settle, each with the number of its property."""
+        numbered = ((limit, self.number(limit.name)) for limit in self.settings.limits)
+        return [
+            (limit, number)
+            for limit, number in numbered
+            if number and (limit.name not in self.known or self.measured(number))
+        ]
+
+    @cached_property
+    def beyond_limits(self) -> set[int]:
+        """The rows that are measured to break a limit."""
+        checks = ((limit, self.results(number)) for limit, number in self.limits)
+        return {row for limit, found in checks for row in found if found[row].breaks(limit)}
+
+    def is_checked(self, row: int) -> bool:
+        """Whether a measurement or the pool's own column shows that it keeps every limit."""
+        checks = ((limit, self.results(number)) for limit, number in self.limits)
+        return all(
+            found[row].keeps(limit) if row in found else limit.name in self.known
+            for limit, found in checks
+        )
+
+    @cached_property
+    def losses(self) -> dict[int, float]:
+        """Of the measured rows that could be the best: neither a filter nor a limit bars them."""
+        losses = {row: result.loss(self.goal) for row, result in self.results().items()}
+        barred = self.beyond_limits.union(filter(self.is_excluded, losses))
+        return {row: x for row, x in losses.items() if row not in barred and math.isfinite(x)}
+
+    @cached_property
+    def best(self) -> int | None:
+        """A row that is known to keep the limits comes before one that only may."""
+
+        def merit(row: int) -> tuple[bool, float, bool]:
+            return not self.is_checked(row), self.losses[row], self.results()[row].is_exact
+
+        return min(self.losses, key=merit, default=None)
+
+    @cached_property
+    def impossible(self) -> set[int]:
+        return {entry.row for entry in self.current if entry.status == IMPOSSIBLE}
+
+    @cached_property
+    def taken(self) -> set[int]:
+        """The rows that are not to be suggested, whatever the filters say."""
+        done = {entry.row for entry in self.measured()} | {entry.row for entry in self.pending}
+        return done | self.impossible | self.beyond_limits
+
+    def available(self) -> bytearray:
+        """A byte for each candidate: 1 if it may be suggested."""
+        mask = bytearray(self.excluded or self.candidates).translate(_FLIP)
+        for row in self.taken:
+            mask[row] = 0
+        return mask
+
+    def still_allows(self, rows: list[int], later: Self) -> bool:
+        """Whether picks made from this state may be handed out in a `later` one."""
+        same = (later.settings, later.scales, later.seed) == (self.settings, self.scales, self.seed)
+        return same and later.taken.isdisjoint(rows)
+
+    def far_out(self) -> list[Observation]:
+        """The values, of any property, that lie so far from the rest as to be worth repeating."""
+        return [entry for number in self.properties for entry in self.far_out_of(number)]
+
+    def far_out_of(self, number: int) -> list[Observation]:
+        entries = [entry for entry in self.measured(number) if not entry.bound]
+        values, rows = [entry.value or 0.0 for entry in entries], [e.row for e in entries]
+        indices = far_out(values, rows, self.scale(number), self.expected(number))
+        return [entries[index] for index in indices]
+
+    @cached_property
+    def _results(self) -> dict[int, dict[int, Result]]:
+        rows: dict[int, dict[int, list[Observation]]] = {
+            n: defaultdict(list) for n in self.properties
+        }
+        for entry in (entry for entry in self.current if entry.value is not None):
+            rows[entry.property][entry.row].append(entry)
+        return {n: {row: Result.of(entries) for row, entries in rows[n].items()} for n in rows}
+
+
+def derive_seed(seed: int, number: int) -> int:
+    """A 63-bit seed that is unrelated to that of any other pair."""
+    return int.from_bytes(hashlib.sha256(f"{seed} {number}".encode()).digest()[:8], "big") >> 1

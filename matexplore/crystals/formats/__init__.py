@@ -1,0 +1,1 @@
+"""One parser for each format of structure file."""

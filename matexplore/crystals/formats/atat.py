@@ -1,0 +1,71 @@
+"""ATAT's `lat.in` and `str.out`, and the files that a finished run leaves beside the latter."""
+
+import re
+from collections.abc import Iterator, Mapping
+from itertools import islice
+
+import numpy as np
+from ase.geometry import cellpar_to_cell
+from numpy.typing import NDArray
+
+from matexplore.crystals.cell import Cell
+from matexplore.crystals.formats.cif.elements import site_contents
+from matexplore.crystals.formats.entry import Entry, SizeError, attempt, check_sites
+
+RELAXED = "relaxed_structure"  # the property that holds str_relax.out, or None
+_LINE = re.compile(r"\S[^\r\n]*")
+# A label may carry a suffix, as in Ag_T or Fe+2, and an occupancy, as in Ag=0.5.
+_SPECIES = re.compile(r"([A-Za-z]+)[^,;/\s]*")
+
+
+def parse_sites(text: str) -> tuple[NDArray[np.float64], NDArray[np.float64], list[list[str]]]:
+    """The cell (3, 3) in Å, fractional positions (sites, 3), and the species on each site."""
+    # The axes are a, b, c and three angles, or three vectors. All else is in units of them.
+    has_angles = len("".join(line[0] for line in islice(_LINE.finditer(text), 1)).split()) == 6
+    check_sites(max(1, sum(1 for _ in _LINE.finditer(text)) - (4 if has_angles else 6)))
+    rows = [line.split() for line in _LINE.findall(text)]
+    if has_angles:
+        axes, rows = cellpar_to_cell(np.array(rows[0], dtype=float)), rows[1:]
+    else:
+        axes, rows = np.array(rows[:3], dtype=float), rows[3:]
+    vectors = np.array(rows[:3], dtype=float)
+    positions = np.array([row[:3] for row in rows[3:]], dtype=float) @ np.linalg.inv(vectors)
+    return vectors @ axes, positions, [_SPECIES.findall(" ".join(row[3:])) for row in rows[3:]]
+
+
+def parse_run(files: Mapping[str, str]) -> Iterator[Entry[Cell]]:
+    """`files` holds the text of `str.out`, and of those of its companions that exist."""
+    if "error" in files:
+        raise ValueError("its folder holds an `error` file; mend the run, and remove that file")
+    blocks = [
+        block for block in re.split(r"(?m)^[ \t]*end[ \t\r]*$", files["str.out"]) if block.strip()
+    ]
+    for block in blocks:
+        yield attempt(_run, block, files if len(blocks) == 1 else {})
+
+
+def _run(text: str, files: Mapping[str, str]) -> Entry[Cell]:
+    cell = _cell(text)
+    if energy := files.get("energy", "").strip():
+        try:
+            cell.properties["energy"] = float(energy.lower().replace("d", "e"))
+        except ValueError:
+            raise ValueError(f"its `energy` file holds {energy[:40]!r}, not one number") from None
+    relaxed = attempt(lambda: Entry(_cell(files["str_relax.out"]))).value
+    cell.properties[RELAXED] = relaxed.structure() if relaxed else None
+    is_damaged = "str_relax.out" in files and not relaxed
+    return Entry(cell, "its str_relax.out cannot be read; did the run finish?" * is_damaged)
+
+
+def _cell(text: str) -> Cell:
+    try:
+        vectors, positions, species = parse_sites(text)
+        names = [name.title() for (name,) in species]
+    except SizeError:
+        raise
+    except (ValueError, IndexError, AssertionError) as error:
+        raise ValueError("it needs axes, three vectors, and lines such as '0 0 0 Ag'") from error
+    held = [row for row, name in enumerate(names) if name not in ("Vac", "Va")]
+    elements, kinds = np.unique([names[row] for row in held], return_inverse=True)
+    contents = [site_contents(((str(name), None, 1.0),)) for name in elements]
+    return Cell(vectors, positions[held], kinds, contents)

@@ -1,0 +1,1 @@
+"""CIF and magnetic CIF."""

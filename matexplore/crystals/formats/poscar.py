@@ -1,0 +1,74 @@
+"""VASP's POSCAR and CONTCAR, with the checks that pymatgen leaves out."""
+
+import re
+import warnings
+
+import numpy as np
+from pymatgen.core import Element, Lattice, Structure
+from pymatgen.io.vasp.inputs import Poscar
+
+from matexplore.crystals.formats.entry import MAX_SITES, check_sites
+from matexplore.errors import one_line
+
+_ROW = re.compile(r"\s*([-+]?[\d.]+([eE][-+]?\d+)?(\s+|$)){3}")
+_FORTRAN_EXPONENT = re.compile(r"(?<=[\d.])[dD](?=[-+]?\d)")
+_HEADER_LINES = 30  # VASP wraps species and counts, each over at most ten lines
+
+
+def parse_poscar(text: str) -> Structure:
+    comment, *lines = text.split("\n", MAX_SITES + _HEADER_LINES)[: MAX_SITES + _HEADER_LINES]
+    lines = [_FORTRAN_EXPONENT.sub("e", re.split("[!#]", line)[0].strip()) for line in lines]
+    _check_counts(lines[4:])
+    stretch = None
+    if lines and _ROW.match(lines[0]):  # a scale for each Cartesian axis
+        stretch, lines[0] = np.array(lines[0].split()[:3], dtype=float), "1"
+    text = "\n".join([comment.strip() or "untitled", *lines])
+    poscar = _read(text)
+    if not poscar.true_names:
+        # VASP 4 has no species line, and pymatgen then invents H, He, ...
+        poscar = _read(text, _names_in_comment(comment, poscar.natoms))
+    structure = poscar.structure
+    if stretch is not None:
+        structure.lattice = Lattice(structure.lattice.matrix * stretch)
+    return structure
+
+
+def _read(text: str, names: list[str] | None = None) -> Poscar:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        try:
+            return Poscar.from_str(text, default_names=names, read_velocities=False)
+        except Exception as error:  # anything from IndexError to its own ParseError
+            raise ValueError(f"it is cut short, or is no POSCAR ({one_line(error)})") from error
+
+
+def _names_in_comment(comment: str, counts: list[int]) -> list[str]:
+    """'Zn S', or a formula such as 'Zn2S2' whose amounts are the counts."""
+    terms = re.findall(r"([A-Z][a-z]?)(\d*)", comment)
+    names, amounts = [symbol for symbol, _ in terms], [int(n or 1) for _, n in terms]
+    is_list = comment.split() == names and len(names) == len(counts)
+    is_formula = "".join(comment.split()) == "".join(map("".join, terms)) and amounts == counts
+    if not ((is_list or is_formula) and all(map(Element.is_valid_symbol, names))):
+        raise ValueError("it names no elements; add a species line above the atom counts")
+    return names
+
+
+def _check_counts(lines: list[str]) -> None:
+    """`lines` follow the lattice: species, counts, one or two words of mode, coordinates."""
+    try:
+        first = next(row for row, line in enumerate(lines) if not line[:1].isalpha())
+        mode = next(row for row in range(first, len(lines)) if lines[row][:1].isalpha())
+        counts = [int(word) for word in " ".join(lines[first:mode]).split()]
+    except (StopIteration, ValueError):
+        counts = []
+    if not counts or min(counts) < 0:
+        raise ValueError(
+            "it is cut short, or is no POSCAR: the lattice must be followed by the species, "
+            "their counts, and Direct or Cartesian"
+        )
+    check_sites(sites := sum(counts))
+    if (names := len(" ".join(lines[:first]).split())) > len(counts):
+        raise ValueError(f"it names {names} species and counts {len(counts)}; mend those lines")
+    after = mode + 1 + (lines[mode][:1].lower() == "s") + sites
+    if _ROW.match("".join(lines[after : after + 1])):
+        raise ValueError(f"it has more coordinates than its {sites} atoms; mend the counts")

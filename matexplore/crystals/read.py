@@ -1,0 +1,229 @@
+"""Reading structures: each gets an id, and those that cannot be used are named and left out.
+
+Files are cut into parts that can be parsed, and cached, one without the others.
+"""
+
+import logging
+import os
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import cache
+from itertools import chain, groupby, islice, pairwise, tee
+from pathlib import Path
+from typing import Any, Protocol, TypeVar
+
+from pymatgen.core import DummySpecies, Structure
+
+from matexplore.crystals.cell import Cell
+from matexplore.crystals.find import EXPECTED, StructureFile, find, names_from_paths
+from matexplore.crystals.formats.entry import ID_KEYS, Entry, attempt, check_sites, refusal
+from matexplore.crystals.formats.parse import parse
+from matexplore.errors import InputError
+from matexplore.files import PathLike
+
+log = logging.getLogger(__name__)
+
+Structures = PathLike | Iterable[PathLike] | Mapping[str, Structure]
+"""A file or folder, several of them, or structures already read, by id."""
+
+FRAMES_PER_PART = 64
+_FRAME_START = re.compile(rb"^[ \t]*\d+[ \t]*\r?\n", re.MULTILINE)
+MIN_VOLUME_PER_SITE = 0.5  # Å^3; diamond has 5.7
+
+
+class Keyed(Protocol):
+    @property
+    def properties(self) -> Mapping[str, Any]: ...
+
+
+K = TypeVar("K", bound=Keyed)
+
+
+@dataclass(frozen=True)
+class Part:
+    """`fault` says why the file could not be read, if so."""
+
+    content: bytes = b""
+    form: str = ""
+    fault: str = ""
+
+    def entries(self, convert: Callable[[Cell], K]) -> Iterator[Entry[K]]:
+        if self.fault:
+            yield Entry(None, self.fault)
+            return
+        try:
+            yield from (converted(entry, convert) for entry in parse(self.content, self.form))
+        except Exception as error:  # parsers raise errors of every kind
+            yield refusal(error)
+
+
+def parts_of(file: StructureFile) -> Iterator[Part]:
+    """At least one."""
+    try:
+        if (form := file.format) is None:
+            raise ValueError(f"it is not a known structure format; {EXPECTED}")
+        content = file.read()
+    except Exception as error:  # so do decompressors
+        yield Part(fault=refusal(error).note)
+        return
+    frames = _FRAME_START.finditer(content if form == "extxyz" else b"")
+    cuts = [match.start() for match in islice(frames, FRAMES_PER_PART, None, FRAMES_PER_PART)]
+    yield from (Part(content[start:end], form) for start, end in pairwise([0, *cuts, len(content)]))
+
+
+def converted(entry: Entry[Cell], convert: Callable[[Cell], K]) -> Entry[K]:
+    if (cell := entry.value) is None:
+        return Entry(None, entry.note, entry.number)
+    return replace(attempt(lambda: Entry(convert(cell), entry.note)), number=entry.number)
+
+
+Reader = Callable[[Iterator[Part]], Iterator[Iterator[Entry[K]]]]
+"""From parts of files to the converted entries of each, in order."""
+
+
+def read_structures(source: Structures, *, strict: bool = False) -> dict[str, Structure]:
+    """Map each id to its structure, in the order of the input.
+
+    What cannot be read is named in a warning and left out; with `strict` it is an error.
+    """
+    return dict(iter_structures(source, strict=strict))
+
+
+def iter_structures(
+    source: Structures, *, on_lattice: bool = False, strict: bool = False
+) -> Iterator[tuple[str, Structure]]:
+    """Yield `(id, structure)` one at a time, so that large sets need not fit in memory.
+
+    Structures `on_lattice` may have any scale, and mark vacant sites with X.
+    """
+    return iter_converted(source, lambda cell: checked(cell, on_lattice).structure(), strict=strict)
+
+
+def iter_converted(
+    source: Structures,
+    convert: Callable[[Cell], K],
+    read: Reader[K] | None = None,
+    *,
+    strict: bool = False,
+) -> Iterator[tuple[str, K]]:
+    """Yield each id with what `convert` makes of its cell, or leave it out if that raises."""
+    origins: dict[str, str] = {}
+    faults: list[str] = []
+    told = 0
+    for fallback, origin, entry in _entries(source, convert, read):
+        if entry.value is None:
+            faults.append(f"{origin}: {entry.note}")
+            if strict:
+                raise InputError(faults[0])
+        else:
+            name = fallback if isinstance(source, Mapping) else _own_id(entry.value) or fallback
+            if name in origins:
+                raise InputError(
+                    f"{origin}: the id {name!r} is already used by {origins[name]}; rename one"
+                )
+            origins[name] = origin
+            if entry.note:
+                log.warning("%s: %s", origin, entry.note)
+            yield name, entry.value
+        # A lone bad input is to give one error, and no warning before it.
+        if origins or len(faults) > 1:
+            for fault in faults[told:]:
+                log.warning("left out %s", fault)
+            told = len(faults)
+    if not origins:
+        others = f" (nor can the other {len(faults) - 1:,} be used)" if len(faults) > 1 else ""
+        raise InputError(faults[0] + others if faults else "no structures were given")
+    if faults:
+        log.warning("read %s structures; left out %s", f"{len(origins):,}", f"{len(faults):,}")
+
+
+def listed(source: Structures) -> Structures:
+    """`source` in a form that can be gone through twice, as the result of a glob cannot."""
+    return source if isinstance(source, Mapping) else roots(source)
+
+
+def roots(source: Structures) -> list[Path]:
+    """The files and folders that `source` names."""
+    if isinstance(source, Mapping):
+        return []
+    return [Path(source)] if isinstance(source, str | os.PathLike) else list(map(Path, source))
+
+
+def checked(cell: Cell, on_lattice: bool = False) -> Cell:
+    check_sites(len(cell))
+    if not cell.volume / len(cell) >= (1e-6 if on_lattice else MIN_VOLUME_PER_SITE):
+        raise ValueError(
+            f"{len(cell)} sites do not fit in {cell.volume:.3g} Å^3; "
+            "check that the cell is three-dimensional and in Å"
+        )
+    if not abs(cell.coordinates).max() < float("inf"):
+        raise ValueError("a coordinate is not a finite number; mend the file")
+    for species in chain(*cell.contents):
+        if isinstance(species, DummySpecies) and not (on_lattice and species.symbol == "X"):
+            raise ValueError(f"{species.symbol!r} is not an element; mend the file")
+    return cell
+
+
+def _own_id(value: Keyed) -> str:
+    keyed = (value.properties.get(key) for key in ID_KEYS)
+    return next((str(name).strip() for name in keyed if name is not None), "")
+
+
+def _entries(
+    source: Structures, convert: Callable[[Cell], K], read: Reader[K] | None
+) -> Iterator[tuple[str, str, Entry[K]]]:
+    """The id that its place gives, that place in words, and each entry."""
+    if isinstance(source, Mapping):
+        for name, structure in source.items():
+            yield (
+                str(name),
+                f"structure {name!r}",
+                converted(attempt(lambda s: Entry(Cell.of(s)), structure), convert),
+            )
+    files = [file for root in roots(source) for file in find(root)]
+    name_of = _namer(files)
+    owned, again = tee((n, part) for n, file in enumerate(files) for part in parts_of(file))
+    parts = (part for _, part in owned)
+    results = read(parts) if read else (part.entries(convert) for part in parts)
+    for owner, group in groupby(zip(again, results, strict=True), lambda pair: pair[0][0]):
+        for position, entry in _numbered(chain.from_iterable(result for _, result in group)):
+            needs_name = entry.value is not None and not _own_id(entry.value)
+            name = name_of(owner) if needs_name else ""
+            yield name + position, f"{files[owner].path}{position}", entry
+
+
+def _numbered(entries: Iterator[Entry[K]]) -> Iterator[tuple[str, Entry[K]]]:
+    """Each entry of a file, with what is added to the file's name to tell it from the others."""
+    first = list(islice(entries, 2)) or [Entry(None, "it holds no structure")]
+    for count, entry in enumerate(chain(first, entries)):
+        number = count if entry.number is None else entry.number
+        yield f":{number}" if number or len(first) > 1 else "", entry
+
+
+def _namer(files: list[StructureFile]) -> Callable[[int], str]:
+    """From a file's place in `files` to its name, or its path if that name would be used twice."""
+    namesakes: dict[str, list[int]] = {}
+    for number, file in enumerate(files):
+        namesakes.setdefault(file.name, []).append(number)
+
+    @cache
+    def renamed(name: str) -> dict[int, str]:
+        kinds = {number: _is_numbered(files[number]) for number in namesakes[name]}
+        uses = Counter(kinds.values())
+        rivals = [number for number, kind in kinds.items() if kind is not None and uses[kind] > 1]
+        return dict(zip(rivals, names_from_paths([files[n] for n in rivals]), strict=True))
+
+    def name_of(number: int) -> str:
+        name = files[number].name
+        return renamed(name).get(number, name) if len(namesakes[name]) > 1 else name
+
+    return name_of
+
+
+def _is_numbered(file: StructureFile) -> bool | None:
+    """Whether a file's ids are its name and a number, or its name; None if none is its name."""
+    entries = chain.from_iterable(part.entries(lambda cell: cell) for part in parts_of(file))
+    unnamed = (at for at, entry in _numbered(entries) if entry.value and not _own_id(entry.value))
+    return next(map(bool, unnamed), None)

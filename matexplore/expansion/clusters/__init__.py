@@ -1,0 +1,1 @@
+"""Clusters of sites, and the correlations of an ordering."""

@@ -1,0 +1,1 @@
+"""The parent lattice, and orderings of species on it."""

@@ -1,0 +1,69 @@
+"""Which supercells of the parent lattice a strained and rotated cell could be."""
+
+from functools import lru_cache
+
+import numpy as np
+from ase.geometry import minkowski_reduce
+
+from matexplore.expansion.lattice.parent import Floats, Integers, ParentLattice
+
+# At equal volume. The Bain path from fcc to bcc, which is another lattice, takes 0.206.
+MAX_STRAIN = 0.2
+
+
+def stretches(lattice: ParentLattice, matrices: Integers, cell: Floats) -> Floats:
+    """(..., 3): principal strains from each of matrices: (..., 3, 3) to `cell`, at one volume."""
+    values = np.linalg.svd(np.linalg.inv(matrices @ lattice.cell) @ cell, compute_uv=False)
+    return values / np.cbrt(values.prod(-1, keepdims=True)) - 1
+
+
+@lru_cache(maxsize=1024)  # the structures of a set share a few cells
+def aligned(lattice: ParentLattice, cell: bytes, size: int) -> tuple[Integers, Floats]:
+    """The supercell (0 or 1, 3, 3) that `cell` is if it is not rotated, and its strains."""
+    vectors = np.frombuffer(cell).reshape(3, 3)
+    matrix = (_scaled(lattice, vectors, size) @ np.linalg.inv(lattice.cell)).round().astype(int)
+    return _within(lattice, matrix[None], vectors, size)
+
+
+@lru_cache(maxsize=256)
+def similar(lattice: ParentLattice, cell: bytes, size: int) -> tuple[Integers, Floats]:
+    """Supercells (matches, 3, 3) shaped like `cell`, least strained first, and their strains."""
+    vectors = np.frombuffer(cell).reshape(3, 3)
+    reduced, change = minkowski_reduce(_scaled(lattice, vectors, size))
+    lengths = np.linalg.norm(reduced, axis=1)
+    # A large cell would have thousands of matches within the strain allowed a small one.
+    slack = np.minimum(MAX_STRAIN / (1 - MAX_STRAIN) * lengths, 0.75 * lattice.spacing)
+    steps = lattice.cells_within(lengths[1] + slack[1])
+    reach = np.linalg.norm(steps @ lattice.cell, axis=1)
+    first, second = (steps[abs(reach - lengths[i]) <= slack[i]] for i in (0, 1))
+    # One of each set of equivalent first vectors is enough.
+    digits = (2 * abs(steps).max() + 1) ** np.arange(3)
+    first = first[first @ digits == (first @ (digits @ lattice.rotations).T).max(1)]
+    products = first @ lattice.cell @ (second @ lattice.cell).T
+    i, j = (abs(products - reduced[0] @ reduced[1]) <= lengths[:2] @ slack[1::-1]).nonzero()
+
+    # Two vectors fix the third, on either side of their plane, up to its strain.
+    u, v = first[i] @ lattice.cell, second[j] @ lattice.cell
+    normal, own = np.cross(u, v), np.cross(reduced[0], reduced[1])
+    along = reduced[2] @ np.linalg.inv([reduced[0], reduced[1], own])
+    height = along[2] * normal * (own @ own) / (normal * normal).sum(1, keepdims=True).clip(1e-9)
+    guesses = np.array([along[0] * u + along[1] * v + side * height for side in (1, -1)])
+    nearest = (guesses @ np.linalg.inv(lattice.cell)).round().astype(int)
+    third = nearest + (np.indices((3, 3, 3)).reshape(3, -1).T - 1)[:, None, None]
+    *_, pair = fits = (abs((third * np.cross(first[i], second[j])).sum(-1)) == size).nonzero()
+    matrices = np.stack([first[i[pair]], second[j[pair]], third[fits]], axis=1)
+    return _within(lattice, np.linalg.inv(change).round().astype(int) @ matrices, vectors, size)
+
+
+def _scaled(lattice: ParentLattice, cell: Floats, size: int) -> Floats:
+    return cell * np.cbrt(abs(size * np.linalg.det(lattice.cell) / np.linalg.det(cell)))
+
+
+def _within(
+    lattice: ParentLattice, matrices: Integers, cell: Floats, size: int
+) -> tuple[Integers, Floats]:
+    matrices = matrices[abs(np.linalg.det(matrices)).round() == size]
+    strains = stretches(lattice, matrices, cell)
+    order = (strains * strains).sum(-1).argsort(kind="stable")
+    order = order[abs(strains[order]).max(-1, initial=0) <= MAX_STRAIN]
+    return matrices[order], strains[order]

@@ -1,0 +1,1 @@
+"""The crystal graph network: its graphs, layers and files, and running it."""

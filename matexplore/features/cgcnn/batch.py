@@ -1,0 +1,94 @@
+"""Many crystal graphs in a few flat tensors, from which a batch is cut without a Python loop."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import torch
+from torch import Tensor
+from torch_geometric.data import Batch, Data
+
+from matexplore.features.cgcnn.graph import INDEX_KEYS, Graph
+
+NODES, EDGES, OCCUPANTS = range(3)
+_ALONG = {
+    "multiplicity": NODES,
+    "edge_index": EDGES,
+    "distance": EDGES,
+    "edge_weight": EDGES,
+    "occupant_index": OCCUPANTS,
+    "atomic_number": OCCUPANTS,
+    "occupancy": OCCUPANTS,
+}
+
+
+@dataclass(frozen=True)
+class PackedGraphs:
+    """The attributes of graphs, end to end; node numbers start from 0 in each graph.
+
+    sizes: (graphs, 3): nodes, edges and occupants. It stays on the CPU, so that cutting a batch
+    never waits for the device.
+    """
+
+    sizes: Tensor
+    tensors: Mapping[str, Tensor]
+
+    @classmethod
+    def of(cls, graphs: "Iterable[Data | Graph] | PackedGraphs") -> "PackedGraphs":
+        if isinstance(graphs, PackedGraphs):
+            return graphs
+        members = list(graphs)
+        sizes = [
+            [len(g[key]) for key in ("multiplicity", "distance", "occupancy")] for g in members
+        ]
+        tensors = {
+            k: torch.cat([torch.as_tensor(g[k], device="cpu") for g in members], dim=-1)
+            for k in _ALONG
+        }
+        return cls(torch.tensor(sizes, device="cpu"), tensors)
+
+    def __len__(self) -> int:
+        return len(self.sizes)
+
+    def to(self, device: torch.device) -> Self:
+        return type(self)(self.sizes, {key: t.to(device) for key, t in self.tensors.items()})
+
+    def take(self, rows: Tensor) -> Self:
+        """These graphs alone. rows: (graphs,), on the CPU."""
+        return type(self)(self.sizes[rows], self._cut(rows)[0])
+
+    def batch(self, rows: Tensor) -> Batch:
+        """What `Batch.from_data_list` makes of these graphs. rows: (graphs,), on the CPU."""
+        tensors, owners, first = self._cut(rows)
+        tensors |= {key: tensors[key].long() for key in INDEX_KEYS}
+        tensors["edge_index"] += first[owners[EDGES]]
+        tensors["occupant_index"] += first[owners[OCCUPANTS]]
+        nodes = len(owners[NODES])
+        ptr = torch.nn.functional.pad(first, (0, 1), value=nodes)
+        return Batch(**tensors, batch=owners[NODES], ptr=ptr, num_nodes=nodes)
+
+    def batches(self, edges: int) -> Iterator[Batch]:
+        """All graphs in order, about `edges` edges at a time, however large single crystals are."""
+        filled = (self._starts[:, EDGES] + self._starts[:, NODES]) // edges
+        counts = filled.unique_consecutive(return_counts=True)[1]
+        return map(self.batch, torch.arange(len(self), device="cpu").split(counts.tolist()))
+
+    @cached_property
+    def _starts(self) -> Tensor:
+        return self.sizes.cumsum(0) - self.sizes
+
+    def _cut(self, rows: Tensor) -> tuple[dict[str, Tensor], list[Tensor], Tensor]:
+        """The attributes; the graph of each node, edge and occupant; each graph's first node."""
+        device, sizes = self.tensors["distance"].device, self.sizes[rows]
+        starts = sizes.cumsum(0) - sizes
+        plan = torch.stack([sizes.T, starts.T, (self._starts[rows] - starts).T])
+        counts, first, shift = plan.to(device, non_blocking=True)
+        owners, places = [], []
+        for axis, total in enumerate(sizes.sum(0).tolist()):
+            owners.append(torch.repeat_interleave(counts[axis], output_size=total))
+            places.append(
+                shift[axis].index_select(0, owners[-1]) + torch.arange(total, device=device)
+            )
+        tensors = {key: self.tensors[key][..., places[axis]] for key, axis in _ALONG.items()}
+        return tensors, owners, first[NODES]

@@ -1,0 +1,117 @@
+"""A trained network together with everything needed to run it, and its one file."""
+
+import hashlib
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+from torch_geometric.data import Data
+
+from matexplore.errors import InputError, one_line
+from matexplore.features import tensorfile
+from matexplore.features.cgcnn import import_weights
+from matexplore.features.cgcnn.batch import PackedGraphs
+from matexplore.features.cgcnn.graph import Graph, GraphSettings
+from matexplore.features.cgcnn.network import CGCNN, Architecture
+from matexplore.files import PathLike, write_bytes
+
+_EDGES_PER_BATCH = {"cpu": 5_000, "cuda": 500_000}  # to stay in the cache; to fill the card
+
+
+@dataclass(frozen=True)
+class LabelScaling:
+    """label = mean + sd * network output, kept at or above zero if all training labels were."""
+
+    name: str
+    mean: float
+    sd: float
+    nonnegative: bool
+
+    @classmethod
+    def fit(cls, name: str, labels: Tensor) -> Self:
+        """labels: (crystals,)"""
+        sd = float(labels.std(correction=0)) or 1.0
+        return cls(name, float(labels.mean()), sd, bool((labels >= 0).all()))
+
+    def standardize(self, labels: Tensor) -> Tensor:
+        return (labels - self.mean) / self.sd
+
+    def restore(self, output: Tensor) -> Tensor:
+        labels = self.mean + self.sd * output
+        return labels.clamp(min=0) if self.nonnegative else labels
+
+
+@dataclass(frozen=True, eq=False)
+class Extractor:
+    """`training` records how the weights were made and how well they did."""
+
+    network: CGCNN
+    label: LabelScaling
+    training: dict[str, Any] = field(default_factory=dict)
+
+    @classmethod
+    def load(cls, path: PathLike | None = None, folders: Iterable[Path] = ()) -> Self:
+        """Read a model file; by default, or as "shipped", the shipped band-gap model.
+
+        An original CGCNN checkpoint needs its `atom_init.json` beside it or in one of `folders`.
+        """
+        if not path or (str(path) == "shipped" and not Path(path).is_file()):
+            path = shipped_checkpoint()
+        if Path(path).suffix.lower() in import_weights.SUFFIXES and not tensorfile.is_one(path):
+            return cls._build(*import_weights.read(Path(path), folders), path)
+        return cls._build(*tensorfile.read("model", path), path)
+
+    @classmethod
+    def from_bytes(cls, content: bytes) -> Self:
+        origin = "the stored model"
+        return cls._build(*tensorfile.unpack("model", content, origin), origin)
+
+    @classmethod
+    def _build(cls, tensors: dict[str, Tensor], settings: dict[str, Any], origin: object) -> Self:
+        try:
+            network = CGCNN(
+                tensors["element_table"],
+                GraphSettings(**settings["graph"]),
+                Architecture(**settings["architecture"]),
+            )
+            network.load_state_dict(tensors, assign=True)
+            return cls(network, LabelScaling(**settings["label"]), settings["training"])
+        except (KeyError, TypeError, RuntimeError) as error:
+            raise InputError(f"{origin}: the model is damaged ({one_line(error)})") from error
+
+    def to_bytes(self) -> bytes:
+        settings = {
+            "graph": asdict(self.network.graph),
+            "architecture": asdict(self.network.architecture),
+            "label": asdict(self.label),
+            "training": self.training,
+        }
+        return tensorfile.pack("model", self.network.state_dict(), settings)
+
+    def save(self, path: PathLike, *, force: bool = False) -> None:
+        write_bytes(path, self.to_bytes(), tensorfile.output("model"), force)
+
+    def fingerprint(self) -> str:
+        """Equal for two extractors exactly when they have the same weights."""
+        digest = hashlib.sha256()
+        for _, tensor in sorted(self.network.state_dict().items()):
+            digest.update(tensor.cpu().numpy().tobytes())
+        return digest.hexdigest()
+
+    @torch.no_grad()
+    def run(self, graphs: Iterable[Data | Graph] | PackedGraphs) -> tuple[Tensor, Tensor]:
+        """Features (graphs, hidden) and predicted labels (graphs,), on the network's device."""
+        device = self.network.element_table.device
+        batches = PackedGraphs.of(graphs).to(device).batches(_EDGES_PER_BATCH[device.type])
+        features = torch.cat([self.network.features(batch) for batch in batches])
+        return features, self.label.restore(self.network.output(features).squeeze(-1))
+
+
+def shipped_checkpoint() -> Path:
+    """A wheel holds checkpoints/ inside the package; a checkout holds it beside the package."""
+    package = Path(__file__).parents[2]
+    home = package if (package / "checkpoints").is_dir() else package.parent
+    return home / "checkpoints" / "cgcnn-mp-gap.safetensors"

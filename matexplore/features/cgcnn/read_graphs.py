@@ -1,0 +1,73 @@
+"""From structure files to all that features and training need of each crystal."""
+
+from collections.abc import Iterator
+from functools import partial
+from itertools import tee
+from numbers import Real
+
+import numpy as np
+
+from matexplore.crystals.cell import Cell
+from matexplore.crystals.formats.entry import Entry
+from matexplore.crystals.read import Part, Structures, checked, iter_converted
+from matexplore.features.cgcnn.cache import Crystal, GraphCache
+from matexplore.features.cgcnn.equivalent_atoms import merge_equivalent
+from matexplore.features.cgcnn.graph import GraphSettings, graph_arrays
+from matexplore.parallel import spread
+from matexplore.progress import track
+
+_GROUP_BYTES = 1 << 17  # of files, for one job: about 64 structures
+_LARGEST_JOB = 1 << 24  # a larger part is read here, so that its graphs need not be held at once
+
+
+def iter_crystals(structures: Structures, settings: GraphSettings) -> Iterator[tuple[str, Crystal]]:
+    """Each id and crystal, from the cache where its file has been read before."""
+    describe = partial(_describe, settings=settings)
+    cache = GraphCache.open(str(settings))
+
+    def is_job(part: Part) -> bool:
+        return len(part.content) <= _LARGEST_JOB and not (cache and cache.holds(part))
+
+    def read(parts: Iterator[Part]) -> Iterator[Iterator[Entry[Crystal]]]:
+        groups, again = tee(_grouped(parts))
+        jobs = ([part if is_job(part) else None for part in group] for group in groups)
+        results = spread(partial(_describe_all, settings=settings), jobs)
+        for group, described in zip(again, results, strict=True):
+            for part, ready in zip(group, described, strict=True):
+                fresh = part.entries(describe) if ready is None else iter(ready)
+                yield cache.recall(part, fresh) if cache and not part.fault else fresh
+
+    try:
+        yield from track(iter_converted(structures, describe, read), "Reading")
+    finally:
+        if cache:
+            cache.prune()
+
+
+def _grouped(parts: Iterator[Part]) -> Iterator[list[Part]]:
+    group, size = [], 0
+    for part in parts:
+        group.append(part)
+        if (size := size + len(part.content)) >= _GROUP_BYTES:
+            yield group
+            group, size = [], 0
+    if group:
+        yield group
+
+
+def _describe_all(
+    parts: list[Part | None], settings: GraphSettings
+) -> list[list[Entry[Crystal]] | None]:
+    describe = partial(_describe, settings=settings)
+    return [list(part.entries(describe)) if part else None for part in parts]
+
+
+def _describe(cell: Cell, settings: GraphSettings) -> Crystal:
+    graph = merge_equivalent(graph_arrays(checked(cell), settings))
+    properties = {
+        str(key): value.item() if isinstance(value, np.generic) else value
+        for key, value in cell.properties.items()
+        if isinstance(value, str | Real)
+    }
+    atoms = float(sum(cell.amounts.values()))
+    return Crystal(cell.reduced_formula(), cell.volume, cell.density, atoms, properties, graph)

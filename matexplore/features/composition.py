@@ -1,0 +1,68 @@
+"""What a crystal is without the network: its composition, after Ward et al. 2016, and volume."""
+
+from collections.abc import Mapping, Sequence
+from functools import cache
+
+import numpy as np
+import torch
+from pymatgen.core import Element
+from torch import Tensor
+from torch_geometric.data import Batch
+from torch_geometric.utils import scatter
+
+from matexplore.features.cgcnn.element_table import property_values
+
+_PROPERTIES = (
+    "X",
+    "ionization_energy",
+    "electron_affinity",
+    "atomic_radius",
+    "molar_volume",
+    "atomic_mass",
+    "melting_point",
+    "mendeleev_no",
+    "group",
+)
+_STATISTICS = ("mean", "spread", "min", "max")
+_BLOCKS = "spdf"
+
+COMPOSITION_NAMES = [
+    *(f"{statistic}_{name}" for statistic in _STATISTICS for name in _PROPERTIES),
+    *(f"share_{block}_block" for block in _BLOCKS),
+]
+NAMES = [*COMPOSITION_NAMES, "log_volume_per_atom"]
+
+
+def describe(batch: Batch, volumes: Tensor) -> Tensor:
+    """(graphs, len(NAMES)), in float64, with the cells' volumes: (graphs,) in Å^3."""
+    owner = batch.batch[batch.occupant_index]
+    amount = (batch.occupancy * batch.multiplicity[batch.occupant_index]).double()
+    composition = _composition(owner, batch.atomic_number, amount)
+    return torch.column_stack([composition, (volumes / scatter(amount, owner)).log()])
+
+
+def describe_amounts(formulas: Sequence[Mapping[int, float]]) -> Tensor:
+    """(formulas, len(COMPOSITION_NAMES)), from the amount of each atomic number."""
+    entries = [(row, *item) for row, amounts in enumerate(formulas) for item in amounts.items()]
+    owner, number, amount = torch.tensor(entries, dtype=torch.float64, device="cpu").T
+    return _composition(owner.long(), number.long(), amount)
+
+
+def _composition(owner: Tensor, atomic_number: Tensor, amount: Tensor) -> Tensor:
+    """Each argument is (occupants,). The spread is the mean distance from the mean."""
+    share = (amount / scatter(amount, owner)[owner])[:, None]
+    values, blocks = (table.to(owner.device)[atomic_number] for table in _tables())
+    mean = scatter(share * values, owner)
+    spread = scatter(share * (values - mean[owner]).abs(), owner)
+    low, high = (scatter(values, owner, reduce=end) for end in ("min", "max"))
+    return torch.column_stack([mean, spread, low, high, scatter(share * blocks, owner)])
+
+
+@cache
+def _tables() -> tuple[Tensor, Tensor]:
+    """Properties and one-hot blocks, by atomic number. A missing value is the median."""
+    values = np.array([property_values(name) for name in _PROPERTIES]).T
+    values = np.where(np.isnan(values), np.nanmedian(values, axis=0), values)
+    blocks = np.equal.outer([Element.from_Z(z).block for z in range(1, 119)], list(_BLOCKS))
+    properties, one_hot = (np.pad(table, ((1, 0), (0, 0))) for table in (values, blocks))
+    return torch.from_numpy(properties), torch.from_numpy(one_hot)

@@ -1,0 +1,206 @@
+"""The training loop of Adachi 2021, Algorithm 1: graphs and labels in, the best epoch out."""
+
+import hashlib
+import logging
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Self
+
+import torch
+from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
+from torch_geometric.data import Batch, Data
+
+from matexplore.errors import ConvergenceError, InputError
+from matexplore.features import tensorfile
+from matexplore.features.cgcnn.batch import EDGES, PackedGraphs
+from matexplore.features.cgcnn.extractor import Extractor, LabelScaling
+from matexplore.features.training import distributed
+from matexplore.features.training.muon import Muon
+from matexplore.features.training.resume import RunState
+from matexplore.files import write_bytes
+from matexplore.progress import track
+
+log = logging.getLogger(__name__)
+
+_WEIGHT_DECAY = 0.1
+
+
+@dataclass(frozen=True)
+class Examples:
+    """labels: (len(graphs),), in the label's own units.
+
+    second: (len(graphs),), a label that only shapes the features; NaN where it is unknown.
+    """
+
+    graphs: Sequence[Data] | PackedGraphs
+    labels: Tensor
+    second: Tensor | None = None
+
+    def take(self, rows: Tensor) -> Self:
+        """rows: (n,)"""
+        second = None if self.second is None else self.second[rows]
+        return type(self)(PackedGraphs.of(self.graphs).take(rows), self.labels[rows], second)
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """With `thin`, an epoch visits a graph of more edges with chance sqrt(thin / edges)."""
+
+    epochs: int = 30
+    batch_size: int = 32
+    learning_rate: float = 3e-3
+    thin: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.epochs < 1 or self.batch_size < 1 or not 0 < self.learning_rate < math.inf:
+            raise InputError("the epochs, batch size and learning rate must all be positive")
+        if self.thin is not None and self.thin < 1:
+            raise InputError("--thin is a number of edges, and must be positive")
+
+    def rate(self, progress: float) -> float:
+        """A short warm-up, a plateau, then a straight line down to zero at `progress` 1."""
+        return self.learning_rate * min(25 * progress, 1, (1 - progress) / 0.7)
+
+    def batches(self, edges: Tensor, generator: torch.Generator) -> Sequence[Tensor]:
+        """One epoch's batches of rows, from each graph's number of edges: (graphs,)."""
+        order = torch.randperm(len(edges), generator=generator, device=generator.device).cpu()
+        if self.thin:
+            luck = torch.rand(len(edges), generator=generator, device=generator.device).cpu()
+            # Capping at the smallest graph keeps an epoch from being empty.
+            order = order[luck.square() * edges[order] < max(self.thin, int(edges.min()))]
+        return order.tensor_split(math.ceil(len(order) / self.batch_size))
+
+
+class Learner(nn.Module):
+    """The network with its loss, and with a head for the second label that is not kept."""
+
+    def __init__(self, extractor: Extractor) -> None:
+        super().__init__()
+        self.network, self.label = extractor.network, extractor.label
+        self.second_weight = nn.Parameter(torch.zeros_like(self.network.output.weight[0]))
+        self.second_bias = nn.Parameter(torch.zeros_like(self.network.output.bias))
+
+    def forward(self, batch: Batch, labels: Tensor, second: Tensor) -> Tensor:
+        """Each graph's absolute errors, summed. labels, second: (graphs,), the latter standard."""
+        with torch.autocast("cuda", torch.bfloat16, enabled=_has_bfloat16(labels.device)):
+            features = self.network.features(batch).float()
+        error = self.network.output(features)[:, 0] - self.label.standardize(labels)
+        if self.label.nonnegative:  # a metal's gap is right anywhere below zero
+            error = error.where(labels > 0, error.relu())
+        second_error = features @ self.second_weight + self.second_bias - second
+        return error.abs() + second_error.nan_to_num().abs()
+
+
+def mean_absolute_error(extractor: Extractor, examples: Examples) -> float:
+    error = torch.zeros((), device=extractor.network.element_table.device)
+    if len(rows := distributed.share(torch.arange(len(examples.labels), device="cpu"))):
+        mine = examples.take(rows)
+        error += (extractor.run(mine.graphs)[1] - mine.labels.to(error.device)).abs().sum()
+    return float(distributed.total(error)) / len(examples.labels)
+
+
+def train(
+    extractor: Extractor,
+    training: Examples,
+    validation: Examples,
+    schedule: Schedule,
+    generator: torch.Generator,
+    resume: Path | None = None,
+) -> list[float]:
+    """Train on the network's device and leave it with its best-validation weights.
+
+    Returns each epoch's validation error. The state is written to `resume` after each epoch,
+    and the same call goes on from there to the same result as an unbroken run. In a process
+    group, each process takes a part of every batch, and the result is that of a single one.
+    """
+    network, device = extractor.network, extractor.network.element_table.device
+    training = _on_device(training, device)
+    validation = replace(validation, graphs=PackedGraphs.of(validation.graphs).to(device))
+    learner = Learner(extractor)
+    run = _run_id(extractor, training, schedule, generator)
+    if distributed.from_first(run.encode(), device) != run.encode():
+        raise InputError("the processes have different data or settings; give all the same")
+    state = RunState(run, learner, _optimizers(learner), generator)
+    saved = resume.read_bytes() if resume and resume.exists() else b""
+    if saved := distributed.from_first(saved, device):
+        state.restore(saved, resume)
+        log.info("resuming after epoch %d", len(state.errors))
+    model = DistributedDataParallel(learner) if distributed.count() > 1 else learner
+
+    for epoch in range(len(state.errors), schedule.epochs):
+        _train_epoch(model, training, schedule, epoch, state)
+        error = mean_absolute_error(extractor, validation)
+        if not math.isfinite(error):
+            raise ConvergenceError(f"training diverged in epoch {epoch + 1}; lower the rate")
+        if error < min(state.errors, default=math.inf):
+            state.best = {name: tensor.clone() for name, tensor in network.state_dict().items()}
+        state.errors.append(error)
+        if distributed.number() == 0:
+            if resume:
+                write_bytes(resume, state.to_bytes(), tensorfile.output("resume"))
+            log.info("epoch %d/%d: validation MAE %.4f", epoch + 1, schedule.epochs, error)
+    network.load_state_dict(state.best)
+    return state.errors
+
+
+def _train_epoch(
+    model: nn.Module, examples: Examples, schedule: Schedule, epoch: int, state: RunState
+) -> None:
+    """Nothing in here reads a value back from the device, so the host can run ahead of it."""
+    assert examples.second is not None
+    graphs, parameters = PackedGraphs.of(examples.graphs), list(model.parameters())
+    batches = schedule.batches(graphs.sizes[:, EDGES], state.generator)
+    shown = (
+        batches if distributed.number() else track(batches, f"Epoch {epoch + 1}/{schedule.epochs}")
+    )
+    for step, rows in enumerate(shown):
+        mine = distributed.share(rows)
+        # DDP averages over processes, and one that has no row must still take part.
+        weight, mine = (distributed.count() / len(rows), mine) if len(mine) else (0, rows)
+        index = mine.to(examples.labels.device, non_blocking=True)
+        losses = model(graphs.batch(mine), examples.labels[index], examples.second[index])
+        (weight * losses.sum()).backward()
+        nn.utils.clip_grad_norm_(parameters, 1.0, foreach=True)
+        rate = schedule.rate((epoch + (step + 0.5) / len(batches)) / schedule.epochs)
+        for optimizer in state.optimizers:
+            for group in optimizer.param_groups:
+                group["lr"] = rate
+            optimizer.step()
+            optimizer.zero_grad()
+
+
+def _on_device(examples: Examples, device: torch.device) -> Examples:
+    """All of the examples, moved once, with the second label standardised."""
+    second = torch.full_like(examples.labels, torch.nan, dtype=torch.float32)
+    if examples.second is not None and (known := examples.second.isfinite()).any():
+        second = LabelScaling.fit("", examples.second[known]).standardize(examples.second)
+    labels, second = (values.to(device, torch.float32) for values in (examples.labels, second))
+    return Examples(PackedGraphs.of(examples.graphs).to(device), labels, second)
+
+
+def _optimizers(learner: Learner) -> list[torch.optim.Optimizer]:
+    """Muon for the matrices of the hidden layers, Adam for biases, gains and heads."""
+    matrices, rest = list[Tensor](), list[Tensor]()
+    for parameter in learner.parameters():
+        (matrices if parameter.ndim == 2 and len(parameter) > 1 else rest).append(parameter)
+    return [Muon(matrices, _WEIGHT_DECAY), torch.optim.Adam(rest, betas=(0.9, 0.99), fused=True)]
+
+
+def _has_bfloat16(device: torch.device) -> bool:
+    return device.type == "cuda" and torch.cuda.get_device_capability(device)[0] >= 8
+
+
+def _run_id(
+    extractor: Extractor, training: Examples, schedule: Schedule, generator: torch.Generator
+) -> str:
+    """Lengths enter rounded, so that machines with other arithmetic agree on the id."""
+    assert training.second is not None
+    graphs = PackedGraphs.of(training.graphs)
+    length = float(graphs.tensors["distance"].sum(dtype=torch.float64))
+    digest = hashlib.sha256(f"{extractor.fingerprint()} {schedule} {length:.6g}".encode())
+    for tensor in (training.labels, training.second.isnan(), generator.get_state(), graphs.sizes):
+        digest.update(tensor.cpu().numpy().tobytes())
+    return digest.hexdigest()

@@ -1,0 +1,172 @@
+import itertools
+import math
+import subprocess
+import sys
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from pymatgen.core import Element, Lattice, Structure
+
+from matexplore import predict, pretrain
+from matexplore.errors import InputError
+from matexplore.features import Extractor
+from matexplore.features.training import loop
+from matexplore.features.training.muon import orthogonalize
+from matexplore.features.training.pretrain import split_by_formula
+
+
+@pytest.fixture(scope="module")
+def salts():
+    """Labelled with a smooth function of their elements, which a few epochs can learn."""
+    metals, anions = "Li Na K Rb Cs Mg Ca Sr Ba Zn Cd Ag", "F Cl Br I O S Se Te"
+    return {
+        a + b: Structure(
+            Lattice.cubic(4),
+            [a, b],
+            [[0, 0, 0], [0.5, 0.5, 0.5]],
+            properties={"Ionicity": 100 * (Element(b).X - Element(a).X) - 150},
+        )
+        for a, b in itertools.product(metals.split(), anions.split())
+    }
+
+
+@given(st.lists(st.sampled_from("abcdefghij"), min_size=3).filter(lambda f: len(set(f)) > 2))
+def test_a_split_shares_no_formula_and_loses_no_row(formulas):
+    parts = split_by_formula(formulas, (70, 15, 15), seed=1)
+    assert all(parts)
+    assert sorted(itertools.chain(*parts)) == list(range(len(formulas)))
+    assert sum(len({formulas[row] for row in part}) for part in parts) == len(set(formulas))
+
+
+def test_training_learns_and_the_file_predicts_in_the_labels_units(salts, tmp_path):
+    state = torch.get_rng_state()
+    record = pretrain(salts, "ionicity", tmp_path / "m", epochs=40, batch_size=8).training
+    assert torch.equal(state, torch.get_rng_state())
+    assert record["crystals"] == [66, 15, 15]
+    predicted = predict(salts, model=tmp_path / "m")
+    errors = [abs(predicted[name] - s.properties["Ionicity"]) for name, s in salts.items()]
+    assert max(record["test_mae"], sum(errors) / len(errors)) < 15  # the labels' sd is 70
+    assert [path.name for path in tmp_path.iterdir()] == ["m"]
+
+
+def test_the_best_epoch_is_kept_and_not_the_last(salts, tmp_path, monkeypatch):
+    seen, scripted = [], iter([0.5, 0.1, 0.9])
+
+    def error(extractor, _):
+        seen.append(extractor.fingerprint())
+        return next(scripted)
+
+    monkeypatch.setattr(loop, "mean_absolute_error", error)
+    assert pretrain(salts, "ionicity", tmp_path / "m", epochs=3).fingerprint() == seen[1] != seen[2]
+
+
+def test_an_interrupted_run_resumes_to_the_same_weights(salts, tmp_path, monkeypatch):
+    def start(name, **changes):
+        return pretrain(salts, "ionicity", tmp_path / name, epochs=4, device="cpu", **changes)
+
+    unbroken, real, epochs = start("a"), loop._train_epoch, []
+
+    def fragile(*arguments):
+        epochs.append(arguments[3])
+        if len(epochs) == 3:
+            raise KeyboardInterrupt
+        real(*arguments)
+
+    monkeypatch.setattr(loop, "_train_epoch", fragile)
+    with pytest.raises(KeyboardInterrupt):
+        start("b")
+    with pytest.raises(InputError, match="other data or settings"):
+        start("b", seed=1)
+    assert start("b").fingerprint() == unbroken.fingerprint()
+    assert epochs == [0, 1, 2, 2, 3]
+
+
+def test_fine_tuning_starts_from_the_given_model_with_labels_from_a_table(salts, tmp_path):
+    rows = [f"{name};{number},5" for number, name in enumerate(salts)]
+    (tmp_path / "y.csv").write_text("\n".join(["id;Y", *rows]))
+    options = {"labels": tmp_path / "y.csv", "init": "shipped", "learning_rate": 1e-6}
+    tuned = pretrain(salts, "y", tmp_path / "m", epochs=1, device="cpu", **options)
+    assert 40 < tuned.label.mean < 56
+    start = Extractor.load().network.hidden.weight
+    torch.testing.assert_close(tuned.network.hidden.weight, start, atol=1e-4, rtol=0)
+
+
+def test_a_missing_label_is_named(salts, tmp_path):
+    with pytest.raises(InputError, match="no structure has a label 'gap'"):
+        pretrain(salts, "gap", tmp_path / "m")
+
+
+def test_a_cgcnn_folder_trains_as_it_is(salts, tmp_path):
+    rows = [(f"{number:03}", structure) for number, structure in enumerate(salts.values())][:20]
+    for name, structure in rows:
+        structure.to(str(tmp_path / f"{name}.cif"))
+    (tmp_path / "id_prop.csv").write_text("".join(f"{name},7.5\n" for name, _ in rows))
+    (tmp_path / "atom_init.json").write_text("{}")
+    trained = pretrain(tmp_path, None, tmp_path / "m", epochs=1)
+    assert (sum(trained.training["crystals"]), trained.label.mean) == (20, 7.5)
+
+
+def test_a_second_label_shapes_the_network_and_may_be_missing(salts, tmp_path):
+    marked = {name: structure.copy() for name, structure in salts.items()}
+    for number, structure in enumerate(marked.values()):
+        structure.properties |= {"mass": structure.composition.weight if number % 2 else math.nan}
+    plain = pretrain(marked, "ionicity", tmp_path / "a", epochs=2)
+    both = pretrain(marked, "ionicity", tmp_path / "b", epochs=2, second_label="Mass")
+    assert plain.fingerprint() != both.fingerprint()
+    with pytest.raises(InputError, match="no structure has a label 'weight'"):
+        pretrain(marked, "ionicity", tmp_path / "c", second_label="weight")
+
+
+def test_thinning_visits_large_graphs_at_the_stated_rate(generator):
+    edges = torch.tensor([10, 100, 400, 10_000]).repeat(5000)
+    rows = torch.cat(list(loop.Schedule(thin=100).batches(edges, generator)))
+    assert len(rows.unique()) == len(rows)
+    assert ((rows % 4).bincount() / 5000).tolist() == pytest.approx([1, 1, 0.5, 0.1], abs=0.02)
+
+
+@pytest.mark.parametrize("shape", [(3, 20, 8), (2, 5, 30)])
+def test_orthogonalising_keeps_the_singular_vectors_and_evens_out_their_values(generator, shape):
+    x = torch.randn(shape, generator=generator, dtype=torch.float64)
+    u, _, vh = torch.linalg.svd(x, full_matrices=False)
+    middle = u.mT @ orthogonalize(x) @ vh.mT
+    values = middle.diagonal(dim1=1, dim2=2)
+    torch.testing.assert_close(middle, values.diag_embed())
+    assert 0.6 < values.min() <= values.max() < 1.25
+
+
+# With a batch of one, the second process has nothing to do but take part.
+@pytest.mark.parametrize("batch_size", [7, 1])
+def test_two_processes_train_the_model_that_one_does(salts, tmp_path, batch_size):
+    chosen = dict(list(salts.items())[:24])
+    for name, structure in chosen.items():
+        structure.to(str(tmp_path / f"{name}.json"))
+    options = {"epochs": 2, "batch_size": batch_size, "learning_rate": 1e-4, "device": "cpu"}
+    alone = pretrain(tmp_path, "ionicity", tmp_path / "one", **options)
+    command = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--standalone"]
+    command += ["--local-addr=127.0.0.1", "-m", "matexplore", "pretrain", tmp_path]
+    command += [f"--{name.replace('_', '-')}={value}" for name, value in options.items()]
+    command += ["--label=ionicity", "-o", tmp_path / "two"]
+    printed = subprocess.run(command, check=True, capture_output=True, text=True, timeout=300)
+    assert printed.stdout.count("test MAE") == 1
+    together = Extractor.load(tmp_path / "two")
+    assert together.training["test_mae"] == pytest.approx(alone.training["test_mae"], rel=1e-3)
+    weights = (extractor.network.state_dict() for extractor in (together, alone))
+    torch.testing.assert_close(*weights, atol=2e-5, rtol=0)
+
+
+def test_training_and_prediction_ignore_the_default_device(salts, tmp_path):
+    def predictions(name):
+        pretrain(salts, "ionicity", tmp_path / name, epochs=2, batch_size=32, device="cpu")
+        return predict(salts, model=tmp_path / name, device="cpu")
+
+    expected = predictions("plain")
+    with torch.device("meta"):
+        assert predictions("other").equals(expected)
+
+
+@pytest.mark.cuda
+def test_training_runs_on_cuda(salts, tmp_path):
+    trained = pretrain(salts, "ionicity", tmp_path / "m", epochs=40, batch_size=8, device="cuda")
+    assert trained.training["test_mae"] < 15

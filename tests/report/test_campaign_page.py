@@ -1,0 +1,108 @@
+import os
+import re
+import shutil
+import subprocess
+
+import numpy as np
+import pytest
+from matplotlib.figure import Figure
+
+from matexplore import Campaign, Maximize, Pool, Target, Window, write_report
+from matexplore.report.campaign_page import _progress, campaign_page
+from matexplore.report.campaign_verdict import Skill
+
+NASTY = '<script>document.title="ran"</script><img src=x onerror="document.title=1">$\\x{{7*7}}$'
+
+
+def verdict(pool, values, replicates=1):
+    campaign = Campaign(pool, Target(0))
+    for _ in range(replicates):
+        campaign.record(values)
+    state, advisor = campaign.consult()
+    return Skill.of(advisor.belief(state).model).verdict()[0]
+
+
+def test_the_verdict_tells_signal_from_noise_even_with_replicates(pool, answers):
+    assert "predicts better" in verdict(pool, dict(list(answers.items())[:20]))
+    assert "Too few" in verdict(pool, dict(list(answers.items())[:5]), replicates=3)
+    for seed in range(12):
+        noise = dict(zip(pool.ids, np.random.default_rng(seed).normal(size=30), strict=False))
+        assert "no better than the mean" in verdict(pool, noise, replicates=1 + seed % 2)
+
+
+@pytest.mark.parametrize(
+    ("goal", "method", "count"),
+    [(Target(3), "auto", 0), (Maximize(), "random", 1), (Window(2, 4), "auto", 120)],
+)
+def test_any_stage_has_a_page_and_is_left_unchanged(pool, answers, tmp_path, goal, method, count):
+    campaign = Campaign(pool, goal, method, path=tmp_path / "c.db")
+    campaign.record(dict(list(answers.items())[:count]))
+    before, page = campaign.path.read_bytes(), campaign_page(campaign)
+    assert campaign.path.read_bytes() == before
+    assert ("would be suggested next" in page) == (count < 120)
+    assert page.count("<img") == {0: 1, 1: 2, 120: 3}[count]
+    assert not re.search(r"\bnan\b|https?:", re.sub(r'src="data:[^"]*"', "", page))
+
+
+def test_a_suggestion_comes_with_its_chance_and_neighbours():
+    campaign = Campaign(Pool("abcdefg", [[0], [1], [2], [3], [4], [5], [3.9]]), Window(3, 5))
+    campaign.record(dict(zip("abcdef", [0.0, 1.01, 2.0, 2.99, 4.0, 5.01], strict=True)))
+    campaign.suggest()
+    row = re.search(r"<tr><td>g<td>([^<]*)<td>[^<]*<td>([^<]*)<td>([^<]*)", campaign_page(campaign))
+    assert float(row[1]) == pytest.approx(3.9, abs=0.1)
+    assert row.groups()[1:] == ("over 99%", "e (4), d (2.99), f (5.01)")
+
+
+@pytest.mark.parametrize("least", [0, 1e-9, "<1e-9"])
+def test_decades_get_logarithmic_axes(pool, answers, monkeypatch, least):
+    drawn = {}
+
+    def image(draw, *arguments):
+        draw(axes := Figure().subplots(), *arguments)
+        drawn[draw.__name__] = axes
+
+    monkeypatch.setattr("matexplore.report.campaign_page.image", image)
+    campaign = Campaign(pool, Maximize())
+    campaign.record({name: 10 ** (2 * answers[name] - 10) for name in pool.ids[1:20]})
+    campaign.record({"c0": least})
+    page = campaign_page(campaign)
+    assert "log" in drawn["progress"].get_yscale() and "log" in drawn["parity"].get_xscale()
+    assert drawn["progress"].lines[1].get_ydata()[-1] == campaign.status()["best"]["value"]
+    assert "a factor of" in page and ("&lt;1e-09" in page) == (least == "<1e-9")
+
+
+def test_the_report_predicts_limits_and_leaves_excluded_values_out_of_the_progress(pool, answers):
+    campaign = Campaign(pool, Maximize(), property_name="gap", limits="density < 9")
+    campaign.record({name: {"gap": answers[name], "density": 2} for name in pool.ids[:20]})
+    campaign.filter(where="x1 < 0")
+    state, advisor = campaign.consult()
+    found, *_ = _progress(state, advisor.belief(state))
+    assert found[-1] == campaign.status()["best"]["value"] < campaign.observations()["value"].max()
+    assert "<th>predicted density" in campaign_page(campaign)
+
+
+@pytest.fixture
+def nasty_page(pool, known, tmp_path):
+    renamed = Pool([NASTY, *pool.ids[1:]], pool.features, formulas=[NASTY] * len(pool))
+    campaign = Campaign(renamed, Target(3), property_name=NASTY)
+    campaign.record({NASTY: 3e5, **dict(list(known.items())[1:])}, note=NASTY)
+    campaign.suggest(2)
+    write_report(campaign, tmp_path / "report.html")
+    return tmp_path / "report.html"
+
+
+def test_users_text_is_escaped(nasty_page):
+    page = nasty_page.read_text()
+    assert "<script" not in page and "<img src=x" not in page
+    assert "<li>&lt;script&gt;" in page and "{{7*7}}" in page
+
+
+@pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium")
+def test_a_browser_shows_users_text_as_text(nasty_page, tmp_path):
+    offline = ["--disable-background-networking", "--host-resolver-rules=MAP * ~NOTFOUND"]
+    options = ["--headless", "--disable-gpu", f"--user-data-dir={tmp_path / 'profile'}", *offline]
+    options += ["--no-sandbox"] * (os.geteuid() == 0)  # it refuses to start as root otherwise
+    command = ["chromium", *options, "--dump-dom", nasty_page.as_uri()]
+    page = subprocess.run(command, capture_output=True, text=True, timeout=120, check=True).stdout
+    assert "<title>&lt;script&gt;" in page
+    assert page.count("<img") == page.count('src="data:image/png') == 3
