@@ -7,6 +7,7 @@ from functools import cache, cached_property
 from typing import Any, Self
 
 import numpy as np
+import orjson
 from numpy.typing import NDArray
 from pymatgen.core import Composition, Element, Lattice, Structure
 
@@ -49,6 +50,20 @@ class Cell:
             properties=self.properties,
         )
 
+    def to_json(self) -> str:
+        """The cell as compact JSON, with every digit. `structure_from_json` reads it.
+
+        Its keys are `lattice` (3, 3) in Å, `coords` (sites, 3), fractional, and `species`: for
+        each site a symbol such as "Fe" or "Fe2+", or a mapping from symbol to occupancy.
+        """
+        held = [_site_species(content) for content in self.contents]
+        document = {
+            "lattice": self.vectors.tolist(),
+            "species": [held[kind] for kind in self.kinds.tolist()],
+            "coords": self.coordinates.tolist(),
+        }
+        return orjson.dumps(document).decode()  # json takes ten times as long over floats
+
     @cached_property
     def volume(self) -> float:
         return abs(float(np.linalg.det(self.vectors)))
@@ -77,6 +92,18 @@ class Cell:
 
     def __len__(self) -> int:
         return len(self.kinds)
+
+
+def structure_from_json(text: str) -> Structure:
+    """The structure that `Cell.to_json` wrote. Only numbers and symbols are read, never a class."""
+    document = orjson.loads(text)
+    species = [held if isinstance(held, dict) else {held: 1} for held in document["species"]]
+    return Structure(Lattice(document["lattice"]), species, document["coords"])
+
+
+def _site_species(content: Composition) -> str | dict[str, float]:
+    shares = {str(species): float(occupancy) for species, occupancy in content.items()}
+    return next(iter(shares)) if list(shares.values()) == [1] else shares
 
 
 @cache

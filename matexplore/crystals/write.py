@@ -1,11 +1,14 @@
 """Structure files out."""
 
+import warnings
 from collections.abc import Iterable
 from pathlib import Path
 
+import numpy as np
 from ase import Atoms
 from ase.io.extxyz import write_extxyz
 from monty.io import zopen
+from pymatgen.core import Structure
 
 from matexplore.crystals.find import without_compression
 from matexplore.errors import InputError
@@ -23,3 +26,23 @@ def write_structures(structures: Iterable[Atoms], path: PathLike, kind: Kind, fo
             write_extxyz(stream, atoms)
             count += 1
     return count
+
+
+def structure_text(structure: Structure) -> tuple[str, str]:
+    """A file name, and the text of that file.
+
+    An ordered structure gives a "POSCAR", with its sites sorted by element. One with partial
+    occupancies, which a POSCAR cannot hold, gives a "structure.cif".
+    """
+    from pymatgen.io.cif import CifWriter
+    from pymatgen.io.vasp import Poscar
+
+    vectors = structure.lattice.matrix
+    if np.linalg.det(vectors) < 0:  # both formats need right-handed axes, and would mirror it
+        structure = Structure(-vectors, structure.species_and_occu, -structure.frac_coords % 1)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # of repeated labels, and of He's electronegativity
+        if not structure.is_ordered:
+            return "structure.cif", str(CifWriter(structure, significant_figures=12))
+        by_element = structure.get_sorted_structure(key=lambda site: site.specie.symbol)
+        return "POSCAR", Poscar(by_element).get_str()

@@ -34,6 +34,7 @@ class Crystal:
     """`properties` holds the texts and numbers that its file gives.
 
     volume: of the cell as written, in Å^3; density: in g/cm^3; atoms: in that cell, by occupancy
+    cell_json: the cell as written, which `structure_from_json` turns into a Structure
     """
 
     formula: str
@@ -42,6 +43,7 @@ class Crystal:
     atoms: float
     properties: dict[str, Any]
     graph: Graph
+    cell_json: str
 
 
 @dataclass
@@ -102,7 +104,7 @@ class GraphCache:
 
 
 def _record(entry: Entry[Crystal]) -> bytes:
-    crystal = entry.value or Crystal("", 0, 0, 0, {}, {})
+    crystal = entry.value or Crystal("", 0, 0, 0, {}, {}, "")
     facts = {name: value for name, value in vars(crystal).items() if name != "graph"}
     text = json.dumps([entry.note, entry.number, facts]).encode()
     body = text + safetensors.numpy.save(crystal.graph)

@@ -70,4 +70,5 @@ def _describe(cell: Cell, settings: GraphSettings) -> Crystal:
         if isinstance(value, str | Real)
     }
     atoms = float(sum(cell.amounts.values()))
-    return Crystal(cell.reduced_formula(), cell.volume, cell.density, atoms, properties, graph)
+    formula = cell.reduced_formula()
+    return Crystal(formula, cell.volume, cell.density, atoms, properties, graph, cell.to_json())

@@ -150,7 +150,8 @@ def _examples(
         raise InputError(
             f"name the label with --label, or give an unpacked folder with {CGCNN_LABELS}"
         )
-    crystals = list(iter_crystals(structures, settings))
+    # Training has no use for the cells, so their texts are not kept.
+    crystals = [(name, replace(c, cell_json="")) for name, c in iter_crystals(structures, settings)]
     if labels is None and listings and not (label and _own_values(crystals, label)):
         log.info("taking the labels from %s", ", ".join(map(str, listings)))
         labels = dict(pair for path in listings for pair in read_labels(path, label)[1].items())
