@@ -102,6 +102,7 @@ def less_cheap_labels(
 def _typed_id(ledger: Ledger, candidates: Candidates, name: str) -> str:
     pairs = [part.partition("=") for part in _NEXT_SETTING.split(name)]
     is_recipe = all(sign for _, sign, _ in pairs)
+    columns: dict[str, Sequence[str]]
     columns = {k.strip(): [cell.strip()] for k, _, cell in pairs} if is_recipe else {"id": [name]}
     table = Table("the result", [0], columns)
     keys = ledger.layout().keys(table, [], ledger.has_id)

@@ -31,14 +31,16 @@ def import_sheet(
 ) -> Imported:
     """Add the rows that are new. Where a row may or may not be, `treat_as` must say.
 
-    An observation is the sheet's own if a file of this name brought it. The sheet is familiar if
+    An observation is the sheet's own if a file of this name brought it; for replicates, one in a
+    folder of this name too. The sheet is familiar if
     it repeats an observation exactly, as a grown or renamed copy does.
     """
     if treat_as not in (None, *get_args(Treatment)):
         raise InputError(f"cannot treat rows as {treat_as!r}, only as {get_args(Treatment)}")
-    sheet, names = entries(ledger, measurements), sheet_names(table)
-    own = {number for name in names for number in ledger.imported_from(name)}
+    sheet, path = entries(ledger, measurements), table.path
+    names = [path.name, table.worksheet, path.absolute().parent.name] if path else []
     keeps_all, corrects = treat_as in ("replicates", "new"), treat_as == "corrections"
+    own = ledger.imported_from(*names[: 3 if keeps_all else 2]) if names else set()
     history = [entry for entry in ledger.history() if not keeps_all or entry.number in own]
     # A value that the sheet itself has corrected may come back; one corrected by hand may not.
     outdated = {entry.supersedes for entry in history if entry.number in own}
@@ -81,7 +83,7 @@ def import_sheet(
     order = {id(row): place for place, (row, _) in enumerate(sheet)}
     added += [ledger.observe(*entry) for entry in sorted(fresh, key=lambda e: order[id(e[0])])]
     if names:
-        ledger.note_import(names[0], added)
+        ledger.note_import("/".join(names), added)
     ledger.settle()
     gone = [e for e in left if e.number in own and e.value is not None and is_familiar and fresh]
     for old in gone[:3]:
@@ -90,13 +92,6 @@ def import_sheet(
     if not own:
         _warn_of_repeated_failures(ledger, sheet)
     return Imported(len(added), len(sheet) - len(added))
-
-
-def sheet_names(table: Table) -> list[str]:
-    """By which a campaign knows it again. Before worksheets had names, the file's alone served."""
-    if table.path is None:
-        return []
-    return [f"{table.path.name}/{table.worksheet}"] * bool(table.worksheet) + [table.path.name]
 
 
 def _contradicts(row: Measurement, old: Observation) -> bool:

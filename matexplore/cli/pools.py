@@ -8,7 +8,7 @@ from matexplore.cli.printing import held_back
 from matexplore.errors import InputError
 from matexplore.pool.layout import Layout
 from matexplore.tables.cells import is_no_number
-from matexplore.tables.names import find, listed
+from matexplore.tables.names import find, listed, paired
 from matexplore.tables.read import is_table
 from matexplore.tables.table import Table
 
@@ -23,8 +23,11 @@ def property_in(results: Table, pool: Table | None, name: str | None, others: li
     if name is not None and results.find(name, "value", "status", *others):
         return name
     ids = set(pool.id_columns() if pool else ())
-    layout = Layout(settings=[c for c in (pool.columns if pool else ()) if c not in ids])
-    with held_back("tables", is_dropped=True):  # all that is said when the table is recorded
+    shared = paired(pool.columns if pool else (), results.columns)
+    layout = Layout(settings=[column for column in shared if column not in ids])
+    with held_back(
+        "tables", "pool", is_dropped=True
+    ):  # all that is said when the table is recorded
         return layout.results(results, name, others, lambda _: False)[0].name or ""
 
 

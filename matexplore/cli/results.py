@@ -168,7 +168,7 @@ def export(
         kind = _prediction_table(ledger) if predictions else _results_table(ledger)
         if output:
             check_output(
-                output, kind, [file, output if ledger.has_sheet(output.name) else None], force
+                output, kind, [file, output if ledger.imported_from(output.name) else None], force
             )
     if predictions:
         emit(campaign.predict(name).reset_index(), output, kind, force)
@@ -178,7 +178,13 @@ def export(
 
 def _prediction_table(ledger: Ledger) -> Kind:
     rest = r"low|high|chance|measured|bound|excluded|formula|.+_(?:mean|low|high)"
-    return table_kind("a table of predictions", "id,mean,sd", rest, ledger.layout().settings)
+    measured = {entry.id for entry in ledger.history()}
+
+    def is_unedited(row: dict[str, str]) -> bool:
+        return not row.get("measured") or row["id"] in measured
+
+    settings = ledger.layout().settings
+    return table_kind("a table of predictions", "id,mean,sd", rest, settings, is_unedited)
 
 
 def _results_table(ledger: Ledger) -> Kind:

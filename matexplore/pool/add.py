@@ -54,7 +54,8 @@ def _tabulated(pool: Pool, table: Table) -> tuple[Pool | None, int]:
     if None in (layout.id, keys.id) or (
         layout.id == layout.formula and not pool.blocks.get(FEATURES)
     ):
-        names, more = named_or_new(pool, table, keys, range(len(table)), announce=False)
+        layout.check_strangers(table, keys, [], paired(pool.columns, table.columns).values())
+        names, more = named_or_new(pool, table, keys, range(len(table)), is_result=False)
         return more, len(set(names))
     formula = keys.id if keys.formula is None and layout.formula is not None else keys.formula
     parts = candidates_like(table, replace(layout, id=keys.id, formula=formula), pool.blocks)

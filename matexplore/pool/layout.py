@@ -1,18 +1,23 @@
 """Which columns of a pool's table say what a candidate is, and where another table has them."""
 
-from collections.abc import Callable, Sequence
+import logging
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from matexplore.errors import InputError
 from matexplore.tables.names import (
     FORMULA_NAMES,
     ID_NAMES,
     column_key,
     find,
+    listed,
     paired,
 )
-from matexplore.tables.results import Sheet, sheet_of, value_columns
+from matexplore.tables.results import UNNAMED, Sheet, sheet_of, value_columns
 from matexplore.tables.table import Table
+
+log = logging.getLogger(__name__)
 
 PROJECTION_SUFFIX = ".projection.safetensors"  # beside a table from `featurize`
 SAME_ROWS = "same rows"  # a column of the numbers of further rows with a candidate's settings
@@ -70,4 +75,25 @@ class Layout:
             rest = [c for c in value_columns(table) if c not in keys.apart and table.is_numeric(c)]
             if not rest:  # the pool's table has the measured column too
                 return replace(self, settings=()).results(table, name, others, is_id)
-        return sheet_of(table, keys.id, name, others, keys.apart), keys
+        sheet = sheet_of(table, keys.id, name, others, keys.apart)
+        if keys.settings and not (keys.id is not None and any(map(is_id, table.columns[keys.id]))):
+            self.check_strangers(table, keys, [sheet.name or UNNAMED, *others], sheet.unread)
+        return sheet, keys
+
+    def check_strangers(
+        self, table: Table, keys: Keys, values: Sequence[str], told: Collection[str] = ()
+    ) -> None:
+        """In a table of recipes, a column that the pool does not know may be a misspelt setting."""
+        strangers = [
+            c for c in value_columns(table, [*values, UNNAMED, "property"]) if c not in keys.apart
+        ]
+        measured = paired(values, self.settings).values()
+        lacking = [name for name in self.settings if name not in (*keys.settings, *measured)]
+        if strangers and lacking:
+            raise InputError(
+                f"{table.origin}: lacks the setting {lacking[0]!r}, and has a column "
+                f"{strangers[0]!r} that is none; rename that, or add the setting or an id"
+            )
+        if untold := [name for name in strangers if name not in told]:
+            message = "%s: %s is no setting of the pool, so it does not tell recipes apart"
+            log.warning(message, table.origin, listed(untold))

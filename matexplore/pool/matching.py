@@ -16,14 +16,14 @@ from numpy.typing import NDArray
 from matexplore.crystals.formulas import elements_in
 from matexplore.display import text
 from matexplore.errors import InputError, UnknownIdError
-from matexplore.features.base import CATEGORY, FEATURES, Datum
+from matexplore.features.base import FEATURES, Datum
 from matexplore.features.words import formula_key, word_keys
 from matexplore.pool.layout import SAME_ROWS, Keys, Layout
 from matexplore.pool.pool import Pool
 from matexplore.pool.recipes import candidates_like
 from matexplore.tables import numbers
 from matexplore.tables.names import listed, paired
-from matexplore.tables.table import Table
+from matexplore.tables.table import Numbers, Table
 
 log = logging.getLogger(__name__)
 
@@ -46,7 +46,7 @@ def named_or_new(
     keys: Keys,
     rows: Sequence[int],
     *,
-    announce: bool = True,
+    is_result: bool = True,
     skip_unknown: bool = False,
 ) -> tuple[list[str], Pool | None]:
     """The id that each of the table's `rows` means, and those candidates that the pool lacks.
@@ -62,16 +62,18 @@ def named_or_new(
         if skip_unknown and matcher.lacking(row):
             ids.append("")
             continue
+        if is_result:
+            matcher.check_case(row)
         if (recipe := matcher.stated[row].tobytes()) not in new:
             new[recipe] = row, matcher.admit(row)
         ids.append(new[recipe][1])
     if not new:
         return ids, None
     more = matcher.pool_of(dict(new.values()))
-    for row, name in list(new.values())[: _SHOWN * announce]:
+    for row, name in list(new.values())[: _SHOWN * is_result]:
         place, recipe_text = matcher.table.place(row), matcher.recipe(row)
         log.warning("%s: %s was not in the pool, and joins it as %r", place, recipe_text, name)
-    if announce and len(new) > _SHOWN:
+    if is_result and len(new) > _SHOWN:
         log.warning("%s: %d more recipes join the pool", table.origin, len(new) - _SHOWN)
     return ids, more
 
@@ -132,15 +134,27 @@ class _Matcher:
             whole = f"or all of its settings; it lacks {listed(lacking)}" * self._can_grow
             raise InputError(f"{place}: has no id of the pool; give one in a column 'id' {whole}")
         layout = self.pool.layout
-        name = label or (self.formulas[row] if layout.id and layout.id == layout.formula else "")
+        name = self.formulas[row] if layout.id and layout.id == layout.formula else ""
+        name = label if label and label != self.formulas[row] else name
         if not name or (name.isdecimal() and int(name) <= self._last_number):
-            name = str(self._last_number + 1) if self._last_number else "new"
+            name = str(self._last_number + 1) if self._last_number else self.formulas[row] or "new"
         stem, copy = name, 1
         while name in self.taken:
             name = f"{stem}-{(copy := copy + 1)}"
         self.taken.add(name)
         self._last_number = max(self._last_number, int(name) if name.isdecimal() else 0)
         return name
+
+    def check_case(self, row: int) -> None:
+        """A result for CO in a pool that has only Co is more often a slip than a discovery."""
+        for place, (name, column) in enumerate(self.keys.settings.items()):
+            if self._is_word(name) and self.stated[row, place] not in self.held[:, place]:
+                cell, held = self.table.columns[column][row], map(str, set(self._cells(name)))
+                for word in (word for word in held if word.casefold() == cell.casefold()):
+                    raise InputError(
+                        f"{self.table.place(row, column)}: the pool has {word!r}, not {cell!r}; "
+                        "spell it so, or if it is something else, bring it in with add"
+                    )
 
     def pool_of(self, names: dict[int, str]) -> Pool:
         """These rows under these ids, with the pool's blocks and what they have of its columns."""
@@ -149,7 +163,7 @@ class _Matcher:
         columns |= {name: self._exact(column) for name, column in self.keys.settings.items()}
         if layout.formula is not None:
             columns[layout.formula] = self.formulas
-        table = replace(self.table, columns=columns, separator="").take(rows)
+        table = replace(self.table, columns=columns).take(rows)
         table = table.with_columns({_IDS: list(names.values())})
         return Pool(**candidates_like(table, Layout(_IDS, (), layout.formula), self.pool.blocks))
 
@@ -158,9 +172,13 @@ class _Matcher:
         parts = [self.formulas[row], *(f"{name} = {cell}" for name, cell in cells if cell)]
         return text(", ".join(filter(None, parts)))
 
+    def _is_word(self, setting: str) -> bool:
+        numeric = self.pool.blocks.get(FEATURES)
+        return not (numeric and setting in numeric.names)
+
     def _setting(self, name: str, column: str) -> tuple[Array, Array, Array]:
         """Its held and stated values, and their slack."""
-        if CATEGORY + name in self.pool.blocks:
+        if self._is_word(name):
             held, stated = [str(c or "") for c in self.pool.columns[name]], self.table.words(column)
             words = word_keys(name, [*held, *stated])
             codes = {
@@ -259,11 +277,11 @@ class _Matcher:
             "name the column with --property if you measured it"
         )
 
-    def _exact(self, column: str) -> list[str]:
-        """Only the whole column shows its decimal mark, so numbers are spelt anew for a part."""
+    def _exact(self, column: str) -> Sequence[str]:
+        """Only the whole column shows its decimal mark, so it is read before a part is taken."""
         with suppress(InputError):
             if self.table.is_numeric(column):
-                return ["" if x is None else repr(x) for x in self.table.numbers(column)]
+                return Numbers(self.table.numbers(column))
         return self.table.columns[column]
 
     def _cells(self, name: str) -> list[Datum]:
@@ -301,7 +319,7 @@ class _Matcher:
 
     @cached_property
     def _are_words(self) -> NDArray[np.bool_]:
-        return np.array([*(CATEGORY + n in self.pool.blocks for n in self.keys.settings), False])
+        return np.array([*map(self._is_word, self.keys.settings), False])
 
     @cached_property
     def _noise(self) -> Array:
@@ -350,4 +368,4 @@ def _slack(value: float) -> float:
     """A value may have been rounded to the digits that it has, but to no fewer than three."""
     typed = Decimal(repr(value))
     last = min(int(typed.normalize().as_tuple().exponent), 0, typed.adjusted() - 2)
-    return 0.5 * 10.0**last
+    return max(0.5 * 10.0**last, 1e-7 * abs(value))  # it may also have been a float32

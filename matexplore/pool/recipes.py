@@ -34,7 +34,9 @@ MAX_WORDS = 64  # in a category
 COMPUTED = re.compile(r"(?:pc|cluster)\d+")  # the columns of `featurize` and `ce features`
 _SLIPS = 0.01  # the share of formulas that may be unreadable where nothing else describes a row
 _WITH_UNIT = re.compile(r"-?[\d.,]+ ?([^\d.,]+)")
-_NO_CATEGORIES = ("time", "source", "src", "reference", "ref", "doi", "url", "file", "path")
+_CITATIONS = ("src", "reference", "ref", "doi", "url", "file", "path")
+_VAGUE = ("source", "time")  # a precursor and a duration, unless they hold a link or a year
+_CITED = re.compile(r"/|\b(?:19|20)\d\d\b|et al")
 
 
 def candidates_in(table: Table, ignore: Sequence[str]) -> dict[str, Any]:
@@ -54,8 +56,10 @@ def candidates_in(table: Table, ignore: Sequence[str]) -> dict[str, Any]:
     usable = [c for c in usable if c in numeric or _is_descriptive(table, c)]
     label, groups = _grouped(table, naming, usable, formula)
 
+    # Where rows have no names, all their words say what to make, whether or not they recur.
+    is_recipe = label is None or (table.counts_rows(label) and column_key(label) not in ID_NAMES)
     texts = [c for c in usable if c not in numeric and c not in (label, formula)]
-    categories = [c for c in texts if _is_category(c, table.words(c), is_recipe=label is None)]
+    categories = [c for c in texts if _is_category(c, table.words(c), is_recipe)]
     used = [c for c in usable if c in numeric or c in categories]
     described = formula if formula not in ignored else None
     if not used and described is None:
@@ -71,7 +75,8 @@ def candidates_in(table: Table, ignore: Sequence[str]) -> dict[str, Any]:
     blocks |= {CATEGORY + c: category_block(c, merged.words(c)) for c in categories}
     _announce(table, len(groups), label, described, categories, used)
     is_computed = all(map(COMPUTED.fullmatch, numeric))
-    settings = [c for c in used if not (is_computed and c in numeric)]
+    words = texts if is_recipe else categories
+    settings = [c for c in usable if c in words or (c in numeric and not is_computed)]
     return _parts(table, groups, Layout(label, settings, formula), blocks, numeric)
 
 
@@ -101,7 +106,9 @@ def candidates_like(table: Table, layout: Layout, like: dict[str, Block]) -> dic
 
 
 def _is_descriptive(table: Table, column: str) -> bool:
-    return column_key(column) not in _NO_CATEGORIES and any(table.columns[column])
+    """Whether a column of text may say what a candidate is, and not where or when it was found."""
+    first, key = next(filter(None, table.columns[column]), ""), column_key(column)
+    return bool(first) and key not in _CITATIONS and not (key in _VAGUE and _CITED.search(first))
 
 
 def _formula_column(table: Table, naming: list[str]) -> str | None:
@@ -172,11 +179,12 @@ def _rows_by(keys: Iterable[Hashable]) -> list[list[int]]:
 
 
 def _is_category(name: str, cells: list[str], is_recipe: bool) -> bool:
-    """Words that recur are categories; names are not. A recipe keeps one that does not vary yet."""
+    """Words that recur are categories, and names are not."""
     filled = list(filter(None, cells))
     kinds = len(set(word_keys(name, filled).values()))
     varies = kinds > 1 or 0 < len(filled) < len(cells)
-    return (varies or (is_recipe and kinds == 1)) and kinds <= min(MAX_WORDS, 2 * len(filled) / 3)
+    recurs = varies and kinds <= 2 * len(filled) / 3
+    return 0 < kinds <= MAX_WORDS and (is_recipe or recurs)
 
 
 def _parts(
@@ -243,7 +251,8 @@ def _announce(
     if label is None:
         log.info("%s: has no ids, so each recipe gets the number of its first row", table.origin)
     elif label and table.is_numeric(label) and column_key(label) not in ID_NAMES:
-        log.warning("%s: %r gives the ids, and is no feature", table.origin, label)
+        message = "%s: %r gives the ids; if it is a setting, put it after another column"
+        log.warning(message, table.origin, label)
     if count < len(table):
         message = "%s: its %d rows are %d candidates, since rows with equal settings are one"
         log.info(message, table.origin, len(table), count)
@@ -262,7 +271,7 @@ def _announce(
             log.warning(message, table.origin, column, next(filter(None, cells)))
 
 
-def _has_a_unit(cells: list[str]) -> bool:
+def _has_a_unit(cells: Sequence[str]) -> bool:
     """Whether the cells are numbers, each followed by the same text."""
     found = [_WITH_UNIT.fullmatch(cell) for cell in cells[:1000] if cell]
     return all(found) and len({match[1] for match in found if match}) == 1

@@ -1,6 +1,7 @@
 """What a cell may hold in place of a value."""
 
 import re
+from collections.abc import Iterable
 
 from matexplore.tables import numbers
 
@@ -33,7 +34,7 @@ def outcome(cell: object) -> str | None:
     return None
 
 
-def hold_numbers(cells: list[str]) -> bool:
+def hold_numbers(cells: Iterable[str]) -> bool:
     """Whether these are meant as numbers, though a few of them may be something else."""
     said = (cell for cell in cells if not (is_no_number(cell) or outcome(cell)))
     sample = [cell for cell, _ in zip(said, range(1000), strict=False)]

@@ -16,13 +16,18 @@ NumberedRows = list[tuple[int, list[str]]]  # each with its number in the file
 
 
 class Cells(NamedTuple):
-    """What a file holds. The last three fields are a workbook's; `others` are its quoted titles."""
+    """What a file holds. The fields from `worksheet` on are a workbook's.
+
+    `others` are its other titles, quoted. Each of `merged` is a column, from 0, and the first and
+    last line of a cell that spans rows.
+    """
 
     rows: NumberedRows
     separator: str = ""
     worksheet: str = ""
     others: Sequence[str] = ()
     exact: Collection[str] = frozenset()
+    merged: Sequence[tuple[int, int, int]] = ()
 
 
 HEAD = 50  # rows searched for the header
@@ -71,44 +76,63 @@ def header_row(rows: NumberedRows, origin: str) -> int:
     while row in worded:
         is_next = rows[row][0] == rows[row - 1][0] + 1
         heads, is_units = _over_numbers(head[row], head[row + 1 :])
-        if widths[row] == widest and heads and not (is_units and is_next):
+        recurs = any(
+            a == b != ""
+            for below in head[row + 1 :]
+            for a, b in zip(head[row], below, strict=False)
+        )
+        if widths[row] == widest and heads and not (recurs or (is_units and is_next)):
             start = row
         row += 1
     return start
 
 
-def named_columns(
-    rows: NumberedRows, origin: str, cure: str
-) -> tuple[list[int], dict[str, list[str]]]:
-    """The number of each row of data, and the columns. The first of `rows` is the header."""
-    header, body = rows[0][1], rows[1:]
-    if len(header) > MAX_COLUMNS:
+def transposed(rows: NumberedRows, origin: str, cure: str) -> list[Sequence[str]]:
+    """The columns under the header, which is the first of `rows`."""
+    width = len(rows[0][1])
+    if width > MAX_COLUMNS:
         raise InputError(f"{origin}: has more than {MAX_COLUMNS:,} columns; drop some")
-    for line, cells in body:
-        if len(cells) > len(header):
+    for line, cells in rows[1:]:
+        if len(cells) > width:
             raise InputError(
                 f"{origin}, row {line}: has more cells than the header has names{cure}"
             )
-        cells += [""] * (len(header) - len(cells))
-    for _ in ("units", "comments"):  # Origin saves a row of each
-        first, below = body[0][1] if body else ["0"], [cells for _, cells in body[1:HEAD]]
-        if all(map(_NO_UNIT.fullmatch, first)) or _over_numbers(first, below[1:] or below)[1]:
-            log.info("%s: passed over row %d, which holds units", origin, body.pop(0)[0])
-    while body and column_key(next(filter(None, body[-1][1]))).rstrip(":") in _SUMMARIES:
-        log.warning("%s: passed over row %d, which sums up the others", origin, body.pop()[0])
-    if not body:
+        cells += [""] * (width - len(cells))
+    return list(map(list, zip(*(cells for _, cells in rows[1:]), strict=True)))
+
+
+def named_columns(
+    header: list[str], lines: Sequence[int], columns: list[Sequence[str]], origin: str
+) -> tuple[Sequence[int], dict[str, Sequence[str]]]:
+    """The rows of data, by their `lines`, and the columns by name."""
+    start, stop = 0, len(lines)
+    head = [[column[row] for column in columns] for row in range(min(stop, HEAD))]
+    while start < min(stop, 2):  # Origin saves a row of units, and one of comments
+        first, below = head[start], head[start + 2 :] or head[start + 1 :]
+        if not (all(map(_NO_UNIT.fullmatch, first)) or _over_numbers(first, below)[1]):
+            break
+        log.info("%s: passed over row %d, which holds units", origin, lines[start])
+        start += 1
+    while start < stop and _sums_up(column[stop - 1] for column in columns):
+        stop -= 1
+        log.warning("%s: passed over row %d, which sums up the others", origin, lines[stop])
+    if start == stop:
         raise InputError(f"{origin}: has a header but no rows; fill it in first")
     spellings = Counter(re.sub(r"[\s_]", "", name) for name in header if name)
     for name in (name for name, times in spellings.items() if times > 1):
         raise InputError(f"{origin}: has two columns called {name!r}; rename one of them")
-    columns: dict[str, list[str]] = {}
-    transposed = zip(*(cells for _, cells in body), strict=True)
-    for number, (name, column) in enumerate(zip(header, transposed, strict=True), start=1):
-        if name.startswith("Unnamed: "):  # how pandas reads its own index back
-            name = INDEX
-        if name or (any(column) and not header[number - 1].startswith("Unnamed: 0.")):
-            columns[name or (f"column {number}" if columns else INDEX)] = list(column)
-    return [line for line, _ in body], columns
+    named: dict[str, Sequence[str]] = {}
+    for number, (name, whole) in enumerate(zip(header, columns, strict=True), start=1):
+        column = whole if stop - start == len(lines) else whole[start:stop]
+        if name and not name.startswith("Unnamed: "):  # which is how pandas reads its index back
+            named[name] = column
+        elif any(column) and not name.startswith("Unnamed: 0."):
+            named[f"column {number}" if named else INDEX] = column
+    return lines[start:stop], named
+
+
+def _sums_up(cells: Iterable[str]) -> bool:
+    return column_key(next(filter(None, cells), "")).rstrip(":") in _SUMMARIES
 
 
 def _is_value(cell: str) -> bool:

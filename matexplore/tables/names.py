@@ -15,7 +15,7 @@ _NUMBERED = re.compile(
     rf"(?:(?:{_THING}|s|sr|sl) ?)?(?:no|nr|num|number|#|index|idx|code|name)|{_THING}|(?:.* )?id"
     rf"|(?:{_THING})id"
 )
-_DATE = re.compile(r"\b(?:date|datum|datetime|timestamp)\b")
+_DATE = re.compile(r"\b(?:date|datum|datetime|timestamp)\b|ed on$")
 _REMARKS = ("sd", "status", "replicate", "rep", "repeat", "operator", *NOTES)
 
 

@@ -8,14 +8,21 @@ import re
 from collections.abc import Sequence
 from itertools import dropwhile
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeAlias, TypeGuard
+from typing import TYPE_CHECKING, TypeAlias, TypeGuard, cast
 
 from matexplore.errors import InputError, unreadable
 from matexplore.files import PathLike
 from matexplore.tables.cells import is_no_number
-from matexplore.tables.header import Cells, NumberedRows, has_id_name, header_row, named_columns
+from matexplore.tables.header import (
+    Cells,
+    NumberedRows,
+    has_id_name,
+    header_row,
+    named_columns,
+    transposed,
+)
 from matexplore.tables.names import FORMULA_NAMES, column_key, find
-from matexplore.tables.table import Table
+from matexplore.tables.table import Numbers, Table
 from matexplore.tables.text import text_rows
 from matexplore.tables.workbook import sheet_rows
 
@@ -51,14 +58,21 @@ def read_table(source: TableSource, sheet: str | None = None) -> Table:
     if not isinstance(source, str | os.PathLike):
         return _frame_table(source)
     path = Path(source)
-    rows, separator, title, others, exact = read_cells(path, sheet)
+    rows, separator, title, others, exact, merged = read_cells(path, sheet)
     origin = f"{path}, sheet {title!r}" if others else str(path)
     if others and sheet is None:
         log.warning("%s: was read, and not %s; --sheet chooses another", origin, ", ".join(others))
     if path.name.lower() == CGCNN_LABELS and _lacks_header(rows):
         rows = [(0, ["id", "value"]), *dropwhile(lambda row: len(row[1]) < 2, rows)]
     cure = "; name every column" + f", and quote any cell with {separator!r}" * bool(separator)
-    lines, columns = named_columns(rows[header_row(rows, origin) :], origin, cure)
+    rows = rows[header_row(rows, origin) :]
+    body, whole = dict(rows[1:]) if merged else {}, transposed(rows, origin, cure)
+    places = {line: place for place, line in enumerate(body)}
+    for column, top, bottom in merged:  # a cell that spans rows of data belongs to each of them
+        for line in range(top + 1, bottom + 1) if top in body and column < len(whole) else ():
+            if line in places:
+                cast(list[str], whole[column])[places[line]] = body[top][column]
+    lines, columns = named_columns(rows[0][1], [line for line, _ in rows[1:]], whole, origin)
     return Table(origin, lines, columns, separator, path, title, exact)
 
 
@@ -103,13 +117,19 @@ def _frame_table(frame: pd.DataFrame) -> Table:
         header, columns = ["id", *header], [index, *columns]
     if not header:
         raise InputError(f"{origin}: has no columns")
-    texts = [
-        ["" if is_empty else str(cell).strip() for cell, is_empty in zip(c, c.isna(), strict=True)]
-        for c in columns
-    ]
-    rows = [(n, list(row)) for n, row in enumerate(zip(*texts, strict=True), start=1) if any(row)]
+    (filled,) = frame.notna().any(axis=1).to_numpy().nonzero()
+    cells = [_frame_column(column.take(filled)) for column in columns]
+    texts = (column for column in cells if isinstance(column, list))
     exact = {text for column in texts for text in column if text[-4:-3] == "."}
-    return Table(origin, *named_columns([(0, header), *rows], origin, ""), exact=exact)
+    return Table(origin, *named_columns(header, (filled + 1).tolist(), cells, origin), exact=exact)
+
+
+def _frame_column(column: pd.Series | pd.Index) -> Sequence[str]:
+    gaps = column.isna().tolist()
+    values = [None if is_gap else cell for cell, is_gap in zip(column.tolist(), gaps, strict=True)]
+    if column.dtype.kind in "iuf":
+        return Numbers(values)
+    return ["" if value is None else str(value).strip() for value in values]
 
 
 def _lacks_header(rows: NumberedRows) -> bool:

@@ -19,7 +19,7 @@ from matexplore.tables.names import (
     paired,
 )
 from matexplore.tables.read import TableSource, read_table
-from matexplore.tables.table import Table
+from matexplore.tables.table import Numbers, Table
 
 log = logging.getLogger(__name__)
 
@@ -120,7 +120,7 @@ def sheet_of(
         name, owners = _long_form(table, named, name, others)
         read, unread = {column: owners}, []
     else:
-        name, columns = _wide_form(table, name, others)
+        name, columns = _wide_form(table, name, others, listed(written.columns))
         read = {column: [owner] * len(table) for column, owner in columns.items()}
         unread = [column for column in value_columns(table, [name, *others]) if column not in read]
     found = dict(_rows(table, ids, read, name))
@@ -165,7 +165,7 @@ def value_columns(table: Table, others: Sequence[str | None] = ()) -> list[str]:
 
 
 def _rows(
-    table: Table, ids: list[str], read: dict[str, list[str | None]], main: str | None
+    table: Table, ids: Sequence[str], read: dict[str, list[str | None]], main: str | None
 ) -> Iterator[tuple[int, list[Measurement]]]:
     """Each row's measurements. `read` gives, for each column of values, each cell's property."""
     notes, statuses, dates = (
@@ -178,7 +178,7 @@ def _rows(
     blanked = {
         column: ["" if end or outcome(c) else c for c, end in zip(cells, ends, strict=True)]
         for column, cells in table.columns.items()
-        if column in read
+        if column in read and (any(ends) or not isinstance(cells, Numbers))
     }
     values = {column: table.with_columns(blanked).numbers_or_bounds(column) for column in read}
     sds = {
@@ -234,12 +234,15 @@ def _error_bars(table: Table, column: str, alias: str | None, is_alone: bool) ->
 
 
 def _wide_form(
-    table: Table, name: str | None, others: Sequence[str]
+    table: Table, name: str | None, others: Sequence[str], names: str
 ) -> tuple[str | None, dict[str, str | None]]:
-    """The main property's name, and the property of each column that is to be read."""
+    """The main property's name, and the property of each column that is to be read.
+
+    `names` lists all columns, for messages.
+    """
     found = paired([*filter(None, [name]), *others], table.columns)
     columns: dict[str, str | None] = {c: other for other, c in found.items() if other != name}
-    rest, names = value_columns(table, others), listed(table.columns) or "ids and settings"
+    rest = value_columns(table, others)
     if name:
         rest = [column] if (column := found.get(name) or find(rest, UNNAMED)) else []
     elif len(rest) > 1 or columns:

@@ -1,14 +1,14 @@
-"""A table that has been read. Every cell is text until a caller asks for numbers."""
+"""A table that has been read. A file's cells are text until a caller asks for numbers."""
 
 import math
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import count
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from matexplore.errors import InputError
 from matexplore.tables import names, numbers
@@ -17,6 +17,21 @@ from matexplore.tables.cells import UNCALCULATED, hold_numbers, is_missing, is_n
 _HUNDREDS = re.compile(r"-?\d{3}")
 _DECIMAL_POINT = re.compile(r"\.(?!\d{3}\b)")  # and so no mark of thousands
 _DITTOS = frozenset(['"', "''", "\u201c", "\u201d", "\u3003"])
+
+
+@dataclass(frozen=True)
+class Numbers(Sequence[str]):
+    """A DataFrame's column of numbers. It is turned into text only where it serves as that."""
+
+    values: list[float | None]
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, slice):
+            return Numbers(self.values[index])
+        return "" if (value := self.values[index]) is None else repr(value).removesuffix(".0")
 
 
 @dataclass(frozen=True)
@@ -29,7 +44,7 @@ class Table:
 
     origin: str
     lines: Sequence[int]
-    columns: dict[str, list[str]]
+    columns: dict[str, Sequence[str]]
     separator: str = ""
     path: Path | None = None
     worksheet: str = ""
@@ -80,6 +95,8 @@ class Table:
     def numbers(self, column: str) -> list[float | None]:
         """A column's finite numbers, with None for empty cells."""
         cells = self.columns[column]
+        if isinstance(cells, Numbers) and math.isfinite(sum(filter(None, cells.values))):
+            return [None if value is None else float(value) for value in cells.values]
         with suppress(ValueError):
             values = [float(cell) if cell else None for cell in cells]
             text = "\n".join(cells)
@@ -96,15 +113,22 @@ class Table:
 
     def numbers_or_bounds(self, column: str) -> list[float | str | None]:
         """As `numbers`, but a cell may be a bound, which comes as text such as "<0.5"."""
+        if isinstance(self.columns[column], Numbers):
+            return list(self.numbers(column))
         signs, cells = zip(*map(numbers.split_bound, self.columns[column]), strict=True)
         values = self.with_columns({column: list(cells)}).numbers(column)
         return [numbers.with_bound(sign, value) for sign, value in zip(signs, values, strict=True)]
 
-    def with_columns(self, columns: dict[str, list[str]]) -> Self:
-        return replace(self, columns=self.columns | columns)
+    def with_columns(self, columns: Mapping[str, Sequence[str]]) -> Self:
+        return replace(self, columns={**self.columns, **columns})
 
     def take(self, rows: Sequence[int]) -> Self:
-        columns = {name: [cells[row] for row in rows] for name, cells in self.columns.items()}
+        columns: dict[str, Sequence[str]] = {
+            name: Numbers([cells.values[row] for row in rows])
+            if isinstance(cells, Numbers)
+            else [cells[row] for row in rows]
+            for name, cells in self.columns.items()
+        }
         return replace(self, lines=[self.lines[row] for row in rows], columns=columns)
 
     def place(self, row: int, column: str | None = None) -> str:
@@ -149,5 +173,5 @@ class Table:
         elif any(map(math.isfinite, numbers.readings(cell))):
             cause = f"{cell!r} mixes decimal marks with other rows; correct the cell"
         else:
-            cause = f"{cell!r} is not a finite number; correct the cell, or leave it empty"
+            cause = f"{cell!r} is not a finite number; correct the cell"
         return InputError(f"{self.place(row, column)}: {cause}")

@@ -21,6 +21,7 @@ log = logging.getLogger(__name__)
 MAX_ROWS, MAX_COLUMNS, MAX_TEXT = 1_048_576, 16_384, 32_767  # those of the format
 # XML cannot hold most control characters, so the format spells them _x000B_.
 _CONTROL = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
+_MERGED = re.compile(rb'mergeCell ref="([A-Z]+\d+:[A-Z]+\d+)"')
 _SPELT = re.compile(r"_x(00[01][0-9A-F]|FFF[EF])_")
 
 
@@ -84,19 +85,34 @@ def _read(path: Path, wanted: str | None) -> Cells:
             cure = f"choose one of {listed(filled)} with --sheet" if filled else "fill one in"
             raise InputError(f"{path}: has no {which} with data; {cure}")
         rows = [_texts(cells, exact) for cells in _cells(filled[title])]
+        merged = _merged(filled[title])
     if any(UNCALCULATED in row for row in rows):  # openpyxl gives either formulas or their values
         with closing(load_workbook(path, read_only=True, data_only=True)) as book:
             for row, cells in zip(rows, _cells(book[title]), strict=True):
                 for number, cell in enumerate(cells):
                     if cell.value is not None or cell.data_type == "str":
                         row[number] = _text(cell.value, exact)
+
     others = [f"{t!r}{' (hidden)' * (t not in visible)}" for t in filled if t != title]
-    return Cells(tidy(rows), "", title, others, exact)
+    return Cells(tidy(rows), "", title, others, exact, merged)
 
 
 def _cells(sheet: Any) -> Iterator[Sequence[Any]]:
     sheet.reset_dimensions()  # some programs state too few rows, and others a million empty ones
     return iter(sheet.iter_rows())
+
+
+def _merged(sheet: Any) -> list[tuple[int, int, int]]:
+    from openpyxl.utils import range_boundaries
+
+    with sheet._get_source() as source:  # a read-only worksheet does not list them itself
+        areas = [range_boundaries(area.decode()) for area in _MERGED.findall(source.read())]
+    return [(left - 1, top, bottom) for left, top, _, bottom in areas if bottom > top]
+
+
+def has_comments(path: Path) -> bool:
+    with zipfile.ZipFile(path) as archive:
+        return any("comment" in name.casefold() for name in archive.namelist())
 
 
 def _has_data(sheet: Any) -> bool:

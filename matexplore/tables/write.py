@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from matexplore.files import Kind, PathLike, write_bytes
 from matexplore.tables.read import is_workbook, read_cells
 from matexplore.tables.text import EVALUATED
-from matexplore.tables.workbook import workbook_bytes
+from matexplore.tables.workbook import has_comments, workbook_bytes
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -30,10 +30,10 @@ def table_kind(
     """
 
     def is_one(path: Path) -> bool:
-        rows, _, _, others, _ = read_cells(path)
+        rows, _, _, others, *_ = read_cells(path)
         header, first = rows[0][1], start.split(",")
         return (
-            not others
+            not (others or (is_workbook(path) and has_comments(path)))
             and header[: len(first)] == first
             and all(
                 re.fullmatch(rest, key) or key.removesuffix(" (setting)") in also

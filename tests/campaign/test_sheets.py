@@ -183,3 +183,9 @@ def test_the_worksheets_of_one_workbook_are_different_sheets(campaign, tmp_path)
         for title, value in [("Mar", 1), ("Apr", 2)]:
             pd.DataFrame({"id": [7], "gap": value}).to_excel(book, sheet_name=title, index=False)
     assert [campaign.record_table(path, sheet=s)[0] for s in (None, "Apr", "Mar")] == [1, 1, 0]
+
+
+def test_namesakes_in_two_folders_are_two_sheets_of_replicates(campaign, load, tmp_path):
+    for month in ("jan", "feb"):
+        (tmp_path / month).mkdir()
+        assert load("1,2.3", f"{month}/results.csv", treat_as="replicates") == (1, 0)

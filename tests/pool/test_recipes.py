@@ -247,3 +247,29 @@ def test_published_tables_go_through_as_they_were_saved(data, tmp_path, monkeypa
     facts = Campaign.open("c.db").status()
     assert (facts["n_candidates"], facts["n_observations"]) == (len(means), len(frame))
     assert facts["best"]["value"] == pytest.approx(means.max())
+
+
+def test_a_misspelt_setting_is_refused_though_the_rest_fit_one_candidate(table):
+    campaign = Campaign(Pool.from_table(table("T,t 400,1 450,2")), Maximize(), property_name="y")
+    with pytest.raises(InputError, match="lacks the setting 'T', and has a column 'Temp'"):
+        campaign.record_table(table("Temp,t,y 300,1,0.9"))
+
+
+@pytest.mark.parametrize("count", [3, 80])
+def test_words_that_never_recur_are_shown_and_checked(count, caplog):
+    frame = pd.DataFrame(
+        {"T": range(400, 400 + count), "source": [f"salt {n}" for n in range(count)]}
+    )
+    campaign = Campaign(Pool.from_table(frame), Maximize(), property_name="y")
+    campaign.record(pd.DataFrame({"T": 400, "source": ["salt 0", "salt 1"], "gas": "Ar", "y": 1}))
+    assert results(campaign, "id", "source") == [["1", "salt 0", 1], [str(count + 1), "salt 1", 1]]
+    assert "'gas' is no setting of the pool" in caplog.text
+
+
+def test_a_slip_of_case_invents_no_candidate_and_a_new_recipe_gets_a_number(table):
+    pool = Pool.from_table(table("formula,metal,load ZnO,Ni,1 ZnO,Ni,2 GaN,Co,1"))
+    campaign = Campaign(pool, Maximize(), property_name="y")
+    with pytest.raises(InputError, match="the pool has 'Ni', not 'NI'"):
+        campaign.record({"formula=ZnO, metal=NI, load=1": 1})
+    campaign.record_table(table("formula,metal,load,y ZnO,ni,3,1"))
+    assert results(campaign, "id") == [["4", 1]]

@@ -203,3 +203,26 @@ def test_times_of_day_and_serial_numbers():
 def test_names_that_say_id():
     assert all(map(names_an_id, ["Sample ID", "sampleId", "run", "No.", "#", "exp_no", "S.No"]))
     assert not any(map(names_an_id, ["run time", "wave number", "NO", "acid", "n", "Z"]))
+
+
+def test_a_merged_cell_counts_in_each_of_its_rows(tmp_path):
+    made = openpyxl.Workbook()
+    for row in [["solvent", "T"], [None, "K"], ["DMF", 100], [None, 120], [None, 140]]:
+        made.active.append(row)
+    for area in ("A1:A2", "A3:A4"):
+        made.active.merge_cells(area)
+    made.save(tmp_path / "b.xlsx")
+    assert read_table(tmp_path / "b.xlsx").columns["solvent"] == ["DMF", "DMF", ""]
+
+
+def test_a_word_in_the_first_row_of_values_does_not_make_that_the_header(saved):
+    table = read_table(saved("metal,base,y\nPd,KOH,trace\nPd,CsF,1\nNi,KOH,2\n"))
+    assert list(table.columns) == ["metal", "base", "y"]
+
+
+def test_a_dataframes_numbers_keep_every_bit():
+    values = [0.1 + 0.2, 1e-310, None, 1.25]
+    table = read_table(pd.DataFrame({"id": [7.0, 8.0, 9.0, 10.0], "x": values}))
+    assert (list(table.columns["id"]), table.numbers("x")) == (["7", "8", "9", "10"], values)
+    with pytest.raises(InputError, match="row 2, column 'x': 'inf' is not a finite"):
+        read_table(pd.DataFrame({"x": [1, float("inf")]})).numbers("x")

@@ -1,6 +1,7 @@
 """A campaign's settings, observations and suggestions, read and written in one transaction."""
 
 import json
+import re
 import sqlite3
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
@@ -71,7 +72,18 @@ class Ledger:
         self.db.executemany("INSERT OR REPLACE INTO settings VALUES (?, ?)", texts)
 
     def layout(self) -> Layout:
-        return Layout(**self._kept("layout", {}))
+        if kept := self._kept("layout", None):
+            return Layout(**kept)
+        # Earlier formats did not keep it. A table's settings were its numbers and categories.
+        if self._one("SELECT count(*) FROM featurizer"):
+            return Layout()
+        blocks = dict(self.db.execute("SELECT name, columns FROM feature_blocks"))
+        numbers = json.loads(blocks.get("features", "[]"))
+        if all(re.fullmatch(r"(?:pc|cluster|x)\d+", name) for name in numbers):
+            numbers = []
+        words = [name.removeprefix("category:") for name in blocks if name.startswith("category:")]
+        is_described = not blocks.keys().isdisjoint(["composition", "descriptors"])
+        return Layout("id", [*numbers, *words], "formula" if is_described else None)
 
     def revision(self) -> tuple[str, int]:
         """Changes whenever the pool does."""
@@ -149,14 +161,10 @@ class Ledger:
     def retract(self, observation: int) -> None:
         self.db.execute("INSERT INTO retractions VALUES (?, ?)", (observation, _now()))
 
-    def imported_from(self, sheet: str) -> set[int]:
-        query = "SELECT observation FROM imports WHERE sheet = ?"
-        return {number for (number,) in self.db.execute(query, (sheet,))}
-
-    def has_sheet(self, file: str) -> bool:
-        """Whether results came from a file of this name, or from one of its worksheets."""
-        sheets = self.db.execute("SELECT DISTINCT sheet FROM imports")
-        return any(sheet.partition("/")[0] == file for (sheet,) in sheets)
+    def imported_from(self, *sheet: str) -> set[int]:
+        """`sheet` is a file's name, and then as much as matters of its worksheet and folder."""
+        rows = self.db.execute("SELECT observation, sheet FROM imports")
+        return {n for n, name in rows if all(map(str.__eq__, name.split("/"), sheet))}
 
     def note_import(self, sheet: str, observations: Iterable[int]) -> None:
         self.db.executemany("INSERT INTO imports VALUES (?, ?)", [(n, sheet) for n in observations])

@@ -65,7 +65,7 @@ BEGIN SELECT RAISE(ABORT, 'observations are append-only'); END;
 -- Results that never were. They stay in the history, and count for nothing.
 CREATE TABLE retractions (observation INTEGER PRIMARY KEY REFERENCES observations, time TEXT NOT NULL);
 
--- The name, without its folder, of the table that an observation came from: FILE or FILE/WORKSHEET.
+-- The table that an observation came from: the names FILE/WORKSHEET/FOLDER, or the first alone.
 CREATE TABLE imports (observation INTEGER PRIMARY KEY REFERENCES observations, sheet TEXT NOT NULL);
 
 CREATE TABLE suggestions (
