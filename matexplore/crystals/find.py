@@ -3,7 +3,6 @@
 import bz2
 import gzip
 import io
-import json
 import logging
 import lzma
 import os
@@ -72,16 +71,16 @@ class StructureFile:
         )
 
     def read(self) -> bytes:
-        """The file's content; for a `str.out`, a JSON object of its and its companions' texts."""
-        content = self._read(self.path)
+        """The file's content, decompressed."""
+        return self._read(self.path)
+
+    def companions(self) -> dict[str, bytes]:
+        """By name, the content of the files that belong with it, as an ATAT run's `energy` does."""
         if self.format != "atat":
-            return content
+            return {}
         near = (self.path.with_name(name) for name in _ATAT_COMPANIONS)
         exists = Path.is_file if self.archive is None else self.archive.__contains__
-        files = {"str.out": content} | {
-            path.name: self._read(path) for path in near if exists(path)
-        }
-        return json.dumps({k: v.decode("utf-8-sig", "replace") for k, v in files.items()}).encode()
+        return {path.name: self._read(path) for path in near if exists(path)}
 
     def _read(self, path: Path) -> bytes:
         with path.open("rb") if self.archive is None else io.BytesIO(self.archive[path]) as stream:

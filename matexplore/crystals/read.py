@@ -8,7 +8,7 @@ import os
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cache
 from itertools import chain, groupby, islice, pairwise, tee
 from pathlib import Path
@@ -43,10 +43,14 @@ K = TypeVar("K", bound=Keyed)
 
 @dataclass(frozen=True)
 class Part:
-    """`fault` says why the file could not be read, if so."""
+    """A file, or some of its frames, and the `companions` by name that its format reads too.
+
+    `fault` says why the file could not be read, if so.
+    """
 
     content: bytes = b""
     form: str = ""
+    companions: Mapping[str, bytes] = field(default_factory=dict)
     fault: str = ""
 
     def entries(self, convert: Callable[[Cell], K]) -> Iterator[Entry[K]]:
@@ -54,7 +58,8 @@ class Part:
             yield Entry(None, self.fault)
             return
         try:
-            yield from (converted(entry, convert) for entry in parse(self.content, self.form))
+            parsed = parse(self.content, self.form, self.companions)
+            yield from (converted(entry, convert) for entry in parsed)
         except Exception as error:  # parsers raise errors of every kind
             yield refusal(error)
 
@@ -64,13 +69,14 @@ def parts_of(file: StructureFile) -> Iterator[Part]:
     try:
         if (form := file.format) is None:
             raise ValueError(f"it is not a known structure format; {EXPECTED}")
-        content = file.read()
+        content, companions = file.read(), file.companions()
     except Exception as error:  # so do decompressors
         yield Part(fault=refusal(error).note)
         return
     frames = _FRAME_START.finditer(content if form == "extxyz" else b"")
     cuts = [match.start() for match in islice(frames, FRAMES_PER_PART, None, FRAMES_PER_PART)]
-    yield from (Part(content[start:end], form) for start, end in pairwise([0, *cuts, len(content)]))
+    for start, end in pairwise([0, *cuts, len(content)]):
+        yield Part(content[start:end], form, companions)
 
 
 def converted(entry: Entry[Cell], convert: Callable[[Cell], K]) -> Entry[K]:

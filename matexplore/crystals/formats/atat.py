@@ -14,6 +14,7 @@ from matexplore.crystals.formats.entry import Entry, SizeError, attempt, check_s
 
 RELAXED = "relaxed_structure"  # the property that holds str_relax.out, or None
 _LINE = re.compile(r"\S[^\r\n]*")
+_END = re.compile(r"(?m)^[ \t]*end[ \t\r]*$")
 # A label may carry a suffix, as in Ag_T or Fe+2, and an occupancy, as in Ag=0.5.
 _SPECIES = re.compile(r"([A-Za-z]+)[^,;/\s]*")
 
@@ -33,13 +34,12 @@ def parse_sites(text: str) -> tuple[NDArray[np.float64], NDArray[np.float64], li
     return vectors @ axes, positions, [_SPECIES.findall(" ".join(row[3:])) for row in rows[3:]]
 
 
-def parse_run(files: Mapping[str, str]) -> Iterator[Entry[Cell]]:
-    """`files` holds the text of `str.out`, and of those of its companions that exist."""
-    if "error" in files:
+def parse_run(content: bytes, companions: Mapping[str, bytes]) -> Iterator[Entry[Cell]]:
+    """The structures of a `str.out`. `companions` holds the run's other files by name."""
+    if "error" in companions:
         raise ValueError("its folder holds an `error` file; mend the run, and remove that file")
-    blocks = [
-        block for block in re.split(r"(?m)^[ \t]*end[ \t\r]*$", files["str.out"]) if block.strip()
-    ]
+    files = {name: held.decode("utf-8-sig", "replace") for name, held in companions.items()}
+    blocks = [b for b in _END.split(content.decode("utf-8-sig", "replace")) if b.strip()]
     for block in blocks:
         yield attempt(_run, block, files if len(blocks) == 1 else {})
 

@@ -2,7 +2,7 @@
 
 import io
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from pymatgen.core import Structure
@@ -11,7 +11,7 @@ from matexplore.crystals.cell import Cell
 from matexplore.crystals.formats.entry import ID_KEYS, Entry, attempt, check_sites
 
 
-def parse(content: bytes, form: str) -> Iterator[Entry[Cell]]:
+def parse(content: bytes, form: str, companions: Mapping[str, bytes]) -> Iterator[Entry[Cell]]:
     """One entry for each structure; raises if the file as a whole is not of this format."""
     if form == "ase":
         from matexplore.crystals.formats.ase import parse_database
@@ -24,7 +24,7 @@ def parse(content: bytes, form: str) -> Iterator[Entry[Cell]]:
     if form == "atat":
         from matexplore.crystals.formats.atat import parse_run
 
-        return parse_run(json.loads(content))
+        return parse_run(content, companions)
     # Bytes outside UTF-8 occur only in titles and author names, which are not used.
     text = io.TextIOWrapper(io.BytesIO(content), "utf-8-sig", errors="replace").read()
     if not text.strip():

@@ -1,39 +1,55 @@
 """Graphs on disk, keyed by a file's content, the graph settings and the code that built them.
 
-Each part of a structure file has one cache file, written and read a crystal at a time. A record
-is two lengths and a checksum, then JSON, then safetensors; an empty record ends the file.
+The crystals of each part of a structure file are kept `_CHUNK` at a time, in numbered safetensors
+files; a shorter chunk is the last. Each is wrapped in gzip, whose checksum reveals any damage.
 """
 
 import hashlib
 import json
 import os
-import struct
 import zlib
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
-from importlib.metadata import version
-from itertools import islice
+from importlib.metadata import PackageNotFoundError, version
+from itertools import count, islice
 from pathlib import Path
-from typing import IO, Any, Self
+from typing import Any, Self
 
+import numpy as np
 import safetensors.numpy
 
 from matexplore.crystals.formats.entry import Entry
-from matexplore.crystals.read import Part
+from matexplore.crystals.read import FRAMES_PER_PART, Part
 from matexplore.features.cgcnn.graph import Graph
 from matexplore.files import cache_folder
 
 MAX_BYTES = 4 << 30
-_FRAME = struct.Struct("<III")
+_CHUNK = FRAMES_PER_PART + 1  # so that most parts need one file
+_GZIP = 16 + 9  # zlib's code for a gzip stream with the smallest window
+# All that stands between a file's bytes and its `Crystal`.
+_SOURCES = (
+    "errors.py",
+    "crystals/cell.py",
+    "crystals/formulas.py",
+    "crystals/read.py",
+    "crystals/formats/**/*.py",
+    "features/cgcnn/cache.py",
+    "features/cgcnn/equivalent_atoms.py",
+    "features/cgcnn/graph.py",
+    "features/cgcnn/read_graphs.py",
+)
+_LIBRARIES = ("ase", "gemmi", "pymatgen", "pymatgen-core")
 
 
 @dataclass(frozen=True)
 class Crystal:
-    """`properties` holds the texts and numbers that its file gives.
+    """What featurising and training need of one structure.
 
+    formula: reduced; properties: the texts and numbers that its file gives
     volume: of the cell as written, in Å^3; density: in g/cm^3; atoms: in that cell, by occupancy
+    graph: arrays by name, as `crystal_graph` describes, with equivalent atoms merged
     cell_json: the cell as written, which `structure_from_json` turns into a Structure
     """
 
@@ -48,6 +64,8 @@ class Crystal:
 
 @dataclass
 class GraphCache:
+    """`salt` stands for the code and the settings; `has_grown` says that a file was written."""
+
     folder: Path
     salt: bytes
     has_grown: bool = False
@@ -59,19 +77,22 @@ class GraphCache:
         return cls(folder, _code_digest() + settings.encode()) if folder else None
 
     def holds(self, part: Part) -> bool:
-        return os.access(self._path(part), os.R_OK)
+        return os.access(self._path(self._key(part), 0), os.R_OK)
 
     def recall(self, part: Part, fresh: Iterator[Entry[Crystal]]) -> Iterator[Entry[Crystal]]:
         """The entries of a part from the cache, or else from `fresh`. A disk fault costs time."""
-        path, done = self._path(part), 0
-        with suppress(OSError, ValueError, struct.error), path.open("rb") as stream:
-            while entry := _read(stream):
-                yield entry
-                done += 1
-            with suppress(OSError):
-                os.utime(path)
-            return
-        yield from islice(self._stored(fresh, path), done, None)
+        key, done = self._key(part), 0
+        with suppress(OSError, zlib.error):
+            for number in count():
+                with (path := self._path(key, number)).open("rb", buffering=0) as stream:
+                    chunk = _unpacked(stream.readall())
+                yield from chunk
+                done += len(chunk)
+                with suppress(OSError):
+                    os.utime(path)
+                if len(chunk) < _CHUNK:
+                    return
+        yield from islice(self._stored(fresh, key), done, None)
 
     def prune(self) -> None:
         """Remove the files that were used longest ago, until the rest fit in `MAX_BYTES`."""
@@ -84,47 +105,67 @@ class GraphCache:
                 path.unlink()
                 excess -= status.st_size
 
-    def _path(self, part: Part) -> Path:
-        key = hashlib.sha256(self.salt + part.form.encode())
+    def _key(self, part: Part) -> str:
+        key = hashlib.sha256(self.salt + f"{part.form} {part.companions}".encode())
         key.update(part.content)
-        return self.folder / f"{key.hexdigest()}.graphs"
+        return key.hexdigest()
 
-    def _stored(self, entries: Iterator[Entry[Crystal]], path: Path) -> Iterator[Entry[Crystal]]:
-        # Written in place: a reader notices a file that is unfinished.
-        with suppress(OSError), path.open("wb") as stream:
-            self.has_grown = True
-            for entry in entries:
-                yield entry
-                stream.write(_record(entry))
-                if stream.tell() > MAX_BYTES // 2:
+    def _path(self, key: str, number: int) -> Path:
+        return self.folder / f"{key}-{number}.graphs"
+
+    def _stored(self, entries: Iterator[Entry[Crystal]], key: str) -> Iterator[Entry[Crystal]]:
+        room = MAX_BYTES // 2
+        with suppress(OSError):
+            for number in count():
+                yield from (chunk := list(islice(entries, _CHUNK)))
+                self.has_grown = True
+                # Written in place: a reader notices a file that is unfinished.
+                room -= self._path(key, number).write_bytes(_packed(chunk))
+                if len(chunk) < _CHUNK or room < 0:
                     break
-            else:
-                stream.write(_FRAME.pack(0, 0, 0))
         yield from entries
 
 
-def _record(entry: Entry[Crystal]) -> bytes:
-    crystal = entry.value or Crystal("", 0, 0, 0, {}, {}, "")
-    facts = {name: value for name, value in vars(crystal).items() if name != "graph"}
-    text = json.dumps([entry.note, entry.number, facts]).encode()
-    body = text + safetensors.numpy.save(crystal.graph)
-    return _FRAME.pack(len(text), len(body), zlib.crc32(body)) + body
+def _packed(entries: list[Entry[Crystal]]) -> bytes:
+    """The graphs' arrays end to end; and as JSON all else, with the lengths of those arrays."""
+    graphs = [entry.value.graph for entry in entries if entry.value]
+    names = list(graphs[0]) if graphs else []
+    arrays = {name: np.concatenate([graph[name] for graph in graphs], axis=-1) for name in names}
+    rows = []
+    for entry in entries:
+        crystal = entry.value
+        facts = crystal and vars(crystal) | {"graph": [crystal.graph[n].shape[-1] for n in names]}
+        rows.append([entry.note, entry.number, facts])
+    text = json.dumps([names, rows]).encode()
+    content = safetensors.numpy.save(arrays | {"entries": np.frombuffer(text, np.uint8)})
+    wrapper = zlib.compressobj(level=0, wbits=_GZIP, memLevel=1)  # compressing would cost time
+    return wrapper.compress(content) + wrapper.flush()
 
 
-def _read(stream: IO[bytes]) -> Entry[Crystal] | None:
-    split, size, checksum = _FRAME.unpack(stream.read(_FRAME.size))
-    if zlib.crc32(body := stream.read(size)) != checksum or (not size and stream.read(1)):
-        raise ValueError("a damaged record")
-    if not size:
-        return None
-    note, number, facts = json.loads(body[:split])
-    graph = safetensors.numpy.load(body[split:])
-    return Entry(Crystal(**facts, graph=graph) if graph else None, note, number)
+def _unpacked(content: bytes) -> list[Entry[Crystal]]:
+    arrays, entries = safetensors.numpy.load(zlib.decompress(content, _GZIP)), []
+    names, rows = json.loads(arrays["entries"].tobytes().decode())
+    starts = dict.fromkeys(names, 0)
+    for note, number, facts in rows:
+        if facts:
+            lengths, facts["graph"] = facts["graph"], {}
+            for name, length in zip(names, lengths, strict=True):
+                facts["graph"][name] = arrays[name][..., starts[name] : starts[name] + length]
+                starts[name] += length
+        entries.append(Entry(facts and Crystal(**facts), note, number))
+    return entries
+
+
+def source_files() -> list[Path]:
+    """The modules whose change makes the cached graphs stale."""
+    package = Path(__file__).parents[2]
+    return sorted(path for pattern in _SOURCES for path in package.glob(pattern))
 
 
 @cache
 def _code_digest() -> bytes:
-    here = Path(__file__).parent
-    sources = sorted([*here.rglob("*.py"), *(here.parents[1] / "crystals").rglob("*.py")])
-    libraries = " ".join(map(version, ("ase", "gemmi", "pymatgen"))).encode()
-    return hashlib.sha256(libraries + b"".join(path.read_bytes() for path in sources)).digest()
+    digest = hashlib.sha256(b"".join(path.read_bytes() for path in source_files()))
+    for library in _LIBRARIES:
+        with suppress(PackageNotFoundError):  # pymatgen-core is a recent split
+            digest.update(f"{library} {version(library)}".encode())
+    return digest.digest()

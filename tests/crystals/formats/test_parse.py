@@ -58,7 +58,7 @@ def test_xsf_gives_back_what_ase_wrote(seed, steps):
         for _ in range(steps)
     ]
     ase.io.write(stream, images, format="xsf")
-    for entry, atoms in zip(parse(stream.getvalue().encode(), "xsf"), images, strict=True):
+    for entry, atoms in zip(parse(stream.getvalue().encode(), "xsf", {}), images, strict=True):
         found = entry.value.structure()
         assert list(found.atomic_numbers) == list(numbers)
         assert np.allclose(found.cart_coords, atoms.positions)

@@ -1,8 +1,11 @@
+import ast
 import os
+from pathlib import Path
 
 import pytest
 
-from matexplore import Pool, predict
+import matexplore
+from matexplore import predict
 from matexplore.features import GraphSettings
 from matexplore.features.cgcnn import cache, read_graphs
 
@@ -33,10 +36,18 @@ def frames(tmp_path):
     return tmp_path / "a.xyz"
 
 
+def read(path):
+    return {
+        name: vars(crystal)
+        | {"graph": {k: (v.dtype, v.tolist()) for k, v in crystal.graph.items()}}
+        for name, crystal in read_graphs.iter_crystals(path, GraphSettings())
+    }
+
+
 def test_a_second_reading_builds_nothing_and_says_the_same(frames, folder, built, caplog):
-    first, said = Pool.from_structures(frames).to_frame(), caplog.text
+    first, said = read(frames), caplog.text
     caplog.clear()
-    assert Pool.from_structures(frames).to_frame().equals(first)
+    assert read(frames) == first
     assert (len(built), caplog.text) == (3, said)
     assert "a.xyz:2" in said
 
@@ -62,6 +73,41 @@ def test_a_damaged_cache_changes_no_result(frames, folder, share, is_cut):
     path.write_bytes(whole[:place] + (b"" if is_cut else b"\xff" * 3 + whole[place + 3 :]))
     assert predict(frames).equals(expected)
     assert path.read_bytes() == whole
+
+
+@pytest.mark.parametrize("size", [1, 2, 3])
+def test_a_part_of_several_chunks_may_lose_any_of_them(frames, folder, built, monkeypatch, size):
+    monkeypatch.setattr(cache, "_CHUNK", size)
+    expected = read(frames)
+    assert (read(frames), len(built)) == (expected, 3)
+    paths = set(folder.iterdir())
+    assert len(paths) == 4 // size + 1
+    for path in paths:
+        path.unlink()
+        assert read(frames) == expected
+        assert set(folder.iterdir()) == paths
+
+
+def test_the_key_holds_the_files_beside_an_atat_structure(tmp_path, folder):
+    (tmp_path / "str.out").write_text("3 3 3 90 90 90\n1 0 0\n0 1 0\n0 0 1\n0 0 0 Ag\n")
+    for energy in (-1.5, -2.5):
+        (tmp_path / "energy").write_text(str(energy))
+        (crystal,) = read(tmp_path / "str.out").values()
+        assert crystal["properties"] == {"energy": energy}
+
+
+def test_the_key_holds_all_the_code_that_builds_a_graph():
+    home, imported = Path(matexplore.__file__).parents[1], set()
+    for path in cache.source_files():
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.ImportFrom):
+                module = home / node.module.replace(".", "/")
+                imported |= {module, *(module / name.name for name in node.names)}
+    unhashed = {path.with_suffix(".py") for path in imported} - set(cache.source_files())
+    # These only deliver the bytes, which the key holds anyway, or spread and show the work.
+    harmless = {"find.py", "files.py", "parallel.py", "progress.py"}
+    assert {path.name for path in unhashed if path.is_file()} <= harmless
+    assert Path(read_graphs.__file__) in cache.source_files()
 
 
 def test_a_cache_that_is_off_or_cannot_be_written_is_done_without(frames, monkeypatch):
