@@ -12,11 +12,14 @@ from torch import Tensor
 from matexplore.errors import InputError, unreadable
 from matexplore.files import Kind, PathLike, head
 
-FORMAT_VERSIONS = {"model": 2, "projection": 1, "resume": 2}
+FORMAT_VERSIONS = {"model": 2, "projection": 2, "resume": 2}
 
 
 def pack(kind: str, tensors: Mapping[str, Tensor], settings: Mapping[str, Any]) -> bytes:
-    """The bytes of a file of this `kind`. Equal contents give equal bytes."""
+    """The bytes of a file of this `kind`. Equal contents give equal bytes.
+
+    It is marked with the newest format version, unless `settings` holds a `format_version`.
+    """
     header = {"kind": kind, "format_version": FORMAT_VERSIONS[kind], **settings}
     return safetensors.torch.save(
         {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()},
@@ -47,6 +50,21 @@ def read(kind: str, path: PathLike) -> tuple[dict[str, Tensor], dict[str, Any]]:
         return unpack(kind, Path(path).read_bytes(), path)
     except OSError as error:
         raise unreadable(path, error) from error
+
+
+def bare_projection(mean: Tensor, axes: Tensor, fingerprint: str) -> bytes:
+    """A projection that only names its model, which is format version 1.
+
+    Campaigns store this, and compare projections by these bytes.
+    """
+    settings = {"format_version": 1, "model": fingerprint}
+    return pack("projection", {"mean": mean, "axes": axes}, settings)
+
+
+def read_bare_projection(path: PathLike) -> bytes:
+    """The `bare_projection` in a projection file of any version."""
+    tensors, settings = read("projection", path)
+    return bare_projection(tensors["mean"], tensors["axes"], settings["model"])
 
 
 def is_one(path: PathLike) -> bool:

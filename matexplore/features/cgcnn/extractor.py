@@ -61,16 +61,19 @@ class Extractor:
         if not path or (str(path) == "shipped" and not Path(path).is_file()):
             path = shipped_checkpoint()
         if Path(path).suffix.lower() in import_weights.SUFFIXES and not tensorfile.is_one(path):
-            return cls._build(*import_weights.read(Path(path), folders), path)
-        return cls._build(*tensorfile.read("model", path), path)
+            return cls.from_contents(*import_weights.read(Path(path), folders), path)
+        return cls.from_contents(*tensorfile.read("model", path), path)
 
     @classmethod
     def from_bytes(cls, content: bytes) -> Self:
         origin = "the stored model"
-        return cls._build(*tensorfile.unpack("model", content, origin), origin)
+        return cls.from_contents(*tensorfile.unpack("model", content, origin), origin)
 
     @classmethod
-    def _build(cls, tensors: dict[str, Tensor], settings: dict[str, Any], origin: object) -> Self:
+    def from_contents(
+        cls, tensors: dict[str, Tensor], settings: dict[str, Any], origin: object
+    ) -> Self:
+        """The extractor whose `contents` these are; `origin` names them in errors."""
         try:
             network = CGCNN(
                 tensors["element_table"],
@@ -82,14 +85,19 @@ class Extractor:
         except (KeyError, TypeError, RuntimeError) as error:
             raise InputError(f"{origin}: the model is damaged ({one_line(error)})") from error
 
-    def to_bytes(self) -> bytes:
+    def contents(self) -> tuple[dict[str, Tensor], dict[str, Any]]:
+        """The tensors and the settings that a model file holds."""
         settings = {
             "graph": asdict(self.network.graph),
             "architecture": asdict(self.network.architecture),
             "label": asdict(self.label),
             "training": self.training,
         }
-        return tensorfile.pack("model", self.network.state_dict(), settings)
+        return self.network.state_dict(), settings
+
+    def to_bytes(self) -> bytes:
+        """The content of its model file."""
+        return tensorfile.pack("model", *self.contents())
 
     def save(self, path: PathLike, *, force: bool = False) -> None:
         write_bytes(path, self.to_bytes(), tensorfile.output("model"), force)

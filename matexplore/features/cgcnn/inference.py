@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Iterable
 from dataclasses import dataclass
-from itertools import chain, islice
+from itertools import islice
 from typing import Self
 
 import pandas as pd
@@ -26,6 +26,7 @@ from matexplore.files import PathLike, check_output, write_bytes
 log = logging.getLogger(__name__)
 
 _CHUNK = 512  # crystals whose graphs are in memory at once
+_WEIGHTS = "model/"  # begins the names of the model's tensors in a projection file
 
 
 @dataclass(frozen=True)
@@ -77,19 +78,22 @@ def featurize(
 
     The components are fitted to these structures, unless `projection` names a file that
     `save_projection` wrote earlier: then they land in that space, with its number of columns.
+    That file holds its own model, so `model` is then not needed.
     Without `force`, `save_projection` replaces nothing but an earlier projection.
     """
     check_dim(dim)
     if save_projection:
         check_output(save_projection, tensorfile.output("projection"), [model], force)
-    structures, reused = listed(structures), None
-    extractor = Extractor.load(model, roots(structures))
+    structures = listed(structures)
     if projection:
-        reused, extractor = _read_projection(projection, extractor, is_chosen=bool(model))
+        chosen = Extractor.load(model, roots(structures)) if model else None
+        reused, extractor = _read_projection(projection, chosen)
+    else:
+        reused, extractor = None, Extractor.load(model, roots(structures))
     embedding = Outputs.of(iter_crystals(structures, extractor.network.graph), extractor, device)
     used = reused or Projection.fit(embedding.hidden, dim)
     if save_projection:
-        content = projection_bytes(used, extractor)
+        content = _projection_file(used, extractor)
         write_bytes(save_projection, content, tensorfile.output("projection"), force)
     return embedding.table(used)
 
@@ -106,17 +110,37 @@ def predict(
 
 
 def projection_bytes(projection: Projection, extractor: Extractor) -> bytes:
+    """The projection as a campaign stores it, beside the model: without the weights."""
+    return tensorfile.bare_projection(projection.mean, projection.axes, extractor.fingerprint())
+
+
+def _projection_file(projection: Projection, extractor: Extractor) -> bytes:
+    weights, settings = extractor.contents()
     tensors = {"mean": projection.mean, "axes": projection.axes}
-    return tensorfile.pack("projection", tensors, {"model": extractor.fingerprint()})
+    tensors |= {_WEIGHTS + name: tensor for name, tensor in weights.items()}
+    header = {"model": extractor.fingerprint(), "model_settings": settings}
+    return tensorfile.pack("projection", tensors, header)
 
 
-def _read_projection(
-    path: PathLike, extractor: Extractor, is_chosen: bool
-) -> tuple[Projection, Extractor]:
-    """The projection and its model, which may be one that an earlier release shipped."""
+def _read_projection(path: PathLike, chosen: Extractor | None) -> tuple[Projection, Extractor]:
+    """The projection and its model, which must be the `chosen` one, if there is one."""
     tensors, settings = tensorfile.read("projection", path)
-    earlier = [] if is_chosen else shipped_checkpoint().parent.glob("earlier/*.safetensors")
-    for candidate in chain([extractor], map(Extractor.load, earlier)):
+    candidates: Iterable[Extractor]
+    fault = "was fitted to another model's features; give that with --model"
+    if "model_settings" not in settings:  # version 1 only names its model, maybe a shipped one
+        earlier = shipped_checkpoint().parent.glob("earlier/*.safetensors")
+        shipped = map(Extractor.load, [shipped_checkpoint(), *earlier])
+        candidates = [chosen] if chosen else shipped
+    elif chosen:
+        candidates = [chosen]
+        fault = "was fitted to another model's features, and holds that model; leave out --model"
+    else:
+        weights = {
+            k.removeprefix(_WEIGHTS): t for k, t in tensors.items() if k.startswith(_WEIGHTS)
+        }
+        candidates = [Extractor.from_contents(weights, settings["model_settings"], path)]
+        fault = "the model in it is damaged; restore the file, or give that model with --model"
+    for candidate in candidates:
         if settings.get("model") == candidate.fingerprint():
             return Projection(tensors["mean"], tensors["axes"]), candidate
-    raise InputError(f"{path}: was fitted to another model's features; give that with --model")
+    raise InputError(f"{path}: {fault}")

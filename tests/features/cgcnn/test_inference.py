@@ -59,6 +59,26 @@ def test_a_projection_refuses_another_model(crystals, tmp_path):
         featurize(crystals, projection=tmp_path / "p", model=tmp_path / "other")
 
 
+def test_a_projection_holds_its_model(crystals, tmp_path):
+    other = Extractor.load()
+    other.network.hidden.bias.data += 1
+    other.save(tmp_path / "other")
+    expected = featurize(crystals, model=tmp_path / "other", save_projection=tmp_path / "p")
+    both = featurize(crystals, model=tmp_path / "other", projection=tmp_path / "p")
+    assert np.allclose(both, expected)
+    (tmp_path / "other").unlink()
+    found = featurize(crystals, projection=tmp_path / "p", save_projection=tmp_path / "again")
+    assert np.allclose(found, expected)
+    assert (tmp_path / "again").read_bytes() == (tmp_path / "p").read_bytes()
+
+
+def test_a_projection_whose_weights_are_damaged_is_refused(crystals, tmp_path):
+    featurize(crystals, save_projection=tmp_path / "p")
+    (tmp_path / "p").write_bytes((tmp_path / "p").read_bytes()[:-8] + bytes(8))
+    with pytest.raises(InputError, match="damaged"):
+        featurize(crystals, projection=tmp_path / "p")
+
+
 def test_pca_agrees_with_the_singular_value_decomposition():
     x = np.random.default_rng(0).normal(size=(60, 20)) * np.arange(1, 21) + 5
     u, s, _ = np.linalg.svd(x - x.mean(0), full_matrices=False)
