@@ -13,7 +13,7 @@ from matexplore import predict, pretrain
 from matexplore.errors import InputError
 from matexplore.features import Extractor
 from matexplore.features.training import loop
-from matexplore.features.training.muon import orthogonalize
+from matexplore.features.training.muon import Muon, orthogonalize
 from matexplore.features.training.pretrain import split_by_formula
 
 
@@ -134,6 +134,26 @@ def test_orthogonalising_keeps_the_singular_vectors_and_evens_out_their_values(g
     values = middle.diagonal(dim1=1, dim2=2)
     torch.testing.assert_close(middle, values.diag_embed())
     assert 0.6 < values.min() <= values.max() < 1.25
+
+
+@pytest.mark.skipif(not hasattr(torch.optim, "Muon"), reason="torch has Muon from 2.9")
+def test_muon_steps_as_torchs_does_up_to_bfloat16(generator):
+    start = [torch.randn(shape, generator=generator) for shape in [(24, 12), (24, 12), (8, 20)]]
+    ours, theirs = ([matrix.clone() for matrix in start] for _ in range(2))
+    optimizers = [
+        Muon(ours, weight_decay=0.1),
+        torch.optim.Muon(theirs, weight_decay=0.1, adjust_lr_fn="match_rms_adamw"),
+    ]
+    for _ in range(5):
+        for one, other in zip(ours, theirs, strict=True):
+            one.grad = torch.randn(one.shape, generator=generator)
+            other.grad = one.grad.clone()
+        for optimizer in optimizers:
+            for group in optimizer.param_groups:
+                group["lr"] = 0.01
+            optimizer.step()
+    for first, one, other in zip(start, ours, theirs, strict=True):
+        assert (one - other).norm() < 0.03 * (other - first).norm()
 
 
 # With a batch of one, the second process has nothing to do but take part.
