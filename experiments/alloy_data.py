@@ -10,10 +10,7 @@ from pathlib import Path
 import gap_data
 import torch
 
-from matexplore.expansion import ClusterSpace, Fit, ParentLattice
-from matexplore.expansion.fit import Procedure
-from matexplore.expansion.lattice import compositions
-from matexplore.expansion.training_set import TrainingSet
+from matexplore.expansion import ClusterSpace, Fit, FitProcedure, ParentLattice, TrainingSet
 
 # The file, the property, and the cutoffs in Å that both packages get.
 SETS = {
@@ -34,8 +31,8 @@ class Alloy:
     shares: torch.Tensor
 
     @cached_property
-    def procedure(self) -> Procedure:
-        return Procedure(self.space, torch.Generator())
+    def procedure(self) -> FitProcedure:
+        return FitProcedure(self.space, torch.Generator())
 
     def fit(self, rows: Sequence[int]) -> Fit:
         """The default fit to these rows."""
@@ -65,5 +62,4 @@ def load(name: str) -> Alloy:
     space = ClusterSpace.within(lattice(name), cutoffs)
     examples = TrainingSet.read(path(file), space.lattice, key)
     X = space.correlations(examples.orderings, device="cpu")
-    shares = X.new_tensor(compositions.shares(examples.orderings))
-    return Alloy(space, X, 1000 * X.new_tensor(examples.values), shares)
+    return Alloy(space, X, 1000 * X.new_tensor(examples.values), X.new_tensor(examples.shares))

@@ -16,9 +16,14 @@ import torch
 from alloy_data import SETS, Alloy
 from joblib import Parallel, delayed
 
-from matexplore.expansion import ClusterExpansion, next_structures
-from matexplore.expansion.hull import above_hull
-from matexplore.expansion.inversion.problem import row_groups
+from matexplore.expansion import (
+    ClusterExpansion,
+    above_hull,
+    pick_for_error,
+    pick_for_hull,
+    unseen_rows,
+)
+from matexplore.expansion.inversion import row_groups
 
 PEERS = (
     "least-squares",
@@ -107,8 +112,8 @@ def error_replay(alloy: Alloy, seed: int) -> tuple[float, list[float]]:
     while len(known) <= FEW:
         fit = alloy.fit(known)
         errors.append(rmse(alloy.X[test] @ fit.eci - alloy.y[test]))
-        fresh = pool[next_structures.fresh_rows(alloy.X[known], alloy.X[pool])]
-        known += list(fresh[next_structures.for_error(fit, alloy.X[fresh], BATCH)[0]])
+        fresh = pool[unseen_rows(alloy.X[known], alloy.X[pool])]
+        known += list(fresh[pick_for_error(fit, alloy.X[fresh], BATCH)[0]])
     return held_out_error(alloy, "matexplore", pool[:FEW], test), errors
 
 
@@ -118,11 +123,11 @@ def hull_replay(alloy: Alloy, seed: int) -> tuple[int, int, float]:
     wanted = set(np.flatnonzero(above_hull(x, y[:, None]) == 0))
     known = list(np.random.default_rng(seed).permutation(len(y))[:START])
     while not wanted <= set(known):
-        fresh = np.array(next_structures.fresh_rows(alloy.X[known], alloy.X), dtype=int)
+        fresh = np.array(unseen_rows(alloy.X[known], alloy.X), dtype=int)
         if not len(fresh):  # the rest look like computed ones to these clusters
             known += [row for row in range(len(y)) if row not in known]
             break
-        picks, _ = next_structures.for_hull(
+        picks, _ = pick_for_hull(
             alloy.fit(known), alloy.X[fresh], x[fresh], (x[known], y[known]), BATCH, generator
         )
         known += list(fresh[picks])

@@ -16,8 +16,8 @@ from arnold_claims import claims
 from arnold_data import LARGE_POOL, SIGMAS, SIZES, Case
 from joblib import Memory, Parallel, delayed
 
+from matexplore import track
 from matexplore.expansion.inversion import rounding_noise
-from matexplore.progress import track
 
 HERE = Path(__file__).parent
 SYSTEMATIC = [("R", 1.0), ("S", 1.0), ("S", 2.0), ("S", 3.0)]

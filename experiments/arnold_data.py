@@ -8,9 +8,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from matexplore.expansion import ClusterSpace, Ordering, ParentLattice, enumerate_orderings
+from matexplore.expansion import (
+    ClusterSpace,
+    Ordering,
+    ParentLattice,
+    Supercell,
+    all_supercells,
+    enumerate_orderings,
+)
 from matexplore.expansion.inversion import add_gaussian, round_off, saturate
-from matexplore.expansion.lattice.supercells import Supercell, all_supercells
 
 BCC = ParentLattice.named("bcc", 1.0, ["Fe", "Co"])
 ECI = [4.0, 1.5, -2.0, 3.0, -1.2]

@@ -9,7 +9,7 @@ import torch
 from arnold_data import SIGMAS, SIZES, Case
 from matplotlib.figure import Figure
 
-from matexplore.expansion.inversion import Path, prediction_error, validation_sets
+from matexplore.expansion.inversion import SearchPath, prediction_error, validation_sets
 
 COLORS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00")
 
@@ -69,7 +69,9 @@ def set_counts() -> Figure:
     return figure
 
 
-def error_paths(found: Mapping[Case, Mapping[str, Path]], noise: Mapping[Case, float]) -> Figure:
+def error_paths(
+    found: Mapping[Case, Mapping[str, SearchPath]], noise: Mapping[Case, float]
+) -> Figure:
     figure, panels = _panels(len(found))
     for axes, (case, paths) in zip(panels, found.items(), strict=True):
         for color, method, marker in zip(COLORS, ("vcx", "ga"), "os", strict=False):

@@ -9,11 +9,21 @@ import numpy as np
 import torch
 from arnold_data import SIZES, Case
 
-from matexplore.errors import UnresolvedError
-from matexplore.expansion import Fit, invert
-from matexplore.expansion.inversion import add_gaussian, five_step_recipe, model_size, ridge
-from matexplore.expansion.inversion.fit import subset_fit
-from matexplore.expansion.inversion.problem import Path, Regression
+from matexplore.expansion.inversion import (
+    Fit,
+    InversionProblem,
+    SearchPath,
+    UnresolvedError,
+    add_gaussian,
+    five_step_recipe,
+    invert,
+    ridge,
+    size_by_evidence,
+    size_by_fork,
+    size_by_noise_band,
+    size_by_noise_floor,
+    subset_fit,
+)
 
 Rows = list[dict]
 
@@ -23,28 +33,28 @@ def inverted(case: Case, method: str, leave_out: int = 1) -> Fit:
     return invert(case.exact.X, case.values, method, leave_out=leave_out, generator=generator)
 
 
-def paths(case: Case) -> dict[str, Path]:
+def paths(case: Case) -> dict[str, SearchPath]:
     return {method: inverted(case, method).paths[method] for method in ("sparse", "vcx", "ga")}
 
 
 def rules(case: Case) -> Rows:
     """Whether each search, cut off by each rule, gives exactly the five true clusters."""
-    problem, found = Regression.of(case.exact.X, case.values, []), paths(case)
+    problem, found = InversionProblem.of(case.exact.X, case.values), paths(case)
     picks: dict[str, tuple[str, Callable[[], int]]] = {
-        "fork": ("ga", partial(model_size.by_fork, problem, found["ga"], found["vcx"]))
+        "fork": ("ga", partial(size_by_fork, problem, found["ga"], found["vcx"]))
     }
     for method, path in found.items():
-        picks[method] = method, partial(model_size.by_evidence, problem, path.squares)
+        picks[method] = method, partial(size_by_evidence, problem, path.squares)
         picks[f"{method}, true size given"] = method, lambda: 5
     picks["vcx, lowest CV score"] = "vcx", lambda: int(np.argmin(found["vcx"].errors))
     if case.model == "G" and case.level:
         known = found["ga"], case.level
-        picks["ga, noise-floor"] = "ga", partial(model_size.by_noise_floor, *known)
-        picks["ga, noise-band"] = "ga", partial(model_size.by_noise_band, problem, *known)
+        picks["ga, noise-floor"] = "ga", partial(size_by_noise_floor, *known)
+        picks["ga, noise-band"] = "ga", partial(size_by_noise_band, problem, *known)
     rows = []
     for rule, (method, pick) in picks.items():
         try:
-            fit = subset_fit(problem, found[method].supports[pick()], {})
+            fit = subset_fit(problem, found[method].supports[pick()])
         except UnresolvedError:
             fit = None
         rows.append({**_facts(case, fit), "rule": rule})
@@ -58,7 +68,7 @@ def random_hamiltonian(seed: int) -> Rows:
     eci = rng.uniform(1, 4, len(truth)) * rng.choice([-1, 1], len(truth))
     y = X[:, truth] @ X.new_tensor(eci) + 0.43 * X.new_tensor(rng.normal(size=len(X)))
     fit = invert(X, y, "sparse")
-    given = subset_fit(Regression.of(X, y, []), fit.paths["sparse"].supports[len(truth)], {})
+    given = subset_fit(InversionProblem.of(X, y), fit.paths["sparse"].supports[len(truth)])
     fits = {"sparse": fit, "sparse, true size given": given}
     return [{"rule": rule, "exact": fit.support.tolist() == truth} for rule, fit in fits.items()]
 
@@ -90,18 +100,21 @@ def database_size(case: Case, seeds: int = 1000) -> Rows:
 
 def transfer(case: Case) -> Rows:
     """Figure 9: two choices from VCX's path, tried on ever more new structures of 9 or 10 atoms."""
-    problem, path = Regression.of(case.exact.X, case.values, []), inverted(case, "vcx").paths["vcx"]
+    problem, path = (
+        InversionProblem.of(case.exact.X, case.values),
+        inverted(case, "vcx").paths["vcx"],
+    )
     new, generator = replace(case, size=2344), torch.Generator().manual_seed(case.seed)
     order = 629 + torch.randperm(new.size - 629, generator=generator)
     above = [terms for terms, error in enumerate(path.errors) if error > case.level]
     sizes = {
         "lowest CV score": int(np.argmin(path.errors)),
         "lowest above the noise": min(above, key=path.errors.__getitem__),
-        "evidence": model_size.by_evidence(problem, path.squares),
+        "evidence": size_by_evidence(problem, path.squares),
     }
     rows = []
     for rule, terms in sizes.items():
-        fit = subset_fit(problem, path.supports[terms], {})
+        fit = subset_fit(problem, path.supports[terms])
         squares = (new.exact.X @ fit.eci - new.values)[order].square()
         errors = {n: float(squares[:n].mean().sqrt()) for n in (25, 50, 100, 200, 400, 800, 1715)}
         rows += [

@@ -8,7 +8,7 @@ import gap_data
 import pandas as pd
 
 from matexplore import predict
-from matexplore.crystals.read import iter_structures
+from matexplore.crystals import iter_structures
 from matexplore.features import Extractor
 
 

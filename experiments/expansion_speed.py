@@ -5,11 +5,12 @@ The peers run on the CPU; matexplore runs there and, if there is one, on CUDA.
 """
 
 import argparse
+import copy
 import os
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import alloy_data
 import ase.io
@@ -32,11 +33,11 @@ from matexplore.expansion import (
     map_structure,
 )
 from matexplore.expansion.inversion import prediction_error, validation_sets
-from matexplore.expansion.lattice import cell_matching, mapping
 
 A, SPECIES = 2.87, ["Fe", "Co"]
 CUTOFFS = [12.0, 7.2, 5.0]
 
+T = TypeVar("T", ClusterSpace, ParentLattice)
 Job = tuple[str, Callable[[], Any], Callable[[str], Any], Callable[[Any, Any], bool]]
 
 
@@ -50,9 +51,10 @@ def jobs() -> Iterator[Job]:
     orderings = list(enumerate_orderings(lattice, 8))
     atoms, structures = [o.to_atoms() for o in orderings], [o.to_structure() for o in orderings]
 
+    ours.correlations(orderings[:1])  # sets up its tables, as the peer has by now
+
     def correlate(device: str) -> np.ndarray:
-        forget_cells()
-        return ours.correlations(structures, device=device).cpu().numpy()
+        return as_new(ours).correlations(structures, device=device).cpu().numpy()
 
     yield (
         f"correlations of {len(atoms)} structures, {len(ours)} clusters (icet)",
@@ -93,7 +95,7 @@ def jobs() -> Iterator[Job]:
 def mapping_job() -> Job:
     path, lattice = alloy_data.path("CuAgAu_fcc_relaxed.extxyz"), alloy_data.lattice("CuAgAu")
     atoms, structures = ase.io.read(path, ":"), list(read_structures(path).values())
-    space, primitive = ClusterSpace.within(lattice, [7, 4.1]), bulk("Cu", "fcc", a=4.0)
+    primitive = bulk("Cu", "fcc", a=4.0)
 
     def theirs() -> list[Atoms | None]:
         found = []
@@ -108,22 +110,22 @@ def mapping_job() -> Job:
         return found
 
     def ours(_: str) -> list[Ordering]:
-        forget_cells()
-        return [map_structure(lattice, structure) for structure in structures]
+        fresh = as_new(lattice)
+        return [map_structure(fresh, structure) for structure in structures]
 
     def agree(orderings: list[Ordering], ideals: list[Atoms | None]) -> bool:
         """The truth is the set's own file of ideal cells. icet may refuse some."""
         print(f"icet refuses {ideals.count(None)} of {len(ideals)} relaxed cells")
         truth = read_structures(alloy_data.path("CuAgAu_fcc_ideal.extxyz")).values()
+        space = ClusterSpace.within(orderings[0].lattice, [7, 4.1])
         return torch.allclose(space.correlations(orderings), space.correlations(truth))
 
     return f"mapping {len(atoms):,} relaxed Cu-Ag-Au cells (icet)", theirs, ours, agree
 
 
-def forget_cells() -> None:
-    """A repeat must not gain from the run before."""
-    for cached in (cell_matching.aligned, matching.similar, mapping._supercell):
-        cached.cache_clear()
+def as_new(holder: T) -> T:
+    """A lattice remembers the cells that were matched to it, and a repeat must not gain by that."""
+    return copy.deepcopy(holder)
 
 
 def timed(work: Callable[..., Any], repeats: int, *arguments: str) -> tuple[float, Any]:

@@ -1,12 +1,11 @@
 """The band-gap sets under MATEXPLORE_DATA, and which of their formulas a model was trained on."""
 
 import os
+from dataclasses import replace
 from pathlib import Path
 
-from matexplore.features import Extractor
-from matexplore.features.cgcnn.cache import Crystal
-from matexplore.features.cgcnn.read_graphs import iter_crystals
-from matexplore.features.training.pretrain import split_by_formula
+from matexplore.features import Crystal, Extractor, iter_crystals
+from matexplore.features.training import split_by_formula
 
 
 def folder() -> Path:
@@ -17,7 +16,8 @@ def folder() -> Path:
 
 def pretraining_parts(extractor: Extractor) -> list[dict[str, Crystal]]:
     """The model's training, validation and test crystals, split as its own record says."""
-    crystals = list(iter_crystals(folder() / "mp_gap", extractor.network.graph))
+    every = iter_crystals(folder() / "mp_gap", extractor.network.graph)
+    crystals = [(name, replace(crystal, cell_json="")) for name, crystal in every]  # saves memory
     record = extractor.training
     parts = split_by_formula([c.formula for _, c in crystals], record["split"], record["seed"])
     if list(map(len, parts)) != record["crystals"]:

@@ -18,8 +18,9 @@ _DENSITY_UNIT = 1.66053906892  # one dalton in a cubic ångström, in g/cm^3
 
 @dataclass(frozen=True, eq=False)
 class Cell:
-    """vectors: (3, 3), in rows; coordinates: (sites, 3), fractional
+    """A periodic structure as plain arrays, in the cell that its file gives.
 
+    vectors: (3, 3), in rows, in Å; coordinates: (sites, 3), fractional
     kinds: (sites,), which of `contents` each site holds
     """
 
@@ -33,12 +34,14 @@ class Cell:
 
     @classmethod
     def of(cls, structure: Structure) -> Self:
+        """The cell of a pymatgen Structure, which it keeps as its `original`."""
         numbers: dict[Composition, int] = {}
         kinds = [numbers.setdefault(site.species, len(numbers)) for site in structure.sites]
         arrays = structure.lattice.matrix, structure.frac_coords, np.array(kinds, dtype=np.int64)
         return cls(*arrays, list(numbers), structure.properties, original=structure)
 
     def structure(self) -> Structure:
+        """As a pymatgen Structure."""
         if self.original is not None:
             return self.original
         species = [self.contents[kind] for kind in self.kinds.tolist()]
@@ -66,6 +69,7 @@ class Cell:
 
     @cached_property
     def volume(self) -> float:
+        """In Å^3."""
         return abs(float(np.linalg.det(self.vectors)))
 
     @cached_property
@@ -84,6 +88,7 @@ class Cell:
         return _DENSITY_UNIT * mass / self.volume
 
     def reduced_formula(self) -> str:
+        """The formula in its smallest amounts, such as "SrTiO3"."""
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # pymatgen sorts by electronegativity, which He lacks
             formula = str(Composition(self.amounts).reduced_formula)
@@ -95,7 +100,11 @@ class Cell:
 
 
 def structure_from_json(text: str) -> Structure:
-    """The structure that `Cell.to_json` wrote. Only numbers and symbols are read, never a class."""
+    """The structure in a `Crystal.cell_json`, which is also how a campaign stores one.
+
+    The text is a JSON object: `lattice` (3, 3) in Å, fractional `coords` (sites, 3), and `species`.
+    Only numbers and symbols are read from it, never the name of a class.
+    """
     document = orjson.loads(text)
     species = [held if isinstance(held, dict) else {held: 1} for held in document["species"]]
     return Structure(Lattice(document["lattice"]), species, document["coords"])

@@ -15,7 +15,7 @@ from itertools import takewhile
 from pathlib import Path, PurePath
 from typing import IO, Any
 
-from matexplore.crystals.passed_over import is_unrelated, passed_over
+from matexplore.crystals.skipped_files import is_unrelated, passed_over
 from matexplore.errors import InputError, one_line
 
 log = logging.getLogger(__name__)
@@ -65,6 +65,7 @@ class StructureFile:
 
     @cached_property
     def format(self) -> str | None:
+        """The name of its format, by its file name; None if that is unknown."""
         # In a folder only vasprun.xml is looked for; a file that the user names may be Al.xml.
         return _format(self.path) or (
             "vasprun" if _plain_name(self.path).endswith(".XML") else None
@@ -127,6 +128,7 @@ def names_from_paths(files: Sequence[StructureFile]) -> list[str]:
 
 
 def without_compression(path: PurePath) -> PurePath:
+    """The path without a final .gz, .bz2 or .xz."""
     return path.with_suffix("") if path.suffix.lower() in _COMPRESSIONS else path
 
 

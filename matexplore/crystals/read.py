@@ -33,16 +33,18 @@ _FRAME_START = re.compile(rb"^[ \t]*\d+[ \t]*\r?\n", re.MULTILINE)
 MIN_VOLUME_PER_SITE = 0.5  # Å^3; diamond has 5.7
 
 
-class Keyed(Protocol):
+class HasProperties(Protocol):
+    """Whatever carries the values from its file, among which may be its id."""
+
     @property
     def properties(self) -> Mapping[str, Any]: ...
 
 
-K = TypeVar("K", bound=Keyed)
+K = TypeVar("K", bound=HasProperties)
 
 
 @dataclass(frozen=True)
-class Part:
+class FilePart:
     """A file, or some of its frames, and the `companions` by name that its format reads too.
 
     `fault` says why the file could not be read, if so.
@@ -54,6 +56,7 @@ class Part:
     fault: str = ""
 
     def entries(self, convert: Callable[[Cell], K]) -> Iterator[Entry[K]]:
+        """What `convert` makes of each cell in it, or why that one is left out."""
         if self.fault:
             yield Entry(None, self.fault)
             return
@@ -64,34 +67,37 @@ class Part:
             yield refusal(error)
 
 
-def parts_of(file: StructureFile) -> Iterator[Part]:
+def parts_of(file: StructureFile) -> Iterator[FilePart]:
     """At least one."""
     try:
         if (form := file.format) is None:
             raise ValueError(f"it is not a known structure format; {EXPECTED}")
         content, companions = file.read(), file.companions()
     except Exception as error:  # so do decompressors
-        yield Part(fault=refusal(error).note)
+        yield FilePart(fault=refusal(error).note)
         return
     frames = _FRAME_START.finditer(content if form == "extxyz" else b"")
     cuts = [match.start() for match in islice(frames, FRAMES_PER_PART, None, FRAMES_PER_PART)]
     for start, end in pairwise([0, *cuts, len(content)]):
-        yield Part(content[start:end], form, companions)
+        yield FilePart(content[start:end], form, companions)
 
 
 def converted(entry: Entry[Cell], convert: Callable[[Cell], K]) -> Entry[K]:
+    """The entry with `convert` applied to its cell; an error becomes its note."""
     if (cell := entry.value) is None:
         return Entry(None, entry.note, entry.number)
     return replace(attempt(lambda: Entry(convert(cell), entry.note)), number=entry.number)
 
 
-Reader = Callable[[Iterator[Part]], Iterator[Iterator[Entry[K]]]]
+Reader = Callable[[Iterator[FilePart]], Iterator[Iterator[Entry[K]]]]
 """From parts of files to the converted entries of each, in order."""
 
 
 def read_structures(source: Structures, *, strict: bool = False) -> dict[str, Structure]:
-    """Map each id to its structure, in the order of the input.
+    """Read crystal structures, and return them by id in the order of the input.
 
+    `source` is a structure file, a folder or an archive of them, a list of those, or a mapping
+    from ids to pymatgen Structures. An id is the one that the file states, or else its name.
     What cannot be read is named in a warning and left out; with `strict` it is an error.
     """
     return dict(iter_structures(source, strict=strict))
@@ -100,7 +106,7 @@ def read_structures(source: Structures, *, strict: bool = False) -> dict[str, St
 def iter_structures(
     source: Structures, *, on_lattice: bool = False, strict: bool = False
 ) -> Iterator[tuple[str, Structure]]:
-    """Yield `(id, structure)` one at a time, so that large sets need not fit in memory.
+    """Like `read_structures`, but yield `(id, structure)` one at a time, to save memory.
 
     Structures `on_lattice` may have any scale, and mark vacant sites with X.
     """
@@ -158,6 +164,7 @@ def roots(source: Structures) -> list[Path]:
 
 
 def checked(cell: Cell, on_lattice: bool = False) -> Cell:
+    """The cell itself; raises ValueError if it cannot be a crystal."""
     check_sites(len(cell))
     if not cell.volume / len(cell) >= (1e-6 if on_lattice else MIN_VOLUME_PER_SITE):
         raise ValueError(
@@ -172,7 +179,7 @@ def checked(cell: Cell, on_lattice: bool = False) -> Cell:
     return cell
 
 
-def _own_id(value: Keyed) -> str:
+def _own_id(value: HasProperties) -> str:
     keyed = (value.properties.get(key) for key in ID_KEYS)
     return next((str(name).strip() for name in keyed if name is not None), "")
 

@@ -1,6 +1,8 @@
 from .annealing import design as design
 from .clusters.space import ClusterSpace as ClusterSpace
+from .fit import FitProcedure as FitProcedure
 from .ground_state_search import ground_states as ground_states
+from .hull import above_hull as above_hull
 from .inversion import Fit as Fit
 from .inversion import invert as invert
 from .lattice.enumeration import enumerate_orderings as enumerate_orderings
@@ -8,6 +10,13 @@ from .lattice.mapping import map_structure as map_structure
 from .lattice.mapping import read_orderings as read_orderings
 from .lattice.ordering import Ordering as Ordering
 from .lattice.parent import ParentLattice as ParentLattice
+from .lattice.supercells import Supercell as Supercell
+from .lattice.supercells import all_supercells as all_supercells
 from .model import ClusterExpansion as ClusterExpansion
+from .model_file import FitRecord as FitRecord
+from .next_structures import pick_for_error as pick_for_error
+from .next_structures import pick_for_hull as pick_for_hull
 from .next_structures import suggest as suggest
+from .next_structures import unseen_rows as unseen_rows
 from .selection import Selection as Selection
+from .training_set import TrainingSet as TrainingSet

@@ -16,9 +16,9 @@ from matexplore.expansion.lattice.ordering import Ordering
 from matexplore.expansion.lattice.parent import Integers, ParentLattice
 from matexplore.expansion.lattice.supercells import Supercell
 from matexplore.expansion.model import ClusterExpansion
-from matexplore.expansion.next_structures import fresh_rows
+from matexplore.expansion.next_structures import unseen_rows
 from matexplore.expansion.selection import Selection
-from matexplore.expansion.site_energy import LocalValue
+from matexplore.expansion.site_energy import SiteEnergy
 from matexplore.progress import track
 
 MAX_SITES = 20_000
@@ -65,11 +65,11 @@ def design(
 
     start = _random_labels(lattice, cell.size, bounds, replicas, rng)
     values = model.space.correlations(orderings(start), device=device) @ eci
-    walk = _Walk(lattice, LocalValue(model.space, eci, cell), start, values, bounds, target, rng)
+    walk = _Walk(lattice, SiteEnergy(model.space, eci, cell), start, values, bounds, target, rng)
     found = orderings(walk.anneal(sweeps))
     X = model.space.correlations(found, device=device)
     order = _loss(X @ eci, target).argsort(stable=True)
-    chosen = [found[int(order[row])] for row in fresh_rows(X[:0], X[order])[:count]]
+    chosen = [found[int(order[row])] for row in unseen_rows(X[:0], X[order])[:count]]
     return Selection(chosen, model.describe(chosen, device=device))
 
 
@@ -79,7 +79,7 @@ class _Walk:
     def __init__(
         self,
         lattice: ParentLattice,
-        local: LocalValue,
+        local: SiteEnergy,
         labels: Integers,
         values: Tensor,
         bounds: Integers,

@@ -11,10 +11,10 @@ from torch import Tensor
 
 from matexplore.devices import Device, resolve_device
 from matexplore.errors import InputError, UnresolvedError
-from matexplore.expansion.fit import Procedure
-from matexplore.expansion.inversion.fit import subset_fit
-from matexplore.expansion.inversion.problem import Regression, row_groups
-from matexplore.expansion.inversion.subsets import best_subsets
+from matexplore.expansion.fit import FitProcedure
+from matexplore.expansion.inversion.problem import InversionProblem, row_groups
+from matexplore.expansion.inversion.result import subset_fit
+from matexplore.expansion.inversion.sparse import best_subsets
 from matexplore.expansion.model import ClusterExpansion
 from matexplore.progress import track
 
@@ -37,6 +37,7 @@ class Diagnostics:
 
     @classmethod
     def of(cls, model: ClusterExpansion, *, seed: int = 0, device: Device = None) -> Self:
+        """Run the tests, which refits the model many times."""
         examples, training, rng = model.fitted_to(), model.training, np.random.default_rng(seed)
         X = model.space.correlations(examples.orderings, device=resolve_device(device))
         y, sizes = (
@@ -45,7 +46,7 @@ class Diagnostics:
         )
         # The other subset methods find much the same subsets, a hundred times more slowly.
         method = "bayes" if training.method == "bayes" else "sparse"
-        fit = Procedure(
+        fit = FitProcedure(
             model.space, torch.Generator().manual_seed(seed), method, mixing=training.mixing
         )
         groups = row_groups(X)
@@ -81,8 +82,8 @@ def _by_terms(
     by_fold = []
     with suppress(InputError):
         for seen, held in splits:
-            problem = Regression.of(X[seen], y[seen], fixed)
+            problem = InversionProblem.of(X[seen], y[seen], fixed)
             supports = best_subsets(problem, min(_MOST_TERMS, problem.most_terms)).supports
-            by_fold.append([X[held] @ subset_fit(problem, s, {}).eci - y[held] for s in supports])
+            by_fold.append([X[held] @ subset_fit(problem, s).eci - y[held] for s in supports])
     errors = zip(*by_fold, strict=False)
     return {terms: float(torch.cat(e).square().mean().sqrt()) for terms, e in enumerate(errors)}

@@ -13,18 +13,20 @@ from matexplore.expansion.clusters.cutoffs import columns_within
 from matexplore.expansion.clusters.space import ClusterSpace
 from matexplore.expansion.inversion import Fit, invert
 from matexplore.expansion.inversion.bayes import log_evidence
-from matexplore.expansion.inversion.fit import dependent_columns
-from matexplore.expansion.inversion.problem import Regression
+from matexplore.expansion.inversion.problem import InversionProblem
+from matexplore.expansion.inversion.result import dependent_columns
 from matexplore.expansion.lattice.compositions import end_members
 from matexplore.expansion.lattice.parent import Floats
 
 
 @dataclass(frozen=True, eq=False)
-class Procedure:
-    """`method`, `select` and `noise` are those of `invert`.
+class FitProcedure:
+    """What `ClusterExpansion.fit` does to a matrix of correlations, for your own resampling.
 
-    With a `ladder` of cutoffs inside `space`, the evidence picks one. With `mixing`, the end
-    members' values are held at zero.
+    Call it with X: (structures, clusters), from `space.correlations`, and y: (structures,) to get
+    a `Fit`. `method`, `select` and `noise` are those of `invert`. `ladder` lists sets of cutoffs
+    inside `space`, of which the evidence picks one. With `mixing`, the end members' values are
+    held at zero.
     """
 
     space: ClusterSpace
@@ -38,7 +40,7 @@ class Procedure:
     def __call__(self, X: Tensor, y: Tensor) -> Fit:
         """ECIs for all of `space`. X: (structures, clusters); y: (structures,)"""
         columns = self.columns(self.choose(X, y))
-        return self.solve(X, y, columns).spread(columns, len(self.space))
+        return self.solve(X, y, columns).padded(columns, len(self.space))
 
     def choose(self, X: Tensor, y: Tensor) -> Sequence[float] | None:
         """The cutoffs of the ladder under which the values are likeliest."""
@@ -50,6 +52,7 @@ class Procedure:
         return max(self.ladder, key=evidence, default=None)
 
     def columns(self, cutoffs: Sequence[float] | None) -> list[int]:
+        """The columns of `space` within these cutoffs in Å; all of them for None."""
         return (
             list(range(len(self.space))) if cutoffs is None else columns_within(self.space, cutoffs)
         )
@@ -86,7 +89,7 @@ class Procedure:
         return max(bases, key=lambda basis: self._evidence(X @ basis[0], y, basis[1], guess))
 
     def _evidence(self, X: Tensor, y: Tensor, descriptors: Floats, guess: Floats) -> float:
-        problem = Regression.of(X, y, self._fixed)
+        problem = InversionProblem.of(X, y, self._fixed)
         return log_evidence(problem, X.new_tensor(descriptors), X.new_tensor(guess))
 
     @cached_property

@@ -79,9 +79,7 @@ def _informed(model: ClusterExpansion, orderings: Iterable[Ordering]) -> Iterato
     if model.examples is None:
         yield from chunks(orderings)
         return
-    unseen = scipy.linalg.null_space(
-        np.unique(compositions.shares(model.examples.orderings), axis=0), 1e-9
-    )
+    unseen = scipy.linalg.null_space(np.unique(model.examples.shares, axis=0), 1e-9)
     is_whole = True
     for chunk in chunks(orderings):
         inside = (abs(compositions.shares(chunk) @ unseen) < 1e-9).all(1)
@@ -96,4 +94,4 @@ def _contenders(values: Floats, groups: Integers, within: float) -> Integers:
     """The rows that are lowest at their composition in some column, or nearly so in the first."""
     lowest = hull.lowest_by_group(values, groups)
     lowest[:, 0] += within
-    return np.flatnonzero((values <= lowest[groups] + hull.rounding(values)).any(1))
+    return np.flatnonzero((values <= lowest[groups] + hull.tolerance(values)).any(1))

@@ -32,14 +32,15 @@ def hull_levels(compositions: Floats, values: Floats) -> Floats:
 
 
 def above_hull(compositions: Floats, values: Floats) -> Floats:
-    """(structures, sets): each value's height above its set's hull; 0 if within rounding of it.
+    """(structures, sets): each value's height above the lower convex hull; 0 for a ground state.
 
-    compositions: (structures, components), which may repeat; values: (structures, sets)
+    compositions: (structures, components), which may repeat
+    values: (structures, sets); each set, such as one draw of the ECIs, has a hull of its own
     """
     distinct, group = np.unique(compositions.round(12), axis=0, return_inverse=True)
     levels = hull_levels(distinct, lowest_by_group(values, group.ravel()))
     heights = values - levels[group.ravel()]
-    return np.where(heights > rounding(values), heights, 0)
+    return np.where(heights > tolerance(values), heights, 0)
 
 
 def lowest_by_group(values: Floats, groups: Integers) -> Floats:
@@ -49,6 +50,6 @@ def lowest_by_group(values: Floats, groups: Integers) -> Floats:
     return lowest
 
 
-def rounding(values: Floats) -> float:
+def tolerance(values: Floats) -> float:
     """Values that differ by less are equal."""
     return 1e-9 * float(np.ptp(values)) + 1e-13 * float(abs(values).max())

@@ -17,14 +17,14 @@ from matexplore.errors import InputError, UnresolvedError
 from matexplore.expansion import model_file
 from matexplore.expansion.clusters.cutoffs import cutoff_ladder
 from matexplore.expansion.clusters.space import ClusterSpace
-from matexplore.expansion.fit import Procedure
+from matexplore.expansion.fit import FitProcedure
 from matexplore.expansion.inversion import Fit, cross_validate
 from matexplore.expansion.inversion.options import check_rule, check_size
 from matexplore.expansion.lattice import compositions
 from matexplore.expansion.lattice.mapping import placed
 from matexplore.expansion.lattice.ordering import Ordering
 from matexplore.expansion.lattice.parent import ParentLattice
-from matexplore.expansion.model_file import Training
+from matexplore.expansion.model_file import FitRecord
 from matexplore.expansion.training_set import TrainingSet
 from matexplore.files import PathLike
 from matexplore.progress import track
@@ -38,11 +38,16 @@ NINETY_PERCENT = 1.645  # standard deviations
 
 @dataclass(frozen=True, eq=False, repr=False)
 class ClusterExpansion:
-    """value = sum over clusters of ECI times correlation, in the units of the fitted values."""
+    """A property of an alloy as a sum over clusters of ECI times correlation.
+
+    Make one with `fit` or `load`. `space` holds the clusters, `result` their effective cluster
+    interactions (ECIs) in the units of the fitted values, and `training` how they were fitted and
+    their cross-validated error.
+    """
 
     space: ClusterSpace
     result: Fit
-    training: Training
+    training: FitRecord
     examples: TrainingSet | None = None
 
     @classmethod
@@ -87,12 +92,12 @@ class ClusterExpansion:
         X = space.correlations(examples.orderings, device=device)
         y = X.new_tensor(examples.values)
         generator = torch.Generator("cpu").manual_seed(seed % 2**64)
-        procedure = Procedure(space, generator, method, select, noise, ladder, mixing)
+        procedure = FitProcedure(space, generator, method, select, noise, ladder, mixing)
         cutoffs = procedure.choose(X, y)
         columns = procedure.columns(cutoffs)
         result = procedure.solve(X, y, columns)
 
-        training = Training(property_name, method, rule, count, min(folds, count))
+        training = FitRecord(property_name, method, rule, count, min(folds, count))
         training = replace(training, per_cell=per_cell, mixing=mixing, chosen_cutoffs=cutoffs)
         try:
             if folds:
@@ -114,10 +119,11 @@ class ClusterExpansion:
 
     @classmethod
     def load(cls, path: PathLike) -> Self:
+        """Read the JSON file that `save` or `matexplore ce fit` wrote."""
         return cls(*model_file.read(path))
 
     def save(self, path: PathLike, *, force: bool = False) -> None:
-        """Without `force` it replaces nothing but an earlier expansion."""
+        """Write it as JSON. Without `force` it replaces nothing but an earlier expansion."""
         model_file.write(path, self.space, self.result, self.training, self.examples, force)
 
     @property
@@ -126,6 +132,7 @@ class ClusterExpansion:
         return compositions.site_unit(self.space.lattice) if self.training.per_cell else "as given"
 
     def fitted_to(self) -> TrainingSet:
+        """The structures and values that it was fitted to."""
         if self.examples is None:
             raise InputError("this model's file does not hold its structures; repeat `ce fit`")
         return self.examples

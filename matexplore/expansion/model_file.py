@@ -4,7 +4,7 @@ import json
 import math
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
-from pathlib import Path as FilePath
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,7 @@ import torch
 from matexplore.errors import InputError, one_line, unreadable
 from matexplore.expansion.clusters.correlations import site_functions
 from matexplore.expansion.clusters.space import ClusterSpace
-from matexplore.expansion.inversion import Fit, Path
+from matexplore.expansion.inversion import Fit, SearchPath
 from matexplore.expansion.lattice.ordering import Ordering
 from matexplore.expansion.lattice.parent import ParentLattice
 from matexplore.expansion.lattice.supercells import Supercell
@@ -28,9 +28,10 @@ _DAMAGE = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeErr
 
 
 @dataclass(frozen=True)
-class Training:
-    """`rmse` and `coverage`, the share inside 90% intervals, are from nested cross-validation.
+class FitRecord:
+    """How an expansion was fitted, and how well: its `training` attribute.
 
+    `rmse` and `coverage`, the share inside 90% intervals, are from nested cross-validation.
     `widening` is the factor by which the error bars were then multiplied to reach 90%.
     """
 
@@ -51,10 +52,11 @@ def write(
     path: PathLike,
     space: ClusterSpace,
     fit: Fit,
-    training: Training,
+    training: FitRecord,
     examples: TrainingSet | None,
     force: bool,
 ) -> None:
+    """Write the fields of a `ClusterExpansion`."""
     lattice, clusters = space.lattice, [cluster for block in space.blocks for cluster in block]
     content = {
         "format": FORMAT,
@@ -82,16 +84,17 @@ def write(
     write_bytes(path, ("{\n" + ",\n".join(lines) + "\n}\n").encode(), MODEL, force)
 
 
-def read(path: PathLike) -> tuple[ClusterSpace, Fit, Training, TrainingSet | None]:
+def read(path: PathLike) -> tuple[ClusterSpace, Fit, FitRecord, TrainingSet | None]:
+    """The fields of a `ClusterExpansion`, from a file of any version."""
     try:
-        content = json.loads(FilePath(path).read_bytes())
+        content = json.loads(Path(path).read_bytes())
         if content["format"] != FORMAT:
             raise ValueError("it has another format")
         if content["format_version"] <= FORMAT_VERSION:
             space = _space(content)
             stored = content["examples"] if content["format_version"] > 1 else {}
             examples = _examples(stored, space.lattice) if stored != {} else None
-            return space, _fit(content, len(space)), Training(**content["training"]), examples
+            return space, _fit(content, len(space)), FitRecord(**content["training"]), examples
     except OSError as error:
         raise unreadable(path, error) from error
     except _DAMAGE as error:
@@ -131,7 +134,7 @@ def _space(content: dict[str, Any]) -> ClusterSpace:
 def _fit(content: dict[str, Any], clusters: int) -> Fit:
     support = np.arange(clusters)[content["support"]]
     paths = {
-        search: Path(
+        search: SearchPath(
             steps["supports"],
             *(np.array(steps[key], float).tolist() for key in ("errors", "squares", "penalties")),
         )

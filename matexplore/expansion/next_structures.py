@@ -33,8 +33,10 @@ def suggest(
     seed: int = 0,
     device: Device = None,
 ) -> Selection:
-    """The candidates that most reduce the model's `error`, or the doubt about its `hull`.
+    """Pick `count` of the candidate orderings to compute next.
 
+    With the `aim` "error" they are those that most reduce the variance of the predictions over all
+    candidates; with "hull", those likeliest to be ground states. `ids` names the candidates.
     Those with the correlations of a structure that the model was fitted to are passed over.
     """
     if aim not in AIMS or not 1 <= count <= MAX_PICKS:
@@ -47,18 +49,18 @@ def suggest(
                 f"there are over {most:,} candidates; give fewer, or lower --max-cells"
             )
     known, X = (model.space.correlations(o, device=device) for o in (examples.orderings, orderings))
-    if not (fresh := fresh_rows(known, X)):
+    if not (fresh := unseen_rows(known, X)):
         raise InputError(
             "the model can tell no candidate from those it was fitted to; give larger ones"
         )
     if aim == "error":
-        rows, scores = for_error(model.result, X[fresh], count)
+        rows, scores = pick_for_error(model.result, X[fresh], count)
     else:
-        rows, scores = for_hull(
+        rows, scores = pick_for_hull(
             model.result,
             X[fresh],
             compositions.shares([orderings[row] for row in fresh]),
-            (compositions.shares(examples.orderings), examples.values),
+            (examples.shares, examples.values),
             count,
             torch.Generator().manual_seed(seed % 2**64),
         )
@@ -72,13 +74,16 @@ _DRAWS = 200
 _NOISE_SHARE = 0.5  # of the mean variance
 
 
-def fresh_rows(known: Tensor, X: Tensor) -> list[int]:
-    """The rows of X: (candidates, clusters) that repeat neither one of `known` nor each other."""
+def unseen_rows(known: Tensor, X: Tensor) -> list[int]:
+    """The rows of X that repeat neither a row of `known` nor an earlier one of X.
+
+    known: (structures, clusters) and X: (candidates, clusters) are correlations.
+    """
     _, first = np.unique(row_groups(torch.cat([known, X])), return_index=True)
     return sorted((first[first >= len(known)] - len(known)).tolist())
 
 
-def for_error(fit: Fit, X: Tensor, count: int) -> tuple[list[int], list[float]]:
+def pick_for_error(fit: Fit, X: Tensor, count: int) -> tuple[list[int], list[float]]:
     """Rows of X: (candidates, clusters) that in turn most lower the mean variance over all.
 
     Also returns the share of that variance that each removes. A pick's value is not needed for
@@ -103,7 +108,7 @@ def for_error(fit: Fit, X: Tensor, count: int) -> tuple[list[int], list[float]]:
     return rows, gains
 
 
-def for_hull(
+def pick_for_hull(
     fit: Fit,
     X: Tensor,
     compositions: Floats,

@@ -28,7 +28,10 @@ _CHUNK = 4096
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Selection:
-    """`table` has a row for each of `orderings`, by id."""
+    """The orderings that `ground_states`, `suggest` or `design` picked.
+
+    `table` has a row for each of `orderings`, by id. `write` saves them for DFT.
+    """
 
     orderings: list[Ordering]
     table: pd.DataFrame
@@ -90,6 +93,7 @@ def write_orderings(
 
 
 def chunks(orderings: Iterable[Ordering]) -> Iterator[list[Ordering]]:
+    """The orderings, a few thousand at a time."""
     stream = iter(orderings)
     while chunk := list(islice(stream, _CHUNK)):
         yield chunk

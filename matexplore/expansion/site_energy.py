@@ -56,10 +56,11 @@ class _Surroundings(NamedTuple):
     terms: list[_Terms]
 
 
-class LocalValue:
-    """Labels are (sites, replicas), with the sites in the order of an `Ordering`.
+class SiteEnergy:
+    """How much an expansion's value changes when one site of a supercell gets another species.
 
-    Changes are computed in float32.
+    Labels are (sites, replicas), with the sites in the order of an `Ordering`. Changes are
+    computed in float32.
     """
 
     def __init__(self, space: ClusterSpace, eci: Tensor, supercell: Supercell) -> None:

@@ -20,7 +20,12 @@ COLUMNS = ("value", "displacement", "strain", "held_out", "held_out_sd")
 
 @dataclass(frozen=True, eq=False)
 class TrainingSet:
-    """`table` has `COLUMNS` and a row for each ordering, by id. What is unknown is NaN."""
+    """The structures that an expansion is fitted to, mapped onto its lattice.
+
+    `table` has a row for each of `orderings`, by id: its `value`; the largest `displacement` in Å
+    and `strain` of its relaxation; and its cross-validated prediction, `held_out` and
+    `held_out_sd`. What is unknown is NaN.
+    """
 
     orderings: list[Ordering]
     table: pd.DataFrame
@@ -36,6 +41,11 @@ class TrainingSet:
         per_cell: bool = False,
         mixing: bool = False,
     ) -> Self:
+        """Map structures onto `lattice`, each with its value of the property `name`.
+
+        `labels`, `per_cell` and `mixing` are as in `ClusterExpansion.fit`. A structure that has no
+        value or is off the lattice is named in a warning and left out.
+        """
         rows, orderings = {}, []
         found = track(
             labelled(iter_structures(structures, on_lattice=True), name, labels), "Mapping"
@@ -56,4 +66,10 @@ class TrainingSet:
 
     @property
     def values(self) -> Floats:
+        """(structures,): the values to fit."""
         return self.table["value"].to_numpy(copy=True)
+
+    @property
+    def shares(self) -> Floats:
+        """(structures, species): each mixing species' share of the mixing sites."""
+        return compositions.shares(self.orderings)

@@ -46,6 +46,7 @@ def unpack(kind: str, content: bytes, origin: object) -> tuple[dict[str, Tensor]
 
 
 def read(kind: str, path: PathLike) -> tuple[dict[str, Tensor], dict[str, Any]]:
+    """The tensors and settings in a file of this `kind`."""
     try:
         return unpack(kind, Path(path).read_bytes(), path)
     except OSError as error:
@@ -73,6 +74,7 @@ def is_one(path: PathLike) -> bool:
 
 
 def output(kind: str) -> Kind:
+    """How to recognise an earlier output of this `kind`, which may be replaced."""
     return Kind(f"a {kind} file", lambda path: _settings(head(path, 1 << 24))["kind"] == kind)
 
 

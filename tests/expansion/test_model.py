@@ -25,12 +25,12 @@ from matexplore.expansion import (
 )
 from matexplore.expansion.clusters.basis import Contrasts
 from matexplore.expansion.export import atat_files
-from matexplore.expansion.fit import Procedure
+from matexplore.expansion.fit import FitProcedure
 from matexplore.expansion.hull import above_hull
 from matexplore.expansion.lattice import compositions
 from matexplore.expansion.lattice.supercells import Supercell
-from matexplore.expansion.model_file import Training
-from matexplore.expansion.site_energy import LocalValue
+from matexplore.expansion.model_file import FitRecord
+from matexplore.expansion.site_energy import SiteEnergy
 
 
 def random_model(lattice, spread=0.1, cutoffs=(6, 4.5)):
@@ -38,7 +38,7 @@ def random_model(lattice, spread=0.1, cutoffs=(6, 4.5)):
     eci = torch.randn(len(space), generator=generator, dtype=torch.float64)
     root = spread * torch.eye(len(space), dtype=torch.float64)
     fit = Fit(torch.arange(len(space)), eci, root, 0.01, [])
-    return ClusterExpansion(space, fit, Training("e", "bayes", "evidence", 0, 0, per_cell=True))
+    return ClusterExpansion(space, fit, FitRecord("e", "bayes", "evidence", 0, 0, per_cell=True))
 
 
 def heights_by_linear_programming(x, values):
@@ -93,7 +93,7 @@ def test_a_local_change_is_the_difference_of_whole_values(lattice, supercell):
     model, rng = random_model(lattice), np.random.default_rng(0)
     choices = np.tile([len(names) for names in lattice.species[: lattice.active]], supercell.size)
     labels = torch.from_numpy(rng.integers(choices[:, None], size=(len(choices), 6)))
-    local = LocalValue(model.space, model.result.eci, supercell)
+    local = SiteEnergy(model.space, model.result.eci, supercell)
 
     def whole():
         orderings = [Ordering(lattice, supercell, row.numpy().astype(np.uint8)) for row in labels.T]
@@ -138,7 +138,7 @@ def test_each_pick_for_error_is_the_best_by_explicit_updates(generator):
     root = torch.randn(6, 6, generator=generator, dtype=torch.float64) / 6
     covariance, fit = root @ root.T, Fit(torch.arange(6), 0 * X[0], root, 2.0, [])
     start, picked = (X @ covariance * X).sum(), []
-    for row, gain in zip(*next_structures.for_error(fit, X, 5), strict=True):
+    for row, gain in zip(*next_structures.pick_for_error(fit, X, 5), strict=True):
         after = [(covariance.inverse() + torch.outer(x, x) / 4).inverse() for x in X]
         left = torch.stack([(X @ matrix * X).sum() for matrix in after])
         left[picked] = math.inf
@@ -151,7 +151,7 @@ def test_a_pick_for_the_hull_undercuts_what_is_known(generator):
     X = torch.tensor([[-0.5], [-3], [-2.9], [-1.9]], dtype=torch.float64)
     fit = Fit(torch.arange(1), X.new_ones(1), X.new_full((1, 1), 0.01), 0.01, [])
     x = np.array([[0.75, 0.25], [0.5, 0.5], [0.5, 0.5], [0.25, 0.75]])
-    rows, chances = next_structures.for_hull(fit, X, x, (np.eye(2), np.zeros(2)), 4, generator)
+    rows, chances = next_structures.pick_for_hull(fit, X, x, (np.eye(2), np.zeros(2)), 4, generator)
     assert (rows, chances) == ([1, 3, 2, 0], [1, 1, 0, 0])
 
 
@@ -175,7 +175,7 @@ def test_a_ternary_fit_finds_the_odd_species_in_any_order():
         assert major.shape[1] == plain.shape[1] + 1
         assert np.allclose(major @ np.linalg.lstsq(major, y.numpy(), rcond=None)[0], y)
         rows = np.random.default_rng(0).permutation(len(y))[:22]
-        eci = Procedure(space, torch.Generator())(X[rows], y[rows]).eci
+        eci = FitProcedure(space, torch.Generator())(X[rows], y[rows]).eci
         assert (X @ eci - y).std() < 0.02 * y.std()
 
 

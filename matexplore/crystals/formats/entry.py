@@ -35,6 +35,7 @@ def check_sites(count: int) -> None:
 
 
 def attempt(build: Callable[..., Entry[T]], *arguments: Any) -> Entry[T]:
+    """What `build(*arguments)` returns, or else an entry that says why it failed."""
     try:
         return build(*arguments)
     except Exception as error:  # other libraries' parsers raise anything up to AssertionError
@@ -42,6 +43,7 @@ def attempt(build: Callable[..., Entry[T]], *arguments: Any) -> Entry[T]:
 
 
 def refusal(error: Exception) -> Entry[Any]:
+    """An empty entry, whose note puts a parser's error into words."""
     if isinstance(error, MemoryError | ImportError):  # no fault of the file
         raise error
     cause = one_line(error)

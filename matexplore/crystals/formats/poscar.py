@@ -16,6 +16,7 @@ _HEADER_LINES = 30  # VASP wraps species and counts, each over at most ten lines
 
 
 def parse_poscar(text: str) -> Structure:
+    """The structure in the text of a POSCAR or CONTCAR."""
     comment, *lines = text.split("\n", MAX_SITES + _HEADER_LINES)[: MAX_SITES + _HEADER_LINES]
     lines = [_FORTRAN_EXPONENT.sub("e", re.split("[!#]", line)[0].strip()) for line in lines]
     _check_counts(lines[4:])

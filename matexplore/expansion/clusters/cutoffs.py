@@ -31,6 +31,7 @@ def cutoff_ladder(lattice: ParentLattice, structures: int) -> list[list[float]]:
 
 
 def columns_within(space: ClusterSpace, cutoffs: Sequence[float]) -> list[int]:
+    """The columns of `space` whose clusters lie within these cutoffs in Å."""
     limits = np.array([np.inf, np.inf, *cutoffs])
     return (space.diameters <= limits[space.orders]).nonzero()[0].tolist()
 

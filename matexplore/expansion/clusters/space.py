@@ -24,9 +24,13 @@ MAX_COLUMNS = 20_000
 
 @dataclass(frozen=True, eq=False, repr=False)
 class ClusterSpace:
-    """The constant, the points, the pairs and so on, each order from compact to extended.
+    """The clusters of an expansion, one for each column of the correlations.
 
-    blocks: for each order from 0, (clusters, order, 5), as in `orbits`
+    Make one with `within` or `smallest`. The constant comes first, then the points, the pairs and
+    so on, each order from compact to extended.
+
+    blocks: for each order from 0, (clusters, order, 5): for each site of a cluster its cell's three
+    coordinates, its number in the cell, and the number of its site function
     """
 
     lattice: ParentLattice

@@ -10,9 +10,9 @@ import math
 import torch
 from torch import Tensor
 
-from matexplore.expansion.inversion.model_size import by_evidence, subset_cost
-from matexplore.expansion.inversion.problem import Regression, independent_columns
-from matexplore.expansion.inversion.subsets import best_subsets
+from matexplore.expansion.inversion.model_size import size_by_evidence, subset_cost
+from matexplore.expansion.inversion.problem import InversionProblem, independent_columns
+from matexplore.expansion.inversion.sparse import best_subsets
 from matexplore.optimize import minimize
 
 _PRIOR_SD = 5.0  # of each coefficient: enough to keep those that the data ignore in range
@@ -22,7 +22,7 @@ _ALIAS_SHARE = 0.01
 
 
 def evidence_penalty(
-    problem: Regression, descriptors: Tensor, guess: Tensor
+    problem: InversionProblem, descriptors: Tensor, guess: Tensor
 ) -> tuple[Tensor, float]:
     """Each column's ridge penalty (clusters,), and the noise.
 
@@ -31,7 +31,7 @@ def evidence_penalty(
     design = _design(descriptors)
     loss, penalty, noise = _fit(problem, design, guess)
     path = best_subsets(problem, min(_FEW, problem.most_terms))
-    if few := path.supports[by_evidence(problem, path.squares)]:
+    if few := path.supports[size_by_evidence(problem, path.squares)]:
         spanned, guess = problem.spanned_by(few), guess.clone()
         design = torch.nn.functional.pad(design, (0, 1))
         design[spanned, 1:], design[spanned, -1] = 0, 4  # four times the usual coefficient's reach
@@ -43,7 +43,7 @@ def evidence_penalty(
     return penalty, noise
 
 
-def log_evidence(problem: Regression, descriptors: Tensor, guess: Tensor) -> float:
+def log_evidence(problem: InversionProblem, descriptors: Tensor, guess: Tensor) -> float:
     """Up to a constant that is the same for any columns beside the same fixed ones."""
     if not len(problem.candidates) or problem.total <= problem.floor:
         return 0.0
@@ -54,7 +54,7 @@ def _design(descriptors: Tensor) -> Tensor:
     return torch.nn.functional.pad(descriptors, (1, 0), value=1.0)
 
 
-def _fit(problem: Regression, design: Tensor, guess: Tensor) -> tuple[float, Tensor, float]:
+def _fit(problem: InversionProblem, design: Tensor, guess: Tensor) -> tuple[float, Tensor, float]:
     """-log evidence, the penalties and the noise, which is solved for in closed form."""
     unit = problem.X.square().sum() / len(problem.candidates)
     # Only the part of y in the span of X depends on the prior: at most min(rows, columns) numbers.

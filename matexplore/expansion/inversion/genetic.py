@@ -13,8 +13,8 @@ from torch import Tensor
 from matexplore import draws
 from matexplore.expansion.inversion.model_size import worth_growing
 from matexplore.expansion.inversion.options import Genetics
-from matexplore.expansion.inversion.problem import Path, Regression
-from matexplore.expansion.inversion.subsets import gains
+from matexplore.expansion.inversion.problem import InversionProblem, SearchPath
+from matexplore.expansion.inversion.sparse import gains
 
 _ISLANDS = 10
 _PATIENCE = 3  # sizes searched past the best
@@ -22,7 +22,9 @@ _MUTATION = 0.7
 _CHUNK_ENTRIES = 1 << 19
 
 
-def genetic_path(problem: Regression, settings: Genetics, generator: torch.Generator) -> Path:
+def genetic_path(
+    problem: InversionProblem, settings: Genetics, generator: torch.Generator
+) -> SearchPath:
     """The best subset of each size: up to well past the best size."""
     supports: list[list[int]] = [[]]
     path, founders = problem.path(supports), problem.candidates.new_empty(settings.population, 0)
@@ -36,7 +38,11 @@ def genetic_path(problem: Regression, settings: Genetics, generator: torch.Gener
 
 
 def _evolve(
-    problem: Regression, sizes: Tensor, founders: Tensor, settings: Genetics, rng: torch.Generator
+    problem: InversionProblem,
+    sizes: Tensor,
+    founders: Tensor,
+    settings: Genetics,
+    rng: torch.Generator,
 ) -> Tensor:
     """(sizes, population, largest size), the best first. Genes past a size are blank."""
     blank = len(problem.candidates)

@@ -6,14 +6,19 @@ from typing import Any
 import torch
 
 from matexplore.errors import InputError, UnresolvedError
-from matexplore.expansion.inversion import model_size
 from matexplore.expansion.inversion.bayes import evidence_penalty
-from matexplore.expansion.inversion.fit import Fit, ridge_fit, subset_fit
 from matexplore.expansion.inversion.genetic import genetic_path
+from matexplore.expansion.inversion.model_size import (
+    size_by_evidence,
+    size_by_fork,
+    size_by_noise_band,
+    size_by_noise_floor,
+)
 from matexplore.expansion.inversion.options import Genetics, check_rule, check_size
-from matexplore.expansion.inversion.problem import Path, Regression, as_tensors
-from matexplore.expansion.inversion.regression import validation_sets
-from matexplore.expansion.inversion.subsets import best_subsets
+from matexplore.expansion.inversion.problem import InversionProblem, SearchPath, as_tensors
+from matexplore.expansion.inversion.result import Fit, ridge_fit, subset_fit
+from matexplore.expansion.inversion.ridge_regression import validation_sets
+from matexplore.expansion.inversion.sparse import best_subsets
 from matexplore.expansion.inversion.vcx import variational_path
 
 _RECIPE_POOL = 30
@@ -54,12 +59,12 @@ def invert(
     guessed = 0 * X[0] if guess is None else as_tensors(X.T, guess)[1]
 
     def solve(kept: list[int]) -> Fit:
-        problem = Regression.of(X, y, kept)
+        problem = InversionProblem.of(X, y, kept)
         if leave_out != 1:
             rows = validation_sets(len(problem.y), leave_out, sets, generator)
             problem = problem.validated_on(rows)
         if not len(problem.candidates) or problem.total <= problem.floor:
-            return subset_fit(problem, [], {})
+            return subset_fit(problem, [])
         if method == "bayes":
             return ridge_fit(problem, *evidence_penalty(problem, described, guessed))
         paths = _paths(problem, method, rule, genetics or Genetics(), generator)
@@ -90,8 +95,12 @@ def five_step_recipe(databases: Iterable[tuple[Any, Any]], **options: Any) -> tu
 
 
 def _paths(
-    problem: Regression, method: str, rule: str, genetics: Genetics, generator: torch.Generator
-) -> dict[str, Path]:
+    problem: InversionProblem,
+    method: str,
+    rule: str,
+    genetics: Genetics,
+    generator: torch.Generator,
+) -> dict[str, SearchPath]:
     pool, paths = problem.candidates, {}
     if method == "sparse":
         return {"sparse": best_subsets(problem, problem.most_terms)}
@@ -100,7 +109,7 @@ def _paths(
     if method == "recipe":
         # Step 1: what the GA chose for its shortest expansions, to a few dozen clusters.
         supports, chosen = paths["ga"].supports, set[int]()
-        needed = model_size.by_evidence(problem, paths["ga"].squares) + 1
+        needed = size_by_evidence(problem, paths["ga"].squares) + 1
         for terms, support in enumerate(supports):
             if terms <= needed or len(chosen.union(support)) <= _RECIPE_POOL:
                 chosen.update(support)
@@ -111,17 +120,21 @@ def _paths(
 
 
 def _select(
-    problem: Regression, paths: dict[str, Path], method: str, rule: str, noise: float | None
+    problem: InversionProblem,
+    paths: dict[str, SearchPath],
+    method: str,
+    rule: str,
+    noise: float | None,
 ) -> Fit:
     path = paths["vcx" if method == "recipe" else method]
     if rule == "fork":
-        terms = model_size.by_fork(problem, paths["ga"], paths["vcx"])
+        terms = size_by_fork(problem, paths["ga"], paths["vcx"])
     elif noise is None:
-        terms = model_size.by_evidence(problem, path.squares)
+        terms = size_by_evidence(problem, path.squares)
     elif rule == "noise-floor":
-        terms = model_size.by_noise_floor(path, noise)
+        terms = size_by_noise_floor(path, noise)
     else:
-        terms = model_size.by_noise_band(problem, path, noise)
+        terms = size_by_noise_band(problem, path, noise)
     if terms > problem.most_terms:
         raise UnresolvedError(f"unresolved: add structures ({terms} terms are too many for these)")
     return subset_fit(problem, path.supports[terms], paths)

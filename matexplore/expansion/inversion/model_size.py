@@ -4,17 +4,17 @@ import math
 from itertools import pairwise
 
 from matexplore.errors import UnresolvedError
-from matexplore.expansion.inversion.problem import Path, Regression
+from matexplore.expansion.inversion.problem import InversionProblem, SearchPath
 
 _GAMMA = 1.4  # at 1 the best of many idle clusters is let in about one time in ten
 
 
-def subset_cost(problem: Regression, terms: int) -> float:
+def subset_cost(problem: InversionProblem, terms: int) -> float:
     """-log of a subset's prior chance, when all numbers of terms are equally likely."""
     return math.log(math.comb(len(problem.candidates), terms))
 
 
-def description_length(problem: Regression, terms: int, squares: float) -> float:
+def description_length(problem: InversionProblem, terms: int, squares: float) -> float:
     """-2 log of a subset's posterior chance, up to a constant.
 
     This is the extended BIC of Chen and Chen 2008, with the BIC's ln N for each term replaced by
@@ -30,42 +30,53 @@ def description_length(problem: Regression, terms: int, squares: float) -> float
     return fit + 2 * _GAMMA * subset_cost(problem, terms)
 
 
-def by_evidence(problem: Regression, squares: list[float]) -> int:
+def size_by_evidence(problem: InversionProblem, squares: list[float]) -> int:
+    """The number of terms that the data make likeliest, by an extended BIC.
+
+    `squares` is that of a `SearchPath`: the residuals for 0, 1, 2, ... terms.
+    """
     sizes = range(min(len(squares), problem.most_terms + 1))
     return min(sizes, key=lambda terms: description_length(problem, terms, squares[terms]))
 
 
-def worth_growing(problem: Regression, squares: list[float], patience: int) -> bool:
+def worth_growing(problem: InversionProblem, squares: list[float], patience: int) -> bool:
     """Whether a path with these residuals may not have reached its best size yet."""
     terms = len(squares) - 1
-    if terms < by_evidence(problem, squares) + patience:
+    if terms < size_by_evidence(problem, squares) + patience:
         return True
     # Many terms of like size each gain little, until nearly all of them are in.
     return squares[-1] / (problem.freedom - terms) > 3 * problem.unexplained
 
 
-def by_noise_floor(path: Path, noise: float) -> int:
-    """Arnold 2010, Eq. 13: the last expansion before the prediction error falls to the noise."""
+def size_by_noise_floor(path: SearchPath, noise: float) -> int:
+    """The most terms before the prediction error falls to `noise` (Arnold 2010, Eq. 13).
+
+    Raises UnresolvedError if it never does.
+    """
     return max(_first_below(path, noise) - 1, 0)
 
 
-def by_noise_band(problem: Regression, path: Path, noise: float) -> int:
-    """The shortest expansion whose prediction error is within two standard errors of the noise."""
+def size_by_noise_band(problem: InversionProblem, path: SearchPath, noise: float) -> int:
+    """The fewest terms whose prediction error is within two standard errors of `noise`.
+
+    Raises UnresolvedError if there are none.
+    """
     return _first_below(path, noise * _visible(problem))
 
 
-def by_fork(problem: Regression, genetic: Path, variational: Path) -> int:
-    """Sec. V C: the shortest expansion that GA and VCX share, and below which they part.
+def size_by_fork(problem: InversionProblem, genetic: SearchPath, variational: SearchPath) -> int:
+    """The fewest terms at which the paths of GA and VCX agree, and below which they part.
 
-    The paper reads its forks off a plot, where they lie at the knee of the error. So the last
-    term must lower the error visibly, and no later one may.
+    Arnold 2010, Sec. V C, reads its forks off a plot, where they lie at the knee of the error. So
+    the last term must lower the error visibly, and no later one may. Raises UnresolvedError if
+    the paths do not fork.
     """
     # Subsets with one span count as the same expansion.
     pairs = zip(genetic.squares, variational.squares, strict=False)
     shared = [abs(one - other) <= 1e-9 * one + problem.floor for one, other in pairs]
     errors = [max(error, math.sqrt(problem.floor)) for error in variational.errors]
     falls = [longer * _visible(problem) < shorter for shorter, longer in pairwise(errors)] + [False]
-    significant = by_evidence(problem, variational.squares)
+    significant = size_by_evidence(problem, variational.squares)
     for terms in range(1, len(shared)):
         knee = falls[terms - 1] and not any(falls[terms : max(terms + 1, significant)])
         if shared[terms] and not shared[terms - 1] and knee:
@@ -73,12 +84,12 @@ def by_fork(problem: Regression, genetic: Path, variational: Path) -> int:
     raise UnresolvedError("unresolved: add structures (the paths of GA and VCX do not fork)")
 
 
-def _visible(problem: Regression) -> float:
+def _visible(problem: InversionProblem) -> float:
     """The ratio of two RMS errors that are two standard errors apart."""
     return 1 + 2 / math.sqrt(2 * len(problem.y))
 
 
-def _first_below(path: Path, level: float) -> int:
+def _first_below(path: SearchPath, level: float) -> int:
     for terms, error in enumerate(path.errors):
         if error <= level:
             return terms

@@ -8,8 +8,8 @@ from torch import Tensor
 
 from matexplore import draws
 from matexplore.errors import InputError
-from matexplore.expansion.inversion.fit import Fit
 from matexplore.expansion.inversion.problem import as_tensors, row_groups
+from matexplore.expansion.inversion.result import Fit
 from matexplore.progress import track
 
 
@@ -18,7 +18,9 @@ def cross_validate(
 ) -> tuple[Tensor, Tensor]:
     """Each structure's predicted mean and sd (structures,), from a `fit` to the other folds.
 
-    Structures with the same correlations share a fold, so that none is predicted from its copy.
+    X: (structures, clusters); y: (structures,). `fit(X, y)` is your whole procedure, such as
+    `invert`, so that its tuning is tested too. Structures with the same correlations share a
+    fold, so that none is predicted from its copy.
     """
     X, y = as_tensors(X, y)
     groups = torch.from_numpy(row_groups(X)).to(X.device)

@@ -9,17 +9,20 @@ from matexplore import draws
 
 
 def round_off(values: Tensor, alpha: float | Tensor) -> Tensor:
-    """R, Eq. 4: the nearest multiple of `alpha`."""
+    """values: (..., structures), rounded to multiples of `alpha` (Arnold 2010, model R, Eq. 4)."""
     return alpha * torch.floor(values / alpha + 0.5)
 
 
 def rounding_noise(alpha: float) -> float:
-    """Eq. 14: the standard deviation of the error that `round_off` adds."""
+    """The standard deviation of the error that `round_off` adds (Arnold 2010, Eq. 14)."""
     return alpha / (2 * math.sqrt(3))
 
 
 def saturate(values: Tensor, alpha: float | Tensor) -> Tensor:
-    """S, Eq. 5: pushed toward their lowest and highest, the more so the larger `alpha` > 0."""
+    """values: (..., structures), pushed toward their lowest and highest.
+
+    The larger `alpha` > 0, the further (Arnold 2010, model S, Eq. 5).
+    """
     low, high = values.aminmax(dim=-1, keepdim=True)
     middle, half = (high + low) / 2, (high - low) / 2
     alpha = torch.as_tensor(alpha, dtype=values.dtype, device=values.device)
@@ -29,5 +32,5 @@ def saturate(values: Tensor, alpha: float | Tensor) -> Tensor:
 
 
 def add_gaussian(values: Tensor, sigma: float | Tensor, generator: torch.Generator) -> Tensor:
-    """G, Eqs. 6 and 7."""
+    """values: (..., structures), plus normal noise of sd `sigma` (Arnold 2010, model G, Eq. 6)."""
     return values + sigma * draws.normal(values.shape, values, generator)

@@ -17,9 +17,10 @@ MAX_TERMS = 100  # in a subset that any method but `bayes` chooses
 
 @dataclass(frozen=True)
 class Genetics:
-    """In each generation, the best `replaced` of the `children` take the places of the worst.
+    """The settings of the genetic algorithm, for `invert(..., "ga", genetics=...)`.
 
-    The defaults are those of Arnold 2010, Sec. III B.
+    In each generation, the best `replaced` of the `children` take the places of the worst of the
+    `population`. The defaults are those of Arnold 2010, Sec. III B.
     """
 
     population: int = 54
@@ -49,6 +50,7 @@ def check_rule(method: str, select: str | None, noise: float | None) -> str:
 
 
 def check_size(method: str, rule: str, structures: int, clusters: int) -> None:
+    """Refuse a problem that is too large for this method."""
     most = MAX_CLUSTERS.get("vcx" if (method, rule) == ("ga", "fork") else method, clusters)
     if clusters > most:
         raise InputError(

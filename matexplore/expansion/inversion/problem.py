@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from matexplore.errors import InputError, one_line
-from matexplore.expansion.inversion import regression
+from matexplore.expansion.inversion import ridge_regression
 from matexplore.expansion.inversion.options import MAX_TERMS
 from matexplore.tables.results import MAX_MAGNITUDE
 
@@ -20,7 +20,7 @@ _EXACT = 1e-11  # of the values' square: a smaller residual is rounding
 
 
 @dataclass(frozen=True)
-class Path:
+class SearchPath:
     """The best expansion that a method found for each number of terms, from none upward.
 
     Fixed columns are not counted. `errors` are Eq. 9's prediction errors, and `squares` the sums
@@ -35,8 +35,11 @@ class Path:
 
 
 @dataclass(frozen=True)
-class Regression:
-    """`X` and `y` are what is left of `columns` and `values` outside the span of `basis`.
+class InversionProblem:
+    """Correlations and values, prepared for `subset_fit` and the `size_by_` rules.
+
+    Make one with `of`. `X` and `y` are what is left of `columns`: (structures, clusters) and
+    `values`: (structures,) once the fixed columns are projected out.
 
     basis: (structures, len(fixed)), orthonormal, spanning the `fixed` columns
     confounded: columns that were to be fixed, but that the earlier ones explain
@@ -53,8 +56,11 @@ class Regression:
     sets: Tensor
 
     @classmethod
-    def of(cls, X: Tensor, y: Tensor, fixed: Sequence[int]) -> Self:
-        """X: (structures, clusters) and y: (structures,), from `as_tensors`."""
+    def of(cls, X: Tensor, y: Tensor, fixed: Sequence[int] = ()) -> Self:
+        """From float64 tensors X: (structures, clusters) and y: (structures,).
+
+        `fixed` lists the columns that every expansion holds. Repeated rows count once.
+        """
         if not all(0 <= column < X.shape[1] for column in fixed):
             raise InputError(f"the fixed columns must be numbered from 0 to {X.shape[1] - 1}")
         # A copied row would pass for a second, noiseless measurement.
@@ -75,7 +81,7 @@ class Regression:
     def validated_on(self, sets: Tensor) -> Self:
         """Sets without which not even the fixed columns can be fitted are left out."""
         sets = sets.to(self.y.device)
-        sound = regression.held_out(self.basis.T, self.y[None], sets).isfinite().all(1)[:, 0]
+        sound = ridge_regression.held_out(self.basis.T, self.y[None], sets).isfinite().all(1)[:, 0]
         if not sound.any():
             raise InputError(f"too few structures remain beside {sets.shape[1]}; leave out fewer")
         return replace(self, sets=sets[sound])
@@ -87,14 +93,17 @@ class Regression:
 
     @property
     def freedom(self) -> int:
+        """The number of structures less that of the fixed columns."""
         return len(self.y) - len(self.fixed)
 
     @property
     def most_terms(self) -> int:
+        """The most terms that an expansion may have beside the fixed ones."""
         return min(len(self.candidates), self.freedom - 1, MAX_TERMS)
 
     @cached_property
     def total(self) -> float:
+        """The sum of squares that the fixed columns leave."""
         return float(self.y @ self.y)
 
     @cached_property
@@ -124,17 +133,19 @@ class Regression:
 
     def error(self, X: Tensor, penalty: Tensor | float = 0.0) -> Tensor:
         """(...,): the prediction error with X: (..., structures, terms), columns of `self.X`."""
-        return regression.prediction_error(X, self.y, penalty, self.sets, self.basis)
+        return ridge_regression.prediction_error(X, self.y, penalty, self.sets, self.basis)
 
     def squares(self, support: list[int]) -> float:
+        """The sum of squared residuals with these columns; NaN if they are too many."""
         if len(support) > self.most_terms:
             return math.nan
-        _, residual = regression.hat_factor(self.X[:, support], self.y, 0.0, None)
+        _, residual = ridge_regression.hat_factor(self.X[:, support], self.y, 0.0, None)
         return float(residual @ residual)
 
-    def path(self, supports: list[list[int]]) -> Path:
+    def path(self, supports: list[list[int]]) -> SearchPath:
+        """These supports, one for each number of terms, with their errors."""
         errors = [float(self.error(self.X[:, support])) for support in supports]
-        return Path(list(map(sorted, supports)), errors, list(map(self.squares, supports)))
+        return SearchPath(list(map(sorted, supports)), errors, list(map(self.squares, supports)))
 
 
 def as_tensors(X: Any, y: Any) -> tuple[Tensor, Tensor]:
@@ -157,7 +168,10 @@ def as_tensors(X: Any, y: Any) -> tuple[Tensor, Tensor]:
 
 
 def row_groups(rows: Tensor) -> np.ndarray:
-    """(rows,): a number that is shared by rows which are equal up to rounding."""
+    """(rows,): a number that is shared by those of rows: (rows, columns) that are equal.
+
+    Rounding is ignored. Use it to keep structures with the same correlations in one fold.
+    """
     scale = rows.abs().amax(0).clamp(min=1e-12 * float(rows.abs().max()) + 1e-300)
     # The offset keeps simple fractions away from the rounding's edges.
     rounded = (rows / scale * 1e9 + 0.1234).round().long().cpu().numpy()

@@ -5,9 +5,9 @@ import math
 import torch
 from torch import Tensor
 
-from matexplore.expansion.inversion.model_size import by_evidence, description_length
-from matexplore.expansion.inversion.problem import Path, Regression
-from matexplore.expansion.inversion.regression import gram_root, hat_factor, held_out, ridge
+from matexplore.expansion.inversion.model_size import description_length, size_by_evidence
+from matexplore.expansion.inversion.problem import InversionProblem, SearchPath
+from matexplore.expansion.inversion.ridge_regression import gram_root, hat_factor, held_out, ridge
 from matexplore.optimize import minimize
 
 # log w^2, in units of a column's mean square. From much weaker weights VCX stays in a dense
@@ -20,17 +20,17 @@ _LARGE = 150  # above this many, a twentieth go at once
 _CHUNK_ENTRIES = 1 << 22
 
 
-def variational_path(problem: Regression, pool: Tensor) -> Path:
+def variational_path(problem: InversionProblem, pool: Tensor) -> SearchPath:
     """Of the reductions of pool: (terms,) from a few starts, that with the likeliest expansion."""
 
-    def best_length(path: Path) -> float:
-        terms = by_evidence(problem, path.squares)
+    def best_length(path: SearchPath) -> float:
+        terms = size_by_evidence(problem, path.squares)
         return description_length(problem, terms, path.squares[terms])
 
     return min((_reduce(problem, pool, start) for start in _STARTS), key=best_length)
 
 
-def _reduce(problem: Regression, pool: Tensor, start: float) -> Path:
+def _reduce(problem: InversionProblem, pool: Tensor, start: float) -> SearchPath:
     """Tune a weight for each column, and drop the columns one by one."""
     unit = problem.X[:, pool].square().sum(0).mean()
     logs, tuned_at = problem.X.new_full(pool.shape, start), math.inf
@@ -51,10 +51,10 @@ def _reduce(problem: Regression, pool: Tensor, start: float) -> Path:
         pool, logs = pool[kept], logs[kept]
     steps.append(([], float(problem.error(problem.X[:, :0])), 0.0))
     supports, errors, penalties = map(list, zip(*reversed(steps), strict=True))
-    return Path(supports, errors, list(map(problem.squares, supports)), penalties)
+    return SearchPath(supports, errors, list(map(problem.squares, supports)), penalties)
 
 
-def errors_without(problem: Regression, X: Tensor, penalty: Tensor) -> Tensor:
+def errors_without(problem: InversionProblem, X: Tensor, penalty: Tensor) -> Tensor:
     """(terms,): the prediction error with each column of X left out, by rank-one downdates."""
     factor, residual = hat_factor(X, problem.y, penalty, problem.basis)
     inverse = torch.cholesky_inverse(gram_root(X, penalty))
@@ -69,7 +69,7 @@ def errors_without(problem: Regression, X: Tensor, penalty: Tensor) -> Tensor:
     return (squares / problem.sets.numel()).sqrt().nan_to_num(torch.inf, torch.inf)
 
 
-def _tune(problem: Regression, X: Tensor, unit: Tensor, logs: Tensor, steps: int) -> Tensor:
+def _tune(problem: InversionProblem, X: Tensor, unit: Tensor, logs: Tensor, steps: int) -> Tensor:
     """Eq. 11. The log of the error is minimised, so that exact data converge too."""
 
     def objective(point: Tensor) -> Tensor:

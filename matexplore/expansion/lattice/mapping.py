@@ -45,7 +45,10 @@ class Placement:
 
 
 def map_structure(lattice: ParentLattice, structure: Structure, name: str = "") -> Ordering:
-    """Raises InputError, with the structure's `name`, if it does not lie on the lattice."""
+    """The ordering that a structure has on `lattice`; it may be relaxed, rotated or shifted.
+
+    Raises InputError, with the structure's `name`, if it does not lie on the lattice.
+    """
     try:
         return _place(lattice, structure).ordering
     except InputError as error:

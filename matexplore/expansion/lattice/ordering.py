@@ -17,7 +17,13 @@ from matexplore.expansion.lattice.supercells import Supercell, sites_of
 
 @dataclass(frozen=True, eq=False, slots=True)
 class Ordering:
-    """labels: (cells * active sites,), cell by cell: which of its species each site holds."""
+    """One arrangement of the species on a supercell of the parent lattice.
+
+    Get them from `enumerate_orderings`, `read_orderings` or `map_structure`.
+
+    labels: (cells * active sites,), cell by cell: each site's species, by its place in
+    `lattice.species`
+    """
 
     lattice: ParentLattice
     supercell: Supercell
@@ -33,6 +39,7 @@ class Ordering:
         return Atoms(numbers=numbers[order], positions=positions[order], cell=cell, pbc=True)
 
     def formula(self) -> str:
+        """The chemical formula of the supercell, without its vacancies."""
         return str(self.to_atoms().get_chemical_formula())
 
     def name(self) -> str:
@@ -45,6 +52,7 @@ class Ordering:
         return hashlib.sha256(spelled.encode()).hexdigest()[:12]
 
     def to_structure(self) -> Structure:
+        """The same as `to_atoms`, as a pymatgen Structure."""
         atoms = self.to_atoms()
         return Structure(atoms.cell.array, atoms.numbers, atoms.get_scaled_positions())
 

@@ -35,7 +35,9 @@ _SPELLINGS = {name.lower(): name for name in chemical_symbols[1:]} | dict.fromke
 
 @dataclass(frozen=True, eq=False, repr=False)
 class ParentLattice:
-    """Make one with `named`, `read` or `of`. The active sites, which have a choice, come first.
+    """The lattice of an alloy: a primitive cell, and the species that each site may hold.
+
+    Make one with `named`, `read` or `of`. The active sites, which have a choice, come first.
 
     cell: (3, 3), a vector in each row, in Å; positions: (sites, 3), fractional
     rotations: (operations, 3, 3) and translations: (operations, 3) act on fractional columns.
@@ -49,7 +51,10 @@ class ParentLattice:
 
     @classmethod
     def named(cls, kind: str, a: float, species: Sequence[str], c: float | None = None) -> Self:
-        """One of KINDS, with the conventional cell's edge `a`. Only hcp has `c`: ideal if None."""
+        """A "bcc", "fcc", "sc", "hcp" or "diamond" lattice, with `species` mixing on every site.
+
+        `a` is the conventional cell's edge in Å. Only hcp has `c`, which is ideal if None.
+        """
         if kind not in KINDS:
             raise InputError(f"there is no lattice {kind!r}; use {', '.join(KINDS)} or a file")
         if c is not None and kind != "hcp":
@@ -177,6 +182,7 @@ class ParentLattice:
 
 
 def species_name(text: str) -> str:
+    """The chemical symbol, or the name of a vacancy, that `text` spells."""
     if name := _SPELLINGS.get(text.strip().lower()):
         return name
     raise InputError(f"{text!r} is not an element; use chemical symbols, and {VACANCY} for vacancy")

@@ -11,7 +11,10 @@ from matexplore.expansion.lattice.parent import Integers, ParentLattice
 
 
 class Supercell(NamedTuple):
-    """Its vectors are (a, 0, 0), (b, c, 0) and (d, e, f), in units of the parent's."""
+    """A supercell of the parent lattice, in Hermite normal form. `of` takes any integer matrix.
+
+    Its vectors are (a, 0, 0), (b, c, 0) and (d, e, f), in units of the parent's.
+    """
 
     a: int
     b: int
@@ -42,10 +45,12 @@ class Supercell(NamedTuple):
 
     @property
     def size(self) -> int:
+        """The number of parent cells in it."""
         return self.a * self.c * self.f
 
     @property
     def matrix(self) -> Integers:
+        """(3, 3): its vectors, in rows, in units of the parent's."""
         return np.array([[self.a, 0, 0], [self.b, self.c, 0], [self.d, self.e, self.f]])
 
     @property
@@ -62,12 +67,14 @@ class Supercell(NamedTuple):
 
 
 def all_supercells(size: int) -> Iterator[Supercell]:
+    """Every supercell of `size` parent cells, those that symmetry makes equivalent included."""
     for a, c, f in _diagonals(size):
         for b, d, e in product(range(a), range(a), range(c)):
             yield Supercell(a, b, c, d, e, f)
 
 
 def count_supercells(size: int) -> int:
+    """How many `all_supercells` yields."""
     return sum(a * a * c for a, c, _ in _diagonals(size))
 
 

@@ -25,8 +25,9 @@ _ALONG = {
 
 @dataclass(frozen=True)
 class PackedGraphs:
-    """The attributes of graphs, end to end; node numbers start from 0 in each graph.
+    """Many crystal graphs in a few flat tensors, for fast training. Make one with `of`.
 
+    tensors: the graphs' attributes, end to end; node numbers start from 0 in each graph
     sizes: (graphs, 3): nodes, edges and occupants. It stays on the CPU, so that cutting a batch
     never waits for the device.
     """
@@ -36,6 +37,7 @@ class PackedGraphs:
 
     @classmethod
     def of(cls, graphs: "Iterable[Data | Graph] | PackedGraphs") -> "PackedGraphs":
+        """Pack results of `crystal_graph`, or the `graph` of each `Crystal`."""
         if isinstance(graphs, PackedGraphs):
             return graphs
         members = list(graphs)
@@ -52,6 +54,7 @@ class PackedGraphs:
         return len(self.sizes)
 
     def to(self, device: torch.device) -> Self:
+        """The same graphs on this device."""
         return type(self)(self.sizes, {key: t.to(device) for key, t in self.tensors.items()})
 
     def take(self, rows: Tensor) -> Self:

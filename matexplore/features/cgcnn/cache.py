@@ -21,7 +21,7 @@ import numpy as np
 import safetensors.numpy
 
 from matexplore.crystals.formats.entry import Entry
-from matexplore.crystals.read import FRAMES_PER_PART, Part
+from matexplore.crystals.read import FRAMES_PER_PART, FilePart
 from matexplore.features.cgcnn.graph import Graph
 from matexplore.files import cache_folder
 
@@ -76,10 +76,10 @@ class GraphCache:
         folder = cache_folder("graphs")
         return cls(folder, _code_digest() + settings.encode()) if folder else None
 
-    def holds(self, part: Part) -> bool:
+    def holds(self, part: FilePart) -> bool:
         return os.access(self._path(self._key(part), 0), os.R_OK)
 
-    def recall(self, part: Part, fresh: Iterator[Entry[Crystal]]) -> Iterator[Entry[Crystal]]:
+    def recall(self, part: FilePart, fresh: Iterator[Entry[Crystal]]) -> Iterator[Entry[Crystal]]:
         """The entries of a part from the cache, or else from `fresh`. A disk fault costs time."""
         key, done = self._key(part), 0
         with suppress(OSError, zlib.error):
@@ -105,7 +105,7 @@ class GraphCache:
                 path.unlink()
                 excess -= status.st_size
 
-    def _key(self, part: Part) -> str:
+    def _key(self, part: FilePart) -> str:
         key = hashlib.sha256(self.salt + f"{part.form} {part.companions}".encode())
         key.update(part.content)
         return key.hexdigest()

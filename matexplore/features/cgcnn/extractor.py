@@ -23,7 +23,10 @@ _EDGES_PER_BATCH = {"cpu": 5_000, "cuda": 500_000}  # to stay in the cache; to f
 
 @dataclass(frozen=True)
 class LabelScaling:
-    """label = mean + sd * network output, kept at or above zero if all training labels were."""
+    """How the network's output becomes a label in its own units: mean + sd * output.
+
+    With `nonnegative`, which `fit` sets if no training label is below zero, it is cut at zero.
+    """
 
     name: str
     mean: float
@@ -32,21 +35,27 @@ class LabelScaling:
 
     @classmethod
     def fit(cls, name: str, labels: Tensor) -> Self:
-        """labels: (crystals,)"""
+        """The scaling of the label `name`, from its training values: (crystals,)."""
         sd = float(labels.std(correction=0)) or 1.0
         return cls(name, float(labels.mean()), sd, bool((labels >= 0).all()))
 
     def standardize(self, labels: Tensor) -> Tensor:
+        """The outputs (crystals,) that the network should give for labels: (crystals,)."""
         return (labels - self.mean) / self.sd
 
     def restore(self, output: Tensor) -> Tensor:
+        """Labels (crystals,) in their own units, from the network's output: (crystals,)."""
         labels = self.mean + self.sd * output
         return labels.clamp(min=0) if self.nonnegative else labels
 
 
 @dataclass(frozen=True, eq=False)
 class Extractor:
-    """`training` records how the weights were made and how well they did."""
+    """A trained CGCNN, which turns crystal graphs into features and a predicted label.
+
+    Get one from `Extractor.load` or `pretrain`. `training` records how the weights were made and
+    how well they did.
+    """
 
     network: CGCNN
     label: LabelScaling
@@ -66,6 +75,7 @@ class Extractor:
 
     @classmethod
     def from_bytes(cls, content: bytes) -> Self:
+        """The extractor that `to_bytes` wrote."""
         origin = "the stored model"
         return cls.from_contents(*tensorfile.unpack("model", content, origin), origin)
 
@@ -100,6 +110,7 @@ class Extractor:
         return tensorfile.pack("model", *self.contents())
 
     def save(self, path: PathLike, *, force: bool = False) -> None:
+        """Write a model file. Without `force` it replaces nothing but an earlier model."""
         write_bytes(path, self.to_bytes(), tensorfile.output("model"), force)
 
     def fingerprint(self) -> str:

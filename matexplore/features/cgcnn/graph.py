@@ -36,7 +36,13 @@ _MAX_CELL = 1000  # Å; the neighbour search needs memory for the whole volume
 
 @dataclass(frozen=True)
 class GraphSettings:
-    """Lengths are in Å. With `padded`, a site that lacks neighbours gets itself, from afar."""
+    """How a crystal becomes a graph. Lengths are in Å.
+
+    neighbors, radius: each site is joined to this many nearest neighbours within this distance
+    tie_width: neighbours this close in distance to the last one share its place
+    gaussians, gaussian_width: the basis, spread from 0 to `radius`, in which a distance is expanded
+    padded: a site that lacks neighbours gets itself from afar, as in the original CGCNN
+    """
 
     neighbors: int = 12
     radius: float = 8.0
@@ -47,7 +53,12 @@ class GraphSettings:
 
 
 def crystal_graph(structure: Structure, settings: GraphSettings) -> Data:
-    """The graph of `structure`, which varies continuously with its coordinates."""
+    """The graph of `structure`, which varies continuously with its coordinates.
+
+    It is a torch-geometric `Data` with `edge_index` (2, edges); `distance` and `edge_weight`
+    (edges,); `occupant_index`, `atomic_number` and `occupancy` (occupants,), which say what each
+    node holds; and `multiplicity` (nodes,), the atoms of the cell that each node stands for.
+    """
     from matexplore.crystals.cell import Cell
 
     arrays = graph_arrays(Cell.of(structure), settings)
@@ -86,6 +97,7 @@ def graph_arrays(cell: Cell, settings: GraphSettings) -> Graph:
 
 
 def compact(**arrays: NDArray[Any]) -> Graph:
+    """A graph of these arrays, in 32 bits."""
     return {k: v.astype(np.int32 if k in INDEX_KEYS else np.float32) for k, v in arrays.items()}
 
 

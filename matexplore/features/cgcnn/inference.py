@@ -42,6 +42,7 @@ class Outputs:
     def of(
         cls, crystals: Iterable[tuple[str, Crystal]], extractor: Extractor, device: Device
     ) -> Self:
+        """Run the extractor over ids and crystals from `iter_crystals`, a chunk at a time."""
         extractor.network.to(resolve_device(device))
         ids, results, numbers, stream = [], [], set[int](), iter(crystals)
         while chunk := dict(islice(stream, _CHUNK)):
@@ -59,6 +60,7 @@ class Outputs:
         return cls(ids, *map(torch.cat, zip(*results, strict=True)))
 
     def table(self, projection: Projection) -> pd.DataFrame:
+        """The projected features by id, in columns pc1, pc2 and so on."""
         values = projection(self.hidden).cpu().numpy()
         names = [f"pc{number}" for number in range(1, values.shape[1] + 1)]
         return pd.DataFrame(values, index=pd.Index(self.ids, name="id"), columns=names)

@@ -24,7 +24,11 @@ _MAX_WIDTH, _MAX_DEPTH = 2048, 64
 
 @dataclass(frozen=True)
 class Architecture:
-    """`depth` convolutions of `width` features, then `dense` layers of `hidden` features."""
+    """The size of a CGCNN.
+
+    It has `depth` convolutions of `width` features, then `dense` layers of `hidden` features.
+    `norm` is "frozen" only for weights imported from the original CGCNN.
+    """
 
     width: int = 64
     depth: int = 4
@@ -70,7 +74,11 @@ class CrystalConv(nn.Module):
 
 
 class CGCNN(nn.Module):
-    """Maps a batch of crystal graphs to hidden features, and those to a standardised label."""
+    """Maps a batch of crystal graphs to hidden features, and those to a standardised label.
+
+    A new one, such as `CGCNN(element_table(), GraphSettings(), Architecture())`, has no weights
+    until you call `initialize`. The shipped one is `Extractor.load().network`.
+    """
 
     element_table: Tensor
 
@@ -130,7 +138,7 @@ class CGCNN(nn.Module):
         return x
 
     def forward(self, batch: Batch) -> Tensor:
-        """(graphs,)"""
+        """(graphs,): the standardised label of each graph in a torch-geometric batch."""
         prediction: Tensor = self.output(self.features(batch))
         return prediction.squeeze(-1)
 

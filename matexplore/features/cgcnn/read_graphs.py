@@ -9,7 +9,7 @@ import numpy as np
 
 from matexplore.crystals.cell import Cell
 from matexplore.crystals.formats.entry import Entry
-from matexplore.crystals.read import Part, Structures, checked, iter_converted
+from matexplore.crystals.read import FilePart, Structures, checked, iter_converted
 from matexplore.features.cgcnn.cache import Crystal, GraphCache
 from matexplore.features.cgcnn.equivalent_atoms import merge_equivalent
 from matexplore.features.cgcnn.graph import GraphSettings, graph_arrays
@@ -21,14 +21,18 @@ _LARGEST_JOB = 1 << 24  # a larger part is read here, so that its graphs need no
 
 
 def iter_crystals(structures: Structures, settings: GraphSettings) -> Iterator[tuple[str, Crystal]]:
-    """Each id and crystal, from the cache where its file has been read before."""
+    """Yield each id with its `Crystal`: its graph, formula, cell and stored values.
+
+    `structures` is what `read_structures` takes. To run a model, give its own settings,
+    `extractor.network.graph`. A file that has been read before comes from the graph cache.
+    """
     describe = partial(_describe, settings=settings)
     cache = GraphCache.open(str(settings))
 
-    def is_job(part: Part) -> bool:
+    def is_job(part: FilePart) -> bool:
         return len(part.content) <= _LARGEST_JOB and not (cache and cache.holds(part))
 
-    def read(parts: Iterator[Part]) -> Iterator[Iterator[Entry[Crystal]]]:
+    def read(parts: Iterator[FilePart]) -> Iterator[Iterator[Entry[Crystal]]]:
         groups, again = tee(_grouped(parts))
         jobs = ([part if is_job(part) else None for part in group] for group in groups)
         results = spread(partial(_describe_all, settings=settings), jobs)
@@ -44,7 +48,7 @@ def iter_crystals(structures: Structures, settings: GraphSettings) -> Iterator[t
             cache.prune()
 
 
-def _grouped(parts: Iterator[Part]) -> Iterator[list[Part]]:
+def _grouped(parts: Iterator[FilePart]) -> Iterator[list[FilePart]]:
     group, size = [], 0
     for part in parts:
         group.append(part)
@@ -56,7 +60,7 @@ def _grouped(parts: Iterator[Part]) -> Iterator[list[Part]]:
 
 
 def _describe_all(
-    parts: list[Part | None], settings: GraphSettings
+    parts: list[FilePart | None], settings: GraphSettings
 ) -> list[list[Entry[Crystal]] | None]:
     describe = partial(_describe, settings=settings)
     return [list(part.entries(describe)) if part else None for part in parts]

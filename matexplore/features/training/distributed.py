@@ -30,10 +30,12 @@ def joined(device: torch.device) -> Iterator[torch.device]:
 
 
 def count() -> int:
+    """The number of processes."""
     return dist.get_world_size() if dist.is_initialized() else 1
 
 
 def number() -> int:
+    """This process's rank, from 0."""
     return dist.get_rank() if dist.is_initialized() else 0
 
 

@@ -29,10 +29,12 @@ _WEIGHT_DECAY = 0.1
 
 
 @dataclass(frozen=True)
-class Examples:
-    """labels: (len(graphs),), in the label's own units.
+class LabelledGraphs:
+    """Crystal graphs with the values to learn, as `train` takes them.
 
-    second: (len(graphs),), a label that only shapes the features; NaN where it is unknown.
+    graphs: results of `crystal_graph`, or `PackedGraphs`
+    labels: (graphs,), in the label's own units
+    second: (graphs,), a label that only shapes the features; NaN where it is unknown
     """
 
     graphs: Sequence[Data] | PackedGraphs
@@ -40,14 +42,18 @@ class Examples:
     second: Tensor | None = None
 
     def take(self, rows: Tensor) -> Self:
-        """rows: (n,)"""
+        """These graphs and their labels alone. rows: (n,), on the CPU."""
         second = None if self.second is None else self.second[rows]
         return type(self)(PackedGraphs.of(self.graphs).take(rows), self.labels[rows], second)
 
 
 @dataclass(frozen=True)
 class Schedule:
-    """With `thin`, an epoch visits a graph of more edges with chance sqrt(thin / edges)."""
+    """How long and how fast to train. `learning_rate` is the highest that the run reaches.
+
+    With `thin`, an epoch visits a graph of more edges than that with chance sqrt(thin / edges),
+    which saves time on large cells.
+    """
 
     epochs: int = 30
     batch_size: int = 32
@@ -94,7 +100,8 @@ class Learner(nn.Module):
         return error.abs() + second_error.nan_to_num().abs()
 
 
-def mean_absolute_error(extractor: Extractor, examples: Examples) -> float:
+def mean_absolute_error(extractor: Extractor, examples: LabelledGraphs) -> float:
+    """In the label's own units. In a process group, each process takes a share."""
     error = torch.zeros((), device=extractor.network.element_table.device)
     if len(rows := distributed.share(torch.arange(len(examples.labels), device="cpu"))):
         mine = examples.take(rows)
@@ -104,8 +111,8 @@ def mean_absolute_error(extractor: Extractor, examples: Examples) -> float:
 
 def train(
     extractor: Extractor,
-    training: Examples,
-    validation: Examples,
+    training: LabelledGraphs,
+    validation: LabelledGraphs,
     schedule: Schedule,
     generator: torch.Generator,
     resume: Path | None = None,
@@ -147,7 +154,7 @@ def train(
 
 
 def _train_epoch(
-    model: nn.Module, examples: Examples, schedule: Schedule, epoch: int, state: RunState
+    model: nn.Module, examples: LabelledGraphs, schedule: Schedule, epoch: int, state: RunState
 ) -> None:
     """Nothing in here reads a value back from the device, so the host can run ahead of it."""
     assert examples.second is not None
@@ -172,13 +179,13 @@ def _train_epoch(
             optimizer.zero_grad()
 
 
-def _on_device(examples: Examples, device: torch.device) -> Examples:
+def _on_device(examples: LabelledGraphs, device: torch.device) -> LabelledGraphs:
     """All of the examples, moved once, with the second label standardised."""
     second = torch.full_like(examples.labels, torch.nan, dtype=torch.float32)
     if examples.second is not None and (known := examples.second.isfinite()).any():
         second = LabelScaling.fit("", examples.second[known]).standardize(examples.second)
     labels, second = (values.to(device, torch.float32) for values in (examples.labels, second))
-    return Examples(PackedGraphs.of(examples.graphs).to(device), labels, second)
+    return LabelledGraphs(PackedGraphs.of(examples.graphs).to(device), labels, second)
 
 
 def _optimizers(learner: Learner) -> list[torch.optim.Optimizer]:
@@ -194,7 +201,7 @@ def _has_bfloat16(device: torch.device) -> bool:
 
 
 def _run_id(
-    extractor: Extractor, training: Examples, schedule: Schedule, generator: torch.Generator
+    extractor: Extractor, training: LabelledGraphs, schedule: Schedule, generator: torch.Generator
 ) -> str:
     """Lengths enter rounded, so that machines with other arithmetic agree on the id."""
     assert training.second is not None

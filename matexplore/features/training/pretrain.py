@@ -23,7 +23,7 @@ from matexplore.features.cgcnn.graph import GraphSettings
 from matexplore.features.cgcnn.network import CGCNN, Architecture
 from matexplore.features.cgcnn.read_graphs import iter_crystals
 from matexplore.features.training import distributed
-from matexplore.features.training.loop import Examples, Schedule, mean_absolute_error, train
+from matexplore.features.training.loop import LabelledGraphs, Schedule, mean_absolute_error, train
 from matexplore.files import PathLike, check_output
 from matexplore.tables.read import CGCNN_LABELS, read_table
 from matexplore.tables.results import finite, read_labels
@@ -103,7 +103,11 @@ def pretrain(
 def split_by_formula(
     formulas: Sequence[str], shares: Sequence[float], seed: int
 ) -> list[list[int]]:
-    """Rows for each share. Polymorphs stay together, so that none leaks into the test part."""
+    """Split rows in the proportions `shares`, such as (70, 15, 15), and return each part's rows.
+
+    `formulas` has each row's reduced formula. Polymorphs stay together, so that none leaks into
+    the test part. This is the split that `pretrain` makes with the same `seed`.
+    """
     groups: dict[str, list[int]] = {}
     for row, formula in enumerate(formulas):
         groups.setdefault(formula, []).append(row)
@@ -140,7 +144,7 @@ def _examples(
     labels: Labels,
     second: str | None,
     settings: GraphSettings,
-) -> tuple[str, Examples, list[str]]:
+) -> tuple[str, LabelledGraphs, list[str]]:
     """The label's name, the examples, and each one's formula."""
     table = None if labels is None or isinstance(labels, Mapping) else read_table(labels)
     listings = [path for root in roots(structures) if (path := root / CGCNN_LABELS).is_file()]
@@ -167,7 +171,7 @@ def _examples(
         if found.keys().isdisjoint(names):
             raise InputError(f"no structure has a label {second!r}; check --second-label")
         seconds = torch.tensor([found.get(name, math.nan) for name in names], device="cpu")
-    examples = Examples(
+    examples = LabelledGraphs(
         PackedGraphs.of(c.graph for c in kept), torch.tensor(known, device="cpu"), seconds
     )
     return label, examples, [crystal.formula for crystal in kept]

@@ -23,6 +23,7 @@ class RunState:
     best: dict[str, Tensor] = field(default_factory=dict)
 
     def to_bytes(self) -> bytes:
+        """The content of a `.resume` file."""
         groups = {
             "best": self.best,
             "learner": self.learner.state_dict(),
@@ -34,6 +35,7 @@ class RunState:
         return tensorfile.pack("resume", tensors, {"run": self.run, "errors": self.errors})
 
     def restore(self, content: bytes, origin: object) -> None:
+        """Go back to a state from `to_bytes`, if it is of this run; `origin` names it in errors."""
         tensors, settings = tensorfile.unpack("resume", content, origin)
         if settings["run"] != self.run:
             raise InputError(

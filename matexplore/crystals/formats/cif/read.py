@@ -45,6 +45,7 @@ class _Unit(NamedTuple):
 
 
 def parse_cif(text: str) -> Iterator[Entry[Cell]]:
+    """An entry for each data block that describes a structure."""
     blocks = [block for block in blocks_of(text) if _HAS_ATOMS.search(block)]
     if not blocks:
         raise ValueError("it has no _atom_site_fract_x, so no atoms; export it again")

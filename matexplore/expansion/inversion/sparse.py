@@ -3,15 +3,15 @@
 import torch
 from torch import Tensor
 
-from matexplore.expansion.inversion.model_size import by_evidence, worth_growing
-from matexplore.expansion.inversion.problem import DEPENDENT, Path, Regression
+from matexplore.expansion.inversion.model_size import size_by_evidence, worth_growing
+from matexplore.expansion.inversion.problem import DEPENDENT, InversionProblem, SearchPath
 
 _WIDTH = 64
 _SWEEPS = 4
 _PATIENCE = 8  # sizes searched past the best so far
 
 
-def best_subsets(problem: Regression, most: int) -> Path:
+def best_subsets(problem: InversionProblem, most: int) -> SearchPath:
     """The subsets with the least residual, up to `most` terms or well past the best size."""
     X = problem.unit_columns[:, problem.candidates]
     moments = problem.y @ X
@@ -31,7 +31,7 @@ def best_subsets(problem: Regression, most: int) -> Path:
         for larger in range(size, 1, -1):
             pruned = _prune(X, moments, *beams[larger])
             beams[larger - 1] = _merge(problem, pruned, beams[larger - 1])
-        settled = by_evidence(problem, best()) + 3
+        settled = size_by_evidence(problem, best()) + 3
         improved = (old - new for old, new in zip(before[:settled], best(), strict=False))
         if len(before) > 1 and max(improved) <= problem.floor:
             break
@@ -75,7 +75,7 @@ def _prune(X: Tensor, moments: Tensor, subsets: Tensor, squares: Tensor) -> tupl
     return subsets[:, None].expand(-1, size, -1)[:, others].reshape(-1, size - 1), left.flatten()
 
 
-def _merge(problem: Regression, *beams: tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor]:
+def _merge(problem: InversionProblem, *beams: tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor]:
     """The best of the beams. Equal residuals mean one subset or its aliases: one is kept."""
     subsets, squares = map(torch.cat, zip(*beams, strict=True))
     squares, order = squares.nan_to_num(torch.inf).sort(stable=True)

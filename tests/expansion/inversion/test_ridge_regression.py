@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from matexplore.expansion import inversion
 from matexplore.expansion.inversion import prediction_error, ridge, validation_sets
-from matexplore.expansion.inversion.problem import Regression
+from matexplore.expansion.inversion.problem import InversionProblem
 from matexplore.expansion.inversion.vcx import errors_without
 
 
@@ -38,7 +38,7 @@ def test_closed_form_equals_refits_over_a_batch_of_values_and_weights(seed, size
 @pytest.mark.parametrize("size", [1, 4])
 def test_fixed_columns_and_downdates_equal_refits(size, generator):
     X, y, sets = drawn(0, 24, 7), drawn(1, 24), validation_sets(24, size, 30, generator)
-    problem, penalty = Regression.of(X, y, [0, 1]).validated_on(sets), drawn(2, 7).exp()
+    problem, penalty = InversionProblem.of(X, y, [0, 1]).validated_on(sets), drawn(2, 7).exp()
     penalty[:2] = 0
     fast = problem.error(problem.X[:, 2:], penalty[2:])
     assert float(fast) == pytest.approx(refitted_error(X, y, penalty, sets))

@@ -9,12 +9,19 @@ import torch
 from torch import Tensor
 
 from matexplore import draws
-from matexplore.expansion.inversion.problem import DEPENDENT, Path, Regression, independent_columns
+from matexplore.expansion.inversion.problem import (
+    DEPENDENT,
+    InversionProblem,
+    SearchPath,
+    independent_columns,
+)
 
 
 @dataclass(frozen=True, eq=False)
 class Fit:
-    """Tensors are on the device of X.
+    """The effective cluster interactions (ECIs) that `invert` found, and their uncertainty.
+
+    Tensors are on the device of X.
 
     support: (terms,), the chosen columns in rising order; eci: (clusters,), 0 if not chosen
     root: (terms, terms); root @ root.T is the chosen ECIs' covariance
@@ -30,7 +37,7 @@ class Fit:
     noise: float
     undetermined: list[int]
     aliases: Mapping[int, list[int]] = field(default_factory=dict)
-    paths: Mapping[str, Path] = field(default_factory=dict)
+    paths: Mapping[str, SearchPath] = field(default_factory=dict)
 
     @property
     def sd(self) -> Tensor:
@@ -58,7 +65,7 @@ class Fit:
         eci = self.eci.index_add(0, self.support, -gain @ (X @ self.eci))
         return replace(self, eci=eci, root=self.root - gain @ spread)
 
-    def spread(self, columns: Sequence[int], clusters: int) -> "Fit":
+    def padded(self, columns: Sequence[int], clusters: int) -> "Fit":
         """This fit to some `columns`, as one that predicts from all `clusters`."""
         index = self.support.new_tensor(columns)
         eci = self.eci.new_zeros(clusters).index_put((index,), self.eci)
@@ -67,10 +74,13 @@ class Fit:
         )
 
 
-def subset_fit(problem: Regression, support: list[int], paths: Mapping[str, Path]) -> Fit:
-    """Least squares on the earliest columns that fit as `support` does.
+def subset_fit(
+    problem: InversionProblem, support: list[int], paths: Mapping[str, SearchPath] | None = None
+) -> Fit:
+    """The least-squares fit to the columns `support`, such as one of a `SearchPath`'s supports.
 
-    With no penalty left, this meets Eq. 12 exactly.
+    Where earlier columns fit just as those do, they are taken instead. With no penalty left, this
+    meets Eq. 12 of Arnold 2010 exactly. `paths` is only kept in the result.
     """
     inside = problem.spanned_by(support)
     support, _ = independent_columns(problem.X, inside)
@@ -91,10 +101,10 @@ def subset_fit(problem: Regression, support: list[int], paths: Mapping[str, Path
     }
     aliases = {column: others for column, others in aliases.items() if others}
     undetermined = sorted({*dependent_columns(problem.columns, chosen), *aliases})
-    return Fit(chosen, eci, root, noise, undetermined, aliases, paths)
+    return Fit(chosen, eci, root, noise, undetermined, aliases, paths or {})
 
 
-def ridge_fit(problem: Regression, penalty: Tensor, noise: float) -> Fit:
+def ridge_fit(problem: InversionProblem, penalty: Tensor, noise: float) -> Fit:
     """The posterior over all columns. penalty: (clusters,), noise variance over prior variance."""
     free = sorted(set(range(len(penalty))) - {*problem.fixed, *problem.confounded})
     chosen, eci, root = _posterior(problem, free, penalty[free], noise)
@@ -112,7 +122,7 @@ def dependent_columns(columns: Tensor, chosen: Tensor) -> list[int]:
 
 
 def _posterior(
-    problem: Regression, support: list[int], penalty: Tensor, noise: float
+    problem: InversionProblem, support: list[int], penalty: Tensor, noise: float
 ) -> tuple[Tensor, Tensor, Tensor]:
     """All chosen columns, the ECIs and their covariance's root. The fixed columns are free."""
     solved = problem.fixed + support
