@@ -12,12 +12,12 @@ import numpy as np
 import pandas as pd
 from joblib import Memory, Parallel, delayed
 
-from matexplore import Target, backtest
-from matexplore.campaign.backtesting import expected_best
+from matexplore import Target, backtest, track
+from matexplore.campaign import expected_best
 from matexplore.demo import adachi
 from matexplore.demo.adachi import TARGET, Paper
-from matexplore.progress import track
 from matexplore.report import plot_curves, summarize
+from matexplore.search import best_so_far
 
 HERE = Path(__file__).parent
 TRIALS = 30
@@ -45,7 +45,7 @@ def searches(
 
 
 def least_so_far(distances: np.ndarray) -> np.ndarray:
-    return np.minimum.accumulate(distances, axis=1)
+    return best_so_far(Target(TARGET), np.asarray(distances))
 
 
 def efficiency(ours: np.ndarray, theirs: np.ndarray) -> float:

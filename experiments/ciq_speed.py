@@ -16,11 +16,9 @@ import torch
 from linear_operator.utils.contour_integral_quad import contour_integral_quad
 from torch import Tensor
 
+from matexplore import Target, resolve_device
 from matexplore.demo import adachi
-from matexplore.devices import resolve_device
-from matexplore.search.acquisition.ciq import ciq_root_matmul
-from matexplore.search.adachi import alebo_problem, poisson_reward
-from matexplore.search.models.alebo import ALEBOGP
+from matexplore.search import ALEBOGP, alebo_inputs, ciq_root_matmul, poisson_reward, standardize
 
 Draw = Callable[[Tensor], Tensor]
 
@@ -76,8 +74,8 @@ def main() -> None:
     features = torch.from_numpy(paper.pool.features).to(resolve_device(args.device))
     gaps = features.new_tensor(list(paper.gaps.values()))
     known = torch.tensor([name in paper.known for name in paper.pool.ids], device=features.device)
-    x, reward = alebo_problem(features, poisson_reward(gaps[known], adachi.TARGET))
-    model = ALEBOGP(x[known], reward)
+    x, reward = alebo_inputs(features), poisson_reward(Target(adachi.TARGET), gaps[known])
+    model = ALEBOGP(x[known], standardize(reward[:, None]))
     model.fit(generator)
     # As in a search, the draw is made under one Laplace sample of the metric.
     rows, columns = torch.triu_indices(x.shape[1], x.shape[1])

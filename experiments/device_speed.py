@@ -1,37 +1,28 @@
-"""The numerical cores on the CPU and on CUDA: seconds on each, and how far the results differ.
-
-It runs from a checkout with nothing installed but torch, gpytorch, botorch and torch-geometric.
-"""
+"""The numerical cores on the CPU and on CUDA: seconds on each, and how far the results differ."""
 
 import argparse
 import contextlib
 import io
-import sys
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from pathlib import Path
-from types import ModuleType
 
 import torch
 from torch import Tensor
 
-if __name__ == "__main__":  # the packages' own __init__ files would need lazy_loader
-    for package in ("", ".search", ".features", ".expansion", ".expansion.inversion"):
-        module = sys.modules[f"matexplore{package}"] = ModuleType(f"matexplore{package}")
-        module.__path__ = [str(Path(__file__).parents[1].joinpath(*module.__name__.split(".")))]
-
-from matexplore.expansion.inversion.methods import invert
-from matexplore.features.cgcnn.batch import PackedGraphs
-from matexplore.features.cgcnn.graph import GraphSettings
-from matexplore.features.cgcnn.network import CGCNN, Architecture
-from matexplore.search.acquisition import thompson
-from matexplore.search.auto import auto
-from matexplore.search.goals import Target
-from matexplore.search.models.alebo import ALEBOGP
-from matexplore.search.models.readings import Readings
-from matexplore.search.problem import Problem
-from matexplore.search.space import Space, standardize
+from matexplore import BayesOpt, Target
+from matexplore.expansion import invert
+from matexplore.features import CGCNN, Architecture, GraphSettings, PackedGraphs
+from matexplore.search import (
+    ALEBOGP,
+    Problem,
+    Readings,
+    Space,
+    sample_cholesky,
+    sample_ciq,
+    sample_pathwise,
+    standardize,
+)
 
 Job = Callable[[], Tensor]
 
@@ -73,13 +64,13 @@ def cgcnn(crystals: int, device: str) -> Job:
     return job
 
 
-def draw(sampler: str) -> Callable[[int, str], Job]:
+def draw(sampler: Callable[..., Tensor]) -> Callable[[int, str], Job]:
     def prepare(candidates: int, device: str) -> Job:
         x, y = problem(candidates + 100, 12, device)
         model = ALEBOGP(x[:100].cpu() / 2.5, standardize(y[:100, None]).cpu())
         model.fit(seeded())
         model = model.to(device)
-        return lambda: thompson.BY_NAME[sampler](model.joint_posterior(x[100:] / 2.5), 1, seeded())
+        return lambda: sampler(model.joint_posterior(x[100:] / 2.5), 1, seeded())
 
     return prepare
 
@@ -91,8 +82,8 @@ def suggestion(candidates: int, device: str) -> Job:
         torch.arange(candidates, device=device) >= 200,
     )
     readings = replace(Readings.plain(rows, y[:200]), expected=(2.0,))
-    task = Problem(Space.of(x), available, rows[:0], readings, rows >= 0)
-    return lambda: auto(Target(2), task, 1).outlook.forecast.sd
+    task = Problem(Target(2), Space.of(x), available, rows[:0], readings, rows >= 0)
+    return lambda: BayesOpt()(task, 1, seeded()).outlook.forecast.sd
 
 
 def inversion(method: str) -> Callable[[int, str], Job]:
@@ -107,9 +98,9 @@ def inversion(method: str) -> Callable[[int, str], Job]:
 # Each with a size for both devices, and perhaps a larger one for CUDA alone.
 JOBS = {
     "CGCNN training step, crystals": (cgcnn, 1024, 32_768),
-    "CIQ draw, candidates": (draw("ciq"), 6000, 100_000),
-    "Cholesky draw, candidates": (draw("cholesky"), 4000, 20_000),
-    "pathwise draw, candidates": (draw("pathwise"), 100_000, 10_000_000),
+    "CIQ draw, candidates": (draw(sample_ciq), 6000, 100_000),
+    "Cholesky draw, candidates": (draw(sample_cholesky), 4000, 20_000),
+    "pathwise draw, candidates": (draw(sample_pathwise), 100_000, 10_000_000),
     "auto, candidates": (suggestion, 100_000, 10_000_000),
     **{f"{m}, structures": (inversion(m), 320, 0) for m in ("sparse", "bayes", "vcx", "ga")},
 }

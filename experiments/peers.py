@@ -17,11 +17,7 @@ import torch
 from peer_methods import PEERS
 from search_tasks import HIT, REPORTED, STUDIES, TRIALS, Task, task
 
-from matexplore import Campaign, workers
-from matexplore.campaign.backtesting import replay
-from matexplore.files import replacing
-from matexplore.parallel import spread
-from matexplore.progress import track
+from matexplore import BayesOpt, Campaign, spread, track, workers
 
 HERE = Path(__file__).parent
 
@@ -36,27 +32,17 @@ TASKS = {
 }
 
 
-def ours(method: str, task: Task) -> list[int]:
+def ours(method: str | BayesOpt, task: Task) -> list[int]:
     answers = dict(zip(task.pool.ids, task.values.tolist(), strict=True))
     campaign = Campaign(task.pool, task.goal, method, task.seed)
-    picks = replay(campaign, answers, [task.pool.ids[r] for r in task.known], TRIALS, task.batch)
+    campaign.record({task.pool.ids[row]: task.values[row] for row in task.known})
+    picks = campaign.run(lambda candidate: answers[candidate.id], TRIALS, task.batch)["id"]
     return list(map(task.pool.ids.index, picks))
-
-
-def top_scores(task: Task) -> list[int]:
-    """The model of `auto`, with each batch simply the top of its ranking."""
-    campaign, rows, new = Campaign(task.pool, task.goal), [], task.known
-    while len(rows) < TRIALS:
-        campaign.record({task.pool.ids[row]: task.values[row] for row in new})
-        state, advisor = campaign.consult()
-        listed, scores = advisor.belief(state).ranking(task.batch)
-        rows += (new := listed[scores.topk(task.batch).indices].tolist())
-    return rows
 
 
 METHODS: dict[str, Callable[[Task], list[int]]] = {
     **{method: partial(ours, method) for method in ("auto", "discrete-bo", "random")},
-    "top 5": top_scores,
+    "top 5": partial(ours, BayesOpt(batch="top")),
     **PEERS,
 }
 
@@ -67,8 +53,8 @@ def search(study: str, method: str, cache: Path, number: int) -> np.ndarray:
     if not path.exists():
         torch.set_num_threads(1)
         path.parent.mkdir(parents=True, exist_ok=True)
-        with replacing(path) as scratch:
-            scratch.write_text(json.dumps(METHODS[method](problem)))
+        path.with_suffix(".part").write_text(json.dumps(METHODS[method](problem)))
+        path.with_suffix(".part").replace(path)
     return problem.errors(json.loads(path.read_text()))
 
 

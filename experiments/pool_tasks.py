@@ -9,7 +9,6 @@ import pandas as pd
 from search_tasks import TRIALS, Task
 
 from matexplore import Maximize, Minimize, Pool
-from matexplore.features.base import DESCRIPTORS
 
 REPORTED = range(20)  # settings are chosen on the other starts
 DEVELOPMENT = range(20, 100)
@@ -33,9 +32,9 @@ def _labelled_pool(name: str) -> tuple[Pool, np.ndarray, np.ndarray]:
     folder = gap_data.folder() / "pools"
     if structures := index()[name]["structures"]:
         pool = Pool.from_structures(folder / structures)
-        table = pool.blocks[DESCRIPTORS].values
+        table = pool.blocks["descriptors"].values
     else:
-        pool = Pool.from_table(folder / f"{name}.csv", ignore="value")
+        pool = Pool.from_table(folder / f"{name}.csv", measured="value")
         table = pool.features
     values = pd.read_csv(folder / f"{name}.csv", index_col="id")["value"][pool.ids]
     return pool, table[:, np.ptp(table, axis=0) > 0], values.to_numpy(dtype=float)

@@ -22,10 +22,8 @@ from matplotlib.figure import Figure
 from peers import ours
 from pool_tasks import DEVELOPMENT, REPORTED, index, task
 
-from matexplore import Campaign, Maximize, workers
-from matexplore.parallel import spread
-from matexplore.progress import track
-from matexplore.report.curves import COLORS
+from matexplore import Campaign, Maximize, spread, track, workers
+from matexplore.report import COLORS
 
 HERE = Path(__file__).parent
 SLIP, KNOWN_FOR_COVERAGE = 100, 40

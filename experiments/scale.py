@@ -53,8 +53,7 @@ def measure(case: str) -> dict[str, float]:
     else:
         campaign = Campaign(Pool(range(candidates), x), Target(TARGET), method, sampler=sampler)
         campaign.record(dict(enumerate(y)))
-        import matexplore.campaign.recommend  # noqa: F401
-
+        Campaign(Pool(range(2), x[:2]), Target(TARGET)).suggest()  # so that no import is timed
         began = time.perf_counter()
         campaign.suggest(batch)
         seconds = time.perf_counter() - began

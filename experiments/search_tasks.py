@@ -9,7 +9,6 @@ import numpy as np
 
 from matexplore import Maximize, Minimize, Pool, Target
 from matexplore.demo import adachi
-from matexplore.features.base import DESCRIPTORS
 
 TRIALS = 30
 HIT = 0.1  # eV
@@ -61,5 +60,5 @@ def labelled_pool(name: str) -> tuple[Pool, np.ndarray, np.ndarray]:
         paper = adachi.load()
         return paper.pool, paper.pool.features, np.array(list(paper.gaps.values()))
     pool = Pool.from_structures(gap_data.folder() / f"measured_gap/{name}.extxyz.xz")
-    composition = pool.blocks[DESCRIPTORS].values[:, :-1]  # the last column is the volume
+    composition = pool.blocks["descriptors"].values[:, :-1]  # the last column is the volume
     return pool, composition, np.array(list(pool.column("band_gap").values()))

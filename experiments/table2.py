@@ -18,10 +18,9 @@ from search_tasks import REPORTED, TRIALS, Task, task
 
 from matexplore import Pool, Target, backtest
 from matexplore.demo import adachi
-from matexplore.features.cgcnn.extractor import shipped_checkpoint
-from matexplore.features.pca import Projection
+from matexplore.features import Projection
 from matexplore.report import summarize
-from matexplore.search.space import standardize
+from matexplore.search import standardize
 
 HERE = Path(__file__).parent
 THOMPSON = {"method": "discrete-bo", "sampler": "pathwise"}
@@ -56,7 +55,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     args = parser.parse_args(arguments)
 
     paper, measured = adachi.load(), task("experiment", REPORTED)
-    weaker = shipped_checkpoint().parent / "earlier/cgcnn-mp-gap-0.1.0.safetensors"
+    weaker = HERE.parent / "checkpoints/earlier/cgcnn-mp-gap-0.1.0.safetensors"
     weak = Pool.from_structures(
         gap_data.folder() / "measured_gap/experiment.extxyz.xz", model=weaker
     )

@@ -11,11 +11,10 @@ import numpy as np
 import pandas as pd
 from joblib import Parallel, delayed
 
-from matexplore import Campaign, Maximize, Pool, read_structures
-from matexplore.crystals.read import iter_structures
+from matexplore import Block, Campaign, Maximize, Pool, read_structures
+from matexplore.crystals import iter_structures
 from matexplore.demo import adachi
 from matexplore.features import Extractor
-from matexplore.features.base import DESCRIPTORS, Block
 
 KNOWN = 100
 
@@ -55,7 +54,7 @@ def studies(unseen: Sequence[str], args: argparse.Namespace) -> Iterator[Study]:
 
 
 def inputs(pool: Pool) -> dict[str, Pool]:
-    if (descriptors := pool.blocks.get(DESCRIPTORS)) is None:
+    if (descriptors := pool.blocks.get("descriptors")) is None:
         return {"default": pool}
     composition = Block(descriptors.names[:-1], descriptors.values[:, :-1])  # the last is volume
     pools = {
@@ -65,7 +64,9 @@ def inputs(pool: Pool) -> dict[str, Pool]:
     }
     if "band_gap_pbe" in pool.columns:
         return pools | {"default and band_gap_pbe": pool.with_cheap_label("band_gap_pbe")}
-    return pools | {"default less volume": Pool(pool.ids, pool.blocks | {DESCRIPTORS: composition})}
+    return pools | {
+        "default less volume": Pool(pool.ids, pool.blocks | {"descriptors": composition})
+    }
 
 
 def errors(pool: Pool, values: pd.Series, known: list[str], inside: pd.Series) -> dict[str, float]:

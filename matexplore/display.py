@@ -38,6 +38,12 @@ def text(cell: object) -> str:
     return shown if shown.isprintable() else repr(shown)
 
 
+def label_of(thing: object) -> str:
+    """What a user's function or object is called: by its `label`, its name or that of its class."""
+    named = (getattr(thing, key, None) for key in ("label", "__name__"))
+    return next((name for name in (thing, *named) if isinstance(name, str)), type(thing).__name__)
+
+
 def in_full(cell: object) -> object:
     """A number as text with all of its digits, which `text` would round."""
     return f"{cell:.12g}" if isinstance(cell, float) else cell

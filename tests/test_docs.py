@@ -1,6 +1,7 @@
 """The manual's `sh` and `python` blocks run, in the folder that the demo leaves."""
 
 import re
+import runpy
 import shlex
 import shutil
 from pathlib import Path
@@ -12,7 +13,11 @@ from matexplore import Campaign
 from matexplore.cli.app import run
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), ROOT / "checkpoints/README.md"]
+PAGES = [
+    *sorted(ROOT.glob("*.md")),
+    *sorted(ROOT.glob("docs/*.md")),
+    ROOT / "checkpoints/README.md",
+]
 
 
 def blocks(page):
@@ -52,7 +57,33 @@ def test_the_examples_run(page, demo, tmp_path, monkeypatch):
             assert (program, run(arguments)) == ("matexplore", 0), line
 
 
+def test_the_api_reference_is_what_the_docstrings_say():
+    page = runpy.run_path(str(ROOT / "docs/write_api.py"))["page"]()
+    assert page == (ROOT / "docs/api.md").read_text(encoding="utf-8"), "run: make docs"
+
+
+def test_the_map_of_the_code_names_every_module_and_no_other():
+    rows = re.findall(
+        r"^\| `([\w/]*/)` \|(.*)", (ROOT / "CONTRIBUTING.md").read_text(), re.MULTILINE
+    )
+    named = {folder + name for folder, text in rows for name in re.findall(r"`(\w+\.py)`", text)}
+    modules = {path.relative_to(ROOT).as_posix() for path in ROOT.glob("matexplore/**/[!_]*.py")}
+    assert named == modules
+
+
+def test_the_foundation_model_example_runs(demo, monkeypatch):
+    pytest.importorskip("chgnet")
+    monkeypatch.chdir(demo)
+    names = runpy.run_path(str(ROOT / "examples/chgnet_features.py"))
+    errors = names["campaign"].predict()["mean"] - names["answers"]
+    assert names["pool"].features.shape[1] == 64 and errors.abs().median() < names["answers"].std()
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    links = re.findall(r"\]\((?!https:)([^)#]+)", page.read_text())
-    assert [link for link in links if not (page.parent / link).exists()] == []
+    for file, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / (file or page.name)
+        assert target.exists(), file
+        titles = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE) if anchor else []
+        slugs = [re.sub(r"[^\w\- ]", "", title.lower()).replace(" ", "-") for title in titles]
+        assert not anchor or anchor in slugs, f"{file}#{anchor}"

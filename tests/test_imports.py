@@ -27,7 +27,7 @@ def test_numerical_cores_need_no_crystal_library_and_change_no_setting():
         "state = lambda: (torch.get_default_dtype(), torch.get_num_threads(),"
         " torch.get_rng_state().tolist())\n"
         "before = state()\n"
-        "import matexplore.search.methods, matexplore.search.models.alebo\n"
+        "import matexplore.search.presets, matexplore.search.models.alebo\n"
         "import matexplore.features.training.loop\n"
         "import matexplore.expansion.inversion.methods, matexplore.expansion.inversion.nested\n"
         "assert state() == before"

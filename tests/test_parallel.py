@@ -75,7 +75,7 @@ def test_a_backtest_outlives_a_lost_worker(pool, answers, cluster, tmp_path, mon
 
 def test_an_interrupted_backtest_goes_on(pool, answers, tmp_path, monkeypatch):
     monkeypatch.setenv("MATEXPLORE_CACHE", str(tmp_path))
-    real, calls = backtesting.replay, []
+    real, calls = backtesting.loop.run, []
 
     def interrupted(*arguments):
         calls.append(arguments)
@@ -87,7 +87,7 @@ def test_an_interrupted_backtest_goes_on(pool, answers, tmp_path, monkeypatch):
         return backtest(pool, answers, Target(target), trials=2, runs=4)
 
     whole, other = search(3), search(5)
-    monkeypatch.setattr(backtesting, "replay", interrupted)
+    monkeypatch.setattr(backtesting.loop, "run", interrupted)
     with pytest.raises(KeyboardInterrupt):
         search(3)
     assert search(5).equals(other) and len(calls) == 7

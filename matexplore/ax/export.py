@@ -9,7 +9,8 @@ from ax.api.client import Client
 from matexplore.ax.names import DISTANCE, EXPORTED, Arms, metric_names
 from matexplore.campaign.campaign import Campaign
 from matexplore.campaign.store.ledger import Observation
-from matexplore.search.goals import Maximize, Minimize
+from matexplore.errors import InputError
+from matexplore.search.goals import AbsentGoal
 from matexplore.tables.cells import FAILED, MEASURED
 
 log = logging.getLogger(__name__)
@@ -21,13 +22,18 @@ def to_ax(campaign: Campaign, name: str = "matexplore") -> Client:
     For a target or window the objective is `distance_to_goal`, since Ax would silently read
     `-abs(gap - 2.5)` as `-gap`.
     """
-    state, arms = campaign.snapshot(), Arms(campaign.pool)
+    state, arms = campaign.state(), Arms(campaign.pool)
     metrics, configs = metric_names(state), arms.configs()
     main, client = metrics[state.settings.property], Client(random_seed=state.seed % 2**31)
     client.configure_experiment(list(configs), name=name)
-    objectives = {Maximize: main, Minimize: f"-{main}"}
+    goal = state.goal
+    if isinstance(goal, AbsentGoal):
+        raise InputError(f"give the goal {goal.label!r} again, with Campaign.open(FILE, goal=...)")
+    objective = (
+        f"-{DISTANCE}" if not goal.seeks_extreme else main if goal.loss(1) < 0 else f"-{main}"
+    )
     limits = state.limits
-    if type(state.goal) in objectives and any(metrics[number] == main for _, number in limits):
+    if goal.seeks_extreme and any(metrics[number] == main for _, number in limits):
         log.warning("left out the limits on %s, since Ax takes none on its objective", state.name())
         limits = [(limit, number) for limit, number in limits if metrics[number] != main]
     constraints = [
@@ -36,7 +42,7 @@ def to_ax(campaign: Campaign, name: str = "matexplore") -> Client:
         for sign, end in ((">=", limit.low), ("<=", limit.high))
         if math.isfinite(end)
     ]
-    client.configure_optimization(objectives.get(type(state.goal), f"-{DISTANCE}"), constraints)
+    client.configure_optimization(objective, constraints)
     client.configure_tracking_metrics(sorted({*metrics.values()} - {*client._experiment.metrics}))
 
     def attach(row: int) -> int:
@@ -52,7 +58,7 @@ def to_ax(campaign: Campaign, name: str = "matexplore") -> Client:
         if first.status == MEASURED:
             data = {metrics[e.property]: (e.value, e.sd) if e.sd else e.value for e in entries}
             for entry in entries:
-                if entry.property == state.settings.property and type(state.goal) not in objectives:
+                if entry.property == state.settings.property and not goal.seeks_extreme:
                     loss = state.goal.loss(entry.value or 0.0)
                     data[DISTANCE] = (loss, entry.sd) if entry.sd else loss
             client.complete_trial(index, data)

@@ -54,7 +54,7 @@ class PoolNode(ExternalGenerationNode):
     def new_trial_limit(self, raise_generation_errors: bool = False) -> int:
         """Ax would drop the whole batch if the pool ran out within it."""
         self.update_generator_state(self.experiment, Data())
-        left = self.campaign.snapshot().available().count(1)
+        left = self.campaign.state().available().count(1)
         limit = int(super().new_trial_limit(raise_generation_errors))
         return left if limit < 0 else min(left, limit)
 

@@ -33,7 +33,7 @@ def from_ax(campaign: Campaign, source: Client | Experiment) -> Imported:
     which Ax never repeats, is impossible.
     """
     experiment = source._experiment if isinstance(source, Client) else source
-    state, arms, data = campaign.snapshot(), Arms(campaign.pool), experiment.lookup_data().df
+    state, arms, data = campaign.state(), Arms(campaign.pool), experiment.lookup_data().df
     names = _properties(state, [name for name in data["metric_name"].unique() if name != DISTANCE])
     readings = defaultdict(list)
     for index, arm, metric, mean, sem in data[

@@ -16,8 +16,8 @@ class FinishedRuns:
     A disk fault costs time, and nothing else.
     """
 
-    def __init__(self, pool: Pool, settings: object) -> None:
-        self._folder, self._used = cache_folder("backtests"), set[Path]()
+    def __init__(self, pool: Pool, settings: object, is_kept: bool) -> None:
+        self._folder, self._used = cache_folder("backtests") if is_kept else None, set[Path]()
         self._digest = hashlib.sha256(repr((settings, pool.ids, list(pool.blocks))).encode())
         for block in pool.blocks.values():
             self._digest.update(block.values.tobytes())

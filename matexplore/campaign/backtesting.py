@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -12,25 +12,28 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
+from matexplore.campaign import loop
 from matexplore.campaign.backtest_cache import FinishedRuns
 from matexplore.campaign.campaign import Campaign
 from matexplore.campaign.state import derive_seed
 from matexplore.campaign.status import beside
 from matexplore.errors import InputError
 from matexplore.features.base import ESTIMATES
+from matexplore.messages import held_back
 from matexplore.parallel import is_spread_by_choice, spread
 from matexplore.pool.answers import answers_in
 from matexplore.pool.pool import Pool
 from matexplore.progress import track
-from matexplore.search.goals import Goal, Maximize, expected_values
+from matexplore.search.goals import Goal, best_so_far, is_built_in
 from matexplore.search.models.scales import check_scale
-from matexplore.search.presets import Strategy
+from matexplore.search.strategy import Strategy
 from matexplore.tables.numbers import with_bound
 from matexplore.tables.read import TableSource, is_table
 from matexplore.tables.results import Measurement
 
 if TYPE_CHECKING:
     from matexplore.devices import Device
+    from matexplore.search.presets import Method
 
 log = logging.getLogger(__name__)
 
@@ -45,11 +48,11 @@ def backtest(
     goal: Goal,
     *,
     property_name: str | None = None,
-    method: str = "auto",
+    method: str | Method = "auto",
     scale: str = "auto",
     sampler: str | None = None,
     parts: Iterable[str] = (),
-    known: int | Collection[str] = 10,
+    known: int | Collection[str] | TableSource = 10,
     trials: int = 30,
     batch: int = 1,
     runs: int = 10,
@@ -61,11 +64,11 @@ def backtest(
     `labels` is a mapping by id, or a results table, whose column `property_name` is then read and
     whose replicates are averaged.
 
-    A run starts from the ids in `known`, or from that many drawn at random. There is a row for
-    each trial, with its `run`, `trial`, `id` and `value`. `best` is the least distance to a
-    target or window, or the most extreme value, in the run's trials so far; `random` is the
-    exact expectation of that for random search from the same start. A label may be a bound such
-    as "<1e-10": the campaign is given the bound, and the table has its number. The formula and
+    A run starts from the ids or table `known`, or from that many drawn at random. There is a row
+    for each trial, with its `run`, `trial`, `id` and `value`. `best` is the least distance to a
+    target or window, or the most extreme value, in the run's trials so far; `random` is the exact
+    expectation of that for random search from the same start. A label may be a bound such as
+    "<1e-10": the campaign is given the bound, and the table has its number. The formula and
     settings come last.
 
     Suggestions come `batch` at a time. An interrupted call goes on after its finished runs.
@@ -76,10 +79,16 @@ def backtest(
         raise InputError(f"the label of {row.id!r} is {row.status}; give a number, or leave it out")
     answers = {row.id: row.value or 0.0 for row in rows}
     typed = {row.id: with_bound(row.bound, row.value) or 0.0 for row in rows}
-    check_scale(scale, [*answers.values(), *expected_values(goal)], "a label or the goal")
+    check_scale(scale, [*answers.values(), *goal.named_values], "a label or the goal")
     labelled, strategy = _labelled(pool, answers), Strategy(goal, method, sampler, tuple(parts))
     _refuse_answers_as_inputs(labelled, answers)
-    known = int(known) if isinstance(known, np.integer) else known
+    strategy.check_cheap_labels(bool(pool.cheap_labels))
+    ids: Any = (
+        answers_in(pool, known, property_name, must_hold=True)[1] if is_table(known) else known
+    )
+    known = int(ids) if isinstance(ids, int | np.integer) else list(map(str, ids))
+    for name in [] if isinstance(known, int) else (name for name in known if name not in answers):
+        raise InputError(f"the known id {name!r} has no label; remove it or add one")
     size = known if isinstance(known, int) else len(known)
     if min(trials, runs, batch) < 1 or size < 0 or size + trials > len(labelled):
         raise InputError(
@@ -88,16 +97,18 @@ def backtest(
         )
     strategy.check_size(len(labelled), len(labelled.feature_names), size + trials - 1)
     starts = [_start(labelled, known, derive_seed(seed, run)) for run in range(runs)]
-    search = _Search(labelled, typed, strategy, scale, trials, batch, device)
+    # A worker needs neither the crystals nor the user's featuriser, which may be large.
+    light = labelled.changed(structures=[], own_featurizer=None)
+    search = _Search(light, typed, strategy, scale, trials, batch, device)
     picks = [search.run(starts[0])] if runs == 1 else _all_runs(search, starts)
 
-    sign, tables = -1 if isinstance(goal, Maximize) else 1, []
+    tables = []
     for run, ((_, start), ids) in enumerate(zip(starts, picks, strict=True), start=1):
         table = pd.DataFrame({"run": run, "trial": range(1, trials + 1), "id": ids})
         table["value"] = [answers[name] for name in ids]
         rest = np.array([answers[name] for name in set(labelled.ids).difference(start)])
-        table["best"] = sign * np.minimum.accumulate(goal.loss(table["value"].to_numpy()))
-        table["random"] = sign * expected_best(goal.loss(rest), trials)
+        table["best"] = best_so_far(goal, goal.losses(table["value"].to_numpy()))
+        table["random"] = goal.score(expected_best(goal.losses(rest), trials))
         tables.append(table)
     table = pd.concat(tables, ignore_index=True)
     recipes = pd.DataFrame(beside(table.columns, labelled.recipes()), index=labelled.ids)
@@ -125,7 +136,9 @@ class _Search:
             "device": self.device,
         }
         campaign = Campaign(self.pool, how.goal, how.method, seed, **options)
-        return replay(campaign, self.answers, known, self.trials, self.batch)
+        with held_back("campaign.record", is_dropped=True):  # a known answer is no slip
+            campaign.record({name: self.answers[name] for name in known})
+        return loop.run(campaign, lambda one: self.answers[one.id], self.trials, self.batch)[0]
 
     def run_on_one_thread(self, start: Start) -> list[str]:
         """Sums round differently on more threads, and a run would depend on where it ran."""
@@ -142,8 +155,11 @@ class _Search:
 def _all_runs(search: _Search, starts: list[Start]) -> list[list[str]]:
     from matexplore.devices import resolve_device
 
+    how = search.strategy
+    # What a user's goal or method does cannot be told from its name, so such runs are not kept.
+    is_kept = is_built_in(how.goal) and isinstance(how.method, str)
     finished = FinishedRuns(
-        search.pool, (search.answers, search.strategy, search.scale, search.trials, search.batch)
+        search.pool, (search.answers, how, search.scale, search.trials, search.batch), is_kept
     )
     picks = [finished.recall(start) for start in starts]
     left = [run for run, ids in enumerate(picks) if ids is None]
@@ -174,29 +190,11 @@ def _refuse_answers_as_inputs(pool: Pool, answers: Mapping[str, float]) -> None:
     """They would only flatter. The network's own prediction may stand in for answers."""
     values = np.array([answers[name] for name in pool.ids])
     for key, block in pool.blocks.items():
-        first = int(key == ESTIMATES and "model" in pool.featurizer)
+        first = len(block.names) - len(pool.cheap_labels) if key == ESTIMATES else 0
         for name, column in zip(block.names[first:], block.values.T[first:], strict=True):
             if np.array_equal(column, values) and np.ptp(values):
                 role = "the cheap label" if key == ESTIMATES else "a feature"
                 raise InputError(f"{name!r} holds the answers, so it cannot be {role} too")
-
-
-def replay(
-    campaign: Campaign,
-    answers: Mapping[str, float | str],
-    start: Sequence[str],
-    trials: int,
-    batch: int = 1,
-) -> list[str]:
-    """Record `start`, then follow the campaign's advice. Returns each trial's id."""
-    if missing := [name for name in start if name not in answers]:
-        raise InputError(f"the known id {missing[0]!r} has no label; remove it or add one")
-    campaign.record({name: answers[name] for name in start})
-    picks: list[str] = []
-    for done in track(range(0, trials, batch), "Trials"):
-        picks += campaign.suggest(min(batch, trials - done))["id"].tolist()
-        campaign.record({name: answers[name] for name in picks[done:]})
-    return picks
 
 
 def expected_best(losses: ArrayLike, trials: int) -> NDArray[np.float64]:

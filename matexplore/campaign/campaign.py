@@ -11,38 +11,53 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
-from matexplore.campaign import intake, record, sheets, status
-from matexplore.campaign.candidates import Candidates
-from matexplore.campaign.settings import Settings
+from matexplore.campaign import export, intake, loop, record, sheets, status
+from matexplore.campaign.settings import OwnParts, Settings
 from matexplore.campaign.sheets import Imported, Treatment
 from matexplore.campaign.state import State
 from matexplore.campaign.status import Recipes
 from matexplore.campaign.store.database import CAMPAIGN, Database
-from matexplore.campaign.store.ledger import Ledger, Observation, Suggestion
+from matexplore.campaign.store.ledger import Ledger, Observation
+from matexplore.campaign.stored_pool import StoredPool
 from matexplore.display import Rows, Tabular
 from matexplore.errors import InputError
 from matexplore.files import PathLike, check_output
 from matexplore.pool.conditions import parse_all
 from matexplore.pool.filters import Filters, Texts
 from matexplore.search.goals import Goal
-from matexplore.search.presets import Strategy
+from matexplore.search.strategy import Strategy
 from matexplore.tables.names import find
 from matexplore.tables.read import TableSource, is_table, read_table
-from matexplore.tables.results import BOUND_STATUSES, RETRACTED
+from matexplore.tables.write import write_table
 
 if TYPE_CHECKING:
     import pandas as pd
+    from botorch.models.model import Model
+    from pymatgen.core import Structure
+    from torch import Tensor
 
-    from matexplore.campaign.recommend import Advisor
+    from matexplore.campaign.loop import Oracle
+    from matexplore.campaign.recommend import Advisor, Columns
     from matexplore.crystals.read import Structures
     from matexplore.devices import Device
+    from matexplore.features.base import Datum, Featurizer
     from matexplore.pool.pool import Pool
+    from matexplore.search.presets import Method
 
 log = logging.getLogger(__name__)
 
 MAX_BATCH = 10_000
+_SAMPLES = 3  # stored structures on which a user's featuriser is checked
+
+
+class Picks(NamedTuple):
+    """New suggestions: the state that they came from, their candidates, and what is predicted."""
+
+    state: State
+    chosen: Pool
+    columns: Columns
 
 
 class Campaign(Tabular):
@@ -50,20 +65,22 @@ class Campaign(Tabular):
 
     The goal is on `property_name`. Other measured properties are named in `properties`, or by
     `limits` on them, such as "density < 5". `scale` is "linear" or "log"; with "auto" the values
-    decide.
+    decide. `method` is "auto", "discrete-bo", "continuous-bo" or "random", a `BayesOpt`, or a
+    function of your own; `sampler` and `parts` vary "discrete-bo".
 
     Every call either takes full effect or raises and changes nothing.
     """
 
     _database: Database
-    _candidates: Candidates
+    _own: OwnParts
+    stored_pool: StoredPool
     _advisor: Advisor | None = None
 
     def __init__(
         self,
         pool: Pool,
         goal: Goal,
-        method: str = "auto",
+        method: str | Method = "auto",
         seed: int = 0,
         path: PathLike | None = None,
         *,
@@ -77,12 +94,14 @@ class Campaign(Tabular):
     ) -> None:
         strategy = Strategy(goal, method, sampler, tuple(parts))
         strategy.check_size(len(pool), len(pool.feature_names), measurements=0)
+        strategy.check_cheap_labels(bool(pool.cheap_labels))
         if path is not None:
             check_output(path, CAMPAIGN)
         if len(pool) > 1:
             pool.check_varies()
         settings = Settings(strategy, operator.index(seed), limits=parse_all(limits))
-        self._database, self._candidates, self.device = Database(), Candidates(), device
+        self._database, self.stored_pool, self.device = Database(), StoredPool(), device
+        self._own = OwnParts(goal, method, pool.own_featurizer)
         with self.ledger(write=True) as ledger:
             ledger.add_property(property_name or None)
             for name in [properties] if isinstance(properties, str) else properties:
@@ -90,20 +109,37 @@ class Campaign(Tabular):
                     ledger.add_property(name)
             ledger.store(settings)
             ledger.set_scale(settings.property, scale)
-            self._candidates.put(ledger, pool, range(len(pool)))
+            self.stored_pool.put(ledger, pool, range(len(pool)))
             if settings.limits:
-                self._candidates.adopt_limits(ledger)
+                self.stored_pool.adopt_limits(ledger)
             ledger.settle()
         if path is not None:
             self.save(path)
 
     @classmethod
-    def open(cls, path: PathLike, *, device: Device = None) -> Self:
+    def open(
+        cls,
+        path: PathLike,
+        *,
+        goal: Goal | None = None,
+        method: Method | None = None,
+        featurizer: Featurizer | None = None,
+        device: Device = None,
+    ) -> Self:
+        """Go on with a stored campaign.
+
+        A file holds only the label of your own `goal`, `method` or `featurizer`, so give those
+        again. Without them you can still record, export and see the status.
+        """
         campaign = cls.__new__(cls)
         campaign._database, campaign.device = Database(path), device
-        campaign._candidates = Candidates()
+        campaign._own, campaign.stored_pool = OwnParts(goal, method, featurizer), StoredPool()
         with campaign.ledger() as ledger:
-            ledger.settings()  # refuses a file that is no campaign
+            held = ledger.settings().strategy  # refuses a file that is no campaign
+        for given, found in [(goal, held.goal), (method, held.method)]:
+            if given is not None and given != found:
+                name = str(found) if given is goal else held.label
+                raise InputError(f"{path}: was made with {name!r}; give an object of that label")
         return campaign
 
     def save(self, path: PathLike, *, force: bool = False) -> None:
@@ -132,15 +168,15 @@ class Campaign(Tabular):
         a table, one that is new joins the pool.
         """
         with self.ledger(write=True) as ledger:
+            before = ledger.count_observations()
             if not is_table(values):
-                rows = intake.from_mapping(ledger, self._candidates, values, sd, note)
+                rows = intake.from_mapping(ledger, self.stored_pool, values, sd, note)
             elif sd is not None or note:
                 raise InputError("a DataFrame holds its sd and note as columns; add them there")
             else:
-                rows = intake.from_table(ledger, self._candidates, read_table(values))
-            rows, _ = intake.less_cheap_labels(ledger, self._candidates, rows)
-            record.record(ledger, rows, correct)
-            self._reconsider(ledger, [row.property for row in rows])
+                rows = intake.from_table(ledger, self.stored_pool, read_table(values))
+            record.results(ledger, self.stored_pool, rows, correct)
+        record.warn_of_far_values(self.state(), before)
 
     def record_table(
         self,
@@ -160,13 +196,15 @@ class Campaign(Tabular):
         """
         table = read_table(table, sheet)
         with self.ledger(write=True) as ledger:
+            before = ledger.count_observations()
             for name in [properties] if isinstance(properties, str) else properties:
                 if not find(intake.cheap_labels(ledger), name):
                     record.property_number(ledger, name)
-            given = intake.from_table(ledger, self._candidates, table, skip_unknown)
-            rows, updated = intake.less_cheap_labels(ledger, self._candidates, given)
+            given = intake.from_table(ledger, self.stored_pool, table, skip_unknown)
+            rows, updated = intake.less_cheap_labels(ledger, self.stored_pool, given)
             added, skipped = sheets.import_sheet(ledger, rows, table, treat_as)
-            self._reconsider(ledger, [row.property for row in rows])
+            self.stored_pool.reconsider(ledger, [row.property for row in rows])
+        record.warn_of_far_values(self.state(), before)
         return Imported(added + updated, skipped)
 
     def retract(
@@ -175,7 +213,7 @@ class Campaign(Tabular):
         """Take back an id's latest result, or the one with this value. It stays in the history."""
         with self.ledger(write=True) as ledger:
             retracted = record.retract(ledger, str(name), value, property_name)
-            self._reconsider(ledger, [ledger.properties()[retracted.property]])
+            self.stored_pool.reconsider(ledger, [ledger.properties()[retracted.property]])
         return retracted
 
     def suggest(self, n: int = 1) -> pd.DataFrame:
@@ -187,23 +225,39 @@ class Campaign(Tabular):
         """
         import pandas as pd
 
-        if not 1 <= n <= MAX_BATCH:
-            raise InputError(f"cannot suggest {n} candidates; ask for 1 to {MAX_BATCH:,}")
-        while True:  # no lock is held during the computation, so another writer may undo it
-            state, advisor = self.consult()
-            choice = advisor.choose(state, n)
-            columns = advisor.columns(state, choice.outlook, len(choice.rows))
-            with self.ledger(write=True) as ledger:
-                if state.still_allows(choice.rows, State.of(ledger)):
-                    stored = (columns[key].tolist() for key in ("mean", "sd", "low", "high"))
-                    picks = zip(choice.rows, zip(*stored, strict=True), strict=True)
-                    how = choice.method, choice.sampler, state.seed, choice.warm_start
-                    ledger.suggest(picks, *how)
-                    break
-        if len(choice.rows) < n:
-            log.warning("only %d of the %d candidates asked for were left", len(choice.rows), n)
-        chosen = advisor.pool.take(choice.rows)
-        return _with_recipes(pd.DataFrame({"id": chosen.ids, **columns}), state.recipes(chosen))
+        state, chosen, columns = self.pick(n)
+        if len(chosen) < n:
+            log.warning("only %d of the %d candidates asked for were left", len(chosen), n)
+        return export.with_recipes(
+            pd.DataFrame({"id": chosen.ids, **columns}), state.recipes(chosen)
+        )
+
+    def run(self, oracle: Oracle, trials: int = 30, batch: int = 1) -> pd.DataFrame:
+        """Make `trials` measurements with `oracle`, and return them as `observations` does.
+
+        `oracle(candidate)` gets a `Candidate`, and returns anything that `record` takes as a
+        result. An exception, NaN or None is a failed run, which this loop does not try again.
+        Suggestions come `batch` at a time, and any that are already pending go first.
+
+        Each result is stored at once. If the loop is interrupted, the same call finishes it.
+        """
+        _, after = loop.run(self, oracle, operator.index(trials), operator.index(batch))
+        with self.ledger() as ledger:
+            return export.observations(ledger, history=False, after=after)
+
+    def model(self) -> Model:
+        """The BoTorch model of the campaign's method, fitted to the results so far.
+
+        It reads the candidates as `inputs()` gives them.
+        """
+        state, advisor = self.consult()
+        return advisor.model(state)
+
+    def inputs(self) -> Tensor:
+        """(candidates, d): the pool as `model()` reads it, in the order of `pool.ids`."""
+        state, advisor = self.consult()
+        method, problem = advisor.method(state)
+        return method.surrogate.inputs(problem).clone()
 
     def predict(self, property_name: str | None = None) -> pd.DataFrame:
         """What `auto` expects of a measurement of every id; by default of the goal's property.
@@ -215,7 +269,9 @@ class Campaign(Tabular):
         `excluded` marks what the filters leave out. The formula and settings come last.
         """
         state, advisor = self.consult()
-        return _with_recipes(advisor.predictions(state, property_name), state.recipes(advisor.pool))
+        return export.with_recipes(
+            advisor.predictions(state, property_name), state.recipes(advisor.pool)
+        )
 
     def add(
         self, candidates: Pool | Structures | TableSource, *, sheet: str | None = None
@@ -226,11 +282,20 @@ class Campaign(Tabular):
         """
         from matexplore.pool.add import described
 
+        def featurize(structures: Structures) -> Pool:
+            from matexplore.pool.from_structures import more_candidates
+
+            with self.ledger() as ledger:
+                samples = ledger.some_structures(_SAMPLES)
+            return more_candidates(pool, structures, self._own.featurizer, samples, self.device)
+
         while True:  # no lock is held while structures are featurised
-            more, count = described(pool := self.pool, candidates, sheet, self.device)
+            more, count = described(pool := self.pool, candidates, sheet, featurize)
             with self.ledger(write=True) as ledger:
-                if pool.featurizer or self._candidates.get(ledger) is pool:  # else ids may clash
-                    added = 0 if more is None else self._candidates.add(ledger, more)
+                if (
+                    pool.is_from_structures or self.stored_pool.get(ledger) is pool
+                ):  # else ids may clash
+                    added = 0 if more is None else self.stored_pool.add(ledger, more)
                     return Imported(added, count - added)
 
     def set_goal(
@@ -257,11 +322,12 @@ class Campaign(Tabular):
             kept = settings.limits if limits is None else parse_all(limits)
             ledger.store(replace(settings, strategy=strategy, property=number, limits=kept))
             if settings.limits or kept:
-                self._candidates.adopt_limits(ledger)
+                self.stored_pool.adopt_limits(ledger)
             ledger.redirect_pending(number)
             if scale is not None:
                 ledger.set_scale(number, scale)
             ledger.settle()
+        self._own = replace(self._own, goal=goal or self._own.goal)
 
     def filter(
         self, *, exclude: Texts = (), require: Texts = (), where: Texts = (), clear: bool = False
@@ -275,7 +341,7 @@ class Campaign(Tabular):
             settings = ledger.settings()
             filters = (Filters() if clear else settings.filters).plus(exclude, require, where)
             ledger.store(replace(settings, filters=filters))
-            if 0 not in (excluded := self._candidates.rule_out(ledger)):
+            if 0 not in (excluded := self.stored_pool.rule_out(ledger)):
                 raise InputError(f"no candidate passes the filters ({filters}); loosen them")
             barred = [entry.id for entry in State.of(ledger).pending if excluded[entry.row]]
         if barred:
@@ -303,59 +369,124 @@ class Campaign(Tabular):
         `time` is when it was recorded, and `date` is from its table. The recipes come last.
         """
         with self.ledger() as ledger:
-            table = _frame(ledger.history() if history else ledger.current(), Observation._fields)
-            for sign, label in BOUND_STATUSES.items():
-                table.loc[table["bound"] == sign, "status"] = label
-            table.loc[table["number"].isin(ledger.retracted()), "status"] = RETRACTED
-            state = State.of(ledger)
-            recipes = status.recipes(ledger, state, table["row"].tolist())
-        table["property"] = table["property"].map(state.name)
-        columns = ["id", "property", "value", "sd", "status", "note", "time"]
-        columns += ["number", "supersedes"] * history + ["date"] * bool(table["date"].any())
-        return _with_recipes(table[columns], recipes)
+            return export.observations(ledger, history)
+
+    def export(
+        self,
+        path: PathLike | None = None,
+        *,
+        history: bool = False,
+        predictions: bool = False,
+        property_name: str | None = None,
+        force: bool = False,
+    ) -> pd.DataFrame:
+        """The observations or the `predictions` as a table for people, written to any `path`.
+
+        Without `force` it replaces only an earlier such table that nobody has worked on.
+        """
+        if (history and predictions) or (property_name and not predictions):
+            raise InputError("--history is for observations, and --property for --predictions")
+        with self.ledger() as ledger:
+            kind = (export.predictions_kind if predictions else export.results_kind)(ledger)
+            if path is not None:
+                sheet = path if ledger.imported_from(Path(path).name) else None
+                check_output(path, kind, [self.path, sheet], force)
+        if predictions:
+            table = self.predict(property_name).reset_index()
+        else:
+            table = export.with_signs(self.observations(history=history))
+        if path is not None:
+            write_table(table, path, kind, force)
+        return table
+
+    def structure(self, name: str) -> Structure | None:
+        """A candidate's crystal, as it was written; None if the campaign holds none."""
+        from matexplore.crystals.cell import structure_from_json
+
+        with self.ledger() as ledger:
+            text = ledger.structure(ledger.row_of(str(name)))
+        return None if text is None else structure_from_json(text)
+
+    def write_structures(
+        self, ids: Iterable[str], folder: PathLike, *, force: bool = False
+    ) -> None:
+        """Write FOLDER/ID/POSCAR for each id; or structure.cif, for partial occupancies."""
+        with self.ledger() as ledger:
+            export.write_structures(ledger, map(str, ids), folder, force)
+
+    def settings(self, name: str) -> dict[str, Datum]:
+        """A candidate's own columns, such as its recipe or formula, without measured properties."""
+        from matexplore.campaign.store.pool import read_candidates
+
+        with self.ledger() as ledger:
+            candidate = read_candidates(ledger, [ledger.row_of(str(name))])
+            columns = candidate.own_columns(list(filter(None, ledger.properties().values())))
+        return {key: cells[0] for key, cells in columns.items()}
 
     def suggestions(self) -> pd.DataFrame:
         """Every suggestion made, oldest first, with the method and sampler that really ran."""
         with self.ledger() as ledger:
-            return _frame(ledger.suggestions(), Suggestion._fields).drop(columns="row")
+            return export.suggestions(ledger)
 
     def status(self) -> dict[str, Any]:
         """Settings, counts, the best candidate by its mean value, and what is pending."""
         return status.facts(*self._standing())
 
-    def snapshot(self) -> State:
+    def pick(self, count: int, avoid: Iterable[str] = ()) -> Picks:
+        """`suggest`, for matexplore's own modules."""
+        if not 1 <= count <= MAX_BATCH:
+            raise InputError(f"cannot suggest {count} candidates; ask for 1 to {MAX_BATCH:,}")
+        with self.ledger() as ledger:
+            avoided = list(map(ledger.row_of, avoid))
+        while True:  # no lock is held during the computation, so another writer may undo it
+            state, advisor = self.consult()
+            choice = advisor.choose(state, count, avoided)
+            columns = advisor.columns(state, choice.outlook, len(choice.rows))
+            with self.ledger(write=True) as ledger:
+                if state.still_allows(choice.rows, State.of(ledger)):
+                    stored = (columns[key].tolist() for key in ("mean", "sd", "low", "high"))
+                    picks = zip(choice.rows, zip(*stored, strict=True), strict=True)
+                    how = choice.method, choice.sampler, state.seed, choice.warm_start
+                    ledger.suggest(picks, *how)
+                    return Picks(state, advisor.pool.take(choice.rows), columns)
+
+    def state(self) -> State:
+        """The campaign at this moment, for matexplore's own modules."""
         with self.ledger() as ledger:
             return State.of(ledger)
 
     def consult(self) -> tuple[State, Advisor]:
-        """The state, and an advisor on the pool as it is at that same moment."""
+        """The state, and an advisor on the pool as it is then, for matexplore's own modules."""
         from matexplore.campaign.recommend import Advisor
 
         with self.ledger() as ledger:
-            state, pool = State.of(ledger), self._candidates.get(ledger)
+            state, pool = State.of(ledger), self.stored_pool.get(ledger)
         if self._advisor is None or self._advisor.pool is not pool:
             self._advisor = Advisor(pool, self.device)
         return state, self._advisor
 
     @property
     def pool(self) -> Pool:
+        """The candidates, with any that have been added."""
         with self.ledger() as ledger:
-            return self._candidates.get(ledger)
+            return self.stored_pool.get(ledger)
 
     @property
     def strategy(self) -> Strategy:
-        return self.snapshot().settings.strategy
+        return self.state().settings.strategy
 
     @property
     def goal(self) -> Goal:
+        """What the campaign is after."""
         return self.strategy.goal
 
     @property
     def seed(self) -> int:
-        return self.snapshot().settings.seed
+        return self.state().settings.seed
 
     @property
     def path(self) -> Path | None:
+        """Its file; None while it lives in memory."""
         return self._database.path
 
     def _tables(self) -> list[Rows]:
@@ -368,30 +499,8 @@ class Campaign(Tabular):
             rows = [entry.row for entry in state.pending] if ledger.layout().settings else []
             return state, status.recipes(ledger, state, rows)
 
-    def _reconsider(self, ledger: Ledger, measured: Iterable[str | None]) -> None:
-        """A measurement of a limited property outranks the pool's column of that name."""
-        limited = [limit.name for limit in ledger.settings().limits]
-        if any(name and find(limited, name) for name in set(measured)):
-            self._candidates.rule_out(ledger, warn=False)
-
     @contextmanager
     def ledger(self, *, write: bool = False) -> Iterator[Ledger]:
         """One transaction, for matexplore's own modules."""
         with self._database.transaction(write=write) as db:
-            yield Ledger(db)
-
-
-def _with_recipes(table: pd.DataFrame, recipes: Recipes) -> pd.DataFrame:
-    import pandas as pd
-
-    named = pd.DataFrame(status.beside(table.columns, recipes), index=table.index)
-    return pd.concat([table, named], axis=1) if recipes else table
-
-
-def _frame(rows: list[Observation] | list[Suggestion], fields: tuple[str, ...]) -> pd.DataFrame:
-    import pandas as pd
-
-    types = dict.fromkeys(["value", "mean", "sd", "low", "high"], "float64")
-    types["supersedes"] = "Int64"
-    table = pd.DataFrame(rows, columns=list(fields))
-    return table.astype({field: types[field] for field in fields if field in types})
+            yield Ledger(db, self._own)

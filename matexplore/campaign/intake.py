@@ -12,8 +12,8 @@ from dataclasses import replace
 from statistics import fmean
 from typing import Any
 
-from matexplore.campaign.candidates import Candidates
 from matexplore.campaign.store.ledger import Ledger
+from matexplore.campaign.stored_pool import StoredPool
 from matexplore.errors import InputError
 from matexplore.pool.layout import Keys
 from matexplore.tables.names import column_key, find, listed
@@ -26,7 +26,7 @@ _NEXT_SETTING = re.compile(r"[,;]\s*(?=[^,;=]*[^\W\d][^,;=]*=)")
 
 
 def from_mapping(
-    ledger: Ledger, candidates: Candidates, values: Any, sd: Any, note: str
+    ledger: Ledger, stored: StoredPool, values: Any, sd: Any, note: str
 ) -> list[Measurement]:
     """From name -> value, or name -> property -> value. A name may be a recipe: "T=450, t=2".
 
@@ -48,12 +48,12 @@ def from_mapping(
     if unused:
         raise InputError(f"the sd of {min(unused)!r} fits no id or property given; check the name")
     unknown = dict.fromkeys(row.id for row in rows if not ledger.has_id(row.id))
-    ids = {name: _typed_id(ledger, candidates, name) for name in unknown}
+    ids = {name: _typed_id(ledger, stored, name) for name in unknown}
     return [replace(row, id=ids.get(row.id, row.id)) for row in rows]
 
 
 def from_table(
-    ledger: Ledger, candidates: Candidates, table: Table, skip_unknown: bool = False
+    ledger: Ledger, stored: StoredPool, table: Table, skip_unknown: bool = False
 ) -> list[Measurement]:
     """The results for the campaign's properties. The first table may name the goal's."""
     main, names = ledger.settings().property, ledger.properties()
@@ -68,7 +68,7 @@ def from_table(
     says_more = keys.settings or keys.formula not in (None, keys.id)
     if not says_more and all(ledger.has_id(row.id) for row in sheet.measurements):
         return sheet.measurements
-    ids = _ids(ledger, candidates, table, keys, sheet.rows, skip_unknown)
+    ids = _ids(ledger, stored, table, keys, sheet.rows, skip_unknown)
     pairs = list(zip(sheet.measurements, ids, strict=True))
     if strays := [row for row, name in pairs if not name]:
         message = "%s: passed over %d results, such as this, that are not in the pool"
@@ -82,7 +82,7 @@ def cheap_labels(ledger: Ledger) -> list[str]:
 
 
 def less_cheap_labels(
-    ledger: Ledger, candidates: Candidates, rows: list[Measurement]
+    ledger: Ledger, stored: StoredPool, rows: list[Measurement]
 ) -> tuple[list[Measurement], int]:
     """Update the cheap labels. Returns the other results, and how many labels changed."""
     labels, results = cheap_labels(ledger), []
@@ -96,10 +96,10 @@ def less_cheap_labels(
         else:
             values[label][ledger.row_of(row.id)].append(row.value)
     means = {name: {row: fmean(v) for row, v in held.items()} for name, held in values.items()}
-    return results, sum(candidates.relabel(ledger, *change) for change in means.items())
+    return results, sum(stored.relabel(ledger, *change) for change in means.items())
 
 
-def _typed_id(ledger: Ledger, candidates: Candidates, name: str) -> str:
+def _typed_id(ledger: Ledger, stored: StoredPool, name: str) -> str:
     pairs = [part.partition("=") for part in _NEXT_SETTING.split(name)]
     is_recipe = all(sign for _, sign, _ in pairs)
     columns: dict[str, Sequence[str]]
@@ -109,7 +109,7 @@ def _typed_id(ledger: Ledger, candidates: Candidates, name: str) -> str:
     for stray in (column for column in columns if column not in keys.apart):
         known = listed(ledger.layout().settings) or "none"
         raise InputError(f"{name!r} is no id, and {stray!r} is no setting; the pool has {known}")
-    count, (found,) = ledger.count_candidates(), _ids(ledger, candidates, table, keys, [0])
+    count, (found,) = ledger.count_candidates(), _ids(ledger, stored, table, keys, [0])
     if count == ledger.count_candidates():
         log.info("%r is the candidate %r", name, found)
     return found
@@ -117,7 +117,7 @@ def _typed_id(ledger: Ledger, candidates: Candidates, name: str) -> str:
 
 def _ids(
     ledger: Ledger,
-    candidates: Candidates,
+    stored: StoredPool,
     table: Table,
     keys: Keys,
     rows: Sequence[int],
@@ -125,7 +125,7 @@ def _ids(
 ) -> list[str]:
     from matexplore.pool.matching import named_or_new
 
-    ids, more = named_or_new(candidates.get(ledger), table, keys, rows, skip_unknown=skip_unknown)
+    ids, more = named_or_new(stored.get(ledger), table, keys, rows, skip_unknown=skip_unknown)
     if more is not None:
-        candidates.add(ledger, more)
+        stored.add(ledger, more)
     return ids

@@ -55,6 +55,8 @@ def _reading(result: Result, entries: list[Observation]) -> tuple[float, float, 
 
 
 def _direction(state: State) -> int:
+    if state.goal.aim is None:  # a user's goal may have its best values on either side
+        return 0
     usual = median(result.value for result in state.results().values())
     low, high = state.goal.better_than(state.goal.loss(usual))
     return 1 if high - usual > usual - low else -1

@@ -3,6 +3,7 @@
 import logging
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -17,13 +18,18 @@ from matexplore.errors import InputError, PoolExhaustedError
 from matexplore.features.base import DESCRIPTORS, ESTIMATES
 from matexplore.pool.conditions import Condition
 from matexplore.pool.pool import Pool
-from matexplore.search.auto import Belief
-from matexplore.search.methods import choose
-from matexplore.search.models.property_gp import PropertyGP
-from matexplore.search.presets import Strategy
+from matexplore.search.bayes_opt import BayesOpt
+from matexplore.search.belief import Belief
+from matexplore.search.goals import AbsentGoal
+from matexplore.search.presets import choose, method_of
 from matexplore.search.problem import Choice, Limit, Outlook, Problem
 from matexplore.search.space import Space
+from matexplore.search.strategy import AbsentMethod, Strategy
+from matexplore.search.surrogates import DefaultGP
 from matexplore.tables.names import paired
+
+if TYPE_CHECKING:
+    from botorch.models.model import Model
 
 log = logging.getLogger(__name__)
 
@@ -40,24 +46,38 @@ class Advisor:
         self._spaces: dict[frozenset[str], Space] = {}
 
     @torch.inference_mode(False)
-    def choose(self, state: State, count: int) -> Choice:
-        """At most `count` picks."""
+    def choose(self, state: State, count: int, avoid: Iterable[int] = ()) -> Choice:
+        """At most `count` picks, none of them among the rows to `avoid`."""
         strategy = state.settings.strategy
         problem = self.problem(state, strategy)
+        problem.available[self._rows(avoid)] = False
         if not (left := int(problem.available.sum())):
             raise PoolExhaustedError(
                 f"the pool is exhausted: all {len(self.pool):,} candidates are measured, pending "
                 "or ruled out; withdraw a pending one, add candidates, or loosen the filters"
             )
-        # Drawn on the CPU, so that a campaign sees the same numbers on every device.
-        generator = torch.Generator("cpu").manual_seed(state.seed)
-        return choose(strategy, problem, min(count, left), generator)
+        return choose(strategy, problem, min(count, left), _generator(state))
+
+    def method(self, state: State) -> tuple[BayesOpt, Problem]:
+        """The campaign's own, if it has a model."""
+        strategy = state.settings.strategy
+        if isinstance(method := method_of(strategy), AbsentMethod):
+            method()
+        if not isinstance(method, BayesOpt):
+            raise InputError(f"the method {strategy.label} has no model; use auto or a BayesOpt")
+        return method, self.problem(state, strategy)
+
+    @torch.inference_mode(False)
+    def model(self, state: State) -> "Model":
+        method, problem = self.method(state)
+        _check_measured(state, state.settings.property)
+        return method.fit(problem, _generator(state)).model
 
     @torch.inference_mode(False)
     def belief(self, state: State) -> Belief:
         """That of `auto`, whatever the campaign's method."""
         _check_measured(state, state.settings.property)
-        return Belief.of(state.goal, self.problem(state, Strategy(state.goal)))
+        return Belief.of(self.problem(state))
 
     @torch.inference_mode(False)
     def predictions(self, state: State, name: str | None) -> pd.DataFrame:
@@ -72,9 +92,8 @@ class Advisor:
             columns["chance"] *= ~excluded
         else:
             _check_measured(state, number)
-            space = self.problem(state, Strategy(state.goal)).space
-            model = PropertyGP.fit(space.x, space.prior, readings_of(state, number, self.device))
-            columns = _as_arrays(model.forecast(space.x, rows).summary())
+            model = DefaultGP().fit(self.problem(state), readings_of(state, number, self.device))
+            columns = _as_arrays(model.forecast(rows).summary())
         table, results = pd.DataFrame(columns), state.results(number).items()
         table["measured"] = pd.Series({n: r.value for n, r in results if r.is_exact}, dtype=float)
         table["bound"] = pd.Series({n: f"{r:15}" for n, r in results if r.bound}, dtype=str)
@@ -95,7 +114,14 @@ class Advisor:
         arrays = _as_arrays(found)
         return {key: arrays[key] if key in arrays else np.full(count, np.nan) for key in keys}
 
-    def problem(self, state: State, strategy: Strategy) -> Problem:
+    def problem(self, state: State, strategy: Strategy | None = None) -> Problem:
+        """`strategy` is the one whose limits of size apply; by default `auto`."""
+        if isinstance(state.goal, AbsentGoal):
+            raise InputError(
+                f"this campaign's goal is {state.goal.label!r}, which only Python can supply; "
+                "give it again with Campaign.open(FILE, goal=...)"
+            )
+        strategy = strategy or Strategy(state.goal)
         own = frozenset(filter(None, state.properties.values()))
         if own not in self._spaces:
             self._spaces = {own: self._space(own)}
@@ -103,6 +129,7 @@ class Advisor:
         strategy.check_size(len(self.pool), space.features.shape[1], most)
         contends = [row in state.losses for row in state.results()]
         return Problem(
+            state.goal,
             space,
             torch.from_numpy(np.frombuffer(state.available(), dtype=bool)).to(self.device),
             self._rows(suggestion.row for suggestion in state.pending),
@@ -148,6 +175,11 @@ class Advisor:
 
     def _rows(self, rows: Iterable[int]) -> Tensor:
         return torch.tensor(list(rows), dtype=torch.long, device=self.device)
+
+
+def _generator(state: State) -> torch.Generator:
+    """On the CPU, so that a campaign sees the same numbers on every device."""
+    return torch.Generator("cpu").manual_seed(state.seed)
 
 
 def _as_arrays(columns: dict[str, Tensor]) -> Columns:

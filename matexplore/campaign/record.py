@@ -3,7 +3,10 @@
 import logging
 from dataclasses import replace
 
+from matexplore.campaign.intake import less_cheap_labels
+from matexplore.campaign.state import State
 from matexplore.campaign.store.ledger import Ledger, Observation
+from matexplore.campaign.stored_pool import StoredPool
 from matexplore.errors import InputError
 from matexplore.tables.cells import IMPOSSIBLE
 from matexplore.tables.results import Measurement
@@ -13,19 +16,32 @@ log = logging.getLogger(__name__)
 Numbered = tuple[Measurement, int]  # with the number of its property
 
 
-def record(ledger: Ledger, measurements: list[Measurement], correct: bool) -> None:
-    results: dict[int, list[Observation]] = {}
+def results(
+    ledger: Ledger, stored: StoredPool, measurements: list[Measurement], correct: bool = False
+) -> None:
+    """With `correct`, each supersedes an earlier result. A cheap label's value goes to the pool."""
+    measurements, _ = less_cheap_labels(ledger, stored, measurements)
+    held: dict[int, list[Observation]] = {}
     for entry in ledger.current() if correct else []:
-        results.setdefault(entry.row, []).append(entry)
+        held.setdefault(entry.row, []).append(entry)
     for measurement, number in entries(ledger, measurements):
         if correct:
-            earlier = results.get(ledger.row_of(measurement.id), [])
+            earlier = held.get(ledger.row_of(measurement.id), [])
             wrong = _to_correct(measurement, number, earlier)
             earlier.remove(wrong)
             amend(ledger, wrong, measurement, number)
         else:
             ledger.observe(measurement, number)
     ledger.settle()
+    stored.reconsider(ledger, [measurement.property for measurement in measurements])
+
+
+def warn_of_far_values(state: State, after: int) -> None:
+    """Among the observations whose number is above `after`."""
+    for entry in (entry for entry in state.far_out() if entry.number > after):
+        message = "%r is worth repeating: its %s of %g lies far from the other values; "
+        message += "if it is a slip, mend it with --correct"
+        log.warning(message, entry.id, state.name(entry.property), entry.value)
 
 
 def amend(ledger: Ledger, wrong: Observation, right: Measurement, number: int) -> int:

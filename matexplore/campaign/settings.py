@@ -3,11 +3,21 @@
 from dataclasses import dataclass, field
 from typing import Any, Self
 
+from matexplore.display import label_of
 from matexplore.errors import InputError
 from matexplore.pool.conditions import Condition, parse_all
 from matexplore.pool.filters import Filters
-from matexplore.search.goals import goal_from_dict, goal_to_dict
-from matexplore.search.presets import Strategy
+from matexplore.search.goals import AbsentGoal, Goal, goal_from_dict, goal_to_dict
+from matexplore.search.strategy import AbsentMethod, Strategy
+
+
+@dataclass(frozen=True)
+class OwnParts:
+    """The user's own objects. A file holds only their labels, so they are given with it."""
+
+    goal: Goal | None = None
+    method: Any = None
+    featurizer: Any = None
 
 
 @dataclass(frozen=True)
@@ -24,17 +34,22 @@ class Settings:
         for limit in self.limits:
             if limit.word is not None or limit.low == limit.high:
                 raise InputError(f"no measurement keeps {limit.text!r} for sure; give a range")
-            if self.strategy.method not in ("auto", "random"):
+            if self.strategy.method in ("discrete-bo", "continuous-bo"):
                 raise InputError(f"{self.strategy.method} cannot keep limits; use the method auto")
             for other in self.limits:
                 if other.name == limit.name and other.low >= limit.high:
                     raise InputError(f"no value keeps both {limit.text!r} and {other.text!r}")
 
     @classmethod
-    def from_dict(cls, stored: dict[str, Any]) -> Self:
-        goal = goal_from_dict(stored["goal"])
+    def from_dict(cls, stored: dict[str, Any], own: OwnParts) -> Self:
+        goal, method = goal_from_dict(stored["goal"]), stored["method"]
+        if isinstance(goal, AbsentGoal) and own.goal is not None and str(own.goal) == goal.label:
+            goal = own.goal
+        if not isinstance(method, str):
+            is_given = own.method is not None and label_of(own.method) == method["label"]
+            method = own.method if is_given else AbsentMethod(method["label"])
         return cls(
-            Strategy(goal, stored["method"], stored["sampler"], stored["parts"]),
+            Strategy(goal, method, stored["sampler"], stored["parts"]),
             stored["seed"],
             stored["property"],
             parse_all(stored["limits"]),
@@ -42,9 +57,10 @@ class Settings:
         )
 
     def to_dict(self) -> dict[str, Any]:
+        method = self.strategy.method
         return {
             "goal": goal_to_dict(self.strategy.goal),
-            "method": self.strategy.method,
+            "method": method if isinstance(method, str) else {"label": self.strategy.label},
             "sampler": self.strategy.sampler,
             "parts": list(self.strategy.parts),
             "seed": self.seed,

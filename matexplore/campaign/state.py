@@ -11,7 +11,7 @@ from matexplore.campaign.settings import Settings
 from matexplore.campaign.store.ledger import Ledger, Observation, Suggestion
 from matexplore.pool.conditions import Condition
 from matexplore.pool.replicates import Result
-from matexplore.search.goals import Goal, expected_values
+from matexplore.search.goals import Goal
 from matexplore.search.models.scales import AUTO, choose_scale, far_out
 from matexplore.tables.cells import IMPOSSIBLE
 from matexplore.tables.names import find
@@ -90,7 +90,7 @@ class State:
 
     def expected(self, number: int | None = None) -> tuple[float, ...]:
         """The values of a property that the goal names."""
-        return expected_values(self.goal) if number in (None, self.settings.property) else ()
+        return self.goal.named_values if number in (None, self.settings.property) else ()
 
     def is_excluded(self, row: int) -> bool:
         return bool(self.excluded and self.excluded[row])

@@ -7,7 +7,7 @@ from matexplore.campaign.state import State
 from matexplore.campaign.store.ledger import Ledger
 from matexplore.display import Rows, headed, in_full, text
 from matexplore.pool.layout import AS_SETTING
-from matexplore.search.goals import Window
+from matexplore.search.goals import AbsentGoal
 from matexplore.search.models.scales import AUTO
 from matexplore.tables.cells import FAILED
 from matexplore.tables.names import column_key
@@ -54,6 +54,7 @@ def facts(state: State, pending: Recipes) -> dict[str, Any]:
         best |= {"bound": result.bound} if result.bound else {}
     return {
         **state.settings.to_dict(),
+        "method": state.settings.strategy.label,
         "property": state.properties[state.settings.property],
         "properties": [state.name(number) for number in state.properties],
         "scale": state.scale(),
@@ -66,7 +67,7 @@ def facts(state: State, pending: Recipes) -> dict[str, Any]:
         "n_impossible": len(state.impossible),
         "best": best,
         "best_is_unchecked": state.best is not None and not state.is_checked(state.best),
-        "in_window": members if isinstance(state.goal, Window) else None,
+        "in_window": members if state.goal.counts_hits else None,
         "far_out": [
             {"id": entry.id, "property": state.name(entry.property), "value": entry.value}
             for entry in state.far_out()
@@ -85,6 +86,7 @@ def overview(state: State) -> list[tuple[str, object]]:
     how = ", ".join(filter(None, [known["sampler"], *known["parts"]]))
     unchecked = " (its limits are not all measured)" * known["best_is_unchecked"]
     value = None if state.best is None else format(state.results()[state.best])
+    nothing = "(only Python has this goal)" if isinstance(state.goal, AbsentGoal) else "(none yet)"
     lines = {
         "goal": state.goal,
         "property": known["property"] or "(not named yet)",
@@ -98,7 +100,7 @@ def overview(state: State) -> list[tuple[str, object]]:
         "pending": known["n_pending"],
         "failed": known["n_failed"] or "",
         "impossible": known["n_impossible"] or "",
-        "best": f"{text(best['id'])} = {value}{unchecked}" if best else "(none yet)",
+        "best": f"{text(best['id'])} = {value}{unchecked}" if best else nothing,
         "in the window": "" if members is None else len(members),
         "worth repeating": ", ".join(map("{id}: {property} = {value:g}".format_map, far)),
     }

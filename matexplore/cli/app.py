@@ -7,14 +7,14 @@ import sys
 import typer
 
 from matexplore.cli import (
-    alloys,
     backtests,
-    campaigns,
+    campaign_daily,
+    campaign_setup,
+    ce_fit,
+    ce_use,
     demo,
-    expansions,
     features,
     reports,
-    results,
 )
 from matexplore.errors import MatexploreError
 
@@ -27,18 +27,18 @@ app = typer.Typer(
 )
 app.command()(demo.demo)
 app.command()(demo.challenge)
-app.command()(campaigns.init)
-app.command()(results.suggest)
+app.command()(campaign_setup.init)
+app.command()(campaign_daily.suggest)
 # Without this setting a negative value would be read as an option.
-app.command(context_settings={"ignore_unknown_options": True})(results.record)
-app.command(context_settings={"ignore_unknown_options": True})(results.retract)
-app.command()(results.reserve)
-app.command()(results.withdraw)
-app.command()(results.status)
-app.command()(results.export)
-app.command()(campaigns.add)
-app.command()(campaigns.goal)
-app.command("filter")(campaigns.filter_pool)
+app.command(context_settings={"ignore_unknown_options": True})(campaign_daily.record)
+app.command(context_settings={"ignore_unknown_options": True})(campaign_daily.retract)
+app.command()(campaign_daily.reserve)
+app.command()(campaign_daily.withdraw)
+app.command()(campaign_daily.status)
+app.command()(campaign_daily.export)
+app.command()(campaign_setup.add)
+app.command()(campaign_setup.goal)
+app.command("filter")(campaign_setup.filter_pool)
 app.command()(backtests.backtest)
 app.command()(reports.report)
 app.command()(features.featurize)
@@ -46,14 +46,14 @@ app.command()(features.predict)
 app.command()(features.pretrain)
 
 ce = typer.Typer(help="Cluster expansions of alloys.", rich_markup_mode=None)
-ce.command("enumerate")(expansions.enumerate_structures)
-ce.command()(expansions.fit)
-ce.command()(expansions.predict)
-ce.command("features")(expansions.correlations)
-ce.command()(alloys.ground_states)
-ce.command()(alloys.design)
-ce.command()(alloys.suggest)
-ce.command()(alloys.export)
+ce.command("enumerate")(ce_fit.enumerate_structures)
+ce.command()(ce_fit.fit)
+ce.command()(ce_fit.predict)
+ce.command("features")(ce_fit.correlations)
+ce.command()(ce_use.ground_states)
+ce.command()(ce_use.design)
+ce.command()(ce_use.suggest)
+ce.command()(ce_use.export)
 app.add_typer(ce, name="ce")
 
 

@@ -7,12 +7,12 @@ from typer import Option
 
 import matexplore
 from matexplore.cli import options
-from matexplore.cli.pools import property_in, read_pool, table_path
 from matexplore.cli.printing import emit, print_table, records
 from matexplore.errors import InputError
 from matexplore.files import check_outputs
 from matexplore.parallel import workers
-from matexplore.search.presets import Strategy
+from matexplore.pool.read import property_in, table_among
+from matexplore.search.strategy import Strategy
 from matexplore.tables.read import read_tables
 from matexplore.tables.write import table_kind
 
@@ -53,15 +53,14 @@ def backtest(
     force: options.Force = False,
 ) -> None:
     """Replay a search on known answers, beside random search."""
-    from matexplore.pool.answers import answers_in
     from matexplore.report.backtest_plots import plot_backtest, summarize_backtest
     from matexplore.report.curves import PLOT, check_plot_name
 
     goal = options.goal(target, window, maximize, minimize)
-    Strategy(goal, method, sampler, parts or ())
+    Strategy(goal, method, sampler, parts or ()).check_cheap_labels(bool(cheap or cheap_table))
     if plot:
         check_plot_name(plot)
-    paths = [table_path(pool), labels, measured, cheap_table]
+    paths = [table_among(pool), labels, measured, cheap_table]
     own, given, results, estimates = read_tables(paths, sheets)
     settings = ["formula", *(own.columns if own else ())]
     kind = table_kind("a backtest's table", "run,trial,id,value,best,random", also=settings)
@@ -70,10 +69,16 @@ def backtest(
     if name is None:
         raise InputError("give the answers with --labels TABLE, or name them with --property")
     with workers(jobs, scheduler):
-        candidates = read_pool(
-            own or pool, [name], ignore, method, cheap, estimates, model, dim, device
+        candidates = matexplore.Pool.read(
+            own or pool,
+            measured=[name],
+            ignore=ignore or (),
+            cheap_labels=cheap or (),
+            cheap_table=estimates,
+            model=model,
+            dim=dim,
+            device=device,
         )
-        start = answers_in(candidates, results, name, must_hold=True)[1] if results else known
         table = matexplore.backtest(
             candidates,
             given or own or candidates.filled_cells(name),
@@ -83,7 +88,7 @@ def backtest(
             scale=scale or "auto",
             sampler=sampler,
             parts=parts or (),
-            known=start,
+            known=results or known,
             trials=trials,
             batch=batch,
             runs=runs,

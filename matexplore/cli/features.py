@@ -1,4 +1,4 @@
-"""Commands that run or train the extractor."""
+"""Commands that run or train the network."""
 
 import logging
 import os
@@ -91,11 +91,13 @@ def pretrain(
     init: Annotated[
         Path | None, Option(help="Start from a model, a CGCNN .pth.tar, or 'shipped'.")
     ] = None,
-    width: Annotated[int | None, Option(help="Features of an atom.", show_default="64")] = None,
-    depth: Annotated[int | None, Option(help="Convolutions.", show_default="4")] = None,
-    epochs: int = 30,
-    batch_size: int = 32,
-    learning_rate: Annotated[float | None, Option(show_default="0.003; 0.0005 with --init")] = None,
+    width: Annotated[int | None, Option(help="Features of an atom; by default 64.")] = None,
+    depth: Annotated[int | None, Option(help="Convolutions; by default 4.")] = None,
+    epochs: Annotated[int, Option(help="Passes over the training crystals.")] = 30,
+    batch_size: Annotated[int, Option(help="Crystals in one step.")] = 32,
+    learning_rate: Annotated[
+        float | None, Option(help="By default 0.003, or 0.0005 with --init.")
+    ] = None,
     thin: Annotated[
         int | None, Option(help="Skip graphs of more edges than this in some epochs.")
     ] = None,
@@ -106,7 +108,7 @@ def pretrain(
     device: options.Device = None,
     force: options.Force = False,
 ) -> None:
-    """Train an extractor on cheap labels.
+    """Train the network on cheap labels.
 
     If it is interrupted, the same command goes on from the last finished epoch.
     """

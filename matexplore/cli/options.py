@@ -8,7 +8,7 @@ from typer import Argument, Option
 from matexplore.errors import InputError
 from matexplore.search.goals import Goal, Maximize, Minimize, Target, Window
 from matexplore.search.models.scales import SCALES
-from matexplore.search.presets import METHODS, PARTS, SAMPLERS
+from matexplore.search.strategy import METHODS, PARTS, SAMPLERS
 
 File = Annotated[Path, Argument(metavar="FILE", help="The campaign file.")]
 Structures = Annotated[
@@ -39,7 +39,7 @@ Model = Annotated[
     Option(help="A model from `pretrain`, or an original CGCNN .pth.tar; else the shipped one."),
 ]
 Dim = Annotated[int, Option(help="How many principal components to keep.")]
-Count = Annotated[int, Option("--count", "-n", help="How many candidates.")]
+Count = Annotated[int, Option("--count", "-n", help="How many to give.")]
 Seed = Annotated[int, Option(help="Fixes every random choice.")]
 
 PoolPaths = Annotated[

@@ -3,12 +3,8 @@
 from __future__ import annotations
 
 import json
-import logging
 import math
-import sys
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from logging.handlers import BufferingHandler
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -18,24 +14,6 @@ from matexplore.tables.write import csv_text, write_table
 
 if TYPE_CHECKING:
     import pandas as pd
-
-
-@contextmanager
-def held_back(*packages: str, is_dropped: bool = False) -> Iterator[None]:
-    """These packages' messages wait for the block to succeed, and so tell of nothing undone."""
-    loggers = [logging.getLogger(f"matexplore.{package}") for package in packages]
-    held = BufferingHandler(sys.maxsize)
-    for logger in loggers:
-        logger.addHandler(held)
-        logger.propagate = False
-    try:
-        yield
-    finally:
-        for logger in loggers:
-            logger.removeHandler(held)
-            logger.propagate = True
-    for message in [] if is_dropped else held.buffer:
-        logging.getLogger("matexplore").handle(message)
 
 
 def records(table: pd.DataFrame) -> list[dict[str, Any]]:

@@ -11,7 +11,7 @@ from matexplore.campaign.backtesting import backtest
 from matexplore.demo.adachi import TARGET, Paper
 from matexplore.display import aligned
 from matexplore.errors import InputError, UnknownIdError
-from matexplore.search.goals import Target
+from matexplore.search.goals import Target, best_so_far
 
 TRIALS = 30
 _PAGE = 20
@@ -41,7 +41,9 @@ class Challenge:
     @property
     def errors(self) -> np.ndarray:
         """(trials so far,): the least distance to the target."""
-        return np.minimum.accumulate([abs(self._paper.gaps[name] - TARGET) for name in self.picks])
+        return best_so_far(
+            goal := Target(TARGET), goal.losses(np.array([self._paper.gaps[n] for n in self.picks]))
+        )
 
     def introduction(self) -> str:
         return (

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from matexplore.campaign.backtesting import backtest, replay
+from matexplore.campaign.backtesting import backtest
 from matexplore.campaign.campaign import Campaign
 from matexplore.demo.alloy import write_runs
 from matexplore.demo.textbook import textbook_crystals
@@ -64,7 +64,8 @@ def run_demo(folder: Path | None = None, device: Device = None) -> Demo:
     known = pd.DataFrame({"id": starts[0], "band_gap": map(gaps.get, starts[0])})
     write_new_files(folder, {measured.name: csv_text(known)})
     campaign = Campaign(pool, goal, path=path, property_name="band_gap", device=device)
-    picks = replay(campaign, gaps, starts[0], TRIALS)
+    campaign.record({name: gaps[name] for name in starts[0]})
+    picks = campaign.run(lambda candidate: gaps[candidate.id], TRIALS)["id"]
     trials = campaign.suggestions()[["number", "id", "mean", "sd"]]
     trials = trials.rename(columns={"number": "trial", "mean": "predicted"})
     trials["measured"] = [gaps[name] for name in picks]

@@ -1,11 +1,14 @@
-"""Named groups of features. The names of the groups are part of the campaign file's format."""
+"""What a featuriser is, and the named blocks of features that it gives.
+
+The names of the built-in blocks are part of the campaign file's format.
+"""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date
 from numbers import Real
-from typing import Self
+from typing import Any, Protocol, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,13 +18,23 @@ from matexplore.errors import InputError, one_line
 FEATURES = "features"
 COMPOSITION = "composition"  # descriptors of the formulas, where a table has no numbers
 CATEGORY = "category:"  # then a column's name; a feature of 0 or 1 for each of its words
-ESTIMATES, DESCRIPTORS = "estimates", "descriptors"  # only `auto` reads these
+ESTIMATES, DESCRIPTORS = "estimates", "descriptors"  # the methods of Adachi 2021 ignore these
+ROLES = FEATURES, ESTIMATES, DESCRIPTORS
 
 Datum = str | float | None
 
 
-def role_of(name: str) -> str:
-    return name if name in (ESTIMATES, DESCRIPTORS) else FEATURES
+def by_role(blocks: Mapping[str, "Block"]) -> dict[str, "Block"]:
+    """With all estimates in one block of that name, and likewise all descriptors."""
+    joined: dict[str, Block] = {}
+    for name, block in blocks.items():
+        role = name if name in ROLES[1:] else block.role
+        held = joined.get(key := name if role == FEATURES else role)
+        names = [*held.names, *block.names] if held else block.names
+        joined[key] = Block(
+            names, np.hstack([held.values, block.values]) if held else block.values, role
+        )
+    return joined
 
 
 def as_datum(value: object) -> Datum:
@@ -32,16 +45,31 @@ def as_datum(value: object) -> Datum:
 
 @dataclass(frozen=True)
 class Block:
-    """Features of one origin. values: (candidates, len(names))"""
+    """Columns of one origin. values: (candidates, len(names))
+
+    The `role` is "features"; "estimates", if each column is a cheap guess at the property itself;
+    or "descriptors", for general facts that the model weighs apart from the features.
+    """
 
     names: Sequence[str]
     values: NDArray[np.float64]
+    role: str = FEATURES
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "values", values := np.asarray(self.values, dtype=np.float64))
+        if self.role not in ROLES or values.shape[1:] != (len(self.names),):
+            raise InputError(
+                f"a block has a name for each column of its values, and a role of {ROLES}; not "
+                f"{len(self.names)} names, the shape {values.shape} and {self.role!r}"
+            )
 
     @classmethod
-    def of(cls, features: object) -> Self:
+    def of(cls, features: object, role: str = FEATURES) -> Self:
         """From an array, a DataFrame, or a tensor on any device."""
         if hasattr(features, "detach"):
             features = features.detach().cpu().double().numpy()
+        elif isinstance(features, list) and features and hasattr(features[0], "detach"):
+            features = [row.detach().cpu().double().numpy() for row in features]
         try:
             values = np.array(features, dtype=np.float64)
         except (TypeError, ValueError) as error:
@@ -49,4 +77,18 @@ class Block:
         if values.ndim != 2:
             raise InputError(f"the features must be (candidates, features), not {values.shape}")
         default = [f"x{number}" for number in range(1, values.shape[1] + 1)]
-        return cls([str(name) for name in getattr(features, "columns", default)], values)
+        return cls([str(name) for name in getattr(features, "columns", default)], values, role)
+
+
+class Featurizer(Protocol):
+    """Turns an iterable of pymatgen Structures into named blocks, with a row for each structure.
+
+    If it also has `state() -> dict[str, bytes]` and `restore(state)`, the campaign file keeps what
+    it has fitted. Otherwise the fitted object itself must be given to `Campaign.open`.
+    """
+
+    def fit_transform(self, structures: Any) -> Mapping[str, Block]:
+        """For the structures that a pool begins with."""
+
+    def transform(self, structures: Any) -> Mapping[str, Block]:
+        """For further structures, in the same space."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -14,22 +14,24 @@ from matexplore.errors import InputError
 from matexplore.features.base import CATEGORY, ESTIMATES, FEATURES, Block
 from matexplore.features.table import category_block
 from matexplore.pool.cheap_labels import filled
+from matexplore.pool.from_table import candidates_like
 from matexplore.pool.matching import named_or_new
 from matexplore.pool.pool import Pool, projection_beside
-from matexplore.pool.recipes import candidates_like
 from matexplore.tables.names import find, paired
 from matexplore.tables.read import TableSource, is_table, read_table
 from matexplore.tables.table import Table
 
 if TYPE_CHECKING:
     from matexplore.crystals.read import Structures
-    from matexplore.devices import Device
 
-_SAME = 1e-3  # of a feature's spread; the network computes in float32
+_SAME = 1e-3  # of a feature's spread; networks compute in float32
 
 
 def described(
-    pool: Pool, source: Pool | Structures | TableSource, sheet: str | None, device: Device
+    pool: Pool,
+    source: Pool | Structures | TableSource,
+    sheet: str | None,
+    featurize: Callable[[Structures], Pool],
 ) -> tuple[Pool | None, int]:
     """What `source` may add, with the features that `pool` has, and how many candidates it has."""
     if isinstance(source, Pool):
@@ -39,12 +41,12 @@ def described(
     if not isinstance(source, Mapping):
         given = [source] if is_table(source) or isinstance(source, str | os.PathLike) else [*given]
     is_one_table = isinstance(given, list) and len(given) == 1 and is_table(given[0])
-    if is_one_table == ("model" in pool.featurizer):
+    if is_one_table == pool.is_from_structures:
         kind = "structures" if is_one_table else "one table, with the same columns"
         raise InputError(f"this pool was not made from such input; add {kind}")
     if is_one_table:
         return _tabulated(pool, read_table(given[0], sheet))
-    more = Pool.from_featurizer(pool.featurizer, given, device=device)
+    more = featurize(given)
     return more, len(more)
 
 
@@ -66,13 +68,14 @@ def _tabulated(pool: Pool, table: Table) -> tuple[Pool | None, int]:
 
 def _check_projection(pool: Pool, more: Pool) -> None:
     ours, theirs = (part.featurizer.get("projection") for part in (pool, more))
-    differs = ours != theirs and (None not in (ours, theirs) or "model" in pool.featurizer)
+    is_sure = pool.is_from_structures or None not in (ours, theirs)
+    differs = is_sure and pool.featurizer != more.featurizer
     block = more.blocks.get(FEATURES)
     if not (ours and theirs) and block and "pc1" in block.names and len(more) > 1:
         # A table may have come without its projection. Components fitted to it average to zero.
         values = block.values[:, [name.startswith("pc") for name in block.names]]
         differs |= bool((abs(values.mean(0)) < 1e-4 * values.std(0)).all())
-    if differs and (None not in (ours, theirs) or not set(more.ids) <= set(pool.ids)):
+    if differs and (is_sure or not set(more.ids) <= set(pool.ids)):
         raise InputError(
             "those features are from another projection than the pool's; add the structures "
             "themselves, or to a pool from a table, what `featurize --projection` makes of them"
@@ -109,10 +112,12 @@ def joined(pool: Pool, more: Pool) -> Pool:
         blocks[ESTIMATES] = Block(estimates.names, whole)
     kept = np.flatnonzero(keep)
     formulas = pool.formulas + more.formulas
+    cells = [cell for part in (pool, more) for cell in part.structures or [None] * len(part)]
     return pool.changed(
         ids=[ids[row] for row in kept],
         blocks={key: Block(block.names, block.values[keep]) for key, block in blocks.items()},
         formulas=[formulas[row] for row in kept],
+        structures=[cells[row] for row in kept] if any(cells) else [],
         columns={name: [cells[row] for row in kept] for name, cells in columns.items()},
     )
 

@@ -18,9 +18,9 @@ from matexplore.display import text
 from matexplore.errors import InputError, UnknownIdError
 from matexplore.features.base import FEATURES, Datum
 from matexplore.features.words import formula_key, word_keys
+from matexplore.pool.from_table import candidates_like
 from matexplore.pool.layout import SAME_ROWS, Keys, Layout
 from matexplore.pool.pool import Pool
-from matexplore.pool.recipes import candidates_like
 from matexplore.tables import numbers
 from matexplore.tables.names import listed, paired
 from matexplore.tables.table import Numbers, Table

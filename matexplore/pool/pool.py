@@ -7,6 +7,7 @@ import logging
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence, Sized
 from contextlib import suppress
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -15,10 +16,18 @@ from numpy.typing import ArrayLike, NDArray
 from matexplore.crystals.formulas import are_formulas
 from matexplore.display import Rows, Tabular
 from matexplore.errors import InputError
-from matexplore.features.base import FEATURES, Block, Datum, as_datum, role_of
+from matexplore.features.base import (
+    ESTIMATES,
+    FEATURES,
+    Block,
+    Datum,
+    Featurizer,
+    as_datum,
+    by_role,
+)
 from matexplore.files import PathLike
+from matexplore.pool.from_table import COMPUTED, MAX_FEATURES, candidates_in
 from matexplore.pool.layout import PROJECTION_SUFFIX, SAME_ROWS, Layout
-from matexplore.pool.recipes import COMPUTED, MAX_FEATURES, candidates_in
 from matexplore.tables.names import column_key, error_bar_keys, find, is_remark, listed, paired
 from matexplore.tables.read import TableSource, read_table
 from matexplore.tables.results import MAX_MAGNITUDE, finite
@@ -36,16 +45,23 @@ log = logging.getLogger(__name__)
 
 MAX_CANDIDATES = 10_000_000
 _MOST_SETTINGS = 32  # more columns than this describe a candidate, and are no recipe to follow
+OWN_LABEL = "label"  # in `featurizer`: that of a user's own
 _SHOWN_ROWS, _SHOWN_COLUMNS = 8, 8
 
 
 class Pool(Tabular):
     """Candidates with unique ids and a row of finite `features` each: (candidates, d).
 
+    Most pools come from `from_structures` or `from_table`. Here `features` may be an array, a
+    tensor, a DataFrame or a mapping of named `Block`s.
+
     `formulas` and `columns` hold one entry for each candidate, and only filters read them.
-    `featurizer` holds the bytes of the model and projection that made the features.
+    `featurizer` holds the stored state of what made the features, and `structures` each crystal as
+    JSON. A pool that is read back from a campaign leaves those crystals in the file.
     In a DataFrame of features, words are categories and a column `formula` is described.
     """
+
+    own_featurizer: Featurizer | None = None
 
     def __init__(
         self,
@@ -56,10 +72,11 @@ class Pool(Tabular):
         columns: Mapping[str, Sequence[Datum]] | None = None,
         featurizer: Mapping[str, bytes] | None = None,
         layout: Layout | None = None,
+        structures: Sequence[str | None] = (),
     ) -> None:
         self.ids = [str(name) for name in _listed(ids)]
         parts = _parts(self.ids, features)
-        self.blocks: dict[str, Block] = parts["features"]
+        self.blocks: dict[str, Block] = by_role(parts["features"])
         self.layout: Layout = layout or parts.get("layout", Layout())
         self.formulas: list[str | None] = parts.get("formulas") or [None] * len(self)
         if formulas is not None:
@@ -69,6 +86,7 @@ class Pool(Tabular):
             for name, cells in ({} if columns is None else columns).items()
         }
         self.featurizer = dict(featurizer or {})
+        self.structures = list(structures)
         self._check()
 
     @classmethod
@@ -76,59 +94,91 @@ class Pool(Tabular):
         cls,
         structures: Structures,
         *,
+        featurizer: Featurizer | None = None,
+        model: PathLike | None = None,
+        dim: int | None = None,
+        device: Device = None,
+    ) -> Self:
+        """From structure files, folders or archives, or a mapping from id to Structure.
+
+        The features are `dim` (12) principal components of the CGCNN in the file `model`, by
+        default the shipped one; or else those of your own `featurizer`, such as an `Embedding`.
+        Values that the files hold become `columns`, never features.
+        """
+        from matexplore.features.cgcnn.featurizer import NetworkFeaturizer
+        from matexplore.pool.from_structures import first_candidates
+
+        if featurizer is not None and (model or dim is not None):
+            raise InputError(
+                "model and dim belong to the CGCNN; give a dim to the Embedding instead"
+            )
+        used = featurizer or NetworkFeaturizer(model, 12 if dim is None else dim, device)
+        pool = cls(**first_candidates(structures, used))
+        pool.own_featurizer = featurizer
+        return pool
+
+    @classmethod
+    def read(
+        cls,
+        source: Sequence[PathLike] | TableSource,
+        *,
+        measured: Sequence[str] = (),
+        ignore: Sequence[str] = (),
+        cheap_labels: Sequence[str] = (),
+        cheap_table: TableSource | None = None,
         model: PathLike | None = None,
         dim: int = 12,
         device: Device = None,
-    ) -> Self:
-        """Featurise crystals. Values that their files hold become `columns`, never features."""
-        from matexplore.crystals.read import listed, roots
-        from matexplore.features.cgcnn.extractor import Extractor
-        from matexplore.features.pca import check_dim
-        from matexplore.pool.structures import embedded
+    ) -> Pool:
+        """From a table or from structures, as the command line reads `--pool` and its options."""
+        from matexplore.pool.read import read_pool
 
-        check_dim(dim)
-        structures = listed(structures)
-        return cls(**embedded(structures, Extractor.load(model, roots(structures)), dim, device))
-
-    @classmethod
-    def from_featurizer(
-        cls, featurizer: Mapping[str, bytes], structures: Structures, *, device: Device = None
-    ) -> Self:
-        """Featurise crystals with another pool's `featurizer`, into that pool's space."""
-        from matexplore.features import Extractor, tensorfile
-        from matexplore.features.pca import Projection
-        from matexplore.pool.structures import embedded
-
-        tensors, _ = tensorfile.unpack("projection", featurizer["projection"], "the stored PCA")
-        projection = Projection(tensors["mean"], tensors["axes"])
-        parts = embedded(structures, Extractor.from_bytes(featurizer["model"]), projection, device)
-        parts["featurizer"] = featurizer
-        return cls(**parts)
+        options = measured, ignore, cheap_labels, cheap_table
+        return read_pool(source, *options, model=model, dim=dim, device=device)
 
     @classmethod
     def from_correlations(
         cls, space: ClusterSpace, structures: Structures, *, device: Device = None
     ) -> Self:
         """Orderings of an alloy, described by their correlations but for the constant."""
+        from pymatgen.core import Structure
+
+        from matexplore.crystals.cell import Cell
         from matexplore.expansion import read_orderings
 
         named = read_orderings(space.lattice, structures)
         values = space.correlations(named.values(), device=device)[:, 1:].cpu().numpy()
         names = [f"cluster{number}" for number in range(1, len(space))]
         formulas = [ordering.formula() for ordering in named.values()]
-        return cls(named, {FEATURES: Block(names, values.round(12))}, formulas=formulas)
+        cells = [Cell.of(Structure.from_ase_atoms(o.to_atoms())).to_json() for o in named.values()]
+        return cls(
+            named, {FEATURES: Block(names, values.round(12))}, formulas=formulas, structures=cells
+        )
 
     @classmethod
     def from_table(
-        cls, table: TableSource, *, ignore: str | Iterable[str] = (), sheet: str | None = None
+        cls,
+        table: TableSource,
+        *,
+        measured: str | Iterable[str] = (),
+        ignore: str | Iterable[str] = (),
+        sheet: str | None = None,
     ) -> Self:
         """From a file or a DataFrame. Numbers, categories and formulas are the features.
 
-        `ignore` names the columns that are not, such as those that you measure. Rows with equal
-        settings are one candidate, and a table needs no ids. `sheet` names a worksheet.
+        The `measured` properties are not, if the table has them, and nor are the columns in
+        `ignore`. Rows with equal settings are one candidate, and a table needs no ids. `sheet`
+        names a worksheet.
         """
         table = read_table(table, sheet)
-        parts = candidates_in(table, [ignore] if isinstance(ignore, str) else list(ignore))
+        results, others = ([n] if isinstance(n, str) else list(n) for n in (measured, ignore))
+        for name in (
+            name for name in others if table.find(name) is None
+        ):  # it would stay a feature
+            raise InputError(
+                f"the pool has no column {name!r}; it has {listed([*table.columns][:20])}"
+            )
+        parts = candidates_in(table, [*results, *others])
         pool = cls(**parts, featurizer=projection_beside(table))
         if len(table) > 1:
             pool.check_varies(table.origin)
@@ -171,6 +221,16 @@ class Pool(Tabular):
         return list(block.values[:, list(block.names).index(key)].tolist())
 
     @property
+    def is_from_structures(self) -> bool:
+        return "model" in self.featurizer or OWN_LABEL in self.featurizer
+
+    @property
+    def cheap_labels(self) -> list[str]:
+        """Those that the user gave: a network's own prediction comes first, and is none."""
+        names = self.blocks[ESTIMATES].names if ESTIMATES in self.blocks else []
+        return list(names["model" in self.featurizer :])
+
+    @property
     def names(self) -> list[str]:
         """Of all columns and features."""
         return [*self.columns, *(name for block in self.blocks.values() for name in block.names)]
@@ -209,8 +269,9 @@ class Pool(Tabular):
         """The pool of these rows alone."""
         return self.changed(
             ids=[self.ids[row] for row in rows],
-            blocks={key: Block(b.names, b.values[list(rows)]) for key, b in self.blocks.items()},
+            blocks={key: replace(b, values=b.values[list(rows)]) for key, b in self.blocks.items()},
             formulas=[self.formulas[row] for row in rows],
+            structures=[self.structures[row] for row in rows if self.structures],
             columns={name: [cells[row] for row in rows] for name, cells in self.columns.items()},
         )
 
@@ -218,6 +279,7 @@ class Pool(Tabular):
         """A copy with other values of these attributes."""
         pool = copy.copy(self)
         vars(pool).update(attributes)
+        pool.blocks = by_role(pool.blocks)
         pool._check()
         return pool
 
@@ -248,7 +310,7 @@ class Pool(Tabular):
         return [[[size]], [list(head.columns), *head.itertuples(index=False), *more]]
 
     def _feature_blocks(self) -> list[Block]:
-        return [block for key, block in self.blocks.items() if role_of(key) == FEATURES]
+        return [block for block in self.blocks.values() if block.role == FEATURES]
 
     def _check(self) -> None:
         width = len(self.feature_names)
@@ -272,9 +334,13 @@ class Pool(Tabular):
 
 def projection_beside(table: Table) -> dict[str, bytes]:
     """The `featurizer` of a table from `featurize`, which saves its projection beside it."""
-    with suppress(OSError):
-        if table.path and any(map(COMPUTED.fullmatch, table.columns)):
-            return {"projection": table.path.with_suffix(PROJECTION_SUFFIX).read_bytes()}
+    if table.path and any(map(COMPUTED.fullmatch, table.columns)):
+        from safetensors import SafetensorError
+        from safetensors.numpy import load, save
+
+        with suppress(OSError, KeyError, SafetensorError):
+            tensors = load(table.path.with_suffix(PROJECTION_SUFFIX).read_bytes())
+            return {"projection": save({name: tensors[name] for name in ("mean", "axes")})}
     return {}
 
 

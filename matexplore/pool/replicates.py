@@ -49,7 +49,9 @@ class Result(NamedTuple):
 
     def loss(self, goal: Goal) -> float:
         """At worst, so that a bound counts only for what it proves."""
-        return max(goal.loss(self.low), goal.loss(self.high))
+        if self.is_exact:
+            return float(goal.loss(self.low))
+        return math.inf if goal.aim is None else max(goal.loss(self.low), goal.loss(self.high))
 
     def keeps(self, limit: Condition) -> bool:
         if self.is_exact:

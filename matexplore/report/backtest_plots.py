@@ -1,10 +1,10 @@
-"""Summaries of the table that `backtest` returns."""
+"""The summary and plot of the table that `backtest` returns."""
 
 import pandas as pd
 
 from matexplore.files import PathLike
 from matexplore.report.curves import plot_curves, summarize
-from matexplore.search.goals import Goal, Maximize, Minimize
+from matexplore.search.goals import Goal
 from matexplore.search.models.scales import AUTO, LOG, choose_scale
 
 
@@ -23,12 +23,11 @@ def plot_backtest(
     scale: str = AUTO,
     force: bool = False,
 ) -> None:
-    extreme = isinstance(goal, Maximize | Minimize)
     plot_curves(
         {method: best_curves(table)},
         path,
         random=summarize_backtest(table)["random"],
-        ylabel="best value so far" if extreme else f"least distance to the {goal}",
+        ylabel=f"{goal.score_name} so far",
         title=title,
         log=(choose_scale(table["value"]) if scale == AUTO else scale) == LOG,
         force=force,

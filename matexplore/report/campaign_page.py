@@ -13,18 +13,18 @@ from matexplore.campaign.campaign import Campaign
 from matexplore.campaign.recommend import Advisor
 from matexplore.campaign.state import State
 from matexplore.display import Rows, headed, text
-from matexplore.errors import PoolExhaustedError
+from matexplore.errors import InputError, PoolExhaustedError
 from matexplore.features.pca import Projection
 from matexplore.files import PathLike, check_output, write_bytes
 from matexplore.pool.pool import Pool
 from matexplore.report import campaign_plots as plots
 from matexplore.report.campaign_verdict import Skill
 from matexplore.report.pages import PAGE, image, render
-from matexplore.search.auto import Belief
-from matexplore.search.goals import Maximize, Minimize, Window
+from matexplore.search.belief import Belief
+from matexplore.search.goals import best_so_far
 from matexplore.search.models.forecast import Forecast
 from matexplore.search.models.scales import LOG
-from matexplore.search.presets import Strategy
+from matexplore.search.surrogates import DefaultGP
 from matexplore.tables.results import spelled
 
 _PREVIEW, _NEIGHBORS, _MOST_DOTS = 5, 3, 20_000
@@ -38,15 +38,15 @@ def write_report(campaign: Campaign, path: PathLike, *, force: bool = False) -> 
 
 def campaign_page(campaign: Campaign) -> str:
     state, advisor = campaign.consult()
-    problem, is_log = advisor.problem(state, Strategy(state.goal)), state.scale() == LOG
+    problem, is_log = advisor.problem(state), state.scale() == LOG
     rows = [suggestion.row for suggestion in state.pending]
     if not rows:
-        with suppress(PoolExhaustedError):
+        with suppress(PoolExhaustedError, InputError):  # the method may be one that only Python has
             rows = advisor.choose(state, _PREVIEW).rows
     headline, findings, images, belief = "Nothing is measured yet", list[str](), {}, None
     if state.measured():
-        belief = Belief.of(state.goal, problem)
-        skill = Skill.of(belief.model)
+        belief = Belief.of(problem, fitted := DefaultGP().fit(problem, problem.readings))
+        skill = Skill.of(fitted.gp)
         headline, findings = skill.verdict()
         if len(skill.values) > 2:
             images["parity"] = image(plots.parity, skill)
@@ -59,7 +59,7 @@ def campaign_page(campaign: Campaign) -> str:
     ]
     values = {row: result.value for row, result in state.results().items()}
     images["map"] = _map(problem.space.features, values, rows, is_log)
-    chance = "lying in the window" if isinstance(state.goal, Window) else "beating the best so far"
+    chance = "lying in the window" if state.goal.counts_hits else "beating the best so far"
     return render(
         "campaign.html",
         title=f"{state.name()}: {state.goal}",
@@ -81,27 +81,26 @@ def _progress(state: State, belief: Belief) -> tuple[plots.Array, plots.Array, s
     trials = measured[next((i for i, row in enumerate(measured) if row in suggested), 0) :]
     if not any(row in state.losses for row in trials):
         return None
-    outlook = belief.outlook(torch.arange(state.candidates, device=belief.model.x.device))
+    outlook = belief.outlook(torch.arange(state.candidates, device=belief.fitted.x.device))
     scores = draws.normal(
         (state.candidates,), outlook.within, torch.Generator("cpu").manual_seed(0)
     )
-    losses = state.goal.loss(outlook.forecast.value(scores)).cpu().numpy()
+    losses = state.goal.losses(outlook.forecast.value(scores)).cpu().numpy()
     losses[(outlook.within < 0.5).cpu().numpy()] = np.inf
     losses[trials] = [state.losses.get(row, np.inf) for row in trials]
     offered = np.union1d(np.flatnonzero(state.available()), trials)
-    if isinstance(state.goal, Window):
+    if state.goal.counts_hits:
         hit = losses == 0
         hit[trials] &= [state.is_checked(row) for row in trials]
         if hit[trials].any():
             expected = hit[offered].mean() * np.arange(1.0, len(trials) + 1)
             return hit[trials].cumsum(dtype=float), expected, "found in the window", False
-    sign, sample = -1 if isinstance(state.goal, Maximize) else 1, losses[offered]
+    goal, sample = state.goal, losses[offered]
     sample = sample.clip(max=sample[np.isfinite(sample)].max())[:: len(sample) // 100_000 + 1]
-    is_log, found = state.scale() == LOG, np.minimum.accumulate(losses[trials])
+    is_log, found = state.scale() == LOG and goal.aim is not None, best_so_far(goal, losses[trials])
     # The mean would follow the model's rarest guesses where those span decades.
     random = (_median_best if is_log else expected_best)(sample, len(trials))
-    label = "best value" if isinstance(state.goal, Maximize | Minimize) else "distance to the goal"
-    return sign * np.where(np.isfinite(found), found, np.nan), sign * random, label, is_log
+    return np.where(np.isfinite(found), found, np.nan), goal.score(random), goal.score_name, is_log
 
 
 def _median_best(losses: plots.Array, trials: int) -> plots.Array:

@@ -1,22 +1,32 @@
-"""Adachi 2021: the Poisson reward (Eq. 1), Algorithm 2, and the parts that its Table 2 swaps in."""
+"""The parts of Adachi 2021: its reward (Eq. 1), its surrogates (Algorithm 2) and its baseline."""
 
-from collections.abc import Iterator
-from dataclasses import replace
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING
 
 import torch
-from botorch.settings import validate_input_scaling
 from torch import Tensor
 
 from matexplore import draws
-from matexplore.progress import track
-from matexplore.search.acquisition import thompson
-from matexplore.search.goals import Target
-from matexplore.search.models.alebo import ALEBOGP, NOISE_VARIANCE
-from matexplore.search.models.posterior import RBFPosterior
-from matexplore.search.presets import Strategy
-from matexplore.search.problem import Choice, Problem
+from matexplore.optimize import minimize
+from matexplore.search.acquisition.base import Acquisition, Scorer
+from matexplore.search.acquisition.log_ei import log_gain_above
+from matexplore.search.belief import Belief
+from matexplore.search.goals import Goal
+from matexplore.search.models.conditioning import Conditioning
+from matexplore.search.models.posterior import Posterior
+from matexplore.search.models.readings import Readings
+from matexplore.search.models.warps import Warp
+from matexplore.search.problem import Problem
 from matexplore.search.space import standardize
+from matexplore.search.surrogates import Fitted, FittedGP, Function, Surrogate
 
+if TYPE_CHECKING:
+    from matexplore.search.acquisition.thompson import Sampler
+
+_LENGTHSCALE = 2.5  # in standard deviations of a feature; the fit starts from it
 _KNEE = 0.01
 # The paper's reward is 1 / (y - t ln y). At its target of 2.534 eV that denominator has a
 # minimum of 0.0702 t, which sets the width of the peak; from t = e upward it crosses zero.
@@ -35,94 +45,100 @@ def poisson_loss(values: Tensor, target: float) -> Tensor:
     return curved - 1 - curved.log() + (1 - 1 / _KNEE) * (ratio - curved)
 
 
-def poisson_reward(values: Tensor, target: float) -> Tensor:
-    """1 at the target, falling strictly toward 0 on each side. values: any shape."""
-    return _FLOOR / (_FLOOR + poisson_loss(values, target))
+def poisson_reward(goal: Goal, values: Tensor) -> Tensor:
+    """1 at a positive target, falling strictly toward 0 on each side. values: any shape."""
+    return _FLOOR / (_FLOOR + poisson_loss(values, goal.named_values[0]))
 
 
-_LENGTHSCALE = 2.5  # in standard deviations of a feature; the fit starts from it
-_OPTIMISM = 2.0  # standard deviations in the upper confidence bound
+class Alebo(Surrogate):
+    """The ALEBO GP on the pool's features. Each Thompson draw also draws its metric."""
 
+    def inputs(self, problem: Problem) -> Tensor:
+        return alebo_inputs(problem.space.features)
 
-def alebo_problem(features: Tensor, reward: Tensor) -> tuple[Tensor, Tensor]:
-    """The ALEBO GP's inputs (candidates, d) and outputs (n, 1), from features and reward: (n,)."""
-    return standardize(features).div_(_LENGTHSCALE), standardize(reward[:, None])
+    def fit(self, problem: Problem, readings: Readings, generator: torch.Generator) -> Fitted:
+        from botorch.settings import validate_input_scaling
 
+        from matexplore.search.models.alebo import ALEBOGP
 
-def discrete_bo(
-    strategy: Strategy, problem: Problem, count: int, generator: torch.Generator
-) -> Choice:
-    """Each pick is the highest point of one function over the available candidates."""
-    assert isinstance(strategy.goal, Target) and strategy.sampler
-    values, target, rows = problem.readings.values, strategy.goal.value, problem.readings.rows
-    mae, ucb = "mae" in strategy.parts, "ucb" in strategy.parts
-    reward = -strategy.goal.loss(values) if mae else poisson_reward(values, target)
-    x, y = alebo_problem(problem.space.features, reward)
-    available, picks, warm_start = problem.available.clone(), [], None
-    if "linear" in strategy.parts:
-        functions = _linear_functions(x, rows, y[:, 0], ucb, generator)
-    else:
-        model = _fitted(x[rows], y, problem.warm_start, generator)
-        warm_start = model.hyperparameters.tolist()
-        functions = _alebo_functions(model, x, available, count, strategy, generator)
-    for _ in track(range(count), "Choosing") if count > 1 else range(1):
-        picks.append(int(next(functions).masked_fill(~available, -torch.inf).argmax()))
-        available[picks[-1]] = False
-    sampler = None if ucb or "linear" in strategy.parts else strategy.sampler
-    return Choice(picks, "discrete-bo", sampler, warm_start=warm_start)
-
-
-def _fitted(
-    x: Tensor, y: Tensor, stored: list[float] | None, generator: torch.Generator
-) -> ALEBOGP:
-    with x.device, validate_input_scaling(False):  # BoTorch standardises with n - 1
-        model = ALEBOGP(x, y)
-    # A start no longer fits once the pool has gained or lost a feature.
-    if stored and len(stored) == len(model.hyperparameters):
-        model.fit(generator, restarts=2, warm_start=x.new_tensor(stored))
-    else:
-        model.fit(generator, restarts=4)
-    return model
-
-
-def _alebo_functions(
-    model: ALEBOGP,
-    x: Tensor,
-    available: Tensor,
-    count: int,
-    strategy: Strategy,
-    generator: torch.Generator,
-) -> Iterator[Tensor]:
-    """Functions (candidates,), each on the rows that are `available` when it is asked for.
-
-    A Thompson draw takes one metric, and then one function.
-    """
-    if "ucb" in strategy.parts:
-        bound = _upper_bound(model.joint_posterior(x))
-        while True:
-            yield bound
-    for metric in model.sample_metrics(count, generator):
-        posterior = model.joint_posterior(x[available], metric)
-        drawn = thompson.BY_NAME[str(strategy.sampler)](posterior, 1, generator)
-        yield x.new_zeros(len(x)).masked_scatter_(available, drawn[0])
-
-
-def _upper_bound(posterior: RBFPosterior) -> Tensor:
-    chunks = (replace(posterior, points=points) for points in posterior.points.split(8192))
-    return torch.cat([p.mean + _OPTIMISM * p.variance.clamp(min=0).sqrt() for p in chunks])
-
-
-def _linear_functions(
-    x: Tensor, rows: Tensor, y: Tensor, ucb: bool, generator: torch.Generator
-) -> Iterator[Tensor]:
-    """A GP with a linear kernel, as Bayesian regression with standard normal weights."""
-    design = torch.nn.functional.pad(x, (0, 1), value=1)
-    unit = torch.eye(design.shape[1], dtype=x.dtype, device=x.device)
-    root = torch.linalg.cholesky(design[rows].T @ design[rows] / NOISE_VARIANCE + unit)
-    whitened = torch.linalg.solve_triangular(root, design.T, upper=False)
-    mean = (whitened[:, rows] @ y / NOISE_VARIANCE) @ whitened
-    while True:
-        if ucb:
-            yield mean + _OPTIMISM * whitened.norm(dim=0)
+        x, warp, stored = self.inputs(problem), _standardizing(readings), problem.warm_start
+        with x.device, validate_input_scaling(False):  # BoTorch standardises with n - 1
+            model = ALEBOGP(x[readings.rows], warp(readings.values)[:, None])
+        # A start no longer fits once the pool has gained or lost a feature.
+        if stored and len(stored) == len(model.hyperparameters):
+            model.fit(generator, restarts=2, warm_start=x.new_tensor(stored))
         else:
-            yield mean + draws.normal((len(whitened),), x, generator) @ whitened
+            model.fit(generator, restarts=4)
+        fitted = _FittedAlebo(model, x, readings, warp)
+        fitted.warm_start = model.hyperparameters.tolist()
+        return fitted
+
+
+class _FittedAlebo(Fitted):
+    def posteriors(
+        self, count: int, generator: torch.Generator
+    ) -> list[Callable[[Tensor], Posterior]]:
+        metrics = self.model.sample_metrics(count, generator)
+        return [lambda rows, U=U: self.model.joint_posterior(self.x[rows], U) for U in metrics]  # type: ignore[misc]
+
+
+class LinearGP(Alebo):
+    """A GP with a linear kernel: Bayesian regression with standard normal weights."""
+
+    def fit(self, problem: Problem, readings: Readings, generator: torch.Generator) -> Fitted:
+        from matexplore.search.models.alebo import linear_gp
+
+        x, warp = self.inputs(problem), _standardizing(readings)
+        return _FittedLinear(linear_gp(x[readings.rows], warp(readings.values)), x, readings, warp)
+
+
+class _FittedLinear(Fitted):
+    needs_sampler = False
+
+    def draws(self, count: int, sampler: Sampler, generator: torch.Generator) -> Iterator[Function]:
+        """Drawing the weights is exact, and needs no sampler."""
+        design, rows = torch.nn.functional.pad(self.x, (0, 1), value=1), self.readings.rows
+        noise, unit = self.model.likelihood.noise[0], torch.eye(design.shape[1]).to(design)
+        whitened = Conditioning.on(design[rows].T @ design[rows] / noise + unit).whiten(design.T)
+        mean = (whitened[:, rows] @ self.model.train_targets / noise) @ whitened
+        for _ in range(count):
+            yield (mean + draws.normal((len(whitened),), self.x, generator) @ whitened).__getitem__
+
+
+class NearestToPeak(Acquisition):
+    """The paper's baseline: expected improvement is maximised over a box, as if any point could be
+    made, and the nearest candidates score highest. For the default GP.
+    """
+
+    def scorer(self, belief: Belief, count: int, generator: torch.Generator) -> Scorer:
+        assert isinstance(belief.fitted, FittedGP)
+        model, x = belief.fitted.gp, belief.fitted.x
+
+        def scores(points: Tensor) -> Tensor:
+            mean, variance = model.moments(points, torch.arange(len(points), device=x.device))
+            return log_gain_above(model.own.max(), mean, variance.sqrt())
+
+        # A few outliers would stretch the box until nearly all of it lay far from any candidate.
+        low, high = (x.kthvalue(math.ceil(share * len(x)), dim=0).values for share in (0.01, 0.99))
+        trials = low + (high - low) * draws.uniform((512, len(low)), x, generator)
+        starts = trials[scores(trials).topk(8).indices]
+        # The starts do not interact, so one run on their sum climbs from all of them at once.
+        _, climbed = minimize(
+            lambda flat: -scores(flat.view_as(starts)).sum(),
+            starts.flatten(),
+            low.repeat(len(starts)),
+            high.repeat(len(starts)),
+            iterations=50,
+        )
+        peaks = climbed.view_as(starts)
+        peak = peaks[scores(peaks).argmax()]
+        return lambda rows, pending: (rows, -(x[rows] - peak).norm(dim=-1))
+
+
+def alebo_inputs(features: Tensor) -> Tensor:
+    """(candidates, d): the features in units of the ALEBO GP's prior lengthscale."""
+    return standardize(features).div_(_LENGTHSCALE)
+
+
+def _standardizing(readings: Readings) -> Warp:
+    return Warp().standardizing(readings.values)

@@ -1,7 +1,4 @@
-"""What a search is after. Each goal gives every value a loss, and lower is better.
-
-`better_than(loss)` gives the ends of the values that count as a success once `loss` is reached.
-"""
+"""What a search is after. A goal gives every value a loss, and lower is better."""
 
 from __future__ import annotations
 
@@ -15,58 +12,151 @@ if TYPE_CHECKING:
     from numpy import ndarray
     from torch import Tensor
 
-Values = TypeVar("Values", float, "ndarray", "Tensor")
+Array = TypeVar("Array", "ndarray", "Tensor")
 
 
-def _store_finite(goal: object, *fields: str) -> None:
-    for field in fields:
-        given = getattr(goal, field)
-        try:
-            number = float(given)
-        except (TypeError, ValueError):
-            number = math.nan
-        if not math.isfinite(number):
-            raise InputError(f"the goal needs a finite number, not {given!r}")
-        object.__setattr__(goal, field, number)
+class Goal:
+    """Subclass it and define `loss` for a goal of your own; `__str__` gives its label.
+
+    All else follows from the loss. The built-in goals also state their `aim`, which lets the search
+    use closed forms.
+    """
+
+    def __init_subclass__(cls) -> None:
+        if "loss" in vars(cls):  # what a parent knew of its own loss does not hold for this one
+            for name in {"aim", "losses"}.difference(vars(cls)):
+                setattr(cls, name, vars(Goal)[name])
+
+    def loss(self, value: float) -> float:
+        """How far one measured value falls short. Lower is better."""
+        raise NotImplementedError
+
+    def losses(self, values: Array) -> Array:
+        """The loss of each element of an array or tensor; infinite where it is not defined."""
+
+        def defined(value: float) -> float:
+            try:
+                return math.inf if math.isnan(loss := float(self.loss(value))) else loss
+            except (ArithmeticError, ValueError):
+                return math.inf
+
+        found = list(map(defined, values.reshape(-1).tolist()))
+        if hasattr(values, "new_tensor"):
+            return values.new_tensor(found).reshape(values.shape)
+        import numpy as np
+
+        return np.reshape(found, values.shape)  # type: ignore[return-value]
+
+    @property
+    def aim(self) -> tuple[float, float] | None:
+        """The range of ideal values, if the loss is the distance from it, up to a constant.
+
+        Both ends are infinite for a goal that seeks an extreme.
+        """
+        return None
+
+    @property
+    def named_values(self) -> tuple[float, ...]:
+        """Those that the goal itself names, and that are therefore no surprise."""
+        return tuple(dict.fromkeys(filter(math.isfinite, self.aim or ())))
+
+    @property
+    def seeks_extreme(self) -> bool:
+        """Whether the highest or lowest value is sought."""
+        return self.aim is not None and not self.named_values
+
+    @property
+    def counts_hits(self) -> bool:
+        """Whether all values in a range are equally good, so that each is a find."""
+        return len(self.named_values) == 2
+
+    def better_than(self, loss: float) -> tuple[float, float]:
+        """For a goal with an `aim`: the values that are a success once `loss` is reached."""
+        assert self.aim is not None
+        low, high = self.aim
+        if self.counts_hits:
+            return low, high
+        if self.seeks_extreme:
+            above, below = math.nextafter(-loss, math.inf), math.nextafter(loss, -math.inf)
+            return (above, math.inf) if high > 0 else (-math.inf, below)
+        return math.nextafter(low - loss, math.inf), high + loss
+
+    def score(self, losses: Array) -> Array:
+        """Losses as people quote them: for an extreme the values themselves."""
+        return -losses if self.aim == (math.inf, math.inf) else losses
+
+    @property
+    def score_name(self) -> str:
+        """What `score` gives, for the axis of a plot."""
+        return (
+            "best value" if self.seeks_extreme else "distance to the goal" if self.aim else "loss"
+        )
+
+    def __str__(self) -> str:
+        return type(self).__name__
+
+
+class _Closed(Goal):
+    """Its loss is written so that it serves whole arrays too, and can be differentiated."""
+
+    def __init_subclass__(cls) -> None:
+        if cls.__module__ != __name__:
+            super().__init_subclass__()
+
+    def losses(self, values: Array) -> Array:
+        return self.loss(values)  # type: ignore[arg-type, return-value]
+
+    def _store_finite(self, *fields: str) -> None:
+        for field in fields:
+            given = getattr(self, field)
+            try:
+                number = float(given)
+            except (TypeError, ValueError):
+                number = math.nan
+            if not math.isfinite(number):
+                raise InputError(f"the goal needs a finite number, not {given!r}")
+            object.__setattr__(self, field, number)
 
 
 @dataclass(frozen=True)
-class Target:
+class Target(_Closed):
     """Get as close to `value` as possible."""
 
     value: float
 
     def __post_init__(self) -> None:
-        _store_finite(self, "value")
+        self._store_finite("value")
 
-    def loss(self, values: Values) -> Values:
-        return abs(values - self.value)
+    def loss(self, value: float) -> float:
+        return abs(value - self.value)
 
-    def better_than(self, loss: float) -> tuple[float, float]:
-        return math.nextafter(self.value - loss, math.inf), self.value + loss
+    @property
+    def aim(self) -> tuple[float, float]:
+        return self.value, self.value
 
     def __str__(self) -> str:
         return f"target {self.value:g}"
 
 
 @dataclass(frozen=True)
-class Window:
-    """Find values from `low` to `high`."""
+class Window(_Closed):
+    """Find as many values from `low` to `high` as possible."""
 
     low: float
     high: float
 
     def __post_init__(self) -> None:
-        _store_finite(self, "low", "high")
+        self._store_finite("low", "high")
         if self.low >= self.high:
             raise InputError(f"the {self} is empty; give the lower end first")
 
-    def loss(self, values: Values) -> Values:
-        if isinstance(values, int | float):
-            return max(self.low - values, values - self.high, 0.0)
-        return abs(values - values.clip(self.low, self.high))
+    def loss(self, value: Any) -> Any:
+        if isinstance(value, int | float):
+            return max(self.low - value, value - self.high, 0.0)
+        return abs(value - value.clip(self.low, self.high))
 
-    def better_than(self, loss: float) -> tuple[float, float]:
+    @property
+    def aim(self) -> tuple[float, float]:
         return self.low, self.high
 
     def __str__(self) -> str:
@@ -74,49 +164,76 @@ class Window:
 
 
 @dataclass(frozen=True)
-class Maximize:
-    def loss(self, values: Values) -> Values:
-        return -values
+class Maximize(_Closed):
+    """Find the highest value."""
 
-    def better_than(self, loss: float) -> tuple[float, float]:
-        return math.nextafter(-loss, math.inf), math.inf
+    def loss(self, value: float) -> float:
+        return -value
+
+    @property
+    def aim(self) -> tuple[float, float]:
+        return math.inf, math.inf
 
     def __str__(self) -> str:
         return "maximize"
 
 
 @dataclass(frozen=True)
-class Minimize:
-    def loss(self, values: Values) -> Values:
-        return values
+class Minimize(_Closed):
+    """Find the lowest value."""
 
-    def better_than(self, loss: float) -> tuple[float, float]:
-        return -math.inf, math.nextafter(loss, -math.inf)
+    def loss(self, value: float) -> float:
+        return value
+
+    @property
+    def aim(self) -> tuple[float, float]:
+        return -math.inf, -math.inf
 
     def __str__(self) -> str:
         return "minimize"
 
 
-Goal = Target | Window | Maximize | Minimize
+@dataclass(frozen=True)
+class AbsentGoal(Goal):
+    """Stands for a user's goal that a file names, and that was not given again. Nothing is best."""
+
+    label: str
+
+    def loss(self, value: float) -> float:
+        return math.nan
+
+    def __str__(self) -> str:
+        return self.label
+
 
 # These names are part of the campaign file's format.
-_KINDS: dict[str, type[Goal]] = {
+_BUILT_IN: dict[str, Any] = {
     "target": Target,
     "window": Window,
     "maximize": Maximize,
     "minimize": Minimize,
 }
+_OWN = "own"
 
 
-def expected_values(goal: Goal) -> tuple[float, ...]:
-    """The values that the goal names, and that are therefore no surprise."""
-    return tuple(vars(goal).values())
+def best_so_far(goal: Goal, losses: ndarray) -> ndarray:
+    """(..., trials): the score of the best trial up to each, from losses: (..., trials)."""
+    import numpy as np
+
+    return goal.score(np.minimum.accumulate(losses, axis=-1))
+
+
+def is_built_in(goal: Goal) -> bool:
+    return type(goal) in _BUILT_IN.values()
 
 
 def goal_to_dict(goal: Goal) -> dict[str, Any]:
-    kind = next(kind for kind, cls in _KINDS.items() if isinstance(goal, cls))
-    return {"kind": kind, **asdict(goal)}
+    """A user's goal is stored by its label alone."""
+    kind = next((kind for kind, built_in in _BUILT_IN.items() if type(goal) is built_in), _OWN)
+    return {"kind": kind, **({"label": str(goal)} if kind == _OWN else asdict(goal))}  # type: ignore[call-overload]
 
 
 def goal_from_dict(stored: dict[str, Any]) -> Goal:
-    return _KINDS[stored["kind"]](**{key: stored[key] for key in stored.keys() - {"kind"}})
+    kind, fields = stored["kind"], {key: stored[key] for key in stored.keys() - {"kind"}}
+    goal: Goal = (AbsentGoal if kind == _OWN else _BUILT_IN[kind])(**fields)
+    return goal

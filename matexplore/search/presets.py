@@ -1,73 +1,55 @@
-"""The names of the search methods and what each can serve. Needs no torch."""
+"""The named search methods, as presets of the same parts that a user can combine."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
 
+import torch
+
+from matexplore import draws
 from matexplore.errors import InputError
-from matexplore.search.goals import Goal, Target
+from matexplore.search.acquisition.batch import lowest
+from matexplore.search.acquisition.confidence_bound import UpperBound
+from matexplore.search.acquisition.thompson import ThompsonSampling
+from matexplore.search.adachi import Alebo, LinearGP, NearestToPeak, poisson_reward
+from matexplore.search.bayes_opt import BayesOpt, negated_loss
+from matexplore.search.problem import Choice, Problem
+from matexplore.search.strategy import Strategy
+from matexplore.search.surrogates import DefaultGP
 
-METHODS = ("auto", "discrete-bo", "continuous-bo", "random")
-SAMPLERS = ("ciq", "cholesky", "pathwise")
-PARTS = ("mae", "linear", "ucb")  # for the Poisson loss, the ALEBO GP and Thompson sampling
-
-MAX_MEASUREMENTS = {"auto": 10_000, "continuous-bo": 10_000, "discrete-bo": 2_000}
-MAX_CANDIDATES = {"ciq": 200_000, "cholesky": 20_000}
-MAX_ALEBO_FEATURES = 64  # the metric has d (d + 1) / 2 parameters
+Method = Callable[[Problem, int, torch.Generator], Choice | Sequence[int] | torch.Tensor]
+"""From a problem, a count and a random generator, to that many different available rows."""
 
 
-@dataclass(frozen=True)
-class Strategy:
-    """`sampler` is how `discrete-bo` draws from its posterior: "ciq" unless given.
+def method_of(strategy: Strategy) -> Method:
+    name, parts = strategy.method, strategy.parts
+    if not isinstance(name, str):
+        return name
+    if name == "discrete-bo":
+        return BayesOpt(
+            LinearGP() if "linear" in parts else Alebo(),
+            UpperBound() if "ucb" in parts else ThompsonSampling(str(strategy.sampler)),
+            reward=negated_loss if "mae" in parts else poisson_reward,
+            label=name,
+        )
+    if name == "continuous-bo":
+        surrogate = DefaultGP(features_only=True)
+        return BayesOpt(surrogate, NearestToPeak(), reward=negated_loss, label=name)
+    return _random if name == "random" else BayesOpt(label=name)
 
-    `parts` names what replaces its loss, its model or its sampling.
-    """
 
-    goal: Goal
-    method: str = "auto"
-    sampler: str | None = None
-    parts: Sequence[str] = ()
+def choose(strategy: Strategy, problem: Problem, count: int, generator: torch.Generator) -> Choice:
+    """The method's picks, once it is sure that they are `count` different available rows."""
+    choice = method_of(strategy)(problem, count, generator)
+    if not isinstance(choice, Choice):
+        choice = Choice(list(map(int, choice)), strategy.label)
+    rows = [row for row in set(choice.rows) if 0 <= row < len(problem.available)]
+    if not len(choice.rows) == int(problem.available[problem.tensor(rows)].sum()) == count:
+        raise InputError(
+            f"{strategy.label} chose the rows {choice.rows[:10]}; a method must return {count} "
+            "different rows, for which problem.available is True"
+        )
+    return choice
 
-    def __post_init__(self) -> None:
-        if not isinstance(self.goal, Goal):
-            raise InputError(
-                f"{self.goal!r} is no goal; use Target(x), Window(a, b), Maximize() or Minimize()"
-            )
-        if self.method not in METHODS:
-            raise InputError(f"there is no method {self.method!r}; use {', '.join(METHODS)}")
-        object.__setattr__(self, "parts", tuple(self.parts))
-        if self.method != "discrete-bo":
-            if self.parts:
-                raise InputError(f"only discrete-bo has parts to swap, and {self.method} has none")
-            if self.sampler:
-                raise InputError(
-                    f"only discrete-bo takes a sampler; {self.method} draws no samples"
-                )
-            return
-        object.__setattr__(self, "sampler", self.sampler or "ciq")
-        if self.sampler not in SAMPLERS:
-            raise InputError(f"there is no sampler {self.sampler!r}; use {', '.join(SAMPLERS)}")
-        for part in set(self.parts).difference(PARTS):
-            raise InputError(f"there is no part {part!r}; use {', '.join(PARTS)}")
-        if not (isinstance(self.goal, Target) and self.goal.value > 0):
-            raise InputError(
-                f"discrete-bo cannot serve the goal '{self.goal}': its Poisson loss needs a "
-                "positive target; use the method auto"
-            )
 
-    def check_size(self, candidates: int, features: int, measurements: int) -> None:
-        """Refuse at once what would run for hours or fill the memory."""
-        if measurements > (most := MAX_MEASUREMENTS.get(self.method, measurements)):
-            raise InputError(
-                f"{self.method} takes at most {most:,} measurements, not {measurements:,}; "
-                "start a campaign with fewer"
-            )
-        if candidates > (most := MAX_CANDIDATES.get(self.sampler or "", candidates)):
-            raise InputError(
-                f"the {self.sampler} sampler takes at most {most:,} candidates, "
-                f"not {candidates:,}; use the pathwise sampler"
-            )
-        if self.method == "discrete-bo" and features > MAX_ALEBO_FEATURES:
-            raise InputError(
-                f"discrete-bo takes at most {MAX_ALEBO_FEATURES} features, not {features}; "
-                "use fewer, or the method auto"
-            )
+def _random(problem: Problem, count: int, generator: torch.Generator) -> list[int]:
+    order = draws.uniform((len(problem.available),), problem.space.x, generator)
+    return lowest(order, problem.available, count)

@@ -5,6 +5,7 @@ from typing import Any
 
 from torch import Tensor
 
+from matexplore.search.goals import Goal
 from matexplore.search.models.forecast import Forecast
 from matexplore.search.models.readings import Readings
 from matexplore.search.space import Space
@@ -29,12 +30,15 @@ class Limit:
 
 @dataclass(frozen=True)
 class Problem:
-    """available: (candidates,), True where a row may be chosen; pending: (any,), rows under way.
+    """All that a search method is told. `space.features`: (candidates, d) are standardised.
+
+    available: (candidates,), True where a row may be chosen; pending: (any,), rows under way.
 
     `readings` are of the goal's property. contends: (measured,) is True for those that could be the
     best, and `best_loss` is the best one's, if any. `warm_start` is what the last choice left.
     """
 
+    goal: Goal
     space: Space
     available: Tensor
     pending: Tensor
@@ -43,6 +47,10 @@ class Problem:
     best_loss: float | None = None
     limits: tuple[Limit, ...] = ()
     warm_start: list[Any] | None = None
+
+    def tensor(self, rows: list[int]) -> Tensor:
+        """Rows as an index into this problem's tensors."""
+        return self.pending.new_tensor(rows)
 
     @property
     def can_steer(self) -> bool:
@@ -66,7 +74,11 @@ class Outlook:
 
 @dataclass(frozen=True)
 class Choice:
-    """`method` and `sampler` say what really ran. `warm_start` can be written as JSON."""
+    """The rows to measure next. `method` and `sampler` say what really ran.
+
+    `outlook` is what is predicted of them. `warm_start`, which must suit JSON, is handed back in
+    the next problem.
+    """
 
     rows: list[int]
     method: str

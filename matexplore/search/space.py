@@ -49,6 +49,12 @@ class Space:
         """Without estimates and descriptors."""
         return self.of(self.features) if len(self.prior.widths) > 1 else self
 
+    @cached_property
+    def unit_cube(self) -> Tensor:
+        """x, with each column scaled to run from 0 to 1, as BoTorch's models expect."""
+        low, high = self.x.aminmax(dim=0)
+        return (self.x - low).div_((high - low).where(high > low, 1))
+
     def log_density(self, rows: Tensor) -> Tensor:
         """(len(rows),): the log of the share of the pool that lies near each.
 

@@ -110,7 +110,7 @@ class LifeCycle(RuleBasedStateMachine):
 
     @invariant()
     def agrees(self):
-        state = self.campaign.snapshot()
+        state = self.campaign.state()
         held = [(e.row, e.status if e.value is None else e.value) for e in state.current]
         assert held == self.results
         assert sorted(entry.row for entry in state.pending) == sorted(self.pending)

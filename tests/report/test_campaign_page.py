@@ -19,7 +19,7 @@ def verdict(pool, values, replicates=1):
     for _ in range(replicates):
         campaign.record(values)
     state, advisor = campaign.consult()
-    return Skill.of(advisor.belief(state).model).verdict()[0]
+    return Skill.of(advisor.belief(state).fitted.gp).verdict()[0]
 
 
 def test_the_verdict_tells_signal_from_noise_even_with_replicates(pool, answers):

@@ -160,7 +160,7 @@ def test_a_shortlist_leaves_the_first_pick_as_it_is(pool, known, goal, monkeypat
     campaign = Campaign(pool, goal)
     campaign.record(known)
     campaign.withdraw(whole := campaign.suggest()["id"][0])
-    monkeypatch.setattr("matexplore.search.auto._SHORTLIST", 20)
+    monkeypatch.setattr("matexplore.search.acquisition.improvement._SHORTLIST", 20)
     assert campaign.suggest()["id"][0] == whole
     assert len(set(campaign.suggest(50)["id"])) == 50
 

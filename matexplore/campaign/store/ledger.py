@@ -7,10 +7,9 @@ from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
-from matexplore.campaign.settings import Settings
+from matexplore.campaign.settings import OwnParts, Settings
 from matexplore.errors import CampaignFileError, InputError, UnknownIdError
 from matexplore.pool.layout import Layout
-from matexplore.search.goals import expected_values
 from matexplore.search.models.scales import LOG, check_scale
 from matexplore.tables.cells import MEASURED
 from matexplore.tables.names import column_key, find
@@ -49,8 +48,8 @@ class Suggestion(NamedTuple):
 
 
 class Ledger:
-    def __init__(self, db: sqlite3.Connection) -> None:
-        self.db = db
+    def __init__(self, db: sqlite3.Connection, own: OwnParts | None = None) -> None:
+        self.db, self._own = db, own or OwnParts()
 
     def settings(self) -> Settings:
         rows = self.db.execute("SELECT name, json FROM settings")
@@ -58,7 +57,9 @@ class Ledger:
         (number, goal), *more = self.db.execute("SELECT property, json FROM goals")
         if more:
             raise CampaignFileError("the campaign has several goals; upgrade matexplore to open it")
-        return Settings.from_dict(stored | {"goal": json.loads(goal), "property": number})
+        return Settings.from_dict(
+            stored | {"goal": json.loads(goal), "property": number}, self._own
+        )
 
     def store(self, settings: Settings) -> None:
         texts = {name: json.dumps(value) for name, value in settings.to_dict().items()}
@@ -67,7 +68,7 @@ class Ledger:
         self.db.executemany("INSERT OR REPLACE INTO settings VALUES (?, ?)", texts.items())
 
     def keep(self, **values: object) -> None:
-        """Store what follows from the pool, so that it can be known without reading that."""
+        """Store small facts, such as what follows from the pool, as JSON beside the settings."""
         texts = [(name, json.dumps(value)) for name, value in values.items()]
         self.db.executemany("INSERT OR REPLACE INTO settings VALUES (?, ?)", texts)
 
@@ -92,6 +93,17 @@ class Ledger:
     def known(self) -> list[str]:
         """The limited quantities that the pool holds for every candidate."""
         return list(self._kept("known", []))
+
+    def loop(self) -> dict[str, int]:
+        """How far the latest closed loop has come."""
+        return dict(self._kept("loop", {}))
+
+    def structure(self, row: int) -> str | None:
+        text: str | None = self._one("SELECT json FROM structures WHERE row = ?", row)
+        return text
+
+    def some_structures(self, count: int) -> dict[int, str]:
+        return dict(self.db.execute("SELECT row, json FROM structures LIMIT ?", (count,)))
 
     def cheap_labels(self) -> list[str]:
         """Those that the user gave: a network's own prediction comes first, and is none."""
@@ -129,6 +141,9 @@ class Ledger:
 
     def name_property(self, number: int, name: str) -> None:
         self.db.execute("UPDATE properties SET name = ? WHERE number = ?", (name, number))
+
+    def count_observations(self) -> int:
+        return int(self._one("SELECT count(*) FROM observations"))
 
     def count_candidates(self) -> int:
         return int(self._one("SELECT max(row) + 1 FROM candidates"))
@@ -237,7 +252,7 @@ class Ledger:
         for number in (number for number, scale in self.scales().items() if scale == LOG):
             settings, name = self.settings(), self.properties()[number] or UNNAMED
             if number == settings.property:
-                check_scale(LOG, expected_values(settings.strategy.goal), "the goal")
+                check_scale(LOG, settings.strategy.goal.named_values, "the goal")
             for entry in (entry for entry in self.current() if entry.property == number):
                 check_scale(LOG, [entry.value or 0.0], f"the {name} of {entry.id!r}")
 

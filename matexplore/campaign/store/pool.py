@@ -3,19 +3,19 @@
 import json
 import uuid
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import asdict
 
 import numpy as np
 
 from matexplore.campaign.store.ledger import Ledger
-from matexplore.features.base import Block, Datum, role_of
+from matexplore.features.base import Block, Datum
 from matexplore.pool.pool import Pool
 
 _VALUES_PER_RUN = 1 << 21
 
 
-def write_pool(ledger: Ledger, pool: Pool, rows: Iterable[int]) -> None:
+def write_pool(ledger: Ledger, pool: Pool, rows: Collection[int]) -> None:
     """Store the blocks, which may have grown wider, and the candidates in `rows`."""
     db = ledger.db
 
@@ -27,6 +27,9 @@ def write_pool(ledger: Ledger, pool: Pool, rows: Iterable[int]) -> None:
         "INSERT INTO candidates VALUES (?, ?, ?, ?) ON CONFLICT (row) DO UPDATE SET columns = ?4",
         ((row, pool.ids[row], pool.formulas[row], others(row)) for row in rows),
     )
+    if pool.structures:
+        kept = ((row, pool.structures[row]) for row in rows if pool.structures[row])
+        db.executemany("INSERT OR IGNORE INTO structures VALUES (?, ?)", kept)
     ledger.keep(layout=asdict(pool.layout), revision=uuid.uuid4().hex)
     db.execute("DELETE FROM feature_blocks")
     for name, block in pool.blocks.items():
@@ -35,7 +38,7 @@ def write_pool(ledger: Ledger, pool: Pool, rows: Iterable[int]) -> None:
             data = block.values[first : first + step].astype("<f8").tobytes()
             db.execute(
                 "INSERT INTO feature_blocks VALUES (?, ?, ?, ?, ?)",
-                (name, first, json.dumps(list(block.names)), data, role_of(name)),
+                (name, first, json.dumps(list(block.names)), data, block.role),
             )
     db.executemany("INSERT OR IGNORE INTO featurizer VALUES (?, ?)", pool.featurizer.items())
 

@@ -11,7 +11,7 @@ CREATE TABLE candidates (
     columns TEXT              -- a JSON object: the user's other columns
 );
 
--- A candidate's crystal, as pymatgen's lattice, species and coords. This release stores none.
+-- A candidate's crystal, as its lattice, species and fractional coords.
 CREATE TABLE structures (row INTEGER PRIMARY KEY REFERENCES candidates, json TEXT NOT NULL);
 
 -- At most one row: a byte for each candidate, 1 where a filter or a limit on a column excludes it.

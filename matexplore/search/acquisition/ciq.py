@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from matexplore.search.acquisition.quadrature import sqrt_matmul
-from matexplore.search.models.posterior import RBFPosterior
+from matexplore.search.models.posterior import Posterior
 
 _TILE = 256
 _CUDA_TILE = 4096
@@ -25,7 +25,7 @@ class TiledKernel:
     Tiles are kept until they fill `cache_bytes`; the others are computed anew for each product.
     """
 
-    def __init__(self, posterior: RBFPosterior, cache_bytes: int) -> None:
+    def __init__(self, posterior: Posterior, cache_bytes: int) -> None:
         self._kernel = posterior.kernel
         self._size = _CUDA_TILE if posterior.points.is_cuda else _TILE
         self._blocks = posterior.points.split(self._size)
@@ -55,7 +55,7 @@ class TiledKernel:
 
 
 def ciq_root_matmul(
-    posterior: RBFPosterior,
+    posterior: Posterior,
     noise: Tensor,
     *,
     tolerance: float = 5e-3,
@@ -86,7 +86,7 @@ def ciq_root_matmul(
     return noise[:, pivots] @ factor[len(posterior.explained) :] + fine
 
 
-def _deflate(posterior: RBFPosterior, variance: Tensor, rank: int) -> tuple[Tensor, Tensor, Tensor]:
+def _deflate(posterior: Posterior, variance: Tensor, rank: int) -> tuple[Tensor, Tensor, Tensor]:
     """A blocked pivoted Cholesky factor of the covariance.
 
     Returns L^T stacked under `posterior.explained`, the pivots, and the variance left over.

@@ -7,7 +7,9 @@ from typing import Any
 
 import torch
 from botorch.models import SingleTaskGP
-from gpytorch.kernels import Kernel, ScaleKernel
+from botorch.settings import validate_input_scaling
+from gpytorch.kernels import ConstantKernel, Kernel, LinearKernel, ScaleKernel
+from gpytorch.means import ZeroMean
 from torch import Tensor
 
 from matexplore import draws
@@ -147,6 +149,21 @@ class ALEBOGP(SingleTaskGP):
         metric = torch.linalg.qr(rotation[:d] @ torch.linalg.pinv(embedding)).R
         rows, columns = torch.triu_indices(d, d, device=x.device)
         return torch.cat([metric[rows, columns], x.new_zeros(2)])
+
+
+def linear_gp(train_X: Tensor, train_Y: Tensor) -> SingleTaskGP:
+    """The GP that the paper's Table 2 tries in its place: k(x, x') = x x' + 1. train_Y: (n,)"""
+    slopes, level, y = LinearKernel().to(train_X), ConstantKernel().to(train_X), train_Y[:, None]
+    slopes.variance, level.constant = train_X.new_ones(()), train_X.new_ones(())
+    with validate_input_scaling(False):
+        return SingleTaskGP(
+            train_X,
+            y,
+            torch.full_like(y, NOISE_VARIANCE),
+            covar_module=slopes + level,
+            mean_module=ZeroMean(),
+            outcome_transform=None,
+        ).eval()
 
 
 def _upper(triangle: Tensor, size: int) -> Tensor:

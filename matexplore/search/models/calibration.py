@@ -2,9 +2,9 @@
 
 import math
 
-import torch
 from torch import Tensor
 
+from matexplore.search.models.conditioning import Conditioning
 from matexplore.search.models.forecast import NINETY_PERCENT
 
 _TAILS, _ROUNDS = 3, 2  # the degrees of freedom of Student's t, and the steps that settle it
@@ -17,9 +17,7 @@ def heavy_tails(covariance: Tensor, noise: Tensor, y: Tensor, exempt: Tensor) ->
     """
     own = (usual := noise[:, None]).expand(-1, len(exempt))
     for _ in range(_ROUNDS):
-        precision = torch.cholesky_inverse(
-            torch.linalg.cholesky(covariance + (own - usual).diag_embed())
-        )
+        precision = Conditioning.on(covariance + (own - usual).diag_embed()).precision()
         misfit = own * (precision @ y[..., None])[..., 0]
         doubt = (own - own.square() * precision.diagonal(dim1=1, dim2=2)).clamp(min=0)
         own = ((_TAILS * usual + misfit.square() + doubt) / (_TAILS + 1)).where(~exempt, usual)

@@ -9,6 +9,8 @@ import math
 import torch
 from torch import Tensor
 
+from matexplore.search.models.conditioning import Conditioning
+
 _ROUNDS, _DAMPING = 12, 0.6
 _FAR = 1e4  # standard deviations; on a log scale, the end of ">0" is infinitely far
 _LEAST_SHRINKING = 1e-6  # of the variance; a bound that says nothing gets a finite error bar
@@ -25,9 +27,8 @@ def stand_ins(
     (bounds,), (exact,) = sides.nonzero(as_tuple=True), (sides == 0).nonzero(as_tuple=True)
     side, end = sides[bounds], y[bounds].clamp(-_FAR, _FAR)
     # The values are conditioned on once, so that each round costs only the bounds' number cubed.
-    root = torch.linalg.cholesky(covariance[:, exact][..., exact] + errors[exact].diag())
-    white = torch.linalg.solve_triangular(root, covariance[:, exact][..., bounds], upper=False)
-    given = torch.linalg.solve_triangular(root, y[exact, None], upper=False)
+    known = Conditioning.on(covariance[:, exact][..., exact] + errors[exact].diag())
+    white, given = known.whiten(covariance[:, exact][..., bounds]), known.whiten(y[exact, None])
     mean, prior = (white * given).sum(1), covariance[:, bounds][..., bounds] - white.mT @ white
 
     precision = _LEAST_SHRINKING / prior.diagonal(dim1=1, dim2=2)
@@ -35,9 +36,7 @@ def stand_ins(
     for _ in range(_ROUNDS):
         scale = precision.sqrt()
         whole = scale[..., None] * prior * scale[:, None] + torch.ones_like(scale).diag_embed()
-        part = torch.linalg.solve_triangular(
-            torch.linalg.cholesky(whole), scale[..., None] * prior, upper=False
-        )
+        part = Conditioning.on(whole).whiten(scale[..., None] * prior)
         posterior = prior - part.mT @ part
         own = posterior.diagonal(dim1=1, dim2=2)
         variance = 1 / (1 / own - precision)  # held out, as is `center`

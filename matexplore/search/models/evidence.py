@@ -5,6 +5,8 @@ import math
 import torch
 from torch import Tensor
 
+from matexplore.search.models.conditioning import Conditioning
+
 
 def negative_log_evidence(covariance: Tensor, residual: Tensor) -> Tensor:
     """-log N(residual | 0, covariance). covariance: (n, n); residual: (n,)
@@ -18,11 +20,11 @@ def negative_log_evidence(covariance: Tensor, residual: Tensor) -> Tensor:
 
 def evidence_terms(covariance: Tensor, residual: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """The negative log evidence, and its derivatives by the covariance and by the residual."""
-    root = torch.linalg.cholesky(covariance)
-    precision = torch.cholesky_inverse(root)
+    given = Conditioning.on(covariance)
+    precision = given.precision()
     alpha = precision @ residual
     constant = len(residual) * math.log(2 * math.pi)
-    value = (residual @ alpha + constant) / 2 + root.diagonal().log().sum()
+    value = (residual @ alpha + constant) / 2 + given.root.diagonal().log().sum()
     return value, torch.addr(precision, alpha, alpha, beta=0.5, alpha=-0.5), alpha
 
 

@@ -9,7 +9,7 @@ from torch import Tensor
 from matexplore.search.models.warps import Warp
 
 NINETY_PERCENT = 1.6448536269514722  # half the width of a 90% interval, in standard deviations
-_FAR = 1e100  # in place of infinity, whose differences are not defined
+FAR = 1e100  # in place of infinity, whose differences are not defined
 
 
 @dataclass(frozen=True)
@@ -38,12 +38,13 @@ class Forecast:
         low, high = self.warp.interval(low, high)
         if low >= high:
             return torch.full_like(self.mean, -torch.inf)
-        return log_chance_between(low, high, self.mean, self.sd)
+        return log_chance_between(max(low, -FAR), min(high, FAR), self.mean, self.sd)
 
 
-def log_chance_between(low: float, high: float, mean: Tensor, sd: Tensor) -> Tensor:
-    """log P(low < y < high) for y ~ N(mean, sd^2). mean, sd: (candidates,)"""
-    low, high = max(low, -_FAR), min(high, _FAR)
+def log_chance_between(
+    low: Tensor | float, high: Tensor | float, mean: Tensor, sd: Tensor
+) -> Tensor:
+    """log P(low < y < high) for y ~ N(mean, sd^2). The ends are finite, and all four broadcast."""
     # Mirrored into the lower tail, where the two terms keep their digits.
     near = torch.minimum(mean - low, high - mean) / sd
     first, second = (torch.special.log_ndtr(z) for z in (near, near - (high - low) / sd))

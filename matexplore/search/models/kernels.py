@@ -19,6 +19,7 @@ _COLUMN_SD = 1.7
 _TREND_WITH_LENGTH = 0.5  # what varies slowly is more often linear too
 _MOST_TREND = 1e3
 _CONSTANT = 5.0
+_TOGETHER = 64  # points
 _DRAWS, _SEED = 96, 0
 
 
@@ -70,6 +71,17 @@ class Kernels:
             scaled = (weights[:, None] * u).flatten(0, 1)
             total += ends.view_as(total).addmm_(scaled, v.T, alpha=-2).reciprocal_()
         return total.view(len(self), len(a), len(b))
+
+    def within(self, groups: Tensor) -> Tensor:
+        """(batch, b, q, q), without the noise, within each of groups: (b, q, columns)."""
+        count, size, _ = groups.shape
+        step = max(_TOGETHER // size, 1)  # small groups share a call, of which the diagonal is kept
+        parts = []
+        for part in groups.split(step):
+            points = part.flatten(0, 1)
+            matrix = self(points, points).view(len(self), len(part), size, len(part), size)
+            parts.append(matrix.diagonal(dim1=1, dim2=3).movedim(-1, 1))
+        return torch.cat(parts, dim=1).view(len(self), count, size, size)
 
     def variance(self, x: Tensor) -> Tensor:
         """The diagonal (batch, n), without the noise. x: (n, columns)"""

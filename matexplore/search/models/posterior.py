@@ -1,19 +1,61 @@
 """The joint posterior that the samplers draw from, held without its N x N covariance."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Protocol
 
 import torch
 from torch import Tensor
 
+from matexplore.search.models.conditioning import Conditioning
 from matexplore.search.models.kernels import rbf
 
 JITTER = 1e-6  # of the prior variance; keeps identical candidates from making it singular
 
 
+class Posterior(Protocol):
+    """A Gaussian over points: (candidates, d), with covariance kernel - explained^T explained.
+
+    mean, variance: (candidates,), the latter with `jitter`; explained: (any, candidates)
+    """
+
+    @property
+    def points(self) -> Tensor: ...
+    @property
+    def mean(self) -> Tensor: ...
+    @property
+    def variance(self) -> Tensor: ...
+    @property
+    def explained(self) -> Tensor: ...
+    @property
+    def jitter(self) -> float: ...
+    @property
+    def kernel(self) -> Callable[[Tensor, Tensor], Tensor]: ...
+
+
+def dense_covariance(posterior: Posterior) -> Tensor:
+    """(candidates, candidates), jitter included: for small pools only."""
+    dense, explained = posterior.kernel(posterior.points, posterior.points), posterior.explained
+    dense.addmm_(explained.T, explained, alpha=-1).diagonal().add_(posterior.jitter)
+    return dense
+
+
+@dataclass(frozen=True)
+class KernelPosterior:
+    """A `Posterior` of any GP. `kernel` takes a: (n, d) and b: (m, d), and gives (n, m)."""
+
+    points: Tensor
+    kernel: Callable[[Tensor, Tensor], Tensor]
+    explained: Tensor
+    mean: Tensor
+    variance: Tensor
+    jitter: float
+
+
 @dataclass(frozen=True)
 class RBFPosterior:
-    """A GP with kernel outputscale * exp(-|z - z'|^2 / 2), given noisy values, in float64.
+    """The `Posterior` of a GP with kernel outputscale * exp(-|z - z'|^2 / 2), in float64.
 
     points: (candidates, d); train_points: (n, d); train_values, noise: (n,)
     """
@@ -34,33 +76,19 @@ class RBFPosterior:
         return rbf(a, b).mul_(self.outputscale)
 
     @cached_property
-    def train_root(self) -> Tensor:
-        covariance = self.kernel(self.train_points, self.train_points) + torch.diag(self.noise)
-        root: Tensor = torch.linalg.cholesky(covariance)
-        return root
+    def given(self) -> Conditioning:
+        prior = self.kernel(self.train_points, self.train_points)
+        return Conditioning.on(prior + torch.diag(self.noise))
 
     @cached_property
     def explained(self) -> Tensor:
-        """A: (n, candidates), such that the covariance is the prior's less A^T A."""
-        return self._whiten(self.kernel(self.train_points, self.points))
+        return self.given.whiten(self.kernel(self.train_points, self.points))
 
     @property
     def mean(self) -> Tensor:
-        """(candidates,)"""
-        residual = self._whiten((self.train_values - self.constant)[:, None])
+        residual = self.given.whiten((self.train_values - self.constant)[:, None])
         return self.constant + residual[:, 0] @ self.explained
 
     @property
     def variance(self) -> Tensor:
-        """(candidates,), jitter included."""
         return self.outputscale + self.jitter - self.explained.square().sum(0)
-
-    def covariance(self) -> Tensor:
-        """(candidates, candidates), jitter included: for small pools only."""
-        dense = self.kernel(self.points, self.points)
-        dense.addmm_(self.explained.T, self.explained, alpha=-1).diagonal().add_(self.jitter)
-        return dense
-
-    def _whiten(self, columns: Tensor) -> Tensor:
-        white: Tensor = torch.linalg.solve_triangular(self.train_root, columns, upper=False)
-        return white

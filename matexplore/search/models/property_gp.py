@@ -9,23 +9,24 @@ from torch import Tensor
 from matexplore.progress import track
 from matexplore.search.models import calibration
 from matexplore.search.models.censoring import stand_ins
+from matexplore.search.models.conditioning import Conditioning
 from matexplore.search.models.fit import KernelFit, Sample, fit_kernels
 from matexplore.search.models.forecast import Forecast
 from matexplore.search.models.kernels import Kernels, Prior
 from matexplore.search.models.peaks import Peaks, leaders
+from matexplore.search.models.posterior import JITTER, KernelPosterior
 from matexplore.search.models.readings import Readings
 from matexplore.search.models.warps import Warp, candidate_warps
 
 _CHUNK_ENTRIES = {"cpu": 1 << 16, "cuda": 1 << 25}  # to stay in the cache; to fill the card
 _SLOW_ENTRIES = 1 << 23  # a kernel matrix this large is worth a progress bar
-_MOST_TO_INVERT = 150  # values; on so few, a product with the inverse beats a triangular solve
 
 
 @dataclass(frozen=True)
 class PropertyGP:
     """Each member of `kernels` is one GP. All numbers are on the scale of `warp`.
 
-    root, inverse_root: (members, n, n), of the measurements' covariance; weights: (members, n);
+    `given` conditions each on the measurements, at x: (n, columns); weights: (members, n);
     probabilities: (members,). `held_out` predicts each measurement from the others, and `own`: (n,)
     is what the model makes of each given all. `widening` is the factor that calibrates an sd.
     `unexplained` is the share of the values' variance that the held-out predictions miss.
@@ -36,8 +37,7 @@ class PropertyGP:
     kernels: Kernels
     probabilities: Tensor
     x: Tensor
-    root: Tensor
-    inverse_root: Tensor
+    given: Conditioning
     weights: Tensor
     held_out: Forecast
     own: Tensor
@@ -65,9 +65,7 @@ class PropertyGP:
             tails = calibration.heavy_tails(covariance, noise, y, exempt)
             covariance.diagonal(dim1=1, dim2=2).add_(tails)
             extra = errors + tails
-        root = torch.linalg.cholesky(covariance)
-        unit = torch.eye(len(x), dtype=x.dtype, device=x.device)
-        inverse = torch.linalg.solve_triangular(root, unit, upper=False)
+        inverse = (given := Conditioning.on(covariance)).inverse_root
         weights, precision = ((inverse @ y[..., None]).mT @ inverse)[:, 0], inverse.square().sum(1)
 
         left = (1 / precision - extra).maximum(noise[:, None])
@@ -77,19 +75,29 @@ class PropertyGP:
         own = (fit.probabilities @ (y - errors * weights)).where(~readings.doubted, as_given)
         unexplained = min(float((own - mean)[~ahead].square().mean()), 1.0)
         held_out = Forecast(warp, mean, widening * variance.sqrt())
-        parts = x, root, inverse, weights, held_out, own, unexplained, widening
+        parts = x, given, weights, held_out, own, unexplained, widening
         return cls(readings, warp, fit.kernels, fit.probabilities, *parts)
 
-    def likeliest(self) -> Self:
-        """The most probable member alone, which is quicker."""
-        best, one = self.probabilities.argmax()[None], self.probabilities.new_ones(1)
+    def member(self, index: Tensor) -> Self:
+        """One of the GPs alone. index: (1,)"""
+        one = self.probabilities.new_ones(1)
         return replace(
             self,
-            kernels=self.kernels.take(best, one),
+            kernels=self.kernels.take(index, one),
             probabilities=one,
-            root=self.root[best],
-            inverse_root=self.inverse_root[best],
-            weights=self.weights[best],
+            given=Conditioning(self.given.root[index]),
+            weights=self.weights[index],
+        )
+
+    def joint(self, points: Tensor) -> KernelPosterior:
+        """The posterior of the first member at points: (m, columns), to draw from."""
+        cross = self.kernels(self.x, points)
+        explained, prior = self.given.whiten(cross)[0], self.kernels.variance(points)[0]
+        jitter = JITTER * float(self.kernels.shares[0].sum())
+        variance = prior - explained.square().sum(0) + jitter
+        mean = self.weights[0] @ cross[0]
+        return KernelPosterior(
+            points, lambda a, b: self.kernels(a, b)[0], explained, mean, variance, jitter
         )
 
     def forecast(self, x: Tensor, rows: Tensor) -> Forecast:
@@ -117,21 +125,13 @@ class PropertyGP:
         for start in track(starts, "Predicting") if count * entries > _SLOW_ENTRIES else starts:
             chunk = x.index_select(0, rows[part := slice(start, start + size)])
             cross = self.kernels(self.x, chunk)
-            left = self.kernels.variance(chunk) - self.whiten(cross).square_().sum(1)
+            white = self.given.whiten(cross)
+            squares = white.square() if white.requires_grad else white.square_()
+            left = self.kernels.variance(chunk) - squares.sum(1)
             variances = left.clamp(min=0) + self.kernels.noise[:, None]
             means = (self.weights[:, None] @ cross)[:, 0]
             mean[part], variance[part] = _mixed(self.probabilities, means, variances)
         return mean, variance
-
-    def whiten(self, cross: Tensor) -> Tensor:
-        """A: (members, n, m), such that the posterior covariance is the prior's less A^T A."""
-        if len(self.x) <= _MOST_TO_INVERT:
-            return self.inverse_root @ cross
-        # Transposed, so that LAPACK needs no copy.
-        white: Tensor = torch.linalg.solve_triangular(
-            self.root.mT, cross.mT, upper=True, left=False
-        )
-        return white.mT
 
 
 def _choose(

@@ -5,10 +5,11 @@ import pytest
 import torch
 
 from matexplore import Campaign, Maximize, Pool, Target, Window
-from matexplore.search.acquisition.batch import MAX_JOINT, choose_batch
+from matexplore.search.acquisition.batch import MAX_JOINT, diverse_rows
 from matexplore.search.models.property_gp import PropertyGP
 from matexplore.search.models.readings import Readings
 from matexplore.search.space import Space
+from matexplore.search.surrogates import FittedGP
 
 
 @pytest.mark.parametrize("goal", [Target(3), Window(2.5, 3.5), Maximize()], ids=str)
@@ -52,7 +53,9 @@ def test_the_greedy_picks_are_those_of_dense_determinants(generator):
             if row not in chosen
         }
         chosen.append(max(gains, key=gains.get))
-    found = choose_batch(model, x, torch.arange(12, 60), scores[12:], torch.tensor([10, 11]), 5)
+    found = diverse_rows(
+        FittedGP(model, x), torch.arange(12, 60), scores[12:], torch.tensor([10, 11]), 5
+    )
     assert found.tolist() == chosen[2:]
 
 

@@ -9,7 +9,6 @@ from scipy.stats import norm
 from matexplore import Maximize, Minimize, Target, Window
 from matexplore.search.acquisition.log_ei import log_gain_above, log_gain_toward
 from matexplore.search.adachi import poisson_reward
-from matexplore.search.goals import expected_values
 
 
 def tensor(values):
@@ -18,7 +17,7 @@ def tensor(values):
 
 def log_expected_improvement(goal, mean, sd, best):
     if isinstance(goal, Target | Window):
-        ends = expected_values(goal)
+        ends = goal.named_values
         return log_gain_toward(min(ends), max(ends), mean, sd, best)
     return log_gain_above(-best, -goal.loss(mean), sd)
 
@@ -58,11 +57,11 @@ def test_after_an_exact_hit_candidates_rank_by_their_density_at_the_target():
 def test_the_reward_falls_on_each_side_of_any_positive_target(target):
     below = tensor(np.r_[-np.geomspace(1e3, 1e-6, 99), 0, np.geomspace(1e-6, 1, 99)]) * target
     above = tensor(np.geomspace(1, 1e4, 99)) * target
-    assert (poisson_reward(below, target).diff() > 0).all()
-    assert (poisson_reward(above, target).diff() < 0).all()
+    assert (poisson_reward(Target(target), below).diff() > 0).all()
+    assert (poisson_reward(Target(target), above).diff() < 0).all()
 
 
 def test_at_the_papers_target_the_reward_is_the_papers():
     y = tensor(np.linspace(0.1, 9, 50))
-    ratio = poisson_reward(y, 2.534) * (y - 2.534 * y.log())
+    ratio = poisson_reward(Target(2.534), y) * (y - 2.534 * y.log())
     assert ratio.max() / ratio.min() < 1.001

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from torch.overrides import TorchFunctionMode
 
 from matexplore.errors import ConvergenceError
+from matexplore.search import dense_covariance
 from matexplore.search.acquisition import thompson
 from matexplore.search.acquisition.ciq import ciq_root_matmul
 from matexplore.search.acquisition.quadrature import nodes, sqrt_matmul
@@ -24,7 +25,7 @@ def posterior_of(candidates, spread, seed=0, device="cpu"):
 
 def error_of_ciq(posterior, exact=None, **settings):
     """Feeding in the identity gives the root itself, so no sampling error enters."""
-    exact = posterior.covariance() if exact is None else exact
+    exact = dense_covariance(posterior) if exact is None else exact
     root = ciq_root_matmul(posterior, torch.eye(len(exact)).to(exact), **settings)
     return float((root.T @ root - exact).norm() / exact.norm())
 
@@ -91,7 +92,7 @@ def test_no_tensor_holds_more_than_a_few_hundred_numbers_a_candidate(name, gener
 def test_draws_have_the_posteriors_mean_and_covariance(name, generator):
     posterior = posterior_of(24, 0.6)
     drawn = torch.cat([thompson.BY_NAME[name](posterior, 1000, generator) for _ in range(10)])
-    exact = posterior.covariance()
+    exact = dense_covariance(posterior)
     assert ((drawn.mean(0) - posterior.mean) / exact.diagonal().sqrt()).abs().max() < 0.05
     assert (drawn.T.cov() - exact).norm() / exact.norm() < 0.06
 

@@ -3,6 +3,7 @@ from botorch.acquisition import LogExpectedImprovement
 from gpytorch.mlls import ExactMarginalLogLikelihood
 
 from matexplore.optimize import value_and_gradient
+from matexplore.search import dense_covariance
 from matexplore.search.models.alebo import log_prior
 
 
@@ -10,7 +11,7 @@ def test_the_joint_posterior_is_botorchs(alebo):
     model, x = alebo
     ours, theirs = model.joint_posterior(x), model.posterior(x).distribution
     torch.testing.assert_close(ours.mean, theirs.mean)
-    torch.testing.assert_close(ours.covariance(), theirs.covariance_matrix, atol=1e-5, rtol=0)
+    torch.testing.assert_close(dense_covariance(ours), theirs.covariance_matrix, atol=1e-5, rtol=0)
 
 
 def test_botorch_acquisitions_accept_the_model(alebo):

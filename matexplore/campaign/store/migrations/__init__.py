@@ -16,7 +16,7 @@ def migrate(db: sqlite3.Connection, version: int) -> None:
             db.execute(statement)
     ledger = Ledger(db)
     if (settings := ledger.settings()).filters != Filters() or settings.limits:
-        from matexplore.campaign.candidates import Candidates
+        from matexplore.campaign.stored_pool import StoredPool
 
-        Candidates().rule_out(ledger, warn=False)
+        StoredPool().rule_out(ledger, warn=False)
     db.execute(f"PRAGMA user_version = {FORMAT_VERSION}")

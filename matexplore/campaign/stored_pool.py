@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import TYPE_CHECKING
 
 from matexplore.campaign.store.ledger import Ledger
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 
-class Candidates:
+class StoredPool:
     """Keeps the pool from one transaction to the next, unless another process has changed it."""
 
     _pool: Pool | None = None
@@ -33,7 +33,7 @@ class Candidates:
             self._pool, self._revision = read_pool(ledger), ledger.revision()
         return self._pool
 
-    def put(self, ledger: Ledger, pool: Pool, rows: Iterable[int]) -> None:
+    def put(self, ledger: Ledger, pool: Pool, rows: Collection[int]) -> None:
         """`rows` are the candidates that are new or changed."""
         from matexplore.campaign.store.pool import write_pool
 
@@ -75,6 +75,13 @@ class Candidates:
         if 0 not in self.rule_out(ledger):
             limits = listed(limit.text for limit in ledger.settings().limits)
             raise InputError(f"by the pool's own columns, no candidate keeps {limits}; loosen that")
+
+    def reconsider(self, ledger: Ledger, measured: Iterable[str | None]) -> None:
+        """A measurement of a limited property outranks the pool's column of that name."""
+        if names := set(filter(None, measured)):
+            limited = [limit.name for limit in ledger.settings().limits]
+            if any(find(limited, name) for name in names):
+                self.rule_out(ledger, warn=False)
 
     def rule_out(self, ledger: Ledger, *, warn: bool = True) -> bytes:
         """Work out, store and return a byte for each candidate: 1 if it may not be suggested.

@@ -5,21 +5,21 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+import matexplore
 from matexplore.campaign.campaign import Campaign
 from matexplore.campaign.settings import Settings
 from matexplore.campaign.store.database import CAMPAIGN
 from matexplore.cli import options
-from matexplore.cli.pools import measured_limits, property_in, read_pool, table_path
-from matexplore.cli.printing import held_back
 from matexplore.display import text
 from matexplore.errors import InputError
 from matexplore.files import check_output
+from matexplore.messages import held_back
 from matexplore.parallel import workers
 from matexplore.pool.conditions import parse_all
 from matexplore.pool.filters import Filters
-from matexplore.search.goals import expected_values
+from matexplore.pool.read import measured_limits, property_in, table_among
 from matexplore.search.models.scales import AUTO, check_scale
-from matexplore.search.presets import Strategy
+from matexplore.search.strategy import Strategy
 from matexplore.tables.read import read_tables
 
 
@@ -60,17 +60,25 @@ def init(
         Strategy(goal, method, sampler, parts or ()), seed, 1, parse_all(limits or ())
     )
     filters = Filters().plus(exclude or (), require or (), where or ())
-    check_scale(scale or AUTO, expected_values(goal), "the goal")
+    check_scale(scale or AUTO, goal.named_values, "the goal")
+    settings.strategy.check_cheap_labels(bool(cheap or cheap_table))
     check_output(file, CAMPAIGN, [*pool, measured, cheap_table, model], force)
-    table, results, estimates = read_tables([table_path(pool), measured, cheap_table], sheets)
+    table, results, estimates = read_tables([table_among(pool), measured, cheap_table], sheets)
     name, more = (names[0], names[1:]) if names else (None, [])
     limited = measured_limits(table, [limit.name for limit in settings.limits])
     others = [other for other in [*more, *limited] if other != name]
     column = property_in(results, table, name, [*others, *(cheap or [])]) if results else name
     own = list(filter(None, [column, *others]))
     with workers(jobs, scheduler), held_back("pool", "campaign"):
-        candidates = read_pool(
-            table or pool, own, ignore, method, cheap, estimates, model, dim, device
+        candidates = matexplore.Pool.read(
+            table or pool,
+            measured=own,
+            ignore=ignore or (),
+            cheap_labels=cheap or (),
+            cheap_table=estimates,
+            model=model,
+            dim=dim,
+            device=device,
         )
         campaign = Campaign(
             candidates,
@@ -143,4 +151,4 @@ def filter_pool(
     count = campaign.filter(
         exclude=exclude or (), require=require or (), where=where or (), clear=clear
     )
-    print(f"{count} candidates pass: {text(campaign.snapshot().settings.filters) or 'no filters'}")
+    print(f"{count} candidates pass: {text(campaign.state().settings.filters) or 'no filters'}")

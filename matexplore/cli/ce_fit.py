@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 import matexplore.expansion
-from matexplore.cli import lattices, options
+from matexplore.cli import ce_options, options
 from matexplore.cli.printing import emit, print_rows, print_table
 from matexplore.display import text
 from matexplore.errors import InputError
@@ -33,21 +33,21 @@ _CORRELATIONS = table_kind("a table of correlations", "id,formula,cluster1", r"c
 
 
 def enumerate_structures(
-    lattice: lattices.Lattice,
-    max_cells: lattices.MaxCells,
+    lattice: ce_options.Lattice,
+    max_cells: ce_options.MaxCells,
     output: Annotated[Path, Option("--output", "-o", help="The .extxyz file to write.")],
-    a: lattices.EdgeA = None,
-    c: lattices.EdgeC = None,
-    species: lattices.Species = None,
+    a: ce_options.EdgeA = None,
+    c: ce_options.EdgeC = None,
+    species: ce_options.Species = None,
     min_cells: int = 1,
-    concentration: lattices.Concentrations = None,
+    concentration: ce_options.Concentrations = None,
     device: options.Device = None,
     force: options.Force = False,
 ) -> None:
     """Write every distinct ordering up to a size."""
     from matexplore.expansion.selection import orderings_kind, write_orderings
 
-    limits, parent = lattices.limits(concentration), lattices.parent(lattice, a, c, species)
+    limits, parent = ce_options.limits(concentration), ce_options.parent(lattice, a, c, species)
     check_output(output, orderings_kind(parent), [lattice], force)
     orderings = matexplore.expansion.enumerate_orderings(
         parent, max_cells, min_cells=min_cells, concentrations=limits, device=device
@@ -70,12 +70,12 @@ def fit(
     structures: options.Structures,
     name: Annotated[str, Option("--property", help="The key in the files, or column of --labels.")],
     output: Annotated[Path | None, Option("--output", "-o", help="The .json to write.")] = None,
-    lattice: lattices.OwnLattice = None,
-    a: lattices.EdgeA = None,
-    c: lattices.EdgeC = None,
-    species: lattices.Species = None,
-    cutoffs: lattices.Cutoffs = None,
-    smallest: lattices.Smallest = None,
+    lattice: ce_options.OwnLattice = None,
+    a: ce_options.EdgeA = None,
+    c: ce_options.EdgeC = None,
+    species: ce_options.Species = None,
+    cutoffs: ce_options.Cutoffs = None,
+    smallest: ce_options.Smallest = None,
     labels: Annotated[Path | None, Option(help="A table of values by id.")] = None,
     sheet: options.Sheet = None,
     per_cell: Annotated[bool, Option("--per-cell", help="The values are cell totals.")] = False,
@@ -97,13 +97,13 @@ def fit(
     from matexplore.expansion.model_file import MODEL
 
     check_rule(method, select, noise)
-    lattice = lattices.named_or_own(lattice, structures)
+    lattice = ce_options.named_or_own(lattice, structures)
     check_outputs([(output, MODEL), (table, _FITTED)], [*structures, labels, lattice], force)
     (values,) = read_tables([labels], [sheet] if sheet else None)
-    parent = lattices.parent(lattice, a, c, species)
+    parent = ce_options.parent(lattice, a, c, species)
     model = matexplore.expansion.ClusterExpansion.fit(
         structures,
-        lattices.space(parent, cutoffs, smallest) or parent,
+        ce_options.space(parent, cutoffs, smallest) or parent,
         name,
         labels=values,
         per_cell=per_cell,
@@ -123,7 +123,7 @@ def fit(
 
 
 def predict(
-    model: lattices.Model,
+    model: ce_options.Model,
     structures: options.Structures,
     output: options.Output = None,
     device: options.Device = None,
@@ -137,20 +137,22 @@ def predict(
 
 def correlations(
     structures: options.Structures,
-    cutoffs: lattices.Cutoffs = None,
-    smallest: lattices.Smallest = None,
+    cutoffs: ce_options.Cutoffs = None,
+    smallest: ce_options.Smallest = None,
     output: options.Output = None,
-    lattice: lattices.OwnLattice = None,
-    a: lattices.EdgeA = None,
-    c: lattices.EdgeC = None,
-    species: lattices.Species = None,
+    lattice: ce_options.OwnLattice = None,
+    a: ce_options.EdgeA = None,
+    c: ce_options.EdgeC = None,
+    species: ce_options.Species = None,
     device: options.Device = None,
     force: options.Force = False,
 ) -> None:
     """Write correlations as a table of features, which `init --pool` takes."""
-    lattice = lattices.named_or_own(lattice, structures)
+    lattice = ce_options.named_or_own(lattice, structures)
     check_outputs([(output, _CORRELATIONS)], [*structures, lattice], force)
-    if not (space := lattices.space(lattices.parent(lattice, a, c, species), cutoffs, smallest)):
+    if not (
+        space := ce_options.space(ce_options.parent(lattice, a, c, species), cutoffs, smallest)
+    ):
         raise InputError("choose the clusters with --cutoffs or --smallest")
     pool = matexplore.Pool.from_correlations(space, structures, device=device)
     emit(pool.to_frame().reset_index(), output, _CORRELATIONS, force)
@@ -186,7 +188,7 @@ def _print_expansion(model: ClusterExpansion) -> None:
         (
             "clusters",
             f"{len(table)} of {len(model.space)}"
-            + "; the 30 surest are shown" * (shown is not table),
+            + "; the 30 with the largest |ECI|/sd are shown" * (shown is not table),
         ),
         ("undetermined ECIs", len(model.result.undetermined) or "none"),
         ("noise estimate", model.result.noise),

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 import matexplore.expansion
-from matexplore.cli import lattices, options
+from matexplore.cli import ce_options, options
 from matexplore.cli.printing import print_json, print_table, records
 from matexplore.errors import InputError
 from matexplore.files import check_output, write_new_files
@@ -24,9 +24,9 @@ log = logging.getLogger(__name__)
 
 
 def ground_states(
-    model: lattices.Model,
-    max_cells: lattices.MaxCells,
-    output: lattices.Picked = None,
+    model: ce_options.Model,
+    max_cells: ce_options.MaxCells,
+    output: ce_options.Picked = None,
     within: Annotated[float, Option(help="Also list those up to this far above the hull.")] = 0,
     least_probability: Annotated[
         float, Option(help="Leave out others that are less likely than this to be on it.")
@@ -56,7 +56,7 @@ def ground_states(
 
 
 def design(
-    model: lattices.Model,
+    model: ce_options.Model,
     supercell: Annotated[
         str, Option(help="Repeats of the primitive cell, as in 4,4,4; or a matrix's nine entries.")
     ],
@@ -64,10 +64,10 @@ def design(
     maximize: options.MaximizeFlag = False,
     minimize: options.MinimizeFlag = False,
     count: options.Count = 5,
-    concentration: lattices.Concentrations = None,
+    concentration: ce_options.Concentrations = None,
     replicas: Annotated[int, Option(help="Independent runs, annealed as one batch.")] = 64,
     sweeps: Annotated[int, Option(help="Tries for each site.")] = 100,
-    output: lattices.Picked = None,
+    output: ce_options.Picked = None,
     seed: options.Seed = 0,
     json: options.Json = False,
     device: options.Device = None,
@@ -85,7 +85,7 @@ def design(
         [numbers[:3], numbers[3:6], numbers[6:]] if len(numbers) == 9 else numbers,
         target if target is not None else math.inf if maximize else -math.inf,
         count,
-        concentrations=lattices.limits(concentration),
+        concentrations=ce_options.limits(concentration),
         replicas=replicas,
         sweeps=sweeps,
         seed=seed,
@@ -95,7 +95,7 @@ def design(
 
 
 def suggest(
-    model: lattices.Model,
+    model: ce_options.Model,
     candidates: Annotated[
         list[Path] | None, Argument(help="Structures to choose from, in place of --max-cells.")
     ] = None,
@@ -106,8 +106,8 @@ def suggest(
     aim: Annotated[
         str, Option(help="error: lower the model's; hull: settle the ground states.")
     ] = "error",
-    concentration: lattices.Concentrations = None,
-    output: lattices.Picked = None,
+    concentration: ce_options.Concentrations = None,
+    output: ce_options.Picked = None,
     seed: options.Seed = 0,
     json: options.Json = False,
     device: options.Device = None,
@@ -124,7 +124,7 @@ def suggest(
         orderings = matexplore.expansion.enumerate_orderings(
             expansion.space.lattice,
             max_cells,
-            concentrations=lattices.limits(concentration),
+            concentrations=ce_options.limits(concentration),
             device=device,
         )
     found = matexplore.expansion.suggest(
@@ -134,7 +134,7 @@ def suggest(
 
 
 def export(
-    model: lattices.Model,
+    model: ce_options.Model,
     output: Annotated[Path, Option("--output", "-o", help="The folder for ATAT's files.")],
     per: Annotated[
         str | None, Option(help="What values fitted as given are for: atom, site or cell.")

@@ -55,7 +55,7 @@ def results(campaign, *columns):
     ],
 )
 def test_which_column_is_what(table, text, ids, features):
-    pool = Pool.from_table(table(text), ignore="y")
+    pool = Pool.from_table(table(text), measured="y")
     assert (pool.ids, pool.feature_names) == (ids, features)
 
 

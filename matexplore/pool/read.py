@@ -1,0 +1,81 @@
+"""A pool from whatever the user points at, with the rules on which columns are no features."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from matexplore.errors import InputError
+from matexplore.files import PathLike
+from matexplore.messages import held_back
+from matexplore.pool.layout import Layout
+from matexplore.tables.cells import is_no_number
+from matexplore.tables.names import paired
+from matexplore.tables.read import TableSource, is_table, read_table
+from matexplore.tables.table import Table
+
+if TYPE_CHECKING:
+    from matexplore.devices import Device
+    from matexplore.pool.pool import Pool
+
+
+def table_among(source: Any) -> Any:
+    """The pool's table, or None if it is made of structures."""
+    given = [source] if is_table(source) or isinstance(source, str | os.PathLike) else source
+    return (
+        given[0] if isinstance(given, Sequence) and len(given) == 1 and is_table(given[0]) else None
+    )
+
+
+def property_in(results: Table, pool: Table | None, name: str | None, others: list[str]) -> str:
+    """The column that holds the values, which must be known before the pool is read."""
+    if name is not None and results.find(name, "value", "status", *others):
+        return name
+    ids = set(pool.id_columns() if pool else ())
+    shared = paired(pool.columns if pool else (), results.columns)
+    layout = Layout(settings=[column for column in shared if column not in ids])
+    with held_back(
+        "tables", "pool", is_dropped=True
+    ):  # all that is said when the table is recorded
+        return layout.results(results, name, others, lambda _: False)[0].name or ""
+
+
+def measured_limits(pool: Table | None, names: Sequence[str]) -> list[str]:
+    """Those that the pool's table lacks for some candidates, and that are thus no features."""
+    columns = {name: pool and pool.find(name) for name in names}
+    return [
+        n for n, c in columns.items() if not (pool and c) or any(map(is_no_number, pool.columns[c]))
+    ]
+
+
+def read_pool(
+    source: Sequence[PathLike] | TableSource,
+    measured: Sequence[str],
+    ignore: Sequence[str],
+    labels: Sequence[str],
+    cheap_table: TableSource | None,
+    *,
+    model: PathLike | None,
+    dim: int,
+    device: Device,
+) -> Pool:
+    from matexplore.pool.pool import Pool
+
+    table, estimates = (
+        None if s is None else read_table(s) for s in (table_among(source), cheap_table)
+    )
+    if estimates and not labels:
+        labels = [property_in(estimates, table, None, [])]
+    if table:
+        if model:
+            raise InputError(f"{table.origin}: a table has its own features; leave out --model")
+        pool = Pool.from_table(table, measured=[*measured, *labels], ignore=ignore)
+    else:
+        structures: Any = source
+        pool = Pool.from_structures(structures, model=model, dim=dim, device=device)
+        for name in ignore:
+            pool.cells(name)  # refuses a misspelt name
+    for name in labels:
+        pool = pool.with_cheap_label(name, estimates)
+    return pool

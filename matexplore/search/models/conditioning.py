@@ -1,0 +1,46 @@
+"""Conditioning a Gaussian on noisy values: the Cholesky factor that every GP here goes through."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import torch
+from torch import Tensor
+
+_MOST_TO_INVERT = 150  # values; on so few, a product with the inverse beats a triangular solve
+
+
+@dataclass(frozen=True)
+class Conditioning:
+    """root: (..., n, n), the lower Cholesky factor L of the covariance K of n measurements."""
+
+    root: Tensor
+
+    @classmethod
+    def on(cls, covariance: Tensor) -> Self:
+        """covariance: (..., n, n), noise included."""
+        return cls(torch.linalg.cholesky(covariance))
+
+    @cached_property
+    def inverse_root(self) -> Tensor:
+        unit = torch.eye(self.root.shape[-1], dtype=self.root.dtype, device=self.root.device)
+        inverse: Tensor = torch.linalg.solve_triangular(self.root, unit, upper=False)
+        return inverse
+
+    def precision(self) -> Tensor:
+        """K^-1: (..., n, n)"""
+        return torch.cholesky_inverse(self.root)
+
+    def solve(self, columns: Tensor) -> Tensor:
+        """K^-1 columns, for columns: (..., n, m)."""
+        return torch.cholesky_solve(columns, self.root)
+
+    def whiten(self, cross: Tensor) -> Tensor:
+        """A = L^-1 cross, for cross: (..., n, m). Conditioning takes A^T A off the covariance."""
+        if cross.shape[-2] <= min(_MOST_TO_INVERT, cross.shape[-1]):
+            return self.inverse_root @ cross
+        # Transposed, so that LAPACK needs no copy.
+        white: Tensor = torch.linalg.solve_triangular(
+            self.root.mT, cross.mT, upper=True, left=False
+        )
+        return white.mT

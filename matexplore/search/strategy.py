@@ -1,0 +1,109 @@
+"""The names of the search methods, and what each can serve. Needs no torch."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from matexplore.display import label_of
+from matexplore.errors import InputError
+from matexplore.search.goals import AbsentGoal, Goal
+
+METHODS = ("auto", "discrete-bo", "continuous-bo", "random")
+SAMPLERS = ("ciq", "cholesky", "pathwise")
+PARTS = ("mae", "linear", "ucb")  # for the Poisson loss, the ALEBO GP and Thompson sampling
+
+MAX_MEASUREMENTS = {"auto": 10_000, "continuous-bo": 10_000, "discrete-bo": 2_000}
+MAX_CANDIDATES = {"ciq": 200_000, "cholesky": 20_000}
+MAX_ALEBO_FEATURES = 64  # the metric has d (d + 1) / 2 parameters
+
+
+@dataclass(frozen=True)
+class AbsentMethod:
+    """Stands for a user's method that a file names, and that was not given again."""
+
+    label: str
+
+    def __call__(self, *_: object) -> None:
+        raise InputError(
+            f"this campaign searches with {self.label!r}, which only Python can supply; "
+            "give it again with Campaign.open(FILE, method=...)"
+        )
+
+
+@dataclass(frozen=True)
+class Strategy:
+    """A goal, and a method: one of `METHODS`, or a user's own.
+
+    `sampler` is how `discrete-bo` draws from its posterior: "ciq" unless given.
+
+    `parts` names what replaces its loss, its model or its sampling.
+    """
+
+    goal: Goal
+    method: str | Callable[..., Any] = "auto"
+    sampler: str | None = None
+    parts: Sequence[str] = ()
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.goal, Goal):
+            raise InputError(
+                f"{self.goal!r} is no goal; use Target(x), Window(a, b), Maximize(), Minimize() "
+                "or an instance of your own subclass of Goal"
+            )
+        if self.method not in METHODS and (
+            not callable(self.method) or isinstance(self.method, type)
+        ):
+            raise InputError(
+                f"there is no method {self.method!r}; use {', '.join(METHODS)} or BayesOpt()"
+            )
+        object.__setattr__(self, "parts", tuple(self.parts))
+        if self.method != "discrete-bo":
+            if self.parts:
+                raise InputError(f"only discrete-bo has parts to swap, and {self.label} has none")
+            if self.sampler:
+                raise InputError(
+                    f"only discrete-bo takes a sampler; {self.label} has no use for one"
+                )
+            return
+        object.__setattr__(self, "sampler", self.sampler or "ciq")
+        if self.sampler not in SAMPLERS:
+            raise InputError(f"there is no sampler {self.sampler!r}; use {', '.join(SAMPLERS)}")
+        for part in set(self.parts).difference(PARTS):
+            raise InputError(f"there is no part {part!r}; use {', '.join(PARTS)}")
+        is_target = len(self.goal.named_values) == 1 and self.goal.named_values[0] > 0
+        if not (is_target or isinstance(self.goal, AbsentGoal)):
+            raise InputError(
+                f"discrete-bo cannot serve the goal '{self.goal}': its Poisson loss needs a "
+                "positive target; use the method auto"
+            )
+
+    @property
+    def label(self) -> str:
+        """The method's name, by which a file knows it."""
+        return label_of(self.method)
+
+    def check_cheap_labels(self, are_given: bool) -> None:
+        if are_given and self.method in ("discrete-bo", "continuous-bo"):
+            raise InputError(f"only auto uses a cheap label; leave it out for {self.method}")
+
+    def check_size(self, candidates: int, features: int, measurements: int) -> None:
+        """Refuse at once what would run for hours or fill the memory."""
+        if measurements > (most := MAX_MEASUREMENTS.get(str(self.method), measurements)):
+            raise InputError(
+                f"{self.method} takes at most {most:,} measurements, not {measurements:,}; "
+                "start a campaign with fewer"
+            )
+        check_pool_size(self.sampler, candidates)
+        if self.method == "discrete-bo" and features > MAX_ALEBO_FEATURES:
+            raise InputError(
+                f"discrete-bo takes at most {MAX_ALEBO_FEATURES} features, not {features}; "
+                "use fewer, or the method auto"
+            )
+
+
+def check_pool_size(sampler: str | None, candidates: int) -> None:
+    if candidates > (most := MAX_CANDIDATES.get(sampler or "", candidates)):
+        raise InputError(
+            f"the {sampler} sampler takes at most {most:,} candidates, "
+            f"not {candidates:,}; use the pathwise sampler"
+        )
