@@ -4,6 +4,7 @@ import pytest
 from pymatgen.core import Element
 
 from matexplore import Campaign, Maximize, Pool, Target
+from matexplore.demo.textbook import textbook_crystals
 from matexplore.errors import InputError
 from matexplore.features.base import DESCRIPTORS, ESTIMATES, Block
 
@@ -17,6 +18,20 @@ def error_after(pool, values, known):
 @pytest.fixture
 def cheap(pool):
     return pd.Series(np.random.default_rng(1).normal(size=len(pool)), index=pool.ids)
+
+
+def test_the_pretrained_model_predicts_measured_gaps_from_fifteen_of_them():
+    structures, gaps = textbook_crystals()
+    pool, gaps = Pool.from_structures(structures), pd.Series(gaps)
+    starts = [np.random.default_rng(seed).permutation(pool.ids)[:15].tolist() for seed in range(5)]
+
+    def error(pool):
+        return np.mean([error_after(pool, gaps, known) for known in starts])
+
+    # In eV: about 0.5 with everything, 1.0 with either half alone, and 1.9 for the mean gap.
+    assert (default := error(pool)) < 0.6
+    assert error(Pool(pool.ids, pool.features)) < 1.15
+    assert 1.5 * default < error(Pool(pool.ids, pool.blocks[DESCRIPTORS].values)) < 1.15
 
 
 def test_a_cheap_label_is_learnt_from_a_few_values_and_stored(pool, cheap, tmp_path):

@@ -55,12 +55,30 @@ def test_the_efficiency_ratio():
     assert adachi2021.efficiency(np.array([9, 5, 3, 2, 1, 0]), np.array([9, 8, 7, 6, 5, 4.6])) == 3
 
 
-def test_the_script_runs_and_recovers_the_published_figures(data, tmp_path, monkeypatch):
-    monkeypatch.setattr(adachi2021, "METHODS", ("discrete-bo", "random"))
+def test_the_script_recovers_the_published_figures_and_our_methods_find_the_target(
+    data, tmp_path, monkeypatch
+):
+    distances, searches = {}, adachi2021.searches
+
+    def noted(paper, method, *arguments):
+        return distances.setdefault(method, searches(paper, method, *arguments))
+
+    monkeypatch.setattr(adachi2021, "searches", noted)
     folders = ["--output", str(tmp_path), "--cache", str(tmp_path / "runs")]
     adachi2021.main(["--runs", "1", "--jobs", "1", *folders])
-    errors = pd.read_csv(tmp_path / "adachi2021.csv", index_col=0)["error_30"]
+    table = pd.read_csv(tmp_path / "adachi2021.csv", index_col=0)
+    errors = table["error_30"]
     assert errors["humans"] == pytest.approx(0.0919, abs=1e-4)
     assert errors["discrete-bo, as published"] == pytest.approx(0.0348, abs=1e-4)
     assert errors["random, exact"] == pytest.approx(0.290, abs=1e-3)
     assert (tmp_path / "adachi2021.png").stat().st_size > 10_000
+
+    assert table.loc["auto", "error_10"] < errors["discrete-bo, as published"]
+    assert errors["discrete-bo"] < 0.1
+    assert errors["continuous-bo"] < 0.1
+    # One pick can be near by luck, but not half of them. Half of the pool is 2.1 eV away.
+    typical = {method: np.median(runs) for method, runs in distances.items()}
+    assert typical["auto"] < 0.4
+    assert typical["discrete-bo"] < 1.2
+    assert typical["continuous-bo"] < 1.2
+    assert typical["random"] > 1.5
