@@ -11,9 +11,9 @@ from matexplore.cli.printing import emit, print_table, records
 from matexplore.errors import InputError
 from matexplore.files import check_outputs
 from matexplore.parallel import workers
-from matexplore.pool.read import property_in, table_among
+from matexplore.pool.read import property_in
 from matexplore.search.strategy import Strategy
-from matexplore.tables.read import read_tables
+from matexplore.tables.read import read_tables, table_among
 from matexplore.tables.write import table_kind
 
 

@@ -17,10 +17,10 @@ from matexplore.messages import held_back
 from matexplore.parallel import workers
 from matexplore.pool.conditions import parse_all
 from matexplore.pool.filters import Filters
-from matexplore.pool.read import measured_limits, property_in, table_among
+from matexplore.pool.read import measured_limits, property_in
 from matexplore.search.models.scales import AUTO, check_scale
 from matexplore.search.strategy import Strategy
-from matexplore.tables.read import read_tables
+from matexplore.tables.read import read_tables, table_among
 
 
 def init(

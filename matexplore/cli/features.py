@@ -81,18 +81,25 @@ def pretrain(
     structures: options.Structures,
     output: Annotated[Path, Option("--output", "-o", help="The model file to write.")],
     label: Annotated[
-        str | None, Option(help="The key in the structure files, or column of --labels.")
+        list[str] | None,
+        Option(
+            help="A key in the files or a column of a table (repeatable); the first is the main one."
+        ),
     ] = None,
     labels: Annotated[Path | None, Option(help="A table of labels by id.")] = None,
     sheet: options.Sheet = None,
-    second_label: Annotated[
-        str | None, Option(help="A label to learn on the side; structures may lack it.")
-    ] = None,
+    second_label: Annotated[str | None, Option(help="The same as one more --label.")] = None,
     init: Annotated[
         Path | None, Option(help="Start from a model, a CGCNN .pth.tar, or 'shipped'.")
     ] = None,
     width: Annotated[int | None, Option(help="Features of an atom; by default 64.")] = None,
     depth: Annotated[int | None, Option(help="Convolutions; by default 4.")] = None,
+    extended: Annotated[
+        bool, Option("--extended", help="More layers, as the shipped models have.")
+    ] = False,
+    formulas: Annotated[
+        bool, Option("--formulas", help="Learn from the compositions alone.")
+    ] = False,
     epochs: Annotated[int, Option(help="Passes over the training crystals.")] = 30,
     batch_size: Annotated[int, Option(help="Crystals in one step.")] = 32,
     learning_rate: Annotated[
@@ -122,6 +129,8 @@ def pretrain(
         init=init,
         width=width,
         depth=depth,
+        extended=extended,
+        formulas=formulas,
         epochs=epochs,
         batch_size=batch_size,
         learning_rate=learning_rate,

@@ -2,7 +2,6 @@ from .cgcnn.batch import PackedGraphs as PackedGraphs
 from .cgcnn.cache import Crystal as Crystal
 from .cgcnn.element_table import element_table as element_table
 from .cgcnn.extractor import Extractor as Extractor
-from .cgcnn.extractor import LabelScaling as LabelScaling
 from .cgcnn.graph import GraphSettings as GraphSettings
 from .cgcnn.graph import crystal_graph as crystal_graph
 from .cgcnn.inference import featurize as featurize
@@ -10,5 +9,6 @@ from .cgcnn.inference import predict as predict
 from .cgcnn.network import CGCNN as CGCNN
 from .cgcnn.network import Architecture as Architecture
 from .cgcnn.read_graphs import iter_crystals as iter_crystals
+from .labels import LabelScaling as LabelScaling
 from .pca import Projection as Projection
 from .training.pretrain import pretrain as pretrain

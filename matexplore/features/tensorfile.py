@@ -12,7 +12,7 @@ from torch import Tensor
 from matexplore.errors import InputError, unreadable
 from matexplore.files import Kind, PathLike, head
 
-FORMAT_VERSIONS = {"model": 2, "projection": 2, "resume": 2}
+FORMAT_VERSIONS = {"model": 3, "projection": 2, "resume": 3}
 
 
 def pack(kind: str, tensors: Mapping[str, Tensor], settings: Mapping[str, Any]) -> bytes:

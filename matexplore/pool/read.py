@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -12,20 +11,12 @@ from matexplore.messages import held_back
 from matexplore.pool.layout import Layout
 from matexplore.tables.cells import is_no_number
 from matexplore.tables.names import paired
-from matexplore.tables.read import TableSource, is_table, read_table
+from matexplore.tables.read import TableSource, read_table, table_among
 from matexplore.tables.table import Table
 
 if TYPE_CHECKING:
     from matexplore.devices import Device
     from matexplore.pool.pool import Pool
-
-
-def table_among(source: Any) -> Any:
-    """The pool's table, or None if it is made of structures."""
-    given = [source] if is_table(source) or isinstance(source, str | os.PathLike) else source
-    return (
-        given[0] if isinstance(given, Sequence) and len(given) == 1 and is_table(given[0]) else None
-    )
 
 
 def property_in(results: Table, pool: Table | None, name: str | None, others: list[str]) -> str:

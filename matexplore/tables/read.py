@@ -8,7 +8,7 @@ import re
 from collections.abc import Sequence
 from itertools import dropwhile
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeAlias, TypeGuard, cast
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeGuard, cast
 
 from matexplore.errors import InputError, unreadable
 from matexplore.files import PathLike
@@ -43,6 +43,14 @@ def is_table(source: object) -> TypeGuard[TableSource]:
     if isinstance(source, str | os.PathLike):
         return Path(source).suffix.lower() in TABLE_SUFFIXES
     return hasattr(source, "columns")
+
+
+def table_among(source: Any) -> Any:
+    """The table that `source` is or holds alone, or None if it is made of structures."""
+    given = [source] if is_table(source) or isinstance(source, str | os.PathLike) else source
+    return (
+        given[0] if isinstance(given, Sequence) and len(given) == 1 and is_table(given[0]) else None
+    )
 
 
 def is_workbook(source: object) -> bool:

@@ -1,7 +1,7 @@
 """A trained network together with everything needed to run it, and its one file."""
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Self
@@ -16,37 +16,10 @@ from matexplore.features.cgcnn import import_weights
 from matexplore.features.cgcnn.batch import PackedGraphs
 from matexplore.features.cgcnn.graph import Graph, GraphSettings
 from matexplore.features.cgcnn.network import CGCNN, Architecture
+from matexplore.features.labels import LabelScaling
 from matexplore.files import PathLike, write_bytes
 
 _EDGES_PER_BATCH = {"cpu": 5_000, "cuda": 500_000}  # to stay in the cache; to fill the card
-
-
-@dataclass(frozen=True)
-class LabelScaling:
-    """How the network's output becomes a label in its own units: mean + sd * output.
-
-    With `nonnegative`, which `fit` sets if no training label is below zero, it is cut at zero.
-    """
-
-    name: str
-    mean: float
-    sd: float
-    nonnegative: bool
-
-    @classmethod
-    def fit(cls, name: str, labels: Tensor) -> Self:
-        """The scaling of the label `name`, from its training values: (crystals,)."""
-        sd = float(labels.std(correction=0)) or 1.0
-        return cls(name, float(labels.mean()), sd, bool((labels >= 0).all()))
-
-    def standardize(self, labels: Tensor) -> Tensor:
-        """The outputs (crystals,) that the network should give for labels: (crystals,)."""
-        return (labels - self.mean) / self.sd
-
-    def restore(self, output: Tensor) -> Tensor:
-        """Labels (crystals,) in their own units, from the network's output: (crystals,)."""
-        labels = self.mean + self.sd * output
-        return labels.clamp(min=0) if self.nonnegative else labels
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,7 +31,7 @@ class Extractor:
     """
 
     network: CGCNN
-    label: LabelScaling
+    labels: Sequence[LabelScaling]
     training: dict[str, Any] = field(default_factory=dict)
 
     @classmethod
@@ -91,7 +64,9 @@ class Extractor:
                 Architecture(**settings["architecture"]),
             )
             network.load_state_dict(tensors, assign=True)
-            return cls(network, LabelScaling(**settings["label"]), settings["training"])
+            # Before format version 3, a model had one label.
+            labels = [LabelScaling(**one) for one in settings.get("labels") or [settings["label"]]]
+            return cls(network, labels, settings["training"])
         except (KeyError, TypeError, RuntimeError) as error:
             raise InputError(f"{origin}: the model is damaged ({one_line(error)})") from error
 
@@ -100,7 +75,7 @@ class Extractor:
         settings = {
             "graph": asdict(self.network.graph),
             "architecture": asdict(self.network.architecture),
-            "label": asdict(self.label),
+            "labels": list(map(asdict, self.labels)),
             "training": self.training,
         }
         return self.network.state_dict(), settings
@@ -122,11 +97,11 @@ class Extractor:
 
     @torch.no_grad()
     def run(self, graphs: Iterable[Data | Graph] | PackedGraphs) -> tuple[Tensor, Tensor]:
-        """Features (graphs, hidden) and predicted labels (graphs,), on the network's device."""
+        """Features (graphs, hidden) and the first label (graphs,), on the network's device."""
         device = self.network.element_table.device
         batches = PackedGraphs.of(graphs).to(device).batches(_EDGES_PER_BATCH[device.type])
         features = torch.cat([self.network.features(batch) for batch in batches])
-        return features, self.label.restore(self.network.output(features).squeeze(-1))
+        return features, self.labels[0].restore(self.network.output(features)[:, 0])
 
 
 def shipped_checkpoint() -> Path:

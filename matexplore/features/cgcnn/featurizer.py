@@ -49,6 +49,6 @@ class NetworkFeaturizer:
         predicted = Block.of(outputs.predictions[:, None]).values
         return {
             FEATURES: Block.of(outputs.table(self._projection)),
-            ESTIMATES: Block([f"predicted_{self._extractor.label.name}"], predicted, ESTIMATES),
+            ESTIMATES: Block([f"predicted_{self._extractor.labels[0].name}"], predicted, ESTIMATES),
             DESCRIPTORS: Block(composition.NAMES, outputs.descriptors.numpy(), DESCRIPTORS),
         }

@@ -10,7 +10,7 @@ from typing import Literal
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import softplus
+from torch.nn.functional import silu, softplus
 from torch_geometric.data import Batch
 from torch_geometric.nn import global_add_pool
 from torch_geometric.utils import scatter
@@ -20,6 +20,7 @@ from matexplore.features.cgcnn.edge_sum import Wiring, gated_sum
 from matexplore.features.cgcnn.graph import GraphSettings
 
 _MAX_WIDTH, _MAX_DEPTH = 2048, 64
+_SHARPNESS = 3.0
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,11 @@ class Architecture:
     """The size of a CGCNN.
 
     It has `depth` convolutions of `width` features, then `dense` layers of `hidden` features.
-    `norm` is "frozen" only for weights imported from the original CGCNN.
+    `norm` is "frozen" only for weights imported from the original CGCNN. It predicts so many
+    `labels`, from structures or, if it `reads_formulas`, from compositions alone.
+
+    An `extended` network has a feed-forward block after each convolution and after the hidden
+    layer, and pools a soft maximum over the atoms beside their mean.
     """
 
     width: int = 64
@@ -35,6 +40,9 @@ class Architecture:
     hidden: int = 128
     dense: int = 1
     norm: Literal["layer", "frozen"] = "layer"
+    labels: int = 1
+    extended: bool = False
+    reads_formulas: bool = False
 
     def __post_init__(self) -> None:
         if not (1 < self.width <= _MAX_WIDTH and 0 < self.depth <= _MAX_DEPTH):
@@ -52,6 +60,34 @@ class FrozenNorm(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         return torch.addcmul(self.bias, x, self.weight)
+
+
+class FeedForward(nn.Module):
+    """x <- x + W silu(V norm(x)). W starts at zero, so that it can join a trained network."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.norm = nn.LayerNorm(width)
+        self.widen, self.late = nn.Linear(width, 2 * width), nn.Linear(2 * width, width)
+
+    def forward(self, x: Tensor) -> Tensor:
+        change: Tensor = self.late(silu(self.widen(self.norm(x))))
+        return x + change
+
+
+class SoftMaximum(nn.Module):
+    """What the most extreme atoms add to the hidden layer. One kind of site can close a band gap."""
+
+    def __init__(self, width: int, hidden: int) -> None:
+        super().__init__()
+        self.probe, self.late = nn.Linear(width, hidden), nn.Linear(hidden, hidden)
+
+    def forward(self, x: Tensor, shares: Tensor, batch: Batch) -> Tensor:
+        """x: (nodes, width); shares: (nodes, 1), of each graph's atoms."""
+        strengths = (_SHARPNESS * self.probe(x).float()).clamp(-30, 30).exp()
+        pooled = global_add_pool(strengths * shares, batch.batch, batch.num_graphs)
+        added: Tensor = self.late(pooled.log() / _SHARPNESS)
+        return added
 
 
 class CrystalConv(nn.Module):
@@ -74,7 +110,7 @@ class CrystalConv(nn.Module):
 
 
 class CGCNN(nn.Module):
-    """Maps a batch of crystal graphs to hidden features, and those to a standardised label.
+    """Maps a batch of crystal graphs to hidden features, and those to standardised labels.
 
     A new one, such as `CGCNN(element_table(), GraphSettings(), Architecture())`, has no weights
     until you call `initialize`. The shipped one is `Extractor.load().network`.
@@ -104,7 +140,11 @@ class CGCNN(nn.Module):
                 nn.Linear(architecture.hidden, architecture.hidden)
                 for _ in range(architecture.dense - 1)
             )
-            self.output = nn.Linear(architecture.hidden, 1)
+            self.output = nn.Linear(architecture.hidden, architecture.labels)
+            if architecture.extended:
+                sizes = [architecture.width] * architecture.depth + [architecture.hidden]
+                self.blocks = nn.ModuleList(map(FeedForward, sizes))
+                self.extremes = SoftMaximum(architecture.width, architecture.hidden)
 
     def initialize(self, generator: torch.Generator) -> None:
         """Draw fresh weights, on the device of `generator`."""
@@ -119,6 +159,8 @@ class CGCNN(nn.Module):
         for name, parameter in self.named_parameters():
             if name.endswith(("embedding.weight", "bond.weight")):
                 parameter.detach().mul_(4)
+            elif ".late." in name:
+                parameter.detach().zero_()
 
     def features(self, batch: Batch) -> Tensor:
         """(graphs, hidden): the last hidden layer."""
@@ -128,19 +170,28 @@ class CGCNN(nn.Module):
         )
         bonds = self._expand(batch.distance)
         wiring = Wiring(batch.edge_index[0], batch.edge_index[1], batch.num_nodes)
-        for convolution in self.convolutions:
+        is_extended = self.architecture.extended
+        for layer, convolution in enumerate(self.convolutions):
             x = convolution(x, wiring, bonds, batch.edge_weight)
+            x = self.blocks[layer](x) if is_extended else x
         atoms = batch.multiplicity[:, None]
-        total = global_add_pool(x * atoms, batch.batch, batch.num_graphs)
-        x = softplus(total / global_add_pool(atoms, batch.batch, batch.num_graphs))
-        for layer in (self.hidden, *self.dense):
-            x = softplus(layer(x))
-        return x
+        counts = global_add_pool(atoms, batch.batch, batch.num_graphs)
+        mean = global_add_pool(x * atoms, batch.batch, batch.num_graphs) / counts
+        hidden = self.hidden(softplus(mean))
+        if is_extended:
+            hidden = hidden + self.extremes(x, atoms / counts[batch.batch], batch)
+        x = softplus(hidden)
+        for dense in self.dense:
+            x = softplus(dense(x))
+        return self.blocks[-1](x) if is_extended else x
 
     def forward(self, batch: Batch) -> Tensor:
-        """(graphs,): the standardised label of each graph in a torch-geometric batch."""
+        """(graphs,): the first label, standardised, of each graph in a torch-geometric batch.
+
+        `output(features(batch))` gives all the labels.
+        """
         prediction: Tensor = self.output(self.features(batch))
-        return prediction.squeeze(-1)
+        return prediction[:, 0]
 
     def _expand(self, distance: Tensor) -> Tensor:
         centers = torch.linspace(0, self.graph.radius, self.graph.gaussians, device=distance.device)

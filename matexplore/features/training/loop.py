@@ -16,7 +16,8 @@ from torch_geometric.data import Batch, Data
 from matexplore.errors import ConvergenceError, InputError
 from matexplore.features import tensorfile
 from matexplore.features.cgcnn.batch import EDGES, PackedGraphs
-from matexplore.features.cgcnn.extractor import Extractor, LabelScaling
+from matexplore.features.cgcnn.extractor import Extractor
+from matexplore.features.labels import standardized
 from matexplore.features.training import distributed
 from matexplore.features.training.muon import Muon
 from matexplore.features.training.resume import RunState
@@ -26,6 +27,7 @@ from matexplore.progress import track
 log = logging.getLogger(__name__)
 
 _WEIGHT_DECAY = 0.1
+_SIDE_WEIGHT = 0.25  # of each label but the first, if it is as common as that
 
 
 @dataclass(frozen=True)
@@ -33,18 +35,18 @@ class LabelledGraphs:
     """Crystal graphs with the values to learn, as `train` takes them.
 
     graphs: results of `crystal_graph`, or `PackedGraphs`
-    labels: (graphs,), in the label's own units
-    second: (graphs,), a label that only shapes the features; NaN where it is unknown
+    labels: (graphs,) or (graphs, labels), in their own units; NaN where one is unknown
     """
 
     graphs: Sequence[Data] | PackedGraphs
     labels: Tensor
-    second: Tensor | None = None
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "labels", self.labels.reshape(len(self.labels), -1))
 
     def take(self, rows: Tensor) -> Self:
         """These graphs and their labels alone. rows: (n,), on the CPU."""
-        second = None if self.second is None else self.second[rows]
-        return type(self)(PackedGraphs.of(self.graphs).take(rows), self.labels[rows], second)
+        return type(self)(PackedGraphs.of(self.graphs).take(rows), self.labels[rows])
 
 
 @dataclass(frozen=True)
@@ -81,32 +83,38 @@ class Schedule:
 
 
 class Learner(nn.Module):
-    """The network with its loss, and with a head for the second label that is not kept."""
+    """The network with its loss. shares: (labels,), how many of the examples have each."""
 
-    def __init__(self, extractor: Extractor) -> None:
+    floors: Tensor
+    weights: Tensor
+
+    def __init__(self, extractor: Extractor, shares: Tensor) -> None:
         super().__init__()
-        self.network, self.label = extractor.network, extractor.label
-        self.second_weight = nn.Parameter(torch.zeros_like(self.network.output.weight[0]))
-        self.second_bias = nn.Parameter(torch.zeros_like(self.network.output.bias))
+        self.network = extractor.network
+        # A rare label counts for more each time, or the common ones would shape the network alone.
+        weights = (shares[0] / shares).sqrt() * _SIDE_WEIGHT
+        self.register_buffer("weights", weights.index_fill(0, shares.new_zeros(1).long(), 1), False)
+        self.register_buffer(
+            "floors", shares.new_tensor([s.floor for s in extractor.labels]), False
+        )
 
-    def forward(self, batch: Batch, labels: Tensor, second: Tensor) -> Tensor:
-        """Each graph's absolute errors, summed. labels, second: (graphs,), the latter standard."""
-        with torch.autocast("cuda", torch.bfloat16, enabled=_has_bfloat16(labels.device)):
+    def forward(self, batch: Batch, targets: Tensor) -> Tensor:
+        """Each graph's weighted absolute errors, summed. targets: (graphs, labels), standardised."""
+        with torch.autocast("cuda", torch.bfloat16, enabled=_has_bfloat16(targets.device)):
             features = self.network.features(batch).float()
-        error = self.network.output(features)[:, 0] - self.label.standardize(labels)
-        if self.label.nonnegative:  # a metal's gap is right anywhere below zero
-            error = error.where(labels > 0, error.relu())
-        second_error = features @ self.second_weight + self.second_bias - second
-        return error.abs() + second_error.nan_to_num().abs()
+        error = (self.network.output(features) - targets.nan_to_num()) * targets.isfinite()
+        # A metal's gap is right anywhere below zero.
+        return error.where(~(targets <= self.floors + 1e-6), error.relu()).abs() @ self.weights
 
 
 def mean_absolute_error(extractor: Extractor, examples: LabelledGraphs) -> float:
-    """In the label's own units. In a process group, each process takes a share."""
+    """Of the first label, in its own units. In a process group, each process takes a share."""
     error = torch.zeros((), device=extractor.network.element_table.device)
-    if len(rows := distributed.share(torch.arange(len(examples.labels), device="cpu"))):
+    (known,) = examples.labels[:, 0].isfinite().cpu().nonzero(as_tuple=True)
+    if len(rows := distributed.share(known)):
         mine = examples.take(rows)
-        error += (extractor.run(mine.graphs)[1] - mine.labels.to(error.device)).abs().sum()
-    return float(distributed.total(error)) / len(examples.labels)
+        error += (extractor.run(mine.graphs)[1] - mine.labels[:, 0].to(error.device)).abs().sum()
+    return float(distributed.total(error)) / len(known)
 
 
 def train(
@@ -119,14 +127,15 @@ def train(
 ) -> list[float]:
     """Train on the network's device and leave it with its best-validation weights.
 
-    Returns each epoch's validation error. The state is written to `resume` after each epoch,
-    and the same call goes on from there to the same result as an unbroken run. In a process
-    group, each process takes a part of every batch, and the result is that of a single one.
+    Returns each epoch's validation error in the first label. The state is written to `resume` after
+    each epoch, and the same call goes on from there to the same result as an unbroken run. In a
+    process group, each process takes a part of every batch, and the result is that of a single one.
     """
     network, device = extractor.network, extractor.network.element_table.device
-    training = _on_device(training, device)
+    targets = standardized(extractor.labels, training.labels).to(device, torch.float32)
+    training = LabelledGraphs(PackedGraphs.of(training.graphs).to(device), targets)
     validation = replace(validation, graphs=PackedGraphs.of(validation.graphs).to(device))
-    learner = Learner(extractor)
+    learner = Learner(extractor, targets.isfinite().float().mean(0))
     run = _run_id(extractor, training, schedule, generator)
     if distributed.from_first(run.encode(), device) != run.encode():
         raise InputError("the processes have different data or settings; give all the same")
@@ -157,7 +166,6 @@ def _train_epoch(
     model: nn.Module, examples: LabelledGraphs, schedule: Schedule, epoch: int, state: RunState
 ) -> None:
     """Nothing in here reads a value back from the device, so the host can run ahead of it."""
-    assert examples.second is not None
     graphs, parameters = PackedGraphs.of(examples.graphs), list(model.parameters())
     batches = schedule.batches(graphs.sizes[:, EDGES], state.generator)
     shown = (
@@ -168,7 +176,7 @@ def _train_epoch(
         # DDP averages over processes, and one that has no row must still take part.
         weight, mine = (distributed.count() / len(rows), mine) if len(mine) else (0, rows)
         index = mine.to(examples.labels.device, non_blocking=True)
-        losses = model(graphs.batch(mine), examples.labels[index], examples.second[index])
+        losses = model(graphs.batch(mine), examples.labels[index])
         (weight * losses.sum()).backward()
         nn.utils.clip_grad_norm_(parameters, 1.0, foreach=True)
         rate = schedule.rate((epoch + (step + 0.5) / len(batches)) / schedule.epochs)
@@ -179,20 +187,11 @@ def _train_epoch(
             optimizer.zero_grad()
 
 
-def _on_device(examples: LabelledGraphs, device: torch.device) -> LabelledGraphs:
-    """All of the examples, moved once, with the second label standardised."""
-    second = torch.full_like(examples.labels, torch.nan, dtype=torch.float32)
-    if examples.second is not None and (known := examples.second.isfinite()).any():
-        second = LabelScaling.fit("", examples.second[known]).standardize(examples.second)
-    labels, second = (values.to(device, torch.float32) for values in (examples.labels, second))
-    return LabelledGraphs(PackedGraphs.of(examples.graphs).to(device), labels, second)
-
-
 def _optimizers(learner: Learner) -> list[torch.optim.Optimizer]:
     """Muon for the matrices of the hidden layers, Adam for biases, gains and heads."""
     matrices, rest = list[Tensor](), list[Tensor]()
-    for parameter in learner.parameters():
-        (matrices if parameter.ndim == 2 and len(parameter) > 1 else rest).append(parameter)
+    for name, parameter in learner.named_parameters():
+        (matrices if parameter.ndim == 2 and "output" not in name else rest).append(parameter)
     return [Muon(matrices, _WEIGHT_DECAY), torch.optim.Adam(rest, betas=(0.9, 0.99), fused=True)]
 
 
@@ -203,11 +202,14 @@ def _has_bfloat16(device: torch.device) -> bool:
 def _run_id(
     extractor: Extractor, training: LabelledGraphs, schedule: Schedule, generator: torch.Generator
 ) -> str:
-    """Lengths enter rounded, so that machines with other arithmetic agree on the id."""
-    assert training.second is not None
+    """Numbers enter rounded, so that machines with other arithmetic agree on the id."""
     graphs = PackedGraphs.of(training.graphs)
     length = float(graphs.tensors["distance"].sum(dtype=torch.float64))
     digest = hashlib.sha256(f"{extractor.fingerprint()} {schedule} {length:.6g}".encode())
-    for tensor in (training.labels, training.second.isnan(), generator.get_state(), graphs.sizes):
+    for tensor in (
+        training.labels.nan_to_num(1e9).mul(100).round(),
+        generator.get_state(),
+        graphs.sizes,
+    ):
         digest.update(tensor.cpu().numpy().tobytes())
     return digest.hexdigest()

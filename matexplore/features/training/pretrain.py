@@ -1,32 +1,34 @@
 """Adachi 2021, Algorithm 1, step 2: from structures with cheap labels to a model file."""
 
+from __future__ import annotations
+
 import hashlib
 import logging
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from matexplore.crystals.labels import Labels, labelled, own_value
+from matexplore.crystals.labels import Labels
 from matexplore.crystals.read import Structures, listed, roots
 from matexplore.devices import Device, resolve_device
 from matexplore.errors import InputError
 from matexplore.features import tensorfile
 from matexplore.features.cgcnn.batch import PackedGraphs
-from matexplore.features.cgcnn.cache import Crystal
 from matexplore.features.cgcnn.element_table import element_table
-from matexplore.features.cgcnn.extractor import Extractor, LabelScaling
+from matexplore.features.cgcnn.extractor import Extractor
+from matexplore.features.cgcnn.formula_graph import FORMULA_GRAPH
 from matexplore.features.cgcnn.graph import GraphSettings
 from matexplore.features.cgcnn.network import CGCNN, Architecture
-from matexplore.features.cgcnn.read_graphs import iter_crystals
-from matexplore.features.training import distributed
-from matexplore.features.training.loop import LabelledGraphs, Schedule, mean_absolute_error, train
+from matexplore.features.labels import LabelScaling
+from matexplore.features.training import distributed, examples
+from matexplore.features.training.loop import Schedule, mean_absolute_error, train
 from matexplore.files import PathLike, check_output
-from matexplore.tables.read import CGCNN_LABELS, read_table
-from matexplore.tables.results import finite, read_labels
+from matexplore.tables.read import TableSource, table_among
+from matexplore.tables.results import UNNAMED
 
 log = logging.getLogger(__name__)
 
@@ -34,8 +36,8 @@ _FINE_TUNING_RATE = 5e-4
 
 
 def pretrain(
-    structures: Structures,
-    label: str | None,
+    structures: Structures | TableSource,
+    label: str | Sequence[str] | None,
     output: PathLike,
     *,
     labels: Labels = None,
@@ -43,6 +45,8 @@ def pretrain(
     init: PathLike | None = None,
     width: int | None = None,
     depth: int | None = None,
+    extended: bool = False,
+    formulas: bool = False,
     epochs: int = Schedule.epochs,
     batch_size: int = Schedule.batch_size,
     learning_rate: float | None = None,
@@ -52,14 +56,17 @@ def pretrain(
     device: Device = None,
     force: bool = False,
 ) -> Extractor:
-    """Train a CGCNN on `label` and save its best-validation weights as `output`.
+    """Train a network on one `label` or several, and save its best-validation weights as `output`.
 
-    Labels come by id from `labels`, a table or a mapping; else from the structure files; else
-    from a folder's `id_prop.csv`. With a table of one value column, `label` may be None.
-    `second_label`, which some structures may lack, is learnt on the side and not predicted.
-    `init` is a model file or an original CGCNN checkpoint to start from.
-    If interrupted, the same call resumes. Under `torchrun` the processes train one model.
-    Without `force`, `output` replaces nothing but an earlier model.
+    Labels come by id from `labels`, a table or a mapping; else from the structure files; else from
+    a folder's `id_prop.csv`. Any may have gaps. If `label` is None, they are all the table's
+    columns of numbers. The first is the main one, and `second_label` names one more.
+
+    With `formulas`, the network reads only each structure's composition. It does so too if
+    `structures` is a table of formulas and their labels. `init` is a model file or an original
+    CGCNN checkpoint to start from, and `extended` adds the layers that `Architecture` describes. If
+    interrupted, the same call resumes. Under `torchrun` the processes train one model. Without
+    `force`, `output` replaces nothing but an earlier model.
     """
     if learning_rate is None:
         learning_rate = _FINE_TUNING_RATE if init else Schedule.learning_rate
@@ -68,23 +75,44 @@ def pretrain(
         raise InputError("the split needs three positive shares, such as 70 15 15")
     check_output(output, tensorfile.output("model"), [init], force)
     generator = torch.Generator().manual_seed(seed)
-    structures, sizes = listed(structures), {"width": width, "depth": depth}
-    network, seen = _starting_point(init, roots(structures), sizes, generator)
-
-    label, examples, formulas = _examples(structures, label, labels, second_label, network.graph)
-    training, validation, test = (
-        examples.take(torch.tensor(rows, device="cpu"))
-        for rows in split_by_formula(formulas, split, seed)
+    names = [label] if isinstance(label, str) else list(label or ())
+    given: Any = (
+        structures if (table := table_among(structures)) is not None else listed(structures)
+    )  # type: ignore[arg-type]
+    start = Extractor.load(init, roots(given) if table is None else []) if init else None
+    formulas = (
+        formulas or table is not None or bool(start and start.network.architecture.reads_formulas)
     )
-    del examples
+    sizes = {name: size for name, size in [("width", width), ("depth", depth)] if size is not None}
+    architecture = _architecture(start, sizes, extended, formulas)
+    graph = start.network.graph if start else FORMULA_GRAPH if formulas else GraphSettings()
+    names += [*([] if names else [UNNAMED]), second_label] if second_label else []
+    if table is not None:
+        names, every, made_of = examples.from_formulas(table, names)
+    else:
+        names, every, made_of = examples.from_structures(
+            given, names, labels, None if formulas else graph
+        )
+    training, validation, test = parts = [
+        every.take(torch.tensor(rows, device="cpu"))
+        for rows in split_by_formula(made_of, split, seed)
+    ]
+    counts = torch.stack([part.labels.isfinite().sum(0) for part in parts])
+    for part, column in (counts == 0).nonzero().tolist():
+        if not (part and column):
+            raise InputError(f"too few crystals have {names[column]!r} to split them; give more")
+    network = _network(replace(architecture, labels=len(names)), graph, start, names, generator)
+    seen = list(start.training.get("atomic_numbers", [])) if start else []
+    del every
     seen += PackedGraphs.of(training.graphs).tensors["atomic_number"].unique().tolist()
     resume = Path(f"{output}.resume")
     with distributed.joined(where) as where:
-        extractor = Extractor(network.to(where), LabelScaling.fit(label, training.labels))
+        extractor = Extractor(
+            network.to(where), list(map(LabelScaling.fit, names, training.labels.T))
+        )
         errors = train(extractor, training, validation, schedule, generator, resume)
         record = {
             **asdict(schedule),
-            "second_label": second_label,
             "seed": seed,
             "split": list(split),
             "crystals": [len(part.labels) for part in (training, validation, test)],
@@ -123,60 +151,34 @@ def split_by_formula(
     return parts
 
 
-def _starting_point(
-    init: PathLike | None, folders: list[Path], sizes: dict[str, Any], generator: torch.Generator
-) -> tuple[CGCNN, list[int]]:
-    """The network, and the atomic numbers that it has been trained on."""
-    sizes = {name: size for name, size in sizes.items() if size is not None}
-    if init:
-        if sizes:
-            raise InputError(f"{init}: has its own width and depth; leave those options out")
-        start = Extractor.load(init, folders)
-        return start.network, list(start.training.get("atomic_numbers", []))
-    network = CGCNN(element_table(), GraphSettings(), Architecture(**sizes))
+def _architecture(
+    start: Extractor | None, sizes: dict[str, Any], extended: bool, formulas: bool
+) -> Architecture:
+    if start is None:
+        return Architecture(**sizes, extended=extended, reads_formulas=formulas)
+    own = start.network.architecture
+    if sizes:
+        raise InputError("the model of --init has its own width and depth; leave those options out")
+    if formulas and not own.reads_formulas:
+        raise InputError("the model of --init reads structures; start from 'shipped-formulas'")
+    return replace(own, extended=own.extended or extended)
+
+
+def _network(
+    architecture: Architecture,
+    graph: GraphSettings,
+    start: Extractor | None,
+    names: Sequence[str],
+    generator: torch.Generator,
+) -> CGCNN:
+    """A label that the `start` knows keeps its head; the first label has its first in any case."""
+    network = CGCNN(start.network.element_table if start else element_table(), graph, architecture)
     network.initialize(generator)
-    return network, []
-
-
-def _examples(
-    structures: Structures,
-    label: str | None,
-    labels: Labels,
-    second: str | None,
-    settings: GraphSettings,
-) -> tuple[str, LabelledGraphs, list[str]]:
-    """The label's name, the examples, and each one's formula."""
-    table = None if labels is None or isinstance(labels, Mapping) else read_table(labels)
-    listings = [path for root in roots(structures) if (path := root / CGCNN_LABELS).is_file()]
-    if table is not None:  # a table is refused before the slow step
-        label, labels = read_labels(table, label)
-    elif not (label or listings or labels is not None):
-        raise InputError(
-            f"name the label with --label, or give an unpacked folder with {CGCNN_LABELS}"
-        )
-    # Training has no use for the cells, so their texts are not kept.
-    crystals = [(name, replace(c, cell_json="")) for name, c in iter_crystals(structures, settings)]
-    if labels is None and listings and not (label and _own_values(crystals, label)):
-        log.info("taking the labels from %s", ", ".join(map(str, listings)))
-        labels = dict(pair for path in listings for pair in read_labels(path, label)[1].items())
-    label = label or "value"
-    names, kept, known = zip(*labelled(crystals, label, labels), strict=True)
-
-    seconds = None
-    if second:
-        in_table = table and table.find(second)
-        found = (
-            read_labels(table, second)[1] if table and in_table else _own_values(crystals, second)
-        )
-        if found.keys().isdisjoint(names):
-            raise InputError(f"no structure has a label {second!r}; check --second-label")
-        seconds = torch.tensor([found.get(name, math.nan) for name in names], device="cpu")
-    examples = LabelledGraphs(
-        PackedGraphs.of(c.graph for c in kept), torch.tensor(known, device="cpu"), seconds
-    )
-    return label, examples, [crystal.formula for crystal in kept]
-
-
-def _own_values(crystals: Iterable[tuple[str, Crystal]], label: str) -> dict[str, float]:
-    values = ((name, own_value(crystal.properties, label)) for name, crystal in crystals)
-    return {name: finite(v, f"the {label} of {name!r}") for name, v in values if v is not None}
+    if start:
+        weights, known = start.network.state_dict(), [label.name for label in start.labels]
+        rows = [known.index(name) if name in known else 0 for name in names]
+        kept = torch.tensor([not n or name in known for n, name in enumerate(names)], device="cpu")
+        weights["output.weight"] = weights["output.weight"][rows] * kept[:, None]
+        weights["output.bias"] = weights["output.bias"][rows] * kept
+        network.load_state_dict(weights, strict=False)
+    return network

@@ -1,0 +1,72 @@
+"""The labels that a network learns, each on a scale of its own."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import torch
+from torch import Tensor
+
+_MAX_EXPONENT = 80  # float32 ends at e^88
+
+
+@dataclass(frozen=True)
+class LabelScaling:
+    """How the network's output becomes a label in its own units: mean + sd * output.
+
+    With `log`, that is the label's logarithm. With `nonnegative`, it is cut at zero.
+    """
+
+    name: str
+    mean: float
+    sd: float
+    nonnegative: bool
+    log: bool = False
+
+    @classmethod
+    def fit(cls, name: str, labels: Tensor) -> Self:
+        """From the training values: (crystals,), with NaN for gaps.
+
+        A positive label is learnt as its logarithm if it spans a factor of ten and that is less
+        skewed, as with moduli and conductivities.
+        """
+        values = labels[labels.isfinite()].double()
+        is_wide = bool(values.min() > 0 and values.max() > 10 * values.min())
+        log = is_wide and _skew(values.log()) < _skew(values)
+        nonnegative, values = bool(values.min() >= 0) and not log, values.log() if log else values
+        return cls(
+            name, float(values.mean()), float(values.std(correction=0)) or 1.0, nonnegative, log
+        )
+
+    def standardize(self, labels: Tensor) -> Tensor:
+        """The outputs (crystals,) that the network should give for labels: (crystals,)."""
+        return ((labels.log() if self.log else labels) - self.mean) / self.sd
+
+    def restore(self, output: Tensor) -> Tensor:
+        """Labels (crystals,) in their own units, from the network's output: (crystals,)."""
+        labels = self.mean + self.sd * output
+        if self.log:
+            return labels.clamp(max=_MAX_EXPONENT).exp()
+        return labels.clamp(min=0) if self.nonnegative else labels
+
+    @property
+    def floor(self) -> float:
+        """The output below which the label stays zero."""
+        return -self.mean / self.sd if self.nonnegative else -torch.inf
+
+
+def standardized(scalings: Sequence[LabelScaling], labels: Tensor) -> Tensor:
+    """Both are (crystals, labels). A value that a log scale cannot hold becomes a gap."""
+    columns = [scaling.standardize(labels[:, n]) for n, scaling in enumerate(scalings)]
+    return (outputs := torch.stack(columns, dim=1)).where(outputs.isfinite(), torch.nan)
+
+
+def restored(scalings: Sequence[LabelScaling], outputs: Tensor) -> Tensor:
+    """Both are (crystals, labels)."""
+    return torch.stack(
+        [scaling.restore(outputs[:, n]) for n, scaling in enumerate(scalings)], dim=1
+    )
+
+
+def _skew(values: Tensor) -> float:
+    return abs(float(((values - values.mean()) / values.std(correction=0)).pow(3).mean()))
