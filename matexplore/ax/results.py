@@ -11,7 +11,7 @@ from ax.core.base_trial import BaseTrial
 
 from matexplore.ax.names import DISTANCE, EXPORTED, Arms, metric_names
 from matexplore.campaign.campaign import Campaign
-from matexplore.campaign.sheets import Imported, import_trials
+from matexplore.campaign.reimport import Imported, import_trials
 from matexplore.campaign.state import State
 from matexplore.errors import InputError
 from matexplore.tables.cells import FAILED, IMPOSSIBLE

@@ -25,8 +25,8 @@ from matexplore.pool.answers import answers_in
 from matexplore.pool.pool import Pool
 from matexplore.progress import track
 from matexplore.search.goals import Goal, best_so_far, is_built_in
+from matexplore.search.method_options import Strategy
 from matexplore.search.models.scales import check_scale
-from matexplore.search.strategy import Strategy
 from matexplore.tables.numbers import with_bound
 from matexplore.tables.read import TableSource, is_table
 from matexplore.tables.results import Measurement

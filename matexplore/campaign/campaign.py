@@ -13,9 +13,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
-from matexplore.campaign import export, intake, loop, record, sheets, status
+from matexplore.campaign import export, intake, loop, record, reimport, status
+from matexplore.campaign.reimport import Imported, Treatment
 from matexplore.campaign.settings import OwnParts, Settings
-from matexplore.campaign.sheets import Imported, Treatment
 from matexplore.campaign.state import State
 from matexplore.campaign.status import Recipes
 from matexplore.campaign.store.database import CAMPAIGN, Database
@@ -27,7 +27,7 @@ from matexplore.files import PathLike, check_output
 from matexplore.pool.conditions import parse_all
 from matexplore.pool.filters import Filters, Texts
 from matexplore.search.goals import Goal
-from matexplore.search.strategy import Strategy
+from matexplore.search.method_options import Strategy
 from matexplore.tables.names import find
 from matexplore.tables.read import TableSource, is_table, read_table
 from matexplore.tables.write import write_table
@@ -202,7 +202,7 @@ class Campaign(Tabular):
                     record.property_number(ledger, name)
             given = intake.from_table(ledger, self.stored_pool, table, skip_unknown)
             rows, updated = intake.less_cheap_labels(ledger, self.stored_pool, given)
-            added, skipped = sheets.import_sheet(ledger, rows, table, treat_as)
+            added, skipped = reimport.import_sheet(ledger, rows, table, treat_as)
             self.stored_pool.reconsider(ledger, [row.property for row in rows])
         record.warn_of_far_values(self.state(), before)
         return Imported(added + updated, skipped)
@@ -416,7 +416,7 @@ class Campaign(Tabular):
 
     def settings(self, name: str) -> dict[str, Datum]:
         """A candidate's own columns, such as its recipe or formula, without measured properties."""
-        from matexplore.campaign.store.pool import read_candidates
+        from matexplore.campaign.store.pool_tables import read_candidates
 
         with self.ledger() as ledger:
             candidate = read_candidates(ledger, [ledger.row_of(str(name))])

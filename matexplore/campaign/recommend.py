@@ -11,7 +11,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from matexplore.campaign.readings import readings_of
+from matexplore.campaign.model_input import readings_of
 from matexplore.campaign.state import State
 from matexplore.devices import Device, resolve_device
 from matexplore.errors import InputError, PoolExhaustedError
@@ -21,10 +21,10 @@ from matexplore.pool.pool import Pool
 from matexplore.search.bayes_opt import BayesOpt
 from matexplore.search.belief import Belief
 from matexplore.search.goals import AbsentGoal
+from matexplore.search.method_options import AbsentMethod, Strategy
 from matexplore.search.presets import choose, method_of
 from matexplore.search.problem import Choice, Limit, Outlook, Problem
 from matexplore.search.space import Space
-from matexplore.search.strategy import AbsentMethod, Strategy
 from matexplore.search.surrogates import DefaultGP
 from matexplore.tables.names import paired
 

@@ -8,7 +8,7 @@ from matexplore.errors import InputError
 from matexplore.pool.conditions import Condition, parse_all
 from matexplore.pool.filters import Filters
 from matexplore.search.goals import AbsentGoal, Goal, goal_from_dict, goal_to_dict
-from matexplore.search.strategy import AbsentMethod, Strategy
+from matexplore.search.method_options import AbsentMethod, Strategy
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,8 @@ from matexplore.campaign.store.ledger import Ledger, Observation, Suggestion
 from matexplore.pool.conditions import Condition
 from matexplore.pool.replicates import Result
 from matexplore.search.goals import Goal
-from matexplore.search.models.scales import AUTO, choose_scale, far_out
+from matexplore.search.models.outliers import far_out
+from matexplore.search.models.scales import AUTO, choose_scale
 from matexplore.tables.cells import IMPOSSIBLE
 from matexplore.tables.names import find
 from matexplore.tables.results import UNNAMED

@@ -20,7 +20,7 @@ Recipes = dict[str, list[str | float | None]]  # the formula and each setting, f
 def recipes(ledger: Ledger, state: State, rows: Sequence[int]) -> Recipes:
     if not rows:
         return {}
-    from matexplore.campaign.store.pool import read_candidates
+    from matexplore.campaign.store.pool_tables import read_candidates
 
     places = {row: place for place, row in enumerate(dict.fromkeys(rows))}
     columns = state.recipes(read_candidates(ledger, list(places)))

@@ -27,7 +27,7 @@ class StoredPool:
     _revision: object = None
 
     def get(self, ledger: Ledger) -> Pool:
-        from matexplore.campaign.store.pool import read_pool
+        from matexplore.campaign.store.pool_tables import read_pool
 
         if self._pool is None or self._revision != ledger.revision():
             self._pool, self._revision = read_pool(ledger), ledger.revision()
@@ -35,7 +35,7 @@ class StoredPool:
 
     def put(self, ledger: Ledger, pool: Pool, rows: Collection[int]) -> None:
         """`rows` are the candidates that are new or changed."""
-        from matexplore.campaign.store.pool import write_pool
+        from matexplore.campaign.store.pool_tables import write_pool
 
         write_pool(ledger, pool, rows)
         self._pool, self._revision = pool, ledger.revision()

@@ -12,7 +12,7 @@ from matexplore.errors import InputError
 from matexplore.files import check_outputs
 from matexplore.parallel import workers
 from matexplore.pool.read import property_in, table_among
-from matexplore.search.strategy import Strategy
+from matexplore.search.method_options import Strategy
 from matexplore.tables.read import read_tables
 from matexplore.tables.write import table_kind
 
@@ -53,8 +53,12 @@ def backtest(
     force: options.Force = False,
 ) -> None:
     """Replay a search on known answers, beside random search."""
-    from matexplore.report.backtest_plots import plot_backtest, summarize_backtest
-    from matexplore.report.curves import PLOT, check_plot_name
+    from matexplore.report.backtest_plot import (
+        PLOT,
+        check_plot_name,
+        plot_backtest,
+        summarize_backtest,
+    )
 
     goal = options.goal(target, window, maximize, minimize)
     Strategy(goal, method, sampler, parts or ()).check_cheap_labels(bool(cheap or cheap_table))

@@ -7,7 +7,7 @@ from typer import Argument, Option
 
 from matexplore.campaign import export as exports
 from matexplore.campaign.campaign import Campaign
-from matexplore.campaign.sheets import Treatment
+from matexplore.campaign.reimport import Treatment
 from matexplore.campaign.state import State
 from matexplore.campaign.status import recipes, with_recipes
 from matexplore.campaign.store.ledger import Observation

@@ -18,8 +18,8 @@ from matexplore.parallel import workers
 from matexplore.pool.conditions import parse_all
 from matexplore.pool.filters import Filters
 from matexplore.pool.read import measured_limits, property_in, table_among
+from matexplore.search.method_options import Strategy
 from matexplore.search.models.scales import AUTO, check_scale
-from matexplore.search.strategy import Strategy
 from matexplore.tables.read import read_tables
 
 

@@ -45,7 +45,7 @@ def enumerate_structures(
     force: options.Force = False,
 ) -> None:
     """Write every distinct ordering up to a size."""
-    from matexplore.expansion.selection import orderings_kind, write_orderings
+    from matexplore.expansion.picked_structures import orderings_kind, write_orderings
 
     limits, parent = ce_options.limits(concentration), ce_options.parent(lattice, a, c, species)
     check_output(output, orderings_kind(parent), [lattice], force)

@@ -156,7 +156,7 @@ def _load(
     model: Path, output: Path | None, force: bool, inputs: Sequence[Path] = ()
 ) -> ClusterExpansion:
     """The model, once it is sure that the output can be written."""
-    from matexplore.expansion.selection import selection_kind
+    from matexplore.expansion.picked_structures import selection_kind
 
     expansion = matexplore.expansion.ClusterExpansion.load(model)
     if output and (kind := selection_kind(expansion.space.lattice, output)):

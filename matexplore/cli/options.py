@@ -7,8 +7,8 @@ from typer import Argument, Option
 
 from matexplore.errors import InputError
 from matexplore.search.goals import Goal, Maximize, Minimize, Target, Window
+from matexplore.search.method_options import METHODS, PARTS, SAMPLERS
 from matexplore.search.models.scales import SCALES
-from matexplore.search.strategy import METHODS, PARTS, SAMPLERS
 
 File = Annotated[Path, Argument(metavar="FILE", help="The campaign file.")]
 Structures = Annotated[

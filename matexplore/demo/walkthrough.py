@@ -16,7 +16,7 @@ from matexplore.devices import Device, resolve_device
 from matexplore.errors import InputError
 from matexplore.files import write_new_files
 from matexplore.pool.pool import Pool
-from matexplore.report.backtest_plots import plot_backtest, summarize_backtest
+from matexplore.report.backtest_plot import plot_backtest, summarize_backtest
 from matexplore.search.goals import Target
 from matexplore.tables.write import csv_text
 

@@ -18,5 +18,5 @@ from .next_structures import pick_for_error as pick_for_error
 from .next_structures import pick_for_hull as pick_for_hull
 from .next_structures import suggest as suggest
 from .next_structures import unseen_rows as unseen_rows
-from .selection import Selection as Selection
+from .picked_structures import Selection as Selection
 from .training_set import TrainingSet as TrainingSet

@@ -17,7 +17,7 @@ from matexplore.expansion.lattice.parent import Integers, ParentLattice
 from matexplore.expansion.lattice.supercells import Supercell
 from matexplore.expansion.model import ClusterExpansion
 from matexplore.expansion.next_structures import unseen_rows
-from matexplore.expansion.selection import Selection
+from matexplore.expansion.picked_structures import Selection
 from matexplore.expansion.site_energy import SiteEnergy
 from matexplore.progress import track
 

@@ -16,7 +16,7 @@ from matexplore.expansion.lattice import compositions
 from matexplore.expansion.lattice.ordering import Ordering
 from matexplore.expansion.lattice.parent import Floats, Integers
 from matexplore.expansion.model import ClusterExpansion
-from matexplore.expansion.selection import Selection, chunks
+from matexplore.expansion.picked_structures import Selection, chunks
 
 log = logging.getLogger(__name__)
 

@@ -17,7 +17,7 @@ from matexplore.expansion.lattice import compositions
 from matexplore.expansion.lattice.ordering import Ordering
 from matexplore.expansion.lattice.parent import Floats
 from matexplore.expansion.model import ClusterExpansion
-from matexplore.expansion.selection import Selection, chunks
+from matexplore.expansion.picked_structures import Selection, chunks
 
 MAX_CANDIDATES = 200_000
 MAX_PICKS = 1000

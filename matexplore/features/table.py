@@ -8,7 +8,7 @@ import numpy as np
 from matexplore.crystals.formulas import amounts_in
 from matexplore.errors import InputError, one_line
 from matexplore.features.base import Block
-from matexplore.features.words import word_keys
+from matexplore.features.categories import word_keys
 from matexplore.tables.table import Table
 
 log = logging.getLogger(__name__)

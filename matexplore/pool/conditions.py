@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Self
 
 from matexplore.errors import InputError
-from matexplore.features.words import word_keys
+from matexplore.features.categories import word_keys
 from matexplore.tables import numbers
 from matexplore.tables.results import finite
 

@@ -11,8 +11,8 @@ from typing import Any
 from matexplore.crystals.formulas import are_formulas, elements_in
 from matexplore.errors import InputError
 from matexplore.features.base import CATEGORY, COMPOSITION, DESCRIPTORS, FEATURES, Block, Datum
+from matexplore.features.categories import formula_key, word_keys
 from matexplore.features.table import category_block, composition_block, number_block
-from matexplore.features.words import formula_key, word_keys
 from matexplore.pool.layout import SAME_ROWS, Layout
 from matexplore.tables.cells import is_missing, is_no_number, is_number
 from matexplore.tables.names import (

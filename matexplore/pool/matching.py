@@ -17,7 +17,7 @@ from matexplore.crystals.formulas import elements_in
 from matexplore.display import text
 from matexplore.errors import InputError, UnknownIdError
 from matexplore.features.base import FEATURES, Datum
-from matexplore.features.words import formula_key, word_keys
+from matexplore.features.categories import formula_key, word_keys
 from matexplore.pool.from_table import candidates_like
 from matexplore.pool.layout import SAME_ROWS, Keys, Layout
 from matexplore.pool.pool import Pool

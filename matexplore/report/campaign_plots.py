@@ -6,8 +6,8 @@ from matplotlib.colors import LogNorm
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import NDArray
 
+from matexplore.report.backtest_plot import COLORS, log_axis
 from matexplore.report.campaign_verdict import Skill
-from matexplore.report.curves import COLORS, log_axis
 
 Array = NDArray[np.float64]
 

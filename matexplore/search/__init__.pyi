@@ -20,9 +20,9 @@ from .goals import Window as Window
 from .goals import best_so_far as best_so_far
 from .models.alebo import ALEBOGP as ALEBOGP
 from .models.alebo import MahalanobisKernel as MahalanobisKernel
+from .models.botorch_model import PropertyModel as PropertyModel
 from .models.posterior import RBFPosterior as RBFPosterior
 from .models.posterior import dense_covariance as dense_covariance
-from .models.property_model import PropertyModel as PropertyModel
 from .models.readings import Readings as Readings
 from .problem import Choice as Choice
 from .problem import Problem as Problem

@@ -11,8 +11,8 @@ from matexplore.search.acquisition.confidence_bound import UpperBound
 from matexplore.search.acquisition.thompson import ThompsonSampling
 from matexplore.search.adachi import Alebo, LinearGP, NearestToPeak, poisson_reward
 from matexplore.search.bayes_opt import BayesOpt, negated_loss
+from matexplore.search.method_options import Strategy
 from matexplore.search.problem import Choice, Problem
-from matexplore.search.strategy import Strategy
 from matexplore.search.surrogates import DefaultGP
 
 Method = Callable[[Problem, int, torch.Generator], Choice | Sequence[int] | torch.Tensor]

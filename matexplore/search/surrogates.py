@@ -137,7 +137,7 @@ class FittedGP(Fitted):
 
     @cached_property
     def model(self) -> Model:
-        from matexplore.search.models.property_model import PropertyModel
+        from matexplore.search.models.botorch_model import PropertyModel
 
         return PropertyModel(self.gp)
 

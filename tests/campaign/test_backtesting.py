@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from matexplore import Campaign, Maximize, Pool, Target, backtest
 from matexplore.campaign.backtesting import expected_best
 from matexplore.errors import InputError
-from matexplore.report.backtest_plots import summarize_backtest
+from matexplore.report.backtest_plot import summarize_backtest
 
 
 @given(st.lists(st.floats(-9, 9), min_size=1, max_size=8))

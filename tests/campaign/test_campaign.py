@@ -127,7 +127,7 @@ def test_the_file_is_enough_after_the_structures_are_gone(cifs, tmp_path):
 
 
 def test_a_large_block_is_stored_in_runs(pool, tmp_path, monkeypatch):
-    monkeypatch.setattr("matexplore.campaign.store.pool._VALUES_PER_RUN", 50)
+    monkeypatch.setattr("matexplore.campaign.store.pool_tables._VALUES_PER_RUN", 50)
     Campaign(pool, Target(1), path=tmp_path / "c.db")
     assert np.array_equal(Campaign.open(tmp_path / "c.db").pool.features, pool.features)
 

@@ -6,7 +6,7 @@ from scipy.spatial.distance import pdist
 from matexplore import Campaign, Maximize, Minimize, Pool, Target, Window, backtest
 from matexplore.errors import InputError
 from matexplore.search.acquisition import thompson
-from matexplore.search.strategy import METHODS, SAMPLERS, Strategy
+from matexplore.search.method_options import METHODS, SAMPLERS, Strategy
 
 
 @pytest.mark.parametrize(

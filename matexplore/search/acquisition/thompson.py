@@ -11,8 +11,8 @@ from matexplore.errors import InputError
 from matexplore.search.acquisition.base import Acquisition, Scorer
 from matexplore.search.acquisition.ciq import ciq_root_matmul
 from matexplore.search.belief import Belief
+from matexplore.search.method_options import check_pool_size
 from matexplore.search.models.posterior import Posterior, RBFPosterior, dense_covariance
-from matexplore.search.strategy import check_pool_size
 
 Sampler = Callable[[Posterior, int, torch.Generator], Tensor]
 

@@ -9,7 +9,8 @@ from matexplore import Campaign, Maximize, Minimize, Pool, Target, Window, backt
 from matexplore.cli.app import run
 from matexplore.demo.textbook import textbook_crystals
 from matexplore.errors import InputError
-from matexplore.search.models.scales import choose_scale, far_out
+from matexplore.search.models.outliers import far_out
+from matexplore.search.models.scales import choose_scale
 from matexplore.search.models.warps import candidate_warps
 
 

@@ -1,4 +1,4 @@
-"""Search curves: the best result so far against the number of trials."""
+"""Search curves, such as a backtest's: the best result so far against the number of trials."""
 
 import io
 from collections.abc import Mapping
@@ -14,6 +14,8 @@ from numpy.typing import ArrayLike
 
 from matexplore.errors import InputError
 from matexplore.files import Kind, PathLike, write_bytes
+from matexplore.search.goals import Goal
+from matexplore.search.models.scales import AUTO, LOG, choose_scale
 
 _MAKER = "matexplore, with Matplotlib"
 _FORMATS = {"png": "Software", "pdf": "Creator", "svg": "Creator"}  # and their keys for the maker
@@ -74,3 +76,34 @@ def plot_curves(
     content, suffix = io.BytesIO(), Path(path).suffix.lower()[1:]
     figure.savefig(content, format=suffix, dpi=130, metadata={_FORMATS[suffix]: _MAKER})
     write_bytes(path, content.getvalue(), PLOT, force)
+
+
+def summarize_backtest(table: pd.DataFrame) -> pd.DataFrame:
+    """For each trial, the mean `best` with its 95% interval, and that of random search."""
+    summary = summarize(best_curves(table)).rename(columns={"mean": "best"})
+    return summary.assign(random=table.groupby("trial")["random"].mean())
+
+
+def plot_backtest(
+    table: pd.DataFrame,
+    goal: Goal,
+    method: str,
+    path: PathLike,
+    title: str = "",
+    scale: str = AUTO,
+    force: bool = False,
+) -> None:
+    plot_curves(
+        {method: best_curves(table)},
+        path,
+        random=summarize_backtest(table)["random"],
+        ylabel=f"{goal.score_name} so far",
+        title=title,
+        log=(choose_scale(table["value"]) if scale == AUTO else scale) == LOG,
+        force=force,
+    )
+
+
+def best_curves(table: pd.DataFrame) -> pd.DataFrame:
+    """(runs, trials)"""
+    return table.pivot(index="run", columns="trial", values="best")
