@@ -53,21 +53,6 @@ def read(kind: str, path: PathLike) -> tuple[dict[str, Tensor], dict[str, Any]]:
         raise unreadable(path, error) from error
 
 
-def bare_projection(mean: Tensor, axes: Tensor, fingerprint: str) -> bytes:
-    """A projection that only names its model, which is format version 1.
-
-    Campaigns store this, and compare projections by these bytes.
-    """
-    settings = {"format_version": 1, "model": fingerprint}
-    return pack("projection", {"mean": mean, "axes": axes}, settings)
-
-
-def read_bare_projection(path: PathLike) -> bytes:
-    """The `bare_projection` in a projection file of any version."""
-    tensors, settings = read("projection", path)
-    return bare_projection(tensors["mean"], tensors["axes"], settings["model"])
-
-
 def is_one(path: PathLike) -> bool:
     """Whether the file is safetensors, whatever it is called: JSON begins at its ninth byte."""
     return head(Path(path), 10)[8:] == b'{"'

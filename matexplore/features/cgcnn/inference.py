@@ -112,8 +112,10 @@ def predict(
 
 
 def projection_bytes(projection: Projection, extractor: Extractor) -> bytes:
-    """The projection as a campaign stores it, beside the model: without the weights."""
-    return tensorfile.bare_projection(projection.mean, projection.axes, extractor.fingerprint())
+    """The projection as a campaign stores it, beside its model: version 1, which has no weights."""
+    tensors = {"mean": projection.mean, "axes": projection.axes}
+    header = {"format_version": 1, "model": extractor.fingerprint()}
+    return tensorfile.pack("projection", tensors, header)
 
 
 def _projection_file(projection: Projection, extractor: Extractor) -> bytes:
