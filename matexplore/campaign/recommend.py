@@ -11,20 +11,20 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from matexplore.campaign.readings import readings_of
+from matexplore.campaign.model_input import readings_of
 from matexplore.campaign.state import State
 from matexplore.devices import Device, resolve_device
 from matexplore.errors import InputError, PoolExhaustedError
-from matexplore.features.base import DESCRIPTORS, ESTIMATES
+from matexplore.features.base import DESCRIPTORS, ESTIMATES, PREDICTIONS
 from matexplore.pool.conditions import Condition
 from matexplore.pool.pool import Pool
 from matexplore.search.bayes_opt import BayesOpt
 from matexplore.search.belief import Belief
 from matexplore.search.goals import AbsentGoal
+from matexplore.search.method_options import AbsentMethod, Strategy
 from matexplore.search.presets import choose, method_of
 from matexplore.search.problem import Choice, Limit, Outlook, Problem
 from matexplore.search.space import Space
-from matexplore.search.strategy import AbsentMethod, Strategy
 from matexplore.search.surrogates import DefaultGP
 from matexplore.tables.names import paired
 
@@ -167,7 +167,7 @@ class Advisor:
         if not any(usable):
             raise InputError("the pool has no feature but the measured properties; add some")
         features = self.pool.features if all(usable) else self.pool.features[:, usable]
-        more = (self.pool.blocks.get(name) for name in (ESTIMATES, DESCRIPTORS))
+        more = (self.pool.blocks.get(name) for name in (ESTIMATES, DESCRIPTORS, PREDICTIONS))
         return Space.of(
             torch.from_numpy(features).contiguous().to(self.device),
             *(torch.tensor(block.values, device=self.device) if block else None for block in more),

@@ -19,13 +19,14 @@ FEATURES = "features"
 COMPOSITION = "composition"  # descriptors of the formulas, where a table has no numbers
 CATEGORY = "category:"  # then a column's name; a feature of 0 or 1 for each of its words
 ESTIMATES, DESCRIPTORS = "estimates", "descriptors"  # the methods of Adachi 2021 ignore these
-ROLES = FEATURES, ESTIMATES, DESCRIPTORS
+PREDICTIONS = "predictions"  # and these
+ROLES = FEATURES, ESTIMATES, DESCRIPTORS, PREDICTIONS
 
 Datum = str | float | None
 
 
 def by_role(blocks: Mapping[str, "Block"]) -> dict[str, "Block"]:
-    """With all estimates in one block of that name, and likewise all descriptors."""
+    """With one block for each role but "features", under the name of that role."""
     joined: dict[str, Block] = {}
     for name, block in blocks.items():
         role = name if name in ROLES[1:] else block.role
@@ -48,7 +49,7 @@ class Block:
     """Columns of one origin. values: (candidates, len(names))
 
     The `role` is "features"; "estimates", if each column is a cheap guess at the property itself;
-    or "descriptors", for general facts that the model weighs apart from the features.
+    "predictions", of other properties, one of which this one may follow; or "descriptors", for general facts that the model weighs apart from the features.
     """
 
     names: Sequence[str]

@@ -11,6 +11,7 @@ from matexplore.search.models.kernels import Prior, rbf
 
 _USUAL = 6  # standard deviations
 _ESTIMATE_SHARE = 0.5  # what one estimate is expected to explain, beside a whole block of features
+_PREDICTION_SHARE = 1.0
 _NEIGHBORHOOD = 0.4  # in root-mean-square distances of the candidates from their mean
 _REFERENCES, _LONELY = 1500, 1e-3
 
@@ -28,11 +29,19 @@ class Space:
 
     @classmethod
     def of(
-        cls, features: Tensor, estimates: Tensor | None = None, descriptors: Tensor | None = None
+        cls, features: Tensor, estimates: Tensor | None = None, descriptors: Tensor | None = None, predictions: Tensor | None = None
     ) -> Self:
-        """Each is (candidates, any). Every estimate is a source of its own."""
+        """Each is (candidates, any). Every estimate is a source of its own.
+
+        The predictions are of other properties, any one of which may be what this one follows.
+        """
         features = _scaled(features)
         blocks = [features] if descriptors is None else [features, standardize(descriptors)]
+        first = sum(block.shape[1] for block in blocks)
+        leads = range(first, first + (0 if predictions is None else predictions.shape[1]))
+        if predictions is not None:  # a network learns a positive label by its logarithm
+            is_positive = (predictions > 0).all(0)
+            blocks.append(standardize(predictions.where(~is_positive, predictions.abs().log())))
         singles = [] if estimates is None else standardize(estimates).split(1, dim=1)
         sources = [*map(_reined_in, blocks), *singles]
         x, widths = torch.cat(sources, dim=1), tuple(source.shape[1] for source in sources)
@@ -42,7 +51,9 @@ class Space:
             columns.div_(total.sqrt())
             own.div_(total)
         shares = x.new_tensor([1.0] * len(blocks) + [_ESTIMATE_SHARE] * len(singles))
-        return cls(features, x, Prior(widths, shares / shares.sum(), variances))
+        if leads:
+            shares[len(blocks) - 1] = _PREDICTION_SHARE
+        return cls(features, x, Prior(widths, shares / shares.sum(), variances, leads))
 
     @cached_property
     def features_alone(self) -> Self:

@@ -17,7 +17,7 @@ from matexplore.features.cgcnn.formula_graph import formula_graphs
 from matexplore.features.cgcnn.graph import GraphSettings
 from matexplore.features.cgcnn.read_graphs import iter_crystals
 from matexplore.features.training.loop import LabelledGraphs
-from matexplore.features.words import formula_key
+from matexplore.features.categories import formula_key
 from matexplore.messages import held_back
 from matexplore.tables.names import FORMULA_NAMES
 from matexplore.tables.read import CGCNN_LABELS, TableSource, read_table

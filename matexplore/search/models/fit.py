@@ -54,27 +54,29 @@ class KernelFit(NamedTuple):
 def fit_kernels(prior: Prior, sample: Sample) -> KernelFit:
     if len(sample.x) <= _MOST_TO_AVERAGE:
         some = slice(_DRAW_BUDGET // len(sample.x))
-        return _weighed(prior.drawn_kernels.take(some, sample.x.new_ones(1)), sample)
+        return _weighed(prior, prior.drawn_kernels.take(some, sample.x.new_ones(1)), sample)
     step = math.ceil(len(sample.x) / _FIT_ROWS)
     x, y, errors = sample.x[::step], sample.y[:, ::step], sample.errors[:, ::step]
     sample = Sample(x, y, errors, sample.log_weights * len(x) / len(sample.x))
     starts = prior.draws[:_STARTS].clone()
     starts[:, -x.shape[1] :] = 0
-    evidence, _ = log_evidence(prior.kernels(starts), sample)
+    evidence, _ = log_evidence(prior.kernels(starts), sample, prior.lead_slopes[0][:1])
     start, warp = divmod(int(evidence.argmax()), len(y))
     vector = starts[start]
     for _ in range(2):  # better hyperparameters may favour another warp
         vector = _climb(prior, vector, x, y[warp], errors.expand_as(y)[warp])
-        fit, climbed = _weighed(prior.kernels(vector[None]), sample), warp
+        fit, climbed = _weighed(prior, prior.kernels(vector[None]), sample), warp
         if (warp := fit.warp) == climbed:
             break
     return fit
 
 
-def log_evidence(kernels: Kernels, sample: Sample) -> tuple[Tensor, Tensor]:
-    """Up to a constant, and the factor on each kernel that suits best. Both: (kernels, warps)
+def log_evidence(kernels: Kernels, sample: Sample, slopes: Tensor) -> tuple[Tensor, Tensor]:
+    """Up to a constant, and the factor on each kernel that suits best: (kernels, guesses, warps).
 
-    The factor is integrated out under a prior that is worth one value.
+    Each of slopes: (guesses, columns) adds a trend in at most one column. That is a change of rank
+    one, so all guesses share a Cholesky factor. The factor is integrated out under a prior that is
+    worth one value.
     """
     (warps, n), groups = sample.y.shape, len(sample.errors)
     covariance = kernels.covariance(sample.x)
@@ -82,13 +84,19 @@ def log_evidence(kernels: Kernels, sample: Sample) -> tuple[Tensor, Tensor]:
     covariance = covariance[:, None].expand(-1, groups, -1, -1).contiguous()
     covariance.diagonal(dim1=2, dim2=3).addcmul_(usual[:, None, None], sample.errors)
     root, failed = torch.linalg.cholesky_ex(covariance)
-    columns = sample.y.view(groups, warps // groups, n).mT
+    trends = sample.x @ slopes.sqrt().T
+    columns = torch.cat([sample.y.view(groups, -1, n).mT, trends.expand(groups, -1, -1)], dim=-1)
     white = torch.linalg.solve_triangular(root, columns, upper=False)
-    factors = (white.square().sum(-2) + 1 / usual[:, None, None]) / (n + 1)
-    volume = root.diagonal(dim1=-2, dim2=-1).log().sum(-1) + usual.log()[:, None] / 2
-    evidence = -(n + 1) / 2 * factors.log() - volume[..., None]
-    evidence = evidence.masked_fill(failed[..., None] > 0, -torch.inf)
-    return evidence.flatten(1) + sample.log_weights, factors.flatten(1)
+    white, along = white.split([warps // groups, len(slopes)], dim=-1)
+    stretch = 1 + along.square().sum(-2)[..., None]  # (kernels, groups, guesses, 1)
+    misfit = white.square().sum(-2, keepdim=True) - (along.mT @ white).square() / stretch
+    scatter = usual[:, None, None, None] + trends.var(0, correction=0)[:, None]
+    factors = (misfit + 1 / scatter) / (n + 1)
+    volume = root.diagonal(dim1=-2, dim2=-1).log().sum(-1)[..., None, None]
+    evidence = -(n + 1) / 2 * factors.log() - volume - (stretch * scatter).log() / 2
+    evidence = evidence.masked_fill(failed[..., None, None] > 0, -torch.inf)
+    evidence, factors = (part.transpose(1, 2).flatten(2) for part in (evidence, factors))
+    return evidence + sample.log_weights, factors
 
 
 def _scatter(covariance: Tensor) -> Tensor:
@@ -97,17 +105,24 @@ def _scatter(covariance: Tensor) -> Tensor:
     return diagonal - covariance.mean((1, 2)) + 1 / covariance.shape[-1] ** 2
 
 
-def _weighed(kernels: Kernels, sample: Sample) -> KernelFit:
-    evidence, factors = log_evidence(kernels, sample)
-    warp = int(evidence.logsumexp(0).argmax())
-    tempered = evidence[:, warp] * min(_FULL_WEIGHT / len(sample.x), 1) ** 2
+def _weighed(prior: Prior, kernels: Kernels, sample: Sample) -> KernelFit:
+    slopes, log_chances = prior.lead_slopes
+    evidence, factors = log_evidence(kernels, sample, slopes)
+    warp = int((evidence + log_chances[:, None]).logsumexp((0, 1)).argmax())
+    # Only the draws are tempered, as they are too few. Every guess at a lead has been weighed.
+    each = evidence[..., warp] + log_chances
+    drawn_evidence = each.logsumexp(1, keepdim=True)
+    tempering = min(_FULL_WEIGHT / len(sample.x), 1) ** 2
+    tempered = (each + (tempering - 1) * drawn_evidence).nan_to_num(-torch.inf).T.flatten()
     # Systematic resampling, so that a diffuse posterior is not cut down to its few best draws.
     levels = (torch.arange(_MEMBERS, device=evidence.device).to(evidence) + 0.5) / _MEMBERS
     drawn = torch.searchsorted(tempered.softmax(0).cumsum(0), levels)
-    members, counts = drawn.unique(return_counts=True)
-    return KernelFit(
-        warp, kernels.take(members, factors[members, warp]), counts.to(evidence) / _MEMBERS
-    )
+    chosen, counts = drawn.unique(return_counts=True)
+    guesses, members = chosen // len(kernels), chosen % len(kernels)
+    factor = factors[members, guesses, warp]
+    kept = kernels.take(members, factor)
+    kept = replace(kept, slopes=kept.slopes + slopes[guesses] * factor[:, None])
+    return KernelFit(warp, kept, counts.to(evidence) / _MEMBERS)
 
 
 def _climb(prior: Prior, start: Tensor, x: Tensor, y: Tensor, errors: Tensor) -> Tensor:

@@ -19,6 +19,7 @@ _COLUMN_SD = 1.7
 _TREND_WITH_LENGTH = 0.5  # what varies slowly is more often linear too
 _MOST_TREND = 1e3
 _CONSTANT = 5.0
+_LEAD_STRENGTHS, _LEAD_CHANCE = (1.0, 6.0), 0.6  # the variance that one lead explains; that any does
 _TOGETHER = 64  # points
 _DRAWS, _SEED = 96, 0
 
@@ -114,11 +115,13 @@ class Prior:
 
     widths: the number of columns in each source; shares: (sources,), what each is expected to
     explain; variances: (columns,), which add up to 1 within a source unless it is constant.
+    `leads` are the columns of which the property may follow any one.
     """
 
     widths: tuple[int, ...]
     shares: Tensor
     variances: Tensor
+    leads: range = range(0)
 
     @property
     def size(self) -> int:
@@ -155,6 +158,19 @@ class Prior:
     @cached_property
     def drawn_kernels(self) -> Kernels:
         return self.kernels(self.draws)
+
+    @cached_property
+    def lead_slopes(self) -> tuple[Tensor, Tensor]:
+        """Each guess at what the property follows, as slopes: (guesses, columns), and its log prior.
+
+        A guess is one of `leads` at some strength. The first is that it follows none.
+        """
+        variances, count = self.variances, len(self.leads)
+        unit = (1 / variances.clamp(min=1e-12)).diag()[self.leads.start : self.leads.stop]
+        slopes = torch.cat([0 * variances[None], *(strength * unit for strength in _LEAD_STRENGTHS)])
+        chances = torch.full_like(slopes[:, 0], _LEAD_CHANCE / max(count * len(_LEAD_STRENGTHS), 1))
+        chances[0] = 1 - _LEAD_CHANCE if count else 1
+        return slopes, chances.log()
 
     @cached_property
     def owners(self) -> Tensor:
