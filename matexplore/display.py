@@ -40,6 +40,7 @@ def text(cell: object) -> str:
 
 def label_of(thing: object) -> str:
     """What a user's function or object is called: by its `label`, its name or that of its class."""
+    thing = getattr(thing, "func", thing)  # of a functools.partial
     named = (getattr(thing, key, None) for key in ("label", "__name__"))
     return next((name for name in (thing, *named) if isinstance(name, str)), type(thing).__name__)
 

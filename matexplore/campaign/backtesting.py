@@ -198,8 +198,12 @@ def _refuse_answers_as_inputs(pool: Pool, answers: Mapping[str, float]) -> None:
 
 
 def expected_best(losses: ArrayLike, trials: int) -> NDArray[np.float64]:
-    """(trials,): the expected least of 1, 2, ... losses drawn without replacement."""
+    """(trials,): the expected least of 1, 2, ... losses drawn without replacement.
+
+    An infinite loss counts as the worst finite one.
+    """
     ordered = np.sort(np.asarray(losses, dtype=float))
+    ordered = ordered.clip(max=ordered.max(where=np.isfinite(ordered), initial=ordered[0]))
     total, steps = len(ordered), np.diff(ordered)
     # The least loss lies above step k exactly when every draw has missed the k lowest.
     missed, expected = np.ones(total - 1), []

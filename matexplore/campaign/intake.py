@@ -104,7 +104,7 @@ def _typed_id(ledger: Ledger, stored: StoredPool, name: str) -> str:
     is_recipe = all(sign for _, sign, _ in pairs)
     columns: dict[str, Sequence[str]]
     columns = {k.strip(): [cell.strip()] for k, _, cell in pairs} if is_recipe else {"id": [name]}
-    table = Table("the result", [0], columns)
+    table = Table(repr(name), [0], columns)
     keys = ledger.layout().keys(table, [], ledger.has_id)
     for stray in (column for column in columns if column not in keys.apart):
         known = listed(ledger.layout().settings) or "none"

@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import logging
+import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from matexplore.campaign import intake, record
+from matexplore.campaign import record
 from matexplore.campaign.state import State
 from matexplore.errors import InputError, PoolExhaustedError, one_line
 from matexplore.progress import track
 from matexplore.tables.cells import FAILED
-from matexplore.tables.names import find
+from matexplore.tables.names import error_bar_keys, find
+from matexplore.tables.results import Measurement
 
 if TYPE_CHECKING:
     from pymatgen.core import Structure
@@ -61,16 +63,20 @@ def run(campaign: Campaign, oracle: Oracle, trials: int, batch: int) -> tuple[li
         elif loop["done"]:
             log.info("going on after %d of %d trials", loop["done"], trials)
         state = State.of(ledger)
-    queue, tried = [entry.id for entry in state.pending if entry.method != "reserved"], []
+    tried: list[str] = []
     # A calculation that fails would fail again, and use up the trials.
     failed = {e.id for e in state.current if e.status == FAILED and e.number > loop["after"]}
     for done in track(range(loop["done"], trials), "Trials"):
+        with campaign.ledger() as ledger:  # someone may have recorded or withdrawn one meanwhile
+            name = ledger.first_pending()
         try:
-            queue = queue or campaign.pick(min(batch, trials - done), avoid=failed).chosen.ids
+            name = name or campaign.pick(min(batch, trials - done), avoid=failed).chosen.ids[0]
         except PoolExhaustedError:
             log.warning("stopped after %d of %d trials, as no candidate is left", done, trials)
+            with campaign.ledger(write=True) as ledger:
+                ledger.keep(loop={})
             break
-        tried.append(name := queue.pop(0))
+        tried.append(name)
         progress = loop | {"done": done + 1}
         if fault := _try(campaign, oracle, Candidate(name, state.name(), campaign), progress):
             log.warning("%r failed: %s", name, fault)
@@ -81,35 +87,45 @@ def run(campaign: Campaign, oracle: Oracle, trials: int, batch: int) -> tuple[li
 def _try(campaign: Campaign, oracle: Oracle, candidate: Candidate, progress: dict[str, int]) -> str:
     """Record the oracle's answer or a failed run, and return the cause of the latter."""
     try:
-        answer = _stated(oracle(candidate), candidate.property)
+        answer = oracle(candidate)
     except Exception as error:  # whatever the user's code raises
         fault = f"{type(error).__name__}: {one_line(error)}"
     else:
         try:
-            has_failed = _record(campaign, candidate.id, answer, "", progress)
+            rows = _results(candidate, answer)
+            _record(campaign, rows, progress)
+            return "the oracle says so" * any(row.status == FAILED for row in rows)
         except InputError as error:
-            fault = str(error)
-        else:
-            return "the oracle says so" * has_failed
-    _record(campaign, candidate.id, FAILED, fault, progress)
+            fault = f"{error}" + f" (the oracle gave {answer!r:.300})" * isinstance(answer, Mapping)
+    _record(campaign, [Measurement.of(candidate.id, FAILED, note=fault)], progress)
     return fault
 
 
-def _stated(answer: Any, name: str) -> Any:
-    """Without the properties that have no value."""
-    values = answer if isinstance(answer, Mapping) else {name: answer}
-    kept = {key: value for key, value in values.items() if value is not None and value == value}
-    if find(kept, name) is None:
-        raise ValueError(f"it gave no value for {name!r}")
-    return kept if isinstance(answer, Mapping) else answer
+def _results(candidate: Candidate, answer: Any) -> list[Measurement]:
+    """A further property that is no result, such as a path or NaN, goes into the note."""
+    given = answer if isinstance(answer, Mapping) else {candidate.property: answer}
+    values = {str(key): _plain(value) for key, value in given.items()}
+    if (main := find(values, candidate.property)) is None:
+        raise InputError(f"there is no value for {candidate.property!r}")
+    bars = {key: find(values, *error_bar_keys(key), *["sd"] * (key == main)) for key in values}
+    rows, remarks = [], []
+    for key in (key for key in values if key not in bars.values()):
+        try:
+            row = Measurement.of(candidate.id, values[key], values.get(bars[key] or ""))
+            rows.append(replace(row, property=None if key == main else key))
+        except InputError:
+            if key == main:
+                raise
+            remarks.append(f"{key}: {values[key]}")
+    return [replace(row, note="; ".join(remarks)) for row in rows]
 
 
-def _record(
-    campaign: Campaign, name: str, answer: Any, note: str, progress: dict[str, int]
-) -> bool:
-    """Whether it is a failed run."""
+def _plain(value: Any) -> Any:
+    """The number in an array or tensor of one element."""
+    return value.item() if math.prod(getattr(value, "shape", [0])) == 1 else value
+
+
+def _record(campaign: Campaign, rows: list[Measurement], progress: dict[str, int]) -> None:
     with campaign.ledger(write=True) as ledger:
-        rows = intake.from_mapping(ledger, campaign.stored_pool, {name: answer}, None, note)
         record.results(ledger, campaign.stored_pool, rows)
         ledger.keep(loop=progress)
-    return any(row.status == FAILED for row in rows)

@@ -54,6 +54,10 @@ def import_sheet(
 
     same, fresh, left = _paired(sheet, history, _whole)
     repeats, fresh, left = _paired(fresh, left, _result, is_repeat)
+    # Without its date, an old result would pass for every later replicate too.
+    ledger.note_dates(
+        {old.number: row.date for (row, _), old in repeats if row.date and not old.date}
+    )
     is_familiar = bool(same or repeats)
 
     def may_be_redescribed(row: Measurement, old: Observation) -> bool:

@@ -7,7 +7,7 @@ from matexplore.display import label_of
 from matexplore.errors import InputError
 from matexplore.pool.conditions import Condition, parse_all
 from matexplore.pool.filters import Filters
-from matexplore.search.goals import AbsentGoal, Goal, goal_from_dict, goal_to_dict
+from matexplore.search.goals import AbsentGoal, Goal, goal_from_dict, goal_to_dict, is_built_in
 from matexplore.search.method_options import AbsentMethod, Strategy
 
 
@@ -43,8 +43,8 @@ class Settings:
     @classmethod
     def from_dict(cls, stored: dict[str, Any], own: OwnParts) -> Self:
         goal, method = goal_from_dict(stored["goal"]), stored["method"]
-        if isinstance(goal, AbsentGoal) and own.goal is not None and str(own.goal) == goal.label:
-            goal = own.goal
+        if isinstance(goal, AbsentGoal) and own.goal is not None and not is_built_in(own.goal):
+            goal = own.goal if str(own.goal) == goal.label else goal
         if not isinstance(method, str):
             is_given = own.method is not None and label_of(own.method) == method["label"]
             method = own.method if is_given else AbsentMethod(method["label"])

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 from typing import Any, Self
@@ -57,14 +58,17 @@ class Cell:
         """The cell as compact JSON, with every digit. `structure_from_json` reads it.
 
         Its keys are `lattice` (3, 3) in Å, `coords` (sites, 3), fractional, and `species`: for
-        each site a symbol such as "Fe" or "Fe2+", or a mapping from symbol to occupancy.
+        each site a symbol such as "Fe" or "Fe2+", or a mapping from symbol to occupancy. Any
+        `charge` and numeric `site_properties`, such as magnetic moments, follow.
         """
         held = [_site_species(content) for content in self.contents]
-        document = {
+        document: dict[str, Any] = {
             "lattice": self.vectors.tolist(),
             "species": [held[kind] for kind in self.kinds.tolist()],
             "coords": self.coordinates.tolist(),
         }
+        if self.original is not None:
+            document |= _extras(self.original)
         return orjson.dumps(document).decode()  # json takes ten times as long over floats
 
     @cached_property
@@ -107,7 +111,18 @@ def structure_from_json(text: str) -> Structure:
     """
     document = orjson.loads(text)
     species = [held if isinstance(held, dict) else {held: 1} for held in document["species"]]
-    return Structure(Lattice(document["lattice"]), species, document["coords"])
+    extras = {key: document.get(key) for key in ("charge", "site_properties")}
+    return Structure(Lattice(document["lattice"]), species, document["coords"], **extras)
+
+
+def _extras(structure: Structure) -> dict[str, Any]:
+    numbers = {}
+    for key, values in structure.site_properties.items():
+        with suppress(TypeError, ValueError):  # a ragged list
+            if (array := np.asarray(values)).dtype.kind in "biuf" and np.isfinite(array).all():
+                numbers[str(key)] = array.tolist()
+    extras = {"charge": structure._charge and float(structure._charge), "site_properties": numbers}
+    return {key: value for key, value in extras.items() if value}
 
 
 def _site_species(content: Composition) -> str | dict[str, float]:

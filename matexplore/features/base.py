@@ -81,7 +81,7 @@ class Block:
 
 
 class Featurizer(Protocol):
-    """Turns an iterable of pymatgen Structures into named blocks, with a row for each structure.
+    """Turns a list of pymatgen Structures into named blocks, with a row for each structure.
 
     If it also has `state() -> dict[str, bytes]` and `restore(state)`, the campaign file keeps what
     it has fitted. Otherwise the fitted object itself must be given to `Campaign.open`.

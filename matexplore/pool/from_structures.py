@@ -12,6 +12,7 @@ from matexplore.display import label_of
 from matexplore.errors import InputError
 from matexplore.features.base import Datum, Featurizer, as_datum
 from matexplore.features.cgcnn.featurizer import NetworkFeaturizer
+from matexplore.features.embedding import Embedding
 from matexplore.features.structure_set import StructureSet
 from matexplore.pool.pool import OWN_LABEL, Pool
 from matexplore.tables.names import column_key
@@ -21,11 +22,9 @@ _SAME = 1e-3  # of the features' spread; networks compute in float32
 
 def first_candidates(source: Structures, featurizer: Featurizer) -> dict[str, Any]:
     """The arguments of `Pool`, with the featuriser fitted to these structures."""
-    if not all(hasattr(featurizer, name) for name in ("fit_transform", "transform")):
-        raise InputError(
-            "a featurizer has fit_transform and transform; wrap a function in Embedding"
-        )
-    blocks = featurizer.fit_transform(structures := StructureSet(source))
+    blocks = _checked(featurizer).fit_transform(
+        _fed(featurizer, structures := StructureSet(source))
+    )
     state = featurizer.state() if hasattr(featurizer, "state") else {}
     if not isinstance(featurizer, NetworkFeaturizer):
         state = {**state, OWN_LABEL: label_of(featurizer).encode()}
@@ -45,12 +44,15 @@ def more_candidates(
             f"this pool's features are from {label!r}, which only Python can supply; "
             "give it again with Campaign.open(FILE, featurizer=...)"
         )
-    featurizer = copy.copy(own) if label else NetworkFeaturizer(device=device)
+    featurizer = copy.copy(_checked(own)) if label else NetworkFeaturizer(device=device)
     if hasattr(featurizer, "restore"):
         featurizer.restore(pool.featurizer)
     if label and samples:
         known = StructureSet({str(row): structure_from_json(t) for row, t in samples.items()})
-        again, held = Pool(samples, featurizer.transform(known)).features, pool.features
+        again, held = (
+            Pool(samples, featurizer.transform(_fed(featurizer, known))).features,
+            pool.features,
+        )
         allowed = _SAME * held.std(0).max() + 1e-5 * abs(held).max(0)
         if (
             again.shape[1] != held.shape[1]
@@ -60,8 +62,21 @@ def more_candidates(
                 f"{label!r} no longer gives the pool's own structures the features that they have; "
                 "use the same function and weights"
             )
-    blocks = featurizer.transform(structures := StructureSet(source))
+    blocks = featurizer.transform(_fed(featurizer, structures := StructureSet(source)))
     return Pool(**_parts(structures, blocks), featurizer=pool.featurizer)
+
+
+def _checked(featurizer: Any) -> Any:
+    if not all(hasattr(featurizer, name) for name in ("fit_transform", "transform")):
+        raise InputError(
+            "a featurizer has fit_transform and transform; wrap a function in Embedding"
+        )
+    return featurizer
+
+
+def _fed(featurizer: object, structures: StructureSet) -> Any:
+    """Ours take the structures as they are read. A user's gets a plain list."""
+    return structures if isinstance(featurizer, NetworkFeaturizer | Embedding) else list(structures)
 
 
 def _parts(structures: StructureSet, blocks: Any) -> dict[str, Any]:

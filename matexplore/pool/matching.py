@@ -72,7 +72,8 @@ def named_or_new(
     more = matcher.pool_of(dict(new.values()))
     for row, name in list(new.values())[: _SHOWN * is_result]:
         place, recipe_text = matcher.table.place(row), matcher.recipe(row)
-        log.warning("%s: %s was not in the pool, and joins it as %r", place, recipe_text, name)
+        start = f"{place}: " * bool(matcher.table.lines[row])
+        log.warning("%s%s was not in the pool, and joins it as %r", start, recipe_text, name)
     if is_result and len(new) > _SHOWN:
         log.warning("%s: %d more recipes join the pool", table.origin, len(new) - _SHOWN)
     return ids, more

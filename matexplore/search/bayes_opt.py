@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from matexplore.display import label_of
 from matexplore.errors import InputError
 from matexplore.search.acquisition.base import Acquisition
 from matexplore.search.acquisition.batch import BATCH_RULES, BatchRule, spread_out
@@ -16,6 +17,8 @@ from matexplore.search.acquisition.improvement import ExpectedImprovement, LookA
 from matexplore.search.belief import Belief
 from matexplore.search.goals import Goal
 from matexplore.search.models.readings import Readings
+from matexplore.search.models.scales import LOG
+from matexplore.search.models.warps import log_warp
 from matexplore.search.problem import Choice, Problem
 from matexplore.search.surrogates import DefaultGP, Fitted, FromFunction, Surrogate
 
@@ -30,9 +33,10 @@ class BayesOpt:
 
     With expected improvement, the default, y is the property. Every other acquisition function
     seeks high values, so there y is a reward: `reward(goal, values)`, by default the negated loss.
+    On a log scale, both are made from the property's logarithm.
 
     `batch` is "diverse", "greedy" or "top", or a function like those; by default the one that suits
-    the acquisition. `label` names the method in the campaign file.
+    the acquisition. `label` names the method in the campaign file; by default its parts do.
     """
 
     def __init__(
@@ -42,8 +46,9 @@ class BayesOpt:
         batch: str | BatchRule | None = None,
         *,
         reward: Callable[[Goal, Tensor], Tensor] | None = None,
-        label: str = "BayesOpt",
+        label: str | None = None,
     ) -> None:
+        parts = ", ".join(label_of(part) for part in (surrogate, acquisition) if part is not None)
         surrogate = DefaultGP() if surrogate is None else surrogate
         if acquisition is None:
             acquisition = LookAhead() if isinstance(surrogate, DefaultGP) else ExpectedImprovement()
@@ -63,7 +68,7 @@ class BayesOpt:
         if reward and self.acquisition.knows_goal:
             raise InputError("expected improvement reads the goal itself, and takes no reward")
         self.batch = BATCH_RULES[batch] if isinstance(batch, str) else batch
-        self.reward, self.label = reward, label
+        self.reward, self.label = reward, label or f"BayesOpt({parts})"
 
     def __call__(self, problem: Problem, count: int, generator: torch.Generator) -> Choice:
         """`count` different available rows. Until a model can steer, they are spread out."""
@@ -90,7 +95,10 @@ class BayesOpt:
         """The surrogate, fitted to the property or to its reward."""
         readings, goal = problem.readings, problem.goal
         if not self._models_property(goal):
-            rewards = (self.reward or negated_loss)(goal, readings.values)
+            if self.reward is None and readings.scale == LOG and goal.aim is not None:
+                rewards = _on_log_scale(goal.aim, readings)
+            else:
+                rewards = (self.reward or negated_loss)(goal, readings.values)
             readings = Readings.plain(readings.rows, rewards)
         return self.surrogate.fit(problem, readings, generator)
 
@@ -104,6 +112,15 @@ def negated_loss(goal: Goal, values: Tensor) -> Tensor:
     losses = goal.losses(values)
     is_finite = losses.isfinite()
     return -losses.where(is_finite, losses[is_finite].max() if is_finite.any() else 0)
+
+
+def _on_log_scale(aim: tuple[float, float], readings: Readings) -> Tensor:
+    """The negated distance of the values' logarithms from the aim."""
+    warp = log_warp(readings.values, readings.expected)
+    logs = warp(readings.values)
+    if not readings.expected:
+        return logs * math.copysign(1, aim[0])
+    return -(logs - logs.clamp(*warp(logs.new_tensor(aim)))).abs()
 
 
 def _safest(belief: Belief, count: int) -> Tensor:

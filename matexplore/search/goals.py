@@ -16,19 +16,27 @@ Array = TypeVar("Array", "ndarray", "Tensor")
 
 
 class Goal:
-    """Subclass it and define `loss` for a goal of your own; `__str__` gives its label.
+    """Subclass it and define `loss` for a goal of your own.
+
+    Its label in a campaign file is `str(goal)`: by default its class's name and plain attributes.
 
     All else follows from the loss. The built-in goals also state their `aim`, which lets the search
     use closed forms.
     """
 
     def __init_subclass__(cls) -> None:
-        if "loss" in vars(cls):  # what a parent knew of its own loss does not hold for this one
-            for name in {"aim", "losses"}.difference(vars(cls)):
+        def depth(name: str) -> int:
+            return next(n for n, parent in enumerate(cls.__mro__) if name in vars(parent))
+
+        for name in (
+            "aim",
+            "losses",
+        ):  # what a parent knew of its own loss does not hold for another
+            if depth("loss") < depth(name):
                 setattr(cls, name, vars(Goal)[name])
 
     def loss(self, value: float) -> float:
-        """How far one measured value falls short. Lower is better."""
+        """How far one measured value, a Python float, falls short. Lower is better."""
         raise NotImplementedError
 
     def losses(self, values: Array) -> Array:
@@ -93,7 +101,9 @@ class Goal:
         )
 
     def __str__(self) -> str:
-        return type(self).__name__
+        plain = {k: v for k, v in vars(self).items() if isinstance(v, int | float | str)}
+        fields = ", ".join(f"{k}={v!r}" for k, v in plain.items() if not k.startswith("_"))
+        return type(self).__name__ + f"({fields})" * bool(fields)
 
 
 class _Closed(Goal):
@@ -102,6 +112,8 @@ class _Closed(Goal):
     def __init_subclass__(cls) -> None:
         if cls.__module__ != __name__:
             super().__init_subclass__()
+            if cls.__str__.__module__ == __name__:  # it must not pass for the built-in goal
+                cls.__str__ = Goal.__str__  # type: ignore[method-assign]
 
     def losses(self, values: Array) -> Array:
         return self.loss(values)  # type: ignore[arg-type, return-value]

@@ -45,10 +45,10 @@ class Strategy:
     parts: Sequence[str] = ()
 
     def __post_init__(self) -> None:
-        if not isinstance(self.goal, Goal):
+        if not isinstance(self.goal, Goal) or type(self.goal).loss is Goal.loss:
             raise InputError(
                 f"{self.goal!r} is no goal; use Target(x), Window(a, b), Maximize(), Minimize() "
-                "or an instance of your own subclass of Goal"
+                "or an instance of your own subclass of Goal, which defines loss"
             )
         if self.method not in METHODS and (
             not callable(self.method) or isinstance(self.method, type)

@@ -20,7 +20,8 @@ from matexplore.search.models.forecast import Forecast
 from matexplore.search.models.posterior import JITTER, KernelPosterior, Posterior
 from matexplore.search.models.property_gp import PropertyGP
 from matexplore.search.models.readings import Readings
-from matexplore.search.models.warps import Warp
+from matexplore.search.models.scales import LOG
+from matexplore.search.models.warps import Warp, log_warp
 from matexplore.search.problem import Problem
 
 if TYPE_CHECKING:
@@ -76,7 +77,7 @@ class Fitted:
             prefix = "mixture_" * hasattr(posterior, "mixture_mean")  # of a fully Bayesian model
             means.append(getattr(posterior, f"{prefix}mean").reshape(len(part)))
             variances.append(getattr(posterior, f"{prefix}variance").reshape(len(part)))
-        return torch.cat(means).to(self.x), torch.cat(variances).to(self.x).clamp(min=1e-200).sqrt()
+        return torch.cat(means).double(), torch.cat(variances).double().clamp(min=1e-200).sqrt()
 
     def forecast(self, rows: Tensor) -> Forecast:
         """Of a measurement of each row."""
@@ -104,8 +105,10 @@ class Fitted:
 
         def at(rows: Tensor) -> Posterior:
             points, (mean, sd) = self.x[rows], self.marginals(rows)
-            jitter, nothing = JITTER * float(sd.max()) ** 2, points.new_empty(0, len(rows))
-            return KernelPosterior(points, self._covariance, nothing, mean, sd**2 + jitter, jitter)
+            jitter, nothing = JITTER * float(sd.max()) ** 2, mean.new_empty(0, len(rows))
+            return KernelPosterior(
+                points.double(), self._covariance, nothing, mean, sd**2 + jitter, jitter
+            )
 
         return [at] * count
 
@@ -119,8 +122,10 @@ class Fitted:
         """(n, m): that of the posterior, which a model gives only among the points of one call."""
 
         def block(u: Tensor, v: Tensor) -> Tensor:
-            joint = self.model.posterior(torch.cat([u, v])).distribution.lazy_covariance_matrix
-            return joint.to_dense()[: len(u), len(u) :].to(u)
+            joint = self.model.posterior(
+                torch.cat([u, v]).to(self.x)
+            ).distribution.lazy_covariance_matrix
+            return joint.to_dense()[: len(u), len(u) :].double()
 
         size = _CHUNK // 2
         return torch.cat(
@@ -215,14 +220,16 @@ class FromFunction(Surrogate):
         return problem.space.unit_cube
 
     def fit(self, problem: Problem, readings: Readings, generator: torch.Generator) -> Fitted:
-        x = self.inputs(problem)
+        x, is_log = self.inputs(problem), readings.scale == LOG
+        warp = log_warp(readings.values, readings.expected) if is_log else Warp()
         with seeded(generator, x.device), torch.enable_grad():
-            model = self._fit(x[readings.rows], readings.values[:, None].clone())
+            model = self._fit(x[readings.rows], warp(readings.values)[:, None])
         if not hasattr(model, "posterior"):
             raise InputError(
                 f"the surrogate returned a {type(model).__name__}; return the fitted BoTorch model"
             )
-        return Fitted(model, x, readings)
+        (trained,) = getattr(model, "train_inputs", None) or (x,)  # it may have chosen float32
+        return Fitted(model, x.to(trained.dtype), readings, warp)
 
 
 @contextmanager

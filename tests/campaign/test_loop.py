@@ -49,7 +49,12 @@ def test_an_interrupted_loop_ends_like_a_whole_one(tmp_path_factory, stops, batc
 
 def test_failures_are_recorded_with_their_cause_and_not_tried_again(caplog):
     results = {"1": None, "2": "many", "3": math.inf, "4": {"other": 1}, "5": "impossible"}
-    results |= {"6": "<3", "7": torch.tensor(2.0), "8": {"y": 1, "z": math.nan}, "9": "failed"}
+    results |= {
+        "6": "<3",
+        "7": torch.tensor([2.0]),
+        "8": {"y": 1, "y_sd": 0.5, "z": "a/b"},
+        "9": "failed",
+    }
     campaign = Campaign(LINE, Maximize(), property_name="y")
     campaign.reserve("12")
     made = campaign.run(lambda candidate: results[candidate.id], 50).set_index("id")
@@ -57,6 +62,7 @@ def test_failures_are_recorded_with_their_cause_and_not_tried_again(caplog):
     statuses = {"5": "impossible", "6": "upper bound", "7": "measured", "8": "measured"}
     assert made["status"].to_dict() == dict.fromkeys(LINE.ids[:11], "failed") | statuses
     assert made["note"]["10"] == "KeyError: '10'" and "'many'" in made["note"]["2"]
+    assert list(made.loc["8", ["sd", "note"]]) == [0.5, "z: a/b"]
     again = campaign.run(lambda candidate: 1.0, 2)
     assert len(again) == 2 and len(campaign.run(lambda candidate: 1.0, 2)) == 2
 

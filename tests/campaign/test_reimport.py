@@ -189,3 +189,10 @@ def test_namesakes_in_two_folders_are_two_sheets_of_replicates(campaign, load, t
     for month in ("jan", "feb"):
         (tmp_path / month).mkdir()
         assert load("1,2.3", f"{month}/results.csv", treat_as="replicates") == (1, 0)
+
+
+def test_an_undated_result_takes_the_first_date_that_a_sheet_gives_it(campaign, described):
+    campaign.record({1: 2.3})
+    assert described("march.csv", "1,2.3,2024-03-01,") == (0, 1)
+    assert described("april.csv", "1,2.3,2024-04-01,") == (1, 0)
+    assert held(campaign, "date") == [("1", 2.3, "2024-03-01"), ("1", 2.3, "2024-04-01")]

@@ -85,3 +85,10 @@ def test_suggest_writes_the_chosen_structures_and_overwrites_none(cifs, crystals
     assert campaign.status()["n_pending"] == 4
     assert run(["suggest", "c.db", "-o", "next.csv"]) == 0
     assert (cifs.parent / "next.csv").read_text().splitlines()[1].startswith("Fe,")
+
+
+def test_a_stored_structure_keeps_its_charge_and_moments(crystals):
+    crystals["Fe"].add_site_property("magmom", [2.2, -2.2]).set_charge(1)
+    campaign = Campaign(Pool.from_structures(crystals, featurizer=Embedding(sizes)), Maximize())
+    kept = campaign.structure("Fe")
+    assert (kept.charge, kept.site_properties) == (1, {"magmom": [2.2, -2.2]})

@@ -177,3 +177,21 @@ def test_cuda_picks_what_the_cpu_picks(pool, known, acquisition):
         started(pool, known, Target(4), method, device=d).suggest(2) for d in ("cpu", "cuda")
     )
     assert list(cpu["id"]) == list(cuda["id"])
+
+
+@pytest.mark.parametrize("acquisition", [None, stock.LogExpectedImprovement])
+@pytest.mark.parametrize("goal", [Minimize(), Target(4.5)], ids=str)
+def test_a_log_scale_is_the_same_as_recording_logarithms(pool, known, acquisition, goal):
+    method, raw = BayesOpt(plain_gp, acquisition), {k: np.exp(v) for k, v in known.items()}
+    aimed = Target(np.exp(goal.value)) if isinstance(goal, Target) else goal
+    by_hand = started(pool, known, goal, method, scale="linear").suggest(3)
+    picks = started(pool, raw, aimed, method, scale="log").suggest(3)
+    assert list(picks["id"]) == list(by_hand["id"])
+    assert np.allclose(np.log(picks["mean"]), by_hand["mean"], equal_nan=True)
+
+
+@pytest.mark.filterwarnings("ignore:The model inputs are of type torch.float32")
+@pytest.mark.parametrize("acquisition", [None, stock.qLogExpectedImprovement])
+def test_a_model_may_work_in_float32(pool, answers, known, acquisition):
+    method = BayesOpt(lambda x, y: plain_gp(x.float(), y.float()), acquisition)
+    assert min(map(answers.get, started(pool, known, Maximize(), method).suggest(2)["id"])) > 3

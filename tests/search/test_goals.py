@@ -86,3 +86,23 @@ def test_a_file_keeps_the_goals_label(pool, known, tmp_path, capsys):
     assert Campaign.open(path).goal == Window(1, 2)
     campaign.set_goal(Mirrored(1))
     assert type(campaign.goal) is Mirrored
+
+
+def test_a_goal_of_ones_own_cannot_be_mistaken_for_another(pool, tmp_path):
+    class Mixin:
+        def loss(self, value):
+            return abs(value - 1)
+
+    assert type("Mixed", (Mixin, Target), {})(4).aim is None
+    Campaign(pool, Mirrored(2.5), path=(path := tmp_path / "c.db"))
+    for other in (Target(2.5), Mirrored(3)):
+        with pytest.raises(InputError, match=r"made with 'Mirrored\(value=2.5\)'"):
+            Campaign.open(path, goal=other)
+
+
+def test_random_search_has_a_figure_where_some_losses_are_infinite(pool, answers):
+    class Ratio(Goal):
+        def loss(self, value):
+            return abs(math.log((value - 2) / 2))
+
+    assert np.isfinite(backtest(pool, answers, Ratio(), trials=2, runs=1)["random"]).all()

@@ -3,7 +3,7 @@
 import json
 import re
 import sqlite3
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
@@ -163,7 +163,15 @@ class Ledger:
         query = """SELECT number, row, id, property, value, sd, status, note, time, supersedes,
             bound, coalesce(date, '') FROM observations JOIN candidates USING (row)
             ORDER BY number"""
-        return list(map(Observation._make, self.db.execute(query)))
+        entries, dates = map(Observation._make, self.db.execute(query)), self._kept("dates", {})
+        return [
+            e._replace(date=dates[str(e.number)]) if str(e.number) in dates else e for e in entries
+        ]
+
+    def note_dates(self, dates: Mapping[int, str]) -> None:
+        """Of observations that had none. Those never change, so their dates are kept apart."""
+        if dates:
+            self.keep(dates=self._kept("dates", {}) | {str(n): date for n, date in dates.items()})
 
     def current(self) -> list[Observation]:
         history = self.history()
@@ -211,6 +219,14 @@ class Ledger:
         query = """SELECT number, row, id, composition, mean, sd, low, high, state, method, sampler,
             seed, time FROM suggestions JOIN candidates USING (row) ORDER BY number"""
         return list(map(Suggestion._make, self.db.execute(query)))
+
+    def first_pending(self) -> str | None:
+        """The id of the oldest pending suggestion that no one has reserved."""
+        name: str | None = self._one(
+            """SELECT id FROM suggestions JOIN candidates USING (row)
+            WHERE state = 'pending' AND method != 'reserved' ORDER BY number LIMIT 1"""
+        )
+        return name
 
     def suggest(
         self,

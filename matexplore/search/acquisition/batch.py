@@ -64,7 +64,7 @@ def diverse_rows(
         return listed[log_scores.topk(count).indices]
     scores = torch.cat([log_scores.new_zeros(len(pending)), log_scores])
     noise, whole = scatter.noise, scatter.variance + scatter.noise
-    near = fitted.x[rows] / (_COPY_DISTANCE * fitted.reach)
+    near = fitted.x[rows].double() / (_COPY_DISTANCE * fitted.reach)
 
     factor = near.new_zeros(len(pending) + min(count, MAX_JOINT), len(rows))
     left, order, penalized = whole.clone(), [], scores

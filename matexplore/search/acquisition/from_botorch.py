@@ -34,18 +34,20 @@ class FromBoTorch(Acquisition):
                 f"functools.partial, since only {', '.join(_SUPPLIED)} and the model are supplied"
             )
         self._takes = [p.name for p in named if p.name in _SUPPLIED]
+        self._fixed = getattr(make, "keywords", {})  # by functools.partial
 
     def scorer(self, belief: Belief, count: int, generator: torch.Generator) -> Scorer:
         fitted, rivals = belief.fitted, belief.rivals()
         rivals = rivals if rivals.any() else ~rivals
         known = {
-            "best_f": fitted.own[rivals].max(),
+            "best_f": fitted.own[rivals].max().to(fitted.x),
             "X_baseline": fitted.x[fitted.readings.rows[rivals]],
         }
 
         @torch.no_grad()
         def scores(rows: Tensor, pending: Tensor) -> tuple[Tensor, Tensor]:
             given = known | {"X_pending": fitted.x[pending] if len(pending) else None}
+            given |= self._fixed
             with seeded(generator, fitted.x.device):
                 function = self._make(fitted.model, **{name: given[name] for name in self._takes})
                 if len(pending) and "X_pending" not in self._takes and hasattr(function, "sampler"):
@@ -53,6 +55,8 @@ class FromBoTorch(Acquisition):
                         given["X_pending"]
                     )  # a Monte Carlo function can take them
                 parts = [function(fitted.x[part][:, None]) for part in rows.split(_CHUNK)]
-            return rows, torch.cat(parts)
+            if (values := torch.cat(parts)).isnan().all():
+                raise InputError("the acquisition function gives only NaN; check the model's fit")
+            return rows, values
 
         return scores

@@ -81,6 +81,12 @@ class Warp:
         return replace(self, center=mean, unit=sd if sd > 1e-14 * abs(mean) else fallback)
 
 
+def log_warp(values: Tensor, expected: Sequence[float] = ()) -> Warp:
+    """The plain logarithm, shifted by the least positive value if a zero occurs."""
+    known = [*values.tolist(), *expected]
+    return Warp(min((value for value in known if value > 0), default=1.0) * (min(known) == 0))
+
+
 def candidate_warps(
     values: Tensor, scale: str, expected: Sequence[float] = ()
 ) -> tuple[list[Warp], Tensor]:
@@ -92,11 +98,8 @@ def candidate_warps(
     shifts: list[float | None] = [None]
     if scale == LOG:
         positive = [value for value in distinct.tolist() if value > 0]
-        named = [value for value in expected if value > 0]
-        positive = positive or sorted(named) or [1.0]
-        least = min([positive[0], *named])
-        has_zero = min([float(distinct[0]), *expected]) == 0
-        shifts = [least * has_zero, positive[len(positive) // 2]]
+        positive = positive or sorted(value for value in expected if value > 0) or [1.0]
+        shifts = [log_warp(distinct, expected).shift, positive[len(positive) // 2]]
     warps, weights = [], []
     for shift in shifts:
         plain = Warp(shift)
