@@ -68,6 +68,9 @@ class Campaign(Tabular):
     decide. `method` is "auto", "discrete-bo", "continuous-bo" or "random", a `BayesOpt`, or a
     function of your own; `sampler` and `parts` vary "discrete-bo".
 
+    Until there are enough measurements for a model, the picks are spread out, or follow the
+    prediction that `like` names, such as "bulk_modulus". A minus sign before it reverses its order.
+
     Every call either takes full effect or raises and changes nothing.
     """
 
@@ -90,6 +93,7 @@ class Campaign(Tabular):
         scale: str = "auto",
         sampler: str | None = None,
         parts: Iterable[str] = (),
+        like: str | None = None,
         device: Device = None,
     ) -> None:
         strategy = Strategy(goal, method, sampler, tuple(parts))
@@ -99,7 +103,9 @@ class Campaign(Tabular):
             check_output(path, CAMPAIGN)
         if len(pool) > 1:
             pool.check_varies()
-        settings = Settings(strategy, operator.index(seed), limits=parse_all(limits))
+        settings = Settings(
+            strategy, operator.index(seed), limits=parse_all(limits), like=_spelt(pool, like)
+        )
         self._database, self.stored_pool, self.device = Database(), StoredPool(), device
         self._own = OwnParts(goal, method, pool.own_featurizer)
         with self.ledger(write=True) as ledger:
@@ -216,16 +222,16 @@ class Campaign(Tabular):
             self.stored_pool.reconsider(ledger, [ledger.properties()[retracted.property]])
         return retracted
 
-    def suggest(self, n: int = 1) -> pd.DataFrame:
+    def suggest(self, n: int = 1, *, like: str | None = None) -> pd.DataFrame:
         """The next `n` candidates, or all that are left, which then count as pending.
 
         They are chosen together, and with what is pending in mind. The columns are `id`, those of
         `predict` up to the limited properties, and the formula and settings to make. Predictions
-        are NaN where the method makes none.
+        are NaN where the method makes none. `like` is as in `Campaign`, for this call alone.
         """
         import pandas as pd
 
-        state, chosen, columns = self.pick(n)
+        state, chosen, columns = self.pick(n, like=like)
         if len(chosen) < n:
             log.warning("only %d of the %d candidates asked for were left", len(chosen), n)
         return export.with_recipes(
@@ -432,7 +438,7 @@ class Campaign(Tabular):
         """Settings, counts, the best candidate by its mean value, and what is pending."""
         return status.facts(*self._standing())
 
-    def pick(self, count: int, avoid: Iterable[str] = ()) -> Picks:
+    def pick(self, count: int, avoid: Iterable[str] = (), like: str | None = None) -> Picks:
         """`suggest`, for matexplore's own modules."""
         if not 1 <= count <= MAX_BATCH:
             raise InputError(f"cannot suggest {count} candidates; ask for 1 to {MAX_BATCH:,}")
@@ -440,7 +446,7 @@ class Campaign(Tabular):
             avoided = list(map(ledger.row_of, avoid))
         while True:  # no lock is held during the computation, so another writer may undo it
             state, advisor = self.consult()
-            choice = advisor.choose(state, count, avoided)
+            choice = advisor.choose(state, count, avoided, _spelt(advisor.pool, like))
             columns = advisor.columns(state, choice.outlook, len(choice.rows))
             with self.ledger(write=True) as ledger:
                 if state.still_allows(choice.rows, State.of(ledger)):
@@ -504,3 +510,12 @@ class Campaign(Tabular):
         """One transaction, for matexplore's own modules."""
         with self._database.transaction(write=write) as db:
             yield Ledger(db, self._own)
+
+
+def _spelt(pool: Pool, like: str | None) -> str | None:
+    """With the prediction's full name."""
+    if like is None:
+        return None
+    from matexplore.pool.predictions import prediction_named
+
+    return "-" * like.startswith("-") + prediction_named(pool, like.removeprefix("-"))

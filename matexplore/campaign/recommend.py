@@ -15,16 +15,18 @@ from matexplore.campaign.model_input import readings_of
 from matexplore.campaign.state import State
 from matexplore.devices import Device, resolve_device
 from matexplore.errors import InputError, PoolExhaustedError
-from matexplore.features.base import DESCRIPTORS, ESTIMATES, PREDICTIONS
+from matexplore.features.base import COMPOSITION, DESCRIPTORS, ESTIMATES, PREDICTIONS
 from matexplore.pool.conditions import Condition
 from matexplore.pool.pool import Pool
+from matexplore.pool.predictions import predictions_in
+from matexplore.search.acquisition.batch import lowest
 from matexplore.search.bayes_opt import BayesOpt
 from matexplore.search.belief import Belief
 from matexplore.search.goals import AbsentGoal
 from matexplore.search.method_options import AbsentMethod, Strategy
 from matexplore.search.presets import choose, method_of
 from matexplore.search.problem import Choice, Limit, Outlook, Problem
-from matexplore.search.space import Space
+from matexplore.search.space import Space, as_logs
 from matexplore.search.surrogates import DefaultGP
 from matexplore.tables.names import paired
 
@@ -46,7 +48,9 @@ class Advisor:
         self._spaces: dict[frozenset[str], Space] = {}
 
     @torch.inference_mode(False)
-    def choose(self, state: State, count: int, avoid: Iterable[int] = ()) -> Choice:
+    def choose(
+        self, state: State, count: int, avoid: Iterable[int] = (), like: str | None = None
+    ) -> Choice:
         """At most `count` picks, none of them among the rows to `avoid`."""
         strategy = state.settings.strategy
         problem = self.problem(state, strategy)
@@ -56,6 +60,10 @@ class Advisor:
                 f"the pool is exhausted: all {len(self.pool):,} candidates are measured, pending "
                 "or ruled out; withdraw a pending one, add candidates, or loosen the filters"
             )
+        if (guide := like or state.settings.like) and not problem.can_steer:
+            return Choice(self._favoured(problem, guide, min(count, left)), f"like {guide}")
+        if like:
+            log.warning("the measurements can now steer the search, so --like is not used")
         return choose(strategy, problem, min(count, left), _generator(state))
 
     def method(self, state: State) -> tuple[BayesOpt, Problem]:
@@ -140,6 +148,12 @@ class Advisor:
             state.warm_start,
         )
 
+    def _favoured(self, problem: Problem, like: str, count: int) -> list[int]:
+        """The rows that would be best if the property were that prediction."""
+        values = torch.tensor(predictions_in(self.pool)[like.removeprefix("-")], device=self.device)
+        losses = problem.goal.losses(values).clamp(max=torch.finfo(values.dtype).max)
+        return lowest(-losses if like.startswith("-") else losses, problem.available, count)
+
     def _limits(self, state: State) -> Iterator[Limit]:
         """One for each limited property that has measurements."""
         conditions: dict[int, list[Condition]] = defaultdict(list)
@@ -166,10 +180,14 @@ class Advisor:
         usable = [name not in measured for name in self.pool.feature_names]
         if not any(usable):
             raise InputError("the pool has no feature but the measured properties; add some")
-        features = self.pool.features if all(usable) else self.pool.features[:, usable]
+        features = torch.from_numpy(self.pool.features).to(self.device)
+        if described := self.pool.blocks.get(COMPOSITION):
+            first = self.pool.feature_names.index(described.names[0])
+            columns = features[:, first : first + len(described.names)]
+            columns.copy_(as_logs(columns))
         more = (self.pool.blocks.get(name) for name in (ESTIMATES, DESCRIPTORS, PREDICTIONS))
         return Space.of(
-            torch.from_numpy(features).contiguous().to(self.device),
+            (features if all(usable) else features[:, usable]).contiguous(),
             *(torch.tensor(block.values, device=self.device) if block else None for block in more),
         )
 

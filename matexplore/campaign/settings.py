@@ -22,13 +22,17 @@ class OwnParts:
 
 @dataclass(frozen=True)
 class Settings:
-    """`property` is the number of the goal's property; `limits` are on measured properties."""
+    """`property` is the number of the goal's property; `limits` are on measured properties.
+
+    `like` names the prediction that guides the first picks, after a minus sign if it is reversed.
+    """
 
     strategy: Strategy
     seed: int
     property: int = 1
     limits: tuple[Condition, ...] = ()
     filters: Filters = field(default_factory=Filters)
+    like: str | None = None
 
     def __post_init__(self) -> None:
         for limit in self.limits:
@@ -54,6 +58,7 @@ class Settings:
             stored["property"],
             parse_all(stored["limits"]),
             Filters.from_dict(stored["filters"]),
+            stored.get("like"),
         )
 
     def to_dict(self) -> dict[str, Any]:
@@ -67,4 +72,5 @@ class Settings:
             "property": self.property,
             "limits": [limit.text for limit in self.limits],
             "filters": self.filters.to_dict(),
+            "like": self.like,
         }

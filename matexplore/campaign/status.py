@@ -94,6 +94,7 @@ def overview(state: State) -> list[tuple[str, object]]:
         "also kept": ", ".join(name for name in known["properties"] if name != state.name()),
         "limits": ", ".join(known["limits"]),
         "filters": str(state.settings.filters),
+        "starts like": state.settings.like or "",
         "method": known["method"] + (f" ({how})" if how else ""),
         "candidates": known["n_candidates"],
         "measured": known["n_measured"],

@@ -31,6 +31,7 @@ def suggest(
         Path | None,
         Option("--output", "-o", help="A folder for their structures, or a .csv or .xlsx table."),
     ] = None,
+    like: options.Like = None,
     json: options.Json = False,
     device: options.Device = None,
     force: options.Force = False,
@@ -44,7 +45,7 @@ def suggest(
             check_output(output, kind, [file], force)
         elif output:
             exports.check_has_structures(ledger)
-    table = campaign.suggest(count)
+    table = campaign.suggest(count, like=like)
     try:
         if output and as_table:
             write_table(table, output, kind, force)

@@ -18,8 +18,8 @@ from matexplore.parallel import workers
 from matexplore.pool.conditions import parse_all
 from matexplore.pool.filters import Filters
 from matexplore.pool.read import measured_limits, property_in
-from matexplore.search.models.scales import AUTO, check_scale
 from matexplore.search.method_options import Strategy
+from matexplore.search.models.scales import AUTO, check_scale
 from matexplore.tables.read import read_tables, table_among
 
 
@@ -41,6 +41,7 @@ def init(
     ignore: options.Ignore = None,
     cheap: options.CheapLabels = None,
     cheap_table: options.CheapTable = None,
+    like: options.Like = None,
     sheets: options.Sheets = None,
     method: options.Method = "auto",
     sampler: options.Sampler = None,
@@ -91,6 +92,7 @@ def init(
             scale=scale or AUTO,
             sampler=sampler,
             parts=parts or (),
+            like=like,
         )
         if filters != Filters():
             campaign.filter(exclude=filters.exclude, require=filters.require, where=where or ())

@@ -5,11 +5,11 @@ import os
 from pathlib import Path
 from typing import Annotated
 
-from typer import Option
+from typer import Argument, Option
 
 import matexplore
 from matexplore.cli import options
-from matexplore.cli.printing import emit, print_rows
+from matexplore.cli.printing import emit, print_rows, print_table
 from matexplore.files import check_outputs
 from matexplore.parallel import workers
 from matexplore.pool.layout import PROJECTION_SUFFIX
@@ -19,7 +19,14 @@ from matexplore.tables.write import table_kind
 log = logging.getLogger(__name__)
 
 _FEATURES = table_kind("a table of features", "id,pc1", r"pc\d+")
-_PREDICTIONS = table_kind("a table of predictions", "id,prediction")
+_PREDICTIONS = table_kind(
+    "a table of predictions",
+    "id,prediction",
+    ".+",  # any label, which comes with its interval
+    is_unedited=lambda row: all(
+        key.endswith(("low", "high")) or f"{key}_low" in row for key in list(row)[2:]
+    ),
+)
 
 
 def featurize(
@@ -62,18 +69,23 @@ def featurize(
 
 
 def predict(
-    structures: options.Structures,
+    structures: Annotated[
+        list[str], Argument(help="Structure files or folders; or formulas, or a table of them.")
+    ],
     output: options.Output = None,
+    every: Annotated[bool, Option("--all", help="Every property that the model knows.")] = False,
     model: options.Model = None,
     device: options.Device = None,
     jobs: options.Jobs = None,
     scheduler: options.Scheduler = None,
     force: options.Force = False,
 ) -> None:
-    """Predict the model's label; by default a DFT band gap in eV."""
+    """Predict a DFT band gap in eV, or another model's main label, with its 90% interval."""
     check_outputs([(output, _PREDICTIONS)], [*structures, model], force)
     with workers(jobs, scheduler):
-        predictions = matexplore.predict(structures, model=model, device=device)
+        predictions = matexplore.predict(
+            structures, model=model, intervals=True, all=every, device=device
+        )
     emit(predictions.reset_index(), output, _PREDICTIONS, force)
 
 
@@ -83,7 +95,7 @@ def pretrain(
     label: Annotated[
         list[str] | None,
         Option(
-            help="A key in the files or a column of a table (repeatable); the first is the main one."
+            help="A key in the files or a table's column (repeatable). The first is the main one."
         ),
     ] = None,
     labels: Annotated[Path | None, Option(help="A table of labels by id.")] = None,
@@ -150,3 +162,5 @@ def pretrain(
             ("test MAE", record["test_mae"]),
         ]
     )
+    print()
+    print_table([{"label": name, **errors} for name, errors in record["test"].items()])

@@ -38,6 +38,14 @@ Model = Annotated[
     Path | None,
     Option(help="A model from `pretrain`, or an original CGCNN .pth.tar; else the shipped one."),
 ]
+Like = Annotated[
+    str | None,
+    Option(
+        metavar="NAME",
+        help="Until a model can steer, pick what this prediction favours, such as bulk_modulus; "
+        "--like=-NAME reverses it.",
+    ),
+]
 Dim = Annotated[int, Option(help="How many principal components to keep.")]
 Count = Annotated[int, Option("--count", "-n", help="How many to give.")]
 Seed = Annotated[int, Option(help="Fixes every random choice.")]

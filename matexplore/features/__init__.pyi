@@ -5,10 +5,10 @@ from .cgcnn.extractor import Extractor as Extractor
 from .cgcnn.graph import GraphSettings as GraphSettings
 from .cgcnn.graph import crystal_graph as crystal_graph
 from .cgcnn.inference import featurize as featurize
-from .cgcnn.inference import predict as predict
 from .cgcnn.network import CGCNN as CGCNN
 from .cgcnn.network import Architecture as Architecture
 from .cgcnn.read_graphs import iter_crystals as iter_crystals
 from .labels import LabelScaling as LabelScaling
 from .pca import Projection as Projection
+from .prediction import predict as predict
 from .training.pretrain import pretrain as pretrain

@@ -20,6 +20,7 @@ COMPOSITION = "composition"  # descriptors of the formulas, where a table has no
 CATEGORY = "category:"  # then a column's name; a feature of 0 or 1 for each of its words
 ESTIMATES, DESCRIPTORS = "estimates", "descriptors"  # the methods of Adachi 2021 ignore these
 PREDICTIONS = "predictions"  # and these
+PREDICTED = "predicted_"  # then the name of one of a network's labels
 ROLES = FEATURES, ESTIMATES, DESCRIPTORS, PREDICTIONS
 
 Datum = str | float | None
@@ -49,7 +50,8 @@ class Block:
     """Columns of one origin. values: (candidates, len(names))
 
     The `role` is "features"; "estimates", if each column is a cheap guess at the property itself;
-    "predictions", of other properties, one of which this one may follow; or "descriptors", for general facts that the model weighs apart from the features.
+    "predictions", of other properties, one of which this one may follow; or "descriptors", for
+    general facts that the model weighs apart from the features.
     """
 
     names: Sequence[str]

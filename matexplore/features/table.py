@@ -1,14 +1,15 @@
 """A table's columns as blocks of features: numbers, categories and formulas."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from matexplore.crystals.formulas import amounts_in
+from matexplore.crystals.formulas import amounts_in, are_formulas
 from matexplore.errors import InputError, one_line
 from matexplore.features.base import Block
 from matexplore.features.categories import word_keys
+from matexplore.tables.names import FORMULA_NAMES
 from matexplore.tables.table import Table
 
 log = logging.getLogger(__name__)
@@ -36,11 +37,32 @@ def category_block(name: str, cells: list[str]) -> Block:
     return Block([f"{name}={word}" for word in codes], values)
 
 
-def composition_block(table: Table, column: str, share: float, usual: Block | None = None) -> Block:
-    """Up to this `share` of rows may lack a readable formula, with a warning.
+def formulas_in(table: Table) -> tuple[str, list[dict[int, float]]]:
+    """The column of formulas, and each row's amounts by atomic number. All must be readable."""
+    column = table.find(*FORMULA_NAMES)
+    column = column or next((c for c in table.columns if are_formulas(table.columns[c])), None)
+    if column is None:
+        raise InputError(f"{table.origin}: has no column 'formula'; give that, or structure files")
+    amounts = []
+    for row, formula in enumerate(table.words(column)):
+        try:
+            amounts.append(amounts_in(formula))
+        except ValueError as error:
+            place = table.place(row, column)
+            raise InputError(f"{place}: {formula!r} is no formula ({one_line(error)})") from error
+    return column, amounts
 
-    Those get the mean of the `usual` descriptors, or else of the other rows.
+
+def formula_blocks(
+    table: Table, column: str, share: float, model: bytes | None, usual: Sequence[Block] = ()
+) -> list[Block]:
+    """The descriptors of the formulas, and then the predictions of any stored `model`.
+
+    Up to this `share` of rows may lack a readable formula, with a warning. Those get the mean of
+    the `usual` blocks, or else of the other rows.
     """
+    from matexplore.features.cgcnn.extractor import Extractor
+    from matexplore.features.cgcnn.inference import Outputs
     from matexplore.features.composition import COMPOSITION_NAMES, describe_amounts
 
     cells = table.words(column)
@@ -58,11 +80,16 @@ def composition_block(table: Table, column: str, share: float, usual: Block | No
         more = f", as do {count - 1} more like it" * (count > 1)
         log.warning("%s; it counts as an average composition%s", fault, more)
         break
-    values = (
-        describe_amounts(list(amounts.values())).numpy()
-        if amounts
-        else np.empty((0, len(COMPOSITION_NAMES)))
-    )
-    average = (usual.values if usual else values).mean(0)
+    blocks, known = [Block(b.names, b.values[:0]) for b in usual], list(amounts.values())
+    if known:
+        blocks = [Block(COMPOSITION_NAMES, describe_amounts(known).numpy())]
+    if known and model:
+        extractor = Extractor.from_bytes(model)
+        found = Outputs.of_formulas(list(amounts), known, extractor, "cpu").predictions(extractor)
+        blocks.append(Block(list(found), np.column_stack(list(found.values()))))
     rows = {formula: row for row, formula in enumerate(amounts)}
-    return Block(COMPOSITION_NAMES, np.vstack([values, average])[[rows.get(c, -1) for c in cells]])
+    order = [rows.get(cell, -1) for cell in cells]
+    return [
+        Block(block.names, np.vstack([block.values, like.values.mean(0)])[order])
+        for block, like in zip(blocks, usual or blocks, strict=True)
+    ]

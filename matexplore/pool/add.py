@@ -14,7 +14,7 @@ from matexplore.errors import InputError
 from matexplore.features.base import CATEGORY, ESTIMATES, FEATURES, Block
 from matexplore.features.table import category_block
 from matexplore.pool.cheap_labels import filled
-from matexplore.pool.from_table import candidates_like
+from matexplore.pool.from_table import FORMULA_MODEL, candidates_like
 from matexplore.pool.matching import named_or_new
 from matexplore.pool.pool import Pool, projection_beside
 from matexplore.tables.names import find, paired
@@ -36,6 +36,11 @@ def described(
     """What `source` may add, with the features that `pool` has, and how many candidates it has."""
     if isinstance(source, Pool):
         _check_projection(pool, source)
+        ours, theirs = (part.featurizer.get(FORMULA_MODEL) for part in (pool, source))
+        if ours and theirs and ours != theirs:
+            raise InputError(
+                "that pool's predictions are from another model; add its table instead"
+            )
         return source, len(source)
     given: Any = source
     if not isinstance(source, Mapping):
@@ -60,7 +65,9 @@ def _tabulated(pool: Pool, table: Table) -> tuple[Pool | None, int]:
         names, more = named_or_new(pool, table, keys, range(len(table)), is_result=False)
         return more, len(set(names))
     formula = keys.id if keys.formula is None and layout.formula is not None else keys.formula
-    parts = candidates_like(table, replace(layout, id=keys.id, formula=formula), pool.blocks)
+    parts = candidates_like(
+        table, replace(layout, id=keys.id, formula=formula), pool.blocks, pool.featurizer
+    )
     more = Pool(**parts, featurizer=projection_beside(table))
     _check_projection(pool, more)
     return more, len(more)
@@ -69,7 +76,9 @@ def _tabulated(pool: Pool, table: Table) -> tuple[Pool | None, int]:
 def _check_projection(pool: Pool, more: Pool) -> None:
     ours, theirs = (part.featurizer.get("projection") for part in (pool, more))
     is_sure = pool.is_from_structures or None not in (ours, theirs)
-    differs = is_sure and pool.featurizer != more.featurizer
+    differs = is_sure and (
+        pool.featurizer != more.featurizer if pool.is_from_structures else ours != theirs
+    )
     block = more.blocks.get(FEATURES)
     if not (ours and theirs) and block and "pc1" in block.names and len(more) > 1:
         # A table may have come without its projection. Components fitted to it average to zero.

@@ -4,15 +4,24 @@ import logging
 import math
 import re
 from collections import defaultdict
-from collections.abc import Collection, Hashable, Iterable, Sequence
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
 from matexplore.crystals.formulas import are_formulas, elements_in
 from matexplore.errors import InputError
-from matexplore.features.base import CATEGORY, COMPOSITION, DESCRIPTORS, FEATURES, Block, Datum
+from matexplore.features.base import (
+    CATEGORY,
+    COMPOSITION,
+    DESCRIPTORS,
+    FEATURES,
+    PREDICTIONS,
+    Block,
+    Datum,
+)
 from matexplore.features.categories import formula_key, word_keys
-from matexplore.features.table import category_block, composition_block, number_block
+from matexplore.features.table import category_block, formula_blocks, number_block
+from matexplore.files import PathLike
 from matexplore.pool.layout import SAME_ROWS, Layout
 from matexplore.tables.cells import is_missing, is_no_number, is_number
 from matexplore.tables.names import (
@@ -29,6 +38,7 @@ from matexplore.tables.table import Table
 
 log = logging.getLogger(__name__)
 
+FORMULA_MODEL = "formula model"  # in a pool's `featurizer`
 MAX_FEATURES = 4096
 MAX_WORDS = 64  # in a category
 COMPUTED = re.compile(r"(?:pc|cluster)\d+")  # the columns of `featurize` and `ce features`
@@ -39,8 +49,13 @@ _VAGUE = ("source", "time")  # a precursor and a duration, unless they hold a li
 _CITED = re.compile(r"/|\b(?:19|20)\d\d\b|et al")
 
 
-def candidates_in(table: Table, ignore: Sequence[str]) -> dict[str, Any]:
-    """The arguments of `Pool`. Numbers, categories and formulas are features, unless ignored."""
+def candidates_in(
+    table: Table, ignore: Sequence[str], model: PathLike | None = None
+) -> dict[str, Any]:
+    """The arguments of `Pool`. Numbers, categories and formulas are features, unless ignored.
+
+    Formulas also get the predictions of a `model`, by default the shipped one.
+    """
     ignored = set(paired(ignore, table.columns).values())
     naming = table.id_columns(set(filter(table.is_numeric, ignored)))
     formula = _formula_column(table, naming)
@@ -69,18 +84,29 @@ def candidates_in(table: Table, ignore: Sequence[str]) -> dict[str, Any]:
         )
     merged = table if len(groups) == len(table) else table.take([rows[0] for rows in groups])
     blocks = {FEATURES: number_block(merged, {c: c for c in numeric})} if numeric else {}
+    featurizer = {}
     if described is not None:
-        block = composition_block(merged, described, 1 if numeric else _SLIPS)
-        blocks[DESCRIPTORS if numeric else COMPOSITION] = block
+        from matexplore.features.cgcnn.extractor import SHIPPED_FORMULAS, Extractor
+
+        featurizer[FORMULA_MODEL] = stored = (
+            Extractor.load(model or SHIPPED_FORMULAS).bare().to_bytes()
+        )
+        found = formula_blocks(merged, described, 1 if numeric else _SLIPS, stored)
+        blocks[DESCRIPTORS if numeric else COMPOSITION], blocks[PREDICTIONS] = found
+    elif model:
+        raise InputError(f"{table.origin}: has no formulas for a model to read; leave out --model")
     blocks |= {CATEGORY + c: category_block(c, merged.words(c)) for c in categories}
     _announce(table, len(groups), label, described, categories, used)
     is_computed = all(map(COMPUTED.fullmatch, numeric))
     words = texts if is_recipe else categories
     settings = [c for c in usable if c in words or (c in numeric and not is_computed)]
-    return _parts(table, groups, Layout(label, settings, formula), blocks, numeric)
+    parts = _parts(table, groups, Layout(label, settings, formula), blocks, numeric)
+    return parts | {"featurizer": featurizer}
 
 
-def candidates_like(table: Table, layout: Layout, like: dict[str, Block]) -> dict[str, Any]:
+def candidates_like(
+    table: Table, layout: Layout, like: dict[str, Block], featurizer: Mapping[str, bytes]
+) -> dict[str, Any]:
     """The arguments of `Pool`, with the blocks that another has. `layout` is this table's own."""
     names = list(like[FEATURES].names) if FEATURES in like else []
     words = [key.removeprefix(CATEGORY) for key in like if key.startswith(CATEGORY)]
@@ -98,9 +124,11 @@ def candidates_like(table: Table, layout: Layout, like: dict[str, Block]) -> dic
         {FEATURES: number_block(merged, {name: spelt[name] for name in names})} if names else {}
     )
     if described and layout.formula is not None:
-        blocks[described] = composition_block(
-            merged, layout.formula, 1 if names else _SLIPS, like[described]
-        )
+        model = featurizer.get(FORMULA_MODEL)
+        keys = [described, PREDICTIONS] if model else [described]
+        usual = [like[key] for key in keys]
+        found = formula_blocks(merged, layout.formula, 1 if names else _SLIPS, model, usual)
+        blocks |= dict(zip(keys, found, strict=True))
     blocks |= {CATEGORY + name: category_block(name, merged.words(spelt[name])) for name in words}
     return _parts(table, groups, layout, blocks, {spelt[name] for name in names})
 

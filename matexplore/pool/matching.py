@@ -166,7 +166,8 @@ class _Matcher:
             columns[layout.formula] = self.formulas
         table = replace(self.table, columns=columns).take(rows)
         table = table.with_columns({_IDS: list(names.values())})
-        return Pool(**candidates_like(table, Layout(_IDS, (), layout.formula), self.pool.blocks))
+        like = self.pool.blocks, self.pool.featurizer
+        return Pool(**candidates_like(table, Layout(_IDS, (), layout.formula), *like))
 
     def recipe(self, row: int) -> str:
         cells = ((name, self.table.columns[c][row]) for name, c in self.keys.settings.items())

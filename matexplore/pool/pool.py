@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence, Sized
 from contextlib import suppress
 from dataclasses import replace
+from itertools import filterfalse
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -28,6 +29,7 @@ from matexplore.features.base import (
 from matexplore.files import PathLike
 from matexplore.pool.from_table import COMPUTED, MAX_FEATURES, candidates_in
 from matexplore.pool.layout import PROJECTION_SUFFIX, SAME_ROWS, Layout
+from matexplore.pool.predictions import predictions_in
 from matexplore.tables.names import column_key, error_bar_keys, find, is_remark, listed, paired
 from matexplore.tables.read import TableSource, read_table
 from matexplore.tables.results import MAX_MAGNITUDE, finite
@@ -85,7 +87,7 @@ class Pool(Tabular):
             str(name): list(map(as_datum, _listed(cells)))
             for name, cells in ({} if columns is None else columns).items()
         }
-        self.featurizer = dict(featurizer or {})
+        self.featurizer = dict(featurizer or {}) | parts.get("featurizer", {})
         self.structures = list(structures)
         self._check()
 
@@ -163,23 +165,23 @@ class Pool(Tabular):
         measured: str | Iterable[str] = (),
         ignore: str | Iterable[str] = (),
         sheet: str | None = None,
+        model: PathLike | None = None,
     ) -> Self:
         """From a file or a DataFrame. Numbers, categories and formulas are the features.
 
         The `measured` properties are not, if the table has them, and nor are the columns in
         `ignore`. Rows with equal settings are one candidate, and a table needs no ids. `sheet`
-        names a worksheet.
+        names a worksheet. Formulas also get the predictions of `model`, by default the shipped one.
         """
         table = read_table(table, sheet)
         results, others = ([n] if isinstance(n, str) else list(n) for n in (measured, ignore))
-        for name in (
-            name for name in others if table.find(name) is None
-        ):  # it would stay a feature
+        for name in filterfalse(table.find, others):  # the one that was meant would stay a feature
             raise InputError(
                 f"the pool has no column {name!r}; it has {listed([*table.columns][:20])}"
             )
-        parts = candidates_in(table, [*results, *others])
-        pool = cls(**parts, featurizer=projection_beside(table))
+        parts = candidates_in(table, [*results, *others], model)
+        parts["featurizer"] |= projection_beside(table)
+        pool = cls(**parts)
         if len(table) > 1:
             pool.check_varies(table.origin)
         return pool
@@ -196,7 +198,7 @@ class Pool(Tabular):
 
     @property
     def features(self) -> NDArray[np.float64]:
-        """(candidates, d): the blocks side by side, without estimates and descriptors."""
+        """(candidates, d): the blocks side by side, without estimates, predictions and descriptors."""
         return np.hstack([block.values for block in self._feature_blocks()])
 
     @property
@@ -213,7 +215,7 @@ class Pool(Tabular):
     def cells(self, name: str) -> list[Datum]:
         """One of `columns`, or a feature."""
         if (key := find(self.names, name)) is None:
-            known = listed([*self.columns, *self.feature_names][:20])
+            known = listed([*self.columns, *predictions_in(self), *self.feature_names][:32])
             raise InputError(f"the pool has no column {name!r}; it has {known}")
         if key in self.columns:
             return self.columns[key]

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from matexplore.errors import InputError
 from matexplore.files import PathLike
 from matexplore.messages import held_back
 from matexplore.pool.layout import Layout
@@ -59,9 +58,7 @@ def read_pool(
     if estimates and not labels:
         labels = [property_in(estimates, table, None, [])]
     if table:
-        if model:
-            raise InputError(f"{table.origin}: a table has its own features; leave out --model")
-        pool = Pool.from_table(table, measured=[*measured, *labels], ignore=ignore)
+        pool = Pool.from_table(table, measured=[*measured, *labels], ignore=ignore, model=model)
     else:
         structures: Any = source
         pool = Pool.from_structures(structures, model=model, dim=dim, device=device)

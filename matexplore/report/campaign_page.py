@@ -19,6 +19,7 @@ from matexplore.files import PathLike, check_output, write_bytes
 from matexplore.pool.pool import Pool
 from matexplore.report import campaign_plots as plots
 from matexplore.report.campaign_verdict import Skill
+from matexplore.report.influences import influences
 from matexplore.report.pages import PAGE, image, render
 from matexplore.search.belief import Belief
 from matexplore.search.goals import best_so_far
@@ -48,6 +49,8 @@ def campaign_page(campaign: Campaign) -> str:
         belief = Belief.of(problem, fitted := DefaultGP().fit(problem, problem.readings))
         skill = Skill.of(fitted.gp)
         headline, findings = skill.verdict()
+        exact = {row: result.value for row, result in state.results().items() if result.is_exact}
+        findings += influences(advisor.pool, exact, list(filter(None, state.properties.values())))
         if len(skill.values) > 2:
             images["parity"] = image(plots.parity, skill)
         if curves := _progress(state, belief):

@@ -11,7 +11,7 @@ from matexplore.search.models.kernels import Prior, rbf
 
 _USUAL = 6  # standard deviations
 _ESTIMATE_SHARE = 0.5  # what one estimate is expected to explain, beside a whole block of features
-_PREDICTION_SHARE = 1.0
+_PREDICTION_SHARE = 2.0  # and all the predictions together
 _NEIGHBORHOOD = 0.4  # in root-mean-square distances of the candidates from their mean
 _REFERENCES, _LONELY = 1500, 1e-3
 
@@ -29,19 +29,23 @@ class Space:
 
     @classmethod
     def of(
-        cls, features: Tensor, estimates: Tensor | None = None, descriptors: Tensor | None = None, predictions: Tensor | None = None
+        cls,
+        features: Tensor,
+        estimates: Tensor | None = None,
+        descriptors: Tensor | None = None,
+        predictions: Tensor | None = None,
     ) -> Self:
         """Each is (candidates, any). Every estimate is a source of its own.
 
         The predictions are of other properties, any one of which may be what this one follows.
         """
         features = _scaled(features)
-        blocks = [features] if descriptors is None else [features, standardize(descriptors)]
+        blocks = (
+            [features] if descriptors is None else [features, standardize(as_logs(descriptors))]
+        )
         first = sum(block.shape[1] for block in blocks)
         leads = range(first, first + (0 if predictions is None else predictions.shape[1]))
-        if predictions is not None:  # a network learns a positive label by its logarithm
-            is_positive = (predictions > 0).all(0)
-            blocks.append(standardize(predictions.where(~is_positive, predictions.abs().log())))
+        blocks += [] if predictions is None else [standardize(as_logs(predictions))]
         singles = [] if estimates is None else standardize(estimates).split(1, dim=1)
         sources = [*map(_reined_in, blocks), *singles]
         x, widths = torch.cat(sources, dim=1), tuple(source.shape[1] for source in sources)
@@ -118,6 +122,11 @@ def standardize(columns: Tensor) -> Tensor:
     """Zero mean and unit variance; a column that is constant up to rounding becomes zero."""
     mean, sd = columns.mean(0), columns.std(0, correction=0)
     return (columns - mean).div_(sd.where(sd > 1e-12 * mean.abs(), torch.inf))
+
+
+def as_logs(columns: Tensor) -> Tensor:
+    """The logarithm of each column that is positive throughout: properties follow power laws."""
+    return columns.where((columns <= 0).any(0), columns.abs().log())
 
 
 def _reined_in(x: Tensor) -> Tensor:

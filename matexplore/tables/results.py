@@ -160,6 +160,8 @@ def read_labels(source: TableSource, name: str | None) -> tuple[str, dict[str, f
 def value_columns(table: Table, others: Sequence[str | None] = ()) -> list[str]:
     """The columns that are neither remarks, error bars nor those of `others`."""
     bars = {"time", *error_bar_keys(*table.columns, *others)}
+    for key in map(column_key, table.columns):  # the ends of a predicted interval
+        bars.update(key.removesuffix("prediction") + end for end in ("low", "high"))
     taken = set(paired(filter(None, others), table.columns).values())
     return [c for c in table.columns if not (c in taken or is_remark(c) or column_key(c) in bars)]
 

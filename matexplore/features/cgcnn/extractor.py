@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -16,32 +16,38 @@ from matexplore.features.cgcnn import import_weights
 from matexplore.features.cgcnn.batch import PackedGraphs
 from matexplore.features.cgcnn.graph import Graph, GraphSettings
 from matexplore.features.cgcnn.network import CGCNN, Architecture
+from matexplore.features.error_bars import ErrorBars
 from matexplore.features.labels import LabelScaling
 from matexplore.files import PathLike, write_bytes
 
+SHIPPED, SHIPPED_FORMULAS = "shipped", "shipped-formulas"
+_FILES = {SHIPPED: "cgcnn-mp-gap.safetensors", SHIPPED_FORMULAS: "formulas-mp.safetensors"}
+_ERROR_BARS = "error_bars/"  # begins the names of their tensors
 _EDGES_PER_BATCH = {"cpu": 5_000, "cuda": 500_000}  # to stay in the cache; to fill the card
 
 
 @dataclass(frozen=True, eq=False)
 class Extractor:
-    """A trained CGCNN, which turns crystal graphs into features and a predicted label.
+    """A trained CGCNN, which turns crystal graphs into features and predicted labels.
 
     Get one from `Extractor.load` or `pretrain`. `training` records how the weights were made and
-    how well they did.
+    how well they did. Imported and older models have no `error_bars`.
     """
 
     network: CGCNN
     labels: Sequence[LabelScaling]
     training: dict[str, Any] = field(default_factory=dict)
+    error_bars: ErrorBars | None = None
 
     @classmethod
     def load(cls, path: PathLike | None = None, folders: Iterable[Path] = ()) -> Self:
-        """Read a model file; by default, or as "shipped", the shipped band-gap model.
+        """Read a model file; by default, or as "shipped", the shipped model for structures.
 
-        An original CGCNN checkpoint needs its `atom_init.json` beside it or in one of `folders`.
+        "shipped-formulas" is the one for formulas. An original CGCNN checkpoint needs its
+        `atom_init.json` beside it or in one of `folders`.
         """
-        if not path or (str(path) == "shipped" and not Path(path).is_file()):
-            path = shipped_checkpoint()
+        if not path or (str(path) in _FILES and not Path(path).is_file()):
+            path = shipped_checkpoint(str(path or SHIPPED))
         if Path(path).suffix.lower() in import_weights.SUFFIXES and not tensorfile.is_one(path):
             return cls.from_contents(*import_weights.read(Path(path), folders), path)
         return cls.from_contents(*tensorfile.read("model", path), path)
@@ -63,10 +69,12 @@ class Extractor:
                 GraphSettings(**settings["graph"]),
                 Architecture(**settings["architecture"]),
             )
-            network.load_state_dict(tensors, assign=True)
+            own = {k: t for k, t in tensors.items() if not k.startswith(_ERROR_BARS)}
+            bars = {k.removeprefix(_ERROR_BARS): t for k, t in tensors.items() if k not in own}
+            network.load_state_dict(own, assign=True)
             # Before format version 3, a model had one label.
             labels = [LabelScaling(**one) for one in settings.get("labels") or [settings["label"]]]
-            return cls(network, labels, settings["training"])
+            return cls(network, labels, settings["training"], ErrorBars(**bars) if bars else None)
         except (KeyError, TypeError, RuntimeError) as error:
             raise InputError(f"{origin}: the model is damaged ({one_line(error)})") from error
 
@@ -78,11 +86,21 @@ class Extractor:
             "labels": list(map(asdict, self.labels)),
             "training": self.training,
         }
-        return self.network.state_dict(), settings
+        bars = vars(self.error_bars) if self.error_bars else {}
+        return self.network.state_dict() | {_ERROR_BARS + k: t for k, t in bars.items()}, settings
+
+    @property
+    def crystal_graphs(self) -> GraphSettings:
+        """How to read structures for it. A network for formulas takes only their compositions."""
+        return GraphSettings() if self.network.architecture.reads_formulas else self.network.graph
 
     def to_bytes(self) -> bytes:
         """The content of its model file."""
         return tensorfile.pack("model", *self.contents())
+
+    def bare(self) -> Self:
+        """Without the error bars, which are most of a file and which a campaign does not use."""
+        return replace(self, error_bars=None)
 
     def save(self, path: PathLike, *, force: bool = False) -> None:
         """Write a model file. Without `force` it replaces nothing but an earlier model."""
@@ -104,8 +122,8 @@ class Extractor:
         return features, self.labels[0].restore(self.network.output(features)[:, 0])
 
 
-def shipped_checkpoint() -> Path:
+def shipped_checkpoint(name: str = SHIPPED) -> Path:
     """A wheel holds checkpoints/ inside the package; a checkout holds it beside the package."""
     package = Path(__file__).parents[2]
     home = package if (package / "checkpoints").is_dir() else package.parent
-    return home / "checkpoints" / "cgcnn-mp-gap.safetensors"
+    return home / "checkpoints" / _FILES[name]

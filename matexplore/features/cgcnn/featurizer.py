@@ -1,11 +1,13 @@
-"""The default featuriser of structures: the network's features and prediction, and descriptors."""
+"""The default featuriser of structures: the network's features and predictions, and descriptors."""
 
 from collections.abc import Mapping
+
+import numpy as np
 
 from matexplore.crystals.read import roots
 from matexplore.devices import Device
 from matexplore.features import composition, tensorfile
-from matexplore.features.base import DESCRIPTORS, ESTIMATES, FEATURES, Block
+from matexplore.features.base import DESCRIPTORS, ESTIMATES, FEATURES, PREDICTIONS, Block
 from matexplore.features.cgcnn.extractor import Extractor
 from matexplore.features.cgcnn.inference import Outputs, projection_bytes
 from matexplore.features.pca import Projection, check_dim
@@ -34,7 +36,7 @@ class NetworkFeaturizer:
 
     def state(self) -> dict[str, bytes]:
         projection = projection_bytes(self._projection, self._extractor)
-        return {"model": self._extractor.to_bytes(), "projection": projection}
+        return {"model": self._extractor.bare().to_bytes(), "projection": projection}
 
     def restore(self, state: Mapping[str, bytes]) -> None:
         tensors, _ = tensorfile.unpack("projection", state["projection"], "the stored PCA")
@@ -42,13 +44,16 @@ class NetworkFeaturizer:
         self._projection = Projection(tensors["mean"], tensors["axes"])
 
     def _run(self, structures: StructureSet) -> Outputs:
-        graphs = structures.graphs(self._extractor.network.graph)
+        graphs = structures.graphs(self._extractor.crystal_graphs)
         return Outputs.of(graphs, self._extractor, self.device)
 
     def _blocks(self, outputs: Outputs) -> dict[str, Block]:
-        predicted = Block.of(outputs.predictions[:, None]).values
+        predictions = outputs.predictions(self._extractor)
+        names, values = list(predictions), np.column_stack(list(predictions.values()))
+        others = {PREDICTIONS: Block(names[1:], values[:, 1:], PREDICTIONS)} if names[1:] else {}
         return {
             FEATURES: Block.of(outputs.table(self._projection)),
-            ESTIMATES: Block([f"predicted_{self._extractor.labels[0].name}"], predicted, ESTIMATES),
+            ESTIMATES: Block(names[:1], values[:, :1], ESTIMATES),
             DESCRIPTORS: Block(composition.NAMES, outputs.descriptors.numpy(), DESCRIPTORS),
+            **others,
         }

@@ -1,25 +1,32 @@
 """Adachi 2021, Algorithm 1, steps 3 to 5: from structures to a few features each."""
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from typing import Self
 
+import numpy as np
 import pandas as pd
 import torch
+from numpy.typing import NDArray
 from pymatgen.core import Element
 from torch import Tensor
 
+from matexplore.crystals.formulas import amounts_in
 from matexplore.crystals.read import Structures, listed, roots
 from matexplore.devices import Device, resolve_device
 from matexplore.errors import InputError
 from matexplore.features import tensorfile
+from matexplore.features.base import PREDICTED
 from matexplore.features.cgcnn.batch import PackedGraphs
 from matexplore.features.cgcnn.cache import Crystal
 from matexplore.features.cgcnn.extractor import Extractor, shipped_checkpoint
+from matexplore.features.cgcnn.formula_graph import formula_graphs
 from matexplore.features.cgcnn.read_graphs import iter_crystals
 from matexplore.features.composition import describe
+from matexplore.features.error_bars import elements_of
+from matexplore.features.labels import restored
 from matexplore.features.pca import Projection, check_dim
 from matexplore.files import PathLike, check_output, write_bytes
 
@@ -31,11 +38,16 @@ _WEIGHTS = "model/"  # begins the names of the model's tensors in a projection f
 
 @dataclass(frozen=True)
 class Outputs:
-    """hidden: (ids, width) and predictions: (ids,) from an extractor; descriptors: (ids, any)."""
+    """What an extractor makes of some crystals or formulas.
 
-    ids: list[str]
+    hidden: (ids, width); standard: (ids, labels), before each label's scale is restored;
+    elements: (ids, 119), from `elements_of`; descriptors: (ids, any), which formulas lack.
+    """
+
+    ids: Sequence[str]
     hidden: Tensor
-    predictions: Tensor
+    standard: Tensor
+    elements: Tensor
     descriptors: Tensor
 
     @classmethod
@@ -43,27 +55,67 @@ class Outputs:
         cls, crystals: Iterable[tuple[str, Crystal]], extractor: Extractor, device: Device
     ) -> Self:
         """Run the extractor over ids and crystals from `iter_crystals`, a chunk at a time."""
-        extractor.network.to(resolve_device(device))
-        ids, results, numbers, stream = [], [], set[int](), iter(crystals)
-        while chunk := dict(islice(stream, _CHUNK)):
-            graphs = PackedGraphs.of(crystal.graph for crystal in chunk.values())
-            ids += list(chunk)
-            numbers.update(graphs.tensors["atomic_number"].unique().tolist())
-            volumes = torch.tensor(
-                [c.volume for c in chunk.values()], dtype=torch.float64, device="cpu"
+        ids: list[str] = []
+
+        def chunks(stream: Iterator[tuple[str, Crystal]]) -> Iterator[tuple[PackedGraphs, Tensor]]:
+            while chunk := dict(islice(stream, _CHUNK)):
+                ids.extend(chunk)
+                graphs = PackedGraphs.of(crystal.graph for crystal in chunk.values())
+                volumes = torch.tensor(
+                    [c.volume for c in chunk.values()], dtype=torch.float64, device="cpu"
+                )
+                described = describe(graphs.batch(torch.arange(len(chunk), device="cpu")), volumes)
+                if extractor.network.architecture.reads_formulas:
+                    graphs = formula_graphs([amounts_in(c.formula) for c in chunk.values()])
+                yield graphs, described
+
+        return cls(ids, *_run(chunks(iter(crystals)), extractor, device))
+
+    @classmethod
+    def of_formulas(
+        cls,
+        ids: Sequence[str],
+        amounts: Sequence[Mapping[int, float]],
+        extractor: Extractor,
+        device: Device,
+    ) -> Self:
+        """From the amount of each atomic number in each formula."""
+        if not extractor.network.architecture.reads_formulas:
+            raise InputError(
+                "that model reads structures, not formulas; leave out --model, or give one from "
+                "`pretrain --formulas`"
             )
-            described = describe(graphs.batch(torch.arange(len(graphs), device="cpu")), volumes)
-            results.append((*extractor.run(graphs), described))
-        if unseen := numbers.difference(extractor.training.get("atomic_numbers", numbers)):
-            names = ", ".join(Element.from_Z(number).symbol for number in sorted(unseen))
-            log.warning("the model was not trained on %s; distrust crystals with them", names)
-        return cls(ids, *map(torch.cat, zip(*results, strict=True)))
+        parts = (amounts[n : n + 8 * _CHUNK] for n in range(0, len(amounts), 8 * _CHUNK))
+        chunks = ((formula_graphs(part), torch.empty(len(part), 0, device="cpu")) for part in parts)
+        return cls(ids, *_run(chunks, extractor, device))
+
+    def predictions(self, extractor: Extractor) -> dict[str, NDArray[np.float64]]:
+        """Each label in its own units: (ids,), under its name in a pool."""
+        values = restored(extractor.labels, self.standard).double().cpu().numpy()
+        return {PREDICTED + one.name: values[:, n] for n, one in enumerate(extractor.labels)}
 
     def table(self, projection: Projection) -> pd.DataFrame:
         """The projected features by id, in columns pc1, pc2 and so on."""
         values = projection(self.hidden).cpu().numpy()
         names = [f"pc{number}" for number in range(1, values.shape[1] + 1)]
         return pd.DataFrame(values, index=pd.Index(self.ids, name="id"), columns=names)
+
+
+@torch.no_grad()
+def _run(
+    chunks: Iterable[tuple[PackedGraphs, Tensor]], extractor: Extractor, device: Device
+) -> list[Tensor]:
+    """The tensors of `Outputs`, from graphs and their descriptors."""
+    network, results = extractor.network.to(resolve_device(device)), []
+    for graphs, described in chunks:
+        hidden = extractor.run(graphs)[0]
+        results.append((hidden, network.output(hidden), elements_of(graphs), described))
+    _, _, elements, _ = outputs = list(map(torch.cat, zip(*results, strict=True)))
+    numbers = set(elements.any(0).nonzero()[:, 0].tolist())
+    if unseen := numbers.difference(extractor.training.get("atomic_numbers", numbers)):
+        names = ", ".join(Element.from_Z(number).symbol for number in sorted(unseen))
+        log.warning("the model was not trained on %s; distrust its predictions for them", names)
+    return outputs
 
 
 def featurize(
@@ -92,23 +144,12 @@ def featurize(
         reused, extractor = _read_projection(projection, chosen)
     else:
         reused, extractor = None, Extractor.load(model, roots(structures))
-    embedding = Outputs.of(iter_crystals(structures, extractor.network.graph), extractor, device)
+    embedding = Outputs.of(iter_crystals(structures, extractor.crystal_graphs), extractor, device)
     used = reused or Projection.fit(embedding.hidden, dim)
     if save_projection:
         content = _projection_file(used, extractor)
         write_bytes(save_projection, content, tensorfile.output("projection"), force)
     return embedding.table(used)
-
-
-def predict(
-    structures: Structures, *, model: PathLike | None = None, device: Device = None
-) -> pd.Series:
-    """The label that the model was trained on, indexed by id; by default a DFT gap in eV."""
-    structures = listed(structures)
-    extractor = Extractor.load(model, roots(structures))
-    embedding = Outputs.of(iter_crystals(structures, extractor.network.graph), extractor, device)
-    index = pd.Index(embedding.ids, name="id")
-    return pd.Series(embedding.predictions.cpu().numpy(), index=index, name="prediction")
 
 
 def projection_bytes(projection: Projection, extractor: Extractor) -> bytes:
@@ -119,7 +160,7 @@ def projection_bytes(projection: Projection, extractor: Extractor) -> bytes:
 
 
 def _projection_file(projection: Projection, extractor: Extractor) -> bytes:
-    weights, settings = extractor.contents()
+    weights, settings = extractor.bare().contents()
     tensors = {"mean": projection.mean, "axes": projection.axes}
     tensors |= {_WEIGHTS + name: tensor for name, tensor in weights.items()}
     header = {"model": extractor.fingerprint(), "model_settings": settings}

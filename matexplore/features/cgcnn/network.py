@@ -76,7 +76,7 @@ class FeedForward(nn.Module):
 
 
 class SoftMaximum(nn.Module):
-    """What the most extreme atoms add to the hidden layer. One kind of site can close a band gap."""
+    """What the most extreme atoms add to the hidden layer: one site can close a band gap."""
 
     def __init__(self, width: int, hidden: int) -> None:
         super().__init__()

@@ -11,15 +11,15 @@ import torch
 from matexplore.crystals.formulas import amounts_in
 from matexplore.crystals.labels import labelled, own_value
 from matexplore.crystals.read import Structures, roots
-from matexplore.errors import InputError, one_line
+from matexplore.errors import InputError
+from matexplore.features.categories import formula_key
 from matexplore.features.cgcnn.batch import PackedGraphs
 from matexplore.features.cgcnn.formula_graph import formula_graphs
 from matexplore.features.cgcnn.graph import GraphSettings
 from matexplore.features.cgcnn.read_graphs import iter_crystals
+from matexplore.features.table import formulas_in
 from matexplore.features.training.loop import LabelledGraphs
-from matexplore.features.categories import formula_key
 from matexplore.messages import held_back
-from matexplore.tables.names import FORMULA_NAMES
 from matexplore.tables.read import CGCNN_LABELS, TableSource, read_table
 from matexplore.tables.results import UNNAMED, finite, read_labels, value_columns
 from matexplore.tables.table import Table
@@ -28,7 +28,7 @@ log = logging.getLogger(__name__)
 
 
 class Examples(NamedTuple):
-    """The labels' names, the graphs with a column for each label, and what each graph is made of."""
+    """The labels' names, the graphs with a column for each, and every graph's formula."""
 
     names: list[str]
     labelled: LabelledGraphs
@@ -94,17 +94,10 @@ def from_structures(
 def from_formulas(source: TableSource, names: Sequence[str]) -> Examples:
     """From one table, which holds the formulas and their labels."""
     table = read_table(source)
-    if (column := table.find(*FORMULA_NAMES)) is None:
-        raise InputError(f"{table.origin}: has no column 'formula'; give that, or structure files")
+    column, _ = formulas_in(table)
     names, formulas = list(names or _label_columns(table)), table.words(column)
     for name in (name for name in names if not table.find(name)):
         raise InputError(f"{table.origin}: has no column {name!r}; check --label")
-    for row, formula in enumerate(formulas):
-        try:
-            amounts_in(formula)
-        except ValueError as error:
-            place = table.place(row, column)
-            raise InputError(f"{place}: {formula!r} is no formula ({one_line(error)})") from error
     columns = [table.numbers(table.find(name) or name) for name in names]
     values = [[math.nan if value is None else value for value in cells] for cells in columns]
     return _by_formula(names, formulas, torch.tensor(values, device="cpu").T)

@@ -99,7 +99,7 @@ class Learner(nn.Module):
         )
 
     def forward(self, batch: Batch, targets: Tensor) -> Tensor:
-        """Each graph's weighted absolute errors, summed. targets: (graphs, labels), standardised."""
+        """Each graph's sum of weighted errors. targets: (graphs, labels), standardised."""
         with torch.autocast("cuda", torch.bfloat16, enabled=_has_bfloat16(targets.device)):
             features = self.network.features(batch).float()
         error = (self.network.output(features) - targets.nan_to_num()) * targets.isfinite()

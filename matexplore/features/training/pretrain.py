@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import logging
 import math
+import re
 from collections.abc import Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -25,6 +26,7 @@ from matexplore.features.cgcnn.graph import GraphSettings
 from matexplore.features.cgcnn.network import CGCNN, Architecture
 from matexplore.features.labels import LabelScaling
 from matexplore.features.training import distributed, examples
+from matexplore.features.training.assessment import assessed
 from matexplore.features.training.loop import Schedule, mean_absolute_error, train
 from matexplore.files import PathLike, check_output
 from matexplore.tables.read import TableSource, table_among
@@ -76,9 +78,9 @@ def pretrain(
     check_output(output, tensorfile.output("model"), [init], force)
     generator = torch.Generator().manual_seed(seed)
     names = [label] if isinstance(label, str) else list(label or ())
-    given: Any = (
-        structures if (table := table_among(structures)) is not None else listed(structures)
-    )  # type: ignore[arg-type]
+    given: Any = structures
+    if (table := table_among(given)) is None:
+        given = listed(given)
     start = Extractor.load(init, roots(given) if table is None else []) if init else None
     formulas = (
         formulas or table is not None or bool(start and start.network.architecture.reads_formulas)
@@ -123,6 +125,7 @@ def pretrain(
         }
         extractor = replace(extractor, training=record)
         if distributed.number() == 0:
+            extractor = assessed(extractor, training, validation, test)
             extractor.save(output, force=force)
             resume.unlink()
     return extractor
@@ -138,7 +141,8 @@ def split_by_formula(
     """
     groups: dict[str, list[int]] = {}
     for row, formula in enumerate(formulas):
-        groups.setdefault(formula, []).append(row)
+        # A spelling must not move a crystal, or a released model's test part would change.
+        groups.setdefault(re.sub(r"(?<=[A-Za-z])1$", "", formula), []).append(row)
     if len(groups) < len(shares):
         raise InputError(
             f"training, validation and test need at least {len(shares)} different formulas; "

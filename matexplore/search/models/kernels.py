@@ -19,7 +19,8 @@ _COLUMN_SD = 1.7
 _TREND_WITH_LENGTH = 0.5  # what varies slowly is more often linear too
 _MOST_TREND = 1e3
 _CONSTANT = 5.0
-_LEAD_STRENGTHS, _LEAD_CHANCE = (1.0, 6.0), 0.6  # the variance that one lead explains; that any does
+_LEAD_STRENGTHS = 1.0, 6.0  # the variance that a lead explains
+_LEAD_CHANCE = 0.85  # that the property follows any
 _TOGETHER = 64  # points
 _DRAWS, _SEED = 96, 0
 
@@ -161,13 +162,16 @@ class Prior:
 
     @cached_property
     def lead_slopes(self) -> tuple[Tensor, Tensor]:
-        """Each guess at what the property follows, as slopes: (guesses, columns), and its log prior.
+        """Each guess at what the property follows, as slopes: (guesses, columns), and its log
+        prior.
 
         A guess is one of `leads` at some strength. The first is that it follows none.
         """
         variances, count = self.variances, len(self.leads)
         unit = (1 / variances.clamp(min=1e-12)).diag()[self.leads.start : self.leads.stop]
-        slopes = torch.cat([0 * variances[None], *(strength * unit for strength in _LEAD_STRENGTHS)])
+        slopes = torch.cat(
+            [0 * variances[None], *(strength * unit for strength in _LEAD_STRENGTHS)]
+        )
         chances = torch.full_like(slopes[:, 0], _LEAD_CHANCE / max(count * len(_LEAD_STRENGTHS), 1))
         chances[0] = 1 - _LEAD_CHANCE if count else 1
         return slopes, chances.log()

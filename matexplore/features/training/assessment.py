@@ -1,0 +1,58 @@
+"""What follows the training: fitting the error bars, and testing every label."""
+
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from matexplore.features.cgcnn.batch import PackedGraphs
+from matexplore.features.cgcnn.extractor import Extractor
+from matexplore.features.error_bars import ErrorBars, Outcome, elements_of
+from matexplore.features.labels import restored, standardized
+from matexplore.features.training.loop import LabelledGraphs
+
+
+def assessed(
+    extractor: Extractor, training: LabelledGraphs, validation: LabelledGraphs, test: LabelledGraphs
+) -> Extractor:
+    """With error bars, and with each label's figures on the test part in `training["test"]`.
+
+    Those are the count, the mean absolute error, that of guessing the training mean, the share
+    inside the 90% intervals, and the error of the tenth with the widest over that of the rest.
+    """
+    labels = extractor.labels
+    known, unseen = (
+        (_outcome(extractor, part), standardized(labels, part.labels.cpu()).float())
+        for part in (training, validation)
+    )
+    bars = ErrorBars.fit(known, unseen, [label.floor for label in labels])
+    outcome, truths = _outcome(extractor, test), test.labels.cpu()
+    widths = bars.half_widths(outcome, len(labels)) if bars else outcome.standard * torch.nan
+    low, middle, high = (
+        restored(labels, outcome.standard + side * widths.nan_to_num()) for side in (-1, 0, 1)
+    )
+    guesses, figures = training.labels.cpu().nanmean(0), {}
+    for n, label in enumerate(labels):
+        has = truths[:, n].isfinite()
+        truth, ends = truths[has, n], (low[has, n], high[has, n])
+        errors = (middle[has, n] - truth).abs()
+        widest = (ends[1] - ends[0]).argsort(descending=True).tensor_split([len(truth) // 10])
+        unless_absent = 0 * widths[0, n]
+        figures[label.name] = {
+            "count": len(truth),
+            "mae": _mean(errors),
+            "mae_of_mean": _mean((guesses[n] - truth).abs()),
+            "coverage": _mean(((ends[0] <= truth) & (truth <= ends[1])) + unless_absent),
+            "widest_tenth": _mean(errors[widest[0]] / errors[widest[1]].mean() + unless_absent),
+        }
+    return replace(extractor, training=extractor.training | {"test": figures}, error_bars=bars)
+
+
+@torch.no_grad()
+def _outcome(extractor: Extractor, examples: LabelledGraphs) -> Outcome:
+    hidden = extractor.run(graphs := PackedGraphs.of(examples.graphs))[0]
+    return Outcome(hidden.cpu(), extractor.network.output(hidden).cpu(), elements_of(graphs))
+
+
+def _mean(values: Tensor) -> float | None:
+    return float(mean) if (mean := values.mean()).isfinite() else None

@@ -1,0 +1,58 @@
+"""The predictions that a pool holds, as people name them."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import NDArray
+
+from matexplore.errors import InputError
+from matexplore.features.base import ESTIMATES, PREDICTED, PREDICTIONS
+from matexplore.tables.names import column_key, listed
+
+if TYPE_CHECKING:
+    from matexplore.pool.pool import Pool
+
+_IN_WORDS = {  # the labels of the shipped models
+    "band_gap": "band gap",
+    "formation_energy_eV_atom": "formation energy",
+    "e_above_hull_eV_atom": "energy above the hull",
+    "fermi_level_eV": "Fermi level",
+    "magnetisation_muB_atom": "magnetic moment",
+    "bulk_modulus_GPa": "bulk modulus",
+    "shear_modulus_GPa": "shear modulus",
+    "kappa_W_mK": "thermal conductivity",
+    "debye_K": "Debye temperature",
+    "refractive_index": "refractive index",
+    "mass_n_me": "electron mass",
+    "mass_p_me": "hole mass",
+}
+
+
+def predictions_in(pool: Pool) -> dict[str, NDArray[np.float64]]:
+    """Each of the network's predictions and each cheap label: (candidates,), by name."""
+    blocks = (pool.blocks[role] for role in (ESTIMATES, PREDICTIONS) if role in pool.blocks)
+    return {n: column for b in blocks for n, column in zip(b.names, b.values.T, strict=True)}
+
+
+def in_words(name: str) -> str:
+    """A column's name for a sentence, such as "the predicted bulk modulus"."""
+    label = name.removeprefix(PREDICTED)
+    return name if label == name else f"the predicted {_IN_WORDS.get(label, label)}"
+
+
+def prediction_named(pool: Pool, asked: str) -> str:
+    """The one that is called `asked`, or else the only one with that in its name."""
+    if not (names := list(predictions_in(pool))):
+        raise InputError(
+            "this pool has no predictions to start from; they come with structures, formulas or "
+            "--cheap-label"
+        )
+    key = column_key(asked)
+    found = [n for n in names if key in (column_key(n), column_key(n.removeprefix(PREDICTED)))]
+    found = found or [n for n in names if key in column_key(n) or key in column_key(in_words(n))]
+    if len(found) != 1:
+        known = listed(name.removeprefix(PREDICTED) for name in found or names)
+        raise InputError(f"{asked!r} names no single prediction; use one of {known}")
+    return found[0]
