@@ -82,7 +82,7 @@ def our_epoch(
 ) -> None:
     network, generator = CGCNN(element_table(), GraphSettings(), sizes), torch.manual_seed(0)
     network.initialize(generator)
-    extractor = Extractor(network.to(device), LabelScaling.fit("gap", examples.labels))
+    extractor = Extractor(network.to(device), [LabelScaling.fit("gap", examples.labels)])
     train(extractor, examples, examples.take(torch.arange(1)), Schedule(1, batch), generator)
 
 

@@ -16,7 +16,7 @@ def folder() -> Path:
 
 def pretraining_parts(extractor: Extractor) -> list[dict[str, Crystal]]:
     """The model's training, validation and test crystals, split as its own record says."""
-    every = iter_crystals(folder() / "mp_gap", extractor.network.graph)
+    every = iter_crystals(folder() / "mp_gap", extractor.crystal_graphs)
     crystals = [(name, replace(crystal, cell_json="")) for name, crystal in every]  # saves memory
     record = extractor.training
     parts = split_by_formula([c.formula for _, c in crystals], record["split"], record["seed"])

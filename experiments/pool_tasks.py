@@ -47,13 +47,18 @@ def frameworks() -> tuple[Pool, pd.DataFrame]:
     return Pool(table.index, table.loc[:, :"frac_metals"]), table
 
 
+def log_ranks(task: Task, rows: list[int]) -> np.ndarray:
+    """(trials,): the log of the best trial's rank in the pool, after each trial."""
+    ordered, found = np.sort(task.goal.loss(task.values)), task.goal.loss(task.values[rows])
+    return np.log(np.searchsorted(ordered, np.minimum.accumulate(found)) + 1)
+
+
 def scores(task: Task, rows: list[int]) -> dict[str, float]:
     """The log of the best trial's rank in the pool, averaged over the trials, and the top share."""
     ordered, found = np.sort(task.goal.loss(task.values)), task.goal.loss(task.values[rows])
-    ranks = np.searchsorted(ordered, np.minimum.accumulate(found)) + 1
     top = _top_count(task)
     share = (found <= ordered[top - 1]).sum() / min(top, TRIALS)
-    return {"log_rank": float(np.log(ranks).mean()), "top_share": float(share)}
+    return {"log_rank": float(log_ranks(task, rows).mean()), "top_share": float(share)}
 
 
 def random_scores(task: Task) -> dict[str, float]:

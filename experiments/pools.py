@@ -1,8 +1,9 @@
 """The default search on sixteen real pools and on a set of frameworks, with one setting.
 
-Studies: `search` (beside random search and the stored runs of the peers), `slips` (one known value
-is multiplied by 100), `coverage` (of the 90% intervals), `frameworks` (hours to find the best) and
-`speed` (beside BayBE, in this run).
+Studies: `search` (beside random search and the stored runs of the peers), `pace` (the trials needed
+to match BayBE, whose picks are kept in the output folder), `slips` (one known value is multiplied
+by 100), `coverage` (of the 90% intervals), `frameworks` (hours to find the best) and `speed`
+(beside BayBE, in this run).
 """
 
 import argparse
@@ -26,13 +27,48 @@ from matexplore import Campaign, Maximize, spread, track, workers
 from matexplore.report import COLORS
 
 HERE = Path(__file__).parent
-SLIP, KNOWN_FOR_COVERAGE = 100, 40
+SLIP, KNOWN_FOR_COVERAGE, PEER_STARTS = 100, 40, 10
 
 Case = tuple[str, int]  # a pool and a start
 
 
 def search(case: Case) -> dict[str, float]:
     return pool_tasks.scores(task(*case), ours("auto", task(*case)))
+
+
+def curve(case: Case) -> np.ndarray:
+    return pool_tasks.log_ranks(task(*case), ours("auto", task(*case)))
+
+
+def baybe_curves(cases: list[Case], path: Path) -> pd.DataFrame:
+    """BayBE is run on the cases whose picks are not yet in the file, so that this resumes."""
+    kept = pd.read_csv(path, index_col=[0, 1])["rows"].to_dict() if path.exists() else {}
+    for case in track(missing := [c for c in cases if c not in kept], "BayBE", len(missing)):
+        kept[case] = " ".join(map(str, peer_methods.baybe(task(*case))))
+        pd.Series(kept, name="rows").rename_axis(["pool", "start"]).to_csv(path)
+    picks = ([int(row) for row in kept[case].split()] for case in cases)
+    return pd.DataFrame(map(pool_tasks.log_ranks, (task(*case) for case in cases), picks))
+
+
+def pace(cases: list[Case], picks: Path) -> pd.DataFrame:
+    """Each method's rank after each trial, by pool, kind of pool and overall."""
+    names, tables = pd.Series([name for name, _ in cases]), {}
+    for method, logs in {"auto": run(curve, cases), "BayBE": baybe_curves(cases, picks)}.items():
+        pools = logs.groupby(names, sort=False).mean()
+        kinds = pools.groupby(lambda name: index()[name]["kind"]).mean()
+        tables[method] = np.exp(pd.concat([pools, kinds, pools.mean().to_frame("all").T]))
+    return pd.concat(tables, names=["method", "pool"]).rename(columns=lambda trial: trial + 1)
+
+
+def efficiency(curves: pd.DataFrame) -> pd.DataFrame:
+    """Adachi's Eq. 2. Where BayBE ends at rank 1, it is credited with the trial that got there."""
+    own, peer = curves.loc["auto"], curves.loc["BayBE"]
+    final = peer.iloc[:, -1]
+    reached = {name: c.le(final + 1e-9, axis=0) for name, c in [("auto", own), ("baybe", peer)]}
+    trials = {f"{k}_trials": r.idxmax(axis=1).where(r.any(axis=1)) for k, r in reached.items()}
+    table = pd.DataFrame({"baybe_final_rank": final, "auto_final_rank": own.iloc[:, -1], **trials})
+    table["baybe_trials"] = table["baybe_trials"].where(final < 1 + 1e-9, len(peer.columns))
+    return table.assign(ratio=table["baybe_trials"] / table["auto_trials"])
 
 
 def search_after_a_slip(case: Case) -> dict[str, float]:
@@ -108,10 +144,18 @@ def compare(cases: list[Case], studies: Sequence[str]) -> pd.DataFrame:
     return pd.concat(tables, names=["method"])
 
 
-def plot(table: pd.DataFrame, path: Path) -> None:
-    """Each method's rank on each pool."""
-    figure = Figure(figsize=(7, 5), layout="constrained")
-    axes, shown = figure.subplots(), table[table.index.isin([*index(), "all"], level="pool")]
+def plot(table: pd.DataFrame, curves: pd.DataFrame | None, path: Path) -> None:
+    """Each method's rank on each pool, beside its course over the trials."""
+    figure = Figure(figsize=(7 if curves is None else 10, 4.6), layout="constrained")
+    *course, axes = figure.subplots(1, 1 if curves is None else 2, squeeze=False)[0]
+    shown = table[table.index.isin([*index(), "all"], level="pool")]
+    for left in course:
+        for method, color in zip(["auto", "BayBE"], COLORS, strict=False):
+            left.plot(curves.loc[method, "all"], c=color)
+        left.axhline(curves.loc["BayBE", "all"].iloc[-1], c=COLORS[1], ls=":", lw=1)
+        left.set(yscale="log", xlabel="trials", ylabel="rank of the best find, over all pools")
+        left.yaxis.set_major_formatter("{x:g}")
+        left.grid(alpha=0.25, which="both")
     styles = {"auto": ("o", COLORS[0]), "BayBE 0.15.0": ("s", COLORS[1]), "random": ("|", "k")}
     for method, (marker, color) in styles.items():
         if method in shown.index:
@@ -168,7 +212,7 @@ def speed(cases: list[Case]) -> pd.DataFrame:
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    studies = ["search", "slips", "coverage", "frameworks", "speed"]
+    studies = ["search", "pace", "slips", "coverage", "frameworks", "speed"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--studies", nargs="+", choices=studies, default=studies)
     parser.add_argument("--pools", nargs="+", help="by default all sixteen")
@@ -188,9 +232,14 @@ def main(arguments: Sequence[str] | None = None) -> None:
         print(table.to_string(float_format="%.3g"), flush=True)
 
     with workers(args.jobs):
+        curves = None
+        if "pace" in args.studies:
+            shared = [case for case in cases if case[1] in starts[:PEER_STARTS]]
+            curves = pace(shared, args.output / "pools_baybe_picks.csv")
+            publish("pools_pace", efficiency(curves))
         if {"search", "slips"} & set(args.studies):
             publish("pools", table := compare(cases, args.studies))
-            plot(table, args.output / "pools.png")
+            plot(table, curves, args.output / "pools.png")
         if "coverage" in args.studies:
             runs = run(coverage, cases).assign(pool=[name for name, _ in cases])
             publish("pools_coverage", summarize(runs, ["coverage"]))

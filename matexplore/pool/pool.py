@@ -171,7 +171,7 @@ class Pool(Tabular):
 
         The `measured` properties are not, if the table has them, and nor are the columns in
         `ignore`. Rows with equal settings are one candidate, and a table needs no ids. `sheet`
-        names a worksheet. Formulas also get the predictions of `model`, by default the shipped one.
+        names a worksheet. Formulas also get the predictions of `model`, or of the shipped one.
         """
         table = read_table(table, sheet)
         results, others = ([n] if isinstance(n, str) else list(n) for n in (measured, ignore))
@@ -198,7 +198,7 @@ class Pool(Tabular):
 
     @property
     def features(self) -> NDArray[np.float64]:
-        """(candidates, d): the blocks side by side, without estimates, predictions and descriptors."""
+        """(candidates, d): the blocks of the role "features", side by side."""
         return np.hstack([block.values for block in self._feature_blocks()])
 
     @property

@@ -29,7 +29,7 @@ def influences(pool: Pool, values: Mapping[int, float], own: Collection[str]) ->
             if np.ptp(column) > 0 and name not in measured and not COMPUTED.fullmatch(name):
                 correlation = np.corrcoef(stats.rankdata(column), ranks)[0, 1]
                 kinds[block.role in (ESTIMATES, PREDICTIONS)][name] = correlation
-    sentences = []
+    sentences: list[str] = []
     for is_prediction, found in kinds.items():
         t = stats.t.isf(_FALSE_ALARMS / (2 * max(len(found), 1)), len(values) - 2)
         strong = [n for n, r in found.items() if abs(r) > t / np.sqrt(t * t + len(values) - 2)]

@@ -42,7 +42,7 @@ def test_a_model_file_holds_the_whole_extractor(tmp_path):
     original.save(tmp_path / "copy.safetensors")
     copy = Extractor.load(tmp_path / "copy.safetensors")
     assert copy.fingerprint() == original.fingerprint()
-    assert (copy.label, copy.network.graph) == (original.label, original.network.graph)
+    assert (copy.labels, copy.network.graph) == (original.labels, original.network.graph)
 
 
 def test_other_files_are_refused(tmp_path):

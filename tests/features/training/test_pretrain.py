@@ -3,13 +3,15 @@ import math
 import subprocess
 import sys
 
+import numpy as np
+import pandas as pd
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from pymatgen.core import Element, Lattice, Structure
+from pymatgen.core import Composition, Element, Lattice, Structure
 
-from matexplore import predict, pretrain
+from matexplore import Pool, predict, pretrain
 from matexplore.errors import InputError
 from matexplore.features import Extractor
 from matexplore.features.training import loop
@@ -88,7 +90,7 @@ def test_fine_tuning_starts_from_the_given_model_with_labels_from_a_table(salts,
     (tmp_path / "y.csv").write_text("\n".join(["id;Y", *rows]))
     options = {"labels": tmp_path / "y.csv", "init": "shipped", "learning_rate": 1e-6}
     tuned = pretrain(salts, "y", tmp_path / "m", epochs=1, device="cpu", **options)
-    assert 40 < tuned.label.mean < 56
+    assert 40 < tuned.labels[0].mean < 56
     start = Extractor.load().network.hidden.weight
     torch.testing.assert_close(tuned.network.hidden.weight, start, atol=1e-4, rtol=0)
 
@@ -105,7 +107,7 @@ def test_a_cgcnn_folder_trains_as_it_is(salts, tmp_path):
     (tmp_path / "id_prop.csv").write_text("".join(f"{name},7.5\n" for name, _ in rows))
     (tmp_path / "atom_init.json").write_text("{}")
     trained = pretrain(tmp_path, None, tmp_path / "m", epochs=1)
-    assert (sum(trained.training["crystals"]), trained.label.mean) == (20, 7.5)
+    assert (sum(trained.training["crystals"]), trained.labels[0].mean) == (20, 7.5)
 
 
 def test_a_second_label_shapes_the_network_and_may_be_missing(salts, tmp_path):
@@ -117,6 +119,60 @@ def test_a_second_label_shapes_the_network_and_may_be_missing(salts, tmp_path):
     assert plain.fingerprint() != both.fingerprint()
     with pytest.raises(InputError, match="no structure has a label 'weight'"):
         pretrain(marked, "ionicity", tmp_path / "c", second_label="weight")
+
+
+def test_a_formula_spelt_with_an_amount_of_one_stays_in_its_part():
+    formulas = ["KNO", "Al11", *(f"Fe{n}O3" for n in range(2, 40))]
+    split = split_by_formula(formulas, (70, 15, 15), 0)
+    assert split_by_formula(["KNO1", *formulas[1:]], (70, 15, 15), 0) == split
+
+
+def test_several_labels_with_gaps_are_learnt_from_a_table_of_formulas(tmp_path):
+    rng, symbols = (
+        np.random.default_rng(0),
+        [
+            "Li",
+            "Na",
+            "K",
+            "Mg",
+            "Ca",
+            "Ti",
+            "Fe",
+            "Cu",
+            "Zn",
+            "Al",
+            "Si",
+            "O",
+            "S",
+            "Se",
+            "F",
+            "Cl",
+        ],
+    )
+    pairs = [(a, b, n) for a, b in itertools.combinations(symbols, 2) for n in (1, 2, 3, 5)]
+    made = [Composition({a: 1, b: n}) for a, b, n in pairs]
+    table = pd.DataFrame(
+        {
+            "formula": [composition.formula for composition in made],
+            "x": [composition.average_electroneg - 2 for composition in made],
+            "rate": [math.exp(c.weight / c.num_atoms / 8) for c in made],
+        }
+    )
+    table.loc[rng.random(len(table)) < 0.3, "rate"] = math.nan
+    path = tmp_path / "model.safetensors"
+    trained = pretrain(table, None, path, epochs=15, width=32, depth=1, split=(60, 20, 20))
+    assert [(label.name, label.log) for label in trained.labels] == [("x", False), ("rate", True)]
+
+    rows = split_by_formula(table["formula"].tolist(), (60, 20, 20), 0)[2]
+    test = table.iloc[rows].set_index("formula")
+    found = predict(list(test.index), model=path, all=True, intervals=True)
+    for name, column in {"x": "prediction", "rate": "rate"}.items():
+        stated, errors = trained.training["test"][name], (found[column] - test[name]).abs().dropna()
+        assert (stated["count"], stated["mae"]) == (len(errors), pytest.approx(errors.mean(), 1e-3))
+        assert stated["mae"] < stated["mae_of_mean"] / 2
+    assert 0.75 < test["x"].between(found["low"], found["high"]).mean() < 1
+    pool = Pool.from_table(table[["formula"]], model=path)
+    assert pool.blocks["predictions"].names == ["predicted_x", "predicted_rate"]
 
 
 def test_thinning_visits_large_graphs_at_the_stated_rate(generator):

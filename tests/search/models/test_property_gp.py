@@ -43,15 +43,19 @@ def test_the_kernel_is_gpytorchs_rational_quadratics_plus_a_trend(generator):
         torch.testing.assert_close(kernels.variance(x)[member], expected.diagonal())
 
 
-def test_the_evidence_is_that_of_a_student_t_process(task):
-    space, y = task
+def test_the_evidence_of_each_lead_is_that_of_a_student_t_process(task):
+    whole, y = task
+    space = Space.of(whole.features[:, :2], predictions=whole.features[:, 2:])
     x, values, kernels = space.x[:12], (y[:24].view(2, 12) - 50) / 10, space.prior.drawn_kernels
-    found, _ = log_evidence(kernels, Sample(x, values, 0 * values[:1], values.new_zeros(2)))
-    exact = []
-    for matrix in kernels.covariance(x).numpy():
-        scatter = matrix.diagonal().mean() - matrix.mean() + 1 / 144
-        exact.append(multivariate_t(shape=matrix / scatter, df=1).logpdf(values.numpy()))
-    assert np.ptp(found.numpy() - exact) < 1e-8
+    slopes, log_chances = space.prior.lead_slopes
+    found, _ = log_evidence(kernels, Sample(x, values, 0 * values[:1], values.new_zeros(2)), slopes)
+    exact = np.empty(found.shape)
+    for guess, slope in enumerate(slopes):
+        for n, matrix in enumerate((kernels.covariance(x) + (x * slope) @ x.T).numpy()):
+            scatter = matrix.diagonal().mean() - matrix.mean() + 1 / 144
+            exact[n, guess] = multivariate_t(shape=matrix / scatter, df=1).logpdf(values.numpy())
+    assert (len(slopes), float(log_chances.exp().sum())) == (5, pytest.approx(1))
+    assert np.ptp(found.numpy() - exact) < 1e-7
 
 
 @pytest.mark.parametrize("count", [20, 200])
