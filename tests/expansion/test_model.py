@@ -21,7 +21,7 @@ from matexplore.expansion import (
     enumerate_orderings,
     ground_states,
     next_structures,
-    selection,
+    picked_structures,
 )
 from matexplore.expansion.clusters.basis import Contrasts
 from matexplore.expansion.export import atat_files
@@ -60,7 +60,7 @@ def test_heights_above_the_hull_are_those_of_a_linear_program(seed, species, kin
 
 
 def test_streamed_ground_states_are_those_of_all_orderings_at_once(lattice, monkeypatch):
-    monkeypatch.setattr(selection, "_CHUNK", 17)
+    monkeypatch.setattr(picked_structures, "_CHUNK", 17)
     model, orderings = random_model(lattice), list(enumerate_orderings(lattice, 2))
     found = ground_states(model, iter(orderings), within=0.3, least_probability=0, draws=20).table
     ecis = torch.column_stack([model.result.eci, model.result.draws(20, torch.manual_seed(0))])

@@ -20,6 +20,14 @@ def test_scores_follow_their_definitions_and_random_search_has_its_exact_mean():
     assert (abs(runs.mean() - pd.Series(pool_tasks.random_scores(task))) < 3 * runs.sem()).all()
 
 
+def test_the_efficiency_is_the_peers_trials_over_those_that_reach_its_final_rank():
+    own = {"a": [9, 4, 3, 2], "b": [9, 8, 7, 6], "c": [1, 1, 1, 1]}
+    peer = {"a": [9, 8, 5, 4], "b": [9, 8, 5, 4], "c": [5, 3, 1, 1]}
+    parts = {"auto": own, "BayBE": peer}
+    curves = pd.concat({k: pd.DataFrame(v, index=range(1, 5)).T for k, v in parts.items()})
+    assert pools.efficiency(curves)["ratio"].tolist() == pytest.approx([2, np.nan, 3], nan_ok=True)
+
+
 def test_skewed_pools_are_searched_better_than_at_random_with_honest_intervals(data, tmp_path):
     options = ["--pools", "li_conductivity", "curie", "superconductors", "--starts", "12"]
     options += ["--development", "--studies", "search", "coverage", "--jobs", "1"]

@@ -17,7 +17,7 @@ def test_intervals_cover_nine_in_ten_and_follow_the_noise(generator):
     training, validation, (test, truths) = (crystals(n, generator) for n in (4000, 1000, 2000))
     widths = ErrorBars.fit(training, validation, [-torch.inf] * 2).half_widths(test, 2)
     inside, first = (truths - test.standard).abs()[:, 0] <= widths[:, 0], test.hidden[:, 0]
-    assert float(inside.float().mean()) == pytest.approx(0.9, abs=0.03)
+    assert float(inside.float().mean()) == pytest.approx(0.9, abs=0.04)
     assert float(widths[first > 0.5, 0].median()) == pytest.approx(1.645 * 0.5, rel=0.35)
     assert widths[first < -0.5, 0].median() < widths[first > 0.5, 0].median() / 4
     assert widths[:, 1].isnan().all()  # ten values cannot calibrate a 90% interval

@@ -58,6 +58,10 @@ class FrozenNorm(nn.Module):
         super().__init__()
         self.weight, self.bias = nn.Parameter(torch.ones(width)), nn.Parameter(torch.zeros(width))
 
+    def reset_parameters(self) -> None:
+        nn.init.ones_(self.weight)
+        nn.init.zeros_(self.bias)
+
     def forward(self, x: Tensor) -> Tensor:
         return torch.addcmul(self.bias, x, self.weight)
 
@@ -149,7 +153,7 @@ class CGCNN(nn.Module):
     def initialize(self, generator: torch.Generator) -> None:
         """Draw fresh weights, on the device of `generator`."""
         for module in self.modules():
-            if isinstance(module, nn.LayerNorm):
+            if isinstance(module, nn.LayerNorm | FrozenNorm):
                 module.to_empty(device=generator.device).reset_parameters()
             elif isinstance(module, nn.Linear):
                 bound = module.in_features**-0.5

@@ -2,7 +2,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from torch.nn.functional import layer_norm, softplus
+from torch.nn.functional import layer_norm, silu, softplus
 from torch_geometric.data import Batch
 
 from matexplore.errors import InputError
@@ -11,13 +11,17 @@ from matexplore.features.cgcnn.edge_sum import Wiring, gated_sum
 from matexplore.features.cgcnn.element_table import element_table
 
 
-def test_the_network_is_the_published_layer_written_out_atom_by_atom(crystals):
+def test_the_network_is_its_equations_written_out_atom_by_atom(crystals):
     extractor = Extractor.load()
     network = extractor.network.requires_grad_(False)
     graph = crystal_graph(crystals["SrTiO3"], network.graph)
     x = network.embedding(network.element_table[graph.atomic_number])
     edges = list(zip(*graph.edge_index, graph.distance, graph.edge_weight, strict=True))
-    for layer in network.convolutions:
+
+    def feed_forward(block, x):
+        return x + block.late(silu(block.widen(block.norm(x))))
+
+    for layer, block in zip(network.convolutions, network.blocks, strict=False):
         matrix = torch.cat([layer.center.weight, layer.neighbor.weight, layer.bond.weight], dim=1)
         summed = torch.zeros_like(x)
         for j, i, distance, weight in edges:
@@ -25,9 +29,12 @@ def test_the_network_is_the_published_layer_written_out_atom_by_atom(crystals):
             gate, core = (matrix @ torch.cat([x[i], x[j], bond]) + layer.center.bias).chunk(2)
             summed[i] += weight * torch.sigmoid(gate) * softplus(core)
         x = softplus(x + layer_norm(summed, x.shape[1:], layer.norm.weight, layer.norm.bias))
+        x = feed_forward(block, x)
     features = extractor.run([graph])[0][0]
     assert features.shape == (128,)
-    expected = softplus(network.hidden(softplus(x.mean(0))))
+    extremes = network.extremes.late((3 * network.extremes.probe(x)).exp().mean(0).log() / 3)
+    hidden = softplus(network.hidden(softplus(x.mean(0))) + extremes)
+    expected = feed_forward(network.blocks[-1], hidden)
     torch.testing.assert_close(features, expected, atol=1e-4, rtol=0)
 
 
