@@ -10,7 +10,7 @@ import pandas as pd
 import torch
 from search_tasks import TRIALS, Task
 
-from matexplore import Target
+from matexplore import Minimize, Target
 
 
 def baybe(task: Task) -> list[int]:
@@ -25,7 +25,7 @@ def baybe(task: Task) -> list[int]:
     if isinstance(task.goal, Target):
         target = NumericalTarget.match_absolute("y", task.goal.value)
     else:
-        target = NumericalTarget("y")
+        target = NumericalTarget("y", minimize=isinstance(task.goal, Minimize))
     campaign = Campaign(
         CustomDiscreteParameter("row", data).to_searchspace(),
         target.to_objective(),

@@ -202,8 +202,8 @@ def _added(terms: Iterable[tuple[int, float]], factor: float) -> dict[int, float
 
 def _acronym_advice(text: str) -> str:
     return (
-        f"{text} looks like an acronym; write it out, as SrTiO3 for STO, "
-        "or give each element its amount, as in N1C1O1"
+        f"{text} looks like an acronym; write it out, as SrTiO3 for STO; "
+        "if it is a formula, add an amount, as KNO1 for KNO"
     )
 
 

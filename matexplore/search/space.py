@@ -37,14 +37,13 @@ class Space:
     ) -> Self:
         """Each is (candidates, any). Every estimate is a source of its own.
 
-        The predictions are of other properties, any one of which may be what this one follows.
+        The predictions are of other properties. This one may follow any of them, or an estimate.
         """
         features = _scaled(features)
         blocks = (
             [features] if descriptors is None else [features, standardize(as_logs(descriptors))]
         )
         first = sum(block.shape[1] for block in blocks)
-        leads = range(first, first + (0 if predictions is None else predictions.shape[1]))
         blocks += [] if predictions is None else [standardize(as_logs(predictions))]
         singles = [] if estimates is None else standardize(estimates).split(1, dim=1)
         sources = [*map(_reined_in, blocks), *singles]
@@ -55,9 +54,9 @@ class Space:
             columns.div_(total.sqrt())
             own.div_(total)
         shares = x.new_tensor([1.0] * len(blocks) + [_ESTIMATE_SHARE] * len(singles))
-        if leads:
+        if predictions is not None:
             shares[len(blocks) - 1] = _PREDICTION_SHARE
-        return cls(features, x, Prior(widths, shares / shares.sum(), variances, leads))
+        return cls(features, x, Prior(widths, shares / shares.sum(), variances, range(first, x.shape[1])))
 
     @cached_property
     def features_alone(self) -> Self:

@@ -50,3 +50,10 @@ def test_a_shipped_model_is_small_and_beats_the_mean_on_every_label(name):
     figures = Extractor.load(name).training["test"]
     assert 0.85 < figures["band_gap"]["coverage"] < 0.95
     assert all(label["mae"] < label["mae_of_mean"] for label in figures.values())
+
+
+@pytest.mark.cuda
+def test_a_gpu_gives_the_same_predictions_and_intervals(crystals):
+    for given in (crystals, list(crystals)[:4]):
+        cpu, gpu = (predict(given, all=True, intervals=True, device=d) for d in ("cpu", "cuda"))
+        pd.testing.assert_frame_equal(cpu, gpu, rtol=0.05, atol=0.02)

@@ -19,7 +19,7 @@ _FAR = 1e3  # times the largest value, in place of an infinite end
 
 _MARGIN = 0.65  # standard deviations below the runner-up, from where a value counts as a gain
 _NOISE_KEPT = 0.3  # of the noise variance, which no neighbour can build on
-_BOLDNESS, _FANNING = 0.45, 0.3  # the log factor on the sd, and its rise toward the good end
+_BOLDNESS, _FANNING = 0.25, 0.3  # the log factor on the sd, and its rise toward the good end
 _CURIOSITY, _LEAST_DOUBT = 0.8, 0.2  # a power of the sd, and the sd below which it levels off
 _NEARLY_ALL = 0.2  # of the variance left unexplained
 _COMPANY = 2.0  # a power of the pool's density, for a model that explains nothing
