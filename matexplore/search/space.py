@@ -26,6 +26,7 @@ class Space:
     features: Tensor
     x: Tensor
     prior: Prior
+    has_predictions: bool = False
 
     @classmethod
     def of(
@@ -56,7 +57,8 @@ class Space:
         shares = x.new_tensor([1.0] * len(blocks) + [_ESTIMATE_SHARE] * len(singles))
         if predictions is not None:
             shares[len(blocks) - 1] = _PREDICTION_SHARE
-        return cls(features, x, Prior(widths, shares / shares.sum(), variances, range(first, x.shape[1])))
+        prior = Prior(widths, shares / shares.sum(), variances, range(first, x.shape[1]))
+        return cls(features, x, prior, predictions is not None)
 
     @cached_property
     def features_alone(self) -> Self:

@@ -1,5 +1,7 @@
 """Expected improvement within the limits: the textbook's, and that of `auto`."""
 
+from typing import NamedTuple
+
 import torch
 from torch import Tensor
 
@@ -19,10 +21,18 @@ _FAR = 1e3  # times the largest value, in place of an infinite end
 
 _MARGIN = 0.65  # standard deviations below the runner-up, from where a value counts as a gain
 _NOISE_KEPT = 0.3  # of the noise variance, which no neighbour can build on
-_BOLDNESS, _FANNING = 0.25, 0.3  # the log factor on the sd, and its rise toward the good end
+_FANNING = 0.3  # the rise of the log of the sd toward the good end
 _CURIOSITY, _LEAST_DOUBT = 0.8, 0.2  # a power of the sd, and the sd below which it levels off
 _NEARLY_ALL = 0.2  # of the variance left unexplained
-_COMPANY = 2.0  # a power of the pool's density, for a model that explains nothing
+
+
+class _Temper(NamedTuple):
+    boldness: float  # the log factor on the sd
+    company: float  # a power of the pool's density, for a model that explains nothing
+
+
+# Compounds, which come with predictions, fall into families with lone oddities between them.
+_AMONG_COMPOUNDS, _ELSEWHERE = _Temper(0.7, 2.0), _Temper(0.25, 0.45)
 
 
 class ExpectedImprovement(Acquisition):
@@ -70,7 +80,7 @@ class LookAhead(ExpectedImprovement):
     def _log_gain(self, belief: Belief, rows: Tensor, rivals: Tensor) -> Tensor:
         gp, forecast = _gp(belief), belief.fitted.forecast(rows)
         if belief.problem.goal.seeks_extreme:
-            return _log_gain_at_extreme(gp, forecast, rivals)
+            return _log_gain_at_extreme(gp, forecast, rivals, _temper(belief).boldness)
         return _log_gain_in_range(belief, forecast.mean, _CORE * forecast.sd / gp.widening, rivals)
 
     def _log_bonus(self, belief: Belief, rows: Tensor) -> Tensor | float:
@@ -80,7 +90,12 @@ class LookAhead(ExpectedImprovement):
         """
         if not belief.problem.goal.seeks_extreme:
             return 0.0
-        return _COMPANY * _gp(belief).unexplained ** 2 * belief.problem.space.log_density(rows)
+        power = _temper(belief).company * _gp(belief).unexplained ** 2
+        return power * belief.problem.space.log_density(rows)
+
+
+def _temper(belief: Belief) -> _Temper:
+    return _AMONG_COMPOUNDS if belief.problem.space.has_predictions else _ELSEWHERE
 
 
 def _gp(belief: Belief) -> PropertyGP:
@@ -102,7 +117,9 @@ def _log_gain_in_range(belief: Belief, mean: Tensor, sd: Tensor, rivals: Tensor)
     return log_gain_toward(low, high, mean, sd, distance)
 
 
-def _log_gain_at_extreme(model: PropertyGP, forecast: Forecast, rivals: Tensor) -> Tensor:
+def _log_gain_at_extreme(
+    model: PropertyGP, forecast: Forecast, rivals: Tensor, boldness: float
+) -> Tensor:
     """(candidates,), toward the highest or lowest value.
 
     The bar lies a little below the second best value. Close seconds are finds too, and one slip
@@ -113,7 +130,7 @@ def _log_gain_at_extreme(model: PropertyGP, forecast: Forecast, rivals: Tensor) 
     leaders = (sign * rivals).topk(min(len(rivals), 2)).values if len(rivals) else sign * model.own
     mean, noise = sign * forecast.mean, model.probabilities @ model.kernels.noise
     variance = ((forecast.sd / model.widening).square() - noise).clamp(min=0) + _NOISE_KEPT * noise
-    sd = variance.sqrt() * (_BOLDNESS + _FANNING * mean.tanh()).exp()
+    sd = variance.sqrt() * (boldness + _FANNING * mean.tanh()).exp()
     doubt = min(model.unexplained / _NEARLY_ALL, 1)
     learning = doubt * _CURIOSITY / 2 * (sd.square() + _LEAST_DOUBT**2).log()
     return log_gain_above(leaders.min() - doubt * _MARGIN, mean, sd) + learning
