@@ -92,10 +92,12 @@ class ErrorBars:
         logs = [self._signs(outcome, label) @ self.weights[label] for label in range(count)]
         return torch.stack(logs, dim=1).exp()
 
+    def _place(self, outcome: Outcome) -> Tensor:
+        return (outcome.hidden - self.center) @ self.axes
+
     def _inputs(self, outcome: Outcome) -> Tensor:
         standard = outcome.standard
-        place = (outcome.hidden - self.center) @ self.axes
-        parts = place, standard, standard <= self.floors, 3.0 * outcome.elements
+        parts = self._place(outcome), standard, standard <= self.floors, 3.0 * outcome.elements
         return pad(torch.cat(parts, dim=1).clamp(-8, 8), (0, 1), value=1)
 
     def _with_training_errors(
@@ -117,7 +119,7 @@ class ErrorBars:
         """(n, signs): the logarithms of the signs of doubt, and a constant."""
         raw, has = outcome.standard[:, label], self.labels[:, label] != _GAP
         places, values = self.places[has] * _STEP, self.labels[has, label] * _STEP
-        here, count = (outcome.hidden - self.center) @ self.axes, min(_NEIGHBORS, len(places))
+        here, count = self._place(outcome), min(_NEIGHBORS, len(places))
         lengths, predicted = places.square().sum(1), raw.maximum(self.floors[label])
         found = (
             torch.addmm(lengths, part, places.T, alpha=-2).topk(count, largest=False)

@@ -37,13 +37,14 @@ def assessed(
         truth, ends = truths[has, n], (low[has, n], high[has, n])
         errors = (middle[has, n] - truth).abs()
         widest = (ends[1] - ends[0]).argsort(descending=True).tensor_split([len(truth) // 10])
-        unless_absent = 0 * widths[0, n]
+        inside = ((ends[0] <= truth) & (truth <= ends[1])).float()
+        ratios, has_bars = errors[widest[0]] / errors[widest[1]].mean(), widths[0, n].isfinite()
         figures[label.name] = {
             "count": len(truth),
             "mae": _mean(errors),
             "mae_of_mean": _mean((guesses[n] - truth).abs()),
-            "coverage": _mean(((ends[0] <= truth) & (truth <= ends[1])) + unless_absent),
-            "widest_tenth": _mean(errors[widest[0]] / errors[widest[1]].mean() + unless_absent),
+            "coverage": _mean(inside) if has_bars else None,
+            "widest_tenth": _mean(ratios) if has_bars else None,
         }
     return replace(extractor, training=extractor.training | {"test": figures}, error_bars=bars)
 
