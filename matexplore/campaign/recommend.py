@@ -185,11 +185,16 @@ class Advisor:
             first = self.pool.feature_names.index(described.names[0])
             columns = features[:, first : first + len(described.names)]
             columns.copy_(as_logs(columns))
-        more = (self.pool.blocks.get(name) for name in (ESTIMATES, DESCRIPTORS, PREDICTIONS))
-        return Space.of(
-            (features if all(usable) else features[:, usable]).contiguous(),
-            *(torch.tensor(block.values, device=self.device) if block else None for block in more),
+        estimates, descriptors, predictions = (
+            torch.tensor(block.values, device=self.device) if block else None
+            for block in map(self.pool.blocks.get, (ESTIMATES, DESCRIPTORS, PREDICTIONS))
         )
+        if estimates is not None and predictions is not None and "model" in self.pool.featurizer:
+            # Of a network's many labels, the first is no likelier to matter than the others.
+            predictions = torch.cat([estimates[:, :1], predictions], dim=1)
+            estimates = estimates[:, 1:] if self.pool.cheap_labels else None
+        features = (features if all(usable) else features[:, usable]).contiguous()
+        return Space.of(features, estimates, descriptors, predictions)
 
     def _rows(self, rows: Iterable[int]) -> Tensor:
         return torch.tensor(list(rows), dtype=torch.long, device=self.device)

@@ -11,7 +11,7 @@ from matexplore.search.models.kernels import Prior, rbf
 
 _USUAL = 6  # standard deviations
 _ESTIMATE_SHARE = 0.5  # what one estimate is expected to explain, beside a whole block of features
-_PREDICTION_SHARE = 2.0  # and all the predictions together
+_PREDICTION_SHARE = 1.3  # and all the predictions together
 _NEIGHBORHOOD = 0.4  # in root-mean-square distances of the candidates from their mean
 _REFERENCES, _LONELY = 1500, 1e-3
 
@@ -45,7 +45,7 @@ class Space:
             [features] if descriptors is None else [features, standardize(as_logs(descriptors))]
         )
         first = sum(block.shape[1] for block in blocks)
-        blocks += [] if predictions is None else [standardize(as_logs(predictions))]
+        blocks += [] if predictions is None else [standardize(_normal_scores(predictions))]
         singles = [] if estimates is None else standardize(estimates).split(1, dim=1)
         sources = [*map(_reined_in, blocks), *singles]
         x, widths = torch.cat(sources, dim=1), tuple(source.shape[1] for source in sources)
@@ -128,6 +128,15 @@ def standardize(columns: Tensor) -> Tensor:
 def as_logs(columns: Tensor) -> Tensor:
     """The logarithm of each column that is positive throughout: properties follow power laws."""
     return columns.where((columns <= 0).any(0), columns.abs().log())
+
+
+def _normal_scores(columns: Tensor) -> Tensor:
+    """Each column's ranks, spread like a normal sample. A network's most extreme predictions are
+    its least reliable, so how far they lie out must not count.
+    """
+    ranks = _ranks(columns.T.sort().values.contiguous(), columns)
+    scores: Tensor = torch.special.ndtri(0.5 + ranks / (2 * len(columns)))
+    return scores
 
 
 def _reined_in(x: Tensor) -> Tensor:
