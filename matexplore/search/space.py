@@ -45,7 +45,8 @@ class Space:
             [features] if descriptors is None else [features, standardize(as_logs(descriptors))]
         )
         first = sum(block.shape[1] for block in blocks)
-        blocks += [] if predictions is None else [standardize(_normal_scores(predictions))]
+        if predictions is not None:  # the main one is sure enough for its size to count too
+            blocks += [standardize(torch.cat([_normal_scores(predictions), predictions[:, :1]], 1))]
         singles = [] if estimates is None else standardize(estimates).split(1, dim=1)
         sources = [*map(_reined_in, blocks), *singles]
         x, widths = torch.cat(sources, dim=1), tuple(source.shape[1] for source in sources)

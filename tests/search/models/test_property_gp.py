@@ -54,7 +54,7 @@ def test_the_evidence_of_each_lead_is_that_of_a_student_t_process(task):
         for n, matrix in enumerate((kernels.covariance(x) + (x * slope) @ x.T).numpy()):
             scatter = matrix.diagonal().mean() - matrix.mean() + 1 / 144
             exact[n, guess] = multivariate_t(shape=matrix / scatter, df=1).logpdf(values.numpy())
-    assert (len(slopes), float(log_chances.exp().sum())) == (5, pytest.approx(1))
+    assert (len(slopes), float(log_chances.exp().sum())) == (7, pytest.approx(1))
     assert np.ptp(found.numpy() - exact) < 1e-7
 
 
