@@ -24,6 +24,7 @@ PREDICTED = "predicted_"  # then the name of one of a network's labels
 ROLES = FEATURES, ESTIMATES, DESCRIPTORS, PREDICTIONS
 
 Datum = str | float | None
+_NUMBER = (float, Real, np.bool_)  # the first is far quicker to test for
 
 
 def by_role(blocks: Mapping[str, "Block"]) -> dict[str, "Block"]:
@@ -40,7 +41,7 @@ def by_role(blocks: Mapping[str, "Block"]) -> dict[str, "Block"]:
 
 
 def as_datum(value: object) -> Datum:
-    if isinstance(value, Real | np.bool_):
+    if isinstance(value, _NUMBER):
         return float(value) if math.isfinite(value) else None
     return str(value) if isinstance(value, str | date) else None
 

@@ -18,9 +18,9 @@ log = logging.getLogger(__name__)
 def number_block(table: Table, columns: Mapping[str, str]) -> Block:
     """`columns` gives the table's spelling of each feature."""
     spelt = list(columns.values())
-    values = np.array([table.numbers(column) for column in spelt], dtype=np.float64).T
+    values = np.column_stack([table.array(column) for column in spelt])
     gaps = np.isnan(values)
-    for row, column in np.argwhere(gaps)[:1]:
+    for row, column in np.argwhere(gaps)[:1] if gaps.any() else ():
         flags = " ".join(f"--ignore {spelt[n]!r}" for n in np.flatnonzero(gaps.any(0))[:20])
         raise InputError(
             f"{table.place(row, spelt[column])}: is empty, which a feature cannot be; fill it in, "
@@ -33,7 +33,8 @@ def category_block(name: str, cells: list[str]) -> Block:
     """A feature of 0 or 1 for each word. An empty cell is a word of its own."""
     keys = word_keys(name, cells)
     codes = {word: code for code, word in enumerate(sorted(set(keys.values())))}
-    values = np.eye(len(codes))[[codes[keys[cell]] for cell in cells]]
+    numbered = {cell: codes[key] for cell, key in keys.items()}
+    values = np.eye(len(codes))[np.fromiter(map(numbered.__getitem__, cells), int, len(cells))]
     return Block([f"{name}={word}" for word in codes], values)
 
 

@@ -3,10 +3,13 @@
 import logging
 import math
 import re
-from collections import defaultdict
-from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from contextlib import suppress
-from typing import Any
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
 
 from matexplore.crystals.formulas import are_formulas, elements_in
 from matexplore.errors import InputError
@@ -49,6 +52,13 @@ _VAGUE = ("source", "time")  # a precursor and a duration, unless they hold a li
 _CITED = re.compile(r"/|\b(?:19|20)\d\d\b|et al")
 
 
+class _Groups(NamedTuple):
+    """Each candidate's first row; and all its rows, by the first, for one that has several."""
+
+    firsts: Sequence[int]
+    repeated: dict[int, list[int]]
+
+
 def candidates_in(
     table: Table, ignore: Sequence[str], model: PathLike | None = None
 ) -> dict[str, Any]:
@@ -82,7 +92,7 @@ def candidates_in(
             f"{table.origin}: has no feature columns, only {listed(table.columns)}; add numbers, "
             "words that recur, or a column called formula"
         )
-    merged = table if len(groups) == len(table) else table.take([rows[0] for rows in groups])
+    merged = table.take(groups.firsts) if groups.repeated else table
     blocks = {FEATURES: number_block(merged, {c: c for c in numeric})} if numeric else {}
     featurizer = {}
     if described is not None:
@@ -96,7 +106,7 @@ def candidates_in(
     elif model:
         raise InputError(f"{table.origin}: has no formulas for a model to read; leave out --model")
     blocks |= {CATEGORY + c: category_block(c, merged.words(c)) for c in categories}
-    _announce(table, len(groups), label, described, categories, used)
+    _announce(table, len(groups.firsts), label, described, categories, used)
     is_computed = all(map(COMPUTED.fullmatch, numeric))
     words = texts if is_recipe else categories
     settings = [c for c in usable if c in words or (c in numeric and not is_computed)]
@@ -119,7 +129,7 @@ def candidates_like(
         )
     assert layout.id is not None
     _, groups = _grouped(table, [layout.id], list(spelt.values()), layout.formula, must_name=True)
-    merged = table.take([rows[0] for rows in groups])
+    merged = table.take(groups.firsts) if groups.repeated else table
     blocks = (
         {FEATURES: number_block(merged, {name: spelt[name] for name in names})} if names else {}
     )
@@ -151,17 +161,17 @@ def _formula_column(table: Table, naming: list[str]) -> str | None:
 
 def _grouped(
     table: Table, naming: list[str], usable: list[str], formula: str | None, must_name: bool = False
-) -> tuple[str | None, Sequence[Sequence[int]]]:
+) -> tuple[str | None, _Groups]:
     """The column of ids, if one serves, and the rows of each candidate.
 
     Rows with equal settings are one candidate, unless the user has given them different names.
     """
 
     def merit(column: str) -> tuple[bool, bool, bool]:
-        is_unique = len(set(table.columns[column])) == len(table)
-        return column_key(column) not in ID_NAMES, table.counts_rows(column), not is_unique
+        return column_key(column) not in ID_NAMES, table.counts_rows(column), not is_unique(column)
 
-    recipes: list[Hashable] = []
+    is_unique = cache(lambda column: len(set(table.columns[column])) == len(table))
+    recipes = cache(lambda: _recipes(table, usable, formula))
     for column in sorted(naming, key=merit):
         cells, is_called_id = table.columns[column], column_key(column) in ID_NAMES
         is_name = is_called_id or must_name or not (column == formula or table.counts_rows(column))
@@ -169,41 +179,59 @@ def _grouped(
             if is_called_id or must_name:
                 raise InputError(f"{table.place(cells.index(''))}: has no id; add one or delete it")
             continue
-        if is_name and len(set(cells)) == len(cells):
-            return column, [(row,) for row in range(len(cells))]
-        recipes, first = recipes or _recipes(table, usable, formula), dict[str, Hashable]()
-        clashes = (
-            r for r, id_ in enumerate(cells) if first.setdefault(id_, recipes[r]) != recipes[r]
-        )
-        if (row := next(clashes, None)) is None:
-            return column, _rows_by(cells if is_name else recipes)
+        if is_name and is_unique(column):
+            return column, _Groups(range(len(table)), {})
+        named = _first_rows(cells)
+        (clashes,) = (recipes()[named] != recipes()).nonzero()
+        if not len(clashes):
+            return column, _groups(named if is_name else recipes())
+        row = clashes[0]
         if is_called_id or must_name:
             raise InputError(
                 f"{table.place(row)}: the id {cells[row]!r} occurs twice in the pool, with other "
                 "settings; rename one, or name the measured column with --property"
             )
-    return None, _rows_by(recipes or _recipes(table, usable, formula))
+    return None, _groups(recipes())
 
 
-def _recipes(table: Table, usable: list[str], formula: str | None) -> list[Hashable]:
-    """Equal for two rows exactly if their settings are."""
-    columns: list[Sequence[Hashable]] = []
+def _recipes(table: Table, usable: list[str], formula: str | None) -> NDArray[np.int64]:
+    """(rows,): the first row that has the same settings."""
+    columns = []
     for column in dict.fromkeys([*usable, *([] if formula is None else [formula])]):
         if column == formula:
-            columns.append(list(map(formula_key, table.words(column))))
+            columns.append(_first_rows(list(map(formula_key, table.words(column)))))
         elif table.is_numeric(column):
-            columns.append(table.numbers(column))
+            columns.append(np.nan_to_num(table.array(column), nan=np.inf))
         else:
             cells = table.words(column)
-            columns.append(list(map(word_keys(column, cells).get, cells)))
-    return list(zip(*columns, strict=True)) or list(range(len(table)))
+            columns.append(_first_rows(list(map(word_keys(column, cells).get, cells))))
+    # Each column splits the groups so far, and a row that is alone needs no further look.
+    firsts = np.arange(len(table))
+    rows, groups = firsts.copy(), np.zeros(len(table), int)
+    for values in columns:
+        codes = np.unique(values[rows], return_inverse=True)[1]
+        _, groups, sizes = np.unique(
+            groups * len(rows) + codes, return_inverse=True, return_counts=True
+        )
+        rows, groups = rows[sizes[groups] > 1], groups[sizes[groups] > 1]
+        groups = np.unique(groups, return_inverse=True)[1] if len(rows) < len(codes) else groups
+    if columns:
+        firsts[rows] = rows[np.unique(groups, return_index=True)[1]][groups]
+    return firsts
 
 
-def _rows_by(keys: Iterable[Hashable]) -> list[list[int]]:
-    groups = defaultdict(list)
-    for row, key in enumerate(keys):
-        groups[key].append(row)
-    return list(groups.values())
+def _first_rows(keys: Sequence[Hashable]) -> NDArray[np.int64]:
+    seen: dict[Hashable, int] = {}
+    return np.fromiter(map(seen.setdefault, keys, range(len(keys))), int, len(keys))
+
+
+def _groups(firsts: NDArray[np.int64]) -> _Groups:
+    is_first, repeated = firsts == np.arange(len(firsts)), dict[int, list[int]]()
+    for row, first in zip(
+        np.flatnonzero(~is_first).tolist(), firsts[~is_first].tolist(), strict=True
+    ):
+        repeated.setdefault(first, [first]).append(row)
+    return _Groups(np.flatnonzero(is_first).tolist() if repeated else range(len(firsts)), repeated)
 
 
 def _is_category(name: str, cells: list[str], is_recipe: bool) -> bool:
@@ -217,27 +245,31 @@ def _is_category(name: str, cells: list[str], is_recipe: bool) -> bool:
 
 def _parts(
     table: Table,
-    groups: Sequence[Sequence[int]],
+    groups: _Groups,
     layout: Layout,
     blocks: dict[str, Block],
     numeric: Collection[str],
 ) -> dict[str, Any]:
     names = (
-        [str(n + 1) for n in range(len(table))] if layout.id is None else table.columns[layout.id]
+        list(map(str, range(1, len(table) + 1))) if layout.id is None else table.columns[layout.id]
     )
     kept = (name for name in table.columns if name and name not in numeric and name != layout.id)
     columns = {name: _cells(table, name) for name in kept}
-    if len(groups) < len(table):
+    formulas = None if layout.formula is None else [f or None for f in table.words(layout.formula)]
+    firsts, repeated = groups
+    if repeated:
         columns = {
-            name: [_joint(cells, rows) for rows in groups] for name, cells in columns.items()
+            name: [_joint(cells, repeated[n]) if n in repeated else cells[n] for n in firsts]
+            for name, cells in columns.items()
         }
         if layout.id is not None and table.counts_rows(layout.id):
-            columns[SAME_ROWS] = [" ".join(names[row] for row in r[1:]) or None for r in groups]
-    formulas = None if layout.formula is None else table.words(layout.formula)
+            others = (repeated.get(first, ())[1:] for first in firsts)
+            columns[SAME_ROWS] = [" ".join(names[row] for row in rows) or None for rows in others]
+        names, formulas = [names[n] for n in firsts], formulas and [formulas[n] for n in firsts]
     return {
-        "ids": [names[rows[0]] for rows in groups],
+        "ids": names,
         "features": blocks,
-        "formulas": formulas and [formulas[rows[0]] or None for rows in groups],
+        "formulas": formulas,
         "columns": columns,
         "layout": layout,
     }
@@ -256,7 +288,8 @@ def _cells(table: Table, column: str) -> Sequence[Datum]:
                 value if value is not None or is_no_number(cell) else cell
                 for cell, value in zip(cells, bare.numbers_or_bounds(column), strict=True)
             ]
-    return [None if is_missing(cell) else cell for cell in cells]
+    gaps = set(filter(is_missing, set(cells)))
+    return [None if cell in gaps else cell for cell in cells]
 
 
 def _joint(cells: Sequence[Datum], rows: Sequence[int]) -> Datum:

@@ -76,7 +76,7 @@ class Pool(Tabular):
         layout: Layout | None = None,
         structures: Sequence[str | None] = (),
     ) -> None:
-        self.ids = [str(name) for name in _listed(ids)]
+        self.ids = list(map(str, _listed(ids)))
         parts = _parts(self.ids, features)
         self.blocks: dict[str, Block] = by_role(parts["features"])
         self.layout: Layout = layout or parts.get("layout", Layout())
@@ -84,8 +84,7 @@ class Pool(Tabular):
         if formulas is not None:
             self.formulas = [formula if isinstance(formula, str) else None for formula in formulas]
         self.columns: dict[str, list[Datum]] = parts.get("columns", {}) | {
-            str(name): list(map(as_datum, _listed(cells)))
-            for name, cells in ({} if columns is None else columns).items()
+            str(name): _data(cells) for name, cells in ({} if columns is None else columns).items()
         }
         self.featurizer = dict(featurizer or {}) | parts.get("featurizer", {})
         self.structures = list(structures)
@@ -143,8 +142,6 @@ class Pool(Tabular):
         cls, space: ClusterSpace, structures: Structures, *, device: Device = None
     ) -> Self:
         """Orderings of an alloy, described by their correlations but for the constant."""
-        from pymatgen.core import Structure
-
         from matexplore.crystals.cell import Cell
         from matexplore.expansion import read_orderings
 
@@ -152,7 +149,7 @@ class Pool(Tabular):
         values = space.correlations(named.values(), device=device)[:, 1:].cpu().numpy()
         names = [f"cluster{number}" for number in range(1, len(space))]
         formulas = [ordering.formula() for ordering in named.values()]
-        cells = [Cell.of(Structure.from_ase_atoms(o.to_atoms())).to_json() for o in named.values()]
+        cells = [Cell.of(o.to_structure()).to_json() for o in named.values()]
         return cls(
             named, {FEATURES: Block(names, values.round(12))}, formulas=formulas, structures=cells
         )
@@ -286,7 +283,8 @@ class Pool(Tabular):
         return pool
 
     def check_varies(self, origin: str = "the pool") -> None:
-        if all((block.values == block.values[0]).all() for block in self.blocks.values()):
+        parts = (block.values[:n] for n in (1000, None) for block in self.blocks.values())
+        if all((values == values[0]).all() for values in parts):
             raise InputError(
                 f"{origin}: every candidate has the same features, so no model can tell them "
                 "apart; add a column that varies"
@@ -327,6 +325,8 @@ class Pool(Tabular):
             if len(part) != len(self):
                 raise InputError(f"the pool has {len(self)} ids but {len(part)} rows of {name}")
         for block in self.blocks.values():
+            if max(block.values.max(initial=0), -block.values.min(initial=0)) < MAX_MAGNITUDE:
+                continue
             for row, column in np.argwhere(~(abs(block.values) < MAX_MAGNITUDE))[:1]:
                 raise InputError(
                     f"the feature {block.names[column]!r} of {self.ids[row]!r} is "
@@ -349,6 +349,11 @@ def projection_beside(table: Table) -> dict[str, bytes]:
 def _listed(values: Iterable[object]) -> Iterable[object]:
     """The elements of arrays and tensors as plain Python values."""
     return values.tolist() if hasattr(values, "tolist") else values
+
+
+def _data(cells: Iterable[object]) -> list[Datum]:
+    held: list[Any] = list(_listed(cells))
+    return held if set(map(type, held)) <= {str, type(None)} else list(map(as_datum, held))
 
 
 def _parts(ids: list[str], features: Any) -> dict[str, Any]:

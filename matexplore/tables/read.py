@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import logging
+import math
 import os
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from itertools import dropwhile
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeGuard, cast
@@ -36,6 +38,7 @@ TableSource: TypeAlias = "PathLike | pd.DataFrame | Table"
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".dat", ".xlsx")
 CGCNN_LABELS = "id_prop.csv"  # ids and values, with no header
 MAX_BYTES = 1 << 30
+_BULK_BYTES = 1 << 22  # a longer text file is worth loading a faster reader for
 
 
 def is_table(source: object) -> TypeGuard[TableSource]:
@@ -66,6 +69,9 @@ def read_table(source: TableSource, sheet: str | None = None) -> Table:
     if not isinstance(source, str | os.PathLike):
         return _frame_table(source)
     path = Path(source)
+    with suppress(InputError, OSError):  # the reader below names the fault
+        if table := _long_table(path):
+            return table
     rows, separator, title, others, exact, merged = read_cells(path, sheet)
     origin = f"{path}, sheet {title!r}" if others else str(path)
     if others and sheet is None:
@@ -82,6 +88,19 @@ def read_table(source: TableSource, sheet: str | None = None) -> Table:
                 cast(list[str], whole[column])[places[line]] = body[top][column]
     lines, columns = named_columns(rows[0][1], [line for line, _ in rows[1:]], whole, origin)
     return Table(origin, lines, columns, separator, path, title, exact)
+
+
+def _long_table(path: Path) -> Table | None:
+    is_text = not is_workbook(path) and path.name.lower() != CGCNN_LABELS
+    if not (is_text and _BULK_BYTES < path.stat().st_size <= MAX_BYTES):
+        return None
+    from matexplore.tables.bulk import body
+
+    rows, separator, *_ = text_rows(path, lines=300)
+    (line, header), *_ = rows = rows[header_row(rows, str(path)) :]
+    head = transposed(rows, str(path), "")
+    found = body(path, separator, line, header, head) if head else None
+    return found and Table(str(path), *named_columns(header, *found, str(path)), separator, path)
 
 
 def read_cells(path: Path, sheet: str | None = None) -> Cells:
@@ -133,10 +152,12 @@ def _frame_table(frame: pd.DataFrame) -> Table:
 
 
 def _frame_column(column: pd.Series | pd.Index) -> Sequence[str]:
+    if column.dtype.kind == "f":
+        return Numbers(column.to_numpy(dtype=float, na_value=math.nan))
     gaps = column.isna().tolist()
     values = [None if is_gap else cell for cell, is_gap in zip(column.tolist(), gaps, strict=True)]
-    if column.dtype.kind in "iuf":
-        return Numbers(values)
+    if column.dtype.kind in "iu":
+        return Numbers(values if any(gaps) else column.to_numpy())
     return ["" if value is None else str(value).strip() for value in values]
 
 

@@ -19,11 +19,14 @@ _DECIMAL_POINT = re.compile(r"\.(?!\d{3}\b)")  # and so no mark of thousands
 _DITTOS = frozenset(['"', "''", "\u201c", "\u201d", "\u3003"])
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Numbers(Sequence[str]):
-    """A DataFrame's column of numbers. It is turned into text only where it serves as that."""
+    """A column that came as numbers. It is turned into text only where it serves as that.
 
-    values: list[float | None]
+    `values` is a list with None for gaps, or an array with NaN.
+    """
+
+    values: Any
 
     def __len__(self) -> int:
         return len(self.values)
@@ -31,7 +34,13 @@ class Numbers(Sequence[str]):
     def __getitem__(self, index: Any) -> Any:
         if isinstance(index, slice):
             return Numbers(self.values[index])
-        return "" if (value := self.values[index]) is None else repr(value).removesuffix(".0")
+        value = self.values[index]
+        value = value.item() if hasattr(value, "item") else value
+        return "" if value is None or value != value else repr(value).removesuffix(".0")
+
+    def take(self, rows: Sequence[int]) -> "Numbers":
+        values = self.values
+        return Numbers([values[row] for row in rows] if isinstance(values, list) else values[rows])
 
 
 @dataclass(frozen=True)
@@ -90,13 +99,24 @@ class Table:
         cells = self.columns[column]
         for cell in (_DITTOS | {UNCALCULATED}).intersection(cells):
             raise self._refusal(cells.index(cell), column)
-        return ["" if is_missing(cell) else cell for cell in cells]
+        gaps = set(filter(is_missing, set(cells)))
+        return ["" if cell in gaps else cell for cell in cells]
+
+    def array(self, column: str) -> Any:
+        """`numbers` as an array, with NaN for empty cells."""
+        import numpy as np
+
+        if not isinstance(cells := self.columns[column], Numbers):
+            return np.array(self.numbers(column), dtype=float)
+        for row in np.flatnonzero(np.isinf(values := np.asarray(cells.values, dtype=float))):
+            raise self._refusal(int(row), column)
+        return values
 
     def numbers(self, column: str) -> list[float | None]:
         """A column's finite numbers, with None for empty cells."""
         cells = self.columns[column]
-        if isinstance(cells, Numbers) and math.isfinite(sum(filter(None, cells.values))):
-            return [None if value is None else float(value) for value in cells.values]
+        if isinstance(cells, Numbers):
+            return [None if value != value else value for value in self.array(column).tolist()]
         with suppress(ValueError):
             values = [float(cell) if cell else None for cell in cells]
             text = "\n".join(cells)
@@ -124,9 +144,7 @@ class Table:
 
     def take(self, rows: Sequence[int]) -> Self:
         columns: dict[str, Sequence[str]] = {
-            name: Numbers([cells.values[row] for row in rows])
-            if isinstance(cells, Numbers)
-            else [cells[row] for row in rows]
+            name: cells.take(rows) if isinstance(cells, Numbers) else [cells[row] for row in rows]
             for name, cells in self.columns.items()
         }
         return replace(self, lines=[self.lines[row] for row in rows], columns=columns)

@@ -15,9 +15,11 @@ EVALUATED = re.compile(r"'*[=+\-@\t\r]")  # by a spreadsheet, so we write an apo
 _END = "\0end"
 
 
-def text_rows(path: Path) -> Cells:
+def text_rows(path: Path, lines: int | None = None) -> Cells:
+    """All of them, or those in the first `lines`."""
     try:
-        text = path.read_text(encoding="utf-8-sig")
+        with path.open(encoding="utf-8-sig") as file:
+            text = file.read() if lines is None else "".join(islice(file, lines))
     except UnicodeDecodeError as error:
         raise InputError(f"{path}: is not UTF-8 text; save it as 'CSV UTF-8' or .xlsx") from error
     try:

@@ -3,30 +3,44 @@
 import json
 import uuid
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import asdict
+from itertools import chain, islice, repeat
+from typing import Any
 
 import numpy as np
+import orjson
 
 from matexplore.campaign.store.ledger import Ledger
 from matexplore.features.base import Block, Datum
 from matexplore.pool.pool import Pool
 
 _VALUES_PER_RUN = 1 << 21
+_ROWS_AT_ONCE = 200
 
 
 def write_pool(ledger: Ledger, pool: Pool, rows: Collection[int]) -> None:
     """Store the blocks, which may have grown wider, and the candidates in `rows`."""
     db = ledger.db
 
-    def others(row: int) -> str | None:
-        cells = {name: cells[row] for name, cells in pool.columns.items()}
-        return json.dumps(cells) if cells else None
+    def cells(column: Sequence[Any]) -> Iterable[Any]:
+        return column if len(rows) == len(pool) else map(column.__getitem__, rows)
 
-    db.executemany(
-        "INSERT INTO candidates VALUES (?, ?, ?, ?) ON CONFLICT (row) DO UPDATE SET columns = ?4",
-        ((row, pool.ids[row], pool.formulas[row], others(row)) for row in rows),
+    rows = sorted(rows) if not isinstance(rows, range) else rows
+    held = zip(*map(cells, pool.columns.values()), strict=True)
+    others = (orjson.dumps(dict(zip(pool.columns, row, strict=True))).decode() for row in held)
+    entries = zip(
+        rows,
+        cells(pool.ids),
+        cells(pool.formulas),
+        others if pool.columns else repeat(None),
+        strict=False,
     )
+    # Many rows in a statement, as SQLite takes longer to start one than to store a row.
+    while values := list(chain.from_iterable(islice(entries, _ROWS_AT_ONCE))):
+        places = ",".join(["(?,?,?,?)"] * (len(values) // 4))
+        update = "ON CONFLICT (row) DO UPDATE SET columns = excluded.columns"
+        db.execute(f"INSERT INTO candidates VALUES {places} {update}", values)
     if pool.structures:
         kept = ((row, pool.structures[row]) for row in rows if pool.structures[row])
         db.executemany("INSERT OR IGNORE INTO structures VALUES (?, ?)", kept)
@@ -35,7 +49,7 @@ def write_pool(ledger: Ledger, pool: Pool, rows: Collection[int]) -> None:
     for name, block in pool.blocks.items():
         step = _VALUES_PER_RUN // len(block.names)
         for first in range(0, len(pool), step):
-            data = block.values[first : first + step].astype("<f8").tobytes()
+            data = np.ascontiguousarray(block.values[first : first + step], "<f8").data
             db.execute(
                 "INSERT INTO feature_blocks VALUES (?, ?, ?, ?, ?)",
                 (name, first, json.dumps(list(block.names)), data, block.role),
@@ -54,7 +68,7 @@ def read_pool(ledger: Ledger) -> Pool:
     )
     others: dict[str, list[Datum]] = defaultdict(lambda: [None] * len(ids))
     for row, text in db.execute("SELECT row, columns FROM candidates WHERE columns IS NOT NULL"):
-        for key, cell in json.loads(text).items():
+        for key, cell in orjson.loads(text).items():
             others[key][row] = cell
     names: dict[str, list[str]] = {}
     data: dict[str, bytearray] = defaultdict(bytearray)
