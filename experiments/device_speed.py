@@ -1,18 +1,30 @@
-"""The numerical cores on the CPU and on CUDA: seconds on each, and how far the results differ."""
+"""Run the `cuda` tests, then time the CPU against CUDA and write the table for docs/gpu.md.
+
+Each job runs at one size on both devices, whose results are compared, and at a large size on CUDA.
+"""
 
 import argparse
 import contextlib
 import io
+import subprocess
+import sys
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
+from pathlib import Path
 
+import numpy as np
+import pandas as pd
 import torch
+from pymatgen.core import Lattice, Structure
 from torch import Tensor
 
 from matexplore import BayesOpt, Target
-from matexplore.expansion import invert
-from matexplore.features import CGCNN, Architecture, GraphSettings, PackedGraphs
+from matexplore.expansion import ClusterSpace, Ordering, ParentLattice, Supercell, invert
+from matexplore.expansion.inversion import invert_replicates
+from matexplore.features import Extractor, PackedGraphs, crystal_graph
+from matexplore.features.training import LabelledGraphs, Schedule, train
 from matexplore.search import (
     ALEBOGP,
     Problem,
@@ -36,32 +48,52 @@ def problem(rows: int, columns: int, device: str) -> tuple[Tensor, Tensor]:
     return x, x[:, 0] + (2 * x[:, 1]).sin()
 
 
-def cgcnn(crystals: int, device: str) -> Job:
-    """One pass forward and back through crystals of 24 atoms."""
-    generator, centers = seeded(), torch.arange(24).repeat_interleave(12)
-    graphs = [
-        {
-            "multiplicity": torch.ones(24),
-            "edge_index": torch.stack([centers, torch.randint(24, (288,), generator=generator)]),
-            "distance": 2 + 2 * torch.rand(288, generator=generator),
-            "edge_weight": torch.ones(288),
-            "occupant_index": torch.arange(24),
-            "atomic_number": torch.randint(1, 84, (24,), generator=generator),
-            "occupancy": torch.ones(24),
-        }
-        for _ in range(crystals)
-    ]
-    network = CGCNN(torch.eye(119), GraphSettings(), Architecture())
-    network.initialize(generator)
-    network, packed = network.to(device), PackedGraphs.of(graphs).to(torch.device(device))
+def graphs(crystals: int, extractor: Extractor) -> PackedGraphs:
+    """Random crystals of 24 atoms with no symmetry, the median size in the Materials Project."""
+    rng, grid = np.random.default_rng(0), np.indices((2, 3, 4)).reshape(3, -1).T / [2, 3, 4]
+    cell = Lattice.orthorhombic(5, 7.5, 10)
+    made = (
+        Structure(cell, rng.integers(3, 50, 24), grid + 0.02 * rng.random((24, 3)))
+        for _ in range(16)
+    )
+    packed = PackedGraphs.of(crystal_graph(s, extractor.network.graph) for s in made)
+    return packed.take(torch.arange(crystals) % 16)
+
+
+def training(crystals: int, device: str) -> Job:
+    """One epoch of the shipped network, as `pretrain` runs it."""
+    packed = graphs(crystals, Extractor.load()).to(torch.device(device))
+    examples = LabelledGraphs(packed, torch.ones(crystals, 12))
+    few = examples.take(torch.arange(16))
 
     def job() -> Tensor:
-        network.zero_grad()
-        for rows in torch.arange(crystals).split(256):
-            network(packed.batch(rows)).square().sum().backward()
-        return network.hidden.weight.grad
+        extractor = Extractor.load()
+        extractor.network.to(device)
+        train(extractor, examples, few, Schedule(1, min(crystals, 2048), 1e-4), seeded())
+        return extractor.features(few.graphs)
 
     return job
+
+
+def featurising(crystals: int, device: str) -> Job:
+    extractor = Extractor.load()
+    extractor.network.to(device)
+    return partial(extractor.features, graphs(crystals, extractor))
+
+
+def correlations(count: int, device: str) -> Job:
+    lattice = ParentLattice.named("fcc", 4.09, ["Ag", "Pd"])
+    space, cell = ClusterSpace.within(lattice, [13.5, 6.5, 6]), Supercell(4, 0, 4, 0, 0, 2)
+    labels = np.random.default_rng(0).integers(2, size=(count, 32), dtype=np.uint8)
+    return partial(
+        space.correlations, [Ordering(lattice, cell, row) for row in labels], device=device
+    )
+
+
+def replicates(count: int, device: str) -> Job:
+    x, _ = problem(160, 100 + count, "cpu")
+    ys = x[:, :5].sum(1) + 0.5 * x[:, 100:].T
+    return partial(invert_replicates, x[:, :100], ys, device=device)
 
 
 def draw(sampler: Callable[..., Tensor]) -> Callable[[int, str], Job]:
@@ -88,28 +120,38 @@ def suggestion(candidates: int, device: str) -> Job:
 
 def inversion(method: str) -> Callable[[int, str], Job]:
     def prepare(structures: int, device: str) -> Job:
-        x, _ = problem(structures, 101, device)
+        x, _ = problem(structures, max(structures // 4, 20) + 1, "cpu")
         y = x[:, :5].sum(1) + 0.2 * x[:, -1]
-        return lambda: invert(x[:, :-1], y, method, generator=seeded()).eci
+        return lambda: invert(x[:, :-1], y, method, generator=seeded(), device=device).eci
 
     return prepare
 
 
-# Each with a size for both devices, and perhaps a larger one for CUDA alone.
+# Each with its least size, one for both devices, and perhaps a larger one for CUDA alone.
 JOBS = {
-    "CGCNN training step, crystals": (cgcnn, 1024, 32_768),
-    "CIQ draw, candidates": (draw(sample_ciq), 6000, 100_000),
-    "Cholesky draw, candidates": (draw(sample_cholesky), 4000, 20_000),
-    "pathwise draw, candidates": (draw(sample_pathwise), 100_000, 10_000_000),
-    "auto, candidates": (suggestion, 100_000, 10_000_000),
-    **{f"{m}, structures": (inversion(m), 320, 0) for m in ("sparse", "bayes", "vcx", "ga")},
+    "Training, crystals": (training, 16, 1024, 65_536),
+    "Featurising, crystals": (featurising, 16, 2048, 65_536),
+    "`auto`, candidates": (suggestion, 250, 300_000, 10_000_000),
+    "CIQ draw, candidates": (draw(sample_ciq), 250, 6000, 100_000),
+    "Cholesky draw, candidates": (draw(sample_cholesky), 250, 4000, 20_000),
+    "Pathwise draw, candidates": (draw(sample_pathwise), 250, 100_000, 10_000_000),
+    "Correlations, orderings": (correlations, 10, 10_000, 500_000),
+    "Noisy inversions": (replicates, 3, 1000, 0),
+    "`bayes`, structures": (inversion("bayes"), 40, 4000, 16_000),
+    "`sparse`, structures": (inversion("sparse"), 40, 4000, 16_000),
+    "`ga`, structures": (inversion("ga"), 40, 1000, 0),
+    "`vcx`, structures": (inversion("vcx"), 40, 600, 0),
 }
 
 
-def timed(job: Job) -> tuple[float, Tensor]:
-    """The second of two runs. Fetching the result waits for the device."""
+def timed(
+    prepare: Callable[[int, str], Job], least: int, size: int, device: str
+) -> tuple[float, Tensor]:
+    """After a small run that loads what is needed. Fetching the result waits for the device."""
     with contextlib.redirect_stderr(io.StringIO()):  # no progress bars
-        job().cpu()
+        if size > least:
+            prepare(least, device)().cpu()
+        job = prepare(size, device)
         began, result = time.perf_counter(), job().cpu()
     return time.perf_counter() - began, result
 
@@ -117,24 +159,38 @@ def timed(job: Job) -> tuple[float, Tensor]:
 def main(arguments: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--scale", type=float, default=1, help="a factor on every size")
-    scale = parser.parse_args(arguments).scale
-    has_cuda = torch.cuda.is_available()
-    print(
-        f"{torch.get_num_threads()} threads;",
-        torch.cuda.get_device_name() if has_cuda else "no GPU",
-    )
-    for name, (prepare, *sizes) in JOBS.items():
-        size, large = (size and max(round(size * scale), 250) for size in sizes)
-        seconds, expected = timed(prepare(size, "cpu"))
-        line = f"{name} {size:,}: CPU {seconds:.3g} s"
+    parser.add_argument("--no-tests", action="store_true")
+    parser.add_argument("--output", type=Path, default=Path(__file__).parent / "results")
+    args, has_cuda, rows = parser.parse_args(arguments), torch.cuda.is_available(), []
+    status = 0
+    if has_cuda and not args.no_tests:
+        command = [sys.executable, "-m", "pytest", "-q", "-m", "cuda"]
+        status = subprocess.run(command, cwd=Path(__file__).parents[1], check=False).returncode
+    card = torch.cuda.get_device_name() if has_cuda else "no GPU"
+    lines = [
+        f"{torch.get_num_threads()} CPU threads; {card}; torch {torch.__version__}\n",
+        "| Job | Size | CPU, s | CUDA, s | Difference | Large size | CUDA, s |\n|" + "---|" * 7,
+    ]
+    print(*lines, sep="\n")
+    for name, (prepare, least, size, large) in JOBS.items():
+        size, large = max(round(size * args.scale), least), round(large * args.scale)
+        row = dict.fromkeys(["size", "cpu_s", "cuda_s", "difference", "large", "large_s"], np.nan)
+        row["size"], (row["cpu_s"], expected) = size, timed(prepare, least, size, "cpu")
         if has_cuda:
-            seconds, found = timed(prepare(size, "cuda"))
-            line += (
-                f", CUDA {seconds:.3g} s, off by {(found - expected).norm() / expected.norm():.1e}"
-            )
-            if large:
-                line += f"; {large:,}: CUDA {timed(prepare(large, 'cuda'))[0]:.3g} s"
-        print(line, flush=True)
+            row["cuda_s"], found = timed(prepare, least, size, "cuda")
+            row["difference"] = float((found - expected).norm() / expected.norm())
+        if has_cuda and large:
+            row["large"], row["large_s"] = large, timed(prepare, least, large, "cuda")[0]
+        cells = (f"{x:,}" if isinstance(x, int) else f"{x:.2g}" * (x == x) for x in row.values())
+        lines.append(f"| {name} | {' | '.join(cells)} |")
+        print(lines[-1], flush=True)
+        rows.append({"job": name, **row})
+        pd.DataFrame(rows).to_csv(
+            args.output / "device_speed.csv", index=False, float_format="%.3g"
+        )
+        (args.output / "device_speed.md").write_text("\n".join(lines) + "\n")
+    if status:
+        sys.exit("some of the cuda tests failed")
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """Errors that a user can cure. Each message is one line: the file, the cause and the cure."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 from typing import Self
 
@@ -45,6 +46,25 @@ class ConvergenceError(MatexploreError, RuntimeError):
 
 class UnresolvedError(MatexploreError):
     """The data do not single out one expansion under the rule that was asked for."""
+
+
+class OutOfMemoryError(MatexploreError, RuntimeError):
+    """The GPU has too little memory for this job."""
+
+
+@contextmanager
+def memory_explained() -> Iterator[None]:
+    """Turns torch's page on a full GPU into one line. It also serves as a decorator."""
+    try:
+        yield
+    except RuntimeError as error:
+        is_full = type(error).__name__ == "OutOfMemoryError" or "out of memory" in str(error)
+        if isinstance(error, OutOfMemoryError) or not is_full:
+            raise
+        raise OutOfMemoryError(
+            "the GPU ran out of memory; stop other programs on it, use --device cpu, or in "
+            "training lower --batch-size"
+        ) from error
 
 
 def unreadable(path: object, error: OSError) -> InputError:

@@ -5,7 +5,6 @@ import time
 
 import pandas as pd
 import pytest
-from distributed import LocalCluster
 
 from matexplore import Target, backtest, featurize, workers
 from matexplore.campaign import backtesting
@@ -18,7 +17,7 @@ from matexplore.parallel import spread
 @pytest.fixture(scope="module")
 def cluster():
     options = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
-    with LocalCluster(n_workers=2, **options) as local:
+    with pytest.importorskip("distributed").LocalCluster(n_workers=2, **options) as local:
         yield local
 
 

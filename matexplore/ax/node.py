@@ -23,10 +23,14 @@ class PoolNode(ExternalGenerationNode):
     """
 
     def __init__(
-        self, campaign: Campaign | PathLike | None = None, name: str = "matexplore"
+        self,
+        campaign: Campaign | PathLike | None = None,
+        name: str = "matexplore",
+        device: str | None = None,
     ) -> None:
         super().__init__(name=name, should_deduplicate=False)
-        self.source = campaign
+        named = campaign.device if isinstance(campaign, Campaign) else None
+        self.source, self.device = campaign, device or (named and str(named))
         self._parameters: dict[str, Parameter] = {}
 
     @property
@@ -34,7 +38,7 @@ class PoolNode(ExternalGenerationNode):
         if self.source is None:
             raise InputError("this client's campaign was in no file; call search_pool again")
         if not isinstance(self.source, Campaign):
-            self.source = Campaign.open(self.source)
+            self.source = Campaign.open(self.source, device=self.device)
         return self.source
 
     def update_generator_state(self, experiment: Experiment, data: Data) -> None:
@@ -71,7 +75,8 @@ def search_pool(client: Client, campaign: Campaign) -> None:
 
 def _encode(node: PoolNode) -> dict[str, Any]:
     path = node.source.path if isinstance(node.source, Campaign) else node.source
-    return {"__type": "PoolNode", "campaign": path and str(path), "name": node.name}
+    stored = {"campaign": path and str(path), "name": node.name, "device": node.device}
+    return {"__type": "PoolNode", **stored}
 
 
 # Ax empties the file before it finds that it cannot encode a node, so this must not be optional.

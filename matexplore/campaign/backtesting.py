@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -153,6 +153,8 @@ class _Search:
 
 
 def _all_runs(search: _Search, starts: list[Start]) -> list[list[str]]:
+    from joblib import cpu_count
+
     from matexplore.devices import resolve_device
 
     how = search.strategy
@@ -167,8 +169,12 @@ def _all_runs(search: _Search, starts: list[Start]) -> list[list[str]]:
         log.info("going on after %d finished runs", len(starts) - len(left))
     jobs = [starts[run] for run in left]
     is_long = len(jobs) * search.trials * len(search.pool) > _LONG
-    # Processes that shared one GPU would only take turns on it.
-    is_shared = resolve_device(search.device).type == "cuda" and not is_spread_by_choice()
+    # Processes that shared one GPU would only take turns on it. Unless one is named, all the cores
+    # together are its rival.
+    each = how.seconds(len(search.pool), len(search.pool.names), search.trials, search.batch)
+    device = resolve_device(search.device, each / min(cpu_count(), max(len(jobs), 1)))
+    search = replace(search, device=device)
+    is_shared = device.type == "cuda" and not is_spread_by_choice()
     run_all = map if is_shared else partial(spread, is_long=is_long)
     for run, ids in zip(
         left, track(run_all(search.run_on_one_thread, jobs), "Runs", len(jobs)), strict=True

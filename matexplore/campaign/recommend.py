@@ -14,7 +14,7 @@ from torch import Tensor
 from matexplore.campaign.model_input import readings_of
 from matexplore.campaign.state import State
 from matexplore.devices import Device, resolve_device
-from matexplore.errors import InputError, PoolExhaustedError
+from matexplore.errors import InputError, PoolExhaustedError, memory_explained
 from matexplore.features.base import COMPOSITION, DESCRIPTORS, ESTIMATES, PREDICTIONS
 from matexplore.pool.conditions import Condition
 from matexplore.pool.pool import Pool
@@ -44,16 +44,17 @@ class Advisor:
     """Keeps what it has worked out about one pool from one call to the next."""
 
     def __init__(self, pool: Pool, device: Device) -> None:
-        self.pool, self.device = pool, resolve_device(device)
-        self._spaces: dict[frozenset[str], Space] = {}
+        self.pool, self._named, self.device = pool, device, resolve_device(device, work=0)
+        self._spaces: dict[tuple[frozenset[str], torch.device], Space] = {}
 
+    @memory_explained()
     @torch.inference_mode(False)
     def choose(
         self, state: State, count: int, avoid: Iterable[int] = (), like: str | None = None
     ) -> Choice:
         """At most `count` picks, none of them among the rows to `avoid`."""
         strategy = state.settings.strategy
-        problem = self.problem(state, strategy)
+        problem = self.problem(state, strategy, count)
         problem.available[self._rows(avoid)] = False
         if not (left := int(problem.available.sum())):
             raise PoolExhaustedError(
@@ -75,18 +76,21 @@ class Advisor:
             raise InputError(f"the method {strategy.label} has no model; use auto or a BayesOpt")
         return method, self.problem(state, strategy)
 
+    @memory_explained()
     @torch.inference_mode(False)
     def model(self, state: State) -> "Model":
         method, problem = self.method(state)
         _check_measured(state, state.settings.property)
         return method.fit(problem, _generator(state)).model
 
+    @memory_explained()
     @torch.inference_mode(False)
     def belief(self, state: State) -> Belief:
         """That of `auto`, whatever the campaign's method."""
         _check_measured(state, state.settings.property)
         return Belief.of(self.problem(state))
 
+    @memory_explained()
     @torch.inference_mode(False)
     def predictions(self, state: State, name: str | None) -> pd.DataFrame:
         number = state.settings.property if name is None else state.number(name)
@@ -94,13 +98,14 @@ class Advisor:
             listed = ", ".join(repr(state.name(number)) for number in state.properties)
             raise InputError(f"the campaign has no property {name!r}, only {listed}")
         excluded = np.frombuffer(state.excluded or bytes(len(self.pool)), dtype=bool)
+        problem = self.problem(state)
         rows = torch.arange(len(self.pool), device=self.device)
         if number == state.settings.property:
             columns = self.columns(state, self.belief(state).outlook(rows), len(rows))
             columns["chance"] *= ~excluded
         else:
             _check_measured(state, number)
-            model = DefaultGP().fit(self.problem(state), readings_of(state, number, self.device))
+            model = DefaultGP().fit(problem, readings_of(state, number, self.device))
             columns = _as_arrays(model.forecast(rows).summary())
         table, results = pd.DataFrame(columns), state.results(number).items()
         table["measured"] = pd.Series({n: r.value for n, r in results if r.is_exact}, dtype=float)
@@ -122,8 +127,8 @@ class Advisor:
         arrays = _as_arrays(found)
         return {key: arrays[key] if key in arrays else np.full(count, np.nan) for key in keys}
 
-    def problem(self, state: State, strategy: Strategy | None = None) -> Problem:
-        """`strategy` is the one whose limits of size apply; by default `auto`."""
+    def problem(self, state: State, strategy: Strategy | None = None, count: int = 1) -> Problem:
+        """For `count` picks by `strategy`, by default `auto`, on the device that suits them."""
         if isinstance(state.goal, AbsentGoal):
             raise InputError(
                 f"this campaign's goal is {state.goal.label!r}, which only Python can supply; "
@@ -131,10 +136,12 @@ class Advisor:
             )
         strategy = strategy or Strategy(state.goal)
         own = frozenset(filter(None, state.properties.values()))
-        if own not in self._spaces:
-            self._spaces = {own: self._space(own)}
-        space, most = self._spaces[own], max(len(state.measured(n)) for n in state.properties)
-        strategy.check_size(len(self.pool), space.features.shape[1], most)
+        most, width = max(len(state.measured(n)) for n in state.properties), len(self.pool.names)
+        work = strategy.seconds(len(self.pool), width, most, count) * (1 + len(state.limits))
+        self.device = resolve_device(self._named, work)
+        if (key := (own, self.device)) not in self._spaces:
+            self._spaces = {key: self._space(own)}
+        strategy.check_size(len(self.pool), (space := self._spaces[key]).features.shape[1], most)
         contends = [row in state.losses for row in state.results()]
         return Problem(
             state.goal,

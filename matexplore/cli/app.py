@@ -16,7 +16,7 @@ from matexplore.cli import (
     features,
     reports,
 )
-from matexplore.errors import MatexploreError
+from matexplore.errors import MatexploreError, memory_explained
 
 app = typer.Typer(
     help="Says which crystal to measure next. Try `matexplore demo` first.",
@@ -64,7 +64,8 @@ def run(arguments: list[str]) -> int:
     log.addHandler(handler)
     log.setLevel(logging.INFO)
     try:
-        return app(arguments or ["--help"], prog_name="matexplore", standalone_mode=False) or 0
+        with memory_explained():
+            return app(arguments or ["--help"], prog_name="matexplore", standalone_mode=False) or 0
     except MatexploreError as error:
         message, status = str(error), 1
     except typer.TyperException as error:

@@ -34,12 +34,12 @@ def demo(
     )
 
 
-def challenge() -> None:
+def challenge(device: options.Device = None) -> None:
     """Play Adachi's experiment, and be ranked against ten people and the algorithms."""
     from matexplore.demo import adachi
     from matexplore.demo.challenge import TRIALS, Challenge
 
-    game = Challenge(adachi.load())
+    game = Challenge(adachi.load(), device)
     print(game.introduction())
     with suppress(EOFError, KeyboardInterrupt):
         while not game.is_over:

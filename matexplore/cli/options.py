@@ -33,7 +33,9 @@ SkipUnknown = Annotated[
     bool, Option("--skip-unknown", help="Pass over a table's results for ids that the pool lacks.")
 ]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
-Device = Annotated[str | None, Option(help="cpu, cuda or cuda:N; by default CUDA if there is one.")]
+Device = Annotated[
+    str | None, Option(help="cpu, cuda or cuda:N; by default whichever is faster for the job.")
+]
 Model = Annotated[
     Path | None,
     Option(help="A model from `pretrain`, or an original CGCNN .pth.tar; else the shipped one."),

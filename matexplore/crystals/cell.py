@@ -10,9 +10,10 @@ from typing import Any, Self
 import numpy as np
 import orjson
 from numpy.typing import NDArray
-from pymatgen.core import Composition, Element, Lattice, Structure
+from pymatgen.core import Composition, Element, Lattice, Species, Structure
 
 from matexplore.crystals.formulas import elements_in
+from matexplore.crystals.species import SiteSpecies
 
 _DENSITY_UNIT = 1.66053906892  # one dalton in a cubic ångström, in g/cm^3
 
@@ -101,6 +102,12 @@ class Cell:
 
     def __len__(self) -> int:
         return len(self.kinds)
+
+
+@cache
+def as_pymatgen(species: SiteSpecies) -> Element | Species:
+    element, charge, spin = species
+    return Element(element) if charge is spin is None else Species(element, charge or 0, spin=spin)
 
 
 def structure_from_json(text: str) -> Structure:

@@ -9,6 +9,7 @@ from pymatgen.core import Composition, Element
 
 from matexplore.campaign.backtesting import backtest
 from matexplore.demo.adachi import TARGET, Paper
+from matexplore.devices import Device
 from matexplore.display import aligned
 from matexplore.errors import InputError, UnknownIdError
 from matexplore.search.goals import Target, best_so_far
@@ -29,7 +30,8 @@ help, quit"""
 class Challenge:
     """`answer` takes what the player types. No reply holds a gap that the player has not earned."""
 
-    def __init__(self, paper: Paper) -> None:
+    def __init__(self, paper: Paper, device: Device = None) -> None:
+        self._device = device
         self._paper, self.picks, self.is_over = paper, list[str](), False
         self._compositions = {name: Composition(name) for name in paper.pool.ids}
         described = pd.DataFrame(map(_electronegativities, self._compositions.values()))
@@ -71,7 +73,13 @@ class Challenge:
         """Everyone's least error after as many trials as the player made, best first."""
         paper, made = self._paper, len(self.picks)
         run = backtest(
-            paper.pool, paper.gaps, Target(TARGET), known=paper.known, runs=1, trials=made
+            paper.pool,
+            paper.gaps,
+            Target(TARGET),
+            known=paper.known,
+            runs=1,
+            trials=made,
+            device=self._device,
         )
         curves = {
             "you": self.errors,

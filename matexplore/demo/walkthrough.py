@@ -39,7 +39,8 @@ class Demo:
 
 def run_demo(folder: Path | None = None, device: Device = None) -> Demo:
     """Leave a campaign, a plot, the CIFs and gaps that it started from, and an ATAT folder."""
-    device, folder = resolve_device(device), folder or _unused_folder()
+    resolve_device(device, work=0)  # a wrong name is refused before anything is written
+    folder = folder or _unused_folder()
     names = ("campaign.db", "progress.png", "measured.csv", "cifs", "atat")
     path, plot, measured, cifs, runs = (folder / name for name in names)
     try:

@@ -10,6 +10,7 @@ from .lattice.mapping import map_structure as map_structure
 from .lattice.mapping import read_orderings as read_orderings
 from .lattice.ordering import Ordering as Ordering
 from .lattice.parent import ParentLattice as ParentLattice
+from .lattice.placing import MappingLimits as MappingLimits
 from .lattice.supercells import Supercell as Supercell
 from .lattice.supercells import all_supercells as all_supercells
 from .model import ClusterExpansion as ClusterExpansion

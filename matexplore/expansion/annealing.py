@@ -54,7 +54,7 @@ def design(
         raise InputError(
             f"give a target, a positive count and sweeps, and 1 to {MAX_REPLICAS:,} replicas"
         )
-    cell, device = Supercell.of(matrix.tolist()), resolve_device(device)
+    cell, device = Supercell.of(matrix.tolist()), resolve_device(device, work=0)
     if lattice.vacuum is not None and cell.number(lattice.vacuum):
         raise InputError("a slab repeats only within its plane; use 1 across the vacuum")
     rng, eci = np.random.default_rng(seed % 2**64), model.result.eci.to(device)

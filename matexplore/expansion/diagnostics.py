@@ -9,12 +9,13 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from matexplore.devices import Device, resolve_device
+from matexplore.devices import Device
 from matexplore.errors import InputError, UnresolvedError
 from matexplore.expansion.fit import FitProcedure
 from matexplore.expansion.inversion.problem import InversionProblem, row_groups
 from matexplore.expansion.inversion.result import subset_fit
 from matexplore.expansion.inversion.sparse import best_subsets
+from matexplore.expansion.inversion.stack import Stack
 from matexplore.expansion.model import ClusterExpansion
 from matexplore.progress import track
 
@@ -39,24 +40,24 @@ class Diagnostics:
     def of(cls, model: ClusterExpansion, *, seed: int = 0, device: Device = None) -> Self:
         """Run the tests, which refits the model many times."""
         examples, training, rng = model.fitted_to(), model.training, np.random.default_rng(seed)
-        X = model.space.correlations(examples.orderings, device=resolve_device(device))
+        X = model.space.correlations(examples.orderings, device=device).cpu()
         y, sizes = (
             X.new_tensor(examples.values),
             np.array([o.supercell.size for o in examples.orderings]),
         )
         # The other subset methods find much the same subsets, a hundred times more slowly.
         method = "bayes" if training.method == "bayes" else "sparse"
-        fit = FitProcedure(
-            model.space, torch.Generator().manual_seed(seed), method, mixing=training.mixing
-        )
+        generator = torch.Generator().manual_seed(seed)
+        fit = FitProcedure(model.space, generator, method, mixing=training.mixing, device=device)
         groups = row_groups(X)
         fold = (rng.permutation(groups.max() + 1) % _FOLDS)[groups]
 
         def rmse(splits: list[tuple[np.ndarray, np.ndarray]]) -> float:
             with suppress(InputError, UnresolvedError):
-                errors = [
-                    fit(X[seen], y[seen]).predict(X[held])[0] - y[held] for seen, held in splits
-                ]
+                fits = zip(
+                    fit.many([(X[seen], y[seen]) for seen, _ in splits]), splits, strict=True
+                )
+                errors = [found.predict(X[held])[0] - y[held] for found, (_, held) in fits]
                 return float(torch.cat(errors).square().mean().sqrt())
             return np.nan
 
@@ -81,9 +82,10 @@ def _by_terms(
 ) -> dict[int, float]:
     by_fold = []
     with suppress(InputError):
-        for seen, held in splits:
-            problem = InversionProblem.of(X[seen], y[seen], fixed)
-            supports = best_subsets(problem, min(_MOST_TERMS, problem.most_terms)).supports
+        problems = [InversionProblem.of(X[seen], y[seen], fixed) for seen, _ in splits]
+        unexplained = np.array([problem.unexplained for problem in problems])
+        paths = best_subsets(Stack.of(problems), _MOST_TERMS, unexplained, X.device)
+        for problem, (supports, _), (_, held) in zip(problems, paths, splits, strict=True):
             by_fold.append([X[held] @ subset_fit(problem, s).eci - y[held] for s in supports])
     errors = zip(*by_fold, strict=False)
     return {terms: float(torch.cat(e).square().mean().sqrt()) for terms, e in enumerate(errors)}

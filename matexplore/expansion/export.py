@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from matexplore.crystals.formats.parent_lattice import VACANCY
+from matexplore.crystals.species import VACANCY
 from matexplore.devices import Device
 from matexplore.errors import InputError
 from matexplore.expansion.clusters import orbits

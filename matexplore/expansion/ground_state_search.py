@@ -8,8 +8,8 @@ import numpy as np
 import scipy.linalg
 import torch
 
-from matexplore.crystals.formats.parent_lattice import VACANCY
-from matexplore.devices import Device, resolve_device
+from matexplore.crystals.species import VACANCY
+from matexplore.devices import Device
 from matexplore.errors import InputError
 from matexplore.expansion import hull
 from matexplore.expansion.lattice import compositions
@@ -40,8 +40,8 @@ def ground_states(
     """
     if not (within >= 0 and 1 <= draws <= 10_000):
         raise InputError("--within cannot be negative, and --draws is from 1 to 10,000")
-    device, generator = resolve_device(device), torch.Generator().manual_seed(seed % 2**64)
-    ecis = torch.column_stack([model.result.eci, model.result.draws(draws, generator)]).to(device)
+    generator = torch.Generator().manual_seed(seed % 2**64)
+    ecis = torch.column_stack([model.result.eci, model.result.draws(draws, generator)])
     kept: list[Ordering] = []
     values, groups = np.empty((0, draws + 1)), np.empty(0, dtype=np.int64)
     numbers: dict[tuple[float, ...], int] = {}
@@ -51,7 +51,7 @@ def ground_states(
         found = [
             numbers.setdefault(tuple(x), len(numbers)) for x in compositions.shares(chunk).tolist()
         ]
-        new = (model.space.correlations(chunk, device=device) @ ecis).cpu().numpy()
+        new = (model.space.correlations(chunk, device=device).cpu() @ ecis).numpy()
         kept, values, groups = kept + chunk, np.vstack([values, new]), np.append(groups, found)
         rows = _contenders(values, groups, within)
         kept, values, groups = [kept[row] for row in rows], values[rows], groups[rows]

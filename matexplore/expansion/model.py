@@ -74,7 +74,8 @@ class ClusterExpansion:
         and `noise` are those of `invert`. The whole fit, the choice of cutoffs included, is
         repeated for each of `folds`, if not 0, to measure its error.
         """
-        rule, device = check_rule(method, select, noise), resolve_device(device)
+        rule = check_rule(method, select, noise)
+        resolve_device(device, work=0)  # a wrong name is refused before anything is read
         check_size(method, rule, 0, len(space) if isinstance(space, ClusterSpace) else 0)
         if folds < 2 and folds != 0:
             raise InputError(
@@ -89,10 +90,10 @@ class ClusterExpansion:
             ladder = cutoff_ladder(lattice, count)
             space = ClusterSpace.within(lattice, ladder[-1])
         check_size(method, rule, count, len(space))
-        X = space.correlations(examples.orderings, device=device)
+        X = space.correlations(examples.orderings, device=device).cpu()
         y = X.new_tensor(examples.values)
         generator = torch.Generator("cpu").manual_seed(seed % 2**64)
-        procedure = FitProcedure(space, generator, method, select, noise, ladder, mixing)
+        procedure = FitProcedure(space, generator, method, select, noise, ladder, mixing, device)
         cutoffs = procedure.choose(X, y)
         columns = procedure.columns(cutoffs)
         result = procedure.solve(X, y, columns)
@@ -172,7 +173,7 @@ class ClusterExpansion:
         return pd.DataFrame(columns, pd.Index(ids or [o.name() for o in orderings], name="id"))
 
     def _predictions(self, orderings: Sequence[Ordering], device: Device) -> dict[str, Any]:
-        mean, sd = self.result.predict(self.space.correlations(orderings, device=device))
+        mean, sd = self.result.predict(self.space.correlations(orderings, device=device).cpu())
         # The terms of an end member's mixing energy cancel only up to rounding.
         mean = mean.where(mean.abs() > 1e-12 * self.result.eci.abs().sum(), 0)
         return {"prediction": mean.cpu().numpy(), "sd": sd.cpu().numpy(), "unit": self.unit}

@@ -41,20 +41,23 @@ def suggest(
     """
     if aim not in AIMS or not 1 <= count <= MAX_PICKS:
         raise InputError(f"the aim is {' or '.join(AIMS)}, and the count 1 to {MAX_PICKS:,}")
-    examples, device, orderings = model.fitted_to(), resolve_device(device), list[Ordering]()
+    examples, orderings = model.fitted_to(), list[Ordering]()
     most = min(MAX_CANDIDATES, MAX_ENTRIES // len(model.space))
     for chunk in chunks(candidates):
         if len(orderings := orderings + chunk) > most:
             raise InputError(
                 f"there are over {most:,} candidates; give fewer, or lower --max-cells"
             )
-    known, X = (model.space.correlations(o, device=device) for o in (examples.orderings, orderings))
+    known, X = (
+        model.space.correlations(o, device=device).cpu() for o in (examples.orderings, orderings)
+    )
     if not (fresh := unseen_rows(known, X)):
         raise InputError(
             "the model can tell no candidate from those it was fitted to; give larger ones"
         )
     if aim == "error":
-        rows, scores = pick_for_error(model.result, X[fresh], count)
+        where = resolve_device(device, 5e-11 * count * X.numel() * len(model.result.support))
+        rows, scores = pick_for_error(model.result, X[fresh].to(where), count)
     else:
         rows, scores = pick_for_hull(
             model.result,
@@ -90,22 +93,22 @@ def pick_for_error(fit: Fit, X: Tensor, count: int) -> tuple[list[int], list[flo
     the next, since a Gaussian posterior's covariance does not depend on values.
     """
     Z = X[:, fit.support.to(X.device)] @ fit.root.to(X.device)
-    start, rows, gains = float(Z.square().sum()) + 1e-300, list[int](), []
+    start, picks, gains = float(Z.square().sum()) + 1e-300, [], []
     # A fit to few structures can pass through all of them, and then understates the noise.
     noise = max(fit.noise**2, _NOISE_SHARE * start / len(Z))
-    moment = Z.T @ Z
+    moment, is_free = Z.T @ Z, torch.ones_like(Z[:, 0], dtype=torch.bool)
     for _ in range(min(count, len(Z))):
         spread = Z.square().sum(1) + noise
-        gain = ((Z @ moment) * Z).sum(1) / spread
-        gain[rows] = -1
-        rows.append(int(gain.argmax()))
-        gains.append(float(gain[rows[-1]]) / start)
+        gain, pick = (((Z @ moment) * Z).sum(1) / spread).where(is_free, -1).topk(1)
+        is_free.index_fill_(0, pick, False)
+        picks.append(pick)
+        gains.append(gain / start)
         # The root of the update I - z z^T / spread is I - u z^T.
-        z, total = Z[rows[-1]], spread[rows[-1]]
+        z, total = Z[pick][0], spread[pick]
         u = z / (total + (total * noise).sqrt())
         Z, moment = Z - torch.outer(Z @ u, z), moment - torch.outer(moment @ u, z)
         moment -= torch.outer(z, u @ moment)
-    return rows, gains
+    return torch.cat(picks).tolist(), torch.cat(gains).tolist()
 
 
 def pick_for_hull(

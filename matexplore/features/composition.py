@@ -7,9 +7,8 @@ import numpy as np
 import torch
 from pymatgen.core import Element
 from torch import Tensor
-from torch_geometric.data import Batch
-from torch_geometric.utils import scatter
 
+from matexplore.features.cgcnn.batch import Cut, sums
 from matexplore.features.cgcnn.element_table import property_values
 
 _PROPERTIES = (
@@ -33,29 +32,29 @@ COMPOSITION_NAMES = [
 NAMES = [*COMPOSITION_NAMES, "log_volume_per_atom"]
 
 
-def describe(batch: Batch, volumes: Tensor) -> Tensor:
+def describe(batch: Cut, volumes: Tensor) -> Tensor:
     """(graphs, len(NAMES)), in float64, with the cells' volumes: (graphs,) in Å^3."""
     owner = batch.batch[batch.occupant_index]
     amount = (batch.occupancy * batch.multiplicity[batch.occupant_index]).double()
-    composition = _composition(owner, batch.atomic_number, amount)
-    return torch.column_stack([composition, (volumes / scatter(amount, owner)).log()])
+    composition = _composition(owner, batch.atomic_number, amount, len(volumes))
+    return torch.column_stack([composition, (volumes / sums(amount, owner, len(volumes))).log()])
 
 
 def describe_amounts(formulas: Sequence[Mapping[int, float]]) -> Tensor:
     """(formulas, len(COMPOSITION_NAMES)), from the amount of each atomic number."""
     entries = [(row, *item) for row, amounts in enumerate(formulas) for item in amounts.items()]
     owner, number, amount = torch.tensor(entries, dtype=torch.float64, device="cpu").T
-    return _composition(owner.long(), number.long(), amount)
+    return _composition(owner.long(), number.long(), amount, len(formulas))
 
 
-def _composition(owner: Tensor, atomic_number: Tensor, amount: Tensor) -> Tensor:
-    """Each argument is (occupants,). The spread is the mean distance from the mean."""
-    share = (amount / scatter(amount, owner)[owner])[:, None]
+def _composition(owner: Tensor, atomic_number: Tensor, amount: Tensor, count: int) -> Tensor:
+    """Each tensor is (occupants,). The spread is the mean distance from the mean."""
+    share = (amount / sums(amount, owner, count)[owner])[:, None]
     values, blocks = (table.to(owner.device)[atomic_number] for table in _tables())
-    mean = scatter(share * values, owner)
-    spread = scatter(share * (values - mean[owner]).abs(), owner)
-    low, high = (scatter(values, owner, reduce=end) for end in ("min", "max"))
-    return torch.column_stack([mean, spread, low, high, scatter(share * blocks, owner)])
+    mean, places = sums(share * values, owner, count), owner[:, None].expand_as(values)
+    spread = sums(share * (values - mean[owner]).abs(), owner, count)
+    ends = (mean.scatter_reduce(0, places, values, e, include_self=False) for e in ("amin", "amax"))
+    return torch.column_stack([mean, spread, *ends, sums(share * blocks, owner, count)])
 
 
 @cache

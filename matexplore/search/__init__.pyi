@@ -3,10 +3,10 @@ from .acquisition.ciq import ciq_root_matmul as ciq_root_matmul
 from .acquisition.confidence_bound import UpperBound as UpperBound
 from .acquisition.improvement import ExpectedImprovement as ExpectedImprovement
 from .acquisition.improvement import LookAhead as LookAhead
+from .acquisition.pathwise import sample_pathwise as sample_pathwise
 from .acquisition.thompson import ThompsonSampling as ThompsonSampling
 from .acquisition.thompson import sample_cholesky as sample_cholesky
 from .acquisition.thompson import sample_ciq as sample_ciq
-from .acquisition.thompson import sample_pathwise as sample_pathwise
 from .adachi import Alebo as Alebo
 from .adachi import LinearGP as LinearGP
 from .adachi import alebo_inputs as alebo_inputs

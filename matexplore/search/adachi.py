@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from matexplore import draws
-from matexplore.optimize import minimize
+from matexplore.optimize import by_autograd, minimize
 from matexplore.search.acquisition.base import Acquisition, Scorer
 from matexplore.search.acquisition.log_ei import log_gain_above
 from matexplore.search.belief import Belief
@@ -79,7 +79,8 @@ class _FittedAlebo(Fitted):
         self, count: int, generator: torch.Generator
     ) -> list[Callable[[Tensor], Posterior]]:
         metrics = self.model.sample_metrics(count, generator)
-        return [lambda rows, U=U: self.model.joint_posterior(self.x[rows], U) for U in metrics]  # type: ignore[misc]
+        at = self.model.conditioned()
+        return [lambda rows, U=U: at(self.x.index_select(0, rows), U) for U in metrics]  # type: ignore[misc]
 
 
 class LinearGP(Alebo):
@@ -122,16 +123,8 @@ class NearestToPeak(Acquisition):
         low, high = (x.kthvalue(math.ceil(share * len(x)), dim=0).values for share in (0.01, 0.99))
         trials = low + (high - low) * draws.uniform((512, len(low)), x, generator)
         starts = trials[scores(trials).topk(8).indices]
-        # The starts do not interact, so one run on their sum climbs from all of them at once.
-        _, climbed = minimize(
-            lambda flat: -scores(flat.view_as(starts)).sum(),
-            starts.flatten(),
-            low.repeat(len(starts)),
-            high.repeat(len(starts)),
-            iterations=50,
-        )
-        peaks = climbed.view_as(starts)
-        peak = peaks[scores(peaks).argmax()]
+        depths, peaks = minimize(by_autograd(lambda points: -scores(points)), starts, low, high, 60)
+        peak = peaks[depths.argmin()[None]]
         return lambda rows, pending: (rows, -(x[rows] - peak).norm(dim=-1))
 
 

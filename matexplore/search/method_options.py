@@ -86,6 +86,18 @@ class Strategy:
         if are_given and self.method in ("discrete-bo", "continuous-bo"):
             raise InputError(f"only auto uses a cheap label; leave it out for {self.method}")
 
+    def seconds(self, candidates: int, columns: int, measurements: int, count: int) -> float:
+        """About how long one CPU core takes over the part of a suggestion that a GPU speeds up."""
+        if self.method == "random":
+            return 0.0
+        if self.method != "discrete-bo":
+            return 1e-10 * candidates * (measurements + 100) * (columns + 30)
+        if self.sampler == "pathwise" or {"ucb", "linear"} & set(self.parts):
+            return 1e-9 * count * candidates * (measurements + 300)
+        return count * (
+            1e-11 * candidates**3 if self.sampler == "cholesky" else 1e-8 * candidates**2
+        )
+
     def check_size(self, candidates: int, features: int, measurements: int) -> None:
         """Refuse at once what would run for hours or fill the memory."""
         if measurements > (most := MAX_MEASUREMENTS.get(str(self.method), measurements)):

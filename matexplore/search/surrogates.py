@@ -147,7 +147,7 @@ class FittedGP(Fitted):
         return PropertyModel(self.gp)
 
     def rough(self) -> Self:
-        return type(self)(self.gp.member(self.gp.probabilities.argmax()[None]), self.x)
+        return type(self)(self.gp.sketch(self.x), self.x)
 
     def marginals(self, rows: Tensor, with_noise: bool = False) -> tuple[Tensor, Tensor]:
         mean, variance = self.gp.moments(self.x, rows)

@@ -3,6 +3,9 @@ import sys
 
 import numpy as np
 import pytest
+
+pytest.importorskip("ax")
+
 from ax.api.client import Client
 from ax.api.configs import ChoiceParameterConfig, RangeParameterConfig
 

@@ -74,7 +74,7 @@ def test_what_the_data_cannot_determine_is_named(cli, energies):
     ("line", "cause"),
     [
         (f"ce fit all.extxyz {BCC} --property gap --cutoffs 5", "no structure has a label 'gap'"),
-        (f"{FIT} --cutoffs 1.6 --species Fe,Ni", "holds Co"),
+        (f"{FIT} --cutoffs 1.6 --species Cu,Ni", "but the lattice has only Cu, Ni"),
         (f"{FIT} --cutoffs 1.6 --lattice fcc", "off the lattice"),
         (f"{FIT} --cutoffs 1.6 --lattice cubic", "no such file or lattice"),
         (f"{FIT} --cutoffs 12,12", "the limit is"),

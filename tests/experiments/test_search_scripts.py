@@ -33,9 +33,12 @@ def test_the_comparison_runs_on_a_real_task(data, tmp_path):
     assert min(hits["auto"], hits["top 5"]) > hits["random"]
 
 
-def test_every_device_timing_runs(capsys):
-    device_speed.main(["--scale", "0.001"])
-    assert capsys.readouterr().out.count(": CPU ") == 9
+@pytest.mark.parametrize("card", [False, pytest.param(True, marks=pytest.mark.cuda)])
+def test_every_device_timing_runs(capsys, tmp_path, card):
+    device_speed.main(["--scale", "0", "--no-tests", "--output", str(tmp_path)])
+    table = pd.read_csv(tmp_path / "device_speed.csv")
+    assert list(table["job"]) == list(device_speed.JOBS)
+    assert not card or table["difference"].max() < 0.2
 
 
 @pytest.mark.parametrize(

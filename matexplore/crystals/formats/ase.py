@@ -15,10 +15,12 @@ import numpy as np
 from ase import Atoms
 from ase.db import connect
 from ase.io.extxyz import key_val_str_to_dict, read_extxyz
+from pymatgen.core import Composition
 
-from matexplore.crystals.cell import Cell
+from matexplore.crystals.cell import Cell, as_pymatgen
 from matexplore.crystals.formats.cif.elements import site_contents
 from matexplore.crystals.formats.entry import ID_KEYS, Entry, attempt, check_sites
+from matexplore.crystals.species import CHARGES, SPINS, SiteSpecies
 from matexplore.errors import one_line
 
 _XYZ_PAIR = re.compile(r"""([^\s=]+)\s*=\s*(?:"((?:[^"\\]|\\.)*)"|'([^']*)'|(\S+))""")
@@ -73,7 +75,7 @@ def _frame(text: str) -> Entry[Cell]:
     except (ValueError, OSError) as error:
         raise ValueError(f"a line is incomplete or mistyped ({one_line(error)})") from error
     # ASE moves keys such as `energy` out of `info` and into a calculator.
-    return _cell(atoms, {**atoms.info, **(atoms.calc.results if atoms.calc else {})})
+    return Entry(cell_of(atoms, {**atoms.info, **(atoms.calc.results if atoms.calc else {})}))
 
 
 def _xyz_header(line: str) -> dict[str, Any]:
@@ -93,10 +95,10 @@ def _row(row: Any) -> Entry[Cell]:
     check_sites(len(row.numbers))
     atoms = Atoms(row.numbers, positions=row.positions, cell=row.cell)
     energy = {"energy": row.energy} if "energy" in row else {}
-    return _cell(atoms, {**energy, **row.key_value_pairs})
+    return Entry(cell_of(atoms, {**energy, **row.key_value_pairs}))
 
 
-def _cell(atoms: Atoms, properties: dict[str, Any]) -> Entry[Cell]:
+def cell_of(atoms: Atoms, properties: dict[str, Any]) -> Cell:
     if atoms.cell.rank < 3:
         raise ValueError('it has no unit cell; in XYZ, add Lattice="..." to the second line')
     symbols = atoms.get_chemical_symbols()
@@ -109,5 +111,17 @@ def _cell(atoms: Atoms, properties: dict[str, Any]) -> Entry[Cell]:
     distinct: dict[tuple[tuple[str, float], ...], int] = {}
     kinds = np.array([distinct.setdefault(site, len(distinct)) for site in sites], dtype=np.int64)
     contents = [site_contents(tuple((name, None, x) for name, x in site)) for site in distinct]
+    if atoms.has(CHARGES) or atoms.has(SPINS):
+        states = (
+            atoms.arrays.get(key, np.full(len(atoms), np.nan)).tolist() for key in (CHARGES, SPINS)
+        )
+        named = [
+            SiteSpecies(s, q if abs(q) > 0 else None, m if m == m else None)
+            for s, q, m in zip(symbols, *states, strict=True)
+        ]
+        if all(site[0][1] == 1 for site in sites) and "X" not in symbols:
+            known = list(dict.fromkeys(named))
+            kinds = np.array(list(map(known.index, named)), dtype=np.int64)
+            contents = [Composition({as_pymatgen(species): 1}) for species in known]
     positions = atoms.get_scaled_positions(wrap=False)
-    return Entry(Cell(atoms.cell.array, positions, kinds, contents, properties))
+    return Cell(atoms.cell.array, positions, kinds, contents, properties)

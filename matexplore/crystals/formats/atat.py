@@ -7,16 +7,17 @@ from itertools import islice
 import numpy as np
 from ase.geometry import cellpar_to_cell
 from numpy.typing import NDArray
+from pymatgen.core import Composition
 
-from matexplore.crystals.cell import Cell
-from matexplore.crystals.formats.cif.elements import site_contents
+from matexplore.crystals.cell import Cell, as_pymatgen
 from matexplore.crystals.formats.entry import Entry, SizeError, attempt, check_sites
+from matexplore.crystals.species import SPELLING, VACANCY, parse_species
 
 RELAXED = "relaxed_structure"  # the property that holds str_relax.out, or None
 _LINE = re.compile(r"\S[^\r\n]*")
 _END = re.compile(r"(?m)^[ \t]*end[ \t\r]*$")
-# A label may carry a suffix, as in Ag_T or Fe+2, and an occupancy, as in Ag=0.5.
-_SPECIES = re.compile(r"([A-Za-z]+)[^,;/\s]*")
+# A label may also carry a suffix, as in Ag_T, and an occupancy, as in Ag=0.5.
+_SPECIES = re.compile(rf"({SPELLING})[^,;/\s]*")
 
 
 def parse_sites(text: str) -> tuple[NDArray[np.float64], NDArray[np.float64], list[list[str]]]:
@@ -31,7 +32,8 @@ def parse_sites(text: str) -> tuple[NDArray[np.float64], NDArray[np.float64], li
         axes, rows = np.array(rows[:3], dtype=float), rows[3:]
     vectors = np.array(rows[:3], dtype=float)
     positions = np.array([row[:3] for row in rows[3:]], dtype=float) @ np.linalg.inv(vectors)
-    return vectors @ axes, positions, [_SPECIES.findall(" ".join(row[3:])) for row in rows[3:]]
+    species = [[found[1] for found in _SPECIES.finditer(" ".join(row[3:]))] for row in rows[3:]]
+    return vectors @ axes, positions, species
 
 
 def parse_run(content: bytes, companions: Mapping[str, bytes]) -> Iterator[Entry[Cell]]:
@@ -60,12 +62,19 @@ def _run(text: str, files: Mapping[str, str]) -> Entry[Cell]:
 def _cell(text: str) -> Cell:
     try:
         vectors, positions, species = parse_sites(text)
-        names = [name.title() for (name,) in species]
+        names = [name for (name,) in species]
     except SizeError:
         raise
     except (ValueError, IndexError, AssertionError) as error:
         raise ValueError("it needs axes, three vectors, and lines such as '0 0 0 Ag'") from error
-    held = [row for row, name in enumerate(names) if name not in ("Vac", "Va")]
-    elements, kinds = np.unique([names[row] for row in held], return_inverse=True)
-    contents = [site_contents(((str(name), None, 1.0),)) for name in elements]
+    return named_cell(vectors, positions, names)
+
+
+def named_cell(
+    vectors: NDArray[np.float64], positions: NDArray[np.float64], names: list[str]
+) -> Cell:
+    """From each site's label, such as Ag, Mn3+ or Vac. Vacant sites are left out."""
+    held = [row for row, name in enumerate(names) if parse_species(name).element != VACANCY]
+    labels, kinds = np.unique([names[row] for row in held], return_inverse=True)
+    contents = [Composition({as_pymatgen(parse_species(str(label))): 1}) for label in labels]
     return Cell(vectors, positions[held], kinds, contents)

@@ -1,18 +1,21 @@
 """Files that describe a parent lattice: which species each site may hold."""
 
+import json
+from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from matexplore.crystals.formats import casm
 from matexplore.crystals.formats.atat import parse_sites
 from matexplore.crystals.formats.entry import SizeError
 from matexplore.crystals.read import iter_structures
+from matexplore.crystals.species import VACANCY, species_of
 from matexplore.errors import InputError, one_line, unreadable
 from matexplore.files import PathLike
 
-VACANCY = "Vac"
 _FULL = 0.99  # occupancies such as 0.333 three times are meant to fill their site
 
 
@@ -25,7 +28,9 @@ class Sites(NamedTuple):
 
 
 def read_sites(path: PathLike) -> Sites:
-    """From an ATAT `lat.in`, or a structure whose sites are shared or partly empty."""
+    """From an ATAT `lat.in`, a CASM `prim.json`, or a structure whose sites are shared or partly
+    empty.
+    """
     if Path(path).suffix.lower() == ".in":
         try:
             return Sites(*parse_sites(Path(path).read_text(encoding="utf-8-sig")))
@@ -38,11 +43,26 @@ def read_sites(path: PathLike) -> Sites:
                 f"{path}: is not an ATAT lattice ({one_line(error)}); it needs axes, "
                 "three cell vectors, and sites such as '0 0 0 Ag,Pd'"
             ) from error
+    document: Any = None
+    with suppress(OSError, ValueError, RecursionError):  # the reader of structures names the fault
+        if Path(path).suffix.lower() == ".json" and b'"basis"' in Path(path).read_bytes():
+            document = json.loads(Path(path).read_bytes())
+    if casm.is_prim(document):
+        try:
+            return Sites(*casm.prim_sites(document))
+        except (AttributeError, LookupError, TypeError, ValueError) as error:
+            raise InputError(
+                f"{path}: is not a CASM lattice ({one_line(error)}); each site of its basis needs "
+                "a coordinate and occupants"
+            ) from error
     (_, structure), *others = iter_structures(path, on_lattice=True, strict=True)
     if others:
         raise InputError(f"{path}: holds {len(others) + 1} structures; a lattice is one")
     species = [
-        [*site.species.element_composition.as_dict(), *[VACANCY] * (site.species.num_atoms < _FULL)]
+        [
+            *dict.fromkeys(str(species_of(s)) for s in site.species),
+            *[VACANCY] * (site.species.num_atoms < _FULL),
+        ]
         for site in structure
     ]
     return Sites(structure.lattice.matrix, structure.frac_coords, species)

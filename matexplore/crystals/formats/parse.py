@@ -58,6 +58,10 @@ def _parse_json(text: str) -> Iterator[Entry[Cell]]:
     if text.count('"sites"') == 1 and (sites := text.count('"abc"')):
         check_sites(sites)  # a file of several structures is decoded, for the others' sake
     content = json.loads(text)
+    from matexplore.crystals.formats import casm
+
+    if casm.is_calculation(content):
+        return iter([attempt(casm.parse_calculation, content)])
     if isinstance(content, dict) and not _structure_in(content):  # structures by id
         content = [{"id": k, **v} for k, v in content.items() if isinstance(v, dict)]
     documents = content if isinstance(content, list) else [content]

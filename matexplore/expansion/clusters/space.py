@@ -12,10 +12,10 @@ from pymatgen.core import Structure
 from torch import Tensor
 
 from matexplore.devices import Device, resolve_device
-from matexplore.errors import InputError
+from matexplore.errors import InputError, memory_explained
 from matexplore.expansion.clusters import orbits
 from matexplore.expansion.clusters.correlations import Correlator
-from matexplore.expansion.lattice.mapping import map_structure
+from matexplore.expansion.lattice.mapping import map_structures
 from matexplore.expansion.lattice.ordering import Ordering
 from matexplore.expansion.lattice.parent import Floats, Integers, ParentLattice
 
@@ -80,17 +80,21 @@ class ClusterSpace:
         blocks = [block[kept[self.orders == order]] for order, block in enumerate(self.blocks)]
         return type(self)(self.lattice, blocks[: self.orders[kept].max() + 1])
 
+    @memory_explained()
     def correlations(
         self, structures: Iterable[Ordering | Structure], *, device: Device = None
     ) -> Tensor:
         """(structures, clusters), in float64: averages over each orbit, without multiplicities."""
-        orderings = [
-            entry if isinstance(entry, Ordering) else map_structure(self.lattice, entry)
-            for entry in structures
-        ]
+        given = list(structures)
+        mapped = iter(
+            map_structures(self.lattice, [s for s in given if not isinstance(s, Ordering)])
+        )
+        orderings = [entry if isinstance(entry, Ordering) else next(mapped) for entry in given]
         if any(ordering.lattice is not self.lattice for ordering in orderings):
             raise InputError("an ordering is on another ParentLattice; pass its to_structure()")
-        return self._correlator(orderings, resolve_device(device))
+        return self._correlator(
+            orderings, resolve_device(device, self._correlator.seconds(orderings))
+        )
 
     def prior(self) -> tuple[Floats, Floats]:
         """The `descriptors` and `guess` for `invert`: what the size of an ECI should depend on.

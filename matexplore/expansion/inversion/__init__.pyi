@@ -14,6 +14,7 @@ from .options import Genetics as Genetics
 from .problem import InversionProblem as InversionProblem
 from .problem import SearchPath as SearchPath
 from .problem import row_groups as row_groups
+from .replicates import invert_replicates as invert_replicates
 from .result import Fit as Fit
 from .result import subset_fit as subset_fit
 from .ridge_regression import prediction_error as prediction_error

@@ -3,84 +3,176 @@
 The log of an ECI's prior variance is linear in the cluster's descriptors. If a few clusters
 stand out by more than it costs to name them, they get a variance of their own, and their
 aliases a small share of it, so that predictions are unsure where those differ.
+
+The evidence is climbed by Newton steps on the average information (Gilmour et al. 1995).
 """
 
 import math
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import pad, softplus
 
+from matexplore import linalg
+from matexplore.devices import upload
 from matexplore.expansion.inversion.model_size import size_by_evidence, subset_cost
 from matexplore.expansion.inversion.problem import InversionProblem, independent_columns
 from matexplore.expansion.inversion.sparse import best_subsets
-from matexplore.optimize import minimize
+from matexplore.expansion.inversion.stack import Stack
+from matexplore.optimize import Slope, minimize
 
 _PRIOR_SD = 5.0  # of each coefficient: enough to keep those that the data ignore in range
 _HIGHEST = 24.0  # log of a prior variance over the noise's, per unit of a column's square
 _FEW = 16
 _ALIAS_SHARE = 0.01
+_ROUNDS, _TOLERANCE = 60, 1e-5
 
 
-def evidence_penalty(
-    problem: InversionProblem, descriptors: Tensor, guess: Tensor
-) -> tuple[Tensor, float]:
-    """Each column's ridge penalty (clusters,), and the noise.
-
-    descriptors: (clusters, any); guess: (clusters,), the log variances to start from
+class Evidence(NamedTuple):
+    """`loss` is -log evidence, up to a constant that is the same for any columns beside the same
+    fixed ones. penalty: (clusters,), each column's for ridge.
     """
-    design = _design(descriptors)
-    loss, penalty, noise = _fit(problem, design, guess)
-    path = best_subsets(problem, min(_FEW, problem.most_terms))
-    if few := path.supports[size_by_evidence(problem, path.squares)]:
-        spanned, guess = problem.spanned_by(few), guess.clone()
-        design = torch.nn.functional.pad(design, (0, 1))
-        design[spanned, 1:], design[spanned, -1] = 0, 4  # four times the usual coefficient's reach
-        guess[spanned] = math.log(_ALIAS_SHARE)
-        guess[independent_columns(problem.X, spanned)[0]] = 0
-        other = _fit(problem, design, guess)
-        if other[0] + subset_cost(problem, len(few)) + math.log(_FEW) < loss:
-            _, penalty, noise = other
-    return penalty, noise
+
+    loss: float
+    penalty: Tensor
+    noise: float
 
 
-def log_evidence(problem: InversionProblem, descriptors: Tensor, guess: Tensor) -> float:
-    """Up to a constant that is the same for any columns beside the same fixed ones."""
-    if not len(problem.candidates) or problem.total <= problem.floor:
-        return 0.0
-    return -_fit(problem, _design(descriptors), guess)[0]
+class _Posterior(NamedTuple):
+    """With each ECI in units of its prior sd, for a batch. H is the ECIs' hat matrix.
+
+    squares, volume: (batch,); eci, hat_diagonal: (batch, clusters); `hat` multiplies by H.
+    """
+
+    squares: Tensor
+    volume: Tensor
+    eci: Tensor
+    hat_diagonal: Tensor
+    hat: Callable[[Tensor], Tensor]
 
 
-def _design(descriptors: Tensor) -> Tensor:
-    return torch.nn.functional.pad(descriptors, (1, 0), value=1.0)
+def best_priors(
+    problems: Sequence[InversionProblem], descriptors: Tensor, guess: Tensor, device: torch.device
+) -> list[Evidence]:
+    """descriptors: (clusters, any); guess: (clusters,), the log variances to start from"""
+    stack = Stack.of(problems)
+    found = smooth_priors(stack, descriptors, guess, device)
+    paths = best_subsets(stack, _FEW, np.zeros(len(problems)), device)
+    rivals = {
+        number: few
+        for number, (problem, path) in enumerate(zip(problems, paths, strict=True))
+        if (few := path.supports[size_by_evidence(problem, path.squares)])
+    }
+    if not rivals:
+        return found
+    designs = pad(descriptors, (0, 1)).repeat(len(rivals), 1, 1)
+    guesses = guess.repeat(len(rivals), 1)
+    for design, start, (number, few) in zip(designs, guesses, rivals.items(), strict=True):
+        spanned = problems[number].spanned_by(few)
+        design[spanned], design[spanned, -1] = 0, 4  # four times the usual coefficient's reach
+        start[spanned] = math.log(_ALIAS_SHARE)
+        start[independent_columns(problems[number].X, spanned)[0]] = 0
+    others = smooth_priors(Stack.of([problems[n] for n in rivals]), designs, guesses, device)
+    for other, (number, few) in zip(others, rivals.items(), strict=True):
+        cost = subset_cost(len(problems[number].candidates), len(few)) + math.log(_FEW)
+        if other.loss + cost < found[number].loss:
+            found[number] = other
+    return found
 
 
-def _fit(problem: InversionProblem, design: Tensor, guess: Tensor) -> tuple[float, Tensor, float]:
-    """-log evidence, the penalties and the noise, which is solved for in closed form."""
-    unit = problem.X.square().sum() / len(problem.candidates)
-    # Only the part of y in the span of X depends on the prior: at most min(rows, columns) numbers.
-    basis, reduced = torch.linalg.qr(problem.X / unit.sqrt())
-    inside = basis.T @ problem.y
-    outside = (problem.y - basis @ inside).square().sum() + problem.floor
-    identity = torch.eye(len(inside), dtype=inside.dtype, device=inside.device)
+def smooth_priors(
+    stack: Stack, descriptors: Tensor, guess: Tensor, device: torch.device
+) -> list[Evidence]:
+    """With no cluster singled out. `descriptors` and `guess` may be one for each problem."""
+    (count, rows), width = stack.y.shape, stack.X.shape[-1]
+    design = pad(descriptors, (1, 0), value=1.0).expand(count, -1, -1)
+    fits = [
+        _climb(part, upload(design[some], device), upload(guess.expand(count, -1)[some], device))
+        for some, part in stack.parts(rows * width, device)
+    ]
+    return [Evidence(float(row[0]), row[2:], float(row[1])) for row in torch.cat(fits).cpu()]
 
-    def variances(coefficients: Tensor) -> Tensor:
-        logs = guess + design @ coefficients
-        return (_HIGHEST - torch.nn.functional.softplus(_HIGHEST - logs)).exp()
 
-    def solve(coefficients: Tensor) -> tuple[Tensor, Tensor]:
-        root = torch.linalg.cholesky(identity + reduced * variances(coefficients) @ reduced.T)
-        white = torch.linalg.solve_triangular(root, inside[:, None], upper=False)
-        return white.square().sum() + outside, root.diagonal().log().sum()
+def _climb(stack: Stack, design: Tensor, guess: Tensor) -> Tensor:
+    """(problems, 2 + clusters): the loss, the noise, which has a closed form, and the penalties."""
+    sizes = stack.total, stack.floor, stack.freedom, stack.candidates
+    total, floor, freedom, candidates = upload(np.array(sizes, dtype=float), design.device)
+    unit = (stack.X.square().sum((1, 2)) / candidates.clamp(min=1)).clamp(min=1e-300)
+    is_wide = stack.X.shape[2] > 1.5 * stack.X.shape[1]
+    given = (_by_structures if is_wide else _by_clusters)(
+        stack.X / unit.sqrt()[:, None, None], stack.y
+    )
+    precision = torch.full_like(design[0, 0], _PRIOR_SD**-2)
+    precision[:1] /= 16  # the signal-to-noise ratio may be anything
 
-    def objective(coefficients: Tensor) -> Tensor:
-        squares, volume = solve(coefficients)
-        misfit = problem.freedom / 2 * (squares / (problem.total + problem.floor)).log()
-        level = coefficients[0] / 4  # the signal-to-noise ratio may be anything
-        return misfit + volume + (level**2 + coefficients[1:].square().sum()) / (2 * _PRIOR_SD**2)
+    def room(coefficients: Tensor) -> Tensor:
+        return _HIGHEST - guess - (design @ coefficients[..., None])[..., 0]
 
-    start = torch.zeros_like(design[0])
-    start[0] = 4
-    reach = torch.full_like(start, 30)
-    loss, best = minimize(objective, start, -reach, reach, iterations=100)
-    penalty = unit / variances(best).clamp(min=1e-30)
-    return loss, penalty, math.sqrt(solve(best)[0] / problem.freedom)
+    def sds(coefficients: Tensor) -> Tensor:
+        return ((_HIGHEST - softplus(room(coefficients))) / 2).exp()
+
+    def objective(coefficients: Tensor) -> Slope:
+        squares, volume, eci, hat_diagonal, hat = given(sds(coefficients))
+        slopes, squares = design * room(coefficients).sigmoid()[..., None], squares + floor
+        weight, pulls = (freedom / squares)[:, None], eci[..., None] * slopes
+        value = freedom / 2 * (squares / (total + floor)).log() + volume
+        gradient = ((hat_diagonal - weight * eci.square())[:, None] @ slopes)[:, 0] / 2
+        along = eci[:, None] @ pulls
+        information = pulls.mT @ hat(pulls) - along.mT @ along / squares[:, None, None]
+        gradient += precision * coefficients
+        # The last term keeps a step short where the information is too small to be trusted.
+        curvature = (
+            weight[..., None] / 2 * information + (precision + gradient.abs() / 3).diag_embed()
+        )
+        return Slope(value + coefficients.square() @ precision / 2, gradient, curvature)
+
+    start, reach = torch.zeros_like(design[:, 0]), torch.full_like(precision, 30)
+    start[:, :1] += 4
+    loss, best = minimize(objective, start, -reach, reach, _ROUNDS, _TOLERANCE)
+    noise = ((given(sds(best)).squares + floor) / freedom).sqrt()
+    return torch.column_stack([loss, noise, unit[:, None] / sds(best).square().clamp(min=1e-30)])
+
+
+def _by_clusters(X: Tensor, y: Tensor) -> Callable[[Tensor], _Posterior]:
+    gram, moments = X.mT @ X, (y[:, None] @ X)[:, 0]
+
+    def given(sds: Tensor) -> _Posterior:
+        root = _root_beside_unit((gram * sds[..., None]).mul_(sds[:, None]))
+        inverse = linalg.inverse(root)
+        half = torch.linalg.solve_triangular(root, (sds * moments)[..., None], upper=False)
+        eci = torch.linalg.solve_triangular(root.mT, half, upper=True)[..., 0]
+        # From the residuals themselves, as a difference of squares would lose nearly exact fits.
+        squares = (y - (X @ (sds * eci)[..., None])[..., 0]).square().sum(1) + eci.square().sum(1)
+        diagonal = 1 - inverse.diagonal(dim1=1, dim2=2)
+        return _Posterior(squares, _log_volume(root), eci, diagonal, lambda M: M - inverse @ M)
+
+    return given
+
+
+def _by_structures(X: Tensor, y: Tensor) -> Callable[[Tensor], _Posterior]:
+    def given(sds: Tensor) -> _Posterior:
+        scaled = X * sds[:, None]
+        root = _root_beside_unit(scaled @ scaled.mT)
+        both = torch.linalg.solve_triangular(
+            root, torch.cat([scaled, y[..., None]], 2), upper=False
+        )
+        white, values = both[..., :-1], both[..., -1:]
+        squares, eci = values.square().sum((1, 2)), (values.mT @ white)[:, 0]
+        diagonal = white.square().sum(1)
+        return _Posterior(
+            squares, _log_volume(root), eci, diagonal, lambda M: white.mT @ (white @ M)
+        )
+
+    return given
+
+
+def _root_beside_unit(matrices: Tensor) -> Tensor:
+    matrices.diagonal(dim1=1, dim2=2).add_(1)
+    return linalg.cholesky(matrices)
+
+
+def _log_volume(root: Tensor) -> Tensor:
+    return root.diagonal(dim1=1, dim2=2).log().sum(1)

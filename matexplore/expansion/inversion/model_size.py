@@ -2,32 +2,49 @@
 
 import math
 from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 from matexplore.errors import UnresolvedError
 from matexplore.expansion.inversion.problem import InversionProblem, SearchPath
+from matexplore.expansion.inversion.stack import Stack
 
 _GAMMA = 1.4  # at 1 the best of many idle clusters is let in about one time in ten
 
 
-def subset_cost(problem: InversionProblem, terms: int) -> float:
+def subset_cost(candidates: Any, terms: Any) -> Any:
     """-log of a subset's prior chance, when all numbers of terms are equally likely."""
-    return math.log(math.comb(len(problem.candidates), terms))
+    factorials = np.log(np.arange(np.max(candidates) + 1).clip(min=1)).cumsum()  # their logs
+    terms = np.minimum(terms, candidates)
+    return factorials[candidates] - factorials[terms] - factorials[candidates - terms]
 
 
-def description_length(problem: InversionProblem, terms: int, squares: float) -> float:
-    """-2 log of a subset's posterior chance, up to a constant.
+def description_lengths(stack: Stack, squares: NDArray[np.float64]) -> NDArray[np.float64]:
+    """-2 log of each subset's posterior chance, up to a constant. Both are (problems, sizes).
 
     This is the extended BIC of Chen and Chen 2008, with the BIC's ln N for each term replaced by
     what it stands for: the log of the signal-to-noise ratio, as under Zellner's g-prior. So it
     stays right for nearly exact data, and for nearly as many terms as structures.
     """
-    squares, free = max(squares, problem.floor), problem.freedom - terms
-    signal = max(problem.total - squares, 0) / max(terms, 1)
-    if signal < squares / free:  # the terms explain no more than chance would
-        fit = problem.freedom * math.log(max(problem.total, problem.floor) / problem.freedom)
-    else:
-        fit = free * math.log(squares / free) + terms * math.log(signal)
-    return fit + 2 * _GAMMA * subset_cost(problem, terms)
+    total, floor, freedom = (part[:, None] for part in (stack.total, stack.floor, stack.freedom))
+    terms, known = np.arange(squares.shape[1]), np.nan_to_num(squares, posinf=0).clip(min=floor)
+    free = (freedom - terms).clip(min=1)
+    signal, noise = (total - known).clip(min=0) / terms.clip(min=1), known / free
+    fit = np.where(
+        signal < noise,  # the terms explain no more than chance would
+        freedom * np.log(total.clip(min=floor) / freedom),
+        free * np.log(noise) + terms * np.log(signal.clip(min=noise)),
+    )
+    lengths = fit + 2 * _GAMMA * subset_cost(stack.candidates[:, None], terms)
+    return np.where(np.isfinite(squares) & (terms < freedom), lengths, np.inf)
+
+
+def likeliest_sizes(stack: Stack, squares: NDArray[np.float64]) -> NDArray[np.int64]:
+    """(problems,), from their residuals for 0, 1, 2, ... terms: (problems, sizes)."""
+    sizes: NDArray[np.int64] = description_lengths(stack, squares).argmin(1)
+    return sizes
 
 
 def size_by_evidence(problem: InversionProblem, squares: list[float]) -> int:
@@ -35,17 +52,17 @@ def size_by_evidence(problem: InversionProblem, squares: list[float]) -> int:
 
     `squares` is that of a `SearchPath`: the residuals for 0, 1, 2, ... terms.
     """
-    sizes = range(min(len(squares), problem.most_terms + 1))
-    return min(sizes, key=lambda terms: description_length(problem, terms, squares[terms]))
+    return int(likeliest_sizes(Stack.of([problem]), np.array([squares]))[0])
 
 
-def worth_growing(problem: InversionProblem, squares: list[float], patience: int) -> bool:
-    """Whether a path with these residuals may not have reached its best size yet."""
-    terms = len(squares) - 1
-    if terms < size_by_evidence(problem, squares) + patience:
-        return True
+def sizes_to_search(
+    stack: Stack, squares: NDArray[np.float64], reached: Any, unexplained: Any, patience: int
+) -> NDArray[np.int64]:
+    """(problems,): how far to go on from the sizes `reached`, so as not to miss the best."""
+    last = squares[np.arange(len(squares)), reached] / (stack.freedom - reached)
     # Many terms of like size each gain little, until nearly all of them are in.
-    return squares[-1] / (problem.freedom - terms) > 3 * problem.unexplained
+    is_far = np.isfinite(last) & (last > 3 * unexplained)
+    return np.maximum(likeliest_sizes(stack, squares) + patience, reached + patience * is_far)
 
 
 def size_by_noise_floor(path: SearchPath, noise: float) -> int:

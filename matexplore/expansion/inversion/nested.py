@@ -12,6 +12,8 @@ from matexplore.expansion.inversion.problem import as_tensors, row_groups
 from matexplore.expansion.inversion.result import Fit
 from matexplore.progress import track
 
+_ENTRIES_AT_ONCE = 1 << 24
+
 
 def cross_validate(
     X: Any, y: Any, fit: Callable[[Tensor, Tensor], Fit], folds: int, generator: torch.Generator
@@ -20,7 +22,7 @@ def cross_validate(
 
     X: (structures, clusters); y: (structures,). `fit(X, y)` is your whole procedure, such as
     `invert`, so that its tuning is tested too. Structures with the same correlations share a
-    fold, so that none is predicted from its copy.
+    fold, so that none is predicted from its copy. A `FitProcedure` fits the folds as one batch.
     """
     X, y = as_tensors(X, y)
     groups = torch.from_numpy(row_groups(X)).to(X.device)
@@ -29,7 +31,11 @@ def cross_validate(
         raise InputError("cross-validation needs at least 2 folds and 2 different structures")
     fold = (draws.uniform((count,), y, generator).argsort() % folds)[groups]
     mean, sd = torch.empty_like(y), torch.empty_like(y)
-    for number in track(range(min(folds, count)), "Cross-validating"):
-        held = fold == number
-        mean[held], sd[held] = fit(X[~held], y[~held]).predict(X[held])
+    masks = [fold == number for number in range(min(folds, count))]
+    step = max(_ENTRIES_AT_ONCE // X.numel(), 1) if hasattr(fit, "many") else 1
+    for start in track(range(0, len(masks), step), "Cross-validating"):
+        data = [(X[~held], y[~held]) for held in masks[start : start + step]]
+        fits = fit.many(data) if hasattr(fit, "many") else [fit(*data[0])]
+        for held, found in zip(masks[start:], fits, strict=False):
+            mean[held], sd[held] = found.predict(X[held])
     return mean, sd

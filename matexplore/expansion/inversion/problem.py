@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from matexplore.devices import upload
 from matexplore.errors import InputError, one_line
 from matexplore.expansion.inversion import ridge_regression
 from matexplore.expansion.inversion.options import MAX_TERMS
@@ -65,7 +66,8 @@ class InversionProblem:
             raise InputError(f"the fixed columns must be numbered from 0 to {X.shape[1] - 1}")
         # A copied row would pass for a second, noiseless measurement.
         rows = np.sort(np.unique(row_groups(torch.cat([X, y[:, None]], 1)), return_index=True)[1])
-        X, y = X[rows], y[rows]
+        if len(rows) < len(y):
+            X, y = X[rows], y[rows]
         independent, basis = independent_columns(X, sorted(set(fixed)))
         if len(y) - len(independent) < 2:
             raise InputError(
@@ -109,16 +111,28 @@ class InversionProblem:
     @cached_property
     def floor(self) -> float:
         """Sums of squares below this are all equally exact."""
-        return _EXACT * self.total + 1e-26 * float(self.values @ self.values) + 1e-300
+        return float(rounding_floor(self.y, self.values))
 
     @cached_property
     def unexplained(self) -> float:
         """The residual variance under all columns at once; infinite if too few rows are spare."""
-        directions, singular, _ = torch.linalg.svd(self.unit_columns, full_matrices=False)
-        basis = directions[:, singular.square() > DEPENDENT]
-        squares = float((self.y - basis @ (basis.T @ self.y)).square().sum()) + self.floor
-        spare = self.freedom - basis.shape[1]
-        return squares / spare if spare >= 5 else math.inf
+        return float(self.unexplained_of(self.y[None])[0]) + self.floor
+
+    def unexplained_of(self, ys: Tensor) -> Tensor:
+        """(replicates,): `unexplained`, with each of ys: (replicates, structures) for `y`."""
+        X, ys = self.unit_columns.cpu(), ys.cpu()
+        solved = torch.linalg.lstsq(X, ys.T, rcond=math.sqrt(DEPENDENT / X.shape[1]))
+        squares: Tensor = (ys.T - X @ solved.solution).square().sum(0)
+        spare = self.freedom - int(solved.rank)
+        return squares / spare if spare >= 5 else squares + math.inf
+
+    def to(self, device: torch.device) -> Self:
+        """The same problem on another device."""
+        held = {field.name: getattr(self, field.name) for field in fields(self)}
+        moved: dict[str, Any] = {
+            k: upload(t, device) for k, t in held.items() if isinstance(t, Tensor)
+        }
+        return replace(self, **moved)
 
     @cached_property
     def unit_columns(self) -> Tensor:
@@ -148,6 +162,11 @@ class InversionProblem:
         return SearchPath(list(map(sorted, supports)), errors, list(map(self.squares, supports)))
 
 
+def rounding_floor(y: Tensor, values: Tensor) -> Tensor:
+    """(...,), from values: (..., structures) and the part y that the fixed columns leave."""
+    return _EXACT * y.square().sum(-1) + 1e-26 * values.square().sum(-1) + 1e-300
+
+
 def as_tensors(X: Any, y: Any) -> tuple[Tensor, Tensor]:
     """Both in float64, on the device of X."""
     try:
@@ -172,10 +191,13 @@ def row_groups(rows: Tensor) -> np.ndarray:
 
     Rounding is ignored. Use it to keep structures with the same correlations in one fold.
     """
-    scale = rows.abs().amax(0).clamp(min=1e-12 * float(rows.abs().max()) + 1e-300)
+    scale = (rows := rows.cpu()).abs().amax(0)
+    scale = scale.clamp(min=1e-12 * float(scale.max()) + 1e-300)
     # The offset keeps simple fractions away from the rounding's edges.
-    rounded = (rows / scale * 1e9 + 0.1234).round().long().cpu().numpy()
-    return np.unique(rounded, axis=0, return_inverse=True)[1].ravel()
+    rounded = (rows * (1e9 / scale)).add_(0.1234).round_().add_(2e9).contiguous().numpy()
+    # As bytes, the rows sort in the same order as by their numbers, and many times faster.
+    spelt = rounded.astype(">u4").view(f"V{4 * rows.shape[1]}")[:, 0]
+    return np.unique(spelt, return_inverse=True)[1]
 
 
 def independent_columns(X: Tensor, order: Sequence[int]) -> tuple[list[int], Tensor]:

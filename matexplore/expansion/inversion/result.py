@@ -7,8 +7,10 @@ from typing import Any, Self
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
-from matexplore import draws
+from matexplore import draws, linalg
+from matexplore.devices import upload
 from matexplore.expansion.inversion.problem import (
     DEPENDENT,
     InversionProblem,
@@ -65,6 +67,11 @@ class Fit:
         eci = self.eci.index_add(0, self.support, -gain @ (X @ self.eci))
         return replace(self, eci=eci, root=self.root - gain @ spread)
 
+    def to(self, device: torch.device) -> Self:
+        """The same fit, from the CPU, on another device."""
+        support, eci, root = (upload(t, device) for t in (self.support, self.eci, self.root))
+        return replace(self, support=support, eci=eci, root=root)
+
     def padded(self, columns: Sequence[int], clusters: int) -> "Fit":
         """This fit to some `columns`, as one that predicts from all `clusters`."""
         index = self.support.new_tensor(columns)
@@ -116,9 +123,11 @@ def dependent_columns(columns: Tensor, chosen: Tensor) -> list[int]:
     X = columns[:, chosen]
     lengths = X.norm(dim=0)
     X = X / lengths.where(lengths > 1e-12 * columns.norm(dim=0).max(), torch.inf)
-    _, singular, directions = torch.linalg.svd(X, full_matrices=False)
-    seen = directions[singular.square() > DEPENDENT].square().sum(0)
-    return chosen[seen < 1 - 1e-6].tolist()
+    # This shift times the inverse is 1 in the directions that X lacks, and next to 0 in others.
+    gram, shift = X.T @ X, DEPENDENT / 100
+    gram.diagonal().add_(shift)
+    unseen = linalg.inverse(linalg.cholesky(gram)).norm(dim=0) * shift
+    return chosen[unseen > 1e-3].tolist()
 
 
 def _posterior(
@@ -127,17 +136,18 @@ def _posterior(
     """All chosen columns, the ECIs and their covariance's root. The fixed columns are free."""
     solved = problem.fixed + support
     weights = torch.cat([penalty.new_zeros(len(problem.fixed)), penalty.sqrt()])
-    basis, upper = torch.linalg.qr(torch.cat([problem.columns[:, solved], weights.diag()]))
-    identity = torch.ones_like(weights).diag()
-    inverse = torch.linalg.solve_triangular(upper, identity, upper=True)
-    solver = inverse @ basis[: len(problem.y)].T
-    eci = torch.zeros_like(problem.X[0])
-    eci[solved] = solver @ problem.values
+    sides = torch.column_stack([problem.values, problem.columns[:, problem.confounded]])
+    rows = torch.cat([problem.columns[:, solved], sides], dim=1)
+    rows = torch.cat([rows, pad(weights.diag(), (0, sides.shape[1]))])
+    upper, turned = torch.linalg.qr(rows, mode="r").R[: len(solved)].tensor_split([len(solved)], 1)
+    inverse = linalg.lower_inverse(upper.T).T
+    eci, solutions = torch.zeros_like(problem.X[0]), inverse @ turned
+    eci[solved] = solutions[:, 0]
 
     # A confounded column's ECI could be as large as the values, with the others making up for
     # it. So predictions for compositions that the data never varied get wide error bars.
     unknown = problem.values.abs().max() * eci.new_ones(len(problem.confounded))
     root = torch.block_diag(noise * inverse, unknown.diag())
-    root[: len(solved), len(solved) :] = -solver @ problem.columns[:, problem.confounded] * unknown
+    root[: len(solved), len(solved) :] = -solutions[:, 1:] * unknown
     chosen, order = problem.sets.new_tensor(solved + problem.confounded).sort()
     return chosen, eci, root[order]

@@ -9,12 +9,12 @@ import math
 import torch
 from torch import Tensor
 
-from matexplore import draws
+from matexplore import draws, linalg
+from matexplore.devices import chunk_entries
 from matexplore.errors import InputError
 
 _JITTER = 1e-13  # of a column's own square, so that dependent columns need no special case
 _PINNED = 1e-7  # a leverage this near to 1 means that nothing else predicts the structure
-_CHUNK_ENTRIES = 1 << 22
 
 
 def ridge(X: Tensor, y: Tensor, penalty: Tensor | float = 0.0) -> Tensor:
@@ -38,15 +38,21 @@ def prediction_error(
     fixed: (structures, columns), orthonormal and orthogonal to X and y, fitted with no penalty
     The error is infinite where leaving out a set leaves its prediction undetermined.
     """
-    factor, residual = hat_factor(X, y, penalty, fixed)
     if sets is None:
         sets = torch.arange(y.shape[-1], device=y.device)[:, None]
-    step = _CHUNK_ENTRIES * y.shape[-1] // (sets.shape[1] * max(factor.numel(), residual.numel()))
-    squares = sum(
-        held_out(factor, residual[..., None, :], part).square().sum((-1, -2, -3))
-        for part in sets.split(max(step, 1))
-    )
-    return torch.sqrt(squares / torch.tensor(sets.numel(), device=y.device))
+    return held_out_error(*hat_factor(X, y, penalty, None), sets, fixed)
+
+
+def held_out_error(factor: Tensor, residual: Tensor, sets: Tensor, fixed: Tensor | None) -> Tensor:
+    """`prediction_error`, from the results of `hat_factor` without the `fixed` columns."""
+    if sets.shape[1] == 1:  # only the leverages matter, which spares copying the factor
+        free = 1 - torch.linalg.vecdot(factor, factor, dim=-2)
+        free = free if fixed is None else free - fixed.square().sum(1)
+        return _left_out(residual, free).index_select(-1, sets[:, 0]).square().mean(-1).sqrt()
+    factor, room = _beside(factor, fixed), chunk_entries(factor.device) * residual.shape[-1]
+    step = room // (sets.shape[1] * max(factor.numel(), residual.numel()))
+    parts = (held_out(factor, residual[..., None, :], part) for part in sets.split(max(step, 1)))
+    return (torch.stack([p.square().sum((-1, -2, -3)) for p in parts]).sum(0) / sets.numel()).sqrt()
 
 
 def validation_sets(structures: int, size: int, count: int, generator: torch.Generator) -> Tensor:
@@ -63,10 +69,17 @@ def validation_sets(structures: int, size: int, count: int, generator: torch.Gen
 
 def gram_root(X: Tensor, penalty: Tensor | float) -> Tensor:
     """(..., clusters, clusters): the Cholesky factor of X^T X + diag(penalty)."""
-    gram = X.mT @ X
+    return jittered_root(X.mT @ X, penalty)
+
+
+def jittered_root(gram: Tensor, penalty: Tensor | float) -> Tensor:
+    """`gram_root`, from X^T X, which may be overwritten."""
     diagonal = gram.diagonal(dim1=-2, dim2=-1)
-    added = penalty + _JITTER * max(X.shape[-1] / 10, 1) * diagonal + (diagonal == 0)
-    return torch.linalg.cholesky(gram + torch.diag_embed(added))
+    added = penalty + _JITTER * max(gram.shape[-1] / 10, 1) * diagonal + (diagonal == 0)
+    if added.shape != diagonal.shape or added.requires_grad:
+        return linalg.cholesky(gram + torch.diag_embed(added))
+    diagonal.add_(added)
+    return linalg.cholesky(gram)
 
 
 def hat_factor(
@@ -75,9 +88,18 @@ def hat_factor(
     """F: (..., columns, structures) with the hat matrix F^T F, and residuals: (..., structures)."""
     factor = torch.linalg.solve_triangular(gram_root(X, penalty), X.mT, upper=False)
     residual = y - (y[..., None, :] @ factor.mT @ factor)[..., 0, :]
-    if fixed is not None and fixed.numel():
-        factor = torch.cat([factor, fixed.T.expand(*factor.shape[:-2], -1, -1)], dim=-2)
-    return factor, residual
+    return _beside(factor, fixed), residual
+
+
+def _beside(factor: Tensor, fixed: Tensor | None) -> Tensor:
+    if fixed is None or not fixed.numel():
+        return factor
+    return torch.cat([factor, fixed.T.expand(*factor.shape[:-2], -1, -1)], dim=-2)
+
+
+def _left_out(residuals: Tensor, free: Tensor) -> Tensor:
+    """The errors of fits without one structure each. `free` is 1 less its leverage."""
+    return (residuals / free.clamp(min=_PINNED)).where(free > _PINNED, torch.inf)
 
 
 def held_out(factor: Tensor, rows: Tensor, sets: Tensor) -> Tensor:
@@ -87,8 +109,7 @@ def held_out(factor: Tensor, rows: Tensor, sets: Tensor) -> Tensor:
     """
     parts = rows.mT[..., sets, :]
     if sets.shape[1] == 1:
-        free = 1 - factor.square().sum(-2)[..., sets, None]
-        return (parts / free.clamp(min=_PINNED)).where(free > _PINNED, torch.inf)
+        return _left_out(parts, 1 - factor.square().sum(-2)[..., sets, None])
     block = factor.mT.contiguous()[..., sets, :]
     identity = torch.eye(sets.shape[1], dtype=rows.dtype, device=rows.device)
     root, failed = torch.linalg.cholesky_ex(identity - block @ block.mT)

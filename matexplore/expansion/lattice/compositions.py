@@ -5,7 +5,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from matexplore.crystals.formats.parent_lattice import VACANCY
+from matexplore.crystals.species import VACANCY
 from matexplore.errors import InputError
 from matexplore.expansion.lattice.ordering import Ordering
 from matexplore.expansion.lattice.parent import Floats, Integers, ParentLattice

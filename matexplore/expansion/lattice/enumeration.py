@@ -10,11 +10,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from matexplore.crystals.formats.parent_lattice import VACANCY
-from matexplore.devices import Device, resolve_device
+from matexplore.crystals.species import VACANCY, species_name
+from matexplore.devices import Device, chunk_entries, resolve_device, upload
 from matexplore.errors import InputError
 from matexplore.expansion.lattice.ordering import Ordering
-from matexplore.expansion.lattice.parent import Integers, ParentLattice, species_name
+from matexplore.expansion.lattice.parent import Integers, ParentLattice
 from matexplore.expansion.lattice.supercells import (
     Supercell,
     count_supercells,
@@ -25,7 +25,6 @@ from matexplore.expansion.lattice.supercells import (
 MAX_STRUCTURES = 5_000_000
 _MAX_LABELINGS = 1 << 24  # of one cell size; they are held at once
 _MAX_CODE = 1 << 53  # a labeling is compared as one number, which float64 must hold exactly
-_CHUNK_ENTRIES = 1 << 20
 
 Concentrations = Mapping[str, tuple[float, float]]
 
@@ -47,7 +46,7 @@ def enumerate_orderings(
     if not 1 <= min_cells <= max_cells:
         raise InputError(f"there are no cell sizes from {min_cells} to {max_cells}; start from 1")
     limits = concentrations or {}
-    where, sizes, expected = resolve_device(device), [], 0
+    sizes, expected, work = [], 0, 0.0
     for size in range(min_cells, max_cells + 1):
         # Checked on the exponent, since the power itself could be enormous.
         bits = size * sum(math.log2(len(names)) for names in lattice.species)
@@ -60,12 +59,14 @@ def enumerate_orderings(
         count = sizes[-1].count()
         shapes = count_supercells(size) if lattice.vacuum is None else 2 * size
         expected += count * shapes // (size * len(lattice.rotations))
+        work += 3e-9 * count * shapes * size / len(lattice.rotations) ** 0.5
         if expected > MAX_STRUCTURES or count > _MAX_LABELINGS:
             raise InputError(
                 f"up to {size} cells there are already about {expected:,} structures, from "
                 f"{count:,} labelings a supercell (the limits are {MAX_STRUCTURES:,} and "
                 f"{_MAX_LABELINGS:,}); lower --max-cells, or limit a concentration"
             )
+    where = resolve_device(device, work)
     return (ordering for labelings in sizes for ordering in _orderings(lattice, labelings, where))
 
 
@@ -137,10 +138,10 @@ def _orderings(
         sites = sites_of(supercell, lattice.active)
         # A product with one of these columns is the number that spells a moved labeling.
         shifted, turned = (
-            torch.from_numpy(place_values[_permutations(supercell, images)].T).to(device)
+            upload(place_values[_permutations(supercell, images)].T, device)
             for images in (sites[None], lattice.images(sites)[operations])
         )
-        for chunk in candidates.split(_CHUNK_ENTRIES // len(radices)):
+        for chunk in candidates.split(chunk_entries(device, 1 << 20) // len(radices)):
             # Of equivalent labelings the lowest is kept. One that a shift leaves unchanged
             # repeats within the supercell, and was found at a smaller size.
             codes = chunk.double() @ shifted
@@ -148,7 +149,12 @@ def _orderings(
             chunk, code = chunk[lowest], codes[lowest, :1]
             for part in turned.split(4 * supercell.size, dim=1):
                 lowest = (code <= chunk.double() @ part).all(1)
-                chunk, code = chunk[lowest], code[lowest]
+                # Thinning out saves a CPU work, but would make a GPU wait.
+                if chunk.is_cuda:
+                    code = code.masked_fill(~lowest[:, None], torch.inf)
+                else:
+                    chunk, code = chunk[lowest], code[lowest]
+            chunk = chunk[code[:, 0].isfinite()]
             yield from (Ordering(lattice, supercell, labels) for labels in chunk.cpu().numpy())
 
 

@@ -11,12 +11,11 @@ from typing import Self
 
 import numpy as np
 import spglib
-from ase.build import bulk
-from ase.data import chemical_symbols
 from ase.geometry import minkowski_reduce
 from numpy.typing import ArrayLike, NDArray
 
-from matexplore.crystals.formats.parent_lattice import VACANCY, read_sites
+from matexplore.crystals.formats.parent_lattice import read_sites
+from matexplore.crystals.species import VACANCY, parse_species, species_name
 from matexplore.errors import InputError
 from matexplore.files import PathLike
 
@@ -28,9 +27,6 @@ MAX_SITES = 1000
 MAX_SPECIES = 32
 _SYMMETRY_TOLERANCE = 4e-3  # of the cube root of a site's volume: about 0.01 Å
 _VACUUM = 2.5  # a gap of this many site distances, and over 7 Å, holds no bond
-_SPELLINGS = {name.lower(): name for name in chemical_symbols[1:]} | dict.fromkeys(
-    ("vac", "va", "vacancy", "x"), VACANCY
-)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -61,12 +57,14 @@ class ParentLattice:
             raise InputError(f"{kind} has no constant c; leave it out")
         if not all(0 < length < np.inf for length in (a, a if c is None else c)):
             raise InputError("the lattice constants must be positive lengths in Å")
+        from ase.build import bulk  # which takes long to load
+
         atoms = bulk("X", kind, a=a, c=c)
         return cls.of(atoms.cell.array, atoms.get_scaled_positions(), [species] * len(atoms))
 
     @classmethod
     def read(cls, path: PathLike, species: Sequence[str] | None = None) -> Self:
-        """From an ATAT `lat.in`, or a structure file with partial occupancies.
+        """From an ATAT `lat.in`, a CASM `prim.json`, or a structure file with partial occupancies.
 
         If the file holds a pure element, `species` says what mixes on its sites.
         """
@@ -149,6 +147,17 @@ class ParentLattice:
         gap = np.diff(levels, append=levels[0] + 1).max() / np.linalg.norm(normal)
         return change[2] if gap > _VACUUM * self.spacing and gap > 7 else None
 
+    @cached_property
+    def charges(self) -> Floats | None:
+        """(sites, most choices): each label's charge; None unless every element states one."""
+        sites = [list(map(parse_species, names)) for names in self.species]
+        if any(held.charge is None and held.element != VACANCY for site in sites for held in site):
+            return None
+        most = max(map(len, sites))
+        return np.array(
+            [[s.charge or 0 for s in site] + [0] * (most - len(site)) for site in sites], float
+        )
+
     def cartesian(self, sites: Integers) -> Floats:
         """(..., 3), from sites: (..., 4)."""
         return (sites[..., :3] + self.positions[sites[..., 3]]) @ self.cell
@@ -179,13 +188,6 @@ class ParentLattice:
             site = np.linalg.norm((gaps - gaps.round()) @ self.cell, axis=-1).argmin(1)
             images.append(np.c_[gaps[np.arange(len(site)), site].round(), site])
         return np.array(images, dtype=np.int64)
-
-
-def species_name(text: str) -> str:
-    """The chemical symbol, or the name of a vacancy, that `text` spells."""
-    if name := _SPELLINGS.get(text.strip().lower()):
-        return name
-    raise InputError(f"{text!r} is not an element; use chemical symbols, and {VACANCY} for vacancy")
 
 
 def _choice(names: Sequence[str]) -> tuple[str, ...]:

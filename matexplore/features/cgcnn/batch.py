@@ -1,15 +1,20 @@
 """Many crystal graphs in a few flat tensors, from which a batch is cut without a Python loop."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 import torch
 from torch import Tensor
-from torch_geometric.data import Batch, Data
 
+from matexplore.devices import upload
 from matexplore.features.cgcnn.graph import INDEX_KEYS, Graph
+
+if TYPE_CHECKING:
+    from torch_geometric.data import Batch, Data
 
 NODES, EDGES, OCCUPANTS = range(3)
 _ALONG = {
@@ -21,6 +26,25 @@ _ALONG = {
     "atomic_number": OCCUPANTS,
     "occupancy": OCCUPANTS,
 }
+
+
+class Cut(NamedTuple):
+    """What the network reads of a torch-geometric `Batch`, whose library takes a second to load."""
+
+    multiplicity: Tensor
+    edge_index: Tensor
+    distance: Tensor
+    edge_weight: Tensor
+    occupant_index: Tensor
+    atomic_number: Tensor
+    occupancy: Tensor
+    batch: Tensor
+    ptr: Tensor
+
+
+def sums(rows: Tensor, owners: Tensor, count: int) -> Tensor:
+    """(count, ...): each owner's total of rows: (n, ...), by owners: (n,)."""
+    return rows.new_zeros(count, *rows.shape[1:]).index_add_(0, owners, rows)
 
 
 @dataclass(frozen=True)
@@ -36,7 +60,7 @@ class PackedGraphs:
     tensors: Mapping[str, Tensor]
 
     @classmethod
-    def of(cls, graphs: "Iterable[Data | Graph] | PackedGraphs") -> "PackedGraphs":
+    def of(cls, graphs: Iterable[Data | Graph] | PackedGraphs) -> PackedGraphs:
         """Pack results of `crystal_graph`, or the `graph` of each `Crystal`."""
         if isinstance(graphs, PackedGraphs):
             return graphs
@@ -55,7 +79,7 @@ class PackedGraphs:
 
     def to(self, device: torch.device) -> Self:
         """The same graphs on this device."""
-        return type(self)(self.sizes, {key: t.to(device) for key, t in self.tensors.items()})
+        return type(self)(self.sizes, {key: upload(t, device) for key, t in self.tensors.items()})
 
     def take(self, rows: Tensor) -> Self:
         """These graphs alone. rows: (graphs,), on the CPU."""
@@ -63,19 +87,29 @@ class PackedGraphs:
 
     def batch(self, rows: Tensor) -> Batch:
         """What `Batch.from_data_list` makes of these graphs. rows: (graphs,), on the CPU."""
+        from torch_geometric.data import Batch
+
+        return Batch(**(cut := self.cut(rows))._asdict(), num_nodes=len(cut.batch))
+
+    def cut(self, rows: Tensor) -> Cut:
+        """The same tensors as `batch`, without torch-geometric."""
         tensors, owners, first = self._cut(rows)
         tensors |= {key: tensors[key].long() for key in INDEX_KEYS}
         tensors["edge_index"] += first[owners[EDGES]]
         tensors["occupant_index"] += first[owners[OCCUPANTS]]
         nodes = len(owners[NODES])
         ptr = torch.nn.functional.pad(first, (0, 1), value=nodes)
-        return Batch(**tensors, batch=owners[NODES], ptr=ptr, num_nodes=nodes)
+        return Cut(**tensors, batch=owners[NODES], ptr=ptr)
 
     def batches(self, edges: int) -> Iterator[Batch]:
         """All graphs in order, about `edges` edges at a time, however large single crystals are."""
+        return map(self.batch, self.groups(edges))
+
+    def groups(self, edges: int) -> Sequence[Tensor]:
+        """The rows of each of `batches`."""
         filled = (self._starts[:, EDGES] + self._starts[:, NODES]) // edges
         counts = filled.unique_consecutive(return_counts=True)[1]
-        return map(self.batch, torch.arange(len(self), device="cpu").split(counts.tolist()))
+        return torch.arange(len(self), device="cpu").split(counts.tolist())
 
     @cached_property
     def _starts(self) -> Tensor:
@@ -86,7 +120,7 @@ class PackedGraphs:
         device, sizes = self.tensors["distance"].device, self.sizes[rows]
         starts = sizes.cumsum(0) - sizes
         plan = torch.stack([sizes.T, starts.T, (self._starts[rows] - starts).T])
-        counts, first, shift = plan.to(device, non_blocking=True)
+        counts, first, shift = upload(plan, device)
         owners, places = [], []
         for axis, total in enumerate(sizes.sum(0).tolist()):
             owners.append(torch.repeat_interleave(counts[axis], output_size=total))

@@ -34,6 +34,7 @@ _SOURCES = (
     "crystals/cell.py",
     "crystals/formulas.py",
     "crystals/read.py",
+    "crystals/species.py",
     "crystals/formats/**/*.py",
     "features/cgcnn/cache.py",
     "features/cgcnn/equivalent_atoms.py",

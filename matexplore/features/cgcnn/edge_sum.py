@@ -12,7 +12,10 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
-from torch.nn.functional import embedding_bag
+from torch.nn.functional import embedding_bag, softplus
+
+from matexplore.devices import fused, wants_fusion
+from matexplore.features.cgcnn.batch import sums
 
 _FLOOR = -30.0  # below it, sigmoid and softplus are zero to float32, and then denormal
 
@@ -50,8 +53,19 @@ def gated_sum(
     """
     # The softplus below is a difference of near equals, which half precision would ruin.
     with torch.autocast(atoms.device.type, enabled=False):
+        if wants_fusion():
+            ends = wiring.center, wiring.neighbor
+            return fused(_plain_sum)(atoms.to(bond_map.dtype), bonds @ bond_map.T, weight, *ends)
         summed: Tensor = _GatedSum.apply(atoms.to(bond_map.dtype), bonds, bond_map, weight, wiring)
     return summed
+
+
+def _plain_sum(
+    atoms: Tensor, bonds: Tensor, weight: Tensor, center: Tensor, neighbor: Tensor
+) -> Tensor:
+    """The formula itself, for the compiler. bonds: (edges, 2 width), already mapped."""
+    gate, core = (atoms[center, 0] + atoms[neighbor, 1] + bonds).chunk(2, dim=1)
+    return sums(weight[:, None] * gate.sigmoid() * softplus(core), center, len(atoms))
 
 
 class _GatedSum(torch.autograd.Function):

@@ -1,15 +1,17 @@
 """A trained network together with everything needed to run it, and its one file."""
 
+from __future__ import annotations
+
 import hashlib
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import torch
 from torch import Tensor
-from torch_geometric.data import Data
 
+from matexplore.devices import chunk_entries
 from matexplore.errors import InputError, one_line
 from matexplore.features import tensorfile
 from matexplore.features.cgcnn import import_weights
@@ -20,10 +22,12 @@ from matexplore.features.error_bars import ErrorBars
 from matexplore.features.labels import LabelScaling
 from matexplore.files import PathLike, write_bytes
 
+if TYPE_CHECKING:
+    from torch_geometric.data import Data
+
 SHIPPED, SHIPPED_FORMULAS = "shipped", "shipped-formulas"
 _FILES = {SHIPPED: "cgcnn-mp-gap.safetensors", SHIPPED_FORMULAS: "formulas-mp.safetensors"}
 _ERROR_BARS = "error_bars/"  # begins the names of their tensors
-_EDGES_PER_BATCH = {"cpu": 5_000, "cuda": 500_000}  # to stay in the cache; to fill the card
 
 
 @dataclass(frozen=True, eq=False)
@@ -116,10 +120,16 @@ class Extractor:
     @torch.no_grad()
     def run(self, graphs: Iterable[Data | Graph] | PackedGraphs) -> tuple[Tensor, Tensor]:
         """Features (graphs, hidden) and the first label (graphs,), on the network's device."""
-        device = self.network.element_table.device
-        batches = PackedGraphs.of(graphs).to(device).batches(_EDGES_PER_BATCH[device.type])
-        features = torch.cat([self.network.features(batch) for batch in batches])
+        features = self.features(graphs)
         return features, self.labels[0].restore(self.network.output(features)[:, 0])
+
+    @torch.no_grad()
+    def features(self, graphs: Iterable[Data | Graph] | PackedGraphs) -> Tensor:
+        """The first result of `run`."""
+        network, device = self.network, self.network.element_table.device
+        packed = PackedGraphs.of(graphs).to(device)
+        groups = packed.groups(chunk_entries(device, 1 << 20) // (2 * network.architecture.width))
+        return torch.cat([network.features(packed.cut(rows)) for rows in groups])
 
 
 def shipped_checkpoint(name: str = SHIPPED) -> Path:

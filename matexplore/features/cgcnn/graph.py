@@ -17,10 +17,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch_geometric.data import Data
 
 if TYPE_CHECKING:
     from pymatgen.core import Structure
+    from torch_geometric.data import Data
 
     from matexplore.crystals.cell import Cell
 
@@ -59,6 +59,8 @@ def crystal_graph(structure: Structure, settings: GraphSettings) -> Data:
     (edges,); `occupant_index`, `atomic_number` and `occupancy` (occupants,), which say what each
     node holds; and `multiplicity` (nodes,), the atoms of the cell that each node stands for.
     """
+    from torch_geometric.data import Data
+
     from matexplore.crystals.cell import Cell
 
     arrays = graph_arrays(Cell.of(structure), settings)

@@ -15,11 +15,11 @@ from torch import Tensor
 
 from matexplore.crystals.formulas import amounts_in
 from matexplore.crystals.read import Structures, listed, roots
-from matexplore.devices import Device, resolve_device
-from matexplore.errors import InputError
+from matexplore.devices import Device, resolve_device, upload
+from matexplore.errors import InputError, memory_explained
 from matexplore.features import tensorfile
 from matexplore.features.base import PREDICTED
-from matexplore.features.cgcnn.batch import PackedGraphs
+from matexplore.features.cgcnn.batch import EDGES, PackedGraphs
 from matexplore.features.cgcnn.cache import Crystal
 from matexplore.features.cgcnn.extractor import Extractor, shipped_checkpoint
 from matexplore.features.cgcnn.formula_graph import formula_graphs
@@ -32,7 +32,7 @@ from matexplore.files import PathLike, check_output, write_bytes
 
 log = logging.getLogger(__name__)
 
-_CHUNK = 512  # crystals whose graphs are in memory at once
+_FIRST_CHUNK, _CHUNK = 512, 4096  # crystals whose graphs are in memory at once
 _WEIGHTS = "model/"  # begins the names of the model's tensors in a projection file
 
 
@@ -58,13 +58,13 @@ class Outputs:
         ids: list[str] = []
 
         def chunks(stream: Iterator[tuple[str, Crystal]]) -> Iterator[tuple[PackedGraphs, Tensor]]:
-            while chunk := dict(islice(stream, _CHUNK)):
+            while chunk := dict(islice(stream, min(max(len(ids), _FIRST_CHUNK), _CHUNK))):
                 ids.extend(chunk)
                 graphs = PackedGraphs.of(crystal.graph for crystal in chunk.values())
                 volumes = torch.tensor(
                     [c.volume for c in chunk.values()], dtype=torch.float64, device="cpu"
                 )
-                described = describe(graphs.batch(torch.arange(len(chunk), device="cpu")), volumes)
+                described = describe(graphs.cut(torch.arange(len(chunk), device="cpu")), volumes)
                 if extractor.network.architecture.reads_formulas:
                     graphs = formula_graphs([amounts_in(c.formula) for c in chunk.values()])
                 yield graphs, described
@@ -85,37 +85,44 @@ class Outputs:
                 "that model reads structures, not formulas; leave out --model, or give one from "
                 "`pretrain --formulas`"
             )
-        parts = (amounts[n : n + 8 * _CHUNK] for n in range(0, len(amounts), 8 * _CHUNK))
+        parts = (amounts[n : n + _CHUNK] for n in range(0, len(amounts), _CHUNK))
         chunks = ((formula_graphs(part), torch.empty(len(part), 0, device="cpu")) for part in parts)
         return cls(ids, *_run(chunks, extractor, device))
 
     def predictions(self, extractor: Extractor) -> dict[str, NDArray[np.float64]]:
         """Each label in its own units: (ids,), under its name in a pool."""
-        values = restored(extractor.labels, self.standard).double().cpu().numpy()
+        values = restored(extractor.labels, self.standard).double().numpy()
         return {PREDICTED + one.name: values[:, n] for n, one in enumerate(extractor.labels)}
 
     def table(self, projection: Projection) -> pd.DataFrame:
         """The projected features by id, in columns pc1, pc2 and so on."""
-        values = projection(self.hidden).cpu().numpy()
+        values = projection(self.hidden).numpy()
         names = [f"pc{number}" for number in range(1, values.shape[1] + 1)]
         return pd.DataFrame(values, index=pd.Index(self.ids, name="id"), columns=names)
 
 
+@memory_explained()
 @torch.no_grad()
 def _run(
     chunks: Iterable[tuple[PackedGraphs, Tensor]], extractor: Extractor, device: Device
 ) -> list[Tensor]:
-    """The tensors of `Outputs`, from graphs and their descriptors."""
-    network, results = extractor.network.to(resolve_device(device)), []
+    """The tensors of `Outputs`, on the CPU, from graphs and their descriptors.
+
+    How many will come is not known, so a GPU takes over once there has been enough work.
+    """
+    network, work, hidden, rest = extractor.network, 0.0, [], []
     for graphs, described in chunks:
-        hidden = extractor.run(graphs)[0]
-        results.append((hidden, network.output(hidden), elements_of(graphs), described))
-    _, _, elements, _ = outputs = list(map(torch.cat, zip(*results, strict=True)))
+        work += network.seconds(int(graphs.sizes[:, EDGES].sum()))
+        network.to(where := resolve_device(device, work))
+        hidden.append(extractor.features(graphs))
+        rest.append((elements_of(graphs), described))
+    features = torch.cat([upload(part, where) for part in hidden])
+    elements, described = map(torch.cat, zip(*rest, strict=True))
     numbers = set(elements.any(0).nonzero()[:, 0].tolist())
     if unseen := numbers.difference(extractor.training.get("atomic_numbers", numbers)):
         names = ", ".join(Element.from_Z(number).symbol for number in sorted(unseen))
         log.warning("the model was not trained on %s; distrust its predictions for them", names)
-    return outputs
+    return [features.cpu(), network.output(features).cpu(), elements, described]
 
 
 def featurize(

@@ -5,19 +5,22 @@ batch normalisation, whose running statistics let rare crystals blow up. Publish
 here too, with their statistics folded into the layers.
 """
 
+from __future__ import annotations
+
 from dataclasses import dataclass
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import silu, softplus
-from torch_geometric.data import Batch
-from torch_geometric.nn import global_add_pool
-from torch_geometric.utils import scatter
 
 from matexplore.errors import InputError
+from matexplore.features.cgcnn.batch import Cut, sums
 from matexplore.features.cgcnn.edge_sum import Wiring, gated_sum
 from matexplore.features.cgcnn.graph import GraphSettings
+
+if TYPE_CHECKING:
+    from torch_geometric.data import Batch
 
 _MAX_WIDTH, _MAX_DEPTH = 2048, 64
 _SHARPNESS = 3.0
@@ -86,10 +89,10 @@ class SoftMaximum(nn.Module):
         super().__init__()
         self.probe, self.late = nn.Linear(width, hidden), nn.Linear(hidden, hidden)
 
-    def forward(self, x: Tensor, shares: Tensor, batch: Batch) -> Tensor:
+    def forward(self, x: Tensor, shares: Tensor, batch: Batch | Cut) -> Tensor:
         """x: (nodes, width); shares: (nodes, 1), of each graph's atoms."""
         strengths = (_SHARPNESS * self.probe(x).float()).clamp(-30, 30).exp()
-        pooled = global_add_pool(strengths * shares, batch.batch, batch.num_graphs)
+        pooled = _pooled(strengths * shares, batch)
         added: Tensor = self.late(pooled.log() / _SHARPNESS)
         return added
 
@@ -166,21 +169,20 @@ class CGCNN(nn.Module):
             elif ".late." in name:
                 parameter.detach().zero_()
 
-    def features(self, batch: Batch) -> Tensor:
+    def features(self, batch: Batch | Cut) -> Tensor:
         """(graphs, hidden): the last hidden layer."""
         occupants = self.embedding(self.element_table)[batch.atomic_number]
-        x = scatter(
-            occupants * batch.occupancy[:, None], batch.occupant_index, dim_size=batch.num_nodes
-        )
+        nodes = len(batch.multiplicity)
+        x = sums(occupants * batch.occupancy[:, None], batch.occupant_index, nodes)
         bonds = self._expand(batch.distance)
-        wiring = Wiring(batch.edge_index[0], batch.edge_index[1], batch.num_nodes)
+        wiring = Wiring(batch.edge_index[0], batch.edge_index[1], nodes)
         is_extended = self.architecture.extended
         for layer, convolution in enumerate(self.convolutions):
             x = convolution(x, wiring, bonds, batch.edge_weight)
             x = self.blocks[layer](x) if is_extended else x
         atoms = batch.multiplicity[:, None]
-        counts = global_add_pool(atoms, batch.batch, batch.num_graphs)
-        mean = global_add_pool(x * atoms, batch.batch, batch.num_graphs) / counts
+        counts = _pooled(atoms, batch)
+        mean = _pooled(x * atoms, batch) / counts
         hidden = self.hidden(softplus(mean))
         if is_extended:
             hidden = hidden + self.extremes(x, atoms / counts[batch.batch], batch)
@@ -189,7 +191,7 @@ class CGCNN(nn.Module):
             x = softplus(dense(x))
         return self.blocks[-1](x) if is_extended else x
 
-    def forward(self, batch: Batch) -> Tensor:
+    def forward(self, batch: Batch | Cut) -> Tensor:
         """(graphs,): the first label, standardised, of each graph in a torch-geometric batch.
 
         `output(features(batch))` gives all the labels.
@@ -197,8 +199,16 @@ class CGCNN(nn.Module):
         prediction: Tensor = self.output(self.features(batch))
         return prediction[:, 0]
 
+    def seconds(self, edges: int) -> float:
+        """About how long one CPU core takes to run it over so many edges."""
+        return 5e-9 * edges * self.architecture.width * self.architecture.depth
+
     def _expand(self, distance: Tensor) -> Tensor:
         centers = torch.linspace(0, self.graph.radius, self.graph.gaussians, device=distance.device)
         exponent = (distance[:, None] - centers).square_().mul_(-(self.graph.gaussian_width**-2))
         # The cap keeps the tails out of the denormal range, where CPUs crawl.
         return exponent.clamp_(min=-30).exp_()
+
+
+def _pooled(rows: Tensor, batch: Batch | Cut) -> Tensor:
+    return sums(rows, batch.batch, len(batch.ptr) - 1)

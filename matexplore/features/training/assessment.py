@@ -51,7 +51,7 @@ def assessed(
 
 @torch.no_grad()
 def _outcome(extractor: Extractor, examples: LabelledGraphs) -> Outcome:
-    hidden = extractor.run(graphs := PackedGraphs.of(examples.graphs))[0]
+    hidden = extractor.features(graphs := PackedGraphs.of(examples.graphs))
     return Outcome(hidden.cpu(), extractor.network.output(hidden).cpu(), elements_of(graphs))
 
 

@@ -1,21 +1,24 @@
 """The training loop of Adachi 2021, Algorithm 1: graphs and labels in, the best epoch out."""
 
+from __future__ import annotations
+
 import hashlib
 import logging
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
-from torch_geometric.data import Batch, Data
 
-from matexplore.errors import ConvergenceError, InputError
+from matexplore.devices import upload
+from matexplore.errors import ConvergenceError, InputError, memory_explained
 from matexplore.features import tensorfile
-from matexplore.features.cgcnn.batch import EDGES, PackedGraphs
+from matexplore.features.cgcnn.batch import EDGES, Cut, PackedGraphs
 from matexplore.features.cgcnn.extractor import Extractor
 from matexplore.features.labels import standardized
 from matexplore.features.training import distributed
@@ -23,6 +26,9 @@ from matexplore.features.training.muon import Muon
 from matexplore.features.training.resume import RunState
 from matexplore.files import write_bytes
 from matexplore.progress import track
+
+if TYPE_CHECKING:
+    from torch_geometric.data import Data
 
 log = logging.getLogger(__name__)
 
@@ -98,7 +104,7 @@ class Learner(nn.Module):
             "floors", shares.new_tensor([s.floor for s in extractor.labels]), False
         )
 
-    def forward(self, batch: Batch, targets: Tensor) -> Tensor:
+    def forward(self, batch: Cut, targets: Tensor) -> Tensor:
         """Each graph's sum of weighted errors. targets: (graphs, labels), standardised."""
         with torch.autocast("cuda", torch.bfloat16, enabled=_has_bfloat16(targets.device)):
             features = self.network.features(batch).float()
@@ -117,6 +123,7 @@ def mean_absolute_error(extractor: Extractor, examples: LabelledGraphs) -> float
     return float(distributed.total(error)) / len(known)
 
 
+@memory_explained()
 def train(
     extractor: Extractor,
     training: LabelledGraphs,
@@ -128,8 +135,9 @@ def train(
     """Train on the network's device and leave it with its best-validation weights.
 
     Returns each epoch's validation error in the first label. The state is written to `resume` after
-    each epoch, and the same call goes on from there to the same result as an unbroken run. In a
-    process group, each process takes a part of every batch, and the result is that of a single one.
+    each epoch, and the same call goes on from there: on a CPU, to the same result as an unbroken
+    run. In a process group, each process takes a part of every batch, and the result is that of a
+    single one.
     """
     network, device = extractor.network, extractor.network.element_table.device
     targets = standardized(extractor.labels, training.labels).to(device, torch.float32)
@@ -147,7 +155,8 @@ def train(
     model = DistributedDataParallel(learner) if distributed.count() > 1 else learner
 
     for epoch in range(len(state.errors), schedule.epochs):
-        _train_epoch(model, training, schedule, epoch, state)
+        with _tensor_float32():
+            _train_epoch(model, training, schedule, epoch, state)
         error = mean_absolute_error(extractor, validation)
         if not math.isfinite(error):
             raise ConvergenceError(f"training diverged in epoch {epoch + 1}; lower the rate")
@@ -175,8 +184,8 @@ def _train_epoch(
         mine = distributed.share(rows)
         # DDP averages over processes, and one that has no row must still take part.
         weight, mine = (distributed.count() / len(rows), mine) if len(mine) else (0, rows)
-        index = mine.to(examples.labels.device, non_blocking=True)
-        losses = model(graphs.batch(mine), examples.labels[index])
+        index = upload(mine, examples.labels.device)
+        losses = model(graphs.cut(mine), examples.labels[index])
         (weight * losses.sum()).backward()
         nn.utils.clip_grad_norm_(parameters, 1.0, foreach=True)
         rate = schedule.rate((epoch + (step + 0.5) / len(batches)) / schedule.epochs)
@@ -193,6 +202,17 @@ def _optimizers(learner: Learner) -> list[torch.optim.Optimizer]:
     for name, parameter in learner.named_parameters():
         (matrices if parameter.ndim == 2 and "output" not in name else rest).append(parameter)
     return [Muon(matrices, _WEIGHT_DECAY), torch.optim.Adam(rest, betas=(0.9, 0.99), fused=True)]
+
+
+@contextmanager
+def _tensor_float32() -> Iterator[None]:
+    """The edge products and Muon's stay in float32, which a card then rounds only as it reads."""
+    products = torch.backends.cuda.matmul
+    before, products.fp32_precision = products.fp32_precision, "tf32"
+    try:
+        yield
+    finally:
+        products.fp32_precision = before
 
 
 def _has_bfloat16(device: torch.device) -> bool:

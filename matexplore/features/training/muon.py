@@ -34,8 +34,8 @@ class Muon(torch.optim.Optimizer):
             state["momentum"] = gradient + _MOMENTUM * state.get("momentum", 0)
             steps = orthogonalize(gradient.add_(state["momentum"], alpha=_MOMENTUM))
             size = 0.2 * max(steps.shape[1:]) ** 0.5
-            for matrix, step in zip(matrices, steps, strict=True):
-                matrix.mul_(1 - rate * group["weight_decay"]).sub_(step, alpha=rate * size)
+            torch._foreach_mul_(matrices, 1 - rate * group["weight_decay"])
+            torch._foreach_sub_(matrices, steps.contiguous().unbind(), alpha=rate * size)
 
 
 def orthogonalize(x: Tensor) -> Tensor:

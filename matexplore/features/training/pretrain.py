@@ -18,7 +18,7 @@ from matexplore.crystals.read import Structures, listed, roots
 from matexplore.devices import Device, resolve_device
 from matexplore.errors import InputError
 from matexplore.features import tensorfile
-from matexplore.features.cgcnn.batch import PackedGraphs
+from matexplore.features.cgcnn.batch import EDGES, PackedGraphs
 from matexplore.features.cgcnn.element_table import element_table
 from matexplore.features.cgcnn.extractor import Extractor
 from matexplore.features.cgcnn.formula_graph import FORMULA_GRAPH
@@ -72,7 +72,8 @@ def pretrain(
     """
     if learning_rate is None:
         learning_rate = _FINE_TUNING_RATE if init else Schedule.learning_rate
-    schedule, where = Schedule(epochs, batch_size, learning_rate, thin), resolve_device(device)
+    schedule = Schedule(epochs, batch_size, learning_rate, thin)
+    resolve_device(device, work=0)  # a wrong name is refused before anything is read
     if len(split) != 3 or not all(0 < share < math.inf for share in split):
         raise InputError("the split needs three positive shares, such as 70 15 15")
     check_output(output, tensorfile.output("model"), [init], force)
@@ -108,7 +109,8 @@ def pretrain(
     del every
     seen += PackedGraphs.of(training.graphs).tensors["atomic_number"].unique().tolist()
     resume = Path(f"{output}.resume")
-    with distributed.joined(where) as where:
+    edges = int(PackedGraphs.of(training.graphs).sizes[:, EDGES].sum())
+    with distributed.joined(resolve_device(device, 3 * epochs * network.seconds(edges))) as where:
         extractor = Extractor(
             network.to(where), list(map(LabelScaling.fit, names, training.labels.T))
         )

@@ -33,7 +33,8 @@ def greedy(scorer: Scorer, belief: Belief, count: int) -> list[int]:
     for _ in track(range(count), "Choosing") if count > 1 else range(1):
         rows, scores = scorer(left, pending)
         pick = rows[scores.nan_to_num(-torch.inf).argmax()[None]]
-        left, pending = left[left != pick], torch.cat([pending, pick])
+        # As the rows rise, this drops the pick without asking a GPU how many are left.
+        left, pending = left[:-1].where(left[:-1] < pick, left[1:]), torch.cat([pending, pick])
     return pending[-count:].tolist()
 
 
@@ -69,7 +70,7 @@ def diverse_rows(
     factor = near.new_zeros(len(pending) + min(count, MAX_JOINT), len(rows))
     left, order, penalized = whole.clone(), [], scores
     for step in range(len(factor)):
-        pick = rows.new_tensor([step]) if step < len(pending) else penalized.argmax()[None]
+        pick = rows.new_full((1,), step) if step < len(pending) else penalized.argmax()[None]
         column = scatter.column(pick) + (noise[pick] * noise).sqrt() * rbf(near[pick], near)
         column -= factor[:step, pick].T @ factor[:step]
         factor[step] = column[0] / (left[pick] + 1e-6 * whole[pick]).sqrt()

@@ -11,30 +11,40 @@ That is a true square root of C, though not the symmetric one.
 import torch
 from torch import Tensor
 
+from matexplore import linalg
+from matexplore.devices import chunk_entries, fused, spare_bytes, wants_fusion
 from matexplore.search.acquisition.quadrature import sqrt_matmul
-from matexplore.search.models.posterior import Posterior
+from matexplore.search.models.posterior import Posterior, RBFPosterior
 
-_TILE = 256
-_CUDA_TILE = 4096
+_TILE = 384
 _PIVOTS_PER_BLOCK = 64
+_RANK, _CACHE_BYTES = 768, 1 << 29  # on a CPU
+_ROUNDING = 2e-8  # that of float32, on average
+_HEAD = 96
 
 
 class TiledKernel:
     """Products with the prior covariance, one tile of its upper triangle at a time.
 
     Tiles are kept until they fill `cache_bytes`; the others are computed anew for each product.
+    With a head: (any, candidates), they are of the covariance less head^T head, in float32.
     """
 
-    def __init__(self, posterior: Posterior, cache_bytes: int) -> None:
-        self._kernel = posterior.kernel
-        self._size = _CUDA_TILE if posterior.points.is_cuda else _TILE
+    def __init__(self, posterior: Posterior, cache_bytes: int, head: Tensor | None = None) -> None:
+        self._posterior = posterior
+        self._dtype = posterior.points.dtype if head is None else torch.float32
+        self._size = int(chunk_entries(posterior.points.device, _TILE**2) ** 0.5)
         self._blocks = posterior.points.split(self._size)
+        self._heads = () if head is None else head.T.contiguous().split(self._size)
         self._cache: dict[tuple[int, int], Tensor] = {}
         self._room = cache_bytes
 
     def matmul(self, rows: Tensor) -> Tensor:
         """rows: (count, candidates)"""
-        parts = [part.contiguous() for part in rows.split(self._size, dim=-1)]
+        if wants_fusion() and isinstance(gp := self._posterior, RBFPosterior):
+            products = [fused(_rbf_product)(gp.points.T.contiguous(), row) for row in rows]
+            return gp.outputscale * torch.stack(products)
+        parts = [part.to(self._dtype).contiguous() for part in rows.split(self._size, dim=-1)]
         sums = [torch.zeros_like(part) for part in parts]
         for i in range(len(parts)):
             for j in range(i, len(parts)):
@@ -42,45 +52,66 @@ class TiledKernel:
                 sums[j].addmm_(parts[i], tile)
                 if j > i:
                     sums[i].addmm_(parts[j], tile.T)
-        return torch.cat(sums, dim=-1)
+        return torch.cat(sums, dim=-1).to(rows)
 
     def _tile(self, i: int, j: int) -> Tensor:
         if (i, j) in self._cache:
             return self._cache[i, j]
-        tile = self._kernel(self._blocks[i], self._blocks[j])
+        tile = self._posterior.kernel(self._blocks[i], self._blocks[j])
+        if self._heads:
+            tile = tile.addmm_(self._heads[i], self._heads[j].T, alpha=-1).float()
         if tile.nbytes <= self._room:
             self._room -= tile.nbytes
             self._cache[i, j] = tile
         return tile
 
 
+def _rbf_product(columns: Tensor, row: Tensor) -> Tensor:
+    """For the compiler, which then never holds the matrix. columns: (d, n); row: (n,)"""
+    squares = torch.stack([(column[:, None] - column).square() for column in columns]).sum(0)
+    return ((-squares / 2).exp() * row).sum(1)
+
+
 def ciq_root_matmul(
     posterior: Posterior,
     noise: Tensor,
     *,
-    tolerance: float = 5e-3,
-    rank: int = 768,
+    tolerance: float = 1e-2,
+    rank: int | None = None,
     max_iterations: int = 2000,
-    cache_bytes: int = 1 << 29,
+    cache_bytes: int | None = None,
 ) -> Tensor:
     """Turn white noise: (count, candidates) into rows with the posterior's covariance.
 
     `tolerance` bounds each row's error, relative to the size expected of it; the true error is
-    about a quarter of that. The factor has `rank` columns, and at most an eighth of the pool's.
-    If `cache_bytes` would hold under half of the kernel's tiles, it buys more columns instead.
+    about a third of that. The factor has `rank` columns, and at most an eighth of the pool's.
+    If `cache_bytes` would not hold the kernel in float32, it buys more columns instead. On a
+    GPU both follow the free memory.
     """
-    variance = posterior.variance
-    if len(variance) * variance.nbytes > 4 * cache_bytes:
+    variance, size = posterior.variance, len(posterior.points)
+    spare = spare_bytes(variance.device) if variance.is_cuda else 0
+    rank = max(min(spare // (16 * variance.nbytes), 4096), _RANK) if rank is None else rank
+    cache_bytes = (spare // 2 or _CACHE_BYTES) if cache_bytes is None else cache_bytes
+    if size * variance.nbytes > 4 * cache_bytes:
         rank, cache_bytes = rank + cache_bytes // variance.nbytes, 0
-    factor, pivots, left = _deflate(posterior, variance, min(rank, len(variance) // 8))
+    factor, pivots, left = _deflate(posterior, variance, min(rank, size // 8))
     others = torch.ones_like(variance).index_fill_(0, pivots, 0)
-    prior = TiledKernel(posterior, cache_bytes)
+    # Tiles in float32 halve the memory and the time. Their rounding would swamp the remainder, so
+    # the head of the factor is taken off first, and what is then lost must lie below the jitter.
+    prior = variance + posterior.explained.square().sum(0)
+    slack = _ROUNDING * size**0.5 * (prior - factor[:_HEAD].square().sum(0)).mean()
+    trace, rounding = torch.stack([left.sum(), slack]).tolist()
+    is_cached = size * variance.nbytes <= 4 * cache_bytes and not wants_fusion()
+    is_single = is_cached and tolerance >= 1e-3 and rounding < posterior.jitter
+    head, rest = (factor[:_HEAD], factor[_HEAD:].float()) if is_single else (None, factor)
+    tiles = TiledKernel(posterior, cache_bytes, head)
 
     def remainder(rows: Tensor) -> Tensor:
-        return (prior.matmul(rows) + posterior.jitter * rows - rows @ factor.T @ factor) * others
+        explained = rows.to(rest) @ rest.T @ rest
+        return (tiles.matmul(rows) + posterior.jitter * rows - explained) * others
 
     # A Schur complement's eigenvalues are no smaller than the matrix's, nor above its own trace.
-    spectrum = posterior.jitter, float(left.sum())
+    spectrum = posterior.jitter, trace
     allowed = tolerance * variance.mean().sqrt() * noise.norm(dim=-1)
     fine = sqrt_matmul(remainder, noise * others, spectrum, allowed, max_iterations)
     return noise[:, pivots] @ factor[len(posterior.explained) :] + fine
@@ -95,21 +126,20 @@ def _deflate(posterior: Posterior, variance: Tensor, rank: int) -> tuple[Tensor,
     factor = points.new_empty(done + rank, len(points))
     factor[:done] = posterior.explained
     pivots = torch.empty(0, dtype=torch.long, device=points.device)
-    left = variance.clone()
+    left, luck = (
+        variance.clone(),
+        torch.arange(1, len(points) + 1, device=points.device).to(variance),
+    )
     for start in range(0, rank, _PIVOTS_PER_BLOCK):
-        # Even steps through the cumulative variance spread a block over the pool. The largest
-        # variances alone would all be outliers, which explain nothing but themselves.
-        count = min(_PIVOTS_PER_BLOCK, rank - start)
-        steps = (torch.arange(count, device=points.device, dtype=left.dtype) + 0.5) / count
-        block = torch.searchsorted(left.cumsum(0), steps * left.sum()).unique()
+        # As if drawn in proportion to the variance left, which spreads a block over the pool. The
+        # largest variances alone would all be outliers, which explain nothing but themselves.
+        keys = (left + posterior.jitter) / ((luck * 0.6180339887498949 + start * 0.41421356) % 1)
+        block = keys.index_fill_(0, pivots, 0).topk(min(_PIVOTS_PER_BLOCK, rank - start)).indices
         rows = posterior.kernel(points[block], points)
-        rows[torch.arange(len(block), device=points.device), block] += posterior.jitter
+        rows.scatter_add_(1, block[:, None], rows.new_full((len(block), 1), posterior.jitter))
         rows.addmm_(factor[:done, block].T, factor[:done], alpha=-1)
-        rows = torch.linalg.solve_triangular(
-            torch.linalg.cholesky(rows[:, block]), rows, upper=False
-        )
-        factor[done : done + len(block)] = rows
-        done += len(block)
+        root, new = linalg.cholesky(rows[:, block]), factor[done : (done := done + len(block))]
+        torch.mm(linalg.lower_inverse(root), rows, out=new)
         pivots = torch.cat([pivots, block])
-        left = (left - rows.square().sum(0)).clamp(min=0).index_fill_(0, pivots, 0)
-    return factor[:done], pivots, left
+        left = (left - new.square().sum(0)).clamp(min=0).index_fill_(0, pivots, 0)
+    return factor, pivots, left

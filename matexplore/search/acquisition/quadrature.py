@@ -14,6 +14,7 @@ import torch
 from scipy.special import ellipj, ellipkm1
 from torch import Tensor
 
+from matexplore.devices import all_done, upload
 from matexplore.errors import ConvergenceError
 from matexplore.progress import track
 
@@ -42,7 +43,9 @@ def sqrt_matmul(
     `matmul` maps rows (count, n) to their products with K, whose eigenvalues lie in `spectrum`.
     The solver is multi-shift conjugate gradients.
     """
-    shifts, weights = (rhs.new_tensor(values)[:, None, None] for values in nodes(*spectrum))
+    shifts, weights = (
+        upload(values, rhs.device).to(rhs)[:, None, None] for values in nodes(*spectrum)
+    )
     residual, direction = rhs.clone(), rhs.clone()
     directions = rhs.repeat(_NODES, 1, 1)
     root = weights.sum() * rhs
@@ -60,9 +63,7 @@ def sqrt_matmul(
         inverse_squares += 1 / (damping.square() * squared)
         errors = inverse_squares.rsqrt() / (shifts + spectrum[0])
         bound = (weights * shifts * errors).sum(0)[:, 0]
-        if (bound <= tolerance).all():
-            return root
-        if iteration == max_iterations or not bound.isfinite().all():
+        if iteration == max_iterations or all_done(~(bound > tolerance), iteration):
             break
         product = matmul(direction)
         curvature = (direction * product).sum(-1, keepdim=True)
@@ -76,6 +77,8 @@ def sqrt_matmul(
         damping = damping * (damping > 1e-100)  # long converged; spare the CPU its denormals
         directions.mul_(momentum * decay**2 * (damping > 0)).addcmul_(damping, residual)
         direction = residual + momentum * direction
+    if (bound <= tolerance).all():
+        return root
     raise ConvergenceError(
         f"CIQ did not converge: after {iteration} iterations its error bound is "
         f"{float((bound / tolerance).max()):.3g} times the tolerance; use the pathwise sampler"

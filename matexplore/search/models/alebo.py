@@ -3,6 +3,7 @@
 k(x, x') = s^2 exp(-|U (x - x')|^2 / 2) with U upper triangular, a constant mean and fixed noise.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -13,7 +14,8 @@ from gpytorch.means import ZeroMean
 from torch import Tensor
 
 from matexplore import draws
-from matexplore.optimize import minimize, value_and_gradient
+from matexplore.devices import chunk_entries, upload
+from matexplore.optimize import Slope, minimize
 from matexplore.search.models.evidence import evidence_terms, with_tangent
 from matexplore.search.models.kernels import rbf
 from matexplore.search.models.posterior import RBFPosterior
@@ -27,9 +29,13 @@ LOG_OUTPUTSCALE_PRIOR_SD = 0.5
 
 
 def log_prior(vector: Tensor) -> Tensor:
-    """Up to a constant. vector: (parameters,), as `ALEBOGP.hyperparameters`."""
-    metric = (vector[:-2] / METRIC_PRIOR_SD).square().sum()
-    return -(metric + (vector[-2] / LOG_OUTPUTSCALE_PRIOR_SD).square()) / 2
+    """Up to a constant. vector: (..., parameters), as `ALEBOGP.hyperparameters`."""
+    return -(_precisions(vector) * vector.square()).sum(-1) / 2
+
+
+def _precisions(vector: Tensor) -> Tensor:
+    ends = vector.new_full((1,), LOG_OUTPUTSCALE_PRIOR_SD**-2), vector.new_zeros(1)
+    return torch.cat([vector.new_full((vector.shape[-1] - 2,), METRIC_PRIOR_SD**-2), *ends])
 
 
 class MahalanobisKernel(Kernel):
@@ -80,21 +86,24 @@ class ALEBOGP(SingleTaskGP):
 
     def negative_log_posterior(self, vector: Tensor) -> Tensor:
         """Of the hyperparameters, up to a constant. vector: (parameters,)"""
+        value, gradient, _ = self._slope(vector.detach()[None])
+        return with_tangent(value[0], gradient[0] @ vector)
+
+    def _slope(self, vectors: Tensor) -> Slope:
+        """That of `negative_log_posterior` at vectors: (batch, parameters), in closed form."""
         (x,), y = self.train_inputs, self.train_targets
-        with torch.no_grad():  # the gradient in closed form costs far less than autograd's
-            x = x - x.mean(0)
-            z = x @ _upper(vector[:-2], x.shape[-1]).T
-            kernel = rbf(z, z).mul_(vector[-2].exp())
-            value, slope, alpha = evidence_terms(
-                kernel + self.likelihood.noise.diag(), y - vector[-1]
-            )
-            pull = slope.mul_(kernel)
-            by_metric = 2 * z.T @ (pull @ x - pull.sum(1, keepdim=True) * x)
-            rows, columns = torch.triu_indices(*by_metric.shape, device=x.device)
-            gradient = torch.cat(
-                [by_metric[rows, columns], torch.stack([pull.sum(), -alpha.sum()])]
-            )
-        return with_tangent(value, gradient @ vector) - log_prior(vector)
+        x = x - x.mean(0)
+        z = x @ _upper(vectors[:, :-2], x.shape[-1]).mT
+        kernel = rbf(z, z).mul_(vectors[:, -2, None, None].exp())
+        noisy = kernel + self.likelihood.noise.detach().diag()
+        value, slope, alpha = evidence_terms(noisy, y - vectors[:, -1:])
+        pull = slope.mul_(kernel)
+        by_metric = 2 * z.mT @ (pull @ x - pull.sum(-1, keepdim=True) * x)
+        rows, columns = torch.triu_indices(*by_metric.shape[1:], device=x.device)
+        gradient = torch.column_stack(
+            [by_metric[:, rows, columns], pull.sum((1, 2)), -alpha.sum(1)]
+        )
+        return Slope(value - log_prior(vectors), gradient + _precisions(vectors) * vectors)
 
     def fit(
         self, generator: torch.Generator, restarts: int = 4, warm_start: Tensor | None = None
@@ -103,20 +112,20 @@ class ALEBOGP(SingleTaskGP):
         starts = [] if warm_start is None else [warm_start]
         starts += [self._random_start(generator) for _ in range(restarts - len(starts))]
         high = torch.full_like(starts[0], torch.inf)
-        high[-2] = 5  # s^2 stays where the fixed noise keeps the covariance well conditioned
-        fits = [minimize(self.negative_log_posterior, s, -high, high, 60) for s in starts]
-        self.set_hyperparameters(min(fits, key=lambda fit: fit[0])[1])
+        high[-2:-1].fill_(
+            5
+        )  # s^2 stays where the fixed noise keeps the covariance well conditioned
+        values, found = minimize(self._slope, torch.stack(starts), -high, high, rounds=66)
+        self.set_hyperparameters(found[values.argmin()[None]][0])
 
     def laplace_sd(self) -> Tensor:
         """(triangle,): the posterior sd of each entry of U, from the diagonal of the Hessian."""
         vector, step = self.hyperparameters, 1e-5
-        _, gradient = value_and_gradient(self.negative_log_posterior, vector)
-        curvature = torch.empty_like(vector[:-2])
-        for entry in range(len(curvature)):
-            moved = vector.clone()
-            moved[entry] += step
-            _, tilted = value_and_gradient(self.negative_log_posterior, moved)
-            curvature[entry] = (tilted[entry] - gradient[entry]) / step
+        gradient, size = self._slope(vector[None]).gradient[0], len(vector) - 2
+        count = chunk_entries(vector.device, 1 << 17) // len(self.train_targets) ** 2 + 1
+        moves = torch.eye(size, len(vector), dtype=vector.dtype, device=vector.device).split(count)
+        changes = [((self._slope(vector + step * m).gradient - gradient) * m).sum(1) for m in moves]
+        curvature = torch.cat(changes) / step
         return curvature.clamp(min=METRIC_PRIOR_SD**-2).rsqrt()
 
     def sample_metrics(self, count: int, generator: torch.Generator) -> Tensor:
@@ -125,30 +134,35 @@ class ALEBOGP(SingleTaskGP):
         triangles = kernel.triangle.detach() + sd * draws.normal((count, len(sd)), sd, generator)
         return _upper(triangles, kernel.features)
 
-    @torch.no_grad()
     def joint_posterior(self, X: Tensor, metric: Tensor | None = None) -> RBFPosterior:
         """Over X: (candidates, features), given `metric`: (features, features) or the fitted U."""
-        metric = self.covar_module.base_kernel.metric if metric is None else metric
-        (x,) = self.train_inputs
-        return RBFPosterior(
-            points=(X - x.mean(0)) @ metric.T,
-            train_points=(x - x.mean(0)) @ metric.T,
-            train_values=self.train_targets,
-            noise=self.likelihood.noise,
-            outputscale=float(self.covar_module.outputscale),
-            constant=float(self.mean_module.constant),
+        return self.conditioned()(
+            X, self.covar_module.base_kernel.metric if metric is None else metric
         )
+
+    def conditioned(self) -> Callable[[Tensor, Tensor], RBFPosterior]:
+        """`joint_posterior` for many metrics, with the other hyperparameters read only once."""
+        (x,), data = self.train_inputs, (self.train_targets, self.likelihood.noise.detach())
+        level = self.covar_module.outputscale.item(), self.mean_module.constant.item()
+
+        @torch.no_grad()
+        def at(X: Tensor, metric: Tensor) -> RBFPosterior:
+            shift = -x.mean(0) @ metric.T
+            points, known = (torch.addmm(shift, p, metric.T) for p in (X, x))
+            return RBFPosterior(points, known, *data, *level)
+
+        return at
 
     def _random_start(self, generator: torch.Generator) -> Tensor:
         """ALEBO's start: the metric that an isotropic kernel has in a random embedding."""
         (x,) = self.train_inputs
-        d = x.shape[-1]
-        embedding = torch.nn.functional.normalize(draws.normal((d, d + 1), x, generator), dim=0)
-        rotation = torch.linalg.qr(draws.normal((d + 1, d + 1), x, generator)).Q
+        d, like = x.shape[-1], torch.empty(0, dtype=x.dtype, device="cpu")
+        embedding = torch.nn.functional.normalize(draws.normal((d, d + 1), like, generator), dim=0)
+        rotation = torch.linalg.qr(draws.normal((d + 1, d + 1), like, generator)).Q
         # R of a QR decomposition is the Cholesky factor of M^T M, up to the signs of its rows.
         metric = torch.linalg.qr(rotation[:d] @ torch.linalg.pinv(embedding)).R
-        rows, columns = torch.triu_indices(d, d, device=x.device)
-        return torch.cat([metric[rows, columns], x.new_zeros(2)])
+        rows, columns = torch.triu_indices(d, d, device="cpu")
+        return upload(torch.cat([metric[rows, columns], like.new_zeros(2)]), x.device)
 
 
 def linear_gp(train_X: Tensor, train_Y: Tensor) -> SingleTaskGP:

@@ -7,7 +7,9 @@ from typing import Self
 import torch
 from torch import Tensor
 
-_MOST_TO_INVERT = 150  # values; on so few, a product with the inverse beats a triangular solve
+from matexplore import linalg
+
+_MOST_TO_INVERT = 200  # values; on so few, a product with the inverse beats a triangular solve
 
 
 @dataclass(frozen=True)
@@ -23,13 +25,11 @@ class Conditioning:
 
     @cached_property
     def inverse_root(self) -> Tensor:
-        unit = torch.eye(self.root.shape[-1], dtype=self.root.dtype, device=self.root.device)
-        inverse: Tensor = torch.linalg.solve_triangular(self.root, unit, upper=False)
-        return inverse
+        return linalg.lower_inverse(self.root)
 
     def precision(self) -> Tensor:
         """K^-1: (..., n, n)"""
-        return torch.cholesky_inverse(self.root)
+        return linalg.inverse(self.root)
 
     def solve(self, columns: Tensor) -> Tensor:
         """K^-1 columns, for columns: (..., n, m)."""

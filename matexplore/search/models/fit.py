@@ -11,7 +11,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from matexplore.optimize import minimize
+from matexplore.optimize import by_autograd, minimize
 from matexplore.search.models.evidence import negative_log_evidence
 from matexplore.search.models.kernels import Kernels, Prior
 from matexplore.search.models.peaks import Peaks
@@ -24,7 +24,7 @@ _STARTS = 16
 _FIT_ROWS = 500  # hyperparameters settle long before this, and each step costs n^3
 _PRIOR_REACH = 5  # hyperparameters stay within this many prior standard deviations
 _COLUMN_REACH = 0.25  # of the draws' prior sd, for the weights of single columns
-_STEPS, _TOLERANCE = 25, 1e-3  # the evidence is flat near its peak; more predicts no better
+_ROUNDS, _TOLERANCE = 28, 1e-3  # the evidence is flat near its peak; more predicts no better
 
 
 class Sample(NamedTuple):
@@ -132,11 +132,12 @@ def _climb(prior: Prior, start: Tensor, x: Tensor, y: Tensor, errors: Tensor) ->
     units = torch.ones_like(start)
     units[-x.shape[1] :] = _COLUMN_REACH
 
-    def objective(vector: Tensor) -> Tensor:
-        covariance = prior.kernels((units * vector[1:])[None]).covariance(x)
-        covariance = covariance[0] * ((vector[0] / 2).exp() / _scatter(covariance))
-        return negative_log_evidence(covariance + errors.diag(), y) + vector.square().sum() / 2
+    def objective(points: Tensor) -> Tensor:
+        covariance = prior.kernels(units * points[:, 1:]).covariance(x)
+        covariance = covariance * ((points[:, 0] / 2).exp() / _scatter(covariance))[:, None, None]
+        return negative_log_evidence(covariance + errors.diag(), y) + points.square().sum(1) / 2
 
     first = torch.cat([start.new_zeros(1), start / units])  # the overall variance comes first
     reach = torch.full_like(first, _PRIOR_REACH)
-    return units * minimize(objective, first, -reach, reach, _STEPS, _TOLERANCE)[1][1:]
+    _, (best,) = minimize(by_autograd(objective), first[None], -reach, reach, _ROUNDS, _TOLERANCE)
+    return units * best[1:]

@@ -26,11 +26,11 @@ _DRAWS, _SEED = 96, 0
 
 
 def rbf(a: Tensor, b: Tensor) -> Tensor:
-    """exp(-|a - b|^2 / 2): (n, m), from a: (n, d) and b: (m, d)."""
+    """exp(-|a - b|^2 / 2): (..., n, m), from a: (..., n, d) and b: (..., m, d)."""
     left, right = (x.square().sum(-1, keepdim=True) for x in (a, b))
-    a = -0.5 * torch.cat([-2 * a, left, torch.ones_like(left)], dim=-1)
-    exponent = a @ torch.cat([b, torch.ones_like(right), right], dim=-1).T
-    return exponent.clamp_(min=-60).exp_()  # the floor keeps denormals away
+    a = -0.5 / math.log(2) * torch.cat([-2 * a, left, torch.ones_like(left)], dim=-1)
+    exponent = a @ torch.cat([b, torch.ones_like(right), right], dim=-1).mT
+    return exponent.clamp_(min=-86).exp2_()  # faster than exp; the floor keeps denormals away
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
+from matexplore.linalg import cholesky
 from matexplore.search.models.conditioning import Conditioning
 from matexplore.search.models.kernels import rbf
 
@@ -78,7 +79,7 @@ class RBFPosterior:
     @cached_property
     def given(self) -> Conditioning:
         prior = self.kernel(self.train_points, self.train_points)
-        return Conditioning.on(prior + torch.diag(self.noise))
+        return Conditioning(cholesky(prior + torch.diag(self.noise)))
 
     @cached_property
     def explained(self) -> Tensor:

@@ -6,6 +6,7 @@ from typing import Self
 import torch
 from torch import Tensor
 
+from matexplore.devices import chunk_entries
 from matexplore.progress import track
 from matexplore.search.models import calibration
 from matexplore.search.models.censoring import stand_ins
@@ -18,7 +19,8 @@ from matexplore.search.models.posterior import JITTER, KernelPosterior
 from matexplore.search.models.readings import Readings
 from matexplore.search.models.warps import Warp, candidate_warps
 
-_CHUNK_ENTRIES = {"cpu": 1 << 16, "cuda": 1 << 25}  # to stay in the cache; to fill the card
+_SKETCH, _GAUGES = 192, 256  # measurements, and candidates
+_GOLDEN = 0.6180339887498949
 _SLOW_ENTRIES = 1 << 23  # a kernel matrix this large is worth a progress bar
 
 
@@ -43,6 +45,7 @@ class PropertyGP:
     own: Tensor
     unexplained: float
     widening: float
+    _doubt: float = 1.0  # the factor on the variance of a `sketch`
 
     @classmethod
     def fit(cls, x: Tensor, prior: Prior, readings: Readings) -> Self:
@@ -89,6 +92,28 @@ class PropertyGP:
             weights=self.weights[index],
         )
 
+    def sketch(self, x: Tensor) -> Self:
+        """The likeliest GP alone, for ranking many candidates x: (candidates, columns).
+
+        A variance costs the square of the number of measurements, and a mean only that number. So
+        the variance is that given the first few, scaled to what it is on average given all.
+        """
+        one = self.member(self.probabilities.argmax()[None])
+        if len(self.x) <= 2 * _SKETCH:
+            return one
+        order = torch.arange(len(self.x), device=x.device)
+        order = (order * _GOLDEN % 1).argsort()  # so that the first are spread over the campaign
+        spread = one.given.root[:, order[:_SKETCH]]
+        few = replace(
+            one,
+            x=self.x[order],
+            weights=one.weights[:, order],
+            given=Conditioning.on(spread @ spread.mT),
+        )
+        gauges = x[(torch.arange(_GAUGES, device=x.device) * _GOLDEN % 1 * len(x)).long()]
+        whole, part = (gp._marginals(gauges)[1].mean() for gp in (one, few))
+        return replace(few, _doubt=float(whole / part.clamp(min=1e-300)))
+
     def joint(self, points: Tensor) -> KernelPosterior:
         """The posterior of the first member at points: (m, columns), to draw from."""
         cross = self.kernels(self.x, points)
@@ -120,18 +145,22 @@ class PropertyGP:
     def moments(self, x: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
         """Mean and uncalibrated variance, noise included, at `rows` of x: (any, columns)."""
         entries, count = self.weights.numel(), len(rows)
-        size = max(_CHUNK_ENTRIES[x.device.type] // entries, 512)
+        size = max(chunk_entries(x.device, 1 << 16) // entries, 128)
         starts, mean, variance = range(0, count, size), x.new_empty(count), x.new_empty(count)
         for start in track(starts, "Predicting") if count * entries > _SLOW_ENTRIES else starts:
             chunk = x.index_select(0, rows[part := slice(start, start + size)])
-            cross = self.kernels(self.x, chunk)
-            white = self.given.whiten(cross)
-            squares = white.square() if white.requires_grad else white.square_()
-            left = self.kernels.variance(chunk) - squares.sum(1)
-            variances = left.clamp(min=0) + self.kernels.noise[:, None]
-            means = (self.weights[:, None] @ cross)[:, 0]
+            means, left = self._marginals(chunk)
+            variances = left + self.kernels.noise[:, None]
             mean[part], variance[part] = _mixed(self.probabilities, means, variances)
         return mean, variance
+
+    def _marginals(self, points: Tensor) -> tuple[Tensor, Tensor]:
+        """Each member's means and variances (members, m), without the noise."""
+        cross = self.kernels(self.x, points)
+        white = self.given.whiten(cross[:, : self.given.root.shape[-1]])
+        squares = white.square() if white.requires_grad else white.square_()
+        left = (self.kernels.variance(points) - squares.sum(1)).clamp(min=0)
+        return (self.weights[:, None] @ cross)[:, 0], self._doubt * left
 
 
 def _choose(

@@ -44,7 +44,7 @@ def test_structures_off_the_lattice_are_explained(bcc):
     for structure, cause in [
         (cubic(["Fe", "Ni"], middle), "holds Ni"),
         (cubic(["Fe", {"Co": 0.5}], middle), "partly occupied"),
-        (cubic(["Fe", "Co"], [0.5, 0.5, 0.1]), "far from every site"),
+        (cubic(["Fe", "Co"], [0.5, 0.5, 0.1]), "from every site"),
         (cubic(["Fe", "Co"], [0, 0, 1]), "share a site"),
         (cubic(["Fe", "Co"], middle, c=2.87 * 2**0.5), "no supercell"),  # that is fcc
         (cubic(["Fe"]), "no supercell"),

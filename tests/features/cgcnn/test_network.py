@@ -1,3 +1,5 @@
+import shutil
+
 import pytest
 import torch
 from hypothesis import given
@@ -92,3 +94,32 @@ def test_mixed_precision_stays_near_float32_and_has_gradients(crystals):
     torch.testing.assert_close(mixed, network(batch), atol=0.1, rtol=0.02)
     mixed.sum().backward()
     assert all(parameter.grad.isfinite().all() for parameter in network.parameters())
+
+
+def gradient_of(network, batch):
+    network.zero_grad()
+    network(batch).square().sum().backward()
+    return torch.cat([p.grad.flatten() for p in network.convolutions.parameters()])
+
+
+@pytest.mark.skipif(not shutil.which("g++"), reason="torch.compile needs a compiler")
+def test_the_fused_edge_sum_trains_as_the_plain_one_does(crystals, monkeypatch):
+    network = Extractor.load().network
+    batch = Batch.from_data_list([crystal_graph(s, network.graph) for s in crystals.values()])
+    plain = gradient_of(network, batch)
+    monkeypatch.setenv("MATEXPLORE_FUSE", "1")
+    assert (gradient_of(network, batch) - plain).norm() < 1e-3 * plain.norm()
+
+
+def test_the_gradient_survives_the_rounding_of_tensor_float_32(crystals):
+    network = Extractor.load().network
+    batch = Batch.from_data_list([crystal_graph(s, network.graph) for s in crystals.values()])
+    exact, expand = gradient_of(network, batch), network._expand
+
+    def rounded(tensor):  # to the 10 bits of mantissa that a card reads
+        return (tensor.view(torch.int32) & ~0x1FFF).view(torch.float32)
+
+    network._expand = lambda distance: rounded(expand(distance))
+    for layer in network.convolutions:
+        layer.bond.weight.data = rounded(layer.bond.weight.data)
+    assert 0 < (gradient_of(network, batch) - exact).norm() < 0.02 * exact.norm()

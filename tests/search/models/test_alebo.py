@@ -2,7 +2,6 @@ import torch
 from botorch.acquisition import LogExpectedImprovement
 from gpytorch.mlls import ExactMarginalLogLikelihood
 
-from matexplore.optimize import value_and_gradient
 from matexplore.search import dense_covariance
 from matexplore.search.models.alebo import log_prior
 
@@ -28,7 +27,8 @@ def test_the_objective_is_gpytorchs_marginal_likelihood_and_its_gradient_is_righ
     likelihood = ExactMarginalLogLikelihood(model.likelihood, model)
     evidence = 40 * likelihood(model(*model.train_inputs), model.train_targets)
     objective = model.negative_log_posterior
-    value, gradient = value_and_gradient(objective, vector)
+    value = objective(point := vector.clone().requires_grad_())
+    (gradient,) = torch.autograd.grad(value, point)
     torch.testing.assert_close(value, -evidence - log_prior(vector))
     steps = 1e-6 * torch.eye(len(vector), dtype=vector.dtype)
     slopes = [(objective(vector + step) - objective(vector - step)) / 2e-6 for step in steps]
