@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 PACKAGES = ["", ".search", ".campaign", ".features", ".features.training", ".crystals"]
-PACKAGES += [".expansion", ".expansion.inversion", ".report", ".ax"]
+PACKAGES += [".pool.spaces", ".oracles", ".expansion", ".expansion.inversion", ".report", ".ax"]
 INTRODUCTION = """# API reference
 
 Every public name, from its docstring. `make docs` writes this page, so edit the docstrings and not

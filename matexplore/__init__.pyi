@@ -10,6 +10,8 @@ from .features import pretrain as pretrain
 from .features.base import Block as Block
 from .features.base import Featurizer as Featurizer
 from .features.embedding import Embedding as Embedding
+from .oracles import Calculator as Calculator
+from .oracles import Program as Program
 from .parallel import spread as spread
 from .parallel import workers as workers
 from .pool.pool import Pool as Pool

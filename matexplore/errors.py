@@ -40,6 +40,10 @@ class WorkerError(MatexploreError):
     """A worker process or the cluster was lost."""
 
 
+class OracleError(MatexploreError):
+    """A calculator or program gave no result for one candidate."""
+
+
 class ConvergenceError(MatexploreError, RuntimeError):
     """A numerical method did not reach its tolerance, so its result was withheld."""
 

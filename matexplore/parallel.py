@@ -1,9 +1,10 @@
 """Spreading independent jobs over this machine's cores with joblib, or over a Dask cluster."""
 
 import os
+import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import BrokenExecutor
+from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, wait
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from functools import partial
@@ -67,6 +68,60 @@ def spread(function: Callable[[T], R], items: Iterable[T], *, is_long: bool = Fa
                 break
     alone = partial(_alone, function)
     yield from _on_dask(alone, items, asked.client) if asked.client else _here(alone, items, count)
+
+
+def as_finished(
+    jobs: Iterable[tuple[T, Callable[[], R]]], count: int
+) -> Iterator[tuple[T, R | Exception]]:
+    """Keep `count` jobs going, and yield each one's key with its result or error as it ends.
+
+    The next job is asked for only once a result has been taken. Several run in threads, which
+    suits jobs that wait for a program, or else on the cluster that `workers` names.
+    """
+    client, stream = (_WORKERS.get() or _Workers()).client, iter(jobs)
+    if count == 1:
+        yield from ((key, _outcome(job)) for key, job in stream)
+        return
+    submit = client.get_executor(pure=False).submit if client else _in_thread
+    running: dict[Future[Any], T] = {}
+    while True:
+        running |= {submit(_outcome, job): key for key, job in islice(stream, count - len(running))}
+        if not running:
+            return
+        for future in wait(running, return_when=FIRST_COMPLETED).done:
+            error = future.exception()
+            if error is not None and type(error).__name__ != "KilledWorker":
+                raise WorkerError(
+                    f"the cluster failed ({one_line(error)}); repeat the command, and it goes on"
+                ) from error
+            yield running.pop(future), error if isinstance(error, Exception) else future.result()
+
+
+def cluster_size() -> int | None:
+    """The threads of the Dask cluster that `workers` names, if it names one."""
+    client = (_WORKERS.get() or _Workers()).client
+    return client and max(sum(client.nthreads().values()), 2)
+
+
+def _outcome(job: Callable[[], R]) -> R | Exception:
+    try:
+        return job()
+    except Exception as error:  # whatever the user's code raises
+        return error
+
+
+def _in_thread(function: Callable[[T], R], item: T) -> "Future[R]":
+    """A daemon, unlike an executor's, so that Ctrl-C does not wait for a calculation to end."""
+    future: Future[R] = Future()
+
+    def work() -> None:
+        try:
+            future.set_result(function(item))
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=work, daemon=True).start()
+    return future
 
 
 def _alone(function: Callable[[T], R], item: T) -> R:

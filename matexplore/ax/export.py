@@ -20,29 +20,34 @@ def to_ax(campaign: Campaign, name: str = "matexplore") -> Client:
     """A client with a trial for each result and each pending suggestion.
 
     For a target or window the objective is `distance_to_goal`, since Ax would silently read
-    `-abs(gap - 2.5)` as `-gap`.
+    `-abs(gap - 2.5)` as `-gap`. Of several goals, each such one has that name and its property's.
     """
     state, arms = campaign.state(), Arms(campaign.pool)
     metrics, configs = metric_names(state), arms.configs()
-    main, client = metrics[state.settings.property], Client(random_seed=state.seed % 2**31)
+    client = Client(random_seed=state.seed % 2**31)
     client.configure_experiment(list(configs), name=name)
-    goal = state.goal
-    if isinstance(goal, AbsentGoal):
-        raise InputError(f"give the goal {goal.label!r} again, with Campaign.open(FILE, goal=...)")
-    objective = (
-        f"-{DISTANCE}" if not goal.seeks_extreme else main if goal.loss(1) < 0 else f"-{main}"
-    )
-    limits = state.limits
-    if goal.seeks_extreme and any(metrics[number] == main for _, number in limits):
-        log.warning("left out the limits on %s, since Ax takes none on its objective", state.name())
-        limits = [(limit, number) for limit, number in limits if metrics[number] != main]
+    terms, distances, limits = [], {}, state.limits
+    for number, goal in state.goals.items():
+        if isinstance(goal, AbsentGoal):
+            raise InputError(
+                f"give the goal {goal.label!r} again, with Campaign.open(FILE, goal=...)"
+            )
+        if not goal.seeks_extreme:
+            distances[number] = DISTANCE + f"_{metrics[number]}" * (len(state.goals) > 1)
+        elif any(own == number for _, own in limits):
+            message = "left out the limits on %s, since Ax takes none on its objective"
+            log.warning(message, state.name(number))
+            limits = [(limit, own) for limit, own in limits if own != number]
+        terms.append(
+            "-" * (goal.aim != (math.inf, math.inf)) + distances.get(number, metrics[number])
+        )
     constraints = [
         f"{metrics[number]} {sign} {end:.12g}"
         for limit, number in limits
         for sign, end in ((">=", limit.low), ("<=", limit.high))
         if math.isfinite(end)
     ]
-    client.configure_optimization(objective, constraints)
+    client.configure_optimization(", ".join(terms), constraints)
     client.configure_tracking_metrics(sorted({*metrics.values()} - {*client._experiment.metrics}))
 
     def attach(row: int) -> int:
@@ -58,9 +63,9 @@ def to_ax(campaign: Campaign, name: str = "matexplore") -> Client:
         if first.status == MEASURED:
             data = {metrics[e.property]: (e.value, e.sd) if e.sd else e.value for e in entries}
             for entry in entries:
-                if entry.property == state.settings.property and not goal.seeks_extreme:
-                    loss = state.goal.loss(entry.value or 0.0)
-                    data[DISTANCE] = (loss, entry.sd) if entry.sd else loss
+                if entry.property in distances:
+                    loss = state.goals[entry.property].loss(entry.value or 0.0)
+                    data[distances[entry.property]] = (loss, entry.sd) if entry.sd else loss
             client.complete_trial(index, data)
         elif first.status == FAILED:
             client.mark_trial_failed(index, first.note or None)

@@ -63,6 +63,8 @@ class PoolNode(ExternalGenerationNode):
         return left if limit < 0 else min(left, limit)
 
     def get_next_candidate(self, pending_parameters: list[Any]) -> dict[str, Any]:
+        if self.campaign.state().stand_ins:
+            raise InputError("an Ax trial cannot say what to measure; drop the campaign's costs")
         (name,), pool = self.campaign.suggest()["id"], self.campaign.pool
         values = Arms(pool).parameters(pool.ids.index(name), self._parameters)
         return {key: self._parameters[key].cast(value) for key, value in values.items()}

@@ -34,7 +34,9 @@ def from_ax(campaign: Campaign, source: Client | Experiment) -> Imported:
     """
     experiment = source._experiment if isinstance(source, Client) else source
     state, arms, data = campaign.state(), Arms(campaign.pool), experiment.lookup_data().df
-    names = _properties(state, [name for name in data["metric_name"].unique() if name != DISTANCE])
+    names = _properties(
+        state, [name for name in data["metric_name"].unique() if not name.startswith(DISTANCE)]
+    )
     readings = defaultdict(list)
     for index, arm, metric, mean, sem in data[
         ["trial_index", "arm_name", "metric_name", "mean", "sem"]

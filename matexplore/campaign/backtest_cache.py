@@ -18,19 +18,22 @@ class FinishedRuns:
 
     def __init__(self, pool: Pool, settings: object, is_kept: bool) -> None:
         self._folder, self._used = cache_folder("backtests") if is_kept else None, set[Path]()
-        self._digest = hashlib.sha256(repr((settings, pool.ids, list(pool.blocks))).encode())
+        self._digest = hashlib.sha256(
+            repr((settings, pool.ids, list(pool.blocks), pool.columns, pool.formulas)).encode()
+        )
         for block in pool.blocks.values():
             self._digest.update(block.values.tobytes())
         package = Path(__file__).parents[1]
         for source in sorted(package.rglob("*.py")):
             self._digest.update(source.read_bytes())
 
-    def recall(self, run: object) -> list[str] | None:
+    def recall(self, run: object) -> list[tuple[str, str]] | None:
         with suppress(OSError, ValueError):
-            return list(json.loads(path.read_bytes())) if (path := self._path(run)) else None
+            if path := self._path(run):
+                return [(name, asked) for name, asked in json.loads(path.read_bytes())]
         return None
 
-    def keep(self, run: object, picks: list[str]) -> None:
+    def keep(self, run: object, picks: list[tuple[str, str]]) -> None:
         with suppress(OSError, InputError):
             if path := self._path(run):
                 with replacing(path) as scratch:

@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import ArrayLike, NDArray
 
-from matexplore.campaign import loop
+from matexplore.campaign import aims, loop
 from matexplore.campaign.backtest_cache import FinishedRuns
+from matexplore.campaign.backtest_scores import Scoring
 from matexplore.campaign.campaign import Campaign
 from matexplore.campaign.state import derive_seed
 from matexplore.campaign.status import beside
@@ -22,14 +22,18 @@ from matexplore.features.base import ESTIMATES
 from matexplore.messages import held_back
 from matexplore.parallel import is_spread_by_choice, spread
 from matexplore.pool.answers import answers_in
+from matexplore.pool.conditions import parse_all
+from matexplore.pool.filters import Texts
 from matexplore.pool.pool import Pool
+from matexplore.pool.replicates import Result
 from matexplore.progress import track
-from matexplore.search.goals import Goal, best_so_far, is_built_in
+from matexplore.search.goals import Goal, is_built_in
 from matexplore.search.method_options import Strategy
 from matexplore.search.models.scales import check_scale
+from matexplore.tables.names import find
 from matexplore.tables.numbers import with_bound
-from matexplore.tables.read import TableSource, is_table
-from matexplore.tables.results import Measurement
+from matexplore.tables.read import TableSource, is_table, read_table
+from matexplore.tables.results import UNNAMED, Measurement
 
 if TYPE_CHECKING:
     from matexplore.devices import Device
@@ -38,6 +42,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 Start = tuple[int, list[str]]  # a seed, and the ids known
+Picks = list[tuple[str, str]]  # each trial's id and property
 
 _LONG = 1_000_000  # candidates scored in all; this much work is worth starting workers for
 
@@ -45,13 +50,19 @@ _LONG = 1_000_000  # candidates scored in all; this much work is worth starting 
 def backtest(
     pool: Pool,
     labels: Mapping[str, Any] | pd.Series | TableSource,
-    goal: Goal,
+    goal: aims.Goals,
     *,
     property_name: str | None = None,
     method: str | Method = "auto",
     scale: str = "auto",
     sampler: str | None = None,
     parts: Iterable[str] = (),
+    limits: Texts = (),
+    costs: Mapping[str, float] | None = None,
+    exclude: Texts = (),
+    require: Texts = (),
+    where: Texts = (),
+    same: str | None = None,
     known: int | Collection[str] | TableSource = 10,
     trials: int = 30,
     batch: int = 1,
@@ -62,7 +73,9 @@ def backtest(
     """Run campaigns in which each measurement is looked up in `labels`.
 
     `labels` is a mapping by id, or a results table, whose column `property_name` is then read and
-    whose replicates are averaged.
+    whose replicates are averaged. For several goals, measured `limits` or `costs`, the table has a
+    column for each property, and the mapping a mapping for each id. The other options are those of
+    `Campaign`, `filter` and `suggest`.
 
     A run starts from the ids or table `known`, or from that many drawn at random. There is a row
     for each trial, with its `run`, `trial`, `id` and `value`. `best` is the least distance to a
@@ -71,47 +84,87 @@ def backtest(
     "<1e-10": the campaign is given the bound, and the table has its number. The formula and
     settings come last.
 
+    Only a trial that keeps the limits counts. With several goals, `value` is the first one's, and
+    `best` is the share of the pool's hypervolume above its medians that all measured candidates
+    have; `random` is then a mean of 20 runs. With costs, `property` and `spent` follow, and
+    `random` is for the same cost.
+
     Suggestions come `batch` at a time. An interrupted call goes on after its finished runs.
     """
-    given: Any = answers_in(pool, labels, property_name)[1] if is_table(labels) else labels
-    rows = [Measurement.of(name, label) for name, label in given.items()]
-    for row in (row for row in rows if row.value is None):
-        raise InputError(f"the label of {row.id!r} is {row.status}; give a number, or leave it out")
-    answers = {row.id: row.value or 0.0 for row in rows}
-    typed = {row.id: with_bound(row.bound, row.value) or 0.0 for row in rows}
-    check_scale(scale, [*answers.values(), *goal.named_values], "a label or the goal")
-    labelled, strategy = _labelled(pool, answers), Strategy(goal, method, sampler, tuple(parts))
-    _refuse_answers_as_inputs(labelled, answers)
+    goals = {name or UNNAMED: one for name, one in aims.named(goal, property_name).items()}
+    (first, *_), conditions = goals, parse_all(limits)
+    typed = _answers(
+        pool, labels, [*goals, *(costs or {})], [c.name for c in conditions], property_name
+    )
+    answers = pd.DataFrame(
+        {n: {i: row.value for i, row in rows.items()} for n, rows in typed.items()}
+    )
+    for name, one in goals.items():
+        check_scale(scale, [*answers[name].dropna(), *one.named_values], "a label or the goal")
+    labelled, strategy = (
+        _labelled(pool, answers.dropna()),
+        Strategy(goals[first], method, sampler, tuple(parts)),
+    )
+    answers = answers.loc[labelled.ids]
+    for name in goals:
+        _refuse_answers_as_inputs(labelled, answers[name].to_numpy())
     strategy.check_cheap_labels(bool(pool.cheap_labels))
+    property_name = None if first == UNNAMED else first
     ids: Any = (
         answers_in(pool, known, property_name, must_hold=True)[1] if is_table(known) else known
     )
     known = int(ids) if isinstance(ids, int | np.integer) else list(map(str, ids))
-    for name in [] if isinstance(known, int) else (name for name in known if name not in answers):
+    for name in (
+        [] if isinstance(known, int) else (name for name in known if name not in answers.index)
+    ):
         raise InputError(f"the known id {name!r} has no label; remove it or add one")
     size = known if isinstance(known, int) else len(known)
-    if min(trials, runs, batch) < 1 or size < 0 or size + trials > len(labelled):
-        raise InputError(
-            f"cannot make {runs} runs of {trials} trials, {batch} at a time, after {size} known "
-            f"values on {len(labelled)} labelled candidates; change --runs, --trials or --known"
-        )
-    strategy.check_size(len(labelled), len(labelled.feature_names), size + trials - 1)
-    starts = [_start(labelled, known, derive_seed(seed, run)) for run in range(runs)]
+    options = {"scale": scale, "limits": [c.text for c in conditions], "costs": costs}
+    values = {
+        i: {n: with_bound(r[i].bound, r[i].value) for n, r in typed.items()} for i in labelled.ids
+    }
     # A worker needs neither the crystals nor the user's featuriser, which may be large.
     light = labelled.changed(structures=[], own_featurizer=None)
-    search = _Search(light, typed, strategy, scale, trials, batch, device)
+    filters = {"exclude": exclude, "require": require, "where": where}
+    search = _Search(
+        light,
+        values,
+        goals,
+        strategy,
+        options,
+        filters,
+        loop.Plan(max(trials, 0), max(batch, 1), same=same),
+        device,
+    )
+    offered = pd.Series(np.frombuffer(search.campaign(0).state().available(), bool), labelled.ids)
+    if (
+        min(trials, runs, batch) < 1
+        or size < 0
+        or size + trials > offered.sum() * len(costs or [1])
+        or size >= offered.sum()
+    ):
+        raise InputError(
+            f"cannot make {runs} runs of {trials} trials, {batch} at a time, after {size} known "
+            f"values on {offered.sum()} labelled candidates; change --runs, --trials or --known"
+        )
+    strategy.check_size(len(labelled), len(labelled.feature_names), size + trials - 1)
+    starts = [_start(offered.index[offered], known, derive_seed(seed, run)) for run in range(runs)]
     picks = [search.run(starts[0])] if runs == 1 else _all_runs(search, starts)
 
-    tables = []
-    for run, ((_, start), ids) in enumerate(zip(starts, picks, strict=True), start=1):
-        table = pd.DataFrame({"run": run, "trial": range(1, trials + 1), "id": ids})
-        table["value"] = [answers[name] for name in ids]
-        rest = np.array([answers[name] for name in set(labelled.ids).difference(start)])
-        table["best"] = best_so_far(goal, goal.losses(table["value"].to_numpy()))
-        table["random"] = goal.score(expected_best(goal.losses(rest), trials))
-        tables.append(table)
+    count = offered.copy()
+    for limit in (limit for limit in conditions if find(typed, limit.name)):
+        rows = typed[find(typed, limit.name) or ""]
+        count &= np.array([Result.of([rows[name]]).keeps(limit) for name in labelled.ids])
+    if not count.any():
+        raise InputError("by the labels, no candidate keeps the limits; loosen them")
+    scoring = Scoring(goals, answers, offered, count, {first: 1.0, **costs} if costs else {})
+    tables = [
+        scoring.table(start, made, own) for (own, start), made in zip(starts, picks, strict=True)
+    ]
+    for run, table in enumerate(tables, start=1):
+        table.insert(0, "run", run)
     table = pd.concat(tables, ignore_index=True)
-    recipes = pd.DataFrame(beside(table.columns, labelled.recipes()), index=labelled.ids)
+    recipes = pd.DataFrame(beside(table.columns, labelled.recipes(list(typed))), index=labelled.ids)
     return table.join(recipes, on="id")
 
 
@@ -120,27 +173,44 @@ class _Search:
     """All that the runs share."""
 
     pool: Pool
-    answers: Mapping[str, float | str]
+    answers: Mapping[str, Mapping[str, float | str | None]]
+    goals: Mapping[str, Goal]
     strategy: Strategy
-    scale: str
-    trials: int
-    batch: int
+    options: Mapping[str, Any]
+    filters: Mapping[str, Texts]
+    plan: loop.Plan
     device: Device
 
-    def run(self, start: Start) -> list[str]:
-        (seed, known), how = start, self.strategy
-        options: dict[str, Any] = {
+    def campaign(self, seed: int) -> Campaign:
+        how = self.strategy
+        options = {
             "sampler": how.sampler,
             "parts": how.parts,
-            "scale": self.scale,
             "device": self.device,
+            **self.options,
         }
-        campaign = Campaign(self.pool, how.goal, how.method, seed, **options)
-        with held_back("campaign.record", is_dropped=True):  # a known answer is no slip
-            campaign.record({name: self.answers[name] for name in known})
-        return loop.run(campaign, lambda one: self.answers[one.id], self.trials, self.batch)[0]
+        campaign = Campaign(self.pool, self.goals, how.method, seed, **options)
+        if any(self.filters.values()):
+            campaign.filter(
+                exclude=self.filters["exclude"],
+                require=self.filters["require"],
+                where=self.filters["where"],
+            )
+        return campaign
 
-    def run_on_one_thread(self, start: Start) -> list[str]:
+    def run(self, start: Start) -> Picks:
+        def look_up(candidate: loop.Candidate) -> dict[str, Any]:
+            held = self.answers[candidate.id]
+            return {name: held[key] for name in candidate.wanted if (key := find(held, name))}
+
+        with held_back(
+            "campaign.record", "pool.filters", is_dropped=True
+        ):  # a known answer is no slip
+            campaign = self.campaign(start[0])
+            campaign.record({name: self.answers[name] for name in start[1]})
+        return loop.run(campaign, look_up, self.plan)[0]
+
+    def run_on_one_thread(self, start: Start) -> Picks:
         """Sums round differently on more threads, and a run would depend on where it ran."""
         import torch
 
@@ -152,26 +222,26 @@ class _Search:
             torch.set_num_threads(threads)
 
 
-def _all_runs(search: _Search, starts: list[Start]) -> list[list[str]]:
+def _all_runs(search: _Search, starts: list[Start]) -> list[Picks]:
     from joblib import cpu_count
 
     from matexplore.devices import resolve_device
 
     how = search.strategy
     # What a user's goal or method does cannot be told from its name, so such runs are not kept.
-    is_kept = is_built_in(how.goal) and isinstance(how.method, str)
-    finished = FinishedRuns(
-        search.pool, (search.answers, how, search.scale, search.trials, search.batch), is_kept
-    )
+    is_kept = all(map(is_built_in, search.goals.values())) and isinstance(how.method, str)
+    finished = FinishedRuns(search.pool, replace(search, pool=None, device=None), is_kept)  # type: ignore[arg-type]
     picks = [finished.recall(start) for start in starts]
     left = [run for run, ids in enumerate(picks) if ids is None]
     if len(left) < len(starts):
         log.info("going on after %d finished runs", len(starts) - len(left))
     jobs = [starts[run] for run in left]
-    is_long = len(jobs) * search.trials * len(search.pool) > _LONG
+    is_long = len(jobs) * search.plan.trials * len(search.pool) > _LONG
     # Processes that shared one GPU would only take turns on it. Unless one is named, all the cores
     # together are its rival.
-    each = how.seconds(len(search.pool), len(search.pool.names), search.trials, search.batch)
+    each = how.seconds(
+        len(search.pool), len(search.pool.names), search.plan.trials, search.plan.batch
+    )
     device = resolve_device(search.device, each / min(cpu_count(), max(len(jobs), 1)))
     search = replace(search, device=device)
     is_shared = device.type == "cuda" and not is_spread_by_choice()
@@ -185,16 +255,49 @@ def _all_runs(search: _Search, starts: list[Start]) -> list[list[str]]:
     return [ids or [] for ids in picks]
 
 
-def _start(pool: Pool, known: int | Collection[str], seed: int) -> Start:
+def _start(offered: pd.Index, known: int | Collection[str], seed: int) -> Start:
     if not isinstance(known, int):
         return seed, list(map(str, known))
-    rows = np.random.default_rng(seed).choice(len(pool), known, replace=False)
-    return seed, [pool.ids[row] for row in rows]
+    return seed, list(
+        offered[np.random.default_rng(seed).choice(len(offered), known, replace=False)]
+    )
 
 
-def _refuse_answers_as_inputs(pool: Pool, answers: Mapping[str, float]) -> None:
+def _answers(
+    pool: Pool, labels: Any, needed: list[str], limited: list[str], column: str | None
+) -> dict[str, dict[str, Measurement]]:
+    """By property and id. A limit that the labels lack is on a column of the pool."""
+    found: dict[str, Any]
+    if is_table(labels):
+        table = read_table(labels)
+        names = dict.fromkeys(
+            [
+                *needed,
+                *(
+                    n
+                    for n in limited
+                    if table.find(n) and not find([*needed, *pool.feature_names], n)
+                ),
+            ]
+        )
+        found = {n: answers_in(pool, table, column if n == UNNAMED else n)[1] for n in names}
+    else:
+        cells = {str(i): c if isinstance(c, Mapping) else {needed[0]: c} for i, c in labels.items()}
+        stated = set().union(*cells.values())
+        keys = {
+            n: find(stated, n) or n for n in [*needed, *(n for n in limited if find(stated, n))]
+        }
+        found = {n: {i: c[key] for i, c in cells.items() if key in c} for n, key in keys.items()}
+    for name in (n for n in [*needed, *limited] if not found.get(n) and not find(found, n)):
+        pool.cells(name)  # refuses a limit that nothing can settle
+    typed = {n: {i: Measurement.of(i, x) for i, x in held.items()} for n, held in found.items()}
+    for row in (row for rows in typed.values() for row in rows.values() if row.value is None):
+        raise InputError(f"the label of {row.id!r} is {row.status}; give a number, or leave it out")
+    return typed
+
+
+def _refuse_answers_as_inputs(pool: Pool, values: np.ndarray) -> None:
     """They would only flatter. The network's own prediction may stand in for answers."""
-    values = np.array([answers[name] for name in pool.ids])
     for key, block in pool.blocks.items():
         first = len(block.names) - len(pool.cheap_labels) if key == ESTIMATES else 0
         for name, column in zip(block.names[first:], block.values.T[first:], strict=True):
@@ -203,24 +306,8 @@ def _refuse_answers_as_inputs(pool: Pool, answers: Mapping[str, float]) -> None:
                 raise InputError(f"{name!r} holds the answers, so it cannot be {role} too")
 
 
-def expected_best(losses: ArrayLike, trials: int) -> NDArray[np.float64]:
-    """(trials,): the expected least of 1, 2, ... losses drawn without replacement.
-
-    An infinite loss counts as the worst finite one.
-    """
-    ordered = np.sort(np.asarray(losses, dtype=float))
-    ordered = ordered.clip(max=ordered.max(where=np.isfinite(ordered), initial=ordered[0]))
-    total, steps = len(ordered), np.diff(ordered)
-    # The least loss lies above step k exactly when every draw has missed the k lowest.
-    missed, expected = np.ones(total - 1), []
-    for drawn in range(trials):
-        missed *= (total - drawn - np.arange(1, total)).clip(min=0) / (total - drawn)
-        expected.append(ordered[0] + missed @ steps)
-    return np.array(expected)
-
-
-def _labelled(pool: Pool, answers: Mapping[str, float]) -> Pool:
-    rows = [row for row, name in enumerate(pool.ids) if name in answers]
+def _labelled(pool: Pool, answers: pd.DataFrame) -> Pool:
+    rows = np.flatnonzero(pd.Index(pool.ids).isin(answers.index)).tolist()
     if not rows:
         raise InputError(f"no label belongs to an id of the pool, such as {pool.ids[0]!r}")
     if len(rows) == len(pool):

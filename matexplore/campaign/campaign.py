@@ -8,12 +8,13 @@ from __future__ import annotations
 import logging
 import operator
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
-from matexplore.campaign import export, intake, loop, record, reimport, status
+from matexplore.campaign import aims, export, intake, loop, record, reimport, status
+from matexplore.campaign.aims import Goals
 from matexplore.campaign.reimport import Imported, Treatment
 from matexplore.campaign.settings import OwnParts, Settings
 from matexplore.campaign.state import State
@@ -22,7 +23,7 @@ from matexplore.campaign.store.database import CAMPAIGN, Database
 from matexplore.campaign.store.ledger import Ledger, Observation
 from matexplore.campaign.stored_pool import StoredPool
 from matexplore.display import Rows, Tabular
-from matexplore.errors import InputError
+from matexplore.errors import CampaignFileError, InputError
 from matexplore.files import PathLike, check_output
 from matexplore.pool.conditions import parse_all
 from matexplore.pool.filters import Filters, Texts
@@ -40,6 +41,7 @@ if TYPE_CHECKING:
 
     from matexplore.campaign.loop import Oracle
     from matexplore.campaign.recommend import Advisor, Columns
+    from matexplore.crystals.labels import Labels
     from matexplore.crystals.read import Structures
     from matexplore.devices import Device
     from matexplore.features.base import Datum, Featurizer
@@ -58,15 +60,18 @@ class Picks(NamedTuple):
     state: State
     chosen: Pool
     columns: Columns
+    properties: list[str]
 
 
 class Campaign(Tabular):
     """A search of `pool` for `goal`, kept in memory, or in a new file at `path`.
 
-    The goal is on `property_name`. Other measured properties are named in `properties`, or by
-    `limits` on them, such as "density < 5". `scale` is "linear" or "log"; with "auto" the values
-    decide. `method` is "auto", "discrete-bo", "continuous-bo" or "random", a `BayesOpt`, or a
-    function of your own; `sampler` and `parts` vary "discrete-bo".
+    The goal is on `property_name`; several goals are a mapping by property. With `costs` by
+    property, each one that is not the goal's may be suggested as a cheaper stand-in. Other measured
+    properties are named in `properties`, or by `limits` on them, such as "density < 5". `scale` is
+    "linear" or "log"; with "auto" the values decide. `method` is "auto", "discrete-bo",
+    "continuous-bo" or "random", a `BayesOpt`, or a function of your own; `sampler` and `parts` vary
+    "discrete-bo".
 
     Until there are enough measurements for a model, the picks are spread out, or follow the
     prediction that `like` names, such as "bulk_modulus". A minus sign before it reverses its order.
@@ -82,7 +87,7 @@ class Campaign(Tabular):
     def __init__(
         self,
         pool: Pool,
-        goal: Goal,
+        goal: Goals,
         method: str | Method = "auto",
         seed: int = 0,
         path: PathLike | None = None,
@@ -94,9 +99,11 @@ class Campaign(Tabular):
         sampler: str | None = None,
         parts: Iterable[str] = (),
         like: str | None = None,
+        costs: Mapping[str, float] | None = None,
         device: Device = None,
     ) -> None:
-        strategy = Strategy(goal, method, sampler, tuple(parts))
+        goals = aims.named(goal, property_name)
+        strategy = Strategy(next(iter(goals.values())), method, sampler, tuple(parts))
         strategy.check_size(len(pool), len(pool.feature_names), measurements=0)
         strategy.check_cheap_labels(bool(pool.cheap_labels))
         if path is not None:
@@ -107,14 +114,17 @@ class Campaign(Tabular):
             strategy, operator.index(seed), limits=parse_all(limits), like=_spelt(pool, like)
         )
         self._database, self.stored_pool, self.device = Database(), StoredPool(), device
-        self._own = OwnParts(goal, method, pool.own_featurizer)
+        self._own = OwnParts(tuple(goals.values()), method, pool.own_featurizer)
         with self.ledger(write=True) as ledger:
-            ledger.add_property(property_name or None)
+            ledger.add_property(next(iter(goals)))
+            ledger.store(settings)
+            aims.set_goals(ledger, goals)
             for name in [properties] if isinstance(properties, str) else properties:
                 if not ledger.find_property(name):
                     ledger.add_property(name)
-            ledger.store(settings)
-            ledger.set_scale(settings.property, scale)
+            aims.set_costs(ledger, costs or {})
+            for number in ledger.settings().goals:
+                ledger.set_scale(number, scale)
             self.stored_pool.put(ledger, pool, range(len(pool)))
             if settings.limits:
                 self.stored_pool.adopt_limits(ledger)
@@ -127,7 +137,7 @@ class Campaign(Tabular):
         cls,
         path: PathLike,
         *,
-        goal: Goal | None = None,
+        goal: Goals | None = None,
         method: Method | None = None,
         featurizer: Featurizer | None = None,
         device: Device = None,
@@ -139,13 +149,14 @@ class Campaign(Tabular):
         """
         campaign = cls.__new__(cls)
         campaign._database, campaign.device = Database(path), device
-        campaign._own, campaign.stored_pool = OwnParts(goal, method, featurizer), StoredPool()
+        goals = () if goal is None else tuple(aims.named(goal, None).values())
+        campaign._own, campaign.stored_pool = OwnParts(goals, method, featurizer), StoredPool()
         with campaign.ledger() as ledger:
-            held = ledger.settings().strategy  # refuses a file that is no campaign
-        for given, found in [(goal, held.goal), (method, held.method)]:
-            if given is not None and given != found:
-                name = str(found) if given is goal else held.label
-                raise InputError(f"{path}: was made with {name!r}; give an object of that label")
+            held = ledger.settings()  # refuses a file that is no campaign
+        is_other = method not in (None, held.strategy.method)
+        if is_other or any(one not in held.goals.values() for one in goals):
+            name = held.strategy.label if is_other else ", ".join(map(str, held.goals.values()))
+            raise InputError(f"{path}: was made with {name!r}; give an object of that label")
         return campaign
 
     def save(self, path: PathLike, *, force: bool = False) -> None:
@@ -222,34 +233,77 @@ class Campaign(Tabular):
             self.stored_pool.reconsider(ledger, [ledger.properties()[retracted.property]])
         return retracted
 
-    def suggest(self, n: int = 1, *, like: str | None = None) -> pd.DataFrame:
+    def suggest(
+        self, n: int = 1, *, like: str | None = None, same: str | None = None
+    ) -> pd.DataFrame:
         """The next `n` candidates, or all that are left, which then count as pending.
 
         They are chosen together, and with what is pending in mind. The columns are `id`, those of
         `predict` up to the limited properties, and the formula and settings to make. Predictions
         are NaN where the method makes none. `like` is as in `Campaign`, for this call alone.
+
+        With costs, `property` says what to measure; the predictions are always of the goal's. All
+        the candidates share one value, which the model chooses, of the setting that `same` names.
         """
         import pandas as pd
 
-        state, chosen, columns = self.pick(n, like=like)
+        state, chosen, columns, asked = self.pick(n, like=like, same=same)
         if len(chosen) < n:
             log.warning("only %d of the %d candidates asked for were left", len(chosen), n)
-        return export.with_recipes(
-            pd.DataFrame({"id": chosen.ids, **columns}), state.recipes(chosen)
-        )
+        table = pd.DataFrame({"id": chosen.ids, **columns})
+        table = table.assign(property=asked) if state.stand_ins else table
+        return export.with_recipes(table, state.recipes(chosen))
 
-    def run(self, oracle: Oracle, trials: int = 30, batch: int = 1) -> pd.DataFrame:
+    def run(
+        self,
+        oracle: Oracle,
+        trials: int = 30,
+        batch: int = 1,
+        *,
+        jobs: int = 1,
+        same: str | None = None,
+        stop_at: float | None = None,
+    ) -> pd.DataFrame:
         """Make `trials` measurements with `oracle`, and return them as `observations` does.
 
         `oracle(candidate)` gets a `Candidate`, and returns anything that `record` takes as a
         result. An exception, NaN or None is a failed run, which this loop does not try again.
-        Suggestions come `batch` at a time, and any that are already pending go first.
+        Suggestions come `batch` at a time, alike in `same`, and any that are already pending go
+        first. `jobs` measurements run at once: in threads, or on the cluster that `workers` names.
+        The loop ends early once `chance_of_better` is at most `stop_at`.
 
         Each result is stored at once. If the loop is interrupted, the same call finishes it.
         """
-        _, after = loop.run(self, oracle, operator.index(trials), operator.index(batch))
+        plan = loop.Plan(
+            operator.index(trials), operator.index(batch), operator.index(jobs), same, stop_at
+        )
+        _, after = loop.run(self, oracle, plan)
         with self.ledger() as ledger:
             return export.observations(ledger, history=False, after=after)
+
+    def front(self) -> pd.DataFrame:
+        """The measured Pareto front: the `id`, each goal's value, and the recipe.
+
+        A member has a result for every goal, and no filter or measured limit bars it.
+        """
+        with self.ledger() as ledger:
+            return export.front(ledger)
+
+    def chance_of_better(self, margin: float | None = None) -> float | None:
+        """The probability that a better candidate is left; None until a model can steer.
+
+        It must keep the limits and beat the best by `margin`, by default the campaign's. With a
+        window it must lie in that, and with several goals join the front.
+        """
+        state, advisor = self.consult()
+        asked = state.settings if margin is None else replace(state.settings, margin=margin)
+        if asked == state.settings and state.outlook.get("stamp") == state.stamp:
+            return float(state.outlook["chance"])
+        chance = advisor.chance_of_better(state, asked.margin)
+        if asked == state.settings and chance is not None:
+            with suppress(CampaignFileError), self.ledger(write=True) as ledger:  # for `status`
+                ledger.keep(outlook={"stamp": state.stamp, "chance": chance})
+        return chance
 
     def model(self) -> Model:
         """The BoTorch model of the campaign's method, fitted to the results so far.
@@ -304,36 +358,36 @@ class Campaign(Tabular):
                     added = 0 if more is None else self.stored_pool.add(ledger, more)
                     return Imported(added, count - added)
 
+    def add_cheap_label(self, name: str, labels: Labels | pd.Series = None) -> None:
+        """Give the campaign an estimate of the property, as `Pool.with_cheap_label` does."""
+        with self.ledger(write=True) as ledger:
+            self.stored_pool.add_cheap_label(ledger, name, labels)
+
     def set_goal(
         self,
-        goal: Goal | None = None,
+        goal: Goals | None = None,
         *,
         property_name: str | None = None,
         limits: Texts | None = None,
         scale: str | None = None,
+        costs: Mapping[str, float] | None = None,
+        margin: float | None = None,
     ) -> None:
-        """Change the goal, its property, that property's scale or the limits.
+        """Change the goals, a single goal's property, the goals' scale, the limits or the costs.
 
-        What is not given stays, as do all data.
+        What is not given stays, as do all data. `margin` is that of `chance_of_better`.
         """
+        goals = None if goal is None else aims.named(goal, property_name)
         with self.ledger(write=True) as ledger:
-            settings = ledger.settings()
-            number = settings.property
-            if property_name is not None:
-                is_unnamed = ledger.properties()[number] is None
-                if is_unnamed and goal is None and not ledger.find_property(property_name):
-                    ledger.name_property(number, property_name)
-                number = record.property_number(ledger, property_name)
-            strategy = replace(settings.strategy, goal=goal or settings.strategy.goal)
-            kept = settings.limits if limits is None else parse_all(limits)
-            ledger.store(replace(settings, strategy=strategy, property=number, limits=kept))
-            if settings.limits or kept:
+            aims.change(ledger, goals, property_name, costs, margin)
+            if (settings := ledger.settings()).limits or limits:
+                kept = settings.limits if limits is None else parse_all(limits)
+                ledger.store(replace(settings, limits=kept))
                 self.stored_pool.adopt_limits(ledger)
-            ledger.redirect_pending(number)
-            if scale is not None:
-                ledger.set_scale(number, scale)
+            for number in settings.goals if scale is not None else ():
+                ledger.set_scale(number, str(scale))
             ledger.settle()
-        self._own = replace(self._own, goal=goal or self._own.goal)
+        self._own = replace(self._own, goals=(*self._own.goals, *(goals or {}).values()))
 
     def filter(
         self, *, exclude: Texts = (), require: Texts = (), where: Texts = (), clear: bool = False
@@ -359,7 +413,9 @@ class Campaign(Tabular):
         with self.ledger(write=True) as ledger:
             state = State.of(ledger)
             rows = dict.fromkeys(ledger.row_of(str(name)) for name in ids)
-            if picks := [(row, [None] * 4) for row in rows if row not in state.taken]:
+            if picks := [
+                (row, state.settings.property, [None] * 4) for row in rows if row not in state.taken
+            ]:
                 ledger.suggest(picks, "reserved", None, state.seed, state.warm_start)
 
     def withdraw(self, *ids: str) -> None:
@@ -383,22 +439,28 @@ class Campaign(Tabular):
         *,
         history: bool = False,
         predictions: bool = False,
+        front: bool = False,
         property_name: str | None = None,
         force: bool = False,
     ) -> pd.DataFrame:
-        """The observations or the `predictions` as a table for people, written to any `path`.
+        """The observations, `predictions` or `front` as a table for people, written to any `path`.
 
         Without `force` it replaces only an earlier such table that nobody has worked on.
         """
-        if (history and predictions) or (property_name and not predictions):
-            raise InputError("--history is for observations, and --property for --predictions")
+        if history + predictions + front > 1 or (property_name and not predictions):
+            raise InputError(
+                "give one of --history, --front and --predictions; --property is for the last"
+            )
         with self.ledger() as ledger:
-            kind = (export.predictions_kind if predictions else export.results_kind)(ledger)
+            others = export.front_kind if front else export.results_kind
+            kind = (export.predictions_kind if predictions else others)(ledger)
             if path is not None:
                 sheet = path if ledger.imported_from(Path(path).name) else None
                 check_output(path, kind, [self.path, sheet], force)
         if predictions:
             table = self.predict(property_name).reset_index()
+        elif front:
+            table = self.front()
         else:
             table = export.with_signs(self.observations(history=history))
         if path is not None:
@@ -438,7 +500,13 @@ class Campaign(Tabular):
         """Settings, counts, the best candidate by its mean value, and what is pending."""
         return status.facts(*self._standing())
 
-    def pick(self, count: int, avoid: Iterable[str] = (), like: str | None = None) -> Picks:
+    def pick(
+        self,
+        count: int,
+        avoid: Iterable[str] = (),
+        like: str | None = None,
+        same: str | None = None,
+    ) -> Picks:
         """`suggest`, for matexplore's own modules."""
         if not 1 <= count <= MAX_BATCH:
             raise InputError(f"cannot suggest {count} candidates; ask for 1 to {MAX_BATCH:,}")
@@ -446,15 +514,21 @@ class Campaign(Tabular):
             avoided = list(map(ledger.row_of, avoid))
         while True:  # no lock is held during the computation, so another writer may undo it
             state, advisor = self.consult()
-            choice = advisor.choose(state, count, avoided, _spelt(advisor.pool, like))
+            choice = advisor.choose(state, count, avoided, _spelt(advisor.pool, like), same)
+            asked = [
+                name or state.name() for name in choice.properties or [None] * len(choice.rows)
+            ]
+            numbers = [state.number(name) or state.settings.property for name in asked]
             columns = advisor.columns(state, choice.outlook, len(choice.rows))
             with self.ledger(write=True) as ledger:
-                if state.still_allows(choice.rows, State.of(ledger)):
+                if state.still_allows(
+                    list(zip(choice.rows, numbers, strict=True)), State.of(ledger)
+                ):
                     stored = (columns[key].tolist() for key in ("mean", "sd", "low", "high"))
-                    picks = zip(choice.rows, zip(*stored, strict=True), strict=True)
+                    picks = zip(choice.rows, numbers, zip(*stored, strict=True), strict=True)
                     how = choice.method, choice.sampler, state.seed, choice.warm_start
                     ledger.suggest(picks, *how)
-                    return Picks(state, advisor.pool.take(choice.rows), columns)
+                    return Picks(state, advisor.pool.take(choice.rows), columns, asked)
 
     def state(self) -> State:
         """The campaign at this moment, for matexplore's own modules."""
@@ -483,8 +557,14 @@ class Campaign(Tabular):
 
     @property
     def goal(self) -> Goal:
-        """What the campaign is after."""
+        """What the campaign is after; of several goals, the first."""
         return self.strategy.goal
+
+    @property
+    def goals(self) -> dict[str, Goal]:
+        """Every goal, by the name of its property."""
+        state = self.state()
+        return {state.name(number): goal for number, goal in state.goals.items()}
 
     @property
     def seed(self) -> int:

@@ -19,7 +19,7 @@ from matexplore.tables.write import table_kind
 if TYPE_CHECKING:
     import pandas as pd
 
-_PREDICTED = r"low|high|chance|formula|.+_(?:mean|low|high)"
+_PREDICTED = r"low|high|chance|property|formula|.+_(?:mean|low|high)"
 
 
 def observations(ledger: Ledger, history: bool, after: int = 0) -> pd.DataFrame:
@@ -36,7 +36,30 @@ def observations(ledger: Ledger, history: bool, after: int = 0) -> pd.DataFrame:
 
 
 def suggestions(ledger: Ledger) -> pd.DataFrame:
-    return _frame(ledger.suggestions(), Suggestion._fields).drop(columns="row")
+    table, state = _frame(ledger.suggestions(), Suggestion._fields), State.of(ledger)
+    table["property"] = table["property"].map(state.name)
+    return table.drop(columns=["row", *["property"] * (not state.stand_ins)])
+
+
+def front(ledger: Ledger) -> pd.DataFrame:
+    import pandas as pd
+
+    state = State.of(ledger)
+    table = pd.DataFrame(status.front(state), columns=["id", *map(state.name, state.goals)])
+    return with_recipes(table, status.recipes(ledger, state, list(state.front)))
+
+
+def front_kind(ledger: Ledger) -> Kind:
+    state = State.of(ledger)
+    # It looks like a sheet of results, so it must hold nothing but recorded values.
+    held = {(entry.id, state.name(entry.property), entry.value) for entry in ledger.history()}
+    names = list(map(state.name, state.goals))
+
+    def is_unedited(row: dict[str, str]) -> bool:
+        return all((row["id"], name, float(split_bound(row[name])[1])) in held for name in names)
+
+    start = ",".join(["id", *names])
+    return table_kind("a Pareto front", start, "formula", ledger.layout().settings, is_unedited)
 
 
 def with_recipes(table: pd.DataFrame, recipes: status.Recipes) -> pd.DataFrame:

@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import logging
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 from matexplore.campaign import record
 from matexplore.campaign.state import State
-from matexplore.errors import InputError, PoolExhaustedError, one_line
+from matexplore.errors import InputError, MatexploreError, PoolExhaustedError, one_line
+from matexplore.oracles.task import Task
+from matexplore.parallel import as_finished
 from matexplore.progress import track
 from matexplore.tables.cells import FAILED
 from matexplore.tables.names import error_bar_keys, find
@@ -28,11 +31,15 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Candidate:
-    """What an oracle is asked about: `property` names what to measure on the candidate `id`."""
+    """What an oracle is asked about: `property` names what to measure on the candidate `id`.
+
+    `wanted` adds the properties of any further goals and limits.
+    """
 
     id: str
     property: str
     _campaign: Campaign = field(repr=False, compare=False)
+    wanted: tuple[str, ...] = ()
 
     @cached_property
     def structure(self) -> Structure | None:
@@ -45,59 +52,107 @@ class Candidate:
         return self._campaign.settings(self.id)
 
 
-Oracle = Callable[[Candidate], Any]
+Oracle = Callable[[Any], Any]
 
 
-def run(campaign: Campaign, oracle: Oracle, trials: int, batch: int) -> tuple[list[str], int]:
-    """The ids that this call tried, and the number of the last observation before the loop began.
+@dataclass(frozen=True)
+class Plan:
+    """The arguments of `Campaign.run`."""
+
+    trials: int
+    batch: int = 1
+    jobs: int = 1
+    same: str | None = None
+    stop_at: float | None = None
+
+    def __post_init__(self) -> None:
+        if self.trials < 0 or min(self.batch, self.jobs) < 1:
+            raise InputError("run needs a number of trials, and a batch and jobs of at least 1")
+        if not 0 <= (self.stop_at or 0) < 1:
+            raise InputError("--stop-at is a probability below 1, such as 0.1")
+
+
+def run(campaign: Campaign, oracle: Oracle, plan: Plan) -> tuple[list[tuple[str, str]], int]:
+    """The ids and properties that this call tried, and the number of the last observation before
+    the loop began.
 
     The file holds how far the loop has come, and that changes together with each result.
     """
-    if not callable(oracle) or trials < 0 or batch < 1:
-        raise InputError("run needs a function, a number of trials, and a batch of at least 1")
+    if not callable(oracle):
+        raise InputError("run needs a function, which it calls with each candidate")
     with campaign.ledger(write=True) as ledger:
-        loop = ledger.loop()
-        if loop.get("trials") != trials or loop["done"] >= trials:
-            loop = {"trials": trials, "done": 0, "after": ledger.count_observations()}
+        loop, state = ledger.loop(), State.of(ledger)
+        if check := getattr(oracle, "check", None):
+            check(
+                [*map(state.name, [*state.goals, *state.stand_ins])],
+                bool(ledger.some_structures(1)),
+            )
+        if loop.get("trials") != plan.trials or loop["done"] >= plan.trials:
+            loop = {"trials": plan.trials, "done": 0, "after": ledger.count_observations()}
             ledger.keep(loop=loop)
         elif loop["done"]:
-            log.info("going on after %d of %d trials", loop["done"], trials)
-        state = State.of(ledger)
-    tried: list[str] = []
+            log.info("going on after %d of %d trials", loop["done"], plan.trials)
     # A calculation that fails would fail again, and use up the trials.
     failed = {e.id for e in state.current if e.status == FAILED and e.number > loop["after"]}
-    for done in track(range(loop["done"], trials), "Trials"):
-        with campaign.ledger() as ledger:  # someone may have recorded or withdrawn one meanwhile
-            name = ledger.first_pending()
-        try:
-            name = name or campaign.pick(min(batch, trials - done), avoid=failed).chosen.ids[0]
-        except PoolExhaustedError:
-            log.warning("stopped after %d of %d trials, as no candidate is left", done, trials)
-            with campaign.ledger(write=True) as ledger:
-                ledger.keep(loop={})
-            break
-        tried.append(name)
-        progress = loop | {"done": done + 1}
-        if fault := _try(campaign, oracle, Candidate(name, state.name(), campaign), progress):
-            log.warning("%r failed: %s", name, fault)
-            failed.add(name)
+    running, tried, left = set[str](), list[tuple[str, str]](), plan.trials - loop["done"]
+
+    def jobs() -> Iterator[tuple[Candidate, Callable[[], Any]]]:
+        for candidate in _candidates(campaign, state, plan, left, running, failed):
+            running.add(candidate.id)
+            yield candidate, partial(oracle, candidate if plan.jobs == 1 else Task.of(candidate))
+
+    for candidate, answer in track(as_finished(jobs(), plan.jobs), "Trials", left):
+        tried.append((candidate.id, candidate.property))
+        if fault := _store(campaign, candidate, answer, loop | {"done": loop["done"] + len(tried)}):
+            log.warning("%r failed: %s", candidate.id, fault)
+            failed.add(candidate.id)
+        running.discard(candidate.id)
+    if len(tried) < left:
+        with campaign.ledger(write=True) as ledger:
+            ledger.keep(loop={})
     return tried, loop["after"]
 
 
-def _try(campaign: Campaign, oracle: Oracle, candidate: Candidate, progress: dict[str, int]) -> str:
+def _candidates(
+    campaign: Campaign, state: State, plan: Plan, count: int, running: set[str], failed: set[str]
+) -> Iterator[Candidate]:
+    """Each is chosen only when it is asked for, from the results that are in by then."""
+    names = [*state.goals, *(number for _, number in state.limits)]
+    for started in range(count):
+        with campaign.ledger() as ledger:  # someone may have recorded or withdrawn one meanwhile
+            waiting = [(i, state.name(n)) for i, n in ledger.waiting() if i not in running]
+        if not waiting:
+            reason = "as no candidate is left"
+            chance = None if plan.stop_at is None else campaign.chance_of_better()
+            if chance is not None and chance <= (plan.stop_at or 0):
+                reason = f"as a better candidate is only {chance:.0%} likely"
+            else:
+                with suppress(PoolExhaustedError):
+                    picks = campaign.pick(min(plan.batch, count - started), failed, same=plan.same)
+                    waiting = list(zip(picks.chosen.ids, picks.properties, strict=True))
+        if not waiting:
+            done = plan.trials - count + started
+            log.warning("stopped after %d of %d trials, %s", done, plan.trials, reason)
+            return
+        name, asked = waiting[0]
+        wanted = dict.fromkeys(map(state.name, names)) if asked == state.name() else [asked]
+        yield Candidate(name, asked, campaign, tuple(wanted))
+
+
+def _store(campaign: Campaign, candidate: Candidate, answer: Any, progress: dict[str, int]) -> str:
     """Record the oracle's answer or a failed run, and return the cause of the latter."""
-    try:
-        answer = oracle(candidate)
-    except Exception as error:  # whatever the user's code raises
-        fault = f"{type(error).__name__}: {one_line(error)}"
+    if isinstance(answer, Exception):
+        fault = f"{type(answer).__name__}: " * (not isinstance(answer, MatexploreError)) + one_line(
+            answer
+        )
     else:
         try:
             rows = _results(candidate, answer)
-            _record(campaign, rows, progress)
+            _record(campaign, candidate, rows, progress)
             return "the oracle says so" * any(row.status == FAILED for row in rows)
         except InputError as error:
             fault = f"{error}" + f" (the oracle gave {answer!r:.300})" * isinstance(answer, Mapping)
-    _record(campaign, [Measurement.of(candidate.id, FAILED, note=fault)], progress)
+    _record(campaign, candidate, [Measurement.of(candidate.id, FAILED, note=fault)], progress)
     return fault
 
 
@@ -125,7 +180,11 @@ def _plain(value: Any) -> Any:
     return value.item() if math.prod(getattr(value, "shape", [0])) == 1 else value
 
 
-def _record(campaign: Campaign, rows: list[Measurement], progress: dict[str, int]) -> None:
+def _record(
+    campaign: Campaign, candidate: Candidate, rows: list[Measurement], progress: dict[str, int]
+) -> None:
     with campaign.ledger(write=True) as ledger:
+        asked = candidate.property if ledger.properties()[ledger.settings().property] else None
+        rows = [replace(row, property=row.property or asked) for row in rows]
         record.results(ledger, campaign.stored_pool, rows)
         ledger.keep(loop=progress)

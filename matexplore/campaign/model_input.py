@@ -32,7 +32,7 @@ def readings_of(state: State, number: int, device: torch.device) -> Readings:
         torch.tensor([row in doubted for row in results], dtype=torch.bool, device=device),
         state.scale(number),
         state.expected(number),
-        _direction(state) if table and number == state.settings.property else 0,
+        _direction(state, number) if table and number in state.goals else 0,
     )
 
 
@@ -54,18 +54,18 @@ def _reading(result: Result, entries: list[Observation]) -> tuple[float, float, 
     return mean, max(scatter, min(stated, default=0.0)) / math.sqrt(sum(weights)), scatter, 0.0
 
 
-def _direction(state: State) -> int:
-    if state.goal.aim is None:  # a user's goal may have its best values on either side
+def _direction(state: State, number: int) -> int:
+    if (goal := state.goals[number]).aim is None:  # its best values may lie on either side
         return 0
-    usual = median(result.value for result in state.results().values())
-    low, high = state.goal.better_than(state.goal.loss(usual))
+    usual = median(result.value for result in state.results(number).values())
+    low, high = goal.better_than(goal.loss(usual))
     return 1 if high - usual > usual - low else -1
 
 
 def _doubted(state: State, number: int) -> set[int]:
     """The rows with a far value, but for any that is closer to the goal than the usual value."""
     far = state.far_out_of(number)
-    if far and number == state.settings.property:
-        usual = median(state.goal.loss(result.value) for result in state.results().values())
-        far = [entry for entry in far if state.goal.loss(entry.value or 0.0) > usual]
+    if far and (goal := state.goals.get(number)):
+        usual = median(goal.loss(result.value) for result in state.results(number).values())
+        far = [entry for entry in far if goal.loss(entry.value or 0.0) > usual]
     return {entry.row for entry in far}

@@ -16,6 +16,7 @@ from matexplore.campaign.state import State
 from matexplore.devices import Device, resolve_device
 from matexplore.errors import InputError, PoolExhaustedError, memory_explained
 from matexplore.features.base import COMPOSITION, DESCRIPTORS, ESTIMATES, PREDICTIONS
+from matexplore.features.categories import word_keys
 from matexplore.pool.conditions import Condition
 from matexplore.pool.pool import Pool
 from matexplore.pool.predictions import predictions_in
@@ -25,8 +26,11 @@ from matexplore.search.belief import Belief
 from matexplore.search.goals import AbsentGoal
 from matexplore.search.method_options import AbsentMethod, Strategy
 from matexplore.search.presets import choose, method_of
-from matexplore.search.problem import Choice, Limit, Outlook, Problem
+from matexplore.search.problem import Choice, Limit, Objective, Outlook, Problem, StandIn
+from matexplore.search.same_setting import with_one_setting
 from matexplore.search.space import Space, as_logs
+from matexplore.search.stand_ins import informed
+from matexplore.search.stopping import chance_of_better
 from matexplore.search.surrogates import DefaultGP
 from matexplore.tables.names import paired
 
@@ -50,22 +54,49 @@ class Advisor:
     @memory_explained()
     @torch.inference_mode(False)
     def choose(
-        self, state: State, count: int, avoid: Iterable[int] = (), like: str | None = None
+        self,
+        state: State,
+        count: int,
+        avoid: Iterable[int] = (),
+        like: str | None = None,
+        same: str | None = None,
     ) -> Choice:
-        """At most `count` picks, none of them among the rows to `avoid`."""
+        """At most `count` picks, none among the rows to `avoid`, and all alike in `same`."""
         strategy = state.settings.strategy
         problem = self.problem(state, strategy, count)
-        problem.available[self._rows(avoid)] = False
+        for mask in (problem.available, *(one.available for one in problem.stand_ins)):
+            mask.index_fill_(0, self._rows(avoid), False)
         if not (left := int(problem.available.sum())):
             raise PoolExhaustedError(
                 f"the pool is exhausted: all {len(self.pool):,} candidates are measured, pending "
                 "or ruled out; withdraw a pending one, add candidates, or loosen the filters"
             )
-        if (guide := like or state.settings.like) and not problem.can_steer:
-            return Choice(self._favoured(problem, guide, min(count, left)), f"like {guide}")
-        if like:
+        guide, generator = like or state.settings.like, _generator(state)
+        if like and problem.can_steer:
             log.warning("the measurements can now steer the search, so --like is not used")
-        return choose(strategy, problem, min(count, left), _generator(state))
+
+        def pick(part: Problem, size: int) -> Choice:
+            if guide and not part.can_steer:
+                return Choice(self._favoured(part, guide, size), f"like {guide}")
+            return choose(strategy, part, size, generator)
+
+        if same is None:
+            return pick(problem, min(count, left))
+        return with_one_setting(pick, problem, self._groups(same), count)
+
+    @memory_explained()
+    @torch.inference_mode(False)
+    def chance_of_better(self, state: State, margin: float) -> float | None:
+        """None until a model can steer."""
+        if not informed(self.problem(state)).can_steer:
+            return None
+        return chance_of_better(self.belief(state), margin, torch.Generator("cpu").manual_seed(0))
+
+    def _groups(self, name: str) -> Tensor:
+        cells = self.pool.cells(name)
+        words = word_keys(name, [cell for cell in set(cells) if isinstance(cell, str)])
+        codes: dict[object, int] = {}
+        return self._rows(codes.setdefault(words.get(c, c), len(codes)) for c in cells)  # type: ignore[arg-type]
 
     def method(self, state: State) -> tuple[BayesOpt, Problem]:
         """The campaign's own, if it has a model."""
@@ -81,14 +112,15 @@ class Advisor:
     def model(self, state: State) -> "Model":
         method, problem = self.method(state)
         _check_measured(state, state.settings.property)
-        return method.fit(problem, _generator(state)).model
+        return method.fit(informed(problem), _generator(state)).model
 
     @memory_explained()
     @torch.inference_mode(False)
     def belief(self, state: State) -> Belief:
         """That of `auto`, whatever the campaign's method."""
-        _check_measured(state, state.settings.property)
-        return Belief.of(self.problem(state))
+        for number in state.goals:
+            _check_measured(state, number)
+        return Belief.of(informed(self.problem(state)))
 
     @memory_explained()
     @torch.inference_mode(False)
@@ -116,7 +148,8 @@ class Advisor:
     @staticmethod
     def columns(state: State, outlook: Outlook | None, count: int) -> Columns:
         """What is predicted of `count` candidates, in the user's units; NaN where nothing is."""
-        names = dict.fromkeys(state.name(number) for _, number in state.limits)
+        numbers = [*dict(state.settings.others), *(number for _, number in state.limits)]
+        names = dict.fromkeys(map(state.name, numbers))
         keys = ["mean", "sd", "low", "high", "chance"]
         keys += [f"{name}_{key}" for name in names for key in _OF_LIMITED]
         found = {}
@@ -129,16 +162,16 @@ class Advisor:
 
     def problem(self, state: State, strategy: Strategy | None = None, count: int = 1) -> Problem:
         """For `count` picks by `strategy`, by default `auto`, on the device that suits them."""
-        if isinstance(state.goal, AbsentGoal):
+        for goal in (goal for goal in state.goals.values() if isinstance(goal, AbsentGoal)):
             raise InputError(
-                f"this campaign's goal is {state.goal.label!r}, which only Python can supply; "
+                f"this campaign's goal is {goal.label!r}, which only Python can supply; "
                 "give it again with Campaign.open(FILE, goal=...)"
             )
         strategy = strategy or Strategy(state.goal)
         own = frozenset(filter(None, state.properties.values()))
         most, width = max(len(state.measured(n)) for n in state.properties), len(self.pool.names)
-        work = strategy.seconds(len(self.pool), width, most, count) * (1 + len(state.limits))
-        self.device = resolve_device(self._named, work)
+        work = strategy.seconds(len(self.pool), width, most, count)
+        self.device = resolve_device(self._named, work * (len(state.goals) + len(state.limits)))
         if (key := (own, self.device)) not in self._spaces:
             self._spaces = {key: self._space(own)}
         strategy.check_size(len(self.pool), (space := self._spaces[key]).features.shape[1], most)
@@ -146,14 +179,32 @@ class Advisor:
         return Problem(
             state.goal,
             space,
-            torch.from_numpy(np.frombuffer(state.available(), dtype=bool)).to(self.device),
+            self._mask(state.available()),
             self._rows(suggestion.row for suggestion in state.pending),
             readings_of(state, state.settings.property, self.device),
             torch.tensor(contends, dtype=torch.bool, device=self.device),
             None if state.best is None else state.losses[state.best],
             tuple(self._limits(state)),
             state.warm_start,
+            others := tuple(
+                Objective(state.name(number), goal, readings_of(state, number, self.device))
+                for number, goal in state.settings.others
+            ),
+            tuple(state.rivals) if others else (),
+            tuple(state.front.values()) if others else (),
+            tuple(
+                StandIn(
+                    state.name(n),
+                    readings_of(state, n, self.device),
+                    cost,
+                    self._mask(state.available(n)),
+                )
+                for n, cost in state.stand_ins.items()
+            ),
         )
+
+    def _mask(self, flags: bytearray) -> Tensor:
+        return torch.from_numpy(np.frombuffer(flags, dtype=bool)).to(self.device)
 
     def _favoured(self, problem: Problem, like: str, count: int) -> list[int]:
         """The rows that would be best if the property were that prediction."""

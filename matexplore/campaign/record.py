@@ -21,6 +21,7 @@ def results(
 ) -> None:
     """With `correct`, each supersedes an earlier result. A cheap label's value goes to the pool."""
     measurements, _ = less_cheap_labels(ledger, stored, measurements)
+    _check_named(ledger, measurements)
     held: dict[int, list[Observation]] = {}
     for entry in ledger.current() if correct else []:
         held.setdefault(entry.row, []).append(entry)
@@ -34,6 +35,19 @@ def results(
             ledger.observe(measurement, number)
     ledger.settle()
     stored.reconsider(ledger, [measurement.property for measurement in measurements])
+
+
+def _check_named(ledger: Ledger, measurements: list[Measurement]) -> None:
+    """A bare number is for the goal, unless it could as well be for something else."""
+    settings, names = ledger.settings(), ledger.properties()
+    asked = {name: n for name, n in ledger.waiting() if n != settings.property}
+    for row in (row for row in measurements if row.property is None and row.value is not None):
+        if settings.others or row.id in asked:
+            other = asked.get(row.id) or settings.others[0][0]
+            raise InputError(
+                f"is the value of {row.id!r} its {names[settings.property]} or its {names[other]}? "
+                "Name it with --property, or in Python as {id: {property: value}}"
+            )
 
 
 def warn_of_far_values(state: State, after: int) -> None:

@@ -1,5 +1,7 @@
 """What a campaign is after and how it searches, as its file holds that."""
 
+import builtins
+import math
 from dataclasses import dataclass, field
 from typing import Any, Self
 
@@ -9,13 +11,14 @@ from matexplore.pool.conditions import Condition, parse_all
 from matexplore.pool.filters import Filters
 from matexplore.search.goals import AbsentGoal, Goal, goal_from_dict, goal_to_dict, is_built_in
 from matexplore.search.method_options import AbsentMethod, Strategy
+from matexplore.search.pareto import MAX_GOALS
 
 
 @dataclass(frozen=True)
 class OwnParts:
     """The user's own objects. A file holds only their labels, so they are given with it."""
 
-    goal: Goal | None = None
+    goals: tuple[Goal, ...] = ()
     method: Any = None
     featurizer: Any = None
 
@@ -25,6 +28,8 @@ class Settings:
     """`property` is the number of the goal's property; `limits` are on measured properties.
 
     `like` names the prediction that guides the first picks, after a minus sign if it is reversed.
+    `others` holds any further goals, each after the number of its property. A candidate counts as
+    better than the best if it is so by `margin`.
     """
 
     strategy: Strategy
@@ -33,32 +38,50 @@ class Settings:
     limits: tuple[Condition, ...] = ()
     filters: Filters = field(default_factory=Filters)
     like: str | None = None
+    others: tuple[tuple[int, Goal], ...] = ()
+    margin: float = 0.0
 
     def __post_init__(self) -> None:
+        if not 0 <= self.margin < math.inf:
+            raise InputError(f"the margin is a distance of 0 or more, not {self.margin}")
+        if not len(self.others) < len(self.goals) <= MAX_GOALS:
+            raise InputError(f"give up to {MAX_GOALS} goals, each on a property of its own")
+        for _, goal in self.others:
+            Strategy(goal)  # refuses what is no goal
+            self.strategy.check_is_flexible("serve several goals")
         for limit in self.limits:
             if limit.word is not None or limit.low == limit.high:
                 raise InputError(f"no measurement keeps {limit.text!r} for sure; give a range")
-            if self.strategy.method in ("discrete-bo", "continuous-bo"):
-                raise InputError(f"{self.strategy.method} cannot keep limits; use the method auto")
+            self.strategy.check_is_flexible("keep limits")
             for other in self.limits:
                 if other.name == limit.name and other.low >= limit.high:
                     raise InputError(f"no value keeps both {limit.text!r} and {other.text!r}")
 
+    @builtins.property
+    def goals(self) -> dict[int, Goal]:
+        """By the number of its property, the first goal first."""
+        return {self.property: self.strategy.goal, **dict(self.others)}
+
     @classmethod
-    def from_dict(cls, stored: dict[str, Any], own: OwnParts) -> Self:
-        goal, method = goal_from_dict(stored["goal"]), stored["method"]
-        if isinstance(goal, AbsentGoal) and own.goal is not None and not is_built_in(own.goal):
-            goal = own.goal if str(own.goal) == goal.label else goal
+    def from_dict(cls, stored: dict[str, Any], goals: dict[int, Any], own: OwnParts) -> Self:
+        given = {str(goal): goal for goal in own.goals if not is_built_in(goal)}
+        found = ((number, goal_from_dict(held)) for number, held in goals.items())
+        (number, goal), *others = (
+            (n, given.get(g.label, g) if isinstance(g, AbsentGoal) else g) for n, g in found
+        )
+        method = stored["method"]
         if not isinstance(method, str):
             is_given = own.method is not None and label_of(own.method) == method["label"]
             method = own.method if is_given else AbsentMethod(method["label"])
         return cls(
             Strategy(goal, method, stored["sampler"], stored["parts"]),
             stored["seed"],
-            stored["property"],
+            number,
             parse_all(stored["limits"]),
             Filters.from_dict(stored["filters"]),
             stored.get("like"),
+            tuple(others),
+            stored.get("margin", 0.0),
         )
 
     def to_dict(self) -> dict[str, Any]:
@@ -73,4 +96,5 @@ class Settings:
             "limits": [limit.text for limit in self.limits],
             "filters": self.filters.to_dict(),
             "like": self.like,
+            "margin": self.margin,
         }

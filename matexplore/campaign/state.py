@@ -11,6 +11,7 @@ from matexplore.campaign.settings import Settings
 from matexplore.campaign.store.ledger import Ledger, Observation, Suggestion
 from matexplore.pool.conditions import Condition
 from matexplore.pool.replicates import Result
+from matexplore.search import pareto
 from matexplore.search.goals import Goal
 from matexplore.search.models.outliers import far_out
 from matexplore.search.models.scales import AUTO, choose_scale
@@ -43,16 +44,48 @@ class State:
     current: list[Observation]
     suggestions: list[Suggestion]
     warm_start: list[Any] | None
+    costs: dict[int, float]
+    outlook: dict[str, Any]
 
     @classmethod
     def of(cls, ledger: Ledger) -> Self:
         about = ledger.settings(), ledger.properties(), ledger.scales()
         pool = ledger.count_candidates(), ledger.excluded(), ledger.known()
-        return cls(*about, *pool, ledger.current(), ledger.suggestions(), ledger.warm_start())
+        work = ledger.current(), ledger.suggestions(), ledger.warm_start()
+        return cls(*about, *pool, *work, ledger.costs(), ledger.outlook())
 
     @property
     def goal(self) -> Goal:
         return self.settings.strategy.goal
+
+    @cached_property
+    def goals(self) -> dict[int, Goal]:
+        """By the number of its property."""
+        return self.settings.goals
+
+    @property
+    def stand_ins(self) -> dict[int, float]:
+        """The cost of each property that may be measured in place of the goal's, relative to it."""
+        unit = self.costs.get(self.settings.property, 1.0)
+        return {n: cost / unit for n, cost in self.costs.items() if n not in self.goals}
+
+    @property
+    def stamp(self) -> str:
+        """Changes with whatever the chance of a better candidate depends on."""
+        numbers, goals = (
+            [entry.number for entry in self.current],
+            list(map(str, self.goals.values())),
+        )
+        held = (
+            self.settings.to_dict(),
+            [*self.goals],
+            goals,
+            self.scales,
+            self.costs,
+            self.candidates,
+            numbers,
+        )
+        return hashlib.sha256(repr(held).encode() + self.excluded).hexdigest()[:16]
 
     @property
     def seed(self) -> int:
@@ -91,7 +124,8 @@ class State:
 
     def expected(self, number: int | None = None) -> tuple[float, ...]:
         """The values of a property that the goal names."""
-        return self.goal.named_values if number in (None, self.settings.property) else ()
+        goal = self.goals.get(number or self.settings.property)
+        return goal.named_values if goal else ()
 
     def is_excluded(self, row: int) -> bool:
         return bool(self.excluded and self.excluded[row])
@@ -137,26 +171,47 @@ class State:
         return min(self.losses, key=merit, default=None)
 
     @cached_property
+    def rivals(self) -> list[int]:
+        """The rows with a result for any goal that neither a filter nor a limit bars."""
+        rows = dict.fromkeys(row for number in self.goals for row in self.results(number))
+        return [row for row in rows if row not in self.beyond_limits and not self.is_excluded(row)]
+
+    @cached_property
+    def front(self) -> dict[int, tuple[float, ...]]:
+        """The losses of each row on the Pareto front, which has a result for every goal."""
+        found = [(self.results(number), goal) for number, goal in self.goals.items()]
+        whole = (row for row in self.rivals if all(row in results for results, _ in found))
+        losses = {row: tuple(results[row].loss(goal) for results, goal in found) for row in whole}
+        finite = {row: own for row, own in losses.items() if math.isfinite(sum(own))}
+        return {row: finite[row] for row in pareto.front(finite)}
+
+    @cached_property
     def impossible(self) -> set[int]:
         return {entry.row for entry in self.current if entry.status == IMPOSSIBLE}
 
     @cached_property
     def taken(self) -> set[int]:
         """The rows that are not to be suggested, whatever the filters say."""
-        done = {entry.row for entry in self.measured()} | {entry.row for entry in self.pending}
-        return done | self.impossible | self.beyond_limits
+        done = {row for number in self.goals for row in self.results(number)}
+        return done | {entry.row for entry in self.pending} | self.impossible | self.beyond_limits
 
-    def available(self) -> bytearray:
-        """A byte for each candidate: 1 if it may be suggested."""
+    def available(self, stand_in: int | None = None) -> bytearray:
+        """A byte for each candidate: 1 if it may be suggested, for the goal or for a stand-in."""
         mask = bytearray(self.excluded or self.candidates).translate(_FLIP)
-        for row in self.taken:
+        for row in self.taken if stand_in is None else self._taken_for(stand_in):
             mask[row] = 0
         return mask
 
-    def still_allows(self, rows: list[int], later: Self) -> bool:
-        """Whether picks made from this state may be handed out in a `later` one."""
-        same = (later.settings, later.scales, later.seed) == (self.settings, self.scales, self.seed)
-        return same and later.taken.isdisjoint(rows)
+    def _taken_for(self, stand_in: int) -> set[int]:
+        """A cheap value of a measured candidate still shows how the two relate."""
+        tried = {entry.row for entry in self.current if entry.property == stand_in}
+        return tried | {entry.row for entry in self.pending} | self.impossible | self.beyond_limits
+
+    def still_allows(self, picks: list[tuple[int, int]], later: Self) -> bool:
+        """Whether rows and properties picked from this state may be handed out in a `later` one."""
+        one, other = ((s.settings, s.scales, s.costs, s.seed) for s in (self, later))
+        taken = {n: later._taken_for(n) for n in later.stand_ins}
+        return one == other and not any(row in taken.get(n, later.taken) for row, n in picks)
 
     def far_out(self) -> list[Observation]:
         """The values, of any property, that lie so far from the rest as to be worth repeating."""

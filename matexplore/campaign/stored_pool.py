@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Collection, Iterable, Mapping
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from matexplore.campaign.store.ledger import Ledger
 from matexplore.errors import InputError
+from matexplore.pool.conditions import terms_of
 from matexplore.pool.replicates import Result
 from matexplore.tables.names import find, listed
 from matexplore.tables.results import Measurement
@@ -65,12 +66,25 @@ class StoredPool:
             log.warning("updated the cheap label %r, where %s%s", name, shown, more)
         return len(changed)
 
+    def add_cheap_label(self, ledger: Ledger, name: str, labels: Any) -> None:
+        pool = self.get(ledger)
+        ledger.settings().strategy.check_cheap_labels(True)
+        if ledger.find_property(name) or find(pool.cheap_labels, name):
+            raise InputError(f"the campaign already has {name!r}; record new values of it instead")
+        self.put(ledger, pool.with_cheap_label(name, labels), ())
+        ledger.keep(outlook={})
+        self.rule_out(ledger)
+
     def adopt_limits(self, ledger: Ledger) -> None:
         """What is limited becomes a measured property, unless it is a feature or a cheap label."""
         pool = self.get(ledger)
         given = [*pool.feature_names, *ledger.cheap_labels()]
         for limit in ledger.settings().limits:
-            if not (ledger.find_property(limit.name) or find(given, limit.name)):
+            if not (
+                ledger.find_property(limit.name)
+                or find(given, limit.name)
+                or terms_of(limit.name, pool.names)
+            ):
                 ledger.add_property(limit.name)
         if 0 not in self.rule_out(ledger):
             limits = listed(limit.text for limit in ledger.settings().limits)
@@ -92,7 +106,8 @@ class StoredPool:
         mask, known = bytearray(settings.filters.excluded(pool, warn=warn)), []
         for limit in settings.limits:
             number = ledger.find_property(limit.name)
-            if number == settings.property or find(pool.names, limit.name) is None:
+            is_held = find(pool.names, limit.name) or terms_of(limit.name, pool.names)
+            if number in settings.goals or not is_held:
                 continue
             cells = pool.cells(limit.name)
             measured = {

@@ -14,7 +14,9 @@ from matexplore.cli import (
     ce_use,
     demo,
     features,
+    loops,
     reports,
+    spaces,
 )
 from matexplore.errors import MatexploreError, memory_explained
 
@@ -39,11 +41,17 @@ app.command()(campaign_daily.export)
 app.command()(campaign_setup.add)
 app.command()(campaign_setup.goal)
 app.command("filter")(campaign_setup.filter_pool)
+app.command()(loops.run)
 app.command()(backtests.backtest)
 app.command()(reports.report)
 app.command()(features.featurize)
 app.command()(features.predict)
 app.command()(features.pretrain)
+
+pool = typer.Typer(help="Write candidates that are not yet files.", rich_markup_mode=None)
+for command in (spaces.grid, spaces.mixture, spaces.formulas, spaces.substitute):
+    pool.command()(command)
+app.add_typer(pool, name="pool")
 
 ce = typer.Typer(help="Cluster expansions of alloys.", rich_markup_mode=None)
 ce.command("enumerate")(ce_fit.enumerate_structures)

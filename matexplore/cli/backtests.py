@@ -1,7 +1,7 @@
 """The `backtest` command."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option
 
@@ -11,8 +11,10 @@ from matexplore.cli.printing import emit, print_table, records
 from matexplore.errors import InputError
 from matexplore.files import check_outputs
 from matexplore.parallel import workers
+from matexplore.pool.conditions import parse_all
 from matexplore.pool.read import property_in
 from matexplore.search.method_options import Strategy
+from matexplore.tables.names import find
 from matexplore.tables.read import read_tables, table_among
 from matexplore.tables.write import table_kind
 
@@ -26,6 +28,13 @@ def backtest(
     window: options.WindowEnds = None,
     maximize: options.MaximizeFlag = False,
     minimize: options.MinimizeFlag = False,
+    goals: options.Goals = None,
+    costs: options.Costs = None,
+    limits: options.Limits = None,
+    exclude: options.Exclude = None,
+    require: options.Require = None,
+    where: options.Where = None,
+    same: options.Same = None,
     measured: options.Measured = None,
     known: Annotated[
         int, Option(help="Without --measured: random values known at the start.")
@@ -60,22 +69,29 @@ def backtest(
         summarize_backtest,
     )
 
-    goal = options.goal(target, window, maximize, minimize)
-    Strategy(goal, method, sampler, parts or ()).check_cheap_labels(bool(cheap or cheap_table))
+    goal, prices = options.goal(target, window, maximize, minimize, goals), options.costs(costs)
+    named = goal if isinstance(goal, dict) else {}
+    first = next(iter(goal.values())) if isinstance(goal, dict) else goal
+    Strategy(first, method, sampler, parts or ()).check_cheap_labels(bool(cheap or cheap_table))
     if plot:
         check_plot_name(plot)
     paths = [table_among(pool), labels, measured, cheap_table]
     own, given, results, estimates = read_tables(paths, sheets)
-    settings = ["formula", *(own.columns if own else ())]
+    settings = ["formula", "property", "spent", *named, *(own.columns if own else ())]
     kind = table_kind("a backtest's table", "run,trial,id,value,best,random", also=settings)
     check_outputs([(output, kind), (plot, PLOT)], [*pool, *paths, model], force)
-    name = property_in(given, own, name, []) if given else name
+    name = (
+        next(iter(named)) if named else property_in(given, own, name, [*prices]) if given else name
+    )
     if name is None:
         raise InputError("give the answers with --labels TABLE, or name them with --property")
+    # In a backtest every limited column is known, so it counts as measured, and is no feature.
+    limited = [limit.name for limit in parse_all(limits or ())]
+    hidden = list(dict.fromkeys([name, *named, *prices, *limited]))
     with workers(jobs, scheduler):
         candidates = matexplore.Pool.read(
             own or pool,
-            measured=[name],
+            measured=hidden,
             ignore=ignore or (),
             cheap_labels=cheap or (),
             cheap_table=estimates,
@@ -85,9 +101,15 @@ def backtest(
         )
         table = matexplore.backtest(
             candidates,
-            given or own or candidates.filled_cells(name),
+            given or own or _own_answers(candidates, hidden, limited),
             goal,
-            property_name=name,
+            property_name=None if named else name,
+            costs=prices or None,
+            limits=limits or (),
+            exclude=exclude or (),
+            require=require or (),
+            where=where or (),
+            same=same,
             method=method,
             scale=scale or "auto",
             sampler=sampler,
@@ -102,5 +124,21 @@ def backtest(
     if output:
         emit(table, output, kind, force)
     if plot:
-        plot_backtest(table, goal, method, plot, scale=scale or "auto", force=force)
+        plot_backtest(
+            table,
+            None if len(named) > 1 else first,
+            method,
+            plot,
+            scale=scale or "auto",
+            force=force,
+        )
     print_table(records(summarize_backtest(table).reset_index()))
+
+
+def _own_answers(pool: Any, names: list[str], limited: list[str]) -> dict[str, dict[str, Any]]:
+    """By id and property, from what the structures' files hold."""
+    answers: dict[str, dict[str, Any]] = {}
+    for name in (name for name in names if name not in limited or find(pool.columns, name)):
+        for key, cell in pool.filled_cells(name).items():
+            answers.setdefault(key, {})[name] = cell
+    return answers

@@ -21,6 +21,8 @@ from matexplore.tables.read import TABLE_SUFFIXES
 from matexplore.tables.results import spelled
 from matexplore.tables.write import csv_text, write_table
 
+_QUICK_OUTLOOK = 3_000_000  # candidates times results
+
 Ids = Annotated[list[str], Argument(metavar="ID...")]
 
 
@@ -32,6 +34,7 @@ def suggest(
         Option("--output", "-o", help="A folder for their structures, or a .csv or .xlsx table."),
     ] = None,
     like: options.Like = None,
+    same: options.Same = None,
     json: options.Json = False,
     device: options.Device = None,
     force: options.Force = False,
@@ -45,7 +48,7 @@ def suggest(
             check_output(output, kind, [file], force)
         elif output:
             exports.check_has_structures(ledger)
-    table = campaign.suggest(count, like=like)
+    table = campaign.suggest(count, like=like, same=same)
     try:
         if output and as_table:
             write_table(table, output, kind, force)
@@ -61,6 +64,9 @@ def suggest(
         print_json([row | {"settings": campaign.settings(row["id"])} for row in predicted])
     else:
         print_table(with_recipes(predicted, shown))
+    if (state := campaign.state()).candidates * len(state.current) <= _QUICK_OUTLOOK:
+        with held_back("campaign", is_dropped=True):
+            campaign.chance_of_better()  # for `status`, while the libraries are loaded
 
 
 def record(
@@ -145,12 +151,23 @@ def withdraw(file: options.File, ids: Ids) -> None:
     print(f"withdrew {len(ids)}")
 
 
-def status(file: options.File, json: options.Json = False) -> None:
+def status(
+    file: options.File,
+    update: Annotated[
+        bool,
+        Option("--update", help="Work out how likely a better candidate is, which takes a moment."),
+    ] = False,
+    json: options.Json = False,
+    device: options.Device = None,
+) -> None:
     """Show the goal, the best result so far and what is pending."""
+    campaign = Campaign.open(file, device=device)
+    if update:
+        campaign.chance_of_better()
     if json:
-        print_json(Campaign.open(file).status())
+        print_json(campaign.status())
     else:
-        print(Campaign.open(file))
+        print(campaign)
 
 
 def export(
@@ -162,6 +179,7 @@ def export(
     predictions: Annotated[
         bool, Option("--predictions", help="Write a prediction for every candidate instead.")
     ] = False,
+    front: Annotated[bool, Option("--front", help="Write the Pareto front instead.")] = False,
     name: Annotated[
         str | None, Option("--property", help="What to predict, if not the goal's property.")
     ] = None,
@@ -170,7 +188,12 @@ def export(
 ) -> None:
     """Write the observations as a table, oldest first, or the predictions."""
     table = Campaign.open(file, device=device).export(
-        output, history=history, predictions=predictions, property_name=name, force=force
+        output,
+        history=history,
+        predictions=predictions,
+        front=front,
+        property_name=name,
+        force=force,
     )
     if not output:
         print(csv_text(table), end="")

@@ -30,6 +30,8 @@ def init(
     window: options.WindowEnds = None,
     maximize: options.MaximizeFlag = False,
     minimize: options.MinimizeFlag = False,
+    goals: options.Goals = None,
+    costs: options.Costs = None,
     measured: options.Measured = None,
     skip_unknown: options.SkipUnknown = False,
     names: options.Properties = None,
@@ -56,18 +58,20 @@ def init(
 ) -> None:
     """Start a campaign in a new file."""
     # Whatever can be refused is refused before the slow step, featurising.
-    goal = options.goal(target, window, maximize, minimize)
+    goal, prices = options.goal(target, window, maximize, minimize, goals), options.costs(costs)
+    first = next(iter(goal.values())) if isinstance(goal, dict) else goal
+    names = list(dict.fromkeys([*(goal if isinstance(goal, dict) else ()), *(names or ())]))
     settings = Settings(
-        Strategy(goal, method, sampler, parts or ()), seed, 1, parse_all(limits or ())
+        Strategy(first, method, sampler, parts or ()), seed, 1, parse_all(limits or ())
     )
     filters = Filters().plus(exclude or (), require or (), where or ())
-    check_scale(scale or AUTO, goal.named_values, "the goal")
+    check_scale(scale or AUTO, first.named_values, "the goal")
     settings.strategy.check_cheap_labels(bool(cheap or cheap_table))
     check_output(file, CAMPAIGN, [*pool, measured, cheap_table, model], force)
     table, results, estimates = read_tables([table_among(pool), measured, cheap_table], sheets)
     name, more = (names[0], names[1:]) if names else (None, [])
     limited = measured_limits(table, [limit.name for limit in settings.limits])
-    others = [other for other in [*more, *limited] if other != name]
+    others = [other for other in [*more, *prices, *limited] if other != name]
     column = property_in(results, table, name, [*others, *(cheap or [])]) if results else name
     own = list(filter(None, [column, *others]))
     with workers(jobs, scheduler), held_back("pool", "campaign"):
@@ -86,8 +90,9 @@ def init(
             goal,
             method,
             seed,
-            property_name=name,
+            property_name=None if goals else name,
             properties=more,
+            costs=prices,
             limits=limits or (),
             scale=scale or AUTO,
             sampler=sampler,
@@ -104,16 +109,28 @@ def init(
 
 def add(
     file: options.File,
-    paths: Annotated[list[Path], Argument(help="Structures, or a table like the first one.")],
+    paths: Annotated[
+        list[Path] | None, Argument(help="Structures, or a table like the first one.")
+    ] = None,
+    cheap: Annotated[
+        str | None, Option("--cheap-label", help="Add this estimate of the property instead.")
+    ] = None,
+    cheap_table: options.CheapTable = None,
     sheet: options.Sheet = None,
     device: options.Device = None,
     jobs: options.Jobs = None,
     scheduler: options.Scheduler = None,
 ) -> None:
-    """Add candidates, in the feature space that the campaign began with."""
+    """Add candidates, in the feature space that the campaign began with; or a cheap label."""
     campaign = Campaign.open(file, device=device)
+    if bool(paths) == bool(cheap) or (cheap_table and not cheap):
+        raise InputError("give either candidates, or --cheap-label NAME with any --cheap-table")
+    if cheap:
+        campaign.add_cheap_label(cheap, *read_tables([cheap_table], [sheet] if sheet else None))
+        print(f"added the cheap label {text(cheap)}")
+        return
     with workers(jobs, scheduler):
-        added, skipped = campaign.add(paths, sheet=sheet)
+        added, skipped = campaign.add(paths or [], sheet=sheet)
     print(f"added {added} candidates; skipped {skipped} already in the pool")
 
 
@@ -123,21 +140,30 @@ def goal(
     window: options.WindowEnds = None,
     maximize: options.MaximizeFlag = False,
     minimize: options.MinimizeFlag = False,
+    goals: options.Goals = None,
+    costs: options.Costs = None,
     name: Annotated[
         str | None, Option("--property", help="The property that the goal is on.")
     ] = None,
     limits: options.Limits = None,
     no_limits: Annotated[bool, Option("--no-limits", help="Drop the limits.")] = False,
+    no_costs: Annotated[bool, Option("--no-costs", help="Drop the costs.")] = False,
     scale: options.Scale = None,
+    margin: Annotated[
+        float | None, Option(help="By how much a better candidate must beat the best.")
+    ] = None,
 ) -> None:
-    """Change the goal, its property, scale or limits. What you leave out stays, as do all data."""
-    if limits and no_limits:
-        raise InputError("give either --limit, which replaces the limits, or --no-limits")
-    is_given = target is not None or window or maximize or minimize
-    new = options.goal(target, window, maximize, minimize) if is_given else None
+    """Change the goals, scale, limits or costs. What you leave out stays, as do all data."""
+    if (limits and no_limits) or (costs and no_costs):
+        raise InputError("--limit and --cost replace what there is; give neither beside its --no-")
+    is_given = target is not None or window or maximize or minimize or goals
+    new = options.goal(target, window, maximize, minimize, goals) if is_given else None
     campaign = Campaign.open(file)
     kept = () if no_limits else limits or None
-    campaign.set_goal(new, property_name=name, limits=kept, scale=scale)
+    prices = options.costs(costs) if costs or no_costs else None
+    campaign.set_goal(
+        new, property_name=name, limits=kept, scale=scale, costs=prices, margin=margin
+    )
     print(campaign)
 
 

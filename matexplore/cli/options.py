@@ -1,5 +1,6 @@
 """Arguments that several commands share."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated
 
@@ -9,6 +10,14 @@ from matexplore.errors import InputError
 from matexplore.search.goals import Goal, Maximize, Minimize, Target, Window
 from matexplore.search.method_options import METHODS, PARTS, SAMPLERS
 from matexplore.search.models.scales import SCALES
+from matexplore.tables.results import finite
+
+_KINDS: dict[tuple[str, int], Callable[..., Goal]] = {
+    ("maximize", 0): Maximize,
+    ("minimize", 0): Minimize,
+    ("target", 1): Target,
+    ("window", 2): Window,
+}
 
 File = Annotated[Path, Argument(metavar="FILE", help="The campaign file.")]
 Structures = Annotated[
@@ -76,7 +85,8 @@ Scale = Annotated[
 Exclude = Annotated[list[str] | None, Option(help="Elements to avoid, as in Pb,Cd.")]
 Require = Annotated[list[str] | None, Option(help="Elements that a candidate must all have.")]
 Where = Annotated[
-    list[str] | None, Option(help="On a column of the pool, as in 'cost < 100' (repeatable).")
+    list[str] | None,
+    Option(help="On a column of the pool, as in 'cost < 100' or 'Fe + Co < 0.5' (repeatable)."),
 ]
 Ignore = Annotated[
     list[str] | None, Option(help="A column of a pool table that is no feature (repeatable).")
@@ -110,11 +120,73 @@ MaximizeFlag = Annotated[bool, Option("--maximize", help="Goal: the highest valu
 MinimizeFlag = Annotated[bool, Option("--minimize", help="Goal: the lowest value.")]
 
 
+Goals = Annotated[
+    list[str] | None,
+    Option(
+        "--goal",
+        metavar="NAME:KIND",
+        help="One of several goals: NAME:maximize, NAME:minimize, NAME:target=2.5 or "
+        "NAME:window=1.1,1.5 (repeatable).",
+    ),
+]
+Costs = Annotated[
+    list[str] | None,
+    Option(
+        "--cost",
+        metavar="NAME=COST",
+        help="Of measuring the goal's property, or a cheaper one that stands in (repeatable).",
+    ),
+]
+Same = Annotated[
+    str | None,
+    Option(metavar="SETTING", help="All of a batch share its value, which the model picks."),
+]
+
+
+def pairs(texts: list[str] | None, example: str) -> dict[str, str]:
+    """From words of the form NAME=TEXT."""
+    parts = [text.rpartition("=") for text in texts or []]
+    found = {name.strip(): value.strip() for name, _, value in parts}
+    if len(found) < len(parts) or not all([*found, *found.values()]):
+        raise InputError(f"write each of {' '.join(texts or [])!r} once, and as in {example}")
+    return found
+
+
+def costs(texts: list[str] | None) -> dict[str, float]:
+    return {n: finite(cost, f"the cost of {n}") for n, cost in pairs(texts, "low=0.1").items()}
+
+
+def _named_goals(texts: list[str]) -> dict[str, Goal]:
+    found: dict[str, Goal] = {}
+    for name, _, kind in (text.rpartition(":") for text in texts):
+        word, _, ends = kind.strip().lower().replace("mise", "mize").partition("=")
+        numbers = [
+            finite(end, f"a value in the goal of {name!r}") for end in ends.split(",") if ends
+        ]
+        make = _KINDS.get((word, len(numbers)))
+        if make is None or not name.strip() or name.strip() in found:
+            raise InputError(
+                "give each property one --goal, as in gap:maximize, gap:minimize, gap:target=2.5 "
+                "or gap:window=1.1,1.5"
+            )
+        found[name.strip()] = make(*numbers)
+    return found
+
+
 def goal(
-    target: float | None, window: tuple[float, float] | None, maximize: bool, minimize: bool
-) -> Goal:
-    if (target is not None) + (window is not None) + maximize + minimize != 1:
-        raise InputError("give one goal: --target X, --window LOW HIGH, --maximize or --minimize")
+    target: float | None,
+    window: tuple[float, float] | None,
+    maximize: bool,
+    minimize: bool,
+    named: list[str] | None,
+) -> Goal | dict[str, Goal]:
+    if (target is not None) + (window is not None) + maximize + minimize + bool(named) != 1:
+        raise InputError(
+            "give one goal: --target X, --window LOW HIGH, --maximize or --minimize; or else "
+            "--goal for each property"
+        )
+    if named:
+        return _named_goals(named)
     if target is not None:
         return Target(target)
     if window is not None:

@@ -18,7 +18,7 @@ from matexplore.features.cgcnn.batch import OCCUPANTS, PackedGraphs
 
 _COVERAGE, _UNUSUAL = 0.9, 0.97  # shares of the validation crystals
 _FEWEST = 19  # validation values, to calibrate a label
-_MOST_REMEMBERED, _AXES, _NEIGHBORS, _CHUNK = 100_000, 32, 16, 256
+_MOST_REMEMBERED, _AXES, _NEIGHBORS, _CHUNK = 100_000, 64, 16, 256
 _STEP, _GAP = 1 / 16, -128  # of what is remembered, which takes a byte a number
 _FLOOR = 0.02  # of a label's sd; smaller errors count as alike
 _WIDTH, _BATCH, _PASSES, _SHRINKAGE = 128, 512, 10, 5.0

@@ -2,13 +2,14 @@
 
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from typing import Self
 
 from matexplore.errors import InputError
 from matexplore.features.categories import word_keys
 from matexplore.tables import numbers
+from matexplore.tables.names import find
 from matexplore.tables.results import finite
 
 _SIGN = re.compile(r"\s*(<=|>=|!=|==|<|>|=)\s*")
@@ -59,6 +60,20 @@ class Condition:
                 len({*word_keys(self.name, [cell, self.word]).values()}) == 1
             ) != self.is_negated
         return (cell == finite(self.word, what)) != self.is_negated
+
+
+def terms_of(name: str, columns: Collection[str]) -> dict[str, float]:
+    """The factor on each column, if `name` is a sum of them, as in `A + B` or `2*A - B`."""
+    parts, terms = re.split(r"\s*(\+)\s*|\s+(-)\s+", name), dict[str, float]()
+    if len(parts) == 1 and "*" not in name:
+        return {}
+    for term, minus in zip(parts[::3], [None, *parts[2::3]], strict=True):
+        factor, _, word = term.rpartition("*")
+        sizes = numbers.readings(factor.strip() or "1")
+        if (column := find(columns, word.strip())) is None or not sizes:
+            return {}
+        terms[column] = terms.get(column, 0) + min(sizes) * (-1 if minus else 1)
+    return terms
 
 
 def parse_all(texts: str | Iterable[str]) -> tuple[Condition, ...]:

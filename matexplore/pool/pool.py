@@ -27,6 +27,7 @@ from matexplore.features.base import (
     by_role,
 )
 from matexplore.files import PathLike
+from matexplore.pool.conditions import terms_of
 from matexplore.pool.from_table import COMPUTED, MAX_FEATURES, candidates_in
 from matexplore.pool.layout import PROJECTION_SUFFIX, SAME_ROWS, Layout
 from matexplore.pool.predictions import predictions_in
@@ -210,8 +211,10 @@ class Pool(Tabular):
         return [formula or name for formula, name in zip(self.formulas, self.ids, strict=True)]
 
     def cells(self, name: str) -> list[Datum]:
-        """One of `columns`, or a feature."""
+        """One of `columns`, a feature, or a sum of those, such as "Fe + Co"."""
         if (key := find(self.names, name)) is None:
+            if terms := terms_of(name, self.names):
+                return _summed({column: self.cells(column) for column in terms}, terms)
             known = listed([*self.columns, *predictions_in(self), *self.feature_names][:32])
             raise InputError(f"the pool has no column {name!r}; it has {known}")
         if key in self.columns:
@@ -349,6 +352,18 @@ def projection_beside(table: Table) -> dict[str, bytes]:
 def _listed(values: Iterable[object]) -> Iterable[object]:
     """The elements of arrays and tensors as plain Python values."""
     return values.tolist() if hasattr(values, "tolist") else values
+
+
+def _summed(columns: Mapping[str, list[Datum]], factors: Mapping[str, float]) -> list[Datum]:
+    """Rounded, so that 0.1 + 0.2 keeps a limit of 0.3. With an empty cell the sum is empty."""
+    try:
+        parts = np.array(
+            [factors[n] * np.array(cells, dtype=float) for n, cells in columns.items()]
+        )
+    except ValueError as error:
+        raise InputError(f"{listed(columns)} cannot be added, as one holds text") from error
+    digits = 11 - int(np.log10(np.nanmax(abs(parts), initial=0) or 1))
+    return list(map(as_datum, parts.sum(0).round(digits).tolist()))
 
 
 def _data(cells: Iterable[object]) -> list[Datum]:

@@ -62,7 +62,7 @@ def plot_curves(
     check_plot_name(path)
     figure = Figure(figsize=(6.8, 4.4 + len(curves) / 8), layout="constrained")
     axes = figure.subplots()
-    axes.plot(summarize(random)["mean"], "k--", label="random search (exact mean)")
+    axes.plot(summarize(random)["mean"], "k--", label="random search")
     for number, (name, runs) in enumerate(curves.items()):
         band, color = summarize(runs), COLORS[number % len(COLORS)]
         axes.plot(band["mean"], color=color, label=name, marker=".")
@@ -86,20 +86,21 @@ def summarize_backtest(table: pd.DataFrame) -> pd.DataFrame:
 
 def plot_backtest(
     table: pd.DataFrame,
-    goal: Goal,
+    goal: Goal | None,
     method: str,
     path: PathLike,
     title: str = "",
     scale: str = AUTO,
     force: bool = False,
 ) -> None:
+    """`goal` is None for several goals."""
     plot_curves(
         {method: best_curves(table)},
         path,
         random=summarize_backtest(table)["random"],
-        ylabel=f"{goal.score_name} so far",
+        ylabel=f"{goal.score_name} so far" if goal else "share of the hypervolume",
         title=title,
-        log=(choose_scale(table["value"]) if scale == AUTO else scale) == LOG,
+        log=bool(goal) and (choose_scale(table["value"]) if scale == AUTO else scale) == LOG,
         force=force,
     )
 

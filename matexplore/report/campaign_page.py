@@ -1,6 +1,9 @@
 """One offline HTML page on a campaign. Making it changes nothing in the campaign."""
 
+import math
+from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -8,7 +11,7 @@ from torch import Tensor
 
 from matexplore import draws
 from matexplore.campaign import status
-from matexplore.campaign.backtesting import expected_best
+from matexplore.campaign.backtest_scores import expected_best
 from matexplore.campaign.campaign import Campaign
 from matexplore.campaign.recommend import Advisor
 from matexplore.campaign.state import State
@@ -25,7 +28,9 @@ from matexplore.search.belief import Belief
 from matexplore.search.goals import best_so_far
 from matexplore.search.models.forecast import Forecast
 from matexplore.search.models.scales import LOG
-from matexplore.search.surrogates import DefaultGP
+from matexplore.search.problem import Problem
+from matexplore.search.stand_ins import Relation
+from matexplore.search.surrogates import FittedGP
 from matexplore.tables.results import spelled
 
 _PREVIEW, _NEIGHBORS, _MOST_DOTS = 5, 3, 20_000
@@ -41,19 +46,34 @@ def campaign_page(campaign: Campaign) -> str:
     state, advisor = campaign.consult()
     problem, is_log = advisor.problem(state), state.scale() == LOG
     rows = [suggestion.row for suggestion in state.pending]
+    asked = [state.name(suggestion.property) for suggestion in state.pending]
     if not rows:
         with suppress(PoolExhaustedError, InputError):  # the method may be one that only Python has
-            rows = advisor.choose(state, _PREVIEW).rows
+            rows = (choice := advisor.choose(state, _PREVIEW)).rows
+            asked = [name or state.name() for name in choice.properties or []]
     headline, findings, images, belief = "Nothing is measured yet", list[str](), {}, None
-    if state.measured():
-        belief = Belief.of(problem, fitted := DefaultGP().fit(problem, problem.readings))
-        skill = Skill.of(fitted.gp)
+    if all(map(state.measured, state.goals)):
+        belief = advisor.belief(state)
+        skill, *more = (
+            Skill.of(f.gp) for f in (belief.fitted, *belief.others) if isinstance(f, FittedGP)
+        )
         headline, findings = skill.verdict()
+        if more:
+            headline = f"{state.name()}: {headline[0].lower()}{headline[1:]}"
+            findings += [
+                f"{one.name}: {own.verdict()[0].lower()}."
+                for one, own in zip(problem.others, more, strict=True)
+            ]
+        findings += _on_stand_ins(problem)
+        if (left := advisor.chance_of_better(state, state.settings.margin)) is not None:
+            state = replace(state, outlook={"stamp": state.stamp, "chance": left})
         exact = {row: result.value for row, result in state.results().items() if result.is_exact}
         findings += influences(advisor.pool, exact, list(filter(None, state.properties.values())))
         if len(skill.values) > 2:
             images["parity"] = image(plots.parity, skill)
-        if curves := _progress(state, belief):
+        if more and state.front:
+            images["front"] = image(plots.front, *_measured_pairs(state))
+        if not more and (curves := _progress(state, belief)):
             images["progress"] = image(plots.progress, *curves)
     findings += [
         f"{entry.id} is worth repeating: its {state.name(entry.property)} of {entry.value:g} lies "
@@ -63,19 +83,52 @@ def campaign_page(campaign: Campaign) -> str:
     values = {row: result.value for row, result in state.results().items()}
     images["map"] = _map(problem.space.features, values, rows, is_log)
     chance = "lying in the window" if state.goal.counts_hits else "beating the best so far"
+    chance = "joining the Pareto front" if problem.others else chance
     return render(
         "campaign.html",
-        title=f"{state.name()}: {state.goal}",
+        title=status.goals_in_words(state),
+        front=problem.others and state.front and headed(status.front(state)),
+        goals=list(map(state.name, state.goals)),
         headline=headline,
         findings=findings,
         overview=status.overview(state),
         is_pending=bool(state.pending),
         chance=belief and chance + " while keeping the limits" * bool(problem.limits),
-        suggestions=rows and _suggestions(state, advisor, problem.space.x, belief, rows),
+        suggestions=rows and _suggestions(state, advisor, problem.space.x, belief, rows, asked),
         observations=state.current and _observations(state, advisor.pool),
         images=images,
         text=text,
     )
+
+
+def _on_stand_ins(problem: Problem) -> Iterator[str]:
+    for one in problem.stand_ins:
+        if (relation := Relation.between(one.readings, problem.readings)) is None:
+            yield f"Too few candidates have both measurements to judge {one.name}."
+        elif relation.is_trusted:
+            size = (
+                f"a factor of {math.exp(relation.sd):.3g}"
+                if relation.is_log
+                else f"{relation.sd:.3g}"
+            )
+            yield (
+                f"{one.name} foretells the property to about {size}, and its values count as "
+                "results in the figures here."
+            )
+        else:
+            yield f"{one.name} seems to say nothing of the property, and is not used."
+
+
+def _measured_pairs(state: State) -> tuple[plots.Array, plots.Array, list[bool]]:
+    """The values of the first two goals: of all candidates that have both, and of the front."""
+    one, other = (state.results(number) for number in list(state.goals)[:2])
+    both, front = (
+        np.array(
+            [(one[row].value, other[row].value) for row in rows if row in one and row in other]
+        )
+        for rows in (one, state.front)
+    )
+    return both, front, [state.scale(number) == LOG for number in list(state.goals)[:2]]
 
 
 def _progress(state: State, belief: Belief) -> tuple[plots.Array, plots.Array, str, bool] | None:
@@ -122,10 +175,17 @@ def _map(x: Tensor, measured: dict[int, float], suggested: list[int], is_log: bo
 
 
 def _suggestions(
-    state: State, advisor: Advisor, x: Tensor, belief: Belief | None, rows: list[int]
+    state: State,
+    advisor: Advisor,
+    x: Tensor,
+    belief: Belief | None,
+    rows: list[int],
+    asked: list[str],
 ) -> Rows:
     pool, results = advisor.pool, state.results()
     records: list[dict[str, object]] = [{"id": pool.ids[row]} for row in rows]
+    for record, name in zip(records, asked if state.stand_ins else (), strict=False):
+        record["measure"] = name
     recipes = state.recipes(pool.take(rows))
     if belief is None:
         return headed(status.with_recipes(records, recipes))
@@ -137,7 +197,9 @@ def _suggestions(
         near = (f"{pool.ids[measured[n]]} ({results[measured[n]]:4})" for n in order)
         record["predicted"], record["90% interval"] = own[index]
         record |= {f"predicted {k}": "{} ({})".format(*v[index]) for k, v in limited.items()}
-        record["chance"] = "filtered out" if state.is_excluded(row) else _percent(chances[index])
+        record["chance"] = (
+            "filtered out" if state.is_excluded(row) else status.percent(chances[index])
+        )
         record["neighbours"] = ", ".join(near)
     return headed(status.with_recipes(records, recipes))
 
@@ -146,10 +208,6 @@ def _intervals(forecast: Forecast) -> list[tuple[str, str]]:
     """Each candidate's prediction, and its 90% interval."""
     columns = (forecast.summary()[key].tolist() for key in ("mean", "low", "high"))
     return [(f"{m:.4g}", f"{low:.4g} to {high:.4g}") for m, low, high in zip(*columns, strict=True)]
-
-
-def _percent(chance: float) -> str:
-    return "under 1%" if chance < 0.01 else "over 99%" if chance > 0.99 else f"{chance:.0%}"
 
 
 def _observations(state: State, pool: Pool) -> Rows:

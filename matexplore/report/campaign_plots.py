@@ -24,6 +24,19 @@ def progress(axes: Axes, found: Array, random: Array, label: str, is_log: bool) 
     axes.legend(frameon=False)
 
 
+def front(axes: Axes, measured: Array, members: Array, are_log: list[bool]) -> None:
+    """measured, members: (any, 2), the values of the first two goals."""
+    axes.plot(*measured.T, ".", color="0.6", label="measured")
+    axes.plot(*members.T, "o", color=COLORS[0], label="Pareto front")
+    axes.set(xlabel="first goal", ylabel="second goal")
+    for set_scale, values, is_log in zip(
+        (axes.set_xscale, axes.set_yscale), measured.T, are_log, strict=True
+    ):
+        if is_log:
+            set_scale(**log_axis(values))
+    axes.legend(frameon=False)
+
+
 def pool_map(
     axes: Axes, pool: Array, measured: Array, values: Array, suggested: Array, is_log: bool
 ) -> None:

@@ -24,8 +24,11 @@ from .models.botorch_model import PropertyModel as PropertyModel
 from .models.posterior import RBFPosterior as RBFPosterior
 from .models.posterior import dense_covariance as dense_covariance
 from .models.readings import Readings as Readings
+from .pareto import hypervolume as hypervolume
 from .problem import Choice as Choice
+from .problem import Objective as Objective
 from .problem import Problem as Problem
+from .problem import StandIn as StandIn
 from .space import Space as Space
 from .space import standardize as standardize
 from .surrogates import DefaultGP as DefaultGP

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -13,6 +14,7 @@ from matexplore.errors import InputError
 from matexplore.search.acquisition.base import Acquisition
 from matexplore.search.acquisition.batch import BATCH_RULES, BatchRule, spread_out
 from matexplore.search.acquisition.from_botorch import FromBoTorch
+from matexplore.search.acquisition.hypervolume import Hypervolume
 from matexplore.search.acquisition.improvement import ExpectedImprovement, LookAhead
 from matexplore.search.belief import Belief
 from matexplore.search.goals import Goal
@@ -72,6 +74,8 @@ class BayesOpt:
 
     def __call__(self, problem: Problem, count: int, generator: torch.Generator) -> Choice:
         """`count` different available rows. Until a model can steer, they are spread out."""
+        if problem.others:
+            return self._trade_off(problem, count, generator)
         predicts = self._models_property(problem.goal)
         if not problem.can_steer:
             rows = spread_out(problem, count, generator)
@@ -101,6 +105,19 @@ class BayesOpt:
                 rewards = (self.reward or negated_loss)(goal, readings.values)
             readings = Readings.plain(readings.rows, rewards)
         return self.surrogate.fit(problem, readings, generator)
+
+    def _trade_off(self, problem: Problem, count: int, generator: torch.Generator) -> Choice:
+        """Each goal gets a model from the surrogate, and the improvement is that of the front."""
+        if not self.acquisition.knows_goal:
+            raise InputError(
+                f"{self.label} serves one goal; for several, leave out the acquisition"
+            )
+        if not problem.can_steer:
+            return Choice(spread_out(problem, count, generator), "spread")
+        fit = partial(self.surrogate.fit, problem, generator=generator)
+        belief = Belief.of(problem, fit(problem.readings), fit)
+        rows = BATCH_RULES["greedy"](Hypervolume().scorer(belief, count, generator), belief, count)
+        return Choice(rows, self.label, outlook=belief.outlook(problem.tensor(rows)))
 
     def _models_property(self, goal: Goal) -> bool:
         is_own_reward = self.reward is None and goal.aim == (math.inf, math.inf)

@@ -82,6 +82,11 @@ class Strategy:
         """The method's name, by which a file knows it."""
         return label_of(self.method)
 
+    def check_is_flexible(self, task: str) -> None:
+        """The paper's methods have one goal, one measurement and no limits."""
+        if self.method in ("discrete-bo", "continuous-bo"):
+            raise InputError(f"{self.method} cannot {task}; use the method auto")
+
     def check_cheap_labels(self, are_given: bool) -> None:
         if are_given and self.method in ("discrete-bo", "continuous-bo"):
             raise InputError(f"only auto uses a cheap label; leave it out for {self.method}")

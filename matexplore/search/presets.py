@@ -11,6 +11,7 @@ from matexplore.search.acquisition.confidence_bound import UpperBound
 from matexplore.search.acquisition.thompson import ThompsonSampling
 from matexplore.search.adachi import Alebo, LinearGP, NearestToPeak, poisson_reward
 from matexplore.search.bayes_opt import BayesOpt, negated_loss
+from matexplore.search.by_cost import by_cost
 from matexplore.search.method_options import Strategy
 from matexplore.search.problem import Choice, Problem
 from matexplore.search.surrogates import DefaultGP
@@ -38,7 +39,9 @@ def method_of(strategy: Strategy) -> Method:
 
 def choose(strategy: Strategy, problem: Problem, count: int, generator: torch.Generator) -> Choice:
     """The method's picks, once it is sure that they are `count` different available rows."""
-    choice = method_of(strategy)(problem, count, generator)
+    if isinstance(method := method_of(strategy), BayesOpt) and problem.stand_ins:
+        return by_cost(method, problem, count, generator)
+    choice = method(problem, count, generator)
     if not isinstance(choice, Choice):
         choice = Choice(list(map(int, choice)), strategy.label)
     rows = [row for row in set(choice.rows) if 0 <= row < len(problem.available)]

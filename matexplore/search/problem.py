@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from matexplore.search.goals import Goal
@@ -29,6 +30,25 @@ class Limit:
 
 
 @dataclass(frozen=True)
+class Objective:
+    """A further goal, and the readings of its property."""
+
+    name: str
+    goal: Goal
+    readings: Readings
+
+
+@dataclass(frozen=True)
+class StandIn:
+    """A cheaper measurement. `cost` is relative to the goal's; available: (candidates,)."""
+
+    name: str
+    readings: Readings
+    cost: float
+    available: Tensor
+
+
+@dataclass(frozen=True)
 class Problem:
     """All that a search method is told. `space.features`: (candidates, d) are standardised.
 
@@ -36,6 +56,9 @@ class Problem:
 
     `readings` are of the goal's property. contends: (measured,) is True for those that could be the
     best, and `best_loss` is the best one's, if any. `warm_start` is what the last choice left.
+
+    With `others` there are several goals. `rivals` then lists the measured rows that nothing bars,
+    and `front` the losses of each member of the Pareto front.
     """
 
     goal: Goal
@@ -47,6 +70,19 @@ class Problem:
     best_loss: float | None = None
     limits: tuple[Limit, ...] = ()
     warm_start: list[Any] | None = None
+    others: tuple[Objective, ...] = ()
+    rivals: tuple[int, ...] = ()
+    front: tuple[tuple[float, ...], ...] = ()
+    stand_ins: tuple[StandIn, ...] = ()
+
+    @property
+    def front_losses(self) -> tuple[tuple[float, ...], ...]:
+        """`front`, or with one goal the best loss alone."""
+        return self.front if self.others or self.best_loss is None else ((self.best_loss,),)
+
+    def is_measured(self, rows: Tensor) -> Tensor:
+        """Whether each of rows: (any,) is among the readings."""
+        return torch.isin(rows, self.readings.rows)
 
     def tensor(self, rows: list[int]) -> Tensor:
         """Rows as an index into this problem's tensors."""
@@ -54,16 +90,19 @@ class Problem:
 
     @property
     def can_steer(self) -> bool:
-        values = self.readings.values
-        return len(values) >= MIN_MEASURED and bool(values.max() > values.min())
+        every = [
+            readings.values for readings in (self.readings, *(o.readings for o in self.others))
+        ]
+        varied = [len(x) >= MIN_MEASURED and bool(x.max() > x.min()) for x in every]
+        return any(varied) and all(map(len, every))
 
 
 @dataclass(frozen=True)
 class Outlook:
-    """What is expected of some candidates: of the goal's property, and of each limited one by name.
+    """What is expected of some candidates: of the goal's property, and of each other one by name.
 
     within: (candidates,) is the probability of keeping the limits, and `chance` that of also lying
-    in the window, or else beating the best.
+    in the window, or else beating the best or joining the Pareto front.
     """
 
     forecast: Forecast
@@ -77,7 +116,7 @@ class Choice:
     """The rows to measure next. `method` and `sampler` say what really ran.
 
     `outlook` is what is predicted of them. `warm_start`, which must suit JSON, is handed back in
-    the next problem.
+    the next problem. `properties` names a stand-in to measure on each row, or None for the goal's.
     """
 
     rows: list[int]
@@ -85,3 +124,4 @@ class Choice:
     sampler: str | None = None
     outlook: Outlook | None = None
     warm_start: list[Any] | None = None
+    properties: list[str | None] | None = None

@@ -162,3 +162,15 @@ def test_a_bound_never_becomes_a_value_in_ax(pool, caplog):
     client = to_ax(campaign)
     assert len(client._experiment.trials) == 1 and "1 results that are bounds" in caplog.text
     assert from_ax(campaign, client).added == 0
+
+
+def test_several_goals_become_axs_objectives_and_come_back(pool, known):
+    goals = {"gap": Target(3), "mass": Maximize()}
+    campaign, copy = Campaign(pool, goals), Campaign(pool, goals)
+    campaign.record({name: {"gap": value, "mass": -value} for name, value in known.items()})
+    client = to_ax(campaign)
+    search_pool(client, campaign)
+    frontier = client.get_pareto_frontier(use_model_predictions=False)
+    assert {name for *_, name in frontier} <= set(campaign.front()["id"]) and frontier
+    from_ax(copy, client)
+    assert copy.front().equals(campaign.front())

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from matexplore import Campaign, Maximize, Pool, Target, backtest
-from matexplore.campaign.backtesting import expected_best
+from matexplore.campaign import expected_best
 from matexplore.errors import InputError
 from matexplore.report.backtest_plot import summarize_backtest
 

@@ -8,8 +8,9 @@ from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 from matexplore.campaign.settings import OwnParts, Settings
-from matexplore.errors import CampaignFileError, InputError, UnknownIdError
+from matexplore.errors import InputError, UnknownIdError
 from matexplore.pool.layout import Layout
+from matexplore.search.goals import goal_to_dict
 from matexplore.search.models.scales import LOG, check_scale
 from matexplore.tables.cells import MEASURED
 from matexplore.tables.names import column_key, find
@@ -45,6 +46,7 @@ class Suggestion(NamedTuple):
     sampler: str | None
     seed: int
     time: str
+    property: int
 
 
 class Ledger:
@@ -54,18 +56,14 @@ class Ledger:
     def settings(self) -> Settings:
         rows = self.db.execute("SELECT name, json FROM settings")
         stored = {name: json.loads(text) for name, text in rows}
-        (number, goal), *more = self.db.execute("SELECT property, json FROM goals")
-        if more:
-            raise CampaignFileError("the campaign has several goals; upgrade matexplore to open it")
-        return Settings.from_dict(
-            stored | {"goal": json.loads(goal), "property": number}, self._own
-        )
+        goals = self.db.execute("SELECT property, json FROM goals ORDER BY number")
+        return Settings.from_dict(stored, {n: json.loads(text) for n, text in goals}, self._own)
 
     def store(self, settings: Settings) -> None:
-        texts = {name: json.dumps(value) for name, value in settings.to_dict().items()}
-        goal = int(texts.pop("property")), texts.pop("goal")
-        self.db.execute("INSERT OR REPLACE INTO goals VALUES (1, ?, ?)", goal)
-        self.db.executemany("INSERT OR REPLACE INTO settings VALUES (?, ?)", texts.items())
+        self.keep(**{k: v for k, v in settings.to_dict().items() if k not in ("goal", "property")})
+        self.db.execute("DELETE FROM goals")
+        goals = [(number, json.dumps(goal_to_dict(g))) for number, g in settings.goals.items()]
+        self.db.executemany("INSERT INTO goals VALUES (NULL, ?, ?)", goals)
 
     def keep(self, **values: object) -> None:
         """Store small facts, such as what follows from the pool, as JSON beside the settings."""
@@ -126,6 +124,18 @@ class Ledger:
     def set_scale(self, number: int, scale: str) -> None:
         check_scale(scale)
         self.db.execute("UPDATE properties SET scale = ? WHERE number = ?", (scale, number))
+
+    def costs(self) -> dict[int, float]:
+        return dict(self.db.execute("SELECT number, cost FROM properties WHERE cost > 0"))
+
+    def set_costs(self, costs: Mapping[int, float]) -> None:
+        self.db.execute("UPDATE properties SET cost = NULL")
+        query = "UPDATE properties SET cost = ?2 WHERE number = ?1"
+        self.db.executemany(query, costs.items())
+
+    def outlook(self) -> dict[str, Any]:
+        """The latest chance of a better candidate, with the stamp of the state that it is for."""
+        return dict(self._kept("outlook", {}))
 
     def properties(self) -> dict[int, str | None]:
         return dict(self.db.execute("SELECT number, name FROM properties ORDER BY number"))
@@ -204,7 +214,7 @@ class Ledger:
         return cursor.lastrowid or 0
 
     def settle(self) -> None:
-        """End a change. A suggestion is done once its property is measured, and not before."""
+        """End a change. A suggestion is done once its property, or any goal's, is measured."""
         self._check_scales()
         self.db.execute(
             """WITH current AS (
@@ -212,37 +222,39 @@ class Ledger:
                 AND number NOT IN (SELECT supersedes FROM observations WHERE supersedes > 0))
             UPDATE suggestions SET state = 'done' WHERE state = 'pending' AND (
                 (row, property) IN (SELECT row, property FROM current WHERE status = 'measured')
-                OR row IN (SELECT row FROM current WHERE status = 'impossible'))"""
+                OR row IN (SELECT row FROM current WHERE status = 'impossible'
+                    OR status = 'measured' AND property IN (SELECT property FROM goals)))"""
         )
 
     def suggestions(self) -> list[Suggestion]:
         query = """SELECT number, row, id, composition, mean, sd, low, high, state, method, sampler,
-            seed, time FROM suggestions JOIN candidates USING (row) ORDER BY number"""
+            seed, time, coalesce(property, (SELECT property FROM goals WHERE number = 1))
+            FROM suggestions JOIN candidates USING (row) ORDER BY number"""
         return list(map(Suggestion._make, self.db.execute(query)))
 
-    def first_pending(self) -> str | None:
-        """The id of the oldest pending suggestion that no one has reserved."""
-        name: str | None = self._one(
-            """SELECT id FROM suggestions JOIN candidates USING (row)
-            WHERE state = 'pending' AND method != 'reserved' ORDER BY number LIMIT 1"""
-        )
-        return name
+    def waiting(self) -> list[tuple[str, int]]:
+        """The id and property of each pending suggestion that no one has reserved, oldest first."""
+        query = """SELECT id, property FROM suggestions JOIN candidates USING (row)
+            WHERE state = 'pending' AND method != 'reserved' ORDER BY number"""
+        return list(self.db.execute(query))
 
     def suggest(
         self,
-        picks: Iterable[tuple[int, Sequence[float | None]]],
+        picks: Iterable[tuple[int, int, Sequence[float | None]]],
         method: str,
         sampler: str | None,
         seed: int,
         warm_start: list[Any] | None,
     ) -> None:
-        """Each pick is a row, and the mean, sd, low and high that are predicted for it."""
+        """Each pick is a row, the property to measure, and the mean, sd, low and high that are
+        predicted for it.
+        """
         time, warm = _now(), None if warm_start is None else json.dumps(warm_start)
         self.db.executemany(
             """INSERT INTO suggestions
             (row, mean, sd, low, high, time, method, sampler, seed, state, property)
-            SELECT ?, ?, ?, ?, ?, ?, ?, ?, ?, 'pending', property FROM goals""",
-            [(row, *predicted, time, method, sampler, seed) for row, predicted in picks],
+            VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, 'pending', ?)""",
+            [(row, *said, time, method, sampler, seed, number) for row, number, said in picks],
         )
         query = "UPDATE suggestions SET warm_start = ? WHERE number = last_insert_rowid()"
         self.db.execute(query, (warm,))
@@ -251,7 +263,8 @@ class Ledger:
         """Ask for this property instead, and drop the predictions, which were of another."""
         self.db.execute(
             """UPDATE suggestions SET property = ?1, mean = NULL, sd = NULL, low = NULL, high = NULL
-            WHERE state = 'pending' AND property != ?1""",
+            WHERE state = 'pending' AND property != ?1
+            AND property NOT IN (SELECT number FROM properties WHERE cost > 0)""",
             (number,),
         )
 
@@ -267,8 +280,8 @@ class Ledger:
         """Refuse a negative value or goal on a scale that is fixed as logarithmic."""
         for number in (number for number, scale in self.scales().items() if scale == LOG):
             settings, name = self.settings(), self.properties()[number] or UNNAMED
-            if number == settings.property:
-                check_scale(LOG, settings.strategy.goal.named_values, "the goal")
+            if goal := settings.goals.get(number):
+                check_scale(LOG, goal.named_values, "the goal")
             for entry in (entry for entry in self.current() if entry.property == number):
                 check_scale(LOG, [entry.value or 0.0], f"the {name} of {entry.id!r}")
 

@@ -33,10 +33,9 @@ CREATE TABLE properties (
     number INTEGER PRIMARY KEY,
     name TEXT,                -- the first has none until it is given one
     scale TEXT NOT NULL DEFAULT 'auto' CHECK (scale IN ('auto', 'linear', 'log')),
-    cost REAL CHECK (cost > 0)  -- of one measurement. This release stores none.
+    cost REAL CHECK (cost > 0)  -- of one measurement; with it, a property may be asked for
 );
 
--- This release keeps one goal, and refuses a file that has several.
 CREATE TABLE goals (
     number INTEGER PRIMARY KEY,
     property INTEGER NOT NULL UNIQUE REFERENCES properties,

@@ -1,0 +1,83 @@
+"""The `run` command, and the options by which it and `ce run` name their oracle."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Option
+
+from matexplore.campaign.campaign import Campaign
+from matexplore.cli import options
+from matexplore.cli.printing import print_table, records
+from matexplore.errors import InputError
+from matexplore.parallel import cluster_size, workers
+from matexplore.tables.cells import MEASURED
+
+if TYPE_CHECKING:
+    from matexplore.oracles import Calculator, Program
+
+CalculatorName = Annotated[
+    str | None, Option("--calculator", help="emt, chgnet, sevennet or mace.")
+]
+Command = Annotated[
+    str | None,
+    Option(
+        metavar="PROGRAM",
+        help="Your own. It gets a file, the id and the property, and prints the result.",
+    ),
+]
+Timeout = Annotated[float | None, Option(help="Seconds after which a run has failed.")]
+AtOnce = Annotated[
+    int | None, Option("--jobs", help="Runs at a time: 1, or else as many as a cluster takes.")
+]
+
+
+def run(
+    file: options.File,
+    calculator: CalculatorName = None,
+    command: Command = None,
+    trials: Annotated[int, Option(help="Measurements to make.")] = 30,
+    batch: Annotated[int, Option(help="Suggestions made at a time.")] = 1,
+    same: options.Same = None,
+    stop_at: Annotated[
+        float | None, Option(help="Stop once a better candidate is at most this likely, as in 0.1.")
+    ] = None,
+    timeout: Timeout = None,
+    jobs: AtOnce = None,
+    scheduler: options.Scheduler = None,
+    device: options.Device = None,
+) -> None:
+    """Suggest, compute and record in a loop. If it is interrupted, the same command goes on."""
+    campaign = Campaign.open(file, device=device)
+    with workers(scheduler=scheduler):
+        jobs = cluster_size() or 1 if jobs is None else jobs
+        oracle = named_oracle(calculator, command, Path(f"{file}.runs"), timeout, device, jobs)
+        table = campaign.run(oracle, trials, batch, jobs=jobs, same=same, stop_at=stop_at)
+    if len(table):
+        shown = table[["id", "property", "value", "status"]]
+        print_table(records(shown.assign(status=shown["status"].replace(MEASURED, None))))
+        print()
+    if len(table) and table["value"].isna().all():
+        raise InputError(f"every run failed, the last since {table['note'].iloc[-1]}")
+    campaign.chance_of_better()
+    print(campaign)
+
+
+def named_oracle(
+    calculator: str | None,
+    command: str | None,
+    folder: Path,
+    timeout: float | None,
+    device: str | None,
+    jobs: int,
+) -> Calculator | Program:
+    from matexplore.oracles import Calculator, Program
+
+    if (calculator is None) == (command is None):
+        raise InputError("give either --calculator NAME or --command PROGRAM")
+    if command is not None:
+        return Program(command, folder.absolute(), timeout)
+    threads = max((os.cpu_count() or 1) // jobs, 1) if jobs > 1 else None
+    return Calculator(calculator, timeout, device, threads)

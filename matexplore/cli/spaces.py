@@ -1,0 +1,144 @@
+"""The `pool` commands, which write candidates that are not yet files."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+from matexplore.cli import options
+from matexplore.errors import InputError
+from matexplore.files import Kind, check_output
+from matexplore.pool import spaces
+from matexplore.pool.filters import Filters
+from matexplore.tables.ranges import fraction
+from matexplore.tables.read import is_table
+from matexplore.tables.write import write_table
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+# A pool is the user's input from then on, so only --force replaces one.
+_POOL = Kind("a pool of candidates")
+
+Table = Annotated[Path, Option("--output", "-o", help="The .csv, .tsv or .xlsx file to write.")]
+Settings = Annotated[
+    list[str] | None,
+    Option(
+        "--setting",
+        metavar="NAME=VALUES",
+        help="To try with each, as in T=300:900:50 (repeatable).",
+    ),
+]
+Step = Annotated[str, Option(help="Between neighbouring shares, as in 0.05 or 1/8.")]
+
+
+def grid(
+    settings: Annotated[
+        list[str], Argument(metavar="NAME=VALUES...", help="As in T=300:900:50 solvent=water,DMF.")
+    ],
+    output: Table,
+    where: options.Where = None,
+    force: options.Force = False,
+) -> None:
+    """Every combination of some settings."""
+    _check(output, force)
+    _write(spaces.grid(options.pairs(settings, "T=300:900:50")), where, output, force)
+
+
+def mixture(
+    parts: Annotated[
+        list[str], Argument(metavar="NAME[=LOW:HIGH]...", help="As in Fe Co Ni=0:0.3.")
+    ],
+    output: Table,
+    step: Step = "0.1",
+    settings: Settings = None,
+    where: options.Where = None,
+    force: options.Force = False,
+) -> None:
+    """Every mixture whose shares add up to 1."""
+    _check(output, force)
+    named = (
+        word if "=" in word else f"{word}=0:1" for part in parts for word in part.split(",") if word
+    )
+    ends = {}
+    for name, text in options.pairs(list(named), "Ni=0:0.3").items():
+        low, _, high = text.partition(":")
+        least, most = (float(fraction(end, f"a share of {name}")) for end in (low, high or low))
+        ends[name] = least, most
+    _write(
+        spaces.mixture(ends, step, options.pairs(settings, "T=300:900:50")), where, output, force
+    )
+
+
+def formulas(
+    template: Annotated[str, Argument(help="In quotes, as in 'In(x)Ga(1-x)N'.")],
+    output: Table,
+    step: Step = "0.1",
+    ranges: Annotated[
+        list[str] | None,
+        Option("--range", help="Of a variable, as in x=0:0.3:0.02; else 0 to 1 (repeatable)."),
+    ] = None,
+    settings: Settings = None,
+    where: options.Where = None,
+    force: options.Force = False,
+) -> None:
+    """A line or plane of formulas."""
+    _check(output, force)
+    own, others = options.pairs(ranges, "x=0:0.3:0.02"), options.pairs(settings, "T=300:900:50")
+    _write(spaces.formulas(template, step, own, others), where, output, force)
+
+
+def substitute(
+    prototypes: options.Structures,
+    output: Annotated[Path, Option("--output", "-o", help="The .extxyz file to write.")],
+    elements: Annotated[str | None, Option(help="That may go on any site, as in Cu,Ag,Au.")] = None,
+    replace: Annotated[
+        list[str] | None,
+        Option(help="What may replace one element, as in Na=Li,K,Rb (repeatable)."),
+    ] = None,
+    unbalanced: Annotated[
+        bool, Option("--unbalanced", help="Keep compounds whose charges cannot balance.")
+    ] = False,
+    force: options.Force = False,
+) -> None:
+    """Prototype crystals with other elements on their sites."""
+    from ase import Atoms
+
+    from matexplore.crystals.write import write_structures
+
+    if bool(elements) == bool(replace):
+        raise InputError(
+            "give either --elements Cu,Ag,Au, or --replace Na=Li,K for each that varies"
+        )
+    check_output(output, _POOL, prototypes, force)
+    made = spaces.substitute(
+        prototypes, elements or options.pairs(replace, "Na=Li,K"), balanced=not unbalanced
+    )
+    frames = (
+        Atoms(s.atomic_numbers, s.cart_coords, cell=s.lattice.matrix, pbc=True, info={"id": name})
+        for name, s in made.items()
+    )
+    print(f"wrote {write_structures(frames, output, _POOL, force):,} candidates")
+
+
+def _check(output: Path, force: bool) -> None:
+    if not is_table(output):
+        raise InputError(f"{output}: these candidates are a table; name it .csv, .tsv or .xlsx")
+    check_output(output, _POOL, force=force)
+
+
+def _write(table: pd.DataFrame, where: list[str] | None, output: Path, force: bool) -> None:
+    if where:
+        import numpy as np
+
+        from matexplore.pool.pool import Pool
+
+        cells = {str(name): column.tolist() for name, column in table.items()}
+        pool = Pool(range(len(table)), np.zeros((len(table), 1)), columns=cells)
+        table = table[~np.frombuffer(Filters().plus((), (), where).excluded(pool), bool)]
+    if table.empty:
+        raise InputError("no candidate passes --where; loosen it")
+    write_table(table, output, _POOL, force)
+    print(f"wrote {len(table):,} candidates")

@@ -1,0 +1,5 @@
+"""Candidates that are not yet files: grids, mixtures, formulas and substituted crystals."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,0 +1,71 @@
+import itertools
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from pymatgen.core import Composition
+
+from matexplore import MatexploreError, Pool
+from matexplore.pool.spaces import formulas, grid, mixture, substitute
+
+
+def test_a_grid_has_every_combination_as_typed():
+    table = grid({"T": "0.1:0.5:0.1", "solvent": "water, DMF", "n": [1, 2]})
+    expected = itertools.product([0.1, 0.2, 0.3, 0.4, 0.5], ["water", "DMF"], [1, 2])
+    assert list(table.drop(columns="id").itertuples(index=False, name=None)) == list(expected)
+    assert Pool.from_table(table).layout.settings == ["T", "solvent", "n"]
+
+
+@given(
+    st.integers(1, 7),
+    st.lists(st.tuples(st.integers(0, 3), st.integers(2, 7)), min_size=2, max_size=4),
+)
+def test_mixtures_are_the_points_of_the_grid_that_add_up_to_one(steps, ends):
+    parts = {f"p{n}": (low / steps, high / steps) for n, (low, high) in enumerate(ends)}
+    every = itertools.product(*(range(low, high + 1) for low, high in ends))
+    if not (expected := [way for way in every if sum(way) == steps]):
+        with pytest.raises(MatexploreError, match="no mixture"):
+            mixture(parts, f"1/{steps}")
+        return
+    found = mixture(parts, f"1/{steps}").drop(columns="id").to_numpy() * steps
+    assert list(map(tuple, found.round().tolist())) == expected
+
+
+def test_formulas_follow_their_variables():
+    assert formulas("In(x)Ga(1-x)N", 0.5)["formula"].tolist() == ["GaN", "In0.5Ga0.5N", "InN"]
+    table = formulas("Li(3x)La(2/3-x)(Ti0.5Zr0.5)(1-y)Nb(y/2)O3", ranges={"y": "0,0.2"})
+    assert len(table) == 7 * 2
+    for formula, x, y in table.itertuples(index=False):
+        held = Composition(formula)
+        assert [held[e] for e in ("Li", "La", "Zr", "Nb")] == pytest.approx(
+            [3 * x, 2 / 3 - x, (1 - y) / 2, y / 2], abs=1e-5
+        )
+
+
+@pytest.mark.parametrize(
+    ("make", "cause"),
+    [
+        (lambda: grid(dict.fromkeys("abcd", "0:1:0.001")), "1,004,006,004,001 candidates"),
+        (lambda: grid({"a": "0:1e30:1e-30"}), "the limit is"),
+        (lambda: grid({"a": "5:1:1"}), "never leads"),
+        (lambda: mixture(list("abcdefghij"), 0.01), "4,263,421,511,271 candidates"),
+        (lambda: mixture(["a", "b"], 0.3), "divides 1"),
+        (lambda: formulas("InxGa1-xN"), "lacks its variables"),
+        (lambda: formulas("In(x*x)N"), "sum of terms"),
+        (lambda: formulas("Qq(x)N"), "gives no formula"),
+    ],
+)
+def test_a_space_is_counted_and_checked_before_it_is_built(make, cause):
+    with pytest.raises(MatexploreError, match=cause):
+        make()
+
+
+def test_substitutions_are_neutral_distinct_and_of_a_likely_size(crystals):
+    made = substitute({"rocksalt": crystals["NaCl"]}, "Li,K,Mg,O,F,Br")
+    assert set(made) >= {"LiF", "LiBr", "KF", "KBr", "MgO"}
+    assert not set(made) & {"MgF", "Li2O2", "K2O2", "MgBr"}
+    assert len({s.composition.reduced_formula for s in made.values()}) == len(made)
+    for name, edge in {"LiF": 4.03, "KBr": 6.60, "MgO": 4.21}.items():
+        assert made[name].lattice.a == pytest.approx(edge, rel=0.13)
+    perovskites = substitute({"p": crystals["SrTiO3"]}, {"Sr": "K,Ba", "Ti": "Zr,Ta"})
+    assert {"BaZrO3", "KTaO3"} <= set(perovskites)
