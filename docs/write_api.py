@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import Any
 
 PACKAGES = ["", ".search", ".campaign", ".features", ".features.training", ".crystals"]
-PACKAGES += [".pool.spaces", ".oracles", ".expansion", ".expansion.inversion", ".report", ".ax"]
+PACKAGES += [".pool.spaces", ".oracles", ".expansion", ".expansion.inversion"]
+PACKAGES += [".thermo", ".report", ".ax"]
 INTRODUCTION = """# API reference
 
 Every public name, from its docstring. `make docs` writes this page, so edit the docstrings and not

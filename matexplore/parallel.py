@@ -52,11 +52,7 @@ def spread(function: Callable[[T], R], items: Iterable[T], *, is_long: bool = Fa
     Unless the work `is_long` or workers were asked for, it stays in this process until it has
     taken as long as starting workers would.
     """
-    from joblib import cpu_count
-
-    asked, items = _WORKERS.get() or _Workers(), iter(items)
-    # Under torchrun, the processes of one machine share its cores.
-    count = asked.jobs or max(cpu_count() // int(os.environ.get("LOCAL_WORLD_SIZE", 1)), 1)
+    asked, items, count = _WORKERS.get() or _Workers(), iter(items), thread_count()
     if not asked.client and (count == 1 or not (is_long or asked.jobs)):
         spent = 0.0
         for item in items:
@@ -95,6 +91,18 @@ def as_finished(
                     f"the cluster failed ({one_line(error)}); repeat the command, and it goes on"
                 ) from error
             yield running.pop(future), error if isinstance(error, Exception) else future.result()
+
+
+def thread_count() -> int:
+    """The cores that compiled loops may use: as many as `workers` says, or else all."""
+    return (_WORKERS.get() or _Workers()).jobs or _cores()
+
+
+def _cores() -> int:
+    from joblib import cpu_count
+
+    # Under torchrun, the processes of one machine share its cores.
+    return max(int(cpu_count()) // int(os.environ.get("LOCAL_WORLD_SIZE", 1)), 1)
 
 
 def cluster_size() -> int | None:

@@ -118,6 +118,9 @@ class Campaign(Tabular):
         with self.ledger(write=True) as ledger:
             ledger.add_property(next(iter(goals)))
             ledger.store(settings)
+            for name in filter(None, [*goals, *(costs or ())]):
+                if not ledger.find_property(name):
+                    ledger.add_property(name)
             aims.set_goals(ledger, goals)
             for name in [properties] if isinstance(properties, str) else properties:
                 if not ledger.find_property(name):

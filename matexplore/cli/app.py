@@ -11,6 +11,7 @@ from matexplore.cli import (
     campaign_daily,
     campaign_setup,
     ce_fit,
+    ce_thermo,
     ce_use,
     demo,
     features,
@@ -62,6 +63,10 @@ ce.command()(ce_use.ground_states)
 ce.command()(ce_use.design)
 ce.command()(ce_use.suggest)
 ce.command()(ce_use.export)
+ce.command("run")(loops.run_alloy)
+ce.command("mc")(ce_thermo.monte_carlo)
+ce.command()(ce_thermo.phase_diagram)
+ce.command()(ce_thermo.sqs)
 app.add_typer(ce, name="ce")
 
 

@@ -12,7 +12,7 @@ from typer import Option
 
 import matexplore.expansion
 from matexplore.cli import ce_options, options
-from matexplore.cli.printing import emit, print_rows, print_table
+from matexplore.cli.printing import emit, print_rows, print_table, to_the_mev
 from matexplore.display import text
 from matexplore.errors import InputError
 from matexplore.expansion.inversion.options import METHODS, RULES, check_rule
@@ -27,15 +27,19 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 _MOST_SHOWN = 120  # ECIs
-_FITTED = table_kind("a fit's table", "id,value,displacement,strain", "held_out|held_out_sd|unit")
+_FITTED = table_kind(
+    "a fit's table", "id,value,displacement,strain", "held_out|held_out_sd|weight|unit"
+)
 _PREDICTIONS = table_kind("a table of predictions", "id,prediction,sd", "unit|displacement|strain")
 _CORRELATIONS = table_kind("a table of correlations", "id,formula,cluster1", r"cluster\d+")
 
 
 def enumerate_structures(
     lattice: ce_options.Lattice,
-    max_cells: ce_options.MaxCells,
     output: Annotated[Path, Option("--output", "-o", help="The .extxyz file to write.")],
+    max_cells: Annotated[int | None, Option(help="The largest size, in primitive cells.")] = None,
+    supercell: ce_options.OptionalSupercell = None,
+    charged: Annotated[bool, Option("--charged", help="Of ions, list charged cells too.")] = False,
     a: ce_options.EdgeA = None,
     c: ce_options.EdgeC = None,
     species: ce_options.Species = None,
@@ -44,13 +48,19 @@ def enumerate_structures(
     device: options.Device = None,
     force: options.Force = False,
 ) -> None:
-    """Write every distinct ordering up to a size."""
+    """Write every distinct ordering up to a size, or of one supercell."""
     from matexplore.expansion.picked_structures import orderings_kind, write_orderings
 
     limits, parent = ce_options.limits(concentration), ce_options.parent(lattice, a, c, species)
     check_output(output, orderings_kind(parent), [lattice], force)
     orderings = matexplore.expansion.enumerate_orderings(
-        parent, max_cells, min_cells=min_cells, concentrations=limits, device=device
+        parent,
+        max_cells,
+        min_cells=min_cells,
+        supercell=None if supercell is None else ce_options.repeats(supercell),
+        concentrations=limits,
+        neutral=not charged,
+        device=device,
     )
     sizes = Counter[int]()
 
@@ -80,6 +90,25 @@ def fit(
     sheet: options.Sheet = None,
     per_cell: Annotated[bool, Option("--per-cell", help="The values are cell totals.")] = False,
     mixing: Annotated[bool, Option("--mixing", help="Subtract the end members.")] = False,
+    references: Annotated[
+        list[str] | None,
+        Option("--reference", help="An id or formula to subtract instead (repeatable)."),
+    ] = None,
+    max_strain: ce_options.MaxStrain = None,
+    max_displacement: ce_options.MaxDisplacement = None,
+    ewald: ce_options.Ewald = False,
+    weights: Annotated[
+        str | None, Option(help="The key or column that holds each structure's weight.")
+    ] = None,
+    hull_weight: Annotated[
+        float | None,
+        Option(help="Weights fall by a factor of e for each such height above the hull."),
+    ] = None,
+    keep_ground_states: Annotated[
+        bool,
+        Option("--keep-ground-states", help="Keep the computed ones, and no others, on the hull."),
+    ] = False,
+    prior: ce_options.Prior = None,
     table: Annotated[
         Path | None, Option(help="Write each structure's value, relaxation and held-out value.")
     ] = None,
@@ -98,7 +127,7 @@ def fit(
 
     check_rule(method, select, noise)
     lattice = ce_options.named_or_own(lattice, structures)
-    check_outputs([(output, MODEL), (table, _FITTED)], [*structures, labels, lattice], force)
+    check_outputs([(output, MODEL), (table, _FITTED)], [*structures, labels, lattice, prior], force)
     (values,) = read_tables([labels], [sheet] if sheet else None)
     parent = ce_options.parent(lattice, a, c, species)
     model = matexplore.expansion.ClusterExpansion.fit(
@@ -108,6 +137,13 @@ def fit(
         labels=values,
         per_cell=per_cell,
         mixing=mixing,
+        references=references or (),
+        limits=matexplore.expansion.MappingLimits(max_strain, max_displacement),
+        ewald=ewald,
+        weights=weights,
+        hull_weight=hull_weight,
+        keep_ground_states=keep_ground_states,
+        prior=matexplore.expansion.ClusterExpansion.load(prior) if prior else None,
         method=method,
         select=select,
         noise=noise,
@@ -119,7 +155,7 @@ def fit(
         model.save(output, force=force)
     if table:
         emit(model.fitted_to().table.assign(unit=model.unit).reset_index(), table, _FITTED, force)
-    _print_expansion(model)
+    print_expansion(model)
 
 
 def predict(
@@ -158,7 +194,7 @@ def correlations(
     emit(pool.to_frame().reset_index(), output, _CORRELATIONS, force)
 
 
-def _print_expansion(model: ClusterExpansion) -> None:
+def print_expansion(model: ClusterExpansion) -> None:
     table, training = model.to_frame(), model.training
     shown = table
     if len(table) > _MOST_SHOWN:
@@ -167,12 +203,13 @@ def _print_expansion(model: ClusterExpansion) -> None:
     print_table(
         [
             {
-                "cluster": cluster,
-                "order": row["order"],
+                "cluster": "Ewald" if row["order"] < 0 else cluster,
+                "order": None if row["order"] < 0 else row["order"],
                 "multiplicity": row["multiplicity"],
                 "functions": None if binary else ",".join(map(str, row["functions"])),
-                "eci": row["eci"],
+                "eci": to_the_mev(row["eci"]),
                 "sd": row["sd"],
+                "probability": row.get("probability"),
                 "edges/Å": " ".join(f"{edge:.2f}" for edge in row["edges"]),
                 "note": _remark(row["determined"], row["aliases"]),
             }
@@ -181,7 +218,7 @@ def _print_expansion(model: ClusterExpansion) -> None:
     )
     rows: list[tuple[str, object]] = [
         ("symmetry operations", len(model.space.lattice.rotations)),
-        ("property", training.property + ", less the end members" * training.mixing),
+        ("property", training.property + ", less the references" * training.mixing),
         ("unit", model.unit),
         ("structures", training.structures),
         ("method", training.method),
@@ -193,6 +230,11 @@ def _print_expansion(model: ClusterExpansion) -> None:
         ("undetermined ECIs", len(model.result.undetermined) or "none"),
         ("noise estimate", model.result.noise),
     ]
+    if zeros := model.fitted_to().references:
+        rows.insert(2, ("references", ", ".join(o.formula() or "empty" for o in zeros.orderings)))
+    if doubtful := model.result.doubtful:
+        cure = "other clusters fit about as well as {}; add structures, or use fewer clusters"
+        rows.append(("unresolved", cure.format(", ".join(map(str, doubtful)))))
     if training.chosen_cutoffs:
         rows.append(("chosen cutoffs/Å", ",".join(f"{x:g}" for x in training.chosen_cutoffs)))
     for column, title in [("displacement", "largest displacement/Å"), ("strain", "largest strain")]:

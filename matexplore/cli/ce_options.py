@@ -7,13 +7,18 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
+from matexplore.cli.options import pairs
+from matexplore.crystals.species import species_name
 from matexplore.errors import InputError
+from matexplore.tables.ranges import fraction
 from matexplore.tables.results import finite
 
 if TYPE_CHECKING:
     from matexplore.expansion import ClusterSpace, ParentLattice
 
-_LATTICES = "bcc, fcc, sc, hcp, diamond; a lat.in; or a structure with partial occupancies."
+_LATTICES = (
+    "bcc, fcc, sc, hcp, diamond; a lat.in or prim.json; or a structure with partial occupancies."
+)
 
 Lattice = Annotated[str, Option(help=_LATTICES)]
 OwnLattice = Annotated[str | None, Option(help=f"{_LATTICES} By default the folder's lat.in.")]
@@ -30,8 +35,32 @@ MaxCells = Annotated[int, Option(help="The largest size, in primitive cells.")]
 Concentrations = Annotated[
     list[str] | None,
     Option(
-        "--concentration", metavar="SPECIES=LOW:HIGH", help="A limit, as in Co=0:0.25 (repeatable)."
+        "--concentration",
+        metavar="SPECIES=LOW:HIGH",
+        help="A limit, as in Co=0:0.25 or Co=1/3 (repeatable).",
     ),
+]
+_SUPERCELL = "Repeats of the primitive cell, as in 4,4,4; or a matrix's nine entries."
+Supercell = Annotated[str, Option(help=_SUPERCELL)]
+OptionalSupercell = Annotated[str | None, Option(help=_SUPERCELL)]
+Extrapolate = Annotated[
+    bool, Option("--extrapolate", help="Go beyond the compositions that were fitted.")
+]
+Per = Annotated[str | None, Option(help="What values fitted as given are for: atom, site or cell.")]
+Voltage = Annotated[
+    str | None,
+    Option(
+        metavar="ION=ENERGY",
+        help="Give voltages against this metal, whose energy is in eV an atom: Li=-1.9",
+    ),
+]
+MaxStrain = Annotated[float | None, Option(help="Leave out a structure strained more; else 0.2.")]
+MaxDisplacement = Annotated[
+    float | None, Option(help="Or with an atom further from its site, in Å.")
+]
+Ewald = Annotated[bool, Option("--ewald", help="Fit the ions' electrostatic energy too.")]
+Prior = Annotated[
+    Path | None, Option(help="An expansion of a cheaper method's values, to build on.")
 ]
 Model = Annotated[Path, Argument(help="A file from `ce fit`.")]
 Picked = Annotated[
@@ -82,8 +111,22 @@ def limits(concentrations: list[str] | None) -> dict[str, tuple[float, float]]:
     for text in concentrations or []:
         name, _, ends = text.partition("=")
         low, _, high = ends.partition(":")
-        what = f"a limit in {text!r} (write it as in Co=0:0.25)"
-        found[name.title()] = finite(low, what), finite(high or low, what)
+        what = f"a limit in {text!r} (write it as in Co=0:0.25 or Co=1/3)"
+        found[species_name(name)] = float(fraction(low, what)), float(fraction(high or low, what))
     if len(found) < len(concentrations or []):
         raise InputError("a species has two --concentration limits; give it one")
     return found
+
+
+def repeats(text: str) -> list[int] | list[list[int]]:
+    try:
+        numbers = [int(part) for part in text.replace("x", " ").replace(",", " ").split()]
+    except ValueError:
+        numbers = []
+    return [numbers[:3], numbers[3:6], numbers[6:]] if len(numbers) == 9 else numbers
+
+
+def metal(text: str | None) -> tuple[str, float] | None:
+    for name, energy in pairs([text] if text else None, "Li=-1.9").items():
+        return name, finite(energy, f"the energy of {name}")
+    return None

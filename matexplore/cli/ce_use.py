@@ -11,8 +11,9 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 import matexplore.expansion
+import matexplore.thermo
 from matexplore.cli import ce_options, options
-from matexplore.cli.printing import print_json, print_table, records
+from matexplore.cli.printing import print_json, print_table, records, to_the_mev
 from matexplore.errors import InputError
 from matexplore.files import check_output, write_new_files
 from matexplore.progress import track
@@ -32,6 +33,10 @@ def ground_states(
         float, Option(help="Leave out others that are less likely than this to be on it.")
     ] = 0.05,
     draws: Annotated[int, Option(help="Of the ECIs, for the probabilities.")] = 200,
+    concentration: ce_options.Concentrations = None,
+    extrapolate: ce_options.Extrapolate = False,
+    voltage: ce_options.Voltage = None,
+    per: ce_options.Per = None,
     seed: options.Seed = 0,
     json: options.Json = False,
     device: options.Device = None,
@@ -39,9 +44,13 @@ def ground_states(
 ) -> None:
     """Find the convex hull, and each structure's probability of being on it."""
     expansion = _load(model, output, force)
-    # No limit on concentration is offered: its edges would pass for ground states.
+    limits = ce_options.limits(concentration)
     orderings = matexplore.expansion.enumerate_orderings(
-        expansion.space.lattice, max_cells, device=device
+        expansion.space.lattice,
+        max_cells,
+        concentrations=limits,
+        neutral=expansion.is_neutral,
+        device=device,
     )
     found = matexplore.expansion.ground_states(
         expansion,
@@ -49,6 +58,10 @@ def ground_states(
         within=within,
         least_probability=least_probability,
         draws=draws,
+        concentrations=limits,
+        extrapolate=extrapolate,
+        metal=ce_options.metal(voltage),
+        per=per,
         seed=seed,
         device=device,
     )
@@ -57,14 +70,13 @@ def ground_states(
 
 def design(
     model: ce_options.Model,
-    supercell: Annotated[
-        str, Option(help="Repeats of the primitive cell, as in 4,4,4; or a matrix's nine entries.")
-    ],
+    supercell: ce_options.Supercell,
     target: options.TargetValue = None,
     maximize: options.MaximizeFlag = False,
     minimize: options.MinimizeFlag = False,
     count: options.Count = 5,
     concentration: ce_options.Concentrations = None,
+    extrapolate: ce_options.Extrapolate = False,
     replicas: Annotated[int, Option(help="Independent runs, annealed as one batch.")] = 64,
     sweeps: Annotated[int, Option(help="Tries for each site.")] = 100,
     output: ce_options.Picked = None,
@@ -76,16 +88,13 @@ def design(
     """Anneal a large cell toward a value of the fitted property."""
     if (target is not None) + maximize + minimize != 1:
         raise InputError("give one goal: --target X, --maximize or --minimize")
-    try:
-        numbers = [int(part) for part in supercell.replace("x", " ").replace(",", " ").split()]
-    except ValueError:
-        numbers = []
-    found = matexplore.expansion.design(
+    found = matexplore.thermo.design(
         _load(model, output, force),
-        [numbers[:3], numbers[3:6], numbers[6:]] if len(numbers) == 9 else numbers,
+        ce_options.repeats(supercell),
         target if target is not None else math.inf if maximize else -math.inf,
         count,
         concentrations=ce_options.limits(concentration),
+        extrapolate=extrapolate,
         replicas=replicas,
         sweeps=sweeps,
         seed=seed,
@@ -106,6 +115,7 @@ def suggest(
     aim: Annotated[
         str, Option(help="error: lower the model's; hull: settle the ground states.")
     ] = "error",
+    extrapolate: ce_options.Extrapolate = False,
     concentration: ce_options.Concentrations = None,
     output: ce_options.Picked = None,
     seed: options.Seed = 0,
@@ -118,17 +128,27 @@ def suggest(
         raise InputError("give either candidate structures, or --max-cells with its limits")
     expansion, ids = _load(model, output, force, candidates or []), None
     if max_cells is None:
-        named = matexplore.expansion.read_orderings(expansion.space.lattice, candidates or [])
+        named = matexplore.expansion.read_orderings(
+            expansion.space.lattice, candidates or [], expansion.training.limits
+        )
         ids, orderings = list(named), iter(named.values())
     else:
         orderings = matexplore.expansion.enumerate_orderings(
             expansion.space.lattice,
             max_cells,
             concentrations=ce_options.limits(concentration),
+            neutral=expansion.is_neutral,
             device=device,
         )
     found = matexplore.expansion.suggest(
-        expansion, orderings, count, aim=aim, ids=ids, seed=seed, device=device
+        expansion,
+        orderings,
+        count,
+        aim=aim,
+        ids=ids,
+        extrapolate=extrapolate,
+        seed=seed,
+        device=device,
     )
     _show(found, output, json, force)
 
@@ -136,10 +156,8 @@ def suggest(
 def export(
     model: ce_options.Model,
     output: Annotated[Path, Option("--output", "-o", help="The folder for ATAT's files.")],
-    per: Annotated[
-        str | None, Option(help="What values fitted as given are for: atom, site or cell.")
-    ] = None,
-    max_cells: Annotated[int, Option(help="Of the ground states in gs_str.out.")] = 2,
+    per: ce_options.Per = None,
+    max_cells: Annotated[int, Option(help="Of further candidates for gs_str.out.")] = 2,
     device: options.Device = None,
     force: options.Force = False,
 ) -> None:
@@ -169,4 +187,8 @@ def _load(
 def _show(selection: Selection, output: Path | None, json: bool, force: bool) -> None:
     if output:
         selection.write(output, force=force)
-    (print_json if json else print_table)(records(selection.table.reset_index()))
+    rows = records(selection.table.reset_index())
+    if json:
+        print_json(rows)
+    else:
+        print_table([{name: to_the_mev(cell) for name, cell in row.items()} for row in rows])

@@ -24,6 +24,11 @@ def records(table: pd.DataFrame) -> list[dict[str, Any]]:
     ]
 
 
+def to_the_mev(value: object) -> object:
+    """An energy in eV with four digits, and three decimals at least."""
+    return f"{value:.3f}" if isinstance(value, float) and 10 <= abs(value) < 1e9 else value
+
+
 def print_json(content: object) -> None:
     print(json.dumps(content, indent=2, allow_nan=False))
 

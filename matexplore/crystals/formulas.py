@@ -7,7 +7,9 @@ amounts, brackets and middle dots. Only the standard library is used, so that th
 import math
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
+from contextlib import suppress
+from functools import lru_cache
 
 _TABLE = """H He Li Be B C N O F Ne Na Mg Al Si P S Cl Ar K Ca Sc Ti V Cr Mn Fe Co Ni Cu Zn Ga Ge
 As Se Br Kr Rb Sr Y Zr Nb Mo Tc Ru Rh Pd Ag Cd In Sn Sb Te I Xe Cs Ba La Ce Pr Nd Pm Sm Eu Gd Tb Dy
@@ -231,3 +233,13 @@ def _advice(word: str, text: str) -> str:
     if word.isdigit() or word == ".":
         return "a number belongs to no element; write amounts as in Fe0.95O, hydrates as CuSO4*5H2O"
     return f"{word!r} has no meaning in a formula; use only symbols, amounts and brackets"
+
+
+@lru_cache(1 << 16)
+def formula_key(formula: str, is_scaled: bool = False) -> Hashable:
+    """Equal for a formula in any order; and if `is_scaled`, for its multiples. Else the text."""
+    with suppress(ValueError):
+        amounts = amounts_in(formula)
+        total = sum(amounts.values()) if is_scaled else 1
+        return tuple(sorted((z, float(f"{x / total:.9g}")) for z, x in amounts.items()))
+    return formula

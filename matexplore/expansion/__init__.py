@@ -2,4 +2,9 @@
 
 import lazy_loader
 
-__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+_own, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+
+
+def __getattr__(name: str) -> object:
+    """`design` is asked of an expansion like the rest, though Monte Carlo does its work."""
+    return lazy_loader.load("matexplore.thermo").design if name == "design" else _own(name)

@@ -1,4 +1,3 @@
-from .annealing import design as design
 from .clusters.space import ClusterSpace as ClusterSpace
 from .fit import FitProcedure as FitProcedure
 from .ground_state_search import ground_states as ground_states

@@ -17,6 +17,7 @@ from matexplore.expansion.inversion.result import subset_fit
 from matexplore.expansion.inversion.sparse import best_subsets
 from matexplore.expansion.inversion.stack import Stack
 from matexplore.expansion.model import ClusterExpansion
+from matexplore.expansion.training import fitter_of
 from matexplore.progress import track
 
 _FOLDS = 5
@@ -39,26 +40,21 @@ class Diagnostics:
     @classmethod
     def of(cls, model: ClusterExpansion, *, seed: int = 0, device: Device = None) -> Self:
         """Run the tests, which refits the model many times."""
-        examples, training, rng = model.fitted_to(), model.training, np.random.default_rng(seed)
-        X = model.space.correlations(examples.orderings, device=device).cpu()
-        y, sizes = (
-            X.new_tensor(examples.values),
-            np.array([o.supercell.size for o in examples.orderings]),
-        )
+        examples, rng = model.fitted_to().distinct, np.random.default_rng(seed)
         # The other subset methods find much the same subsets, a hundred times more slowly.
-        method = "bayes" if training.method == "bayes" else "sparse"
-        generator = torch.Generator().manual_seed(seed)
-        fit = FitProcedure(model.space, generator, method, mixing=training.mixing, device=device)
+        method = "bayes" if model.training.method == "bayes" else "sparse"
+        procedure = FitProcedure(model.space, torch.Generator().manual_seed(seed), method)
+        fitter = fitter_of(examples, procedure, model.training, device)
+        X, y, sizes = fitter.X, fitter.y, np.array([o.supercell.size for o in examples.orderings])
         groups = row_groups(X)
         fold = (rng.permutation(groups.max() + 1) % _FOLDS)[groups]
 
         def rmse(splits: list[tuple[np.ndarray, np.ndarray]]) -> float:
             with suppress(InputError, UnresolvedError):
-                fits = zip(
-                    fit.many([(X[seen], y[seen]) for seen, _ in splits]), splits, strict=True
+                errors = (
+                    fitter.held_out(splits)[0] - y[np.concatenate([held for _, held in splits])]
                 )
-                errors = [found.predict(X[held])[0] - y[held] for found, (_, held) in fits]
-                return float(torch.cat(errors).square().mean().sqrt())
+                return float(errors.square().mean().sqrt())
             return np.nan
 
         splits = [
@@ -69,9 +65,13 @@ class Diagnostics:
         learning = {
             n: rmse([(seen[:n], held) for seen, held in splits]) for n in track(counts, "Refitting")
         }
+        # A larger cell with the correlations of a smaller one would be no test.
+        is_new = sizes == pd.Series(sizes).groupby(groups).transform("min").to_numpy()
         larger = {
-            int(size): rmse([(np.flatnonzero(sizes < size), np.flatnonzero(sizes == size))])
-            for size in np.unique(sizes)[1:][-4:]
+            int(size): rmse(
+                [(np.flatnonzero(sizes < size), np.flatnonzero(is_new & (sizes == size)))]
+            )
+            for size in np.unique(sizes[is_new])[1:][-4:]
         }
         terms = _by_terms(X, y, np.flatnonzero(model.space.orders < 2).tolist(), splits)
         return cls(*(pd.Series(part, dtype=float).dropna() for part in (learning, terms, larger)))

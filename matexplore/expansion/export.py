@@ -1,15 +1,14 @@
 """An expansion as the files that ATAT's Monte Carlo programs read."""
 
 from collections.abc import Iterable
+from itertools import compress
 
 import numpy as np
 
-from matexplore.crystals.species import VACANCY
 from matexplore.devices import Device
 from matexplore.errors import InputError
 from matexplore.expansion.clusters import orbits
 from matexplore.expansion.ground_state_search import ground_states
-from matexplore.expansion.lattice import compositions
 from matexplore.expansion.lattice.enumeration import enumerate_orderings
 from matexplore.expansion.lattice.ordering import Ordering
 from matexplore.expansion.lattice.parent import Floats
@@ -22,15 +21,23 @@ _AXES = "1 0 0\n0 1 0\n0 0 1\n"  # so that every coordinate is in Å
 def atat_files(
     model: ClusterExpansion, max_cells: int, per: str | None = None, *, device: Device = None
 ) -> dict[str, str]:
-    """The text of `lat.in`, `clusters.out`, `eci.out` and, to `max_cells`, `gs_str.out`.
+    """The text of `lat.in`, `clusters.out`, `eci.out` and `gs_str.out`.
+
+    The ground states are sought among the fitted structures and all of up to `max_cells`.
 
     ATAT's energy of a primitive cell is the sum of multiplicity, ECI and correlation. `per` says
     what the model's values are for, where it does not know: an "atom", a "site" or a "cell".
     """
     space, lattice = model.space, model.space.lattice
-    scale, chosen = _values_in_a_cell(model, per), set(model.result.support.tolist())
-    orderings = enumerate_orderings(lattice, max_cells, device=device)
-    stable = ground_states(model, orderings, least_probability=np.inf, draws=1, device=device)
+    if space.ewald:
+        raise InputError("ATAT's files cannot hold an Ewald term; use `ce mc`, or fit without it")
+    scale, chosen = model.per_cell(per), set(model.result.support.tolist())
+    orderings = enumerate_orderings(lattice, max_cells, neutral=model.is_neutral, device=device)
+    found = ground_states(model, orderings, least_probability=np.inf, draws=1, device=device)
+    # emc2 wants them by mean spin, and only those on the hull of the ECIs that it gets.
+    stable = sorted(
+        compress(found.orderings, found.table["above_hull"] == 0), key=lambda o: o.labels.mean()
+    )
     clusters, ecis = [], []
     everything = (cluster for block in space.blocks for cluster in block)
     for number, (cluster, eci) in enumerate(
@@ -47,27 +54,8 @@ def atat_files(
         "lat.in": _AXES + _rows(lattice.cell) + _rows(lattice.positions @ lattice.cell, choices),
         "clusters.out": "".join(clusters),
         "eci.out": "".join(ecis),
-        "gs_str.out": "".join(map(_structure, stable.orderings)),
+        "gs_str.out": "".join(map(_structure, stable)),
     }
-
-
-def _values_in_a_cell(model: ClusterExpansion, per: str | None) -> int:
-    lattice = model.space.lattice
-    counts = {"atom": len(lattice.species), "site": lattice.active, "cell": 1}
-    if model.training.per_cell:
-        if per:
-            raise InputError(f"the model's values are {model.unit}; leave out --per")
-        return lattice.active
-    if per is None and len(lattice.species) == 1 and compositions.site_unit(lattice) == "per atom":
-        return 1
-    if per == "atom" and any(VACANCY in names for names in lattice.species):
-        raise InputError("with vacancies the number of atoms varies; fit totals, with --per-cell")
-    if per not in counts:
-        raise InputError(
-            "say what the fitted values are for: --per atom, site (a mixing site) "
-            "or cell (a primitive cell)"
-        )
-    return counts[per]
 
 
 def _structure(ordering: Ordering) -> str:

@@ -1,11 +1,11 @@
 """Ground states: the hull over a stream of orderings, under the ECIs and draws from them."""
 
 import logging
-from collections.abc import Iterable, Iterator
-from itertools import compress
+from collections.abc import Iterable
+from itertools import chain
 
 import numpy as np
-import scipy.linalg
+import pandas as pd
 import torch
 
 from matexplore.crystals.species import VACANCY
@@ -13,10 +13,13 @@ from matexplore.devices import Device
 from matexplore.errors import InputError
 from matexplore.expansion import hull
 from matexplore.expansion.lattice import compositions
+from matexplore.expansion.lattice.canonical import canonical, key
 from matexplore.expansion.lattice.ordering import Ordering
 from matexplore.expansion.lattice.parent import Floats, Integers
+from matexplore.expansion.lattice.region import Concentrations, Region
 from matexplore.expansion.model import ClusterExpansion
-from matexplore.expansion.picked_structures import Selection, chunks
+from matexplore.expansion.picked_structures import Selection, chunks, chunks_within
+from matexplore.expansion.voltage import voltages
 
 log = logging.getLogger(__name__)
 
@@ -30,64 +33,107 @@ def ground_states(
     within: float = 0.0,
     least_probability: float = 0.05,
     draws: int = 200,
+    concentrations: Concentrations | None = None,
+    extrapolate: bool = False,
+    metal: tuple[str, float] | None = None,
+    per: str | None = None,
     seed: int = 0,
     device: Device = None,
 ) -> Selection:
     """Those at most `within` above the predicted hull, or on it with `least_probability`.
 
-    `probability` is the share of draws of the ECIs in which an ordering is on the hull.
+    `probability` is the share of draws of the ECIs in which an ordering is on the hull. The fitted
+    structures are always candidates, and their own ground states are always listed: `computed` is
+    the value and `run` the id of each. `note` says if a ground state is confirmed by that value,
+    invented, missed, undercut by a prediction, or not computed. Only rows within `concentrations`
+    are listed, and unless you `extrapolate`, only those within the fitted compositions.
+
+    `metal` is an ion and the energy of its metal, as in ("Li", -1.9). It adds the `voltage` from
+    each ground state to the next richer in that ion; `per` is as in `ClusterExpansion.per_cell`.
     Memory grows with the number of compositions and draws, and not with the number of orderings.
     """
     if not (within >= 0 and 1 <= draws <= 10_000):
         raise InputError("--within cannot be negative, and --draws is from 1 to 10,000")
-    generator = torch.Generator().manual_seed(seed % 2**64)
+    lattice, generator = model.space.lattice, torch.Generator().manual_seed(seed % 2**64)
     ecis = torch.column_stack([model.result.eci, model.result.draws(draws, generator)])
-    kept: list[Ordering] = []
-    values, groups = np.empty((0, draws + 1)), np.empty(0, dtype=np.int64)
-    numbers: dict[tuple[float, ...], int] = {}
-    if VACANCY in compositions.components(model.space.lattice)[0] and not model.training.per_cell:
+    limits, known = (
+        Region.limited(lattice, concentrations),
+        model.examples and model.examples.distinct,
+    )
+    if VACANCY in compositions.components(lattice)[0] and not model.training.per_cell:
         log.warning("this hull holds only if the values are per site or cell, and not per atom")
-    for chunk in _informed(model, orderings):
-        found = [
-            numbers.setdefault(tuple(x), len(numbers)) for x in compositions.shares(chunk).tolist()
-        ]
+    fitted = list(known.orderings) if known else []
+    stream = chain(chunks(fitted), chunks_within(model.region(extrapolate) & limits, orderings))
+    kept, x, values = _lowest(model, stream, ecis, within, len(fitted), device)
+    heights = hull.above_hull(x, values)
+    table = pd.DataFrame(
+        {"above_hull": heights[:, 0], "probability": (heights[:, 1:] == 0).mean(1)}
+    )
+    is_stable, was_stable = heights[:, 0] == 0, np.zeros(len(kept), bool)
+    if known:
+        was_stable[: len(fitted)] = hull.above_hull(known.shares, known.values[:, None])[:, 0] == 0
+        table["computed"], table["run"] = pd.Series(known.values), pd.Series(known.table.index)
+        table["note"] = _notes(is_stable, was_stable, x, values, len(fitted))
+    is_likely = table["probability"] >= max(least_probability, 1e-9)
+    is_inside = limits.holds(x)
+    if not is_inside.any():
+        raise InputError("no ordering lies within the limits; widen them, or raise --max-cells")
+    nearest = max(within, heights[is_inside, 0].min())
+    is_listed = is_inside & ((heights[:, 0] <= nearest) | is_likely.to_numpy() | was_stable)
+    distinct: dict[object, tuple[int, Ordering]] = {}
+    for row in np.flatnonzero(is_listed).tolist():  # the fitted come first
+        distinct.setdefault(key(ordering := canonical(kept[row])), (row, ordering))
+    order = sorted(distinct.values(), key=lambda pair: (*x[pair[0]][::-1], heights[pair[0], 0]))
+    rows, chosen = [row for row, _ in order], [ordering for _, ordering in order]
+    described = model.describe(chosen, device=device)
+    described = described.join(table.iloc[rows].set_axis(described.index))
+    if metal:
+        described["voltage"] = voltages(
+            model, x[rows], values[rows, 0], is_stable[rows], metal, per
+        )
+    return Selection(chosen, described)
+
+
+def _lowest(
+    model: ClusterExpansion,
+    stream: Iterable[list[Ordering]],
+    ecis: torch.Tensor,
+    within: float,
+    always: int,
+    device: Device,
+) -> tuple[list[Ordering], Floats, Floats]:
+    """The first `always`, and all that may matter to a hull, with their shares and values."""
+    kept: list[Ordering] = []
+    values, groups = np.empty((0, ecis.shape[1])), np.empty(0, dtype=np.int64)
+    numbers: dict[tuple[float, ...], int] = {}
+    for chunk in stream:
+        shares = compositions.shares(chunk).tolist()
+        found = [numbers.setdefault(tuple(x), len(numbers)) for x in shares]
         new = (model.space.correlations(chunk, device=device).cpu() @ ecis).numpy()
         kept, values, groups = kept + chunk, np.vstack([values, new]), np.append(groups, found)
-        rows = _contenders(values, groups, within)
+        rows = np.union1d(_contenders(values, groups, within), np.arange(min(always, len(kept))))
         kept, values, groups = [kept[row] for row in rows], values[rows], groups[rows]
-        if len(kept) * (draws + 1) > _MAX_KEPT * 201:
+        if values.size > _MAX_KEPT * 201:
             raise InputError(
                 f"over {len(kept):,} orderings are near the hull; lower --within or --max-cells"
             )
     if not kept:
         raise InputError("no ordering has a composition that the model knows; raise --max-cells")
-
-    x = np.array(list(numbers))[groups]
-    heights = hull.above_hull(x, values)
-    probability = (heights[:, 1:] == 0).mean(1)
-    rows = np.lexsort((heights[:, 0], *x.T))
-    rows = rows[(heights[rows, 0] <= within) | (probability[rows] >= max(least_probability, 1e-9))]
-    chosen = [kept[row] for row in rows]
-    table = model.describe(chosen, device=device)
-    return Selection(
-        chosen, table.assign(above_hull=heights[rows, 0], probability=probability[rows])
-    )
+    return kept, np.array(list(numbers))[groups], values
 
 
-def _informed(model: ClusterExpansion, orderings: Iterable[Ordering]) -> Iterator[list[Ordering]]:
-    """Chunks of those whose composition lies along directions in which the fitted ones vary."""
-    if model.examples is None:
-        yield from chunks(orderings)
-        return
-    unseen = scipy.linalg.null_space(np.unique(model.examples.shares, axis=0), 1e-9)
-    is_whole = True
-    for chunk in chunks(orderings):
-        inside = (abs(compositions.shares(chunk) @ unseen) < 1e-9).all(1)
-        is_whole &= bool(inside.all())
-        if inside.any():
-            yield list(compress(chunk, inside))
-    if not is_whole:
-        log.warning("the hull covers only the compositions that the fitted structures span")
+def _notes(
+    is_stable: np.ndarray, was_stable: np.ndarray, x: Floats, values: Floats, fitted: int
+) -> list[str | None]:
+    """A computed ground state is missed only if the model ranks other computed ones below it."""
+    among = hull.above_hull(x[:fitted], values[:fitted, :1])[:, 0] == 0
+    notes: list[str | None] = ["not computed" if one else None for one in is_stable]
+    for row in range(fitted):
+        if was_stable[row]:
+            notes[row] = "confirmed" if is_stable[row] else "undercut" if among[row] else "missed"
+        elif is_stable[row]:
+            notes[row] = "invented"
+    return notes
 
 
 def _contenders(values: Floats, groups: Integers, within: float) -> Integers:

@@ -4,6 +4,7 @@ import numpy as np
 from scipy.spatial import ConvexHull
 
 from matexplore.expansion.lattice.parent import Floats, Integers
+from matexplore.expansion.lattice.region import intrinsic
 
 
 def hull_levels(compositions: Floats, values: Floats) -> Floats:
@@ -12,9 +13,7 @@ def hull_levels(compositions: Floats, values: Floats) -> Floats:
     compositions: (points, components), all different; values: (points, sets). The points may
     lie on a line or be one, and the values may lie in a plane.
     """
-    centered = compositions - compositions.mean(0)
-    _, singular, axes = np.linalg.svd(centered, full_matrices=False)
-    x = centered @ axes[singular > 1e-9].T
+    x = intrinsic(compositions)[0]
     if len(x) <= x.shape[1] + 1:
         return values.copy()
     levels, lifted = np.empty_like(values), np.c_[np.ones(len(x)), x]
@@ -29,6 +28,29 @@ def hull_levels(compositions: Floats, values: Floats) -> Floats:
         planes = -(x @ lower[:, :-2].T + lower[:, -1]) / lower[:, -2]
         levels[:, column] = trends[:, column] + scale * planes.max(1)
     return np.minimum(levels, values)
+
+
+def tie_weights(compositions: Floats, values: Floats, wanted: Floats) -> Floats:
+    """(wanted, points): the shares of the points in the lowest mixture that has each composition
+    wanted; NaN where none has it. The points are all different, and on their hull.
+    """
+    found = np.full((len(wanted), len(values)), np.nan)
+    if not len(values):
+        return found
+    x, facets = intrinsic(compositions)[0], np.arange(len(values))[None]
+    if len(x) > x.shape[1] + 1:
+        rest = values - (lifted := np.c_[np.ones(len(x)), x]) @ np.linalg.lstsq(lifted, values)[0]
+        points = np.vstack([np.c_[x, rest / (abs(rest).max() or 1.0)], [*np.zeros(x.shape[1]), 4]])
+        whole = ConvexHull(points, qhull_options="Qt Q12")
+        facets = whole.simplices[whole.equations[:, -2] < -1e-9]
+    for corners in facets:
+        weights = wanted @ np.linalg.pinv(compositions[corners])
+        inside = (weights > -1e-9).all(1) & (
+            abs(weights @ compositions[corners] - wanted) < 1e-9
+        ).all(1)
+        found[inside] = 0
+        found[np.ix_(inside, corners)] = weights[inside]
+    return found
 
 
 def above_hull(compositions: Floats, values: Floats) -> Floats:

@@ -1,39 +1,36 @@
 """A fitted cluster expansion: from structures with values to predictions for others."""
 
-import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any, Self
 
+import numpy as np
 import pandas as pd
-import torch
-from torch import Tensor
 
 from matexplore.crystals.labels import Labels
 from matexplore.crystals.read import Structures, iter_structures
+from matexplore.crystals.species import VACANCY
 from matexplore.devices import Device, resolve_device
-from matexplore.errors import InputError, UnresolvedError
+from matexplore.errors import InputError
 from matexplore.expansion import model_file
-from matexplore.expansion.clusters.cutoffs import cutoff_ladder
+from matexplore.expansion.clusters.ewald import charges_of
 from matexplore.expansion.clusters.space import ClusterSpace
-from matexplore.expansion.fit import FitProcedure
-from matexplore.expansion.inversion import Fit, cross_validate
+from matexplore.expansion.inversion import Fit
 from matexplore.expansion.inversion.options import check_rule, check_size
 from matexplore.expansion.lattice import compositions
 from matexplore.expansion.lattice.mapping import placed
 from matexplore.expansion.lattice.ordering import Ordering
-from matexplore.expansion.lattice.parent import ParentLattice
+from matexplore.expansion.lattice.parent import Floats, ParentLattice
+from matexplore.expansion.lattice.placing import MappingLimits
+from matexplore.expansion.lattice.region import Region
 from matexplore.expansion.model_file import FitRecord
+from matexplore.expansion.training import cheap_ecis, trained
 from matexplore.expansion.training_set import TrainingSet
 from matexplore.files import PathLike
 from matexplore.progress import track
 
-log = logging.getLogger(__name__)
-
 _CHUNK = 2048
-_ENOUGH_TO_CALIBRATE = 20
-NINETY_PERCENT = 1.645  # standard deviations
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -60,6 +57,13 @@ class ClusterExpansion:
         labels: Labels = None,
         per_cell: bool = False,
         mixing: bool = False,
+        references: Sequence[str] = (),
+        limits: MappingLimits | None = None,
+        ewald: bool = False,
+        weights: str | Mapping[str, float] | None = None,
+        hull_weight: float | None = None,
+        keep_ground_states: bool = False,
+        prior: "ClusterExpansion | None" = None,
         method: str = "bayes",
         select: str | None = None,
         noise: float | None = None,
@@ -72,7 +76,17 @@ class ClusterExpansion:
         Given a lattice for `space`, the cutoffs are chosen from the data. The values are intensive,
         unless they are totals `per_cell`; `mixing` subtracts the end members. `method`, `select`
         and `noise` are those of `invert`. The whole fit, the choice of cutoffs included, is
-        repeated for each of `folds`, if not 0, to measure its error.
+        repeated for each of `folds`, if not 0, to measure its error. A repeated ordering counts
+        once.
+
+        references: the ids or formulas of the structures to subtract, in place of the end members
+        limits: how far a structure may have relaxed
+        ewald: adds the ions' electrostatic energy as a term
+        weights: a key of the files or a column of `labels`, or a mapping by id
+        hull_weight: weights fall by a factor of e for each such height above the hull
+        keep_ground_states: the fit has the same ground states among these structures as they do
+        prior: an expansion of a cheaper method's values, which is trusted as far as the evidence
+            allows. Its clusters are then the model's, and `space` limits the correction.
         """
         rule = check_rule(method, select, noise)
         resolve_device(device, work=0)  # a wrong name is refused before anything is read
@@ -82,41 +96,38 @@ class ClusterExpansion:
                 f"cannot cross-validate on {folds} folds; use 2 or more, or 0 for none"
             )
         lattice = space.lattice if isinstance(space, ClusterSpace) else space
+        if ewald:
+            charges_of(lattice)
+        if hull_weight is not None and not 0 < hull_weight < np.inf:
+            raise InputError("--hull-weight is a positive height above the hull, such as 0.025")
+        cheap = cheap_ecis(prior.space, prior.result, lattice, method) if prior else None
+        options: dict[str, Any] = {"references": references, "weights": weights, "limits": limits}
         examples = TrainingSet.read(
-            structures, lattice, property_name, labels, per_cell=per_cell, mixing=mixing
+            structures, lattice, property_name, labels, per_cell=per_cell, mixing=mixing, **options
         )
-        count, ladder = len(examples.orderings), []
-        if not isinstance(space, ClusterSpace):
-            ladder = cutoff_ladder(lattice, count)
-            space = ClusterSpace.within(lattice, ladder[-1])
-        check_size(method, rule, count, len(space))
-        X = space.correlations(examples.orderings, device=device).cpu()
-        y = X.new_tensor(examples.values)
-        generator = torch.Generator("cpu").manual_seed(seed % 2**64)
-        procedure = FitProcedure(space, generator, method, select, noise, ladder, mixing, device)
-        cutoffs = procedure.choose(X, y)
-        columns = procedure.columns(cutoffs)
-        result = procedure.solve(X, y, columns)
-
-        training = FitRecord(property_name, method, rule, count, min(folds, count))
-        training = replace(training, per_cell=per_cell, mixing=mixing, chosen_cutoffs=cutoffs)
-        try:
-            if folds:
-                mean, sd = cross_validate(X, y, procedure, training.folds, generator)
-                examples.table["held_out"] = mean.cpu().numpy()
-                examples.table["held_out_sd"] = sd.cpu().numpy()
-                errors = mean - y
-                wider = _widening(errors, sd)
-                training = replace(
-                    training,
-                    rmse=float(errors.square().mean().sqrt()),
-                    coverage=float((errors.abs() <= NINETY_PERCENT * sd).double().mean()),
-                    widening=wider,
-                )
-                result = replace(result, root=wider * result.root, noise=wider * result.noise)
-        except (InputError, UnresolvedError) as error:
-            log.warning("the error is unknown, since a fold cannot be fitted: %s", error)
-        return cls(space.take(columns), result, training, examples)
+        record = FitRecord(
+            property_name, method, rule, len(examples.orderings), folds, per_cell=per_cell
+        )
+        record = replace(
+            record,
+            hull_weight=hull_weight,
+            keeps_hull=keep_ground_states,
+            limits=limits or MappingLimits(),
+        )
+        return cls(
+            *trained(
+                examples,
+                space,
+                record,
+                select=select,
+                noise=noise,
+                ewald=ewald,
+                cheap=cheap,
+                seed=seed,
+                device=device,
+            ),
+            examples,
+        )
 
     @classmethod
     def load(cls, path: PathLike) -> Self:
@@ -132,6 +143,61 @@ class ClusterExpansion:
         """What one value is for."""
         return compositions.site_unit(self.space.lattice) if self.training.per_cell else "as given"
 
+    @property
+    def plane(self) -> Floats:
+        """(species,): a value as given is the prediction plus the species' shares times this."""
+        if self.training.mixing and not (self.examples and self.examples.references):
+            raise InputError("this model's file does not hold its references; repeat `ce fit`")
+        references = self.examples and self.examples.references
+        return (
+            references.plane
+            if references
+            else np.zeros(len(compositions.components(self.space.lattice)[0]))
+        )
+
+    def per_cell(self, per: str | None = None) -> int:
+        """How many values a primitive cell holds.
+
+        `per` says what one is for, where the model does not know: an "atom", a "site" or a "cell".
+        """
+        lattice = self.space.lattice
+        counts = {"atom": len(lattice.species), "site": lattice.active, "cell": 1}
+        if self.training.per_cell:
+            if per:
+                raise InputError(f"the model's values are {self.unit}; leave out --per")
+            return lattice.active
+        if (
+            per is None
+            and len(lattice.species) == 1
+            and compositions.site_unit(lattice) == "per atom"
+        ):
+            return 1
+        if per == "atom" and any(VACANCY in names for names in lattice.species):
+            raise InputError(
+                "with vacancies the number of atoms varies; fit totals, with --per-cell"
+            )
+        if per not in counts:
+            raise InputError(
+                "say what the fitted values are for: --per atom, site (a mixing site) "
+                "or cell (a primitive cell)"
+            )
+        return counts[per]
+
+    @property
+    def is_neutral(self) -> bool:
+        """Whether it is of ions, and was fitted to neutral cells alone."""
+        lattice = self.space.lattice
+        if lattice.charges is None or self.examples is None:
+            return lattice.charges is not None
+        return bool(Region.neutral(lattice).holds(self.examples.shares).all())
+
+    def region(self, extrapolate: bool = False) -> Region:
+        """The compositions that it may be asked about, for matexplore's own modules."""
+        lattice = self.space.lattice
+        if self.examples is not None and not extrapolate:
+            return Region.spanned_by(self.examples.shares)
+        return Region.neutral(lattice) if self.is_neutral else Region.whole(lattice)
+
     def fitted_to(self) -> TrainingSet:
         """The structures and values that it was fitted to."""
         if self.examples is None:
@@ -141,7 +207,8 @@ class ClusterExpansion:
     def predict(self, structures: Structures, *, device: Device = None) -> pd.DataFrame:
         """By id: `prediction`, the `sd` of a new value about it, `unit`, and the relaxation."""
         rows, tables = track(iter_structures(structures, on_lattice=True), "Predicting"), []
-        found = ((name, placement) for (name, _), placement in placed(self.space.lattice, rows))
+        mapped = placed(self.space.lattice, rows, limits=self.training.limits)
+        found = ((name, placement) for (name, _), placement in mapped)
         while chunk := dict(islice(found, _CHUNK)):
             tables.append(
                 pd.DataFrame(
@@ -181,6 +248,8 @@ class ClusterExpansion:
     def to_frame(self) -> pd.DataFrame:
         """The chosen clusters, with their ECIs and error bars."""
         table = self.space.to_frame()
+        if self.result.probability is not None:
+            table["probability"] = self.result.probability.numpy()
         return table.assign(
             eci=self.result.eci.cpu().numpy(),
             sd=self.result.sd.cpu().numpy(),
@@ -191,11 +260,3 @@ class ClusterExpansion:
     def __repr__(self) -> str:
         table = self.to_frame()[["order", "multiplicity", "radius", "eci", "sd", "determined"]]
         return f"{self.space.lattice}\n{self.training}\n{table}"
-
-
-def _widening(errors: Tensor, sd: Tensor) -> float:
-    """The least factor on sd: (structures,) that puts 90% of errors inside their intervals."""
-    if len(errors) < _ENOUGH_TO_CALIBRATE:
-        return 1.0
-    scores = (errors.abs() / sd).nan_to_num(nan=0, posinf=0)  # an exact fit has no width to scale
-    return max(float(scores.quantile(0.9)) / NINETY_PERCENT, 1.0)

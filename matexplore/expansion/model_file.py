@@ -3,7 +3,7 @@
 import json
 import math
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -15,14 +15,17 @@ from matexplore.errors import InputError, one_line, unreadable
 from matexplore.expansion.clusters.correlations import site_functions
 from matexplore.expansion.clusters.space import ClusterSpace
 from matexplore.expansion.inversion import Fit, SearchPath
+from matexplore.expansion.lattice.compositions import components
 from matexplore.expansion.lattice.ordering import Ordering
 from matexplore.expansion.lattice.parent import ParentLattice
+from matexplore.expansion.lattice.placing import MappingLimits
 from matexplore.expansion.lattice.supercells import Supercell
+from matexplore.expansion.references import References
 from matexplore.expansion.training_set import COLUMNS, TrainingSet
 from matexplore.files import Kind, PathLike, write_bytes
 
 FORMAT = "matexplore cluster expansion"
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 MODEL = Kind("a cluster expansion", lambda path: json.loads(path.read_bytes())["format"] == FORMAT)
 _DAMAGE = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
 
@@ -46,6 +49,10 @@ class FitRecord:
     mixing: bool = False
     chosen_cutoffs: Sequence[float] | None = None
     widening: float = 1.0
+    limits: MappingLimits = field(default_factory=MappingLimits)
+    hull_weight: float | None = None
+    keeps_hull: bool = False
+    cheap_eci: Sequence[float] | None = field(default=None, repr=False)
 
 
 def write(
@@ -65,7 +72,10 @@ def write(
         "lattice": asdict(lattice),
         "site_functions": _basis(lattice),
         "clusters": [{"sites": c[:, :4], "functions": c[:, 4]} for c in clusters],
+        "ewald": space.ewald,
         "eci": fit.eci,
+        "probability": fit.probability,
+        "averaged_sd": fit.averaged_sd,
         "support": fit.support,
         "noise": fit.noise,
         "undetermined": fit.undetermined,
@@ -94,7 +104,9 @@ def read(path: PathLike) -> tuple[ClusterSpace, Fit, FitRecord, TrainingSet | No
             space = _space(content)
             stored = content["examples"] if content["format_version"] > 1 else {}
             examples = _examples(stored, space.lattice) if stored != {} else None
-            return space, _fit(content, len(space)), FitRecord(**content["training"]), examples
+            limits = MappingLimits(**content["training"].get("limits", {}))
+            record = FitRecord(**content["training"] | {"limits": limits})
+            return space, _fit(content, len(space)), record, examples
     except OSError as error:
         raise unreadable(path, error) from error
     except _DAMAGE as error:
@@ -128,7 +140,8 @@ def _space(content: dict[str, Any]) -> ClusterSpace:
             raise ValueError("a cluster has a site or function that the lattice lacks")
     orders = [[c for c in clusters if len(c) == order] for order in range(len(clusters[-1]) + 1)]
     blocks = [_numbers(c, len(c), order, 5).astype(np.int64) for order, c in enumerate(orders)]
-    return ClusterSpace(lattice, blocks)
+    space = ClusterSpace(lattice, blocks)
+    return space.with_ewald() if content.get("ewald") else space
 
 
 def _fit(content: dict[str, Any], clusters: int) -> Fit:
@@ -148,19 +161,28 @@ def _fit(content: dict[str, Any], clusters: int) -> Fit:
         list(content["undetermined"]),
         {int(column): others for column, others in content["aliases"].items()},
         paths,
+        *(
+            None if content.get(key) is None else torch.from_numpy(_numbers(content[key], clusters))
+            for key in ("probability", "averaged_sd")
+        ),
     )
 
 
 def _listed(examples: TrainingSet) -> dict[str, Any]:
+    zeros = examples.references
     return {
         "id": list(examples.table.index),
-        "supercell": [ordering.supercell for ordering in examples.orderings],
-        "labels": [ordering.labels for ordering in examples.orderings],
-        **{column: list(map(_finite, examples.table[column].tolist())) for column in COLUMNS},
+        **_spelt(examples.orderings),
+        **{str(key): list(map(_finite, cells.tolist())) for key, cells in examples.table.items()},
+        "references": zeros and _spelt(zeros.orderings) | {"plane": zeros.plane},
     }
 
 
-def _examples(stored: dict[str, Any], lattice: ParentLattice) -> TrainingSet:
+def _spelt(orderings: Sequence[Ordering]) -> dict[str, Any]:
+    return {"supercell": [o.supercell for o in orderings], "labels": [o.labels for o in orderings]}
+
+
+def _orderings(stored: dict[str, Any], lattice: ParentLattice) -> list[Ordering]:
     choices, orderings = [len(names) for names in lattice.species[: lattice.active]], []
     for numbers, labels in zip(stored["supercell"], stored["labels"], strict=True):
         supercell = Supercell.of(Supercell(*map(int, numbers)).matrix.tolist())
@@ -168,9 +190,18 @@ def _examples(stored: dict[str, Any], lattice: ParentLattice) -> TrainingSet:
         if (held >= choices).any():
             raise ValueError("a structure has a species that the lattice lacks")
         orderings.append(Ordering(lattice, supercell, held.ravel()))
-    table = pd.DataFrame({column: stored[column] for column in COLUMNS}, dtype=float)
-    table["value"] = _numbers(stored["value"], len(orderings))
-    return TrainingSet(orderings, table.set_axis(pd.Index(map(str, stored["id"]), name="id")))
+    return orderings
+
+
+def _examples(stored: dict[str, Any], lattice: ParentLattice) -> TrainingSet:
+    orderings, columns = _orderings(stored, lattice), [*COLUMNS, *["weight"] * ("weight" in stored)]
+    table = pd.DataFrame({column: stored[column] for column in columns}, dtype=float)
+    table["value"], zeros = _numbers(stored["value"], len(orderings)), stored.get("references")
+    species = len(components(lattice)[0])
+    references = zeros and References(_orderings(zeros, lattice), _numbers(zeros["plane"], species))
+    return TrainingSet(
+        orderings, table.set_axis(pd.Index(map(str, stored["id"]), name="id")), references
+    )
 
 
 def _basis(lattice: ParentLattice) -> dict[str, np.ndarray]:

@@ -1,5 +1,6 @@
 """The structures to compute next."""
 
+import logging
 from collections.abc import Iterable, Sequence
 
 import numpy as np
@@ -19,6 +20,8 @@ from matexplore.expansion.lattice.parent import Floats
 from matexplore.expansion.model import ClusterExpansion
 from matexplore.expansion.picked_structures import Selection, chunks
 
+log = logging.getLogger(__name__)
+
 MAX_CANDIDATES = 200_000
 MAX_PICKS = 1000
 
@@ -30,6 +33,7 @@ def suggest(
     *,
     aim: str = "error",
     ids: Sequence[str] | None = None,
+    extrapolate: bool = False,
     seed: int = 0,
     device: Device = None,
 ) -> Selection:
@@ -37,7 +41,8 @@ def suggest(
 
     With the `aim` "error" they are those that most reduce the variance of the predictions over all
     candidates; with "hull", those likeliest to be ground states. `ids` names the candidates.
-    Those with the correlations of a structure that the model was fitted to are passed over.
+    Those with the correlations of a structure that the model was fitted to are passed over; and
+    unless you `extrapolate`, so are those beyond the fitted compositions.
     """
     if aim not in AIMS or not 1 <= count <= MAX_PICKS:
         raise InputError(f"the aim is {' or '.join(AIMS)}, and the count 1 to {MAX_PICKS:,}")
@@ -51,9 +56,17 @@ def suggest(
     known, X = (
         model.space.correlations(o, device=device).cpu() for o in (examples.orderings, orderings)
     )
-    if not (fresh := unseen_rows(known, X)):
+    if not orderings:
+        raise InputError("no ordering meets the limits; widen them, or raise --max-cells")
+    inside = model.region(extrapolate).holds(compositions.shares(orderings))
+    if not np.all(inside):
+        log.info(
+            "kept to the compositions that the fitted structures span; --extrapolate goes beyond"
+        )
+    if not (fresh := [row for row in unseen_rows(known, X) if inside[row]]):
         raise InputError(
-            "the model can tell no candidate from those it was fitted to; give larger ones"
+            "the model can tell no candidate from those it was fitted to; give larger ones, "
+            "or --extrapolate"
         )
     if aim == "error":
         where = resolve_device(device, 5e-11 * count * X.numel() * len(model.result.support))

@@ -1,9 +1,10 @@
 """Orderings picked by a model, and their files for DFT."""
 
 import io
+import logging
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from itertools import islice
+from itertools import compress, islice
 from pathlib import Path
 
 import pandas as pd
@@ -15,13 +16,16 @@ from matexplore.crystals.find import without_compression
 from matexplore.crystals.read import iter_structures
 from matexplore.crystals.write import write_structures
 from matexplore.expansion.inversion.options import AIMS
-from matexplore.expansion.lattice.compositions import components
+from matexplore.expansion.lattice.compositions import components, shares
 from matexplore.expansion.lattice.mapping import placed
 from matexplore.expansion.lattice.ordering import Ordering
 from matexplore.expansion.lattice.parent import ParentLattice
+from matexplore.expansion.lattice.region import Region
 from matexplore.files import Kind, PathLike, write_new_files
 from matexplore.tables.read import is_table
 from matexplore.tables.write import table_kind, write_table
+
+log = logging.getLogger(__name__)
 
 _CHUNK = 4096
 
@@ -57,7 +61,9 @@ class Selection:
 def selection_kind(lattice: ParentLattice, path: PathLike) -> Kind | None:
     """What a selection is written as under this name; None for a folder."""
     if is_table(path):
-        rest = "prediction|sd|unit|above_hull|probability|" + "|".join(AIMS.values())
+        rest = "prediction|sd|unit|above_hull|probability|computed|run|note|voltage|" + "|".join(
+            AIMS.values()
+        )
         return table_kind("a table of orderings", "id,cells", rest, components(lattice)[0])
     is_xyz = without_compression(Path(path)).suffix.lower() in (".extxyz", ".xyz")
     return orderings_kind(lattice) if is_xyz else None
@@ -97,6 +103,19 @@ def chunks(orderings: Iterable[Ordering]) -> Iterator[list[Ordering]]:
     stream = iter(orderings)
     while chunk := list(islice(stream, _CHUNK)):
         yield chunk
+
+
+def chunks_within(region: Region, orderings: Iterable[Ordering]) -> Iterator[list[Ordering]]:
+    """`chunks` of those whose compositions lie in `region`, with a word if there are others."""
+    is_whole = True
+    for chunk in chunks(orderings):
+        is_whole &= bool((inside := region.holds(shares(chunk))).all())
+        if inside.any():
+            yield list(compress(chunk, inside))
+    if not is_whole:
+        log.warning(
+            "kept to the compositions that the fitted structures span; --extrapolate goes beyond"
+        )
 
 
 def _poscar(ordering: Ordering) -> str:

@@ -1,12 +1,10 @@
 """When two spellings of a word or formula stand for the same thing. Loads no array library."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable
-from contextlib import suppress
-from functools import lru_cache
+from collections.abc import Iterable
 from unicodedata import normalize
 
-from matexplore.crystals.formulas import amounts_in
+from matexplore.crystals.formulas import formula_key
 from matexplore.tables.names import column_key
 
 _HEAVIEST = 101  # so that No is a word, and not nobelium
@@ -25,16 +23,6 @@ def word_keys(column: str, cells: Iterable[str]) -> dict[str, str]:
         groups[word.casefold()].add(word)
     kept = {key for key, words in groups.items() if len(words) > 1 and _are_compounds(words)}
     return {cell: w if w.casefold() in kept else w.casefold() for cell, w in plain.items()}
-
-
-@lru_cache(1 << 16)
-def formula_key(formula: str, is_scaled: bool = False) -> Hashable:
-    """Equal for a formula in any order; and if `is_scaled`, for its multiples. Else the text."""
-    with suppress(ValueError):
-        amounts = amounts_in(formula)
-        total = sum(amounts.values()) if is_scaled else 1
-        return tuple(sorted((z, float(f"{x / total:.9g}")) for z, x in amounts.items()))
-    return formula
 
 
 def _are_compounds(words: set[str]) -> bool:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from matexplore.crystals.formulas import are_formulas, elements_in
+from matexplore.crystals.formulas import are_formulas, elements_in, formula_key
 from matexplore.errors import InputError
 from matexplore.features.base import (
     CATEGORY,
@@ -22,7 +22,7 @@ from matexplore.features.base import (
     Block,
     Datum,
 )
-from matexplore.features.categories import formula_key, word_keys
+from matexplore.features.categories import word_keys
 from matexplore.features.table import category_block, formula_blocks, number_block
 from matexplore.files import PathLike
 from matexplore.pool.layout import SAME_ROWS, Layout

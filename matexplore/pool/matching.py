@@ -13,11 +13,11 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from matexplore.crystals.formulas import elements_in
+from matexplore.crystals.formulas import elements_in, formula_key
 from matexplore.display import text
 from matexplore.errors import InputError, UnknownIdError
 from matexplore.features.base import FEATURES, Datum
-from matexplore.features.categories import formula_key, word_keys
+from matexplore.features.categories import word_keys
 from matexplore.pool.from_table import candidates_like
 from matexplore.pool.layout import SAME_ROWS, Keys, Layout
 from matexplore.pool.pool import Pool

@@ -8,7 +8,7 @@ from matplotlib.ticker import MaxNLocator
 from matexplore.expansion import ClusterExpansion
 from matexplore.expansion.lattice import compositions
 from matexplore.expansion.lattice.parent import Floats
-from matexplore.expansion.model import NINETY_PERCENT
+from matexplore.expansion.training import NINETY_PERCENT
 from matexplore.report.backtest_plot import COLORS
 
 _ORDERS = {2: "pairs", 3: "triplets", 4: "quadruplets"}

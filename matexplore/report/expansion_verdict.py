@@ -8,12 +8,13 @@ from matexplore.expansion import ClusterExpansion
 from matexplore.expansion.diagnostics import Diagnostics
 from matexplore.expansion.lattice import compositions
 
+_SOUND = 0.85  # the least share inside 90% intervals
 _GOOD, _USABLE = 0.15, 0.4  # the error, over the spread that composition leaves
 
 
 def verdict(model: ClusterExpansion, diagnostics: Diagnostics) -> tuple[str, list[str]]:
     """A headline, and the findings behind it."""
-    training, examples = model.training, model.fitted_to()
+    training, examples = model.training, model.fitted_to().distinct
     if training.rmse is None or training.coverage is None:
         return "Untested", ["The fit was not cross-validated. Repeat it with --folds 10."]
     x, y = compositions.shares(examples.orderings), examples.values
@@ -27,8 +28,9 @@ def verdict(model: ClusterExpansion, diagnostics: Diagnostics) -> tuple[str, lis
 
     reach = 0.05 + 2 * math.sqrt(0.09 / len(y))
     coverage = f"{training.coverage:.0%} of held-out values lie inside their 90% intervals"
-    if training.coverage < 0.9 - reach:
-        doubts.append(f"Only {coverage}; they are now {training.widening - 1:.0%} wider.")
+    if training.coverage < _SOUND:
+        cure = f"; they are now {training.widening - 1:.0%} wider" * (training.widening > 1)
+        (doubts if training.coverage < 0.9 - reach else findings).append(f"Only {coverage}{cure}.")
     else:
         is_wide = training.coverage > 0.9 + reach
         findings.append(f"{coverage}: the error bars are {'cautious' if is_wide else 'sound'}.")
@@ -52,6 +54,8 @@ def verdict(model: ClusterExpansion, diagnostics: Diagnostics) -> tuple[str, lis
         )
     if count := len(model.result.undetermined):
         findings.append(f"The data alone do not fix {count} of the ECIs; do not interpret those.")
+    if count := len(model.result.doubtful):
+        doubts.append(f"The clusters are unresolved: others fit about as well as {count} of them.")
     if ratio > _USABLE:
         return "Poor: do not rely on it", doubts + findings
     return "Good" if ratio <= _GOOD and not doubts else "Usable, with care", doubts + findings

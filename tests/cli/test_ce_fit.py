@@ -96,7 +96,7 @@ def test_damaged_and_newer_models_are_refused(cli, energies):
     cli(f"{FIT} --cutoffs 1.6,1 --folds 0 -o m.json")
     content = json.loads(Path("m.json").read_text())
     for key, value, cause in [
-        ("format_version", 3, "newer"),
+        ("format_version", 4, "newer"),
         *((k, None, "damaged") for k in content),
     ]:
         Path("bad.json").write_text(json.dumps(content | {key: value}))

@@ -10,7 +10,7 @@ import pytest
 from matexplore import read_structures
 from matexplore.demo.alloy import write_runs
 from matexplore.expansion import ClusterExpansion
-from matexplore.expansion import model as model_module
+from matexplore.expansion.fitter import Fitter
 
 FIT = "ce fit runs --property energy --per-cell --mixing --folds 3 -o m.json"
 
@@ -60,13 +60,9 @@ def test_failed_and_foreign_runs_are_named_and_left_out(cli, runs, caplog):
     ("line", "cause"),
     [
         ("ce fit runs --property energy", "give --per-cell"),
-        (
-            "ce fit runs/[2-9] --lattice runs/lat.in --property energy --per-cell --mixing",
-            "end member Cu",
-        ),
         ("ce fit runs/1 --property energy", "give --lattice"),
         ("ce design m.json --supercell 4,4 --minimize", "3 or 9 whole numbers"),
-        ("ce design m.json --supercell 99,99,99 --minimize", "20,000"),
+        ("ce design m.json --supercell 99,99,99 --minimize", "100,000"),
         ("ce suggest m.json", "either candidate structures"),
         ("ce suggest m.json runs", "no candidate"),
         ("ce export m.json -o runs", "already exists"),
@@ -155,11 +151,11 @@ def test_a_fit_at_one_composition_claims_no_ground_state_at_another(cli, runs, c
     assert {
         row["Au"] for row in json.loads(cli("ce ground-states m.json --max-cells 4 --json"))
     } == {0.5}
-    assert "only the compositions" in caplog.text
+    assert "kept to the compositions" in caplog.text
 
 
 def test_intervals_that_prove_too_narrow_are_widened(cli, runs, monkeypatch):
-    real = model_module.cross_validate
+    real = Fitter.held_out
 
     def overconfident(*arguments):
         mean, sd = real(*arguments)
@@ -167,6 +163,6 @@ def test_intervals_that_prove_too_narrow_are_widened(cli, runs, monkeypatch):
 
     cli(f"{FIT} --cutoffs 4,3 --folds 0")
     before = ClusterExpansion.load("m.json").predict("runs")["sd"]
-    monkeypatch.setattr(model_module, "cross_validate", overconfident)
+    monkeypatch.setattr(Fitter, "held_out", overconfident)
     assert "widened" in cli(f"{FIT} --cutoffs 4,3")
     assert (ClusterExpansion.load("m.json").predict("runs")["sd"] / before).between(6, 16).all()

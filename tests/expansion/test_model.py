@@ -30,7 +30,6 @@ from matexplore.expansion.hull import above_hull
 from matexplore.expansion.lattice import compositions
 from matexplore.expansion.lattice.supercells import Supercell
 from matexplore.expansion.model_file import FitRecord
-from matexplore.expansion.site_energy import SiteEnergy
 
 
 def random_model(lattice, spread=0.1, cutoffs=(6, 4.5)):
@@ -88,25 +87,6 @@ def test_the_ising_model_on_bcc_has_b2_between_its_elements(bcc):
     ]
 
 
-@pytest.mark.parametrize("supercell", [Supercell(1, 0, 1, 0, 0, 1), Supercell(3, 1, 2, 2, 1, 2)])
-def test_a_local_change_is_the_difference_of_whole_values(lattice, supercell):
-    model, rng = random_model(lattice), np.random.default_rng(0)
-    choices = np.tile([len(names) for names in lattice.species[: lattice.active]], supercell.size)
-    labels = torch.from_numpy(rng.integers(choices[:, None], size=(len(choices), 6)))
-    local = SiteEnergy(model.space, model.result.eci, supercell)
-
-    def whole():
-        orderings = [Ordering(lattice, supercell, row.numpy().astype(np.uint8)) for row in labels.T]
-        return model.space.correlations(orderings, device="cpu") @ model.result.eci
-
-    for site in rng.permutation(len(choices))[:4]:
-        before = whole()
-        change = local.change(
-            labels, int(site), torch.from_numpy(rng.integers(choices[site], size=6))
-        )
-        torch.testing.assert_close(change.double(), whole() - before, atol=1e-4, rtol=0)
-
-
 @pytest.mark.parametrize(
     ("target", "is_limited"), [(-math.inf, False), (math.inf, True), (0.4, False)]
 )
@@ -129,7 +109,7 @@ def test_annealing_finds_what_exhaustive_search_does(lattice, target, is_limited
 
 
 def test_a_design_that_cannot_meet_its_limits_is_refused(bcc):
-    with pytest.raises(InputError, match="meets the limits"):
+    with pytest.raises(InputError, match="limits"):
         design(random_model(bcc), [3, 1, 1], 0, concentrations={"Co": (0.5, 0.5)})
 
 

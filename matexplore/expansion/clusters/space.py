@@ -2,19 +2,21 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
 import numpy as np
 import pandas as pd
+import torch
 from pymatgen.core import Structure
 from torch import Tensor
 
-from matexplore.devices import Device, resolve_device
+from matexplore.devices import Device, resolve_device, upload
 from matexplore.errors import InputError, memory_explained
 from matexplore.expansion.clusters import orbits
 from matexplore.expansion.clusters.correlations import Correlator
+from matexplore.expansion.clusters.ewald import charges_of, ewald_energies
 from matexplore.expansion.lattice.mapping import map_structures
 from matexplore.expansion.lattice.ordering import Ordering
 from matexplore.expansion.lattice.parent import Floats, Integers, ParentLattice
@@ -31,10 +33,19 @@ class ClusterSpace:
 
     blocks: for each order from 0, (clusters, order, 5): for each site of a cluster its cell's three
     coordinates, its number in the cell, and the number of its site function
+
+    With `ewald`, one more column holds the ions' electrostatic energy in eV for each mixing site.
+    Its order counts as -1, and its ECI is the inverse of a dielectric constant.
     """
 
     lattice: ParentLattice
     blocks: Sequence[Integers]
+    ewald: bool = False
+
+    def with_ewald(self) -> Self:
+        """These clusters, and the Ewald term. Every element of the lattice needs a charge."""
+        charges_of(self.lattice)
+        return replace(self, ewald=True)
 
     @classmethod
     def within(cls, lattice: ParentLattice, cutoffs: Sequence[float]) -> Self:
@@ -66,19 +77,22 @@ class ClusterSpace:
     @cached_property
     def orders(self) -> Integers:
         """(clusters,): the number of sites."""
-        return np.arange(len(self.blocks)).repeat([len(block) for block in self.blocks])
+        orders = np.arange(len(self.blocks)).repeat([len(block) for block in self.blocks])
+        return np.append(orders, -1) if self.ewald else orders
 
     @cached_property
     def diameters(self) -> Floats:
         """(clusters,): the longest edge in Å."""
         lengths = (orbits.edges(self.lattice, block).max(1, initial=0) for block in self.blocks)
-        return np.concatenate(list(lengths))
+        return np.concatenate([*lengths, [0] * self.ewald])
 
     def take(self, columns: Sequence[int]) -> Self:
-        """The space of these clusters, which must include the constant and the points."""
+        """The space of these clusters, which must include the constant, the points and any Ewald
+        term.
+        """
         kept = np.isin(np.arange(len(self)), columns)
         blocks = [block[kept[self.orders == order]] for order, block in enumerate(self.blocks)]
-        return type(self)(self.lattice, blocks[: self.orders[kept].max() + 1])
+        return type(self)(self.lattice, blocks[: self.orders[kept].max() + 1], self.ewald)
 
     @memory_explained()
     def correlations(
@@ -92,8 +106,11 @@ class ClusterSpace:
         orderings = [entry if isinstance(entry, Ordering) else next(mapped) for entry in given]
         if any(ordering.lattice is not self.lattice for ordering in orderings):
             raise InputError("an ordering is on another ParentLattice; pass its to_structure()")
-        return self._correlator(
-            orderings, resolve_device(device, self._correlator.seconds(orderings))
+        X = self._correlator(orderings, resolve_device(device, self._correlator.seconds(orderings)))
+        return (
+            torch.column_stack([X, upload(ewald_energies(orderings), X.device)])
+            if self.ewald
+            else X
         )
 
     def prior(self) -> tuple[Floats, Floats]:
@@ -125,6 +142,7 @@ class ClusterSpace:
                 points.round(9).tolist(),
                 strict=True,
             )
+        rows += [(-1, 1, 0.0, (), (), ())] * self.ewald
         columns = ["order", "multiplicity", "radius", "edges", "functions", "sites"]
         return pd.DataFrame(rows, columns=columns).rename_axis("cluster")
 

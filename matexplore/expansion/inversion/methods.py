@@ -12,6 +12,7 @@ from matexplore.devices import Device, resolve_device
 from matexplore.errors import InputError, UnresolvedError, memory_explained
 from matexplore.expansion.inversion.bayes import best_priors
 from matexplore.expansion.inversion.genetic import genetic_path
+from matexplore.expansion.inversion.inclusion import with_probabilities
 from matexplore.expansion.inversion.model_size import (
     size_by_evidence,
     size_by_fork,
@@ -83,6 +84,7 @@ class Inverter:
     sets: int = 100
     genetics: Genetics | None = None
     generator: torch.Generator | None = None
+    weighs_subsets: bool = True  # which a fold can do without
 
     @memory_explained()
     def __call__(
@@ -156,8 +158,18 @@ class Inverter:
         else:
             genetics = self.genetics or Genetics()
             paths = [_paths(p, self.method, rule, genetics, generator, device) for p in problems]
-        pairs = zip(problems, paths, strict=True)
-        return [_select(problem, path, self.method, rule, self.noise) for problem, path in pairs]
+        fits = []
+        for problem, path in zip(problems, paths, strict=True):
+            fit = _select(problem, path, self.method, rule, self.noise)
+            if self.weighs_subsets or self.method == "recipe":
+                starts = [support for found in path.values() for support in found.supports]
+                fit = with_probabilities(fit, problem, starts, generator)
+            if self.method == "recipe" and (count := len(fit.less_likely_than(0.5))):
+                raise UnresolvedError(
+                    f"unresolved: add structures (others fit as well as {count} of the clusters)"
+                )
+            fits.append(fit)
+        return fits
 
 
 def work(method: str, data: Sequence[tuple[Tensor, Tensor]]) -> float:

@@ -31,6 +31,7 @@ class Fit:
     undetermined: chosen columns that a sum of others could replace on these structures
     aliases: for those of a subset method, the columns that could
     paths: by search, the prediction error against the number of terms
+    probability: (clusters,), for a subset method each column's probability of belonging
     """
 
     support: Tensor
@@ -40,10 +41,28 @@ class Fit:
     undetermined: list[int]
     aliases: Mapping[int, list[int]] = field(default_factory=dict)
     paths: Mapping[str, SearchPath] = field(default_factory=dict)
+    probability: Tensor | None = None
+    averaged_sd: Tensor | None = None
+
+    @property
+    def doubtful(self) -> list[int]:
+        """Chosen columns that, with their aliases, are less than 90% likely to belong.
+
+        While there are any the expansion is unresolved: other clusters fit about as well.
+        """
+        return self.less_likely_than(0.9)
+
+    def less_likely_than(self, level: float) -> list[int]:
+        """`doubtful`, at another level of probability."""
+        chances = [] if self.probability is None else self.probability.tolist()
+        chosen = self.support.tolist() if chances else []
+        return [c for c in chosen if sum(chances[k] for k in (c, *self.aliases.get(c, ()))) < level]
 
     @property
     def sd(self) -> Tensor:
-        """(clusters,): each ECI's error bar, given the support."""
+        """(clusters,): each ECI's error bar; for a subset method, over the subsets that compete."""
+        if self.averaged_sd is not None:
+            return self.averaged_sd
         return torch.zeros_like(self.eci).index_put((self.support,), self.root.norm(dim=1))
 
     def predict(self, X: Any) -> tuple[Tensor, Tensor]:
@@ -69,8 +88,15 @@ class Fit:
 
     def to(self, device: torch.device) -> Self:
         """The same fit, from the CPU, on another device."""
-        support, eci, root = (upload(t, device) for t in (self.support, self.eci, self.root))
-        return replace(self, support=support, eci=eci, root=root)
+        moved: dict[str, Any] = {
+            k: upload(t, device) for k, t in vars(self).items() if isinstance(t, Tensor)
+        }
+        return replace(self, **moved)
+
+    def widened(self, factor: float) -> Self:
+        """With every error bar times this."""
+        sd = None if self.averaged_sd is None else factor * self.averaged_sd
+        return replace(self, root=factor * self.root, noise=factor * self.noise, averaged_sd=sd)
 
     def padded(self, columns: Sequence[int], clusters: int) -> "Fit":
         """This fit to some `columns`, as one that predicts from all `clusters`."""

@@ -53,27 +53,6 @@ def end_members(lattice: ParentLattice) -> list[Ordering]:
     return members
 
 
-def mixing_values(orderings: Sequence[Ordering], values: Floats) -> Floats:
-    """values: (orderings,), less the plane through the lowest value of each end member."""
-    members, levels = end_members(orderings[0].lattice), []
-    for member in members:
-        copies = [
-            (o.labels.reshape(-1, len(member.labels)) == member.labels).all() for o in orderings
-        ]
-        if not member.formula():  # no atoms, no energy
-            levels.append(0.0)
-            continue
-        if not any(copies):
-            raise InputError(
-                f"--mixing needs the end member {member.formula()}, "
-                "which is not among the structures; add it, or leave out --mixing"
-            )
-        levels.append(values[copies].min())
-    weights = shares(orderings) @ np.linalg.pinv(shares(members))
-    weights = np.where(abs(weights - weights.round()) < 1e-12, weights.round(), weights)
-    return values - weights @ levels
-
-
 def check_extent(orderings: Sequence[Ordering], values: Floats, per_cell: bool) -> None:
     """Refuse values that plainly grow with the cell and were not said to, or the reverse."""
     sizes = np.array([len(ordering.labels) for ordering in orderings])

@@ -1,73 +1,96 @@
 """Derivative structures (Hart and Forcade 2008, 2009): every distinct ordering up to a size."""
 
+import logging
 import math
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from matexplore.crystals.species import VACANCY, species_name
+from matexplore.crystals.species import VACANCY
 from matexplore.devices import Device, chunk_entries, resolve_device, upload
 from matexplore.errors import InputError
 from matexplore.expansion.lattice.ordering import Ordering
 from matexplore.expansion.lattice.parent import Integers, ParentLattice
+from matexplore.expansion.lattice.region import TYPED, Concentrations, checked_limits
 from matexplore.expansion.lattice.supercells import (
+    Repeats,
     Supercell,
     count_supercells,
     distinct_supercells,
+    given_supercell,
     sites_of,
+    stabilizer,
 )
+
+log = logging.getLogger(__name__)
 
 MAX_STRUCTURES = 5_000_000
 _MAX_LABELINGS = 1 << 24  # of one cell size; they are held at once
+_MAX_SITES = 512  # of a given supercell
 _MAX_CODE = 1 << 53  # a labeling is compared as one number, which float64 must hold exactly
-
-Concentrations = Mapping[str, tuple[float, float]]
+_CHARGE_UNITS = 600  # in one electron's, so that halves, thirds and the like are whole
 
 
 def enumerate_orderings(
     lattice: ParentLattice,
-    max_cells: int,
+    max_cells: int | None = None,
     *,
     min_cells: int = 1,
+    supercell: Repeats | None = None,
     concentrations: Concentrations | None = None,
+    neutral: bool = True,
     device: Device = None,
 ) -> Iterator[Ordering]:
     """Each ordering whose smallest repeat is of this many primitive cells, once, smallest first.
 
+    With a `supercell` instead, three repeats or an integer matrix, each distinct ordering of that.
     `concentrations` maps a species to its lowest and highest share of the active sites that
-    can hold it. Orderings that differ by exchanging species are different. A slab repeats only
-    within its plane.
+    can hold it. If every element has a charge, only `neutral` cells are listed, if there are any.
+    Orderings that differ by exchanging species are different. A slab repeats only within its plane.
     """
-    if not 1 <= min_cells <= max_cells:
-        raise InputError(f"there are no cell sizes from {min_cells} to {max_cells}; start from 1")
-    limits = concentrations or {}
-    sizes, expected, work = [], 0, 0.0
-    for size in range(min_cells, max_cells + 1):
+    if (max_cells is None) == (supercell is None):
+        raise InputError("give either --max-cells or --supercell")
+    given = None if supercell is None else given_supercell(lattice, supercell, _MAX_SITES)
+    first, last = (given.size, given.size) if given else (min_cells, max_cells or 0)
+    if not 1 <= first <= last:
+        raise InputError(f"there are no cell sizes from {first} to {last}; start from 1")
+    sizes, expected, work = list[_Labelings](), 0, 0.0
+    for size in range(first, last + 1):
         # Checked on the exponent, since the power itself could be enormous.
         bits = size * sum(math.log2(len(names)) for names in lattice.species)
-        if bits > math.log2(_MAX_CODE):
+        if bits > math.log2(_MAX_CODE) and not given:
             raise InputError(
                 f"a supercell of {size} cells has 2^{bits:.0f} labelings, and the limit is 2^53; "
                 "lower --max-cells"
             )
-        sizes.append(_Labelings.of(lattice, size, limits))
+        sizes.append(_Labelings.of(lattice, size, concentrations or {}, neutral))
         count = sizes[-1].count()
-        shapes = count_supercells(size) if lattice.vacuum is None else 2 * size
+        shapes = 1 if given else count_supercells(size) if lattice.vacuum is None else 2 * size
         expected += count * shapes // (size * len(lattice.rotations))
         work += 3e-9 * count * shapes * size / len(lattice.rotations) ** 0.5
-        if expected > MAX_STRUCTURES or count > _MAX_LABELINGS:
+        if expected > MAX_STRUCTURES or count > _MAX_LABELINGS * min(64 / len(sizes[-1].sites), 1):
             raise InputError(
                 f"up to {size} cells there are already about {expected:,} structures, from "
                 f"{count:,} labelings a supercell (the limits are {MAX_STRUCTURES:,} and "
-                f"{_MAX_LABELINGS:,}); lower --max-cells, or limit a concentration"
+                f"{_MAX_LABELINGS:,}); ask for smaller cells, or limit a concentration"
             )
+    if neutral and lattice.charges is not None and not work:
+        log.warning("no ordering of this size is neutral, so charged ones are listed")
+        options: dict[str, Any] = {
+            "supercell": supercell,
+            "concentrations": concentrations,
+            "device": device,
+        }
+        return enumerate_orderings(
+            lattice, max_cells, min_cells=min_cells, neutral=False, **options
+        )
     where = resolve_device(device, work)
-    return (ordering for labelings in sizes for ordering in _orderings(lattice, labelings, where))
+    return (o for labelings in sizes for o in _orderings(lattice, labelings, given, where))
 
 
 def count_bounds(
@@ -75,10 +98,9 @@ def count_bounds(
 ) -> dict[str, tuple[int, int]]:
     """The least and the most sites of `size` cells that each limited species may hold."""
     sites, bounds = lattice.species[: lattice.active] * size, {}
-    for name, (low, high) in _checked(lattice, limits).items():
+    for name, (low, high) in checked_limits(lattice, limits).items():
         room = sum(name in names for names in sites)
-        # A third may be typed as 0.333 or 0.3334.
-        slack = min(1e-3 * room, 0.499)
+        slack = min(TYPED * room, 0.499)
         bounds[name] = math.ceil(low * room - slack), math.floor(high * room + slack)
     if all(VACANCY in names for names in lattice.species):  # nothing at all is no structure
         low, high = bounds.get(VACANCY, (0, len(sites)))
@@ -88,20 +110,34 @@ def count_bounds(
 
 @dataclass(frozen=True)
 class _Labelings:
-    """The ways to fill the active sites of `size` cells, with counts of atoms within `bounds`."""
+    """The ways to fill the active sites of `size` cells, such that some sums stay within bounds.
+
+    The sums are counts of atoms and the charge. `sites` holds what each label adds to them:
+    (labels, sums); low, high: (sums,).
+    """
 
     size: int
-    sites: tuple[tuple[str, ...], ...]
-    bounds: dict[str, tuple[int, int]]
+    sites: list[Integers]
+    low: Integers
+    high: Integers
 
     @classmethod
-    def of(cls, lattice: ParentLattice, size: int, limits: Concentrations) -> Self:
-        return cls(
-            size, lattice.species[: lattice.active] * size, count_bounds(lattice, size, limits)
+    def of(cls, lattice: ParentLattice, size: int, limits: Concentrations, neutral: bool) -> Self:
+        bounds, choices = count_bounds(lattice, size, limits), lattice.species[: lattice.active]
+        ends, sites = (
+            [*bounds.values()],
+            [np.array([[n == other for other in bounds] for n in c], int) for c in choices],
         )
+        if neutral and lattice.charges is not None:
+            charges = (lattice.charges * _CHARGE_UNITS).round().astype(int)
+            sites = [
+                np.c_[gains, own[: len(gains)]] for gains, own in zip(sites, charges, strict=False)
+            ]
+            ends.append((wanted := -size * int(charges[lattice.active :, 0].sum()), wanted))
+        return cls(size, sites * size, *np.array(ends, int).reshape(-1, 2).T)
 
     def count(self) -> int:
-        ways = Counter({(0,) * len(self.bounds): 1})
+        ways = Counter({(0,) * len(self.low): 1})
         for _, gains, low, high in self._steps():
             before, ways = ways, Counter()
             for held, number in before.items():
@@ -112,7 +148,7 @@ class _Labelings:
 
     def build(self) -> Tensor:
         """(labelings, sites), in lexical order."""
-        labels, held = np.empty((1, 0), np.uint8), np.zeros((1, len(self.bounds)), np.int8)
+        labels, held = np.empty((1, 0), np.uint8), np.zeros((1, len(self.low)), np.int32)
         for choices, gains, low, high in self._steps():
             after = held[:, None] + gains
             row, label = ((low <= after) & (after <= high)).all(-1).nonzero()
@@ -121,20 +157,28 @@ class _Labelings:
 
     def _steps(self) -> Iterator[tuple[np.ndarray, ...]]:
         """For each site: its labels, what each adds to the counts, and where those may stand."""
-        low, high = np.array(list(self.bounds.values())).reshape(-1, 2).T
-        for done, names in enumerate(self.sites, start=1):
-            gains = np.array([[name == other for other in self.bounds] for name in names], np.int8)
-            to_come = [sum(name in later for later in self.sites[done:]) for name in self.bounds]
-            yield np.arange(len(names), dtype=np.uint8), gains, low - to_come, high
+        least, most = (sum(end(gains, 0) for gains in self.sites) for end in (np.min, np.max))
+        for gains in self.sites:
+            least, most = least - gains.min(0), most - gains.max(0)  # what is still to come
+            labels = np.arange(len(gains), dtype=np.uint8)
+            yield labels, gains.astype(np.int32), self.low - most, self.high - least
 
 
 def _orderings(
-    lattice: ParentLattice, labelings: _Labelings, device: torch.device
+    lattice: ParentLattice, labelings: _Labelings, given: Supercell | None, device: torch.device
 ) -> Iterator[Ordering]:
-    candidates = labelings.build().to(device)
-    radices = [len(names) for names in labelings.sites]
-    place_values = np.array([math.prod(radices[site + 1 :]) for site in range(len(radices))], float)
-    for supercell, operations in distinct_supercells(lattice, labelings.size):
+    candidates, radices = labelings.build().to(device), list(map(len, labelings.sites))
+    if math.prod(radices) <= _MAX_CODE:
+        place_values = np.array([math.prod(radices[n + 1 :]) for n in range(len(radices))], float)
+    else:  # any numbers will do that give the images of a labeling different sums
+        rng = np.random.default_rng(0)
+        place_values = rng.integers(_MAX_CODE // sum(radices), size=len(radices)).astype(float)
+    shapes = (
+        [(given, stabilizer(lattice, given))]
+        if given
+        else distinct_supercells(lattice, labelings.size)
+    )
+    for supercell, operations in shapes:
         sites = sites_of(supercell, lattice.active)
         # A product with one of these columns is the number that spells a moved labeling.
         shifted, turned = (
@@ -145,7 +189,7 @@ def _orderings(
             # Of equivalent labelings the lowest is kept. One that a shift leaves unchanged
             # repeats within the supercell, and was found at a smaller size.
             codes = chunk.double() @ shifted
-            lowest = (codes[:, :1] < codes[:, 1:]).all(1)
+            lowest = (codes[:, :1] < codes[:, 1:] + bool(given)).all(1)
             chunk, code = chunk[lowest], codes[lowest, :1]
             for part in turned.split(4 * supercell.size, dim=1):
                 lowest = (code <= chunk.double() @ part).all(1)
@@ -163,13 +207,3 @@ def _permutations(supercell: Supercell, images: Integers) -> Integers:
     cells = supercell.number(images[:, None, :, :3] + supercell.cells[:, None])
     sites = images.shape[1]
     return (cells * (sites // supercell.size) + images[:, None, :, 3]).reshape(-1, sites)
-
-
-def _checked(lattice: ParentLattice, concentrations: Concentrations) -> Concentrations:
-    limits = {species_name(name): limit for name, limit in concentrations.items()}
-    for name, (low, high) in limits.items():
-        if not any(name in names for names in lattice.species[: lattice.active]):
-            raise InputError(f"{name} is not among the species that mix; leave out its limit")
-        if not 0 <= low <= high <= 1:
-            raise InputError(f"the concentration of {name} needs limits from 0 to 1, lower first")
-    return limits

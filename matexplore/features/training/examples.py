@@ -8,11 +8,10 @@ from typing import Any, NamedTuple
 
 import torch
 
-from matexplore.crystals.formulas import amounts_in
+from matexplore.crystals.formulas import amounts_in, formula_key
 from matexplore.crystals.labels import labelled, own_value
 from matexplore.crystals.read import Structures, roots
 from matexplore.errors import InputError
-from matexplore.features.categories import formula_key
 from matexplore.features.cgcnn.batch import PackedGraphs
 from matexplore.features.cgcnn.formula_graph import formula_graphs
 from matexplore.features.cgcnn.graph import GraphSettings

@@ -95,10 +95,11 @@ def formulas(
     sizes = np.column_stack(
         [a.get("", 0) + table.to_numpy(float) @ [a.get(n, 0) for n in names] for a in amounts]
     ).round(6)
-    table, sizes = table[(sizes >= 0).all(1)], sizes[(sizes >= 0).all(1)]
+    (rows,) = (sizes >= 0).all(1).nonzero()
+    table, sizes = table.take(rows), sizes[rows]
     levels = _levels(settings or {}, len(table), [*names, "formula"])
     table.insert(0, "formula", [_filled(template, row) for row in sizes.tolist()])
-    table = table.loc[table["formula"].to_numpy() != ""].drop_duplicates("formula")
+    table = table.drop_duplicates("formula").query("formula != ''")
     try:
         amounts_in(table["formula"].iloc[len(table) // 2])
     except (IndexError, ValueError) as error:

@@ -1,0 +1,119 @@
+"""Phase diagrams beside exact and published answers, through the commands that users type."""
+
+import argparse
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import alloy_data
+import numpy as np
+import pandas as pd
+from spin_models import fit_arguments
+
+RESULTS = Path(__file__).parent / "results"
+
+
+def matexplore(*arguments):
+    subprocess.run([sys.executable, "-m", "matexplore", *map(str, arguments)], check=True)
+
+
+def diagram(folder, temperatures, *more):
+    began = time.perf_counter()
+    matexplore(
+        "ce",
+        "phase-diagram",
+        folder / "model.json",
+        "--temperatures",
+        temperatures,
+        "-o",
+        folder,
+        *more,
+    )
+    seconds = time.perf_counter() - began
+    return pd.read_csv(folder / "boundaries.csv"), pd.read_csv(folder / "points.csv"), seconds
+
+
+def ferromagnet(folder, kind, temperatures, exact):
+    matexplore(*fit_arguments(folder, kind, -1, 1))
+    ties, points, _ = diagram(folder, temperatures)
+    yield f"{kind} Ising, critical kT/J", points["temperature"].item() / 100, exact
+    if kind == "square":
+        low = (1 - (1 - np.sinh(200 / ties["temperature"]) ** -4) ** 0.125) / 2
+        misses = pd.concat([ties["x_low"] - low, 1 - ties["x_high"] - low])
+        yield "square Ising, largest miss of the binodal", misses.abs().max(), 0
+
+
+def potts(folder):
+    """The heat capacity peaks at Tc + a / L^(6/5), so two sizes give Tc."""
+    matexplore(*fit_arguments(folder, "square", -1, 0, "Cu,Ag,Au"))
+    sizes, peaks = np.array([16, 32]), []
+    for size in sizes:
+        options = f"--supercell {size},{size},1 --temperatures 98:104:0.5 --mu Au=0 --sweeps 20000"
+        matexplore("ce", "mc", folder / "model.json", *options.split(), "-o", folder / "t.csv")
+        table = pd.read_csv(folder / "t.csv").nlargest(6, "heat_capacity")
+        a, b, _ = np.polyfit(table["temperature"], table["heat_capacity"], 2)
+        peaks.append(-b / (200 * a))
+    yield "3-state Potts, critical kT/J", np.polyfit(sizes**-1.2, peaks, 1)[1], 0.994973
+
+
+def antiferromagnet(folder):
+    matexplore(*fit_arguments(folder, "fcc", 1, -1))
+    tops = diagram(folder, "160:190:10")[1].set_index("phase")["temperature"] / 100
+    for name, phase, known in (
+        ("L10", "AuCu", 1.738),
+        ("L12", "AuCu3", 1.777),
+        ("L12", "Au3Cu", 1.777),
+    ):
+        yield f"fcc antiferromagnet, top of {name} {phase}, kT/J", tops[phase], known
+
+
+def silver_palladium(folder):
+    options = "--lattice fcc --a 4.09 --species Ag,Pd --property mixing_energy --cutoffs 13.5,6.5,6"
+    matexplore(
+        "ce",
+        "fit",
+        alloy_data.path("AgPd_fcc.extxyz"),
+        *options.split(),
+        "-o",
+        folder / "model.json",
+    )
+    ties, points, seconds = diagram(folder, "300:700:50")
+    gap = ties.query("x_high > 0.9 and kind == 'first order'").set_index("temperature")
+    for temperature in 300, 400, 500:
+        for side in "x_low", "x_high":
+            yield f"Ag-Pd, {side} at {temperature} K", gap[side][temperature], np.nan
+    yield (
+        "Ag-Pd, critical point in K",
+        points.query("kind == 'critical point'")["temperature"].max(),
+        np.nan,
+    )
+    yield "Ag-Pd, seconds", seconds, np.nan
+
+
+STUDIES = {
+    "square": lambda folder: ferromagnet(folder, "square", "140:240:20", 2.269185),
+    "bcc": lambda folder: ferromagnet(folder, "bcc", "500:700:100", 1 / 0.1573725),
+    "fcc": lambda folder: ferromagnet(folder, "fcc", "800:1000:100", 1 / 0.102069),
+    "potts": potts,
+    "antiferromagnet": antiferromagnet,
+    "AgPd": silver_palladium,
+}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--studies", nargs="+", choices=STUDIES, default=list(STUDIES))
+    parser.add_argument("--keep", type=Path, help="a folder for the models and diagrams")
+    options, file = parser.parse_args(), RESULTS / "thermodynamics.csv"
+    for study in options.studies:
+        with tempfile.TemporaryDirectory() as scratch:
+            (folder := (options.keep or Path(scratch)) / study).mkdir(parents=True, exist_ok=True)
+            table = pd.DataFrame(STUDIES[study](folder), columns=["quantity", "found", "reference"])
+        old = pd.read_csv(file).query("study != @study") if file.exists() else None
+        pd.concat([old, table.assign(study=study)]).to_csv(file, index=False, float_format="%.5g")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,49 @@
+"""Voltages of an intercalation compound against the metal of its ion."""
+
+import numpy as np
+
+from matexplore.crystals.species import parse_species
+from matexplore.errors import InputError
+from matexplore.expansion.lattice.compositions import components
+from matexplore.expansion.lattice.parent import Floats, ParentLattice
+from matexplore.expansion.lattice.region import intrinsic
+from matexplore.expansion.model import ClusterExpansion
+
+
+def ion_of(lattice: ParentLattice, name: str) -> tuple[Floats, float]:
+    """(species,), 1 for each that is this element; and the electrons that one ion carries."""
+    asked, held = parse_species(name), list(map(parse_species, components(lattice)[0]))
+    if not (own := [species for species in held if species.element == asked.element]):
+        raise InputError(f"{name} is not among the species that mix, so it gives no voltage")
+    usual = {"Mg": 2, "Ca": 2, "Zn": 2, "Al": 3}.get(asked.element, 1)
+    return np.array([species in own for species in held], float), asked.charge or own[
+        0
+    ].charge or usual
+
+
+def voltages(
+    model: ClusterExpansion,
+    shares: Floats,
+    values: Floats,
+    is_stable: np.ndarray,
+    metal: tuple[str, float],
+    per: str | None,
+) -> Floats:
+    """(structures,): for each stable one, the plateau in V that leads to the next richer in the
+    ion.
+
+    shares: (structures, species); values: (structures,), in eV as the model predicts them
+    """
+    lattice = model.space.lattice
+    is_ion, charge = ion_of(lattice, metal[0])
+    ions = (shares @ is_ion * lattice.active).round(12)
+    if intrinsic(shares[is_stable])[0].shape[1] != 1 or not np.ptp(ions[is_stable]):
+        raise InputError(f"a voltage needs ground states on one line along which {metal[0]} varies")
+    totals = (values + shares @ model.plane) * model.per_cell(per)
+    levels, first = np.unique(ions[is_stable], return_index=True)
+    plateaus = np.append(
+        (metal[1] - np.diff(totals[is_stable][first]) / np.diff(levels)) / charge, np.nan
+    )
+    return np.where(
+        is_stable, plateaus[np.searchsorted(levels, ions).clip(max=len(levels) - 1)], np.nan
+    )

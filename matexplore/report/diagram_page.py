@@ -1,0 +1,125 @@
+"""One offline HTML page with a phase diagram."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+
+from matexplore.report.backtest_plot import COLORS
+from matexplore.report.pages import image, render
+
+if TYPE_CHECKING:
+    from matexplore.thermo import PhaseDiagram
+
+
+def diagram_page(diagram: PhaseDiagram) -> str:
+    images = {"diagram": image(plot_diagram, diagram), "isotherms": image(_isotherms, diagram)}
+    tables = {
+        name: getattr(diagram, name).to_dict("records")
+        for name in ("boundaries", "points", "ground_states")
+    }
+    return render("diagram.html", diagram=diagram, images=images, **tables)
+
+
+def plot_diagram(axes: Axes, diagram: PhaseDiagram) -> None:
+    """Draw a `PhaseDiagram` on Matplotlib's axes."""
+    table, levels = diagram.boundaries, np.unique(diagram.fields["temperature"])
+    for _, rows in table[table["kind"] != "unresolved"].groupby(
+        ["phase_low", "phase_high", "kind"]
+    ):
+        for field in _connected(rows, levels):
+            t, is_tie = field["temperature"], field["kind"].iloc[0] == "first order"
+            axes.fill_betweenx(
+                t, field["x_low"], field["x_high"], color=COLORS[1], alpha=0.15, lw=0
+            )
+            axes.hlines(t, field["x_low"], field["x_high"], color=COLORS[1], lw=0.4, alpha=0.5)
+            for side in "x_low", "x_high":
+                axes.errorbar(
+                    field[side],
+                    t,
+                    xerr=field[f"{side}_eci_sd"].fillna(0),
+                    fmt="none",
+                    color=COLORS[0],
+                    lw=2.5,
+                    alpha=0.4,
+                )
+                axes.errorbar(
+                    field[side],
+                    t,
+                    xerr=field[f"{side}_sd"],
+                    fmt=".-" if is_tie else ".--",
+                    color=COLORS[1],
+                    lw=1,
+                    ms=3,
+                )
+    if len(open_ := table[table["kind"] == "unresolved"]):
+        axes.hlines(
+            open_["temperature"],
+            open_["x_low"],
+            open_["x_high"],
+            color="0.55",
+            lw=3,
+            ls=(0, (1, 0.6)),
+            label="unresolved",
+        )
+    if len(tops := diagram.points[diagram.points["kind"] == "critical point"]):
+        axes.errorbar(
+            tops["x"],
+            tops["temperature"],
+            tops["temperature_sd"],
+            fmt="ko",
+            ms=4,
+            label="critical point",
+        )
+    for name, rows in diagram.fields.groupby("phase"):
+        widths = (rows["x_high"] - rows["x_low"]).round(1).to_numpy()
+        is_ordered = name != "disordered"
+        row = rows.iloc[len(rows) // 3 if is_ordered else -1 - int(widths[::-1].argmax())]
+        place = (row["x_low"] + row["x_high"]) / 2, row["temperature"]
+        axes.text(
+            *place,
+            str(name),
+            size=7,
+            ha="center",
+            va="bottom" if is_ordered else "top",
+            rotation=90 * is_ordered,
+            parse_math=False,
+        )
+    if axes.get_legend_handles_labels()[0]:
+        axes.legend(frameon=False, fontsize=7)
+    ends = diagram.ground_states["x"]
+    axes.set(
+        xlabel=f"share of {diagram.species}", ylabel="temperature, K", xlim=(ends.min(), ends.max())
+    )
+    axes.update_datalim([(ends.min(), level) for level in levels])
+    axes.autoscale_view()
+
+
+def _connected(rows: pd.DataFrame, levels: np.ndarray) -> list[pd.DataFrame]:
+    """The rows of one pair of phases, split where a temperature between them has none."""
+    runs: list[list[int]] = []
+    places = dict(zip(rows.index, np.searchsorted(levels, rows["temperature"]), strict=True))
+    middles = (rows["x_low"] + rows["x_high"]) / 2
+    for row in rows.index:
+        if below := [run for run in runs if places[run[-1]] == places[row] - 1]:
+            min(below, key=lambda run: abs(middles[run[-1]] - middles[row])).append(row)
+        else:
+            runs.append([row])
+    return [rows.loc[run] for run in runs]
+
+
+def _isotherms(axes: Axes, diagram: PhaseDiagram) -> None:
+    table, has_voltage = diagram.isotherms, "voltage" in diagram.isotherms
+    across, up = table.columns[-2:]
+    levels = table["temperature"].unique()
+    for level in levels[:: max(len(levels) // 5, 1)]:
+        own = table[table["temperature"] == level]
+        axes.plot(own[across], own[up], lw=1, label=f"{level:g} K")
+        axes.legend(frameon=False, fontsize=7)
+    axes.set(
+        xlabel=f"share of {across if has_voltage else diagram.species}",
+        ylabel="voltage, V" if has_voltage else "chemical potential",
+    )

@@ -1,0 +1,254 @@
+"""One temperature of a phase diagram: its branches, and where one takes over from another."""
+
+from collections.abc import Callable
+from functools import partial
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from matexplore.devices import Device
+from matexplore.expansion.lattice.parent import Floats
+from matexplore.thermo.branches import Branch, Point, Sampler
+from matexplore.thermo.phases import DISORDERED, Binary, Phase
+
+FIRST_ORDER, CONTINUOUS, UNRESOLVED = "first order", "continuous", "unresolved"
+_DILUTE, _NARROW = 0.02, 0.04  # in composition
+_TRIED = (0.5, 0.35, 0.65, 0.15, 0.85)  # places in a ground state's range of mu
+
+
+def isotherm(
+    binary: Binary, root: Floats, beta: float, sweeps: int, rng: np.random.Generator, device: Device
+) -> dict[str, Any]:
+    """Its `boundaries`, its stable `phases` in order, and their `curve` of x and mu.
+
+    root: (clusters, any), a root of the covariance of the ECIs
+    """
+    sampler = partial(Sampler, binary, sweeps=sweeps, rng=rng, device=device)
+    branches, strangers = _branches(binary, beta, sampler)
+
+    def settled(branch: Branch, mu: float, side: int) -> Point | None:
+        """A longer run at a boundary, from the nearest point on the side where it is stable."""
+        start = branch.points[
+            np.argmin(abs(branch.mus - mu) + 1e9 * (side * (branch.mus - mu) < 0))
+        ]
+        point = sampler(branch.phase, labels=start.snapshots[-1]).point(beta, mu, 2)
+        return point if point.holds and abs(point.x - branch.at("x", mu)) < 1.5 * _NARROW else None
+
+    first, last = binary.phases[0].x, binary.phases[-1].x
+    rows = [_unresolved(max(x - _DILUTE, first), min(x + _DILUTE, last)) for x in strangers]
+    if not branches:
+        return {"boundaries": [_unresolved(first, last)], "phases": [], "curve": []}
+    stretches = _stable(branches, beta)
+    for (low, _, end), (high, start, _) in pairwise(stretches):
+        rows += _boundary(low, high, end, start, beta, root / binary.room, settled)
+    curve = [
+        (b.at("x", mu), float(mu))
+        for b, start, end in stretches
+        for mu in [start, *b.mus[(b.mus > start) & (b.mus < end)], end]
+    ]
+    ends = (first, curve[0][0]), (curve[-1][0], last)
+    rows += [_unresolved(*pair) for pair in ends if pair[1] - pair[0] > _NARROW]
+    phases = [(b.phase.name, b.at("x", start), b.at("x", end)) for b, start, end in stretches]
+    return {
+        "boundaries": sorted(rows, key=lambda row: row["x_low"]),
+        "phases": phases,
+        "curve": curve,
+    }
+
+
+def _branches(
+    binary: Binary, beta: float, sampler: Callable[[Phase], Sampler]
+) -> tuple[list[Branch], list[float]]:
+    """Also the compositions at which a state was met that is lower than every ground state."""
+    steps, phases, found, strangers = binary.steps, binary.phases, list[Branch](), []
+    outer = []
+    for phase, step, sign in (phases[0], steps[0], -1), (phases[-1], steps[-1], 1):
+        for mu in step + sign * np.array([2, 4, 6, 9, 14, 25]) / beta:
+            if abs(sampler(phase).series(30, beta, mu)[2, 15:].mean() - phase.x) < _DILUTE / 2:
+                break
+        outer.append(float(mu))
+    edges = np.array([outer[0], *steps, outer[1]])
+
+    def is_covered(mu: float) -> bool:
+        return any(b.phase.name == DISORDERED and b.mus[0] <= mu <= b.mus[-1] for b in found)
+
+    def grow(phase: Phase, mu: float, is_cooled: bool) -> bool:
+        trial = sampler(phase)
+        if not (is_cooled or trial.averages(beta, mu, 16)[0].holds or phase.name == DISORDERED):
+            return False
+        for factor in np.linspace(0, 1, 8) if is_cooled else ():
+            trial.series(max(trial.sweeps // 16, 1), beta * factor, mu)
+        start = trial.point(beta, mu)
+        if start.energy - mu * start.x < binary.coldest(mu) - 0.01 / beta - 4 * start.energy_sd:
+            strangers.append(start.x)
+        if start.holds:
+            omega, sd = sampler(phase).anchor(beta, mu, is_cooled)
+            found.append(
+                trial.branch(beta, start, omega, sd, (min(outer[0], mu), max(outer[1], mu)))
+            )
+        return start.holds
+
+    for phase, mu in (phases[0], outer[0]), (phases[-1], outer[1]):
+        same = [b for b in found if b.phase.name == phase.name and b.mus[-1] >= mu]
+        if not any(abs(b.at("x", mu) - phase.x) < _NARROW for b in same):
+            grow(phase, mu, False)
+    for phase, low, high in zip(phases[1:-1], steps, steps[1:], strict=False):
+        any(grow(phase, low + place * (high - low), False) for place in _TRIED)
+    tried = -np.inf
+    for mu in np.interp(np.arange(0, len(edges) - 0.9, 0.5), range(len(edges)), edges):
+        if not is_covered(mu) and mu > tried + 0.2 / beta and not _is_gap(found, mu):
+            grow(binary.fluid, tried := mu, True)
+    return found, strangers
+
+
+def _is_gap(found: list[Branch], mu: float) -> bool:
+    """Whether two disordered branches end just either side, so that a third would be a mixture."""
+    own = [b for b in found if b.phase.name == DISORDERED]
+    return any(0 < mu - b.mus[-1] < _reach(b, -1) for b in own) and any(
+        0 < b.mus[0] - mu < _reach(b, 0) for b in own
+    )
+
+
+def _reach(branch: Branch, end: int) -> float:
+    """How far in mu a branch may be carried on past its first or last point."""
+    return min(_DILUTE / max(branch.points[end].slope, 1e-300), 0.1 * float(np.ptp(branch.mus)))
+
+
+def _are_distinct(one: Branch, other: Branch, mu: float, beta: float) -> bool:
+    gaps = [abs(one.at(name, mu) - other.at(name, mu)) for name in ("x", "energy")]
+    errors = [np.hypot(one.at(name, mu), other.at(name, mu)) for name in ("x_sd", "energy_sd")]
+    if one.phase.name == other.phase.name:
+        return bool(gaps[0] > 2 * _NARROW + 3 * errors[0])
+    heat = abs(
+        one.at("energy", mu) - other.at("energy", mu) - mu * (one.at("x", mu) - other.at("x", mu))
+    )
+    return bool(gaps[0] > _DILUTE + 3 * errors[0] or heat > 0.06 / beta + 3 * errors[1])
+
+
+def _stable(branches: list[Branch], beta: float) -> list[tuple[Branch, float, float]]:
+    """Each stable stretch, with its first and last mu. A branch gives way when it ends, or to one
+    that is lower and is another state.
+    """
+    knots = np.unique(
+        np.concatenate(
+            [[*b.mus, b.mus[0] - _reach(b, 0), b.mus[-1] + _reach(b, -1)] for b in branches]
+        )
+    )
+    grid = np.interp(np.arange(0, len(knots) - 0.99, 1 / 16), range(len(knots)), knots)
+    values = np.array([b.potential(grid) for b in branches])
+    inside = np.array([(grid >= b.mus[0]) & (grid <= b.mus[-1]) for b in branches])
+    near = np.array(
+        [(grid >= b.mus[0] - _reach(b, 0)) & (grid <= b.mus[-1] + _reach(b, -1)) for b in branches]
+    )
+    values = np.where(near, values, np.inf)
+    stretches: list[tuple[Branch, float, float]] = []
+    now = -1
+    for column, mu in enumerate(grid.tolist()):
+        own = values[:, column]
+        if not np.isfinite(own).any():
+            now = -1
+            continue
+        rivals = [n for n in own.argsort() if own[n] < (own[now] if now >= 0 else np.inf)]
+        if now >= 0 and np.isfinite(own[now]):
+            rivals = [
+                n
+                for n in rivals
+                if branches[n].at("x", mu) > branches[now].at("x", mu) - _DILUTE
+                and _are_distinct(branches[now], branches[n], mu, beta)
+            ]
+            heirs = [
+                n
+                for n in np.flatnonzero(inside[:, column])
+                if mu > branches[now].mus[-1]
+                and not _are_distinct(branches[now], branches[n], mu, beta)
+            ]
+            rivals = rivals or heirs
+        rivals = [n for n in rivals if mu <= branches[n].mus[-1] or not stretches]
+        if rivals:
+            stretches.append((branches[now := int(rivals[0])], mu, mu))
+        elif now >= 0 and np.isfinite(own[now]):
+            stretches[-1] = (*stretches[-1][:2], mu)
+    return stretches
+
+
+def _unresolved(
+    low: float, high: float, names: tuple[str | None, str | None] = (None, None)
+) -> dict[str, Any]:
+    return {
+        "x_low": min(low, high),
+        "x_high": max(low, high),
+        "phase_low": names[0],
+        "phase_high": names[1],
+        "kind": UNRESOLVED,
+    }
+
+
+def _boundary(
+    low: Branch,
+    high: Branch,
+    end: float,
+    start: float,
+    beta: float,
+    root: Floats,
+    settled: Callable[[Branch, float, int], Point | None],
+) -> list[dict[str, Any]]:
+    """Where `low` ends and `high` starts. One phase on both sides may need none."""
+    mu, names = (end + start) / 2, (low.phase.name, high.phase.name)
+    left, right = low.at("x", end), high.at("x", start)
+    row = _unresolved(left, right, names) | {"mu": mu}
+    # Two phases coexist only if both were seen at one mu.
+    unseen = max(high.mus[0] - low.mus[-1], 0) * (names[0] != names[1])
+    if unseen or not _are_distinct(low, high, mu, beta):
+        if names[0] == names[1]:
+            return []
+        # Each phase was followed until its order came or went.
+        limits = low.points[-1].x, high.points[0].x
+        rise = unseen * max(low.points[-1].slope, high.points[0].slope)
+        if abs(limits[1] - limits[0]) > min(1.5 * _NARROW, rise + _DILUTE if unseen else 1):
+            return [row | _unresolved(*limits, names)]
+        sd = float(np.hypot((limits[1] - limits[0]) / 2, low.points[-1].x_sd))
+        return [
+            row
+            | dict.fromkeys(("x_low", "x_high"), sum(limits) / 2)
+            | {"x_low_sd": sd, "x_high_sd": sd, "kind": CONTINUOUS}
+        ]
+    sd = float(np.linalg.norm([np.interp(mu, b.mus, b.omega_sd) for b in (low, high)]))
+    misses = [
+        float(np.diff([b.potential(np.array([m]))[0] for b in (low, high)])[0])
+        for m in (end, start)
+    ]
+    is_crossed = misses[0] * misses[1] <= 0 or min(map(abs, misses)) < 3 * sd + 0.003 / beta
+    if not is_crossed or start > low.mus[-1] + 2 * _reach(low, -1) + 1e-3 / beta:
+        return [row]
+    width, is_settled = max(right - left, 0.005), True
+    (one, one_slope), (other, other_slope) = (_correlations(b, mu) for b in (low, high))
+    shift = (other - one) @ root / width  # of mu, with each independent change of the ECIs
+    for name, branch, slope, side in (
+        ("x_low", low, one_slope, -1),
+        ("x_high", high, other_slope, 1),
+    ):
+        if point := settled(branch, mu, side):
+            row[name], response, own = point.x, point.slope, point.x_sd
+        else:  # so weak a transition that the phase did not last
+            is_settled = False
+            response, own = branch.at("slope", mu), np.hypot(branch.at("x_sd", mu), _DILUTE / 2)
+        row[f"{name}_sd"] = float(np.hypot(own, min(response * sd / width, 2 * _NARROW)))
+        row[f"{name}_eci_sd"] = float(response * np.linalg.norm(shift - slope @ root))
+    row["x_low"], row["x_high"] = sorted((row["x_low"], row["x_high"]))
+    if not is_settled and row["x_high"] - row["x_low"] < 3 * max(row["x_low_sd"], row["x_high_sd"]):
+        return [_unresolved(row["x_low"], row["x_high"], names)]
+    heat = high.at("energy", mu) - low.at("energy", mu) - mu * (right - left)
+    return [row | {"kind": FIRST_ORDER, "latent_heat": heat}]
+
+
+def _correlations(branch: Branch, mu: float) -> tuple[Floats, Floats]:
+    """(clusters,) each: their mean at mu, and their slope against x."""
+    system, nearest = branch.phase.system, abs(branch.mus - mu).argsort()[:4]
+    labels = np.vstack([branch.points[n].snapshots for n in nearest])
+    X, x = (
+        system.correlations(labels),
+        np.concatenate([branch.points[n].snapshot_x for n in nearest]),
+    )
+    slope = (x - x.mean()) @ X / max(np.square(x - x.mean()).sum(), 1e-18)
+    return X.mean(0) + slope * (branch.at("x", mu) - x.mean()), slope

@@ -1,0 +1,125 @@
+"""Short-range and long-range order of configurations."""
+
+from functools import cached_property
+from itertools import combinations
+
+import numpy as np
+
+from matexplore.expansion.clusters import orbits
+from matexplore.expansion.lattice.compositions import components
+from matexplore.expansion.lattice.parent import Floats, Integers, ParentLattice
+from matexplore.thermo.sites import Labels, Sites
+
+
+def shell_radii(lattice: ParentLattice, order: int, count: int) -> Floats:
+    """The first distinct longest edges of clusters of so many mixing sites, in Å."""
+    reach, radii = lattice.spacing, np.empty(0)
+    while len(radii) < count:
+        reach *= 1.2
+        lengths = orbits.edges(lattice, orbits.orbits_of_order(lattice, order, reach))
+        radii = np.unique(lengths.max(1, initial=0).round(4))
+    return radii[:count]
+
+
+def instances(sites: Sites, members: Integers) -> Integers:
+    """(members, cells, order): the site numbers of members: (members, order, 5) in every cell."""
+    cells = sites.cell.number(members[:, None, :, :3] + sites.cell.cells[:, None])
+    return cells * sites.lattice.active + members[:, None, :, 3]
+
+
+class Order:
+    """For configurations labels: (snapshots, sites) of one supercell."""
+
+    def __init__(self, sites: Sites, shells: int = 0) -> None:
+        self.sites, (self.names, table) = sites, components(sites.lattice)
+        self._table, self._shells = np.tile(table, (sites.cell.size, 1)), shells
+
+    def warren_cowley(self, labels: Labels) -> dict[str, Floats]:
+        """(snapshots,) by names such as alpha1_Cu_Au: 1 less the unlike pairs of a shell over those
+        of a random filling of each sublattice. NaN where that has none.
+        """
+        held, count, found = self._table[np.arange(len(self.sites)), labels], len(self.names), {}
+        slots = np.array(
+            [
+                np.bincount(row, minlength=len(self.sites.sublattices))
+                for row in self.sites.first_slots + labels
+            ]
+        )
+        owners = np.equal.outer(range(len(self.sites.choices)), self.sites.sublattices)
+        shares = np.einsum(
+            "ns,ls,ks->nlk", slots, owners / (owners @ slots[0])[:, None], self.sites.species
+        )
+        for number, (pairs, kinds) in enumerate(self._pairs, start=1):
+            codes = held[:, pairs[:, 0]] * count + held[:, pairs[:, 1]]
+            seen = np.array([np.bincount(row, minlength=count**2) for row in codes]).reshape(
+                -1, count, count
+            )
+            expected = np.einsum("lm,nli,nmj->nij", kinds, shares, shares)
+            for i, j in combinations(range(count), 2):
+                random = expected[:, i, j] + expected[:, j, i]
+                alphas = 1 - (seen[:, i, j] + seen[:, j, i]) / np.where(random > 0, random, np.nan)
+                found[f"alpha{number}_{self.names[i]}_{self.names[j]}"] = alphas
+        return found
+
+    def long_range(self, labels: Labels) -> Floats:
+        """(snapshots,): the root of the share of the occupations' variance that lies in the
+        strongest star of wave vectors. It is 1 for B2, L1_0 or L1_2, and near 0 in disorder.
+        """
+        a, b, c, d, e, f = self.sites.cell
+        waves = self.deviations(labels).reshape(len(labels), a, c, f, -1)
+        # The cell's skew shifts the wave numbers of each later axis.
+        kx, ky = (
+            self._waves[:, 0].reshape(a, c, f)[:, :, 0],
+            self._waves[:, 1].reshape(a, c, f)[:, :, 0],
+        )
+        along = (
+            np.fft.fft(waves, axis=1)
+            * np.exp(2j * np.pi * b * kx * np.arange(c) / c)[..., None, None]
+        )
+        turns = np.exp(2j * np.pi * (d * kx + e * ky)[..., None] * np.arange(f) / f)
+        power = np.square(
+            abs(np.fft.fft(np.fft.fft(along, axis=2) * turns[..., None], axis=3))
+        ).sum(-1)
+        stars = np.array([np.bincount(self._stars, row) for row in power.reshape(len(labels), -1)])
+        return np.asarray(np.sqrt(stars.max(1) / stars.sum(1).clip(min=1e-9)))
+
+    def deviations(self, labels: Labels) -> Floats:
+        """(snapshots, cells, active, labels - 1): occupations less the mean of equal sites."""
+        active = self.sites.lattice.active
+        held = labels.reshape(len(labels), -1, active, 1) == np.arange(1, self._table.shape[1])
+        kinds = self.sites.lattice.images_in_cell[:, :active, 3].min(0)
+        alike = np.equal.outer(kinds, kinds)
+        return np.asarray(held - (alike / alike.sum(1, keepdims=True) @ held.mean(1))[:, None])
+
+    @cached_property
+    def radii(self) -> Floats:
+        return shell_radii(self.sites.lattice, 2, self._shells)
+
+    @cached_property
+    def _pairs(self) -> list[tuple[Integers, np.ndarray]]:
+        """For each shell its pairs (any, 2), and how many join each two sublattices."""
+        lattice, count, found = self.sites.lattice, len(self.sites.choices), []
+        members = orbits.members(
+            lattice, orbits.orbits_of_order(lattice, 2, self.radii[-1] + 1e-3)
+        )[0]
+        lengths = orbits.edges(lattice, members)[:, 0]
+        for radius in self.radii:
+            pairs = instances(self.sites, members[abs(lengths - radius) < 2e-4]).reshape(-1, 2)
+            codes = self.sites.sublattices[self.sites.first_slots[pairs]] @ [count, 1]
+            found.append(
+                (pairs, np.bincount(codes, minlength=count**2).reshape(count, count) * 1.0)
+            )
+        return found
+
+    @cached_property
+    def _waves(self) -> Floats:
+        """(cells, 3): the wave vectors that fit the cell, in reciprocal units of the parent."""
+        return np.asarray(self.sites.cell.cells @ np.linalg.inv(self.sites.cell.matrix).T)
+
+    @cached_property
+    def _stars(self) -> Integers:
+        """(cells,): a number that equivalent wave vectors share."""
+        size = self.sites.cell.size
+        whole = (self._waves * size).round().astype(int)
+        codes = (whole @ self.sites.lattice.rotations % size) @ size ** np.arange(3)
+        return np.unique(codes.min(0), return_inverse=True)[1]

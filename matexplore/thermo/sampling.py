@@ -1,0 +1,264 @@
+"""Canonical and semi-grand Monte Carlo at many temperatures and chemical potentials at once."""
+
+import logging
+import math
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import product
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from matexplore.devices import Device
+from matexplore.errors import InputError
+from matexplore.expansion.lattice.compositions import components
+from matexplore.expansion.lattice.ordering import Ordering
+from matexplore.expansion.lattice.parent import Floats, Integers
+from matexplore.expansion.lattice.region import Concentrations, Region, checked_limits
+from matexplore.expansion.lattice.supercells import Repeats, given_supercell
+from matexplore.expansion.model import ClusterExpansion
+from matexplore.parallel import cluster_size, spread
+from matexplore.progress import track
+from matexplore.thermo.chains import MAX_SITES, Chains, System
+from matexplore.thermo.checkpoints import Checkpoints
+from matexplore.thermo.moves import Moves, moves_keeping
+from matexplore.thermo.observables import observed
+from matexplore.thermo.order import Order
+from matexplore.thermo.sites import Sites
+from matexplore.thermo.units import MAX_STATES, boltzmann, checked_temperatures
+
+log = logging.getLogger(__name__)
+
+_LADDER = 16  # temperatures that exchange replicas
+_SNAPSHOTS, _MOST_BLOCKS, _SHELLS = 32, 256, 3
+_MOST_SAMPLES = 20_000  # kept of each chain
+_SAVE_SECONDS = 30
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Samples:
+    """What `monte_carlo` found: a row of `table` for each state, and its last configuration."""
+
+    table: pd.DataFrame
+    snapshots: list[Ordering]
+
+    def __repr__(self) -> str:
+        return repr(self.table)
+
+
+@dataclass(frozen=True)
+class _Batch:
+    """Some ladders of states. betas, ladders: (states,); mus: (states, species)"""
+
+    system: System
+    moves: Moves
+    counts: Integers
+    states: Integers
+    betas: Floats
+    mus: Floats
+    ladders: Integers
+
+
+def monte_carlo(
+    model: ClusterExpansion,
+    supercell: Repeats,
+    temperatures: Sequence[float],
+    *,
+    concentrations: Mapping[str, float] | Concentrations | None = None,
+    mu: Mapping[str, float | Sequence[float]] | None = None,
+    sweeps: int = 2000,
+    energy_unit: str = "eV",
+    per: str | None = None,
+    seed: int = 0,
+    device: Device = None,
+) -> Samples:
+    """Sample each of `temperatures` in K, at fixed `concentrations` or at chemical potentials `mu`.
+
+    `mu` gives one value or several for some species, and the others' are 0; a state is each
+    combination. A configuration has the weight exp(-(E - sum of mu N) / kT), where E is the model's
+    own value, in `energy_unit`. `per` is as in `ClusterExpansion.per_cell`.
+
+    Each state has a chain that starts hot and one that starts cold, of `sweeps` trials for each
+    site. Neighbouring temperatures exchange replicas. An interrupted call goes on where it was.
+    """
+    lattice, levels, k = (
+        model.space.lattice,
+        checked_temperatures(temperatures),
+        boltzmann(energy_unit),
+    )
+    sites, names = (
+        Sites(lattice, given_supercell(lattice, supercell, MAX_SITES)),
+        components(lattice)[0],
+    )
+    if (concentrations is None) == (mu is None) or sweeps < 16:
+        raise InputError("give either --concentration or --mu, and at least 16 sweeps")
+    line = model.region().equal
+    if mu is None:
+        counts, kept, potentials = (
+            sites.fixed(line, concentrations or {}),
+            np.eye(len(names)),
+            np.zeros((1, len(names))),
+        )
+    else:
+        counts, kept, potentials = (
+            sites.filling(Region(line, line[:0])),
+            line,
+            _potentials(sites, mu),
+        )
+    if len(potentials) * len(levels) > MAX_STATES:
+        raise InputError(
+            f"those are {len(potentials) * len(levels):,} states, and the limit is {MAX_STATES:,}"
+        )
+    system = System.of(
+        model.space, model.result.eci.numpy() * model.per_cell(per) / lattice.active, sites
+    )
+    which, level = np.indices((len(potentials), len(levels))).reshape(2, -1)
+    betas, ladders = 1 / (k * np.array(levels)[level]), which * len(levels) + level // _LADDER
+    # A cluster gets a ladder at a time, and this machine as many as its memory takes.
+    each = (
+        1
+        if cluster_size()
+        else max((1 << 28) // (_LADDER * (200 * len(sites) + 100 * min(sweeps, _MOST_SAMPLES))), 1)
+    )
+    jobs, moves = np.unique(ladders, return_inverse=True)[1] // each, moves_keeping(sites, kept)
+    rows = np.split(np.arange(len(jobs)), np.flatnonzero(np.diff(jobs)) + 1)
+    batches = [
+        _Batch(system, moves, counts, r, betas[r], potentials[which[r]], ladders[r]) for r in rows
+    ]
+    held = Checkpoints(
+        model,
+        (
+            sites.cell,
+            counts,
+            betas.tolist(),
+            potentials.tolist(),
+            mu is None,
+            sweeps,
+            per,
+            seed,
+            each,
+        ),
+    )
+    sample = partial(_sampled, sweeps=sweeps, seed=seed % 2**64, device=device, held=held)
+    results = [
+        one for batch in (spread if cluster_size() else map)(sample, batches) for one in batch
+    ]
+    held.forget()
+
+    table = pd.DataFrame([figures for figures, _ in results])
+    if mu is None:
+        table = table.drop(
+            columns=[name for name in table if str(name).startswith("susceptibility")]
+        )
+    about: dict[str, Any] = {"temperature": np.array(levels)[level]}
+    about |= {} if mu is None else {f"mu_{n}": potentials[which, i] for i, n in enumerate(names)}
+    table = pd.concat([pd.DataFrame(about), table], axis=1).assign(energy_unit=energy_unit)
+    _warn(model, table, names)
+    snapshots = [sites.ordering(labels) for _, labels in results]
+    return Samples(
+        table if mu is None else table.assign(mu_convention=convention(model, energy_unit)),
+        snapshots,
+    )
+
+
+def convention(model: ClusterExpansion, unit: str) -> str:
+    """The sign, unit and reference of chemical potentials."""
+    zeros = model.examples and model.examples.references
+    names = (
+        " and ".join(o.formula() or "the empty lattice" for o in zeros.orderings)
+        if zeros
+        else "the end members"
+    )
+    zero = f"zero for {names}" if model.training.mixing else "as the fitted values are"
+    return (
+        f"weight exp(-(E - mu N)/kT), so a higher mu favours its species; in {unit} an "
+        f"atom; E is {zero}"
+    )
+
+
+def _potentials(sites: Sites, mu: Mapping[str, Any]) -> Floats:
+    """(combinations, species)"""
+    names = components(sites.lattice)[0]
+    named = list(checked_limits(sites.lattice, dict.fromkeys(mu, (0, 1))))
+    values = [[x] if isinstance(x, int | float) else x for x in mu.values()]
+    if not 0 < math.prod(map(len, values)) <= MAX_STATES or not all(
+        not isinstance(x, str) and math.isfinite(x) for own in values for x in own
+    ):
+        raise InputError(f"--mu takes 1 to {MAX_STATES:,} numbers, as in Au=-0.1:0.1:0.02")
+    ways = np.array(list(product(*values)), float)
+    return np.asarray(ways @ np.eye(len(names))[list(map(names.index, named))])
+
+
+def _sampled(
+    batch: _Batch, sweeps: int, seed: int, device: Device, held: Checkpoints
+) -> list[tuple[dict[str, Any], np.ndarray]]:
+    """Each state's figures and last labels."""
+    sites, count, name = batch.system.sites, len(batch.states), batch.states[0]
+    blocks = min(max(sweeps // 8 // _SNAPSHOTS, 1) * _SNAPSHOTS, _MOST_BLOCKS, sweeps)
+    thinning = -(-sweeps // _MOST_SAMPLES)
+    length = -(-sweeps // (blocks * thinning))
+    # The first half of the chains start hot, and the second cold.
+    rngs = [np.random.default_rng([seed, state, side]) for side in (0, 1) for state in batch.states]
+    labels, seeds = (
+        np.array([sites.shuffled(batch.counts, g) for g in rngs]),
+        [g.integers(1 << 63) for g in rngs],
+    )
+    chains = Chains(batch.system, batch.moves, labels, seeds, device=device)
+    betas, mus, luck = (
+        np.tile(batch.betas, 2),
+        np.tile(batch.mus, (2, 1)),
+        np.array([g.random(blocks) for g in rngs]),
+    )
+    ladders = np.concatenate([batch.ladders, -1 - batch.ladders])
+    series = np.zeros((2 * count, blocks * length, 2 + len(sites.species)))
+    snapshots = np.zeros((2 * count, min(blocks, _SNAPSHOTS), len(sites)), np.uint8)
+    progress = {
+        "done": np.array(0),
+        "chain": np.arange(2 * count),
+        "series": series,
+        "snapshots": snapshots,
+    }
+    if saved := held.recall(name):
+        chains.restore(saved)
+        progress = {key: saved[key] for key in progress}
+        log.info("going on after %d of %d sweeps", saved["done"] * length * thinning, sweeps)
+    else:
+        for factor in np.geomspace(0.5, 2, 16):
+            chains.run(max(sweeps // 160, 1), betas * np.repeat([0, factor], count), mus)
+    done, chain, series, snapshots = progress.values()
+    latest = time.monotonic()
+    for block in track(range(done, blocks), "Sampling"):
+        state = chain.argsort()  # of each chain
+        found = chains.run(length, betas[state], mus[state], steps=thinning * len(sites))[chain]
+        series[:, block * length : (block + 1) * length] = found
+        if (block + 1) % (step := blocks // snapshots.shape[1]) == 0:
+            snapshots[:, block // step] = chains.labels[chain]
+        grand, first = found[:, -1, 0] - (found[:, -1, 2:] * mus).sum(1), np.arange(2 * count - 1)
+        place = first - np.maximum.accumulate(
+            np.where(np.diff(ladders, prepend=np.nan)[:-1] != 0, first, 0)
+        )
+        first = first[(np.diff(ladders) == 0) & (place % 2 == block % 2)]
+        first = first[np.log(luck[first, block]) < np.diff(betas)[first] * np.diff(grand)[first]]
+        chain[first], chain[first + 1] = chain[first + 1], chain[first]
+        if time.monotonic() - latest > _SAVE_SECONDS or block + 1 == blocks:
+            held.keep(name, chains.saved() | progress | {"done": block + 1})
+            latest = time.monotonic()
+    order = Order(sites, _SHELLS)
+    return [
+        (
+            observed(order, series[n::count], snapshots[n::count], betas[n], mus[n], thinning),
+            snapshots[n + count, -1],
+        )
+        for n in range(count)
+    ]
+
+
+def _warn(model: ClusterExpansion, table: pd.DataFrame, names: list[str]) -> None:
+    if len(restless := table["temperature"][~table["equilibrated"]]):
+        message = "%d of %d states have not equilibrated, such as that at %g K; raise --sweeps"
+        log.warning(message, len(restless), len(table), restless.iloc[0])
+    if count := (table[names].to_numpy() @ model.region().below.T > 0.01).any(1).sum():
+        log.warning("%d states lie beyond the compositions that the model was fitted to", count)

@@ -1,0 +1,120 @@
+"""A supercell's mixing sites by sublattice, and random fillings of them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from matexplore.errors import InputError
+from matexplore.expansion.lattice.compositions import components
+from matexplore.expansion.lattice.enumeration import count_bounds
+from matexplore.expansion.lattice.ordering import Ordering
+from matexplore.expansion.lattice.parent import Floats, Integers, ParentLattice
+from matexplore.expansion.lattice.region import Concentrations, Region, checked_limits
+from matexplore.expansion.lattice.supercells import Supercell
+
+Labels = NDArray[np.uint8]
+
+
+@dataclass(frozen=True, eq=False)
+class Sites:
+    """Sites with the same choice of species are a sublattice. A *slot* is one species on one."""
+
+    lattice: ParentLattice
+    cell: Supercell
+
+    def __len__(self) -> int:
+        return self.cell.size * self.lattice.active
+
+    @cached_property
+    def choices(self) -> list[tuple[str, ...]]:
+        return list(dict.fromkeys(self.lattice.species[: self.lattice.active]))
+
+    @cached_property
+    def first_slots(self) -> Integers:
+        """(sites,): the slot of each one's label 0."""
+        starts = np.cumsum([0, *map(len, self.choices)])
+        own = [starts[self.choices.index(c)] for c in self.lattice.species[: self.lattice.active]]
+        return np.tile(own, self.cell.size)
+
+    @cached_property
+    def sublattices(self) -> Integers:
+        """(slots,): each one's sublattice."""
+        return np.arange(len(self.choices)).repeat(list(map(len, self.choices)))
+
+    @cached_property
+    def species(self) -> Floats:
+        """(species, slots): 1 where the slot is of that species."""
+        names = [name for choice in self.choices for name in choice]
+        return np.equal.outer(components(self.lattice)[0], names).astype(float)
+
+    def ordering(self, labels: Labels) -> Ordering:
+        return Ordering(self.lattice, self.cell, labels)
+
+    def tiled(self, ordering: Ordering) -> Labels:
+        """The labels of an ordering whose cell divides this one."""
+        own = ordering.labels.reshape(ordering.supercell.size, -1)
+        return own[ordering.supercell.number(self.cell.cells)].ravel()
+
+    def counted(self, concentrations: Concentrations) -> Region:
+        """Limits on concentrations, as whole numbers of these sites."""
+        names, rows = components(self.lattice)[0], []
+        for name, (low, high) in count_bounds(self.lattice, self.cell.size, concentrations).items():
+            rows += [low / len(self) - (own := np.equal(names, name)), own - high / len(self)]
+        return Region(np.zeros((0, len(names))), np.reshape(rows, (-1, len(names))))
+
+    def filling(self, region: Region) -> Integers:
+        """(slots,): counts that lie in `region`, as near to equal shares as that allows."""
+        from scipy.optimize import LinearConstraint, milp
+
+        slots, room = len(self.sublattices), np.bincount(self.sublattices[self.first_slots])
+        even, unit = (room / np.bincount(self.sublattices))[self.sublattices], np.eye(slots)
+        owners = np.equal.outer(range(len(room)), self.sublattices) * 1.0
+        demands = [
+            (owners, room, room),
+            (region.equal @ self.species, -1e-6, 1e-6),
+            (region.below @ self.species, -np.inf, 1e-6),
+        ]
+        # The further unknowns are the distances from equal shares, and the largest of those.
+        wide = [
+            (np.pad(a, [(0, 0), (0, slots + 1)]), low, high) for a, low, high in demands if len(a)
+        ]
+        wide += [(np.c_[s * unit, unit, 0 * even], s * even, np.inf) for s in (1, -1)]
+        wide.append((np.c_[0 * unit, -unit, 1 + 0 * even], 0, np.inf))
+        is_count = np.arange(2 * slots + 1) < slots
+        found = milp(
+            1.0 - is_count, integrality=is_count, constraints=[LinearConstraint(*c) for c in wide]
+        ).x
+        if found is None:
+            raise InputError(
+                f"no filling of these {len(self):,} mixing sites has the composition asked "
+                "for; choose a supercell in which the shares are whole numbers of sites"
+            )
+        return np.asarray(found[:slots].round().astype(int))
+
+    def fixed(self, line: Floats, concentrations: Mapping[str, Any]) -> Integers:
+        """(slots,): the counts that these shares leave, among those with line @ counts = 0."""
+        ends = {name: (x, x) if np.ndim(x) == 0 else tuple(x) for name, x in concentrations.items()}
+        limits, names = checked_limits(self.lattice, ends), components(self.lattice)[0]
+        sums = np.equal.outer(range(len(self.choices)), self.sublattices)
+        stated = (
+            np.vstack([np.eye(len(names))[list(map(names.index, limits))], line]) @ self.species
+        )
+        known = np.linalg.matrix_rank(np.vstack([sums, stated]), 1e-9)
+        is_whole = known == np.linalg.matrix_rank(np.vstack([sums, self.species]))
+        if not is_whole or any(low != high for low, high in limits.values()):
+            raise InputError(
+                "give one --concentration, and no range, for each species that is free to vary"
+            )
+        return self.filling(self.counted(limits) & Region(line, line[:0]))
+
+    def shuffled(self, counts: Integers, rng: np.random.Generator) -> Labels:
+        """(sites,): random labels with counts: (slots,)."""
+        labels = np.empty(len(self), np.uint8)
+        for first in np.unique(self.first_slots):
+            own = counts[self.sublattices == self.sublattices[first]]
+            labels[self.first_slots == first] = rng.permutation(np.arange(len(own)).repeat(own))
+        return labels

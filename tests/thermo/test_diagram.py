@@ -1,0 +1,70 @@
+import numpy as np
+import pytest
+
+from matexplore.errors import InputError
+from matexplore.expansion import ParentLattice
+from matexplore.thermo import phase_diagram, sqs
+
+K = 8.617333262e-5
+
+
+def onsager(temperature, coupling=100):
+    return (1 - (1 - np.sinh(2 * coupling / temperature) ** -4) ** 0.125) / 2
+
+
+def test_the_square_lattice_has_onsagers_gap_and_critical_point(ising):
+    found = phase_diagram(ising("square", sd=2 * K), [160, 200, 260], sites=900, sweeps=150)
+    ties = found.boundaries
+    assert ties["temperature"].tolist() == [160, 200]
+    assert ties["x_low"].tolist() == pytest.approx(onsager(ties["temperature"]), abs=0.006)
+    assert ties["x_high"].tolist() == pytest.approx(1 - onsager(ties["temperature"]), abs=0.006)
+    assert found.points["temperature"].tolist() == pytest.approx([226.92], rel=0.02)
+    # An error of 1% in J moves the binodal by its slope, and that of the point term not at all.
+    moved = (onsager(200, 99) - onsager(200, 101)) / 2
+    assert ties.iloc[1][["x_low_eci_sd", "x_high_eci_sd"]].mean() == pytest.approx(moved, rel=0.5)
+
+
+def test_b2_orders_continuously_and_a_voltage_follows_mu(ising):
+    model = ising("bcc", -1, species=("Vac", "Li"))
+    found = phase_diagram(model, [400], sites=1000, sweeps=150, metal=("Li", -2))
+    rows = found.boundaries
+    assert rows["kind"].tolist() == ["continuous"] * 2
+    assert rows["phase_high"].tolist() == ["Li", "disordered"]
+    assert rows["x_low"].sum() == pytest.approx(1, abs=0.03)
+    curve = found.isotherms
+    assert np.interp(0.5, curve["Li"], curve["voltage"]) == pytest.approx(-2, abs=0.01)
+    assert curve["voltage"].is_monotonic_decreasing
+
+
+def test_more_species_are_sent_to_monte_carlo(small):
+    if len(small[0].space.lattice.species[0]) > 2:
+        with pytest.raises(InputError, match="use `ce mc`"):
+            phase_diagram(small[0], [300], max_cells=3)
+    else:
+        assert (
+            len(phase_diagram(small[0], [9000], sites=200, sweeps=32, max_cells=2).boundaries) == 0
+        )
+
+
+def test_a_quasirandom_structure_has_the_deviations_that_it_reports():
+    from ase.neighborlist import neighbor_list
+
+    lattice, shares = ParentLattice.named("fcc", 4, ["Cu", "Ag", "Au"]), {"Cu": 0.5, "Ag": 0.25}
+    found = sqs(lattice, shares, supercell=[4, 4, 3], steps=100_000)
+    atoms, shares = found.ordering.to_atoms(), shares | {"Au": 0.25}
+    one, other, lengths = neighbor_list("ijd", atoms, 5.8)
+    names = np.array(atoms.symbols)
+    for _, row in found.table.query("order == 2").iterrows():
+        here = abs(lengths - row["distance"]) < 0.01
+        alphas = [
+            1 - ((names[one] == a) & (names[other] == b))[here].mean() / (shares[a] * shares[b])
+            for a, b in [("Cu", "Ag"), ("Cu", "Au"), ("Ag", "Au")]
+        ]
+        assert row["summed_deviation"] == pytest.approx(np.abs(alphas).sum(), abs=1e-9)
+        assert row["largest_deviation"] < 0.1
+
+
+def test_the_best_cell_of_sixteen_atoms_is_random_in_four_shells():
+    found = sqs(ParentLattice.named("fcc", 4, ["Cu", "Au"]), {"Au": 0.5}, cells=16, steps=200_000)
+    assert found.ordering.formula() == "Au8Cu8"
+    assert not found.table["largest_deviation"].any()

@@ -1,0 +1,140 @@
+import itertools
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.signal import lfilter
+from scipy.special import softmax
+
+from matexplore.errors import InputError
+from matexplore.expansion import Ordering, Supercell
+from matexplore.expansion.lattice.compositions import components, shares
+from matexplore.thermo import monte_carlo, sampling
+from matexplore.thermo.order import Order
+from matexplore.thermo.sites import Sites
+from matexplore.thermo.statistics import mean_and_sd
+
+K = 8.617333262e-5
+
+
+def every_configuration(model, repeats):
+    lattice, cell = model.space.lattice, Supercell.of(np.diag(repeats).tolist())
+    choices = [len(names) for names in lattice.species[: lattice.active]] * cell.size
+    labels = np.array(list(itertools.product(*map(range, choices))), np.uint8)
+    if lattice.charges is not None:
+        labels = labels[lattice.charges[np.arange(len(choices)) % 2, labels].sum(1) == 0]
+    orderings = [Ordering(lattice, cell, row) for row in labels]
+    return model.describe(orderings)["prediction"].to_numpy(), shares(orderings), len(choices)
+
+
+@pytest.mark.parametrize("is_canonical", [False, True])
+def test_averages_are_those_of_the_exact_sum(small, is_canonical):
+    model, cell = small
+    energies, x, size = every_configuration(model, cell)
+    names, mu = components(model.space.lattice)[0], 0.0 if is_canonical else 0.03
+    options = {"mu": {names[1]: mu}}
+    if is_canonical:
+        kinds, counts = np.unique(x.round(9), axis=0, return_counts=True)
+        chosen = kinds[counts.argmax()]
+        energies, x = (part[(abs(x - chosen) < 1e-6).all(1)] for part in (energies, x))
+        room = 2 if "F-" in names else 1
+        options = {"concentrations": dict(zip(names, x[0] * room, strict=True))}
+    table = monte_carlo(model, cell, [700, 1100, 2000], sweeps=12_000, **options).table
+    assert table["equilibrated"].all()
+    for _, row in table.iterrows():
+        grand = size * (energies - mu * x[:, 1]) / (K * row["temperature"])
+        weights = softmax(-grand)
+        heat = weights @ np.square(grand - weights @ grand) / size
+        exact = {"energy": weights @ energies, names[1]: weights @ x[:, 1], "heat_capacity": heat}
+        for name, value in exact.items():
+            assert abs(row[name] - value) <= 4 * row[f"{name}_sd"] + 1e-7, name
+        assert row["heat_capacity_sd"] < 0.1 * heat
+
+
+def test_the_order_of_b2_and_of_a_hot_alloy(ising):
+    table = monte_carlo(
+        ising("bcc", -1), [6, 6, 6], [150, 50_000], concentrations={"Au": 0.5}, sweeps=400
+    ).table
+    assert table["order"].tolist() == pytest.approx([1, 0], abs=0.65)
+    assert table["order"][0] > 0.99
+    assert table["alpha1_Cu_Au"].tolist() == pytest.approx([-1, 0], abs=0.04)
+    assert table["alpha2_Cu_Au"].tolist() == pytest.approx([1, 0], abs=0.04)
+
+
+@given(st.integers(0, 3), st.integers(0, 3), st.integers(0, 3))
+def test_long_range_order_is_the_same_in_a_skewed_cell(ising, b, d, e):
+    lattice = ising("bcc").space.lattice
+    sites = Sites(lattice, Supercell(4, b, 4 + b % 2, d, e, 4 + (d + e) % 2))
+    labels = (sites.cell.cells.sum(1) % 2).astype(np.uint8)
+    assert Order(sites).long_range(labels[None])[0] == pytest.approx(1)
+
+
+def test_a_short_run_below_a_transition_says_that_it_has_not_equilibrated(ising, caplog):
+    table = monte_carlo(
+        ising("square"), [60, 60, 1], [150], concentrations={"Au": 0.5}, sweeps=64
+    ).table
+    assert not table["equilibrated"].any()
+    assert "not equilibrated" in caplog.text
+
+
+def test_error_bars_allow_for_autocorrelation():
+    series = lfilter([1], [1, -0.9], np.random.default_rng(0).normal(size=(200, 3000)))
+    means, errors = np.transpose([mean_and_sd(row) for row in series])
+    assert errors.mean() == pytest.approx(means.std(), rel=0.15)
+
+
+def test_an_interrupted_run_goes_on_to_the_same_result(ising, monkeypatch, caplog):
+    def run():
+        return monte_carlo(ising("bcc"), [4, 4, 4], [700, 800], mu={"Au": 0.01}, sweeps=256).table
+
+    def interrupted(items, _):
+        yield from itertools.islice(items, 9)
+        raise KeyboardInterrupt
+
+    whole = run()
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(sampling, "track", interrupted)
+        patch.setattr(sampling, "_SAVE_SECONDS", -1)
+        run()
+    with caplog.at_level("INFO", "matexplore"):
+        assert run().equals(whole)
+    assert "going on after 72 of 256" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({}, "either"),
+        ({"concentrations": {"Au": 0.3}}, "whole|no "),
+        ({"mu": {"Ag": 0}}, "not among"),
+        ({"mu": {"Au": 0}, "energy_unit": "erg"}, "no energy unit"),
+    ],
+)
+def test_mistakes_are_named(ising, options, cause):
+    with pytest.raises(InputError, match=cause):
+        monte_carlo(ising("bcc"), [2, 2, 2], [300], **options)
+
+
+def test_the_cuda_kernel_takes_the_same_steps_in_numbas_simulator(small, tmp_path):
+    model, cell = small
+    model.save(tmp_path / "m.json")
+    name = components(model.space.lattice)[0][1]
+    script = f"""
+import numpy, sys
+from numba import cuda
+from matexplore.expansion import ClusterExpansion
+from matexplore.thermo import monte_carlo
+numpy.seterr(over="ignore")
+model = ClusterExpansion.load(sys.argv[1])
+one, other = (
+    monte_carlo(model, {cell}, [3000], mu={{"{name}": 0}}, sweeps=16, device=device).table["energy"]
+    for device in ("cpu", "cuda")
+)
+assert abs(one[0] - other[0]) < 1e-6, (one, other)
+"""
+    settings = os.environ | {"NUMBA_ENABLE_CUDASIM": "1"}
+    subprocess.run([sys.executable, "-c", script, tmp_path / "m.json"], env=settings, check=True)
