@@ -1,4 +1,4 @@
-"""`ce run` on Cu-Au with EMT, beside the hull that computing every ordering gives.
+"""`ce run` with EMT, beside the hull that computing every ordering gives.
 
 Each of the 631 orderings of up to eight atoms is relaxed once, and the loops look their results up.
 """
@@ -14,7 +14,7 @@ from matexplore.expansion import ParentLattice, above_hull, enumerate_orderings
 from matexplore.oracles import Calculator, Task, find_hull
 
 RESULTS = Path(__file__).parent / "results"
-SYSTEMS = {"Cu,Au": 3.8}
+SYSTEMS = {"Cu,Au": 3.8, "Ag,Pt": 4.0}
 
 
 def main() -> None:
@@ -39,7 +39,7 @@ def study(species, lattice, orderings):
     x = np.array([np.bincount(o.labels, minlength=2) / len(o.labels) for o in orderings.values()])
     energies = np.array([relaxed(name).energy / len(o.labels) for name, o in orderings.items()])
     stable = np.array(list(orderings))[above_hull(x, energies[:, None])[:, 0] == 0]
-    for seed in range(5):
+    for seed in range(3):
         with tempfile.TemporaryDirectory() as folder:
             found = find_hull(lattice, Lookup(), folder, 126, seed=seed)
             done = {path.stem for path in Path(folder).glob("*/*.extxyz")}

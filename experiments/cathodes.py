@@ -26,12 +26,13 @@ from matexplore.expansion import (
 
 RESULTS = Path(__file__).parent / "results"
 SETS = {"lno": [5, 4.1], "lmo_drx": [6, 3.1]}
+LIMITS = {"lno": MappingLimits(0.1, 0.5), "lmo_drx": MappingLimits(displacement=0.6)}
 
 
 def study(name, cutoffs):
     prim = alloy_data.path(f"cathodes/{name}_prim.json")
     lattice, options = ParentLattice.read(prim), {"supercell_size": "O2-"}
-    limits = MappingLimits(displacement=0.6 if name == "lmo_drx" else None)
+    limits = LIMITS[name]
     theirs = ClusterSubspace.from_cutoffs(loadfn(prim), dict(enumerate(cutoffs, 2)), **options)
     theirs.add_external_term(EwaldTerm())
     wrangler, orderings, unmapped = StructureWrangler(theirs), [], 0

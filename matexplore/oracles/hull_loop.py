@@ -36,7 +36,6 @@ _FORMAT = 1
 _FIRST, _FEWEST, _BATCH = 10, 24, 4  # structures
 _SMALLEST = 30  # cells that are computed unasked, being cheap and often ground states
 _UNLIKELY = 0.01
-_DOUBT = 1.5  # on the error bars, since the choice of structures is drawn to the model's own errors
 _RUN = Kind("a computed structure", lambda path: False)
 
 
@@ -116,7 +115,7 @@ def find_hull(
             torch.Generator().manual_seed((seed + len(done)) % 2**64),
         )
         rows, chances = pick_for_hull(
-            model.result.widened(_DOUBT), X, x[free], (known.shares, known.values), count, generator
+            model.result, X, x[free], (known.shares, known.values), count, generator
         )
         return (
             [] if len(done) >= _FEWEST and max(chances) < _UNLIKELY else [free[row] for row in rows]

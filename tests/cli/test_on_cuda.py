@@ -26,6 +26,11 @@ SCRIPTS = {
         "report c.db -o r.html",
         "backtest --pool pool.csv --labels answers.csv --target 3 --known 5 --trials 2 --runs 2",
     ],
+    "goals": [
+        "init g.db --pool pool.csv --measured known.csv --maximize --cost quick=0.1 --force",
+        "suggest g.db -n 2",
+        "status g.db --update",
+    ],
     "alloy": [
         f"{ALLOY} -o m.json",
         "ce enumerate --lattice atat/lat.in --max-cells 4 -o all.extxyz --force",
