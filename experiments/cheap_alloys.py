@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from matexplore import read_structures
-from matexplore.expansion import ClusterExpansion, ClusterSpace, enumerate_orderings
+from matexplore.expansion import ClusterExpansion, TrainingSet, enumerate_orderings
 from matexplore.oracles import Calculator, Task
 
 RESULTS = Path(__file__).parent / "results"
@@ -26,17 +26,16 @@ def cheap_model(name, calculator, folder):
             str(n): oracle.relax(Task(str(n), "energy", orderings[n].to_structure())) for n in rows
         }
         structures, energies = ({key: run[part] for key, run in runs.items()} for part in (1, 0))
-        space = ClusterSpace.within(lattice, alloy_data.SETS[name][2])
         options = {"labels": energies, "per_cell": True, "mixing": True, "folds": 0}
-        ClusterExpansion.fit(structures, space, "energy", **options).save(file)
+        ClusterExpansion.fit(structures, lattice, "energy", **options).save(file)
     return ClusterExpansion.load(file)
 
 
 def study(name, calculator, folder):
     prior, (file, key, _) = cheap_model(name, calculator, folder), alloy_data.SETS[name]
-    structures, alloy = read_structures(alloy_data.path(file)), alloy_data.load(name)
-    ids = np.array(list(structures))
-    assert len(ids) == len(alloy.y)
+    structures = read_structures(alloy_data.path(file))
+    alloy = TrainingSet.read(structures, prior.space.lattice, key)
+    ids = alloy.table.index.to_numpy()
     for size in SIZES:
         for draw in range(DRAWS):
             held, chosen = np.split(
@@ -44,11 +43,10 @@ def study(name, calculator, folder):
             )
             row = {"alloy": name, "calculator": calculator, "structures": size, "draw": draw}
             for column, own in ("alone", None), ("with prior", prior):
-                model = ClusterExpansion.fit(
-                    {n: structures[n] for n in ids[chosen]}, alloy.space, key, prior=own, folds=0
-                )
-                errors = 1000 * alloy.X[held] @ model.result.eci - alloy.y[held]
-                row[column] = float(errors.square().mean().sqrt())
+                some = {n: structures[n] for n in ids[chosen]}
+                model = ClusterExpansion.fit(some, prior.space.lattice, key, prior=own, folds=0)
+                errors = 1000 * model.describe([alloy.orderings[n] for n in held])["prediction"]
+                row[column] = float(np.sqrt(np.square(errors - 1000 * alloy.values[held]).mean()))
             yield row
 
 

@@ -50,6 +50,7 @@ def compare(model: ALEBOGP, x: Tensor, noise: Tensor) -> pd.DataFrame:
         "gpytorch, tolerance 2e-3": (partial(stock, model, x, 2e-3), symmetric),
         "gpytorch, its default 1e-4": (partial(stock, model, x, 1e-4), symmetric),
         "matexplore": (partial(ours, model, x), converged),
+        "matexplore, tolerance 3e-3": (partial(ours, model, x, tolerance=3e-3), converged),
         "matexplore, no tile cache": (partial(ours, model, x, cache_bytes=0), converged),
     }
     rows = []

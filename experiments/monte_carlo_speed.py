@@ -5,6 +5,7 @@ model's energies, and are checked to give them. CASM compiles each model with g+
 """
 
 import argparse
+import json
 import logging
 import os
 import tempfile
@@ -129,8 +130,10 @@ def casms(space, eci, cutoffs):
         prim, max_length=[0, 0, *cutoffs], occ_site_basis_functions_specs="occupation"
     )
     with tempfile.TemporaryDirectory() as folder:
-        source, _, _ = bset.write_clexulator(prim, specs, Path(folder), "peer")
-        axes = composition.CompositionConverter(names, unit[0], unit[:, 1:]).to_dict()
+        source, _, _ = bset.write_clexulator(
+            prim, specs, bset_dir=Path(folder), project_name="peer", verbose=False
+        )
+        axes = composition.CompositionConverter(names, unit).to_dict()
         data = {
             "prim": bare.to_dict(),
             "composition_axes": axes,
@@ -138,10 +141,8 @@ def casms(space, eci, cutoffs):
         }
 
         def system(values):
-            clex = {
-                "basis_set": "own",
-                "coefficients": [[n, float(x)] for n, x in enumerate(values)],
-            }
+            (file := Path(folder, "eci.json")).write_text(json.dumps(list(enumerate(values))))
+            clex = {"basis_set": "own", "coefficients": str(file)}
             return clexmonte.System.from_dict(data | {"clex": {"formation_energy": clex}})
 
         def state(matrix, labels, **conditions):
@@ -150,6 +151,7 @@ def casms(space, eci, cutoffs):
             return clexmonte.MonteCarloState(made, {"temperature": 600.0} | conditions)
 
         draft, examples = system([0.0]), []
+        near = clexulator.SuperNeighborList(np.diag([3, 4, 5]), draft.prim_neighbor_list)
         for labels in random_labels(space, 60):
             one = state(np.diag([3, 4, 5]), labels)
             found = one.configuration.to_structure()
@@ -159,14 +161,8 @@ def casms(space, eci, cutoffs):
                 cell=found.lattice().column_vector_matrix().T,
                 pbc=True,
             )
-            own = (
-                draft.correlations(one, "own")
-                if hasattr(draft, "correlations")
-                else clexulator.Correlations(
-                    draft.supercell_neighbor_list(one),
-                    draft.basis_set("own"),
-                    one.configuration.dof_values,
-                )
+            own = clexulator.Correlations(
+                near, draft.basis_set("own"), one.configuration.dof_values
             )
             examples.append((atoms, np.array(own.per_unitcell(own.per_supercell()))))
         fitted = system(translated(space, eci, examples))

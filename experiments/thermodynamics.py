@@ -10,7 +10,7 @@ from pathlib import Path
 import alloy_data
 import numpy as np
 import pandas as pd
-from spin_models import fit_arguments
+from spin_models import J, fit_arguments
 
 RESULTS = Path(__file__).parent / "results"
 
@@ -60,13 +60,14 @@ def potts(folder):
 
 def antiferromagnet(folder):
     matexplore(*fit_arguments(folder, "fcc", 1, -1))
-    tops = diagram(folder, "160:190:10")[1].set_index("phase")["temperature"] / 100
-    for name, phase, known in (
-        ("L10", "AuCu", 1.738),
-        ("L12", "AuCu3", 1.777),
-        ("L12", "Au3Cu", 1.777),
-    ):
-        yield f"fcc antiferromagnet, top of {name} {phase}, kT/J", tops[phase], known
+    ties, points, _ = diagram(folder, "170:185:5")
+    top = points.set_index("phase")["temperature"]["AuCu"]
+    yield "fcc antiferromagnet, L10 without a field, kT/J", top / 100, 1.738
+    # A field of 7 J is a chemical potential of 14 J.
+    for side, phase in ("low", "AuCu3"), ("high", "Au3Cu"):
+        own = ties[(ties[f"phase_{side}"] == phase) & (ties["kind"] == "first order")]
+        found = np.interp(14 * J, own["mu"].abs(), own["temperature"])
+        yield f"fcc antiferromagnet, L12 {phase} in a field of 7 J, kT/J", found / 100, 1.777
 
 
 def silver_palladium(folder):

@@ -115,7 +115,9 @@ def phase_diagram(
     model: ce_options.Model,
     temperatures: Temperatures,
     output: Annotated[Path, Option("--output", "-o", help="The folder for the page and tables.")],
-    sites: Annotated[int, Option(help="About how many mixing sites each cell has.")] = 2000,
+    sites: Annotated[
+        int | None, Option(help="About how many mixing sites each cell has; else 2,000 or 7,000.")
+    ] = None,
     sweeps: Annotated[
         int | None, Option(help="Trials for each site at each chemical potential; else 150 to 500.")
     ] = None,

@@ -26,7 +26,7 @@ from matexplore.thermo.phases import DISORDERED, Binary
 from matexplore.thermo.sampling import convention
 from matexplore.thermo.units import boltzmann, checked_temperatures
 
-MAX_TEMPERATURES = 200
+MAX_TEMPERATURES, _LEAST = 200, 200  # the latter in sites
 BOUNDARIES = (
     "temperature",
     "x_low",
@@ -73,7 +73,7 @@ def phase_diagram(
     model: ClusterExpansion,
     temperatures: Sequence[float],
     *,
-    sites: int = 2000,
+    sites: int | None = None,
     sweeps: int | None = None,
     max_cells: int | None = None,
     metal: tuple[str, float] | None = None,
@@ -85,7 +85,7 @@ def phase_diagram(
     """The diagram of a binary or pseudo-binary at `temperatures` in K, within its fitted range.
 
     Each phase is sampled in a cell of about `sites` mixing sites, for `sweeps` at each chemical
-    potential: by default 150 to 500, as the model is dear or cheap, and more where it is slow.
+    potential. The defaults are 2,000 or 7,000, and 150 to 500, as the model is dear or cheap.
     Ground states are sought among the fitted structures and the orderings of up to
     `max_cells`, by default a few thousand. `metal` is as in `ground_states`, and adds voltages.
     The rest is as in `monte_carlo`. An interrupted call goes on where it was.
@@ -97,7 +97,7 @@ def phase_diagram(
     )
     if (
         len(levels) > MAX_TEMPERATURES
-        or not 200 <= sites <= MAX_SITES // 2
+        or not _LEAST <= (_LEAST if sites is None else sites) <= MAX_SITES // 2
         or (sweeps is not None and sweeps < 32)
     ):
         raise InputError(

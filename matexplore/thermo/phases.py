@@ -25,6 +25,7 @@ from matexplore.thermo.order import Order
 from matexplore.thermo.sites import Labels, Sites
 
 DISORDERED = "disordered"
+_SITES, _MANY_SITES, _FEW_TERMS = 2000, 7000, 60
 _ENOUGH_ORDERINGS, _MOST_CELLS = 1500, 24
 
 
@@ -65,7 +66,9 @@ class Binary:
     dimensions: int
 
     @classmethod
-    def of(cls, model: ClusterExpansion, scale: float, size: int, max_cells: int | None) -> Self:
+    def of(
+        cls, model: ClusterExpansion, scale: float, size: int | None, max_cells: int | None
+    ) -> Self:
         """In cells of about `size` sites. `scale` turns the model's values into a site's."""
         lattice, region = model.space.lattice, model.region()
         table = components(lattice)[1]
@@ -79,9 +82,15 @@ class Binary:
         x = (held[:, axis] / room).round(10)
         energies = model.space.correlations(orderings, device="cpu").numpy() @ eci / room
         rows, axes = _corners(x, energies), _coupled_axes(model)
+        is_ordered = [_is_ordered(orderings[row]) for row in rows]
+        # Ordering is often weakly first order, which only a large cell shows.
+        terms = model.space.to_frame().query("order > 1")["multiplicity"].sum() / lattice.active
+        is_large = any(is_ordered) and axes.all() and terms < _FEW_TERMS and not model.space.ewald
+        usual = size or _SITES
+        wanted = size or (_MANY_SITES if is_large else _SITES)
         systems: dict[Supercell, System] = {}
 
-        def phase(name: str, row: int, base: Supercell, size: float = size) -> Phase:
+        def phase(name: str, row: int, base: Supercell, size: float = wanted) -> Phase:
             sites = Sites(lattice, cell := near_cube(lattice, base, size / lattice.active, axes))
             if cell not in systems:
                 systems[cell] = System.of(model.space, eci, sites)
@@ -90,12 +99,12 @@ class Binary:
         # The disordered phase gets a cell in which most of the ground states could form.
         period = lcm(_period(orderings[rows[0]]), _period(orderings[rows[-1]]))
         for more in [*sorted(_period(orderings[row]) for row in rows), 2]:
-            if lcm(period, more) ** axes.sum() * lattice.active <= size / 2:
+            if lcm(period, more) ** axes.sum() * lattice.active <= wanted / 2:
                 period = lcm(period, more)
         common, phases = Supercell.of(np.diag(np.where(axes, period, 1)).tolist()), []
-        for row in rows:
+        for row, has_order in zip(rows, is_ordered, strict=True):
             own = orderings[row]
-            if abs(Order(Sites(lattice, own.supercell)).deviations(own.labels[None])).max() < 1e-9:
+            if not has_order:
                 phases.append(phase(DISORDERED, row, common))
             else:
                 is_taken = any(other.name == own.formula() for other in phases)
@@ -107,7 +116,7 @@ class Binary:
             phases,
             energies[rows],
             phase(DISORDERED, rows[0], common),
-            phase(DISORDERED, rows[0], orderings[rows[0]].supercell, size / (10 - 2 * axes.sum())),
+            phase(DISORDERED, rows[0], orderings[rows[0]].supercell, usual / (10 - 2 * axes.sum())),
             axis,
             room,
             direction,
@@ -127,7 +136,9 @@ class Binary:
         """The default: more where a trial is cheap."""
         tables = self.fluid.system.tables
         cost = 40 + tables.partners.shape[1] + tables.worth.shape[1] * tables.near.shape[1] / 32
-        return int(np.clip(40_000 / cost, 150, 500))
+        return int(
+            np.clip(40_000 / cost * min(1.1 * _SITES / len(self.fluid.pattern), 1), 150, 500)
+        )
 
     def coldest(self, mu: float) -> float:
         """The grand potential at 0 K, which none at another temperature exceeds."""
@@ -186,6 +197,11 @@ def _corners(x: Floats, energies: Floats) -> list[int]:
             rows.pop()
         rows.append(row)
     return rows
+
+
+def _is_ordered(ordering: Ordering) -> bool:
+    order = Order(Sites(ordering.lattice, ordering.supercell))
+    return bool(abs(order.deviations(ordering.labels[None])).max() > 1e-9)
 
 
 def _period(ordering: Ordering) -> int:

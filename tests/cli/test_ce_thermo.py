@@ -57,7 +57,7 @@ def test_the_alloy_loop_goes_on_with_a_larger_budget_and_only_with_its_own_oracl
 
 def test_a_program_that_always_fails_ends_the_alloy_loop(cli):
     assert "every run failed" in cli(f"{RUN} --command false", fails=True)
-    assert len(list(Path("loop/failed").iterdir())) == 10
+    assert len(list(Path("loop/failed").iterdir())) == 29
 
 
 def test_a_prototype_leads_to_the_stiffest_compound(cli):

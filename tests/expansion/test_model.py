@@ -109,7 +109,7 @@ def test_annealing_finds_what_exhaustive_search_does(lattice, target, is_limited
 
 
 def test_a_design_that_cannot_meet_its_limits_is_refused(bcc):
-    with pytest.raises(InputError, match="limits"):
+    with pytest.raises(InputError, match="whole numbers"):
         design(random_model(bcc), [3, 1, 1], 0, concentrations={"Co": (0.5, 0.5)})
 
 
@@ -184,7 +184,9 @@ def test_atats_own_sum_over_the_exported_files_gives_the_prediction(lattice):
         cell, [1 + choices.index(c) for c in choices], homes, coords_are_cartesian=True
     )
     operations = SpacegroupAnalyzer(parent).get_symmetry_operations(cartesian=True)
-    table = ground_states(model, enumerate_orderings(lattice, 2), least_probability=2).table
+    stable = ground_states(model, enumerate_orderings(lattice, 2), least_probability=2)
+    by_mean_spin = np.argsort([o.labels.mean() for o in stable.orderings], kind="stable")
+    table = stable.table.iloc[by_mean_spin]
     for text, expected in zip(
         files["gs_str.out"].split("end")[:-1], table["prediction"], strict=True
     ):

@@ -138,3 +138,14 @@ def test_an_expansion_predicts_what_it_did_and_has_ground_states(tmp_path):
     for column, values in EXPECTED["expansion"].items():
         assert model.describe(orderings)[column].tolist() == pytest.approx(values, abs=1e-8)
     assert 0.5 in ground_states(model, orderings).table["Co"].tolist()
+
+
+def test_an_ionic_expansion_of_version_3_predicts_what_it_did():
+    model = ClusterExpansion.load(HERE / "expansion-3.json")
+    table = model.describe(model.fitted_to().orderings[:3])
+    assert table["sd"].tolist() == pytest.approx([0.00199852, 0.00187246, 0.00245704], abs=1e-7)
+    assert table["prediction"].tolist() == pytest.approx(
+        [0.12396521, 0.01278464, 0.77986643], abs=1e-7
+    )
+    assert model.space.ewald and model.fitted_to().references
+    assert set(model.fitted_to().weights) == {1, 2}
