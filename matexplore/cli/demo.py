@@ -33,7 +33,7 @@ def demo(
         f"Go on with: matexplore suggest {shlex.quote(str(result.campaign))}\n\n"
         f"For the toy alloy's phase diagram, run these in {result.campaign.parent}:\n"
         "  matexplore ce fit atat --property energy --per-cell --mixing --cutoffs 4,3 -o ce.json\n"
-        "  matexplore ce phase-diagram ce.json --temperatures 300:900:50 -o diagram"
+        "  matexplore ce phase-diagram ce.json --temperatures 300:550:50 -o diagram"
     )
 
 

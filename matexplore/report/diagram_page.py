@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -27,34 +27,26 @@ def diagram_page(diagram: PhaseDiagram) -> str:
 def plot_diagram(axes: Axes, diagram: PhaseDiagram) -> None:
     """Draw a `PhaseDiagram` on Matplotlib's axes."""
     table, levels = diagram.boundaries, np.unique(diagram.fields["temperature"])
-    for _, rows in table[table["kind"] != "unresolved"].groupby(
-        ["phase_low", "phase_high", "kind"]
-    ):
-        for field in _connected(rows, levels):
-            t, is_tie = field["temperature"], field["kind"].iloc[0] == "first order"
-            axes.fill_betweenx(
-                t, field["x_low"], field["x_high"], color=COLORS[1], alpha=0.15, lw=0
-            )
-            axes.hlines(t, field["x_low"], field["x_high"], color=COLORS[1], lw=0.4, alpha=0.5)
+    for _, rows in table[table["kind"] != "unresolved"].groupby(["phase_low", "phase_high"]):
+        for field in _connected(rows):
+            t, ties = field["temperature"], field[field["kind"] == "first order"]
+            blue: dict[str, Any] = {"color": COLORS[1]}
+            axes.fill_betweenx(t, field["x_low"], field["x_high"], alpha=0.15, lw=0, **blue)
+            axes.hlines(t, field["x_low"], field["x_high"], lw=0.4, alpha=0.5, **blue)
             for side in "x_low", "x_high":
-                axes.errorbar(
-                    field[side],
-                    t,
-                    xerr=field[f"{side}_eci_sd"].fillna(0),
-                    fmt="none",
+                spread = ties[f"{side}_eci_sd"]
+                axes.hlines(
+                    ties["temperature"],
+                    ties[side] - spread,
+                    ties[side] + spread,
                     color=COLORS[0],
                     lw=2.5,
                     alpha=0.4,
                 )
                 axes.errorbar(
-                    field[side],
-                    t,
-                    xerr=field[f"{side}_sd"],
-                    fmt=".-" if is_tie else ".--",
-                    color=COLORS[1],
-                    lw=1,
-                    ms=3,
+                    field[side], t, xerr=field[f"{side}_sd"], fmt=".--", lw=1, ms=3, **blue
                 )
+                axes.plot(field[side].where(field["kind"] == "first order"), t, lw=1, **blue)
     if len(open_ := table[table["kind"] == "unresolved"]):
         axes.hlines(
             open_["temperature"],
@@ -77,7 +69,7 @@ def plot_diagram(axes: Axes, diagram: PhaseDiagram) -> None:
     for name, rows in diagram.fields.groupby("phase"):
         widths = (rows["x_high"] - rows["x_low"]).round(1).to_numpy()
         is_ordered = name != "disordered"
-        row = rows.iloc[len(rows) // 3 if is_ordered else -1 - int(widths[::-1].argmax())]
+        row = rows.iloc[0 if is_ordered else -1 - int(widths[::-1].argmax())]
         place = (row["x_low"] + row["x_high"]) / 2, row["temperature"]
         axes.text(
             *place,
@@ -98,14 +90,15 @@ def plot_diagram(axes: Axes, diagram: PhaseDiagram) -> None:
     axes.autoscale_view()
 
 
-def _connected(rows: pd.DataFrame, levels: np.ndarray) -> list[pd.DataFrame]:
-    """The rows of one pair of phases, split where a temperature between them has none."""
+def _connected(rows: pd.DataFrame) -> list[pd.DataFrame]:
+    """The rows of one pair of phases, as lines. A row joins the nearest line that ends below it."""
     runs: list[list[int]] = []
-    places = dict(zip(rows.index, np.searchsorted(levels, rows["temperature"]), strict=True))
-    middles = (rows["x_low"] + rows["x_high"]) / 2
+    middles, heights = (rows["x_low"] + rows["x_high"]) / 2, rows["temperature"]
     for row in rows.index:
-        if below := [run for run in runs if places[run[-1]] == places[row] - 1]:
-            min(below, key=lambda run: abs(middles[run[-1]] - middles[row])).append(row)
+        below = [run for run in runs if heights[run[-1]] < heights[row]]
+        nearest = min(below, key=lambda run: abs(middles[run[-1]] - middles[row]), default=None)
+        if nearest and abs(middles[nearest[-1]] - middles[row]) < 0.15:
+            nearest.append(row)
         else:
             runs.append([row])
     return [rows.loc[run] for run in runs]
