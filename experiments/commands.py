@@ -61,6 +61,9 @@ def jobs(scale, lattice):
     def model():
         return ce.ClusterExpansion.load("m.json")
 
+    def candidates():
+        return (own := model()), ce.enumerate_orderings(own.space.lattice, cells)
+
     return {
         "init c.db --pool pool.csv --measured known.csv --maximize": begun,
         "suggest c.db -n 5": lambda: Campaign.open("p.db").suggest(5),
@@ -76,12 +79,8 @@ def jobs(scale, lattice):
             "runs.extxyz", lattice, "e"
         ),
         "ce predict m.json all.extxyz -o p.csv": lambda: model().predict("all.extxyz"),
-        f"ce ground-states m.json --max-cells {cells}": lambda: ce.ground_states(
-            model(), ce.enumerate_orderings(lattice, cells)
-        ),
-        f"ce suggest m.json --max-cells {cells}": lambda: ce.suggest(
-            model(), ce.enumerate_orderings(lattice, cells)
-        ),
+        f"ce ground-states m.json --max-cells {cells}": lambda: ce.ground_states(*candidates()),
+        f"ce suggest m.json --max-cells {cells}": lambda: ce.suggest(*candidates()),
         f"ce design m.json --supercell {box} --minimize --sweeps 5": lambda: thermo.design(
             model(), repeats, -np.inf, sweeps=5
         ),

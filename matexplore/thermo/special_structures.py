@@ -201,8 +201,8 @@ def _anneal(
         change = int(labels[other] - labels[one])
         if change == 0:
             continue
-        for site, by in ((one, change), (other, -change)):
-            for entry in range(starts[site], starts[site + 1]):
+        for place, by in ((one, change), (other, -change)):
+            for entry in range(starts[place], starts[place + 1]):
                 trial[bins[np.uint32(codes[which[entry]])]] -= 1
                 codes[which[entry]] += worth[entry] * by
                 trial[bins[np.uint32(codes[which[entry]])]] += 1
@@ -219,7 +219,7 @@ def _anneal(
                 best[:], kept[:] = labels, seen
                 least = loss
         else:
-            for site, by in ((one, change), (other, -change)):
-                for entry in range(starts[site], starts[site + 1]):
+            for place, by in ((one, change), (other, -change)):
+                for entry in range(starts[place], starts[place + 1]):
                     codes[which[entry]] -= worth[entry] * by
     return least, kept

@@ -95,7 +95,7 @@ def formulas(
     sizes = np.column_stack(
         [a.get("", 0) + table.to_numpy(float) @ [a.get(n, 0) for n in names] for a in amounts]
     ).round(6)
-    (rows,) = (sizes >= 0).all(1).nonzero()
+    rows = np.flatnonzero((sizes >= 0).all(1))
     table, sizes = table.take(rows), sizes[rows]
     levels = _levels(settings or {}, len(table), [*names, "formula"])
     table.insert(0, "formula", [_filled(template, row) for row in sizes.tolist()])
