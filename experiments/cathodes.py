@@ -15,7 +15,7 @@ from monty.serialization import loadfn
 from smol.cofe import ClusterSubspace, StructureWrangler
 from smol.cofe.extern import EwaldTerm
 
-from matexplore.errors import InputError
+from matexplore import MatexploreError
 from matexplore.expansion import (
     ClusterSpace,
     FitProcedure,
@@ -42,7 +42,7 @@ def study(name, cutoffs):
             continue
         try:
             ordering = map_structure(lattice, entry.structure, limits=limits)
-        except InputError:
+        except MatexploreError:
             unmapped += 1
             continue
         # On the ideal sites smol's matcher needs no search. The tutorial's set it maps by itself.

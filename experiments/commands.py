@@ -21,8 +21,9 @@ import numpy as np
 import pandas as pd
 from ase.io import write
 
-from matexplore import Campaign, Maximize, Pool, featurize, predict, thermo
+from matexplore import Campaign, Maximize, Pool, featurize, predict
 from matexplore import expansion as ce
+from matexplore.thermo import design, monte_carlo, sqs
 
 ROOT = Path(__file__).parents[1]
 FCC = "--lattice fcc --a 3.8 --species Cu,Au"
@@ -81,13 +82,13 @@ def jobs(scale, lattice):
         "ce predict m.json all.extxyz -o p.csv": lambda: model().predict("all.extxyz"),
         f"ce ground-states m.json --max-cells {cells}": lambda: ce.ground_states(*candidates()),
         f"ce suggest m.json --max-cells {cells}": lambda: ce.suggest(*candidates()),
-        f"ce design m.json --supercell {box} --minimize --sweeps 5": lambda: thermo.design(
+        f"ce design m.json --supercell {box} --minimize --sweeps 5": lambda: design(
             model(), repeats, -np.inf, sweeps=5
         ),
-        f"ce mc m.json --supercell {box} {state}": lambda: thermo.monte_carlo(
+        f"ce mc m.json --supercell {box} {state}": lambda: monte_carlo(
             model(), repeats, [900], concentrations=shares, sweeps=400
         ),
-        f"ce sqs {FCC} --supercell {box} --concentration Au=0.5 -o s.extxyz": lambda: thermo.sqs(
+        f"ce sqs {FCC} --supercell {box} --concentration Au=0.5 -o s.extxyz": lambda: sqs(
             lattice, shares, supercell=repeats
         ),
     }

@@ -9,8 +9,8 @@ import pandas as pd
 import torch
 from arnold_data import LARGE_POOL, POOL, SIGMAS, Case
 
-from matexplore.errors import UnresolvedError
 from matexplore.expansion import invert
+from matexplore.expansion.inversion import UnresolvedError
 
 RESULTS = Path(__file__).parent / "results"
 POOLS = {"100": POOL, "1,000": LARGE_POOL}

@@ -17,6 +17,7 @@ from torch.nn.functional import pad, silu
 from matexplore.features.cgcnn.batch import OCCUPANTS, PackedGraphs
 
 _COVERAGE, _UNUSUAL = 0.9, 0.97  # shares of the validation crystals
+_RARE = 0.005  # of the crystals that hold the commonest element
 _FEWEST = 19  # validation values, to calibrate a label
 _MOST_REMEMBERED, _AXES, _NEIGHBORS, _CHUNK = 100_000, 64, 16, 256
 _STEP, _GAP = 1 / 16, -128  # of what is remembered, which takes a byte a number
@@ -91,6 +92,13 @@ class ErrorBars:
         """(n, count), of the first `count` labels. NaN for one with too few validation values."""
         logs = [self._signs(outcome, label) @ self.weights[label] for label in range(count)]
         return torch.stack(logs, dim=1).exp()
+
+    def is_unsure(self, outcome: Outcome, widths: Tensor) -> Tensor:
+        """(n,), for the first label's widths: (n,). The validation set has too few crystals of rare
+        elements alone to calibrate their intervals.
+        """
+        is_common = self.element_counts >= _RARE * self.element_counts.max()
+        return (widths > self.unusual) | ~(outcome.elements & is_common).any(1)
 
     def _place(self, outcome: Outcome) -> Tensor:
         return (outcome.hidden - self.center) @ self.axes

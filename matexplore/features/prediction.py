@@ -83,8 +83,8 @@ def predict(
         widths = bars.half_widths(outcome, count if intervals else 1)
         ends |= {"low": ends[""] - widths, "high": ends[""] + widths}
     values = {end: restored(labels, x).numpy() for end, x in ends.items()}
-    if bars and (unsure := int((widths[:, 0] > bars.unusual).sum())):
-        row = int(widths[:, 0].argmax())
+    if bars and (unsure := int((doubts := bars.is_unsure(outcome, widths[:, 0])).sum())):
+        row = int((widths[:, 0] * doubts).argmax())
         log.warning(
             "the model is unsure of %s%r, whose %s may be anywhere from %.2g to %.2g",
             f"{unsure:,} predictions, most of all of " * (unsure > 1),

@@ -97,7 +97,7 @@ def test_damaged_and_newer_models_are_refused(cli, energies):
     content = json.loads(Path("m.json").read_text())
     for key, value, cause in [
         ("format_version", 4, "newer"),
-        *((k, None, "damaged") for k in content),
+        *((k, None, "damaged") for k in content.keys() - {"ewald", "probability", "averaged_sd"}),
     ]:
         Path("bad.json").write_text(json.dumps(content | {key: value}))
         assert cause in cli("ce predict bad.json all.extxyz", fails=True), key

@@ -60,7 +60,8 @@ def test_every_command_with_an_output_has_force():
     root = typer.main.get_command(app)
     for command in [*root.commands.values(), *root.commands["ce"].commands.values()]:
         names = {parameter.name for parameter in command.params}
-        assert "output" not in names or "force" in names, command.name
+        # `ce run` only adds to its own folder, and replaces nothing.
+        assert command.name == "run" or "output" not in names or "force" in names, command.name
 
 
 @pytest.mark.parametrize(
