@@ -22,7 +22,14 @@ import pandas as pd
 from ase.io import write
 
 from matexplore import Campaign, Maximize, Pool, featurize, predict
-from matexplore import expansion as ce
+from matexplore.expansion import (
+    ClusterExpansion,
+    ClusterSpace,
+    ParentLattice,
+    enumerate_orderings,
+    ground_states,
+    suggest,
+)
 from matexplore.thermo import design, monte_carlo, sqs
 
 ROOT = Path(__file__).parents[1]
@@ -30,15 +37,15 @@ FCC = "--lattice fcc --a 3.8 --species Cu,Au"
 
 
 def inputs(scale):
-    rng, lattice = np.random.default_rng(scale), ce.ParentLattice.named("fcc", 3.8, ["Cu", "Au"])
+    rng, lattice = np.random.default_rng(scale), ParentLattice.named("fcc", 3.8, ["Cu", "Au"])
     table = pd.DataFrame(rng.normal(size=(10_000 * scale, 8)).round(5)).add_prefix("x")
     table.rename_axis("id").rename(index="c{}".format).to_csv("pool.csv")
     values = np.sin(table["x0"]) + table["x1"] * table["x2"] / 3
     values[: 100 * scale].rename("y").rename(index="c{}".format).rename_axis("id").to_csv(
         "known.csv"
     )
-    orderings = list(islice(ce.enumerate_orderings(lattice, 10), 60 * scale))
-    X = ce.ClusterSpace.within(lattice, [6, 4]).correlations(orderings).numpy()
+    orderings = list(islice(enumerate_orderings(lattice, 10), 60 * scale))
+    X = ClusterSpace.within(lattice, [6, 4]).correlations(orderings).numpy()
     energies = X @ (0.05 / np.arange(1, X.shape[1] + 1) ** 2) + rng.normal(0, 0.001, len(X))
     frames = [o.to_atoms() for o in orderings]
     for number, (atoms, energy) in enumerate(zip(frames, energies, strict=True)):
@@ -60,10 +67,10 @@ def jobs(scale, lattice):
         Campaign(Pool.from_table("pool.csv"), Maximize(), path="p.db").record_table("known.csv")
 
     def model():
-        return ce.ClusterExpansion.load("m.json")
+        return ClusterExpansion.load("m.json")
 
     def candidates():
-        return (own := model()), ce.enumerate_orderings(own.space.lattice, cells)
+        return (own := model()), enumerate_orderings(own.space.lattice, cells)
 
     return {
         "init c.db --pool pool.csv --measured known.csv --maximize": begun,
@@ -74,14 +81,14 @@ def jobs(scale, lattice):
         "predict one.cif": lambda: predict("one.cif"),
         "featurize runs.extxyz -o f.csv": lambda: featurize("runs.extxyz"),
         f"ce enumerate {FCC} --max-cells {cells} -o all.extxyz": lambda: list(
-            ce.enumerate_orderings(lattice, cells)
+            enumerate_orderings(lattice, cells)
         ),
-        f"ce fit runs.extxyz {FCC} --property e -o m.json": lambda: ce.ClusterExpansion.fit(
+        f"ce fit runs.extxyz {FCC} --property e -o m.json": lambda: ClusterExpansion.fit(
             "runs.extxyz", lattice, "e"
         ),
         "ce predict m.json all.extxyz -o p.csv": lambda: model().predict("all.extxyz"),
-        f"ce ground-states m.json --max-cells {cells}": lambda: ce.ground_states(*candidates()),
-        f"ce suggest m.json --max-cells {cells}": lambda: ce.suggest(*candidates()),
+        f"ce ground-states m.json --max-cells {cells}": lambda: ground_states(*candidates()),
+        f"ce suggest m.json --max-cells {cells}": lambda: suggest(*candidates()),
         f"ce design m.json --supercell {box} --minimize --sweeps 5": lambda: design(
             model(), repeats, -np.inf, sweeps=5
         ),
