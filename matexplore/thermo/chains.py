@@ -1,5 +1,6 @@
 """Many Markov chains on one supercell, each with its own temperature and chemical potentials."""
 
+import logging
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cache
@@ -9,7 +10,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from matexplore.devices import Device
+from matexplore.devices import Device, resolve_device
 from matexplore.errors import InputError, one_line
 from matexplore.expansion.clusters.space import ClusterSpace
 from matexplore.expansion.lattice.parent import Floats
@@ -20,6 +21,8 @@ from matexplore.thermo.energy import Tables, tables_of
 from matexplore.thermo.metropolis import Ensemble, State
 from matexplore.thermo.moves import Moves
 from matexplore.thermo.sites import Labels, Sites
+
+log = logging.getLogger(__name__)
 
 MAX_SITES = 100_000
 _WORTH_THREADS = 300_000  # table entries read in one call
@@ -191,6 +194,12 @@ def _pool() -> ThreadPoolExecutor:
     return ThreadPoolExecutor(256)
 
 
+@cache
+def _warn_once(cause: str) -> None:
+    message = "numba cannot use the GPU (%s), so Monte Carlo is on the CPU; install the extra cuda"
+    log.warning(message, cause)
+
+
 def _cuda(device: Device) -> Any:
     """numba's module for a named card. It has not run on one, so it is never the default."""
     kind, _, index = str(device or "cpu").partition(":")
@@ -203,8 +212,7 @@ def _cuda(device: Device) -> Any:
 
         cuda.select_device(int(index or 0))
     except Exception as error:  # numba's own kinds cannot be imported without it
-        raise InputError(
-            f"numba cannot use {device} ({one_line(error)[:100]}); pip install "
-            "'matexplore[cuda]', or use --device cpu"
-        ) from error
+        resolve_device(device)  # refuses a card that is not there
+        _warn_once(one_line(error)[:100])
+        return None
     return cuda

@@ -27,7 +27,8 @@ SCRIPTS = {
         "backtest --pool pool.csv --labels answers.csv --target 3 --known 5 --trials 2 --runs 2",
     ],
     "goals": [
-        "init g.db --pool pool.csv --measured known.csv --maximize --cost quick=0.1 --force",
+        "init g.db --pool pool.csv --measured known.csv --maximize --property gap "
+        "--cost quick=0.1 --force",
         "suggest g.db -n 2",
         "status g.db --update",
     ],
