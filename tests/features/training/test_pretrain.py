@@ -224,7 +224,8 @@ def test_two_processes_train_the_model_that_one_does(salts, tmp_path, batch_size
     command += ["--local-addr=127.0.0.1", "-m", "matexplore", "pretrain", tmp_path]
     command += [f"--{name.replace('_', '-')}={value}" for name, value in options.items()]
     command += ["--label=ionicity", "-o", tmp_path / "two"]
-    printed = subprocess.run(command, check=True, capture_output=True, text=True, timeout=300)
+    printed = subprocess.run(command, check=False, capture_output=True, text=True, timeout=300)
+    assert printed.returncode == 0, printed.stderr
     assert printed.stdout.count("test MAE") == 1
     together = Extractor.load(tmp_path / "two")
     assert together.training["test_mae"] == pytest.approx(alone.training["test_mae"], rel=1e-3)
