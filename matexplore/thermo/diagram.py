@@ -44,8 +44,6 @@ BOUNDARIES = (
 POINTS = ("kind", "phase", "temperature", "temperature_sd", "x")
 _HALVINGS, _CLOSE = 5, 1.012  # of the interval in which an ordered phase vanishes; its last ratio
 
-Rows = list[dict[str, Any]]
-
 
 @dataclass(frozen=True, eq=False, repr=False)
 class PhaseDiagram:
