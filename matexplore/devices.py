@@ -3,7 +3,6 @@
 import logging
 import math
 import os
-from collections.abc import Callable
 from functools import cache
 from typing import Any
 
@@ -100,14 +99,3 @@ def upload(array: Any, device: torch.device) -> Tensor:
 def all_done(done: Tensor, step: int) -> bool:
     """Whether a loop may end. A card is asked only at ever longer intervals, 17 times at most."""
     return (not done.is_cuda or step in _LOOKS) and bool(done.all())
-
-
-def wants_fusion() -> bool:
-    """Fused kernels have not been run on a card, so they are used only on request."""
-    return os.environ.get("MATEXPLORE_FUSE") == "1"
-
-
-@cache
-def fused(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
-    """`function` compiled into few kernels, for tensors of any size."""
-    return torch.compile(function, dynamic=True)

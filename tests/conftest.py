@@ -21,7 +21,8 @@ def private_cache(tmp_path_factory):
 
 
 def pytest_runtest_setup(item):
-    if item.get_closest_marker("cuda") and not torch.cuda.is_available():
+    has_card = torch.cuda.is_available() or os.environ.get("NUMBA_ENABLE_CUDASIM")
+    if item.get_closest_marker("cuda") and not has_card:
         pytest.skip("no CUDA device")
 
 

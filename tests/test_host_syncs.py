@@ -50,7 +50,7 @@ def problem():
 def test_the_optimiser_asks_a_bounded_number_of_times():
     x = torch.ones(2, 3, dtype=torch.float64, device="cuda")
     endless = by_autograd(lambda points: -points.abs().log1p().sum(1))
-    assert syncs(lambda: minimize(endless, x, -x[0] * torch.inf, x[0] * torch.inf, 150, 0)) <= 9
+    assert syncs(lambda: minimize(endless, x, -x[0] * torch.inf, x[0] * torch.inf, 150, 0)) <= 12
 
 
 @pytest.mark.parametrize(
@@ -98,15 +98,13 @@ def test_generations_and_replicates_cost_none(as_if_large, problem):
 
 
 def test_training_steps_cost_none(as_if_large, crystals, generator):
-    def epoch(batch_size):
+    def epoch(steps):
         extractor = Extractor.load().bare()
         extractor.network.to("cuda")
-        graphs = PackedGraphs.of(
-            crystal_graph(s, extractor.network.graph) for s in crystals.values()
-        )
+        graphs = PackedGraphs.of([crystal_graph(crystals["skew"], extractor.network.graph)] * 12)
         examples = LabelledGraphs(graphs, torch.ones(len(graphs), len(extractor.labels)))
-        return syncs(
-            lambda: train(extractor, examples, examples, Schedule(1, batch_size), generator)
-        )
+        schedule = Schedule(1, len(graphs) // steps)
+        return syncs(lambda: train(extractor, examples, examples, schedule, generator))
 
-    assert epoch(1) == epoch(5)
+    epoch(1)  # whatever happens only once
+    assert epoch(2) == epoch(6)

@@ -1,10 +1,10 @@
 """Many Markov chains on one supercell, each with its own temperature and chemical potentials."""
 
 import logging
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cache
-from itertools import pairwise
 from typing import Any, Self
 
 import numpy as np
@@ -21,6 +21,7 @@ from matexplore.thermo.energy import Tables, tables_of
 from matexplore.thermo.metropolis import Ensemble, State
 from matexplore.thermo.moves import Moves
 from matexplore.thermo.sites import Labels, Sites
+from matexplore.thermo.terms import Terms, terms_of
 
 log = logging.getLogger(__name__)
 
@@ -35,15 +36,23 @@ class System:
     space: ClusterSpace
     eci: Floats
     sites: Sites
+    terms: list[Terms]
     tables: Tables
 
     @classmethod
     def of(cls, space: ClusterSpace, eci: Floats, sites: Sites) -> Self:
-        return cls(space, eci, sites, tables_of(space, eci, sites))
+        terms = terms_of(space, eci, sites)
+        return cls(space, eci, sites, terms, tables_of(terms, sites))
 
     def correlations(self, labels: Labels) -> Floats:
         """(replicas, clusters), for labels: (replicas, sites)."""
         return self.space.correlations(map(self.sites.ordering, labels), device="cpu").numpy()
+
+    def energies(self, labels: Labels) -> Floats:
+        """(replicas,): those of the whole cell."""
+        rows = np.ascontiguousarray(labels).view(f"V{len(self.sites)}")[:, 0]
+        _, distinct, which = np.unique(rows, return_index=True, return_inverse=True)
+        return np.asarray(len(self.sites) * (self.correlations(labels[distinct]) @ self.eci)[which])
 
 
 class Chains:
@@ -66,56 +75,39 @@ class Chains:
         device: Device = None,
     ) -> None:
         sites, tables, count = system.sites, system.tables, len(labels)
-        self.system, self._cuda, self._threads = system, _cuda(device), thread_count()
-        slots, pattern = (
-            sites.first_slots + labels,
-            labels[0].copy() if pattern is None else pattern,
-        )
+        self.system, self._card = system, card_for(device)
+        slots = sites.first_slots + labels
+        pattern = labels[0].copy() if pattern is None else pattern
         holders = np.zeros((count, len(sites.sublattices), len(sites) + 1), np.uint32)
-        places, counts = np.empty(labels.shape, np.uint32), np.empty(holders.shape[:2], np.int64)
+        counts = np.empty(holders.shape[:2], np.int64)
         for r, slot in np.ndindex(counts.shape):
             (own,) = (slots[r] == slot).nonzero()
-            holders[r, slot, : len(own)], places[r, own], counts[r, slot] = (
-                own,
-                range(len(own)),
-                len(own),
-            )
-        spins = 1 - 2 * (labels[..., None] == np.arange(1, tables.levels.shape[1])).astype(
-            np.float32
-        )
-        distinct, which = np.unique(
-            np.ascontiguousarray(labels).view(f"V{len(sites)}")[:, 0],
-            return_index=True,
-            return_inverse=True,
-        )[1:]
+            holders[r, slot, : len(own)], counts[r, slot] = own, len(own)
+        is_held = labels[..., None] == np.arange(tables.levels.shape[1])
+        spins = is_held.reshape(count, -1).view(np.uint8)
+
+        def scratch(size: int, kind: type) -> np.ndarray:
+            return np.zeros((count, size + 32), kind)  # so that threads share no cache line
+
         state = State(
             labels.copy(),
-            spins.reshape(count, -1),
+            spins,
+            metropolis.fields_of(tables, spins),
             holders,
-            places,
             counts,
-            len(sites) * (system.correlations(labels[distinct]) @ system.eci)[which],
+            system.energies(labels),
             np.column_stack([(labels != pattern).sum(1), np.zeros(count, int)]),
             np.array(seeds, np.uint64),
-            *(
-                np.zeros((count, n + 32), kind)
-                for n, kind in [
-                    (tables.worth.shape[1], np.uint64),
-                    (tables.near.shape[1] // 4, np.uint32),
-                    (moves.old.shape[1], np.uint32),
-                ]
-            ),
+            scratch(tables.worth.shape[1], np.uint64),
+            scratch(tables.near.shape[1] // 4, np.uint32),
+            scratch(moves.changes.shape[1], np.uint32),
         )
-        limits = (
-            np.zeros((0, len(sites.sublattices)))
-            if region is None
-            else region.below @ sites.species
-        )
+        limits = (region or Region.whole(sites.lattice)).below @ sites.species
         self._rules = (
             pattern,
-            sites.first_slots,
             np.array([] if target is None else [target]),
             limits,
+            _logs(max(len(sites), metropolis.BINS) + moves.changes.shape[1]),
         )
         self._tables, self._moves, self._state = map(self._sent, (tables, moves, state))
 
@@ -137,30 +129,16 @@ class Chains:
         )
         ensemble = self._sent(Ensemble(betas, mus @ sites.species, pins, *self._rules))
         series, steps = np.empty((count, samples, 2 + len(sites.sublattices))), steps or len(sites)
-        if self._cuda:
-            from matexplore.thermo import cuda_kernel
-
-            found = self._cuda.to_device(series)
-            cuda_kernel.on_cuda[-(-count // 32), 32](
-                self._tables, self._moves, ensemble, self._state, found, steps
-            )
-            series = found.copy_to_host()
-        else:
-            work = (
-                count
-                * samples
-                * steps
-                * (self._tables.partners.shape[1] + self._tables.worth.shape[1])
-            )
-            threads = min(self._threads, count) if work > _WORTH_THREADS else 1
-            spans = pairwise(np.linspace(0, count, threads + 1).astype(int).tolist())
-            given = self._tables, self._moves, ensemble, self._state, series, steps
-            list(
-                (_pool().map if threads > 1 else map)(
-                    lambda span: metropolis.on_cpu(*span, *given), spans
-                )
-            )
-        return np.concatenate([series[..., :2], series[..., 2:] @ sites.species.T], axis=-1)
+        given = self._tables, self._moves, ensemble, self._state
+        if self._card:
+            return sites.by_species(self._card.run(*given, series, steps))
+        entries = self._tables.partners.shape[1] + self._tables.worth.shape[1]
+        in_threads(
+            lambda first, last: metropolis.on_cpu(first, last, *given, series, steps),
+            count,
+            samples * steps * entries,
+        )
+        return sites.by_species(series)
 
     @property
     def labels(self) -> Labels:
@@ -183,10 +161,23 @@ class Chains:
 
     def _sent(self, arrays: Any) -> Any:
         whole = map(np.ascontiguousarray, arrays)
-        return type(arrays)(*(map(self._cuda.to_device, whole) if self._cuda else whole))
+        return type(arrays)(*(map(self._card.sent, whole) if self._card else whole))
 
     def _fetched(self, array: Any) -> Any:
-        return array.copy_to_host() if self._cuda else array
+        return self._card.fetched(array) if self._card else array
+
+
+def in_threads(work: Callable[[int, int], None], count: int, entries: int) -> None:
+    """`work(first, last)` over `count` items, each of which reads about so many table entries."""
+    if count == 1 or count * entries <= _WORTH_THREADS:
+        return work(0, count)
+    ends = np.linspace(0, count, min(thread_count(), count) + 1).astype(int).tolist()
+    list(_pool().map(work, ends[:-1], ends[1:]))
+
+
+@cache
+def _logs(most: int) -> Floats:
+    return np.append(-np.inf, np.log(np.arange(1, most + 1)))
 
 
 @cache
@@ -200,19 +191,18 @@ def _warn_once(cause: str) -> None:
     log.warning(message, cause)
 
 
-def _cuda(device: Device) -> Any:
-    """numba's module for a named card. It has not run on one, so it is never the default."""
+def card_for(device: Device) -> Any:
+    """The `Card` that is named, or None for the CPU."""
     kind, _, index = str(device or "cpu").partition(":")
     if kind == "cpu":
         return None
     if kind != "cuda" or not (index or "0").isdecimal():
         raise InputError(f"the device {str(device)!r} is not available; use cpu, cuda or cuda:N")
     try:
-        from numba import cuda
+        from matexplore.thermo.cuda_kernel import Card
 
-        cuda.select_device(int(index or 0))
+        return Card(int(index or 0))
     except Exception as error:  # numba's own kinds cannot be imported without it
         resolve_device(device)  # refuses a card that is not there
         _warn_once(one_line(error)[:100])
         return None
-    return cuda

@@ -1,8 +1,8 @@
 """The trial moves: flips, swaps, and exchanges that keep the charge or another sum.
 
 A move turns one site of each of some slots into another slot. The sites are drawn from those that
-the slots hold, and the move's reverse is as likely to be tried. The ratio of the two proposals then
-follows from the slots' counts alone.
+the slots hold, without replacement, and the move's reverse is as likely to be tried. The ratio of
+the two proposals then follows from the slots' counts alone.
 """
 
 from itertools import combinations, combinations_with_replacement, permutations
@@ -21,13 +21,14 @@ Change = tuple[int, int]  # from a slot, to a slot
 
 
 class Moves(NamedTuple):
-    """sizes: (moves,), their numbers of changes; the others are (moves, most changes), but for
-    net: (moves, slots), what each adds to the counts.
+    """sizes: (moves,), their numbers of changes; net: (moves, slots), what each adds to the counts.
+
+    changes: (moves, most changes, 6) has the old and the new slot, and their labels. The last two,
+    added to those slots' counts, give the sites that this change and its reverse can choose from.
     """
 
     sizes: Integers
-    old: Integers
-    new: Integers
+    changes: Integers
     net: Integers
 
 
@@ -65,11 +66,12 @@ def moves_keeping(sites: Sites, kept: Floats, with_swaps: bool = False) -> Moves
     if with_swaps or sum(len(move) == 1 for move in moves) < len(flips):
         moves += [[(a, b), (b, a)] for a, b in combinations(slots, 2) if (a, b) in flips]
     sizes = np.array(list(map(len, moves)))
-    table, nets = (
-        np.zeros((2, len(moves), sizes.max()), int),
-        np.zeros((len(moves), len(slots)), int),
-    )
+    changes = np.zeros((len(moves), sizes.max(), 6), int)
+    nets = np.array([sum(steps[flips.index(change)] for change in move) for move in moves])
+    labels = slots - np.searchsorted(sites.sublattices, sites.sublattices)
     for row, move in enumerate(moves):
-        table[:, row, : len(move)] = np.transpose(move)
-        nets[row] = sum(steps[flips.index(change)] for change in move)
-    return Moves(sizes, table[0], table[1], nets)
+        olds, news = zip(*move, strict=True)
+        for n, (old, new) in enumerate(move):
+            spare = -olds[:n].count(old), nets[row, new] - news[:n].count(new)
+            changes[row, n] = old, new, labels[old], labels[new], *spare
+    return Moves(sizes, changes, nets)

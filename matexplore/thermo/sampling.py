@@ -22,20 +22,22 @@ from matexplore.expansion.lattice.supercells import Repeats, given_supercell
 from matexplore.expansion.model import ClusterExpansion
 from matexplore.parallel import cluster_size, spread
 from matexplore.progress import track
-from matexplore.thermo.chains import MAX_SITES, Chains, System
+from matexplore.thermo import lockstep
+from matexplore.thermo.chains import MAX_SITES, Chains, System, card_for
 from matexplore.thermo.checkpoints import Checkpoints
 from matexplore.thermo.moves import Moves, moves_keeping
 from matexplore.thermo.observables import observed
 from matexplore.thermo.order import Order
 from matexplore.thermo.sites import Sites
 from matexplore.thermo.units import MAX_STATES, boltzmann, checked_temperatures
+from matexplore.thermo.vectors import LANES
 
 log = logging.getLogger(__name__)
 
 _LADDER = 16  # temperatures that exchange replicas
 _SNAPSHOTS, _MOST_BLOCKS, _SHELLS = 32, 256, 3
 _MOST_SAMPLES = 20_000  # kept of each chain
-_SAVE_SECONDS = 30
+_SAVE_SECONDS, _BYTES = 30, 1 << 29
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -60,6 +62,7 @@ class _Batch:
     betas: Floats
     mus: Floats
     ladders: Integers
+    is_in_step: bool
 
 
 def monte_carlo(
@@ -117,31 +120,19 @@ def monte_carlo(
     )
     which, level = np.indices((len(potentials), len(levels))).reshape(2, -1)
     betas, ladders = 1 / (k * np.array(levels)[level]), which * len(levels) + level // _LADDER
-    # A cluster gets a ladder at a time, and this machine as many as its memory takes.
-    each = (
-        1
-        if cluster_size()
-        else max((1 << 28) // (_LADDER * (200 * len(sites) + 100 * min(sweeps, _MOST_SAMPLES))), 1)
-    )
-    jobs, moves = np.unique(ladders, return_inverse=True)[1] // each, moves_keeping(sites, kept)
-    rows = np.split(np.arange(len(jobs)), np.flatnonzero(np.diff(jobs)) + 1)
+    moves = moves_keeping(sites, kept)
+    is_in_step = not card_for(device) and lockstep.pays(sites, moves, counts, 2 * len(betas))
+    # A cluster gets the fewest states that make a batch, and this machine what its memory takes.
+    each = LANES // 2 if is_in_step else 1
+    if not cluster_size():
+        each *= max(_BYTES // (each * (200 * len(sites) + 100 * min(sweeps, _MOST_SAMPLES))), 1)
+    jobs = np.searchsorted(ladders, ladders) // each
     batches = [
-        _Batch(system, moves, counts, r, betas[r], potentials[which[r]], ladders[r]) for r in rows
+        _Batch(system, moves, counts, r, betas[r], potentials[which[r]], ladders[r], is_in_step)
+        for r in np.split(np.arange(len(jobs)), np.flatnonzero(np.diff(jobs)) + 1)
     ]
-    held = Checkpoints(
-        model,
-        (
-            sites.cell,
-            counts,
-            betas.tolist(),
-            potentials.tolist(),
-            mu is None,
-            sweeps,
-            per,
-            seed,
-            each,
-        ),
-    )
+    states = betas.tolist(), potentials.tolist(), mu is None
+    held = Checkpoints(model, (sites.cell, counts, states, sweeps, per, seed, each, is_in_step))
     sample = partial(_sampled, sweeps=sweeps, seed=seed % 2**64, device=device, held=held)
     results = [
         one for batch in (spread if cluster_size() else map)(sample, batches) for one in batch
@@ -206,7 +197,8 @@ def _sampled(
         np.array([sites.shuffled(batch.counts, g) for g in rngs]),
         [g.integers(1 << 63) for g in rngs],
     )
-    chains = Chains(batch.system, batch.moves, labels, seeds, device=device)
+    given = batch.system, batch.moves, labels, seeds
+    chains = lockstep.Lockstep(*given, seed) if batch.is_in_step else Chains(*given, device=device)
     betas, mus, luck = (
         np.tile(batch.betas, 2),
         np.tile(batch.mus, (2, 1)),

@@ -51,6 +51,10 @@ class Sites:
         names = [name for choice in self.choices for name in choice]
         return np.equal.outer(components(self.lattice)[0], names).astype(float)
 
+    def by_species(self, series: Floats) -> Floats:
+        """series: (..., 2 + slots), with the counts of slots added up to those of species."""
+        return np.concatenate([series[..., :2], series[..., 2:] @ self.species.T], axis=-1)
+
     def ordering(self, labels: Labels) -> Ordering:
         return Ordering(self.lattice, self.cell, labels)
 

@@ -1,7 +1,4 @@
 import itertools
-import os
-import subprocess
-import sys
 
 import numpy as np
 import pytest
@@ -13,7 +10,7 @@ from scipy.special import softmax
 from matexplore.errors import InputError
 from matexplore.expansion import Ordering, Supercell
 from matexplore.expansion.lattice.compositions import components, shares
-from matexplore.thermo import monte_carlo, sampling
+from matexplore.thermo import lockstep, monte_carlo, sampling
 from matexplore.thermo.order import Order
 from matexplore.thermo.sites import Sites
 from matexplore.thermo.statistics import mean_and_sd
@@ -31,8 +28,10 @@ def every_configuration(model, repeats):
     return model.describe(orderings)["prediction"].to_numpy(), shares(orderings), len(choices)
 
 
+@pytest.mark.parametrize("fewest_lanes", [0, 1000])
 @pytest.mark.parametrize("is_canonical", [False, True])
-def test_averages_are_those_of_the_exact_sum(small, is_canonical):
+def test_averages_are_those_of_the_exact_sum(small, is_canonical, fewest_lanes, monkeypatch):
+    monkeypatch.setattr(lockstep, "_FEWEST_LANES", fewest_lanes)
     model, cell = small
     energies, x, size = every_configuration(model, cell)
     names, mu = components(model.space.lattice)[0], 0.0 if is_canonical else 0.03
@@ -87,9 +86,10 @@ def test_error_bars_allow_for_autocorrelation():
     assert errors.mean() == pytest.approx(means.std(), rel=0.15)
 
 
-def test_an_interrupted_run_goes_on_to_the_same_result(ising, monkeypatch, caplog):
+@pytest.mark.parametrize("mus", [0.01, np.linspace(0, 0.01, 20)])
+def test_an_interrupted_run_goes_on_to_the_same_result(ising, monkeypatch, caplog, mus):
     def run():
-        return monte_carlo(ising("bcc"), [4, 4, 4], [700, 800], mu={"Au": 0.01}, sweeps=256).table
+        return monte_carlo(ising("bcc"), [4, 4, 4], [700, 800], mu={"Au": mus}, sweeps=256).table
 
     def interrupted(items, _):
         yield from itertools.islice(items, 9)
@@ -117,24 +117,3 @@ def test_an_interrupted_run_goes_on_to_the_same_result(ising, monkeypatch, caplo
 def test_mistakes_are_named(ising, options, cause):
     with pytest.raises(InputError, match=cause):
         monte_carlo(ising("bcc"), [2, 2, 2], [300], **options)
-
-
-def test_the_cuda_kernel_takes_the_same_steps_in_numbas_simulator(small, tmp_path):
-    model, cell = small
-    model.save(tmp_path / "m.json")
-    name = components(model.space.lattice)[0][1]
-    script = f"""
-import numpy, sys
-from numba import cuda
-from matexplore.expansion import ClusterExpansion
-from matexplore.thermo import monte_carlo
-numpy.seterr(over="ignore")
-model = ClusterExpansion.load(sys.argv[1])
-one, other = (
-    monte_carlo(model, {cell}, [3000], mu={{"{name}": 0}}, sweeps=16, device=device).table["energy"]
-    for device in ("cpu", "cuda")
-)
-assert abs(one[0] - other[0]) < 1e-6, (one, other)
-"""
-    settings = os.environ | {"NUMBA_ENABLE_CUDASIM": "1"}
-    subprocess.run([sys.executable, "-c", script, tmp_path / "m.json"], env=settings, check=True)

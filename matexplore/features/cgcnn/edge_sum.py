@@ -3,20 +3,24 @@
 Autograd would keep six tensors of the size of the edges and take four transcendental functions
 of each entry. By hand, one sigmoid serves the gate, the softplus and both derivatives, and every
 gather and scatter is an `embedding_bag`, which is fast and sums in a fixed order on any device.
+On a card that can run it, the kernel of `edge_kernel` takes over.
 """
 
+import logging
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
-from torch.nn.functional import embedding_bag, softplus
+from torch.nn.functional import embedding_bag
 
-from matexplore.devices import fused, wants_fusion
-from matexplore.features.cgcnn.batch import sums
+from matexplore.errors import one_line
 
+log = logging.getLogger(__name__)
+
+_MOST_GAUSSIANS = 128  # that the kernel's registers hold
 _FLOOR = -30.0  # below it, sigmoid and softplus are zero to float32, and then denormal
 
 
@@ -35,7 +39,8 @@ class Wiring:
 
     @cached_property
     def by_center(self) -> tuple[Tensor, Tensor]:
-        return _bags(self.center, self.nodes)
+        """The edges in the order of their centres, and starts: (nodes + 1,)."""
+        return _bags(self.center, self.nodes + 1)
 
     @cached_property
     def by_end(self) -> tuple[Tensor, Tensor]:
@@ -51,21 +56,36 @@ def gated_sum(
     (f_ij, s_ij) = atoms[i, 0] + atoms[j, 1] + bond_map @ bonds_ij, with atoms: (nodes, 2, 2 width);
     bonds: (edges, gaussians); bond_map: (2 width, gaussians); weight: (edges,).
     """
+    inputs = atoms.to(bond_map.dtype), bonds, bond_map, weight
+    summed: Tensor
+    if has_kernel(bond_map) and not (bonds.requires_grad or weight.requires_grad):
+        from matexplore.features.cgcnn.edge_kernel import KernelSum
+
+        summed = KernelSum.apply(*inputs, wiring.neighbor, *wiring.by_center)
+        return summed
     # The softplus below is a difference of near equals, which half precision would ruin.
     with torch.autocast(atoms.device.type, enabled=False):
-        if wants_fusion():
-            ends = wiring.center, wiring.neighbor
-            return fused(_plain_sum)(atoms.to(bond_map.dtype), bonds @ bond_map.T, weight, *ends)
-        summed: Tensor = _GatedSum.apply(atoms.to(bond_map.dtype), bonds, bond_map, weight, wiring)
+        summed = _GatedSum.apply(*inputs, wiring)
     return summed
 
 
-def _plain_sum(
-    atoms: Tensor, bonds: Tensor, weight: Tensor, center: Tensor, neighbor: Tensor
-) -> Tensor:
-    """The formula itself, for the compiler. bonds: (edges, 2 width), already mapped."""
-    gate, core = (atoms[center, 0] + atoms[neighbor, 1] + bonds).chunk(2, dim=1)
-    return sums(weight[:, None] * gate.sigmoid() * softplus(core), center, len(atoms))
+def has_kernel(bond_map: Tensor) -> bool:
+    """Whether the Triton kernel serves a layer with these weights."""
+    is_usual = bond_map.dtype == torch.float32 and bond_map.shape[1] <= _MOST_GAUSSIANS
+    return bond_map.is_cuda and is_usual and _runs_triton(bond_map.device)
+
+
+@cache
+def _runs_triton(card: torch.device) -> bool:
+    """It needs a card with TF32, and a C compiler with Python's headers for its launcher."""
+    try:
+        from triton.runtime import driver
+
+        driver.active.get_current_target()  # which compiles some C
+    except Exception as error:  # of many kinds, by what is missing
+        log.info("the network runs more slowly without Triton (%s)", one_line(error)[:100])
+        return False
+    return torch.cuda.get_device_capability(card)[0] >= 8
 
 
 class _GatedSum(torch.autograd.Function):
@@ -84,7 +104,9 @@ class _GatedSum(torch.autograd.Function):
         ctx.save_for_backward(gate, slope, core, bonds, bond_map, weight)
         ctx.wiring = wiring
         messages, (order, starts) = torch.mul(gate, core, out=scratch), wiring.by_center
-        return embedding_bag(order, messages, starts, mode="sum", per_sample_weights=weight[order])
+        return embedding_bag(
+            order, messages, starts[:-1], mode="sum", per_sample_weights=weight[order]
+        )
 
     @staticmethod
     @once_differentiable

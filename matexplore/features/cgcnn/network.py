@@ -16,7 +16,7 @@ from torch.nn.functional import silu, softplus
 
 from matexplore.errors import InputError
 from matexplore.features.cgcnn.batch import Cut, sums
-from matexplore.features.cgcnn.edge_sum import Wiring, gated_sum
+from matexplore.features.cgcnn.edge_sum import Wiring, gated_sum, has_kernel
 from matexplore.features.cgcnn.graph import GraphSettings
 
 if TYPE_CHECKING:
@@ -171,9 +171,9 @@ class CGCNN(nn.Module):
 
     def features(self, batch: Batch | Cut) -> Tensor:
         """(graphs, hidden): the last hidden layer."""
-        occupants = self.embedding(self.element_table)[batch.atomic_number]
+        occupants = self.element_table[batch.atomic_number] * batch.occupancy[:, None]
         nodes = len(batch.multiplicity)
-        x = sums(occupants * batch.occupancy[:, None], batch.occupant_index, nodes)
+        x = self.embedding(sums(occupants, batch.occupant_index, nodes))
         bonds = self._expand(batch.distance)
         wiring = Wiring(batch.edge_index[0], batch.edge_index[1], nodes)
         is_extended = self.architecture.extended
@@ -198,6 +198,11 @@ class CGCNN(nn.Module):
         """
         prediction: Tensor = self.output(self.features(batch))
         return prediction[:, 0]
+
+    @property
+    def has_kernel(self) -> bool:
+        """Whether its sums over edges run as one GPU kernel, where it is now."""
+        return has_kernel(self.get_parameter("convolutions.0.bond.weight"))
 
     def seconds(self, edges: int) -> float:
         """About how long one CPU core takes to run it over so many edges."""

@@ -24,6 +24,7 @@ from matexplore.features.labels import standardized
 from matexplore.features.training import distributed
 from matexplore.features.training.muon import Muon
 from matexplore.features.training.resume import RunState
+from matexplore.features.training.step import Step
 from matexplore.files import write_bytes
 from matexplore.progress import track
 
@@ -152,11 +153,13 @@ def train(
     if saved := distributed.from_first(saved, device):
         state.restore(saved, resume)
         log.info("resuming after epoch %d", len(state.errors))
-    model = DistributedDataParallel(learner) if distributed.count() > 1 else learner
+    is_alone = distributed.count() == 1
+    model = learner if is_alone else DistributedDataParallel(learner)
+    step = Step(model, state.optimizers, is_replayed=is_alone and network.has_kernel)
 
     for epoch in range(len(state.errors), schedule.epochs):
         with _tensor_float32():
-            _train_epoch(model, training, schedule, epoch, state)
+            _train_epoch(step, training, schedule, epoch, generator)
         error = mean_absolute_error(extractor, validation)
         if not math.isfinite(error):
             raise ConvergenceError(f"training diverged in epoch {epoch + 1}; lower the rate")
@@ -172,28 +175,21 @@ def train(
 
 
 def _train_epoch(
-    model: nn.Module, examples: LabelledGraphs, schedule: Schedule, epoch: int, state: RunState
+    step: Step, examples: LabelledGraphs, schedule: Schedule, epoch: int, generator: torch.Generator
 ) -> None:
     """Nothing in here reads a value back from the device, so the host can run ahead of it."""
-    graphs, parameters = PackedGraphs.of(examples.graphs), list(model.parameters())
-    batches = schedule.batches(graphs.sizes[:, EDGES], state.generator)
+    graphs = PackedGraphs.of(examples.graphs)
+    batches = schedule.batches(graphs.sizes[:, EDGES], generator)
     shown = (
         batches if distributed.number() else track(batches, f"Epoch {epoch + 1}/{schedule.epochs}")
     )
-    for step, rows in enumerate(shown):
+    for number, rows in enumerate(shown):
         mine = distributed.share(rows)
         # DDP averages over processes, and one that has no row must still take part.
         weight, mine = (distributed.count() / len(rows), mine) if len(mine) else (0, rows)
-        index = upload(mine, examples.labels.device)
-        losses = model(graphs.cut(mine), examples.labels[index])
-        (weight * losses.sum()).backward()
-        nn.utils.clip_grad_norm_(parameters, 1.0, foreach=True)
-        rate = schedule.rate((epoch + (step + 0.5) / len(batches)) / schedule.epochs)
-        for optimizer in state.optimizers:
-            for group in optimizer.param_groups:
-                group["lr"] = rate
-            optimizer.step()
-            optimizer.zero_grad()
+        targets = examples.labels[upload(mine, examples.labels.device)]
+        rate = schedule.rate((epoch + (number + 0.5) / len(batches)) / schedule.epochs)
+        step(graphs.cut(mine), targets, weight, rate)
 
 
 def _optimizers(learner: Learner) -> list[torch.optim.Optimizer]:
@@ -201,7 +197,8 @@ def _optimizers(learner: Learner) -> list[torch.optim.Optimizer]:
     matrices, rest = list[Tensor](), list[Tensor]()
     for name, parameter in learner.named_parameters():
         (matrices if parameter.ndim == 2 and "output" not in name else rest).append(parameter)
-    return [Muon(matrices, _WEIGHT_DECAY), torch.optim.Adam(rest, betas=(0.9, 0.99), fused=True)]
+    adam = torch.optim.Adam(rest, betas=(0.9, 0.99), fused=True, capturable=rest[0].is_cuda)
+    return [Muon(matrices, _WEIGHT_DECAY), adam]
 
 
 @contextmanager

@@ -31,11 +31,13 @@ class Muon(torch.optim.Optimizer):
             matrices, rate = group["params"], group["lr"]
             gradient = torch.stack([matrix.grad for matrix in matrices])
             state = self.state[matrices[0]]
-            state["momentum"] = gradient + _MOMENTUM * state.get("momentum", 0)
-            steps = orthogonalize(gradient.add_(state["momentum"], alpha=_MOMENTUM))
+            if not state:
+                state["momentum"] = torch.zeros_like(gradient)
+            momentum = state["momentum"].mul_(_MOMENTUM).add_(gradient)  # in place, for replays
+            steps = orthogonalize(gradient.add_(momentum, alpha=_MOMENTUM))
             size = 0.2 * max(steps.shape[1:]) ** 0.5
             torch._foreach_mul_(matrices, 1 - rate * group["weight_decay"])
-            torch._foreach_sub_(matrices, steps.contiguous().unbind(), alpha=rate * size)
+            torch._foreach_sub_(matrices, (rate * size * steps).contiguous().unbind())
 
 
 def orthogonalize(x: Tensor) -> Tensor:

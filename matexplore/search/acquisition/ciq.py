@@ -12,9 +12,9 @@ import torch
 from torch import Tensor
 
 from matexplore import linalg
-from matexplore.devices import chunk_entries, fused, spare_bytes, wants_fusion
+from matexplore.devices import chunk_entries, spare_bytes
 from matexplore.search.acquisition.quadrature import sqrt_matmul
-from matexplore.search.models.posterior import Posterior, RBFPosterior
+from matexplore.search.models.posterior import Posterior
 
 _TILE = 384
 _PIVOTS_PER_BLOCK = 64
@@ -41,9 +41,6 @@ class TiledKernel:
 
     def matmul(self, rows: Tensor) -> Tensor:
         """rows: (count, candidates)"""
-        if wants_fusion() and isinstance(gp := self._posterior, RBFPosterior):
-            products = [fused(_rbf_product)(gp.points.T.contiguous(), row) for row in rows]
-            return gp.outputscale * torch.stack(products)
         parts = [part.to(self._dtype).contiguous() for part in rows.split(self._size, dim=-1)]
         sums = [torch.zeros_like(part) for part in parts]
         for i in range(len(parts)):
@@ -64,12 +61,6 @@ class TiledKernel:
             self._room -= tile.nbytes
             self._cache[i, j] = tile
         return tile
-
-
-def _rbf_product(columns: Tensor, row: Tensor) -> Tensor:
-    """For the compiler, which then never holds the matrix. columns: (d, n); row: (n,)"""
-    squares = torch.stack([(column[:, None] - column).square() for column in columns]).sum(0)
-    return ((-squares / 2).exp() * row).sum(1)
 
 
 def ciq_root_matmul(
@@ -101,7 +92,7 @@ def ciq_root_matmul(
     prior = variance + posterior.explained.square().sum(0)
     slack = _ROUNDING * size**0.5 * (prior - factor[:_HEAD].square().sum(0)).mean()
     trace, rounding = torch.stack([left.sum(), slack]).tolist()
-    is_cached = size * variance.nbytes <= 4 * cache_bytes and not wants_fusion()
+    is_cached = size * variance.nbytes <= 4 * cache_bytes
     is_single = is_cached and tolerance >= 1e-3 and rounding < posterior.jitter
     head, rest = (factor[:_HEAD], factor[_HEAD:].float()) if is_single else (None, factor)
     tiles = TiledKernel(posterior, cache_bytes, head)

@@ -1,5 +1,3 @@
-import shutil
-
 import pytest
 import torch
 from hypothesis import given
@@ -100,15 +98,6 @@ def gradient_of(network, batch):
     network.zero_grad()
     network(batch).square().sum().backward()
     return torch.cat([p.grad.flatten() for p in network.convolutions.parameters()])
-
-
-@pytest.mark.skipif(not shutil.which("g++"), reason="torch.compile needs a compiler")
-def test_the_fused_edge_sum_trains_as_the_plain_one_does(crystals, monkeypatch):
-    network = Extractor.load().network
-    batch = Batch.from_data_list([crystal_graph(s, network.graph) for s in crystals.values()])
-    plain = gradient_of(network, batch)
-    monkeypatch.setenv("MATEXPLORE_FUSE", "1")
-    assert (gradient_of(network, batch) - plain).norm() < 1e-3 * plain.norm()
 
 
 def test_the_gradient_survives_the_rounding_of_tensor_float_32(crystals):

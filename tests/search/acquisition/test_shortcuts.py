@@ -1,6 +1,5 @@
 """Each shortcut for a large job gives what the plain computation gives."""
 
-import shutil
 from dataclasses import replace
 
 import pytest
@@ -40,14 +39,6 @@ def test_tiles_in_float32_keep_the_tolerance(monkeypatch, features):
     monkeypatch.setattr(ciq, "TiledKernel", lambda *parts: heads.append(parts[2]) or tiled(*parts))
     assert (ciq_root_matmul(gp, noise) - exact).norm() < 1e-2 * exact.norm()
     assert heads[0] is not None
-
-
-@pytest.mark.skipif(not shutil.which("g++"), reason="torch.compile needs a compiler")
-def test_the_fused_kernel_product_is_the_tiled_one(monkeypatch):
-    gp, rows = posterior(300, 3, 0.5), torch.randn(2, 300, generator=seeded(1)).double()
-    plain = ciq.TiledKernel(gp, 0).matmul(rows)
-    monkeypatch.setenv("MATEXPLORE_FUSE", "1")
-    torch.testing.assert_close(ciq.TiledKernel(gp, 0).matmul(rows), plain)
 
 
 @pytest.mark.parametrize("goal", [Target(1.5), Maximize()])

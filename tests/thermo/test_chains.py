@@ -1,0 +1,86 @@
+"""The inner loops, against energies worked out from scratch and against each other."""
+
+import os
+import subprocess
+import sys
+
+import numba
+import numpy as np
+import pytest
+
+from matexplore.expansion import Supercell
+from matexplore.thermo import lockstep
+from matexplore.thermo.chains import Chains, System, card_for
+from matexplore.thermo.lockstep import Lockstep
+from matexplore.thermo.moves import moves_keeping
+from matexplore.thermo.sites import Sites
+from matexplore.thermo.vectors import LANES, store
+
+
+def started(model, repeats, is_canonical, count):
+    sites = Sites(model.space.lattice, Supercell.of(np.diag(repeats).tolist()))
+    kept = np.eye(len(sites.species)) if is_canonical else model.region().equal
+    counts, rng = sites.filling(model.region(True)), np.random.default_rng(0)
+    labels = np.array([sites.shuffled(counts, rng) for _ in range(count)])
+    system = System.of(model.space, model.result.eci.numpy(), sites)
+    return system, moves_keeping(sites, kept), labels, range(count)
+
+
+@pytest.mark.parametrize("repeats", [[2, 1, 2], [4, 3, 4]])
+@pytest.mark.parametrize("is_canonical", [False, True])
+def test_the_summed_changes_are_the_energy(small, repeats, is_canonical):
+    system, moves, labels, _ = given = started(small[0], repeats, is_canonical, 70)
+    kinds = [(Chains(*given), 1e-9)]
+    if (moves.sizes == 1).all() or is_canonical:
+        kinds.append((Lockstep(*given, 0), 1e-3))
+    for chains, tolerance in kinds:
+        last = chains.run(10, np.linspace(1, 10, 70))[:, -1]
+        assert (chains.labels != labels).any()
+        assert last[:, 0] == pytest.approx(system.energies(chains.labels), abs=tolerance)
+        slots = system.sites.first_slots + chains.labels
+        assert (last[:, 2:] == system.sites.species.T[slots].sum(1)).all()
+
+
+def test_a_chain_in_step_does_not_depend_on_its_neighbours(ising):
+    system, moves, labels, seeds = started(ising("bcc"), [3, 3, 3], False, 70)
+    whole = Lockstep(system, moves, labels, seeds, 5).run(4, 10.0)
+    assert (Lockstep(system, moves, labels[60:], seeds[60:], 5).run(4, 10.0) == whole[60:]).all()
+
+
+def test_the_logarithms_are_those_of_xoshiros_numbers():
+    luck = np.random.default_rng(0).integers(1 << 32, size=(4, LANES), dtype=np.uint32)
+    a, b, c, d = luck.copy()
+    found = np.empty((1, LANES), np.float32)
+    draw = numba.njit(lambda luck, found: store(found, 0, lockstep._log_uniform(luck)))
+    for _ in range(200):
+        draw(luck, found)
+        assert found[0] == pytest.approx(np.log((((a + d) >> 1) + 1) / 2**31), rel=1e-6, abs=1e-6)
+        shifted = b << 9
+        c ^= a
+        d ^= b
+        b ^= c
+        a ^= d
+        c ^= shifted
+        d = d << 11 | d >> 21
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("is_canonical", [False, True])
+def test_a_card_takes_the_steps_of_the_cpu(small, is_canonical):
+    if not card_for("cuda"):
+        pytest.skip("numba cannot use the card")
+    is_simulated = numba.config.ENABLE_CUDASIM
+    given = started(small[0], [4, 3, 4], is_canonical, 1 if is_simulated else 40)
+    with np.errstate(over="ignore"):
+        one, other = (
+            Chains(*given, device=device).run(2, 3.0, steps=3 if is_simulated else 500)
+            for device in ("cpu", "cuda")
+        )
+    assert one == pytest.approx(other)
+
+
+def test_that_also_holds_in_numbas_simulator():
+    command = [sys.executable, "-m", "pytest", "-q", __file__, "-k", "card and True"]
+    settings = os.environ | {"NUMBA_ENABLE_CUDASIM": "1"}
+    done = subprocess.run(command, env=settings, capture_output=True, text=True, check=False)
+    assert " passed" in done.stdout and not done.returncode, done.stdout
