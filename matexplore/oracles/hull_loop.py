@@ -2,7 +2,6 @@
 
 import json
 import logging
-from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -51,7 +50,7 @@ def find_hull(
     lattice: ParentLattice,
     oracle: Any,
     folder: PathLike,
-    structures: int = 100,
+    structures: int = 120,
     *,
     max_cells: int | None = None,
     concentrations: Concentrations | None = None,
@@ -72,89 +71,75 @@ def find_hull(
     """
     if aim not in ("hull", "error") or structures < 4 or jobs < 1:
         raise InputError("the aim is hull or error, with at least 4 structures and 1 job")
-    stream = enumerate_orderings(
-        lattice,
-        max_cells or max(8 // lattice.active, 2),
-        concentrations=concentrations,
-        device=device,
-    )
+    most = max_cells or max(8 // lattice.active, 2)
+    stream = enumerate_orderings(lattice, most, concentrations=concentrations, device=device)
     orderings = [o for o in islice(stream, MAX_CANDIDATES + 1) if o.formula()]
     if not 2 < len(orderings) <= MAX_CANDIDATES:
         raise InputError(f"there must be 3 to {MAX_CANDIDATES:,} candidates; change --max-cells")
-    folder, x, names = (
-        _claimed(Path(folder), lattice, oracle),
-        shares(orderings),
-        [o.name() for o in orderings],
-    )
-    # The corners of the compositions come first, each in its smallest cell, and then small cells.
-    corners = above_hull(x, np.zeros((len(x), 1)) - np.square(x).sum(1, keepdims=True))[:, 0] == 0
-    firsts = np.flatnonzero(corners)[np.unique(x[corners].round(9), axis=0, return_index=True)[1]]
-    queue = list(dict.fromkeys([*firsts.tolist(), *range(len(x))]))[
-        : max(_FIRST, len(firsts) + 4, min(structures // 4, _SMALLEST))
-    ]
-    fit = partial(
-        ClusterExpansion.fit,
-        folder / "runs",
-        lattice,
-        "energy",
-        per_cell=True,
-        mixing=True,
-        limits=limits,
-        ewald=ewald,
-        prior=prior,
-        seed=seed,
-        device=device,
-    )
+    folder, named = _claimed(Path(folder), lattice, oracle), {o.name(): o for o in orderings}
+    options: dict[str, Any] = {"per_cell": True, "mixing": True, "limits": limits, "ewald": ewald}
+    options |= {"prior": prior, "seed": seed, "device": device}
+    fit = partial(ClusterExpansion.fit, folder / "runs", lattice, "energy", **options)
 
-    def picks(model: ClusterExpansion, free: list[int], count: int) -> list[int]:
-        X = model.space.correlations([orderings[row] for row in free], device=device).cpu()
-        if aim == "error" or len(done) < _FEWEST // 2:
-            return [free[row] for row in pick_for_error(model.result, X, count)[0]]
-        known, generator = (
-            model.fitted_to(),
-            torch.Generator().manual_seed((seed + len(done)) % 2**64),
-        )
-        rows, chances = pick_for_hull(
-            model.result, X, x[free], (known.shares, known.values), count, generator
-        )
-        return (
-            [] if len(done) >= _FEWEST and max(chances) < _UNLIKELY else [free[row] for row in rows]
-        )
-
-    def tasks(rows: list[int]) -> Iterator[tuple[str, Callable[[], Relaxed]]]:
-        for row in rows:
-            yield (
-                names[row],
-                partial(oracle.relax, Task(names[row], "energy", orderings[row].to_structure())),
+    def compute(wanted: list[Ordering]) -> set[str]:
+        """Those that are new, as far as the budget goes. Returns the names of all that are done."""
+        done = {p.stem for kind in ("runs", "failed") for p in (folder / kind).glob("[!.]*.*")}
+        new = [o for o in wanted if o.name() not in done][: max(structures - len(done), 0)]
+        tasks = (Task(o.name(), "energy", o.to_structure()) for o in new)
+        for name, result in as_finished(((t.id, partial(oracle.relax, t)) for t in tasks), jobs):
+            _record(folder, lattice, named[name], result, limits)
+            done.add(name)
+        if not any((folder / "runs").iterdir()):
+            raise InputError(
+                f"every run failed; see {folder / 'failed'}, and empty it to try again"
             )
+        log.info("%d of at most %d structures are computed", len(done), structures)
+        return done
 
+    queue = _first(orderings, structures)
     while True:
-        done = {
-            path.stem for kind in ("runs", "failed") for path in (folder / kind).glob("[!.]*.*")
-        }
-        free, left = (
-            [row for row, name in enumerate(names) if name not in done],
-            structures - len(done),
-        )
-        if not (queue := [row for row in queue if names[row] not in done][: max(left, 0)]):
-            if not any((folder / "runs").iterdir()):
-                raise InputError(
-                    f"every run failed; see {folder / 'failed'}, and empty it to try again"
-                )
-            count, model = max(_BATCH, jobs, len(done) // 12), fit(folds=0)
-            if free and left > 0:
-                queue = picks(model, free, count)
-            if (
-                not queue
-            ):  # the error bars that end the loop are first tested on held-out structures
-                model = fit(keep_ground_states=aim == "hull")
-                queue = picks(model, free, count) if free else []
-            model.save(folder / "model.json")
-            if not queue or left <= 0:
-                return HullRun(model, not free or (aim == "hull" and not queue), orderings)
-        for name, result in as_finished(tasks(queue := queue[:left]), jobs):
-            _record(folder, lattice, orderings[names.index(name)], result, limits)
-        log.info("%d of at most %d structures are computed", len(done) + len(queue), structures)
+        done = compute(queue)
+        free = [ordering for name, ordering in named.items() if name not in done]
+        picks = partial(_picks, free, len(done), aim, jobs, seed, device)
+        is_spent = len(done) >= structures
+        if is_spent or not (queue := picks(model := fit(folds=0))):
+            # The error bars that end the loop are first tested on held-out structures.
+            queue = picks(model := fit(keep_ground_states=aim == "hull"))
+        model.save(folder / "model.json")
+        if is_spent or not queue:
+            return HullRun(model, not queue, orderings)
+
+
+def _first(orderings: list[Ordering], budget: int) -> list[Ordering]:
+    """The corners of the compositions, each in its smallest cell, and then small cells."""
+    x = shares(orderings)
+    is_corner = above_hull(x, -np.square(x).sum(1, keepdims=True))[:, 0] == 0
+    distinct = np.unique(x[is_corner].round(9), axis=0, return_index=True)[1]
+    corners = np.flatnonzero(is_corner)[distinct].tolist()
+    count = max(_FIRST, len(corners) + 4, min(budget // 4, _SMALLEST))
+    return [orderings[row] for row in islice(dict.fromkeys([*corners, *range(len(x))]), count)]
+
+
+def _picks(
+    free: list[Ordering],
+    done: int,
+    aim: str,
+    jobs: int,
+    seed: int,
+    device: Device,
+    model: ClusterExpansion,
+) -> list[Ordering]:
+    """The next batch, after so many are `done`. It is empty once the hull is confirmed."""
+    if not free:
+        return []
+    X, count = model.space.correlations(free, device=device).cpu(), max(_BATCH, jobs, done // 12)
+    if aim == "error" or done < _FEWEST // 2:
+        return [free[row] for row in pick_for_error(model.result, X, count)[0]]
+    known, generator = model.fitted_to(), torch.Generator().manual_seed((seed + done) % 2**64)
+    rows, chances = pick_for_hull(
+        model.result, X, shares(free), (known.shares, known.values), count, generator
+    )
+    return [] if done >= _FEWEST and max(chances) < _UNLIKELY else [free[row] for row in rows]
 
 
 def _claimed(folder: Path, lattice: ParentLattice, oracle: Any) -> Path:

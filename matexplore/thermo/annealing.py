@@ -1,11 +1,14 @@
 """Inverse design: simulated annealing toward a value, with all replicas in one batch."""
 
 import math
+from collections.abc import Callable, Iterable
+from functools import partial
 
 import numpy as np
 
 from matexplore.devices import Device
 from matexplore.errors import InputError
+from matexplore.expansion.lattice.parent import Floats
 from matexplore.expansion.lattice.region import Concentrations
 from matexplore.expansion.lattice.supercells import Repeats, given_supercell
 from matexplore.expansion.model import ClusterExpansion
@@ -14,10 +17,38 @@ from matexplore.expansion.picked_structures import Selection
 from matexplore.progress import track
 from matexplore.thermo.chains import MAX_SITES, Chains, System
 from matexplore.thermo.moves import moves_keeping
-from matexplore.thermo.sites import Sites
+from matexplore.thermo.sites import Labels, Sites
 
 MAX_REPLICAS = 4096
 _COOLING = 300  # the first temperature over the last
+
+
+def anneal(
+    chains: Chains,
+    sweeps: int,
+    mus: Floats | None = None,
+    aim: float | None = None,
+    shown: Callable[[list[float]], Iterable[float]] = iter,
+) -> tuple[Labels, Floats]:
+    """Each chain's best labels and their loss: the grand energy, or its distance from `aim`.
+
+    mus: (replicas, species)
+    """
+    best, sites = chains.labels, chains.system.sites
+    mus = np.zeros((len(best), len(sites.species))) if mus is None else mus
+
+    def energies(samples: int, beta: float, steps: int) -> Floats:
+        series = chains.run(samples, beta, mus, steps=steps)
+        return np.asarray(series[..., 0] - (series[..., 2:] * mus[:, None]).sum(2))
+
+    changes, least = np.diff(energies(33, 0.0, 1)), np.full(len(best), np.inf)
+    hottest = abs(changes).sum() / max(np.count_nonzero(changes), 1) or 1.0
+    # The last sweep only descends.
+    for beta in shown([*np.geomspace(1, _COOLING, sweeps), 1e6]):
+        found = energies(1, beta / hottest, max(len(sites), 32))[:, 0]
+        losses = found if aim is None else abs(found - aim)
+        best[losses < least], least = chains.labels[losses < least], np.minimum(least, losses)
+    return best, least
 
 
 def design(
@@ -60,20 +91,11 @@ def design(
     system = System.of(
         model.space, model.result.eci.numpy() * (-1 if target == math.inf else 1), sites
     )
-    best = np.array([sites.shuffled(counts, rng) for _ in range(replicas)])
+    starts = np.array([sites.shuffled(counts, rng) for _ in range(replicas)])
     moves, seeds = moves_keeping(sites, kept, with_swaps=True), rng.integers(1 << 63, size=replicas)
-    chains = Chains(system, moves, best, seeds, region=region, target=aim, device=device)
+    chains = Chains(system, moves, starts, seeds, region=region, target=aim, device=device)
 
-    steps = np.diff(chains.run(33, 0.0, steps=1)[..., 0])
-    hottest, least = (
-        abs(steps).sum() / max(np.count_nonzero(steps), 1) or 1.0,
-        np.full(replicas, np.inf),
-    )
-    # The last sweep only descends.
-    for beta in track([*np.geomspace(1, _COOLING, sweeps), 1e6], "Annealing"):
-        energies = chains.run(1, beta / hottest, steps=max(len(sites), 32))[:, 0, 0]
-        losses = energies if aim is None else abs(energies - aim)
-        best[losses < least], least = chains.labels[losses < least], np.minimum(least, losses)
+    best, least = anneal(chains, sweeps, aim=aim, shown=partial(track, description="Annealing"))
     found = list(map(sites.ordering, best[least.argsort(kind="stable")]))
     X = model.space.correlations(found, device="cpu")
     chosen = [found[row] for row in unseen_rows(X[:0], X)[:count]]

@@ -81,21 +81,20 @@ class Sampler:
         start = phase.pattern if labels is None else labels
         self.chains = Chains(
             phase.system,
-            binary.moves,
+            binary.line.moves,
             start[None],
             rng.integers(1 << 63, size=1),
             pattern=phase.pattern,
-            region=binary.walls,
+            region=binary.line.walls,
             device=device,
         )
-        self.size = len(phase.pattern) * binary.room
+        self.size = len(phase.pattern) * binary.line.room
 
     def series(self, sweeps: int, beta: float, mu: float, pin: float = 0) -> Floats:
         """(3, sweeps): the energy, the share of sites off the pattern, and x."""
-        mus = mu * (np.arange(len(self.binary.direction)) == self.binary.axis)
-        return (
-            self.chains.run(sweeps, beta, mus, pin)[0].T[[0, 1, 2 + self.binary.axis]] / self.size
-        )
+        line = self.binary.line
+        found = self.chains.run(sweeps, beta, line.potentials(mu), pin)[0]
+        return found.T[[0, 1, 2 + line.axis]] / self.size
 
     def point(self, beta: float, mu: float, effort: int = 1) -> Point:
         """A state that changes slowly is given four times as long."""
@@ -175,7 +174,7 @@ class Sampler:
         while len(found) < _MOST_POINTS:
             last, omega, sd = found[-1]
             slope = max(last.slope, 1e-7 * beta)
-            is_beaten = omega > self.binary.coldest(last.mu) + 3 * sd + 0.01 / beta
+            is_beaten = omega > self.binary.hull.coldest(last.mu) + 3 * sd + 0.01 / beta
             if (
                 is_beaten
                 or sign * (end - last.mu) <= 0

@@ -17,20 +17,22 @@ _FIELDS = np.linspace(-3, 3, 121)  # shifts of mu, in kT over the spread of the 
 
 
 def critical_point(
+    gap: tuple[dict[str, Any], float],
     binary: Binary,
-    tie: dict[str, Any],
-    hottest: float,
     k: float,
     sweeps: int,
     rng: np.random.Generator,
     device: Device,
 ) -> dict[str, float] | None:
-    """Above or a little below the tie line `tie`; None if the gap is still open at `hottest`."""
+    """`gap` is a tie line and a temperature. The point lies above the first, or a little below it;
+    None if the gap is still open at the second.
+    """
+    tie, hottest = gap
     if binary.dimensions not in _BINDER:
         return None
     fluid, goal = binary.small, _BINDER[binary.dimensions]
     slope = -tie.get("latent_heat", 0) / (tie["temperature"] * (tie["x_high"] - tie["x_low"]))
-    size = len(fluid.pattern) * binary.room
+    size = len(fluid.pattern) * binary.line.room
     reach = size * (tie["x_high"] - tie["x_low"]) / 2
     known = [(tie["temperature"], tie["mu"], (tie["x_low"] + tie["x_high"]) / 2)]
 

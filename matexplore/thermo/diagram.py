@@ -1,7 +1,7 @@
 """From an expansion of a binary's energy to its phase diagram."""
 
+import hashlib
 import json
-import zlib
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -25,8 +25,10 @@ from matexplore.thermo.isotherm import FIRST_ORDER, UNRESOLVED, isotherm
 from matexplore.thermo.phases import DISORDERED, Binary
 from matexplore.thermo.sampling import convention
 from matexplore.thermo.units import boltzmann, checked_temperatures
+from matexplore.thermo.zero_kelvin import find_ground_states
 
 MAX_TEMPERATURES, _LEAST = 200, 200  # the latter in sites
+_SHALLOW = 0.01  # in kT at the lowest temperature: too small a gain for a phase of its own
 BOUNDARIES = (
     "temperature",
     "x_low",
@@ -85,8 +87,9 @@ def phase_diagram(
     Each phase is sampled in a cell of about `sites` mixing sites, for `sweeps` at each chemical
     potential. The defaults are 2,000 or 7,000, and 150 to 500, as the model is dear or cheap.
     Ground states are sought among the fitted structures and the orderings of up to
-    `max_cells`, by default a few thousand. `metal` is as in `ground_states`, and adds voltages.
-    The rest is as in `monte_carlo`. An interrupted call goes on where it was.
+    `max_cells`, by default a few thousand, and by annealing in cells of up to 128 sites. `metal` is
+    as in `ground_states`, and adds voltages. The rest is as in `monte_carlo`. An interrupted call
+    goes on where it was.
     """
     levels, k, lattice = (
         checked_temperatures(temperatures),
@@ -103,23 +106,27 @@ def phase_diagram(
             "sites and at least 32 sweeps"
         )
     scale, ion = model.per_cell(per) / lattice.active, metal and ion_of(lattice, metal[0])
-    binary = Binary.of(model, scale, sites, max_cells)
-    if ion and abs(ion[0] @ binary.direction) < 1e-9:
+    eci = model.result.eci.numpy() * scale
+    line, hull = find_ground_states(model, eci, max_cells, _SHALLOW * k * min(levels))
+    binary = Binary.of(model, eci, line, hull, sites)
+    if ion and abs(ion[0] @ line.direction) < 1e-9:
         raise InputError("a voltage needs an ion whose share varies along the diagram")
     root = np.zeros((len(model.space), model.result.root.shape[1]))
     root[model.result.support.numpy()] = model.result.root.numpy() * scale
     sweeps = sweeps or binary.sweeps
-    held = Checkpoints(model, (binary.energies.tolist(), sites, sweeps, k, seed))
-    common: dict[str, Any] = {"sweeps": sweeps, "device": device}
-    cut = partial(_kept, held, seed, "isotherm", partial(_at, binary, root, k, **common))
+    held = Checkpoints(model, (hull.energies.tolist(), sites, sweeps, k, seed))
+    common: dict[str, Any] = {"binary": binary, "sweeps": sweeps, "device": device}
+    cut = partial(_kept, held, seed, partial(isotherm, root=root, **common))
 
     def solved(wanted: Iterable[float], title: str) -> dict[float, Any]:
         own = sorted(set(wanted))
-        return dict(zip(own, track(spread(cut, own), title, len(own)), strict=True))
+        return dict(
+            zip(own, track(spread(cut, [1 / (k * t) for t in own]), title, len(own)), strict=True)
+        )
 
     found = solved(levels, "Isotherms")
     tops = _open_gaps(found)
-    close = partial(_kept, held, seed, "critical", partial(_closed, binary, k, **common))
+    close = partial(_kept, held, seed, partial(critical_point, k=k, **common))
     points = []
     for _ in range(_HALVINGS):
         wide = [(low + high) / 2 for _, low, high, _ in _summits(found) if high > _CLOSE * low]
@@ -147,11 +154,11 @@ def phase_diagram(
         columns=["temperature", "x", "mu"],
     )
     if metal and ion:
-        to_ev, change = boltzmann("eV") / k, ion[0] @ binary.direction
-        slopes = (curves["mu"] + model.plane @ binary.direction * scale) * to_ev / change
-        curves[metal[0]] = ion[0] @ binary.origin + change * curves["x"]
+        to_ev, change = boltzmann("eV") / k, ion[0] @ line.direction
+        slopes = (curves["mu"] + model.plane @ line.direction * scale) * to_ev / change
+        curves[metal[0]] = ion[0] @ line.origin + change * curves["x"]
         curves["voltage"] = (metal[1] - slopes) / ion[1]
-    species = components(lattice)[0][binary.axis]
+    species = components(lattice)[0][line.axis]
     return PhaseDiagram(
         species,
         pd.DataFrame(rows, columns=list(BOUNDARIES)),
@@ -168,27 +175,13 @@ def phase_diagram(
     )
 
 
-def _kept(held: Checkpoints, seed: int, kind: str, work: Callable[..., Any], given: Any) -> Any:
+def _kept(held: Checkpoints, seed: int, work: Callable[..., Any], given: Any) -> Any:
     """`work` of one item, with random numbers of its own, unless an earlier run has done it."""
-    number = zlib.crc32(
-        json.dumps(given if kind == "isotherm" else [given[0]["mu"], given[1]]).encode()
-    )
-    if (saved := held.recall(name := f"{kind}{number}")) is None:
-        saved = {
-            "text": np.array(
-                json.dumps(work(given, rng=np.random.default_rng([seed % 2**64, number])))
-            )
-        }
-        held.keep(name, saved)
+    name = hashlib.sha256(json.dumps(given).encode()).hexdigest()[:16]
+    if (saved := held.recall(name)) is None:
+        found = work(given, rng=np.random.default_rng([seed % 2**64, int(name, 16)]))
+        held.keep(name, saved := {"text": np.array(json.dumps(found))})
     return json.loads(saved["text"].item())
-
-
-def _at(binary: Binary, root: np.ndarray, k: float, temperature: float, **rest: Any) -> Any:
-    return isotherm(binary, root, 1 / (k * temperature), **rest)
-
-
-def _closed(binary: Binary, k: float, gap: tuple[dict[str, Any], float], **rest: Any) -> Any:
-    return critical_point(binary, *gap, k, **rest)
 
 
 def _is_gap(row: dict[str, Any], tie: dict[str, Any]) -> bool:

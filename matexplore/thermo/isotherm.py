@@ -18,7 +18,7 @@ _TRIED = (0.5, 0.35, 0.65, 0.15, 0.85)  # places in a ground state's range of mu
 
 
 def isotherm(
-    binary: Binary, root: Floats, beta: float, sweeps: int, rng: np.random.Generator, device: Device
+    beta: float, binary: Binary, root: Floats, sweeps: int, rng: np.random.Generator, device: Device
 ) -> dict[str, Any]:
     """Its `boundaries`, its stable `phases` in order, and their `curve` of x and mu.
 
@@ -41,7 +41,7 @@ def isotherm(
         return {"boundaries": [_unresolved(first, last)], "phases": [], "curve": []}
     stretches = _stable(branches, beta)
     for (low, _, end), (high, start, _) in pairwise(stretches):
-        rows += _boundary(low, high, end, start, beta, root / binary.room, settled)
+        rows += _boundary(low, high, end, start, beta, root / binary.line.room, settled)
     curve = [
         (b.at("x", mu), float(mu))
         for b, start, end in stretches
@@ -61,7 +61,7 @@ def _branches(
     binary: Binary, beta: float, sampler: Callable[[Phase], Sampler]
 ) -> tuple[list[Branch], list[float]]:
     """Also the compositions at which a state was met that is lower than every ground state."""
-    steps, phases, found, strangers = binary.steps, binary.phases, list[Branch](), []
+    steps, phases, found, strangers = binary.hull.steps, binary.phases, list[Branch](), []
     outer = []
     for phase, step, sign in (phases[0], steps[0], -1), (phases[-1], steps[-1], 1):
         for mu in step + sign * np.array([2, 4, 6, 9, 14, 25]) / beta:
@@ -80,7 +80,10 @@ def _branches(
         for factor in np.linspace(0, 1, 8) if is_cooled else ():
             trial.series(max(trial.sweeps // 16, 1), beta * factor, mu)
         start = trial.point(beta, mu)
-        if start.energy - mu * start.x < binary.coldest(mu) - 0.01 / beta - 4 * start.energy_sd:
+        if (
+            start.energy - mu * start.x
+            < binary.hull.coldest(mu) - 0.01 / beta - 4 * start.energy_sd
+        ):
             strangers.append(start.x)
         if start.holds:
             omega, sd = sampler(phase).anchor(beta, mu, is_cooled)

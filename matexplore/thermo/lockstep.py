@@ -130,7 +130,7 @@ class Lockstep:
 
 
 def _tables(terms: list[Terms], sites: Sites) -> _Tables:
-    levels, near, factors, runs, worth, ends = ([] for _ in range(6))  # type: list[Any]
+    levels, near, factors, runs, worth, ends = (list[Any]() for _ in range(6))
     for spins, values in terms:
         is_term = (spins >= 0).any(1) & values.any(1)
         levels.append(values.sum(0))

@@ -17,6 +17,8 @@ from matexplore.expansion import (
     invert,
     suggest,
 )
+from matexplore.expansion.inversion.inclusion import with_probabilities
+from matexplore.expansion.inversion.problem import InversionProblem
 from matexplore.expansion.lattice.canonical import canonical, key
 
 FCC = ParentLattice.named("fcc", 3.8, ["Cu", "Au"])
@@ -149,3 +151,12 @@ def test_twin_clusters_share_their_probability():
     assert fit.probability[2] > 0.99
     assert fit.probability[[4, 9]].tolist() == pytest.approx([0.5, 0.5], abs=0.2)
     assert set(fit.doubtful) & {4, 9}
+
+
+def test_a_start_with_a_column_that_the_others_span_is_mended(generator):
+    X = torch.randn(40, 8, generator=generator, dtype=torch.float64)
+    X[:, 7] = X[:, 5] - X[:, 6]
+    y = X[:, :2].sum(1) + 0.05 * torch.randn(40, generator=generator, dtype=torch.float64)
+    starts = [[0, 1, 5, 6, 7], [0, 5, 7, 6], [0, 1, 7, 6, 5]]
+    fit = with_probabilities(invert(X, y), InversionProblem.of(X, y), starts, generator)
+    assert (fit.probability > 0.5).tolist() == [True] * 2 + [False] * 6

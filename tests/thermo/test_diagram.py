@@ -1,9 +1,13 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
+import torch
 
 from matexplore.errors import InputError
-from matexplore.expansion import ParentLattice
+from matexplore.expansion import ClusterSpace, ParentLattice
 from matexplore.thermo import phase_diagram, sqs
+from matexplore.thermo.zero_kelvin import find_ground_states
 
 K = 8.617333262e-5
 
@@ -34,6 +38,19 @@ def test_b2_orders_continuously_and_a_voltage_follows_mu(ising):
     curve = found.isotherms
     assert np.interp(0.5, curve["Li"], curve["voltage"]) == pytest.approx(-2, abs=0.01)
     assert curve["voltage"].is_monotonic_decreasing
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_annealing_finds_ground_states_as_low_as_enumeration_does(ising, seed):
+    model = ising("bcc")
+    space = ClusterSpace.within(model.space.lattice, [5, 3.5])
+    eci = np.random.default_rng(seed).normal(0, 0.02, len(space))
+    eci[2] = 0.06
+    model = replace(model, space=space, result=replace(model.result, eci=torch.tensor(eci)))
+    listed = find_ground_states(model, eci, 5, np.inf)[1]
+    annealed = find_ground_states(model, eci, 1, 1e-6)[1]
+    assert len(listed.x) > 2
+    assert (np.interp(listed.x, annealed.x, annealed.energies) <= listed.energies + 1e-9).all()
 
 
 def test_more_species_are_sent_to_monte_carlo(small):

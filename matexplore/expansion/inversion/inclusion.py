@@ -13,7 +13,7 @@ import torch
 
 from matexplore import draws, linalg
 from matexplore.expansion.inversion.model_size import subset_cost
-from matexplore.expansion.inversion.problem import InversionProblem
+from matexplore.expansion.inversion.problem import InversionProblem, independent_columns
 from matexplore.expansion.inversion.result import Fit
 from matexplore.expansion.inversion.sparse import gains
 from matexplore.expansion.inversion.stack import Gram
@@ -33,9 +33,9 @@ def with_probabilities(
     places = min(terms + max(_SPARE_PLACES, terms // 2), problem.most_terms)
     gram = Gram(torch.column_stack([problem.X, 0 * problem.y])[None])
     moments, lengths = problem.y @ gram.X[0], problem.X.norm(dim=0).clamp(min=1e-300)
-    usable = sorted((s for s in starts if len(s) <= places), key=lambda s: abs(len(s) - terms))[
-        : _CHAINS // 2
-    ]
+    nearest = sorted((s for s in starts if len(s) <= places), key=lambda s: abs(len(s) - terms))
+    # The longer subsets of GA and VCX may hold a column that the others span.
+    usable = [independent_columns(problem.X, s)[0] for s in nearest[: _CHAINS // 2]]
     subsets = torch.tensor(
         [[*(s := usable[n % len(usable)]), *[blank] * (places - len(s))] for n in range(_CHAINS)],
         device="cpu",

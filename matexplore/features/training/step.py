@@ -68,6 +68,9 @@ class Padded:
     The spare nodes make up graphs without labels. The spare edges have no node as their centre.
     """
 
+    batch: Cut
+    targets: Tensor
+
     def __init__(self, batch: Cut, targets: Tensor, earlier: "Padded | None" = None) -> None:
         graphs = max(len(targets) + 1, len(earlier.targets) if earlier else 0)
         tensors = {}
