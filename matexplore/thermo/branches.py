@@ -126,19 +126,10 @@ class Sampler:
         return found, len(x) / max(inefficiency(x), inefficiency(energy))
 
     def _is_own(self, snapshots: Labels) -> bool:
-        """Order is the part of the occupations that persists. In a cell of N sites at a critical
-        point, that has the size which Ising's exponents give.
-        """
-        waves = self.phase.order.deviations(np.vstack([snapshots, self.phase.pattern])).reshape(
-            len(snapshots) + 1, -1
-        )
-        waves /= np.linalg.norm(waves, axis=1, keepdims=True).clip(min=1e-9)
-        overlaps, count = abs(waves @ waves.T), snapshots.shape[1]
-        lasting = np.sqrt(np.diagonal(overlaps[:-1, :-1], _SNAPSHOTS // 2).mean())
+        """At a critical point, the order in a cell has the size that Ising's exponents give."""
+        (own, other), count = self.phase.order_in(snapshots), snapshots.shape[1]
         critical = 1.1 * count**-0.173 if self.binary.dimensions > 2 else count**-0.0625
-        if self.phase.name == DISORDERED:
-            return bool(lasting < critical)
-        return bool(overlaps[-1, _SNAPSHOTS // 2 : -1].mean() > max(critical, 0.8 * lasting))
+        return bool(other < critical and (own > critical or self.phase.name == DISORDERED))
 
     def anchor(self, beta: float, mu: float, is_cooled: bool) -> tuple[float, float]:
         """The grand potential and its error. The chain must still be in its ground state."""

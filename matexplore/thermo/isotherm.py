@@ -1,6 +1,7 @@
 """One temperature of a phase diagram: its branches, and where one takes over from another."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from itertools import pairwise
 from typing import Any
@@ -102,7 +103,27 @@ def _branches(
     for mu in np.interp(np.arange(0, len(edges) - 0.9, 0.5), range(len(edges)), edges):
         if not is_covered(mu) and mu > tried + 0.2 / beta and not _is_gap(found, mu):
             grow(binary.fluid, tried := mu, True)
-    return found, strangers
+    widths = dict(zip((phase.name for phase in phases), np.diff(edges), strict=True))
+    return _joined(sorted(found, key=lambda b: -widths.get(b.phase.name, 0)), beta), strangers
+
+
+def _joined(branches: list[Branch], beta: float) -> list[Branch]:
+    """Ground states with one unit cell are one phase if their branches meet without a jump.
+
+    It takes the name of the earlier in the list.
+    """
+
+    def meet(one: Branch, other: Branch) -> bool:
+        first, last = max(one.mus[0], other.mus[0]), min(one.mus[-1], other.mus[-1])
+        is_ordered = DISORDERED not in (one.phase.name, other.phase.name)
+        is_kin = is_ordered and one.phase.unit == other.phase.unit
+        return is_kin and not _are_distinct(one, other, (first + last) / 2, beta)
+
+    joined: list[Branch] = []
+    for branch in branches:
+        name = next((b for b in joined if meet(b, branch)), branch).phase.name
+        joined.append(replace(branch, phase=replace(branch.phase, name=name)))
+    return joined
 
 
 def _is_gap(found: list[Branch], mu: float) -> bool:

@@ -1,7 +1,6 @@
 """The phases that a binary diagram can have: its ground states, each in a cell that fits it."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from math import lcm
 from typing import Self
 
@@ -22,16 +21,36 @@ _SITES, _MANY_SITES, _FEW_TERMS = 2000, 7000, 60
 
 @dataclass(frozen=True, eq=False)
 class Phase:
-    """`pattern` is a ground state, which has the composition `x`."""
+    """`pattern` is a ground state, which has the composition `x` and repeats with `unit`."""
 
     name: str
     system: System
     pattern: Labels
     x: float
+    unit: Supercell
 
-    @cached_property
-    def order(self) -> Order:
-        return Order(self.system.sites)
+    def order_in(self, snapshots: Labels) -> tuple[float, float]:
+        """How much of its own order snapshots: (any, sites) have, and how much of any other.
+
+        Its own is that of the translation which they break least, of those that the ground state
+        breaks. So it does not matter whether they drift, or lose a part of the pattern that needs
+        no larger cell. Other order is what else persists over half of the snapshots.
+        """
+        waves = Order(self.system.sites).deviations(np.vstack([snapshots, self.pattern]))
+        waves = waves.reshape(*waves.shape[:2], -1)
+        waves /= np.linalg.norm(waves, axis=(1, 2), keepdims=True).clip(min=1e-9)
+        own, half = 0.0, len(snapshots) // 2
+        if self.name != DISORDERED:
+            cells, places = self.unit.cells, self.unit.number(self.system.sites.cell.cells)
+            folded = waves[:, places.argsort()].reshape(len(waves), len(cells), -1, waves.shape[2])
+            folded = folded.mean(2)
+            changes = folded[:, None] - folded[:, self.unit.number(cells[:, None] + cells)]
+            changes[:, 0] = folded  # which also shows order within one primitive cell
+            powers = np.square(changes).sum((2, 3))
+            shares = powers[half:-1] / powers[-1] - len(cells) / len(places)  # less that by chance
+            own, waves = np.sqrt(shares.clip(min=0)).mean(0).min(), waves - folded[:, places]
+        other = abs((waves[:half] * waves[half : 2 * half]).sum((1, 2))).mean()
+        return float(own), float(np.sqrt(other))
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,7 +85,8 @@ class Binary:
             sites = Sites(lattice, cell := near_cube(lattice, base, size / lattice.active, axes))
             if cell not in systems:
                 systems[cell] = System.of(model.space, eci, sites)
-            return Phase(name, systems[cell], sites.tiled(orderings[row]), float(hull.x[row]))
+            pattern, unit = sites.tiled(orderings[row]), orderings[row].supercell
+            return Phase(name, systems[cell], pattern, float(hull.x[row]), unit)
 
         # The disordered phase gets a cell in which most of the ground states could form.
         period = lcm(_period(orderings[0]), _period(orderings[-1]))

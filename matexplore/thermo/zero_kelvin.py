@@ -99,7 +99,7 @@ def find_ground_states(
     def hull_of(orderings: list[Ordering]) -> Hull:
         x, energies = placed(orderings)
         rows = _corners(x, energies)
-        return Hull([orderings[row] for row in rows], x[rows], energies[rows])
+        return Hull([canonical(orderings[row]) for row in rows], x[rows], energies[rows])
 
     hull, rng = hull_of(small), np.random.default_rng(0)
     for cell in _larger_cells(model.space.lattice, coupled_axes(model)):
@@ -115,7 +115,7 @@ def find_ground_states(
         x, energies = placed(found)
         is_lower = energies < np.interp(x, hull.x, hull.energies, -np.inf, -np.inf) - depth
         if is_lower.any():
-            hull = hull_of(hull.orderings + [canonical(found[n]) for n in is_lower.nonzero()[0]])
+            hull = hull_of(hull.orderings + [found[n] for n in is_lower.nonzero()[0]])
     return line, hull
 
 

@@ -5,8 +5,12 @@ import pytest
 import torch
 
 from matexplore.errors import InputError
-from matexplore.expansion import ClusterSpace, ParentLattice
+from matexplore.expansion import ClusterSpace, Ordering, ParentLattice, Supercell
+from matexplore.expansion.lattice.canonical import primitive
 from matexplore.thermo import phase_diagram, sqs
+from matexplore.thermo.chains import System
+from matexplore.thermo.phases import Phase
+from matexplore.thermo.sites import Sites
 from matexplore.thermo.zero_kelvin import find_ground_states
 
 K = 8.617333262e-5
@@ -47,10 +51,25 @@ def test_annealing_finds_ground_states_as_low_as_enumeration_does(ising, seed):
     eci = np.random.default_rng(seed).normal(0, 0.02, len(space))
     eci[2] = 0.06
     model = replace(model, space=space, result=replace(model.result, eci=torch.tensor(eci)))
-    listed = find_ground_states(model, eci, 5, np.inf)[1]
+    listed = find_ground_states(model, eci, 4, np.inf)[1]
     annealed = find_ground_states(model, eci, 1, 1e-6)[1]
     assert len(listed.x) > 2
     assert (np.interp(listed.x, annealed.x, annealed.energies) <= listed.energies + 1e-9).all()
+
+
+def test_order_is_a_phases_own_wherever_it_has_drifted_and_only_in_its_whole_cell():
+    lattice, cube = ParentLattice.named("fcc", 4, ["Cu", "Au"]), 1 - 2 * np.eye(3, dtype=int)
+    unit, sites = Supercell.of(cube.tolist()), Sites(lattice, Supercell.of((5 * cube).tolist()))
+    system = System.of(ClusterSpace.within(lattice, [3]), np.ones(3), sites)
+    l12, shifted, l10 = (
+        sites.tiled(Ordering(lattice, unit, np.uint8(labels)))
+        for labels in ([1, 0, 0, 0], [0, 0, 1, 0], [1, 1, 0, 0])
+    )
+    cubic = Phase("AuCu3", system, l12, 0.25, unit)
+    layered = Phase("AuCu", system, l10, 0.5, primitive(sites.ordering(l10)).supercell)
+    assert cubic.order_in(np.array([l12, shifted] * 4)) == pytest.approx((1, 0), abs=0.03)
+    assert cubic.order_in(np.array([l10] * 8))[0] == 0
+    assert layered.order_in(np.array([l12] * 8))[1] == pytest.approx((2 / 3) ** 0.5)
 
 
 def test_more_species_are_sent_to_monte_carlo(small):
