@@ -21,7 +21,17 @@ from pymatgen.core import Lattice, Structure
 from torch import Tensor
 
 from matexplore import BayesOpt, Target
-from matexplore.expansion import ClusterSpace, Ordering, ParentLattice, Supercell, invert
+from matexplore.expansion import (
+    ClusterExpansion,
+    ClusterSpace,
+    Fit,
+    FitRecord,
+    Ordering,
+    ParentLattice,
+    Supercell,
+    design,
+    invert,
+)
 from matexplore.expansion.inversion import invert_replicates
 from matexplore.features import Extractor, PackedGraphs, crystal_graph
 from matexplore.features.training import LabelledGraphs, Schedule, train
@@ -60,7 +70,7 @@ def graphs(crystals: int, extractor: Extractor) -> PackedGraphs:
     return packed.take(torch.arange(crystals) % 16)
 
 
-def training(crystals: int, device: str) -> Job:
+def training(crystals: int, device: str, batch_size: int = 2048) -> Job:
     """One epoch of the shipped network, as `pretrain` runs it."""
     packed = graphs(crystals, Extractor.load()).to(torch.device(device))
     examples = LabelledGraphs(packed, torch.ones(crystals, 12))
@@ -69,7 +79,7 @@ def training(crystals: int, device: str) -> Job:
     def job() -> Tensor:
         extractor = Extractor.load()
         extractor.network.to(device)
-        train(extractor, examples, few, Schedule(1, min(crystals, 2048), 1e-4), seeded())
+        train(extractor, examples, few, Schedule(1, batch_size, 1e-4), seeded())
         return extractor.features(few.graphs)
 
     return job
@@ -88,6 +98,16 @@ def correlations(count: int, device: str) -> Job:
     return partial(
         space.correlations, [Ordering(lattice, cell, row) for row in labels], device=device
     )
+
+
+def annealing(replicas: int, device: str) -> Job:
+    """In 1,728 sites, with the 82 clusters of the Ag-Pd model."""
+    space = ClusterSpace.within(ParentLattice.named("fcc", 4.09, ["Ag", "Pd"]), [13.5, 6.5, 6])
+    eci = torch.randn(len(space), generator=seeded(), dtype=torch.float64)
+    fit = Fit(torch.arange(len(space)), eci, torch.eye(len(space)).double(), 1.0, [])
+    model = ClusterExpansion(space, fit, FitRecord("energy", "bayes", "evidence", 0, 0))
+    run = partial(design, model, [12] * 3, -np.inf, 1, replicas=replicas, sweeps=50, device=device)
+    return lambda: torch.tensor(run().table["prediction"].tolist())
 
 
 def replicates(count: int, device: str) -> Job:
@@ -129,13 +149,15 @@ def inversion(method: str) -> Callable[[int, str], Job]:
 
 # Each with its least size, one for both devices, and perhaps a larger one for CUDA alone.
 JOBS = {
-    "Training, crystals": (training, 16, 1024, 65_536),
-    "Featurising, crystals": (featurising, 16, 2048, 65_536),
-    "`auto`, candidates": (suggestion, 250, 300_000, 10_000_000),
+    "Training in batches of 32, crystals": (partial(training, batch_size=32), 16, 2048, 65_536),
+    "Training in batches of 2,048, crystals": (training, 16, 2048, 262_144),
+    "Featurising, crystals": (featurising, 16, 2048, 262_144),
+    "`auto`, candidates": (suggestion, 250, 1_000_000, 10_000_000),
     "CIQ draw, candidates": (draw(sample_ciq), 250, 6000, 100_000),
     "Cholesky draw, candidates": (draw(sample_cholesky), 250, 4000, 20_000),
     "Pathwise draw, candidates": (draw(sample_pathwise), 250, 100_000, 10_000_000),
-    "Correlations, orderings": (correlations, 10, 10_000, 500_000),
+    "Correlations, orderings": (correlations, 10, 50_000, 500_000),
+    "Annealing, replicas": (annealing, 2, 64, 1024),
     "Noisy inversions": (replicates, 3, 1000, 0),
     "`bayes`, structures": (inversion("bayes"), 40, 4000, 16_000),
     "`sparse`, structures": (inversion("sparse"), 40, 4000, 16_000),

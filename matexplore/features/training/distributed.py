@@ -27,6 +27,9 @@ def joined(device: torch.device) -> Iterator[torch.device]:
     try:
         with torch.cuda.device(device if device.type == "cuda" else -1):
             yield device
+            # A process that exits straight after a sum can abort, and torchrun then kills the first
+            # before it has saved the model.
+            dist.barrier()
     finally:
         dist.destroy_process_group()
 
