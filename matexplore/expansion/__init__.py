@@ -1,5 +1,7 @@
 """Cluster expansions: lattices, orbits, orderings and correlations, and their inversion."""
 
+from importlib import import_module
+
 import lazy_loader
 
 _own, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
@@ -7,4 +9,4 @@ _own, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
 
 def __getattr__(name: str) -> object:
     """`design` is asked of an expansion like the rest, though Monte Carlo does its work."""
-    return lazy_loader.load("matexplore.thermo").design if name == "design" else _own(name)
+    return import_module("matexplore.thermo").design if name == "design" else _own(name)

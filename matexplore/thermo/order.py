@@ -4,6 +4,7 @@ from functools import cached_property
 from itertools import combinations
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from matexplore.expansion.clusters import orbits
 from matexplore.expansion.lattice.compositions import components
@@ -38,7 +39,7 @@ class Order:
         """(snapshots,) by names such as alpha1_Cu_Au: 1 less the unlike pairs of a shell over those
         of a random filling of each sublattice. NaN where that has none.
         """
-        held, count, found = self._table[np.arange(len(self.sites)), labels], len(self.names), {}
+        count, found = len(self.names), {}
         slots = np.array(
             [
                 np.bincount(row, minlength=len(self.sites.sublattices))
@@ -49,11 +50,11 @@ class Order:
         shares = np.einsum(
             "ns,ls,ks->nlk", slots, owners / (owners @ slots[0])[:, None], self.sites.species
         )
+        species = np.take_along_axis(self._table, labels.T, axis=1)
+        held = np.equal(np.arange(count)[:, None], species[:, None]).astype(np.float32, order="C")
         for number, (pairs, kinds) in enumerate(self._pairs, start=1):
-            codes = held[:, pairs[:, 0]] * count + held[:, pairs[:, 1]]
-            seen = np.array([np.bincount(row, minlength=count**2) for row in codes]).reshape(
-                -1, count, count
-            )
+            around = (pairs @ held.reshape(len(held), -1)).reshape(held.shape)
+            seen = np.einsum("sin,sjn->nij", held, around)
             expected = np.einsum("lm,nli,nmj->nij", kinds, shares, shares)
             for i, j in combinations(range(count), 2):
                 random = expected[:, i, j] + expected[:, j, i]
@@ -96,8 +97,8 @@ class Order:
         return shell_radii(self.sites.lattice, 2, self._shells)
 
     @cached_property
-    def _pairs(self) -> list[tuple[Integers, np.ndarray]]:
-        """For each shell its pairs (any, 2), and how many join each two sublattices."""
+    def _pairs(self) -> list[tuple[csr_array, np.ndarray]]:
+        """For each shell its pairs as a matrix (sites, sites), and how many join two sublattices."""
         lattice, count, found = self.sites.lattice, len(self.sites.choices), []
         members = orbits.members(
             lattice, orbits.orbits_of_order(lattice, 2, self.radii[-1] + 1e-3)
@@ -106,9 +107,8 @@ class Order:
         for radius in self.radii:
             pairs = instances(self.sites, members[abs(lengths - radius) < 2e-4]).reshape(-1, 2)
             codes = self.sites.sublattices[self.sites.first_slots[pairs]] @ [count, 1]
-            found.append(
-                (pairs, np.bincount(codes, minlength=count**2).reshape(count, count) * 1.0)
-            )
+            matrix = csr_array((np.ones(len(pairs), np.float32), pairs.T), (len(self.sites),) * 2)
+            found.append((matrix, np.bincount(codes, minlength=count**2).reshape(count, count)))
         return found
 
     @cached_property
