@@ -2,10 +2,11 @@
 ARG BASE_IMAGE=python:3.12-slim
 FROM ${BASE_IMAGE}
 
-RUN python3 -c "import ensurepip" 2>/dev/null || ( \
-        apt-get update \
-        && apt-get install --yes --no-install-recommends python3-venv ca-certificates \
-        && rm -rf /var/lib/apt/lists/* )
+# On a GPU, Triton compiles a launcher for the network's kernel, with gcc and Python's headers.
+RUN apt-get update \
+    && apt-get install --yes --no-install-recommends gcc libc6-dev \
+        $(python3 -c "import ensurepip" 2>/dev/null || echo python3-venv python3-dev ca-certificates) \
+    && rm -rf /var/lib/apt/lists/*
 
 # PyPI's Linux build of torch brings its own CUDA libraries. `--gpus all` adds the host's driver.
 ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility \
@@ -18,7 +19,7 @@ RUN pip install --no-cache-dir -c /src/constraints.txt "/src[ax,cluster]"
 
 # USER and the cache folders also serve `docker run --user`, whose id has no name or home here.
 RUN useradd --create-home --non-unique --uid 1000 matexplore && install -d -o 1000 /data
-ENV USER=matexplore MPLCONFIGDIR=/tmp/matplotlib XDG_CACHE_HOME=/tmp/cache
+ENV USER=matexplore MPLCONFIGDIR=/tmp/matplotlib XDG_CACHE_HOME=/tmp/cache TRITON_HOME=/tmp/cache
 USER 1000
 WORKDIR /data
 ENTRYPOINT ["matexplore"]

@@ -1,7 +1,8 @@
 """Monte Carlo beside CASM and icet, and quasirandom structures beside icet and sqsgenerator.
 
-Run it on an idle machine. Times are CPU seconds. The peers' coefficients are fitted to the same
-model's energies, and are checked to give them. CASM compiles each model with g++.
+Run it on an idle machine. Times are CPU seconds, and a batch has 64 chains on one core. The peers'
+coefficients are fitted to the same model's energies, and are checked to give them. CASM compiles
+each model with g++.
 """
 
 import argparse
@@ -24,6 +25,7 @@ from ase.neighborlist import neighbor_list
 from matexplore.expansion import ClusterSpace, ParentLattice, Supercell
 from matexplore.thermo import sqs
 from matexplore.thermo.chains import Chains, System
+from matexplore.thermo.lockstep import Lockstep
 from matexplore.thermo.moves import moves_keeping
 from matexplore.thermo.sites import Sites
 
@@ -66,7 +68,8 @@ def ours(space, eci, is_canonical, replicas):
         np.tile(np.arange(SITES) % count, (replicas, 1)), axis=1
     )
     moves = moves_keeping(sites, np.eye(count)[: count * is_canonical])
-    chains = Chains(System.of(space, eci, sites), moves, labels.astype(np.uint8), range(replicas))
+    given = System.of(space, eci, sites), moves, labels.astype(np.uint8), range(replicas)
+    chains = Lockstep(*given, 0) if replicas > 1 else Chains(*given)
     chains.run(20, 1 / KT)
     return rate(lambda count: chains.run(count, 1 / KT)[..., 0].size * SITES)
 
@@ -194,7 +197,7 @@ def monte_carlo():
     for name, space, eci, cutoffs in models():
         peers = zip(casms(space, eci, cutoffs), icets(space, eci, cutoffs), strict=True)
         for is_canonical, (casm, slower) in enumerate(peers):
-            one, batch = (ours(space, eci, is_canonical, replicas) for replicas in (1, 16))
+            one, batch = (ours(space, eci, is_canonical, replicas) for replicas in (1, 64))
             ensemble = "canonical" if is_canonical else "semi-grand"
             yield {
                 "model": name,

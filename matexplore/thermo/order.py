@@ -98,7 +98,7 @@ class Order:
 
     @cached_property
     def _pairs(self) -> list[tuple[csr_array, np.ndarray]]:
-        """For each shell its pairs as a matrix (sites, sites), and how many join two sublattices."""
+        """Each shell's pairs as a matrix (sites, sites), and how many join two sublattices."""
         lattice, count, found = self.sites.lattice, len(self.sites.choices), []
         members = orbits.members(
             lattice, orbits.orbits_of_order(lattice, 2, self.radii[-1] + 1e-3)
