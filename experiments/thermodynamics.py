@@ -66,7 +66,8 @@ def antiferromagnet(folder):
     # A field of 7 J is a chemical potential of 14 J.
     for side, phase in ("low", "AuCu3"), ("high", "Au3Cu"):
         own = ties[(ties[f"phase_{side}"] == phase) & (ties["kind"] == "first order")]
-        found = np.interp(14 * J, own["mu"].abs(), own["temperature"])
+        own = own.assign(mu=own["mu"].abs()).sort_values("mu")
+        found = np.interp(14 * J, own["mu"], own["temperature"])
         yield f"fcc antiferromagnet, L12 {phase} in a field of 7 J, kT/J", found / 100, 1.777
 
 

@@ -29,24 +29,7 @@ def plot_diagram(axes: Axes, diagram: PhaseDiagram) -> None:
     table, levels = diagram.boundaries, np.unique(diagram.fields["temperature"])
     for _, rows in table[table["kind"] != "unresolved"].groupby(["phase_low", "phase_high"]):
         for field in _connected(rows):
-            t, ties = field["temperature"], field[field["kind"] == "first order"]
-            blue: dict[str, Any] = {"color": COLORS[1]}
-            axes.fill_betweenx(t, field["x_low"], field["x_high"], alpha=0.15, lw=0, **blue)
-            axes.hlines(t, field["x_low"], field["x_high"], lw=0.4, alpha=0.5, **blue)
-            for side in "x_low", "x_high":
-                spread = ties[f"{side}_eci_sd"]
-                axes.hlines(
-                    ties["temperature"],
-                    ties[side] - spread,
-                    ties[side] + spread,
-                    color=COLORS[0],
-                    lw=2.5,
-                    alpha=0.4,
-                )
-                axes.errorbar(
-                    field[side], t, xerr=field[f"{side}_sd"], fmt=".--", lw=1, ms=3, **blue
-                )
-                axes.plot(field[side].where(field["kind"] == "first order"), t, lw=1, **blue)
+            _draw_field(axes, field)
     if len(open_ := table[table["kind"] == "unresolved"]):
         axes.hlines(
             open_["temperature"],
@@ -88,6 +71,21 @@ def plot_diagram(axes: Axes, diagram: PhaseDiagram) -> None:
     )
     axes.update_datalim([(ends.min(), level) for level in levels])
     axes.autoscale_view()
+
+
+def _draw_field(axes: Axes, rows: pd.DataFrame) -> None:
+    """One pair of phases: solid between tie lines, and dashed for a continuous transition."""
+    t, is_tie = rows["temperature"], rows["kind"] == "first order"
+    blue: dict[str, Any] = {"color": COLORS[1]}
+    axes.fill_betweenx(t, rows["x_low"], rows["x_high"], alpha=0.15, lw=0, **blue)
+    axes.hlines(t, rows["x_low"], rows["x_high"], lw=0.4, alpha=0.5, **blue)
+    is_apart = is_tie.rolling(3, min_periods=1, center=True).max() > 0
+    for side, is_own in ("x_low", t.notna()), ("x_high", is_apart):
+        x, spread = rows[side], rows[f"{side}_eci_sd"]
+        ends = (x - spread)[is_tie], (x + spread)[is_tie]
+        axes.hlines(t[is_tie], *ends, color=COLORS[0], lw=2.5, alpha=0.4)
+        axes.errorbar(x, t, xerr=rows[f"{side}_sd"], fmt=".", lw=1, ms=3, **blue)
+        axes.plot(x.where(is_own), t, "--", x.where(is_tie), t, "-", lw=1, **blue)
 
 
 def _connected(rows: pd.DataFrame) -> list[pd.DataFrame]:

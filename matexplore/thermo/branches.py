@@ -16,7 +16,7 @@ from scipy.interpolate import CubicHermiteSpline
 from matexplore.devices import Device
 from matexplore.expansion.lattice.parent import Floats
 from matexplore.thermo.chains import Chains
-from matexplore.thermo.phases import DISORDERED, Binary, Phase
+from matexplore.thermo.phases import Binary, Phase
 from matexplore.thermo.sites import Labels
 from matexplore.thermo.statistics import inefficiency, mean_and_sd
 
@@ -129,7 +129,7 @@ class Sampler:
         """At a critical point, the order in a cell has the size that Ising's exponents give."""
         (own, other), count = self.phase.order_in(snapshots), snapshots.shape[1]
         critical = 1.1 * count**-0.173 if self.binary.dimensions > 2 else count**-0.0625
-        return bool(other < critical and (own > critical or self.phase.name == DISORDERED))
+        return bool(other < critical < own)
 
     def anchor(self, beta: float, mu: float, is_cooled: bool) -> tuple[float, float]:
         """The grand potential and its error. The chain must still be in its ground state."""

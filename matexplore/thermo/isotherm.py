@@ -54,7 +54,7 @@ def isotherm(
     return {
         "boundaries": sorted(rows, key=lambda row: row["x_low"]),
         "phases": phases,
-        "curve": curve,
+        "curve": curve[1:-1],  # its ends lie beyond what was sampled
     }
 
 
@@ -150,6 +150,12 @@ def _are_distinct(one: Branch, other: Branch, mu: float, beta: float) -> bool:
     return bool(gaps[0] > _DILUTE + 3 * errors[0] or heat > 0.06 / beta + 3 * errors[1])
 
 
+def _may_follow(one: Branch, other: Branch, mu: float) -> bool:
+    """At equilibrium, the composition never falls as mu rises."""
+    error = np.hypot(one.at("x_sd", mu), other.at("x_sd", mu))
+    return bool(other.at("x", mu) > one.at("x", mu) - error)
+
+
 def _stable(branches: list[Branch], beta: float) -> list[tuple[Branch, float, float]]:
     """Each stable stretch, with its first and last mu. A branch gives way when it ends, or to one
     that is lower and is another state.
@@ -178,7 +184,7 @@ def _stable(branches: list[Branch], beta: float) -> list[tuple[Branch, float, fl
             rivals = [
                 n
                 for n in rivals
-                if branches[n].at("x", mu) > branches[now].at("x", mu) - _DILUTE
+                if _may_follow(branches[now], branches[n], mu)
                 and _are_distinct(branches[now], branches[n], mu, beta)
             ]
             heirs = [

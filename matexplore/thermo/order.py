@@ -66,23 +66,21 @@ class Order:
         """(snapshots,): the root of the share of the occupations' variance that lies in the
         strongest star of wave vectors. It is 1 for B2, L1_0 or L1_2, and near 0 in disorder.
         """
-        a, b, c, d, e, f = self.sites.cell
-        waves = self.deviations(labels).reshape(len(labels), a, c, f, -1)
-        # The cell's skew shifts the wave numbers of each later axis.
-        kx, ky = (
-            self._waves[:, 0].reshape(a, c, f)[:, :, 0],
-            self._waves[:, 1].reshape(a, c, f)[:, :, 0],
-        )
-        along = (
-            np.fft.fft(waves, axis=1)
-            * np.exp(2j * np.pi * b * kx * np.arange(c) / c)[..., None, None]
-        )
-        turns = np.exp(2j * np.pi * (d * kx + e * ky)[..., None] * np.arange(f) / f)
-        power = np.square(
-            abs(np.fft.fft(np.fft.fft(along, axis=2) * turns[..., None], axis=3))
-        ).sum(-1)
-        stars = np.array([np.bincount(self._stars, row) for row in power.reshape(len(labels), -1)])
+        powers = self.powers(self.deviations(labels))
+        stars = np.array([np.bincount(self._stars, row) for row in powers])
         return np.asarray(np.sqrt(stars.max(1) / stars.sum(1).clip(min=1e-9)))
+
+    def powers(self, deviations: Floats) -> Floats:
+        """(snapshots, cells): each wave vector's part of the squares of `deviations`."""
+        a, b, c, d, e, f = self.sites.cell
+        waves = deviations.reshape(len(deviations), a, c, f, -1)
+        # The cell's skew shifts the wave numbers of each later axis.
+        kx, ky, _ = self._waves.T.reshape(3, a, c, f)[..., 0]
+        first = np.exp(2j * np.pi * b * kx * np.arange(c) / c)[..., None]
+        second = np.exp(2j * np.pi * (d * kx + e * ky)[..., None] * np.arange(f) / f)
+        for axis, turns in enumerate([np.ones(1), first, second], start=1):
+            waves = np.fft.fft(waves * turns[..., None], axis=axis, norm="ortho")
+        return np.asarray(np.square(abs(waves)).sum(-1).reshape(len(waves), -1))
 
     def deviations(self, labels: Labels) -> Floats:
         """(snapshots, cells, active, labels - 1): occupations less the mean of equal sites."""

@@ -1,6 +1,7 @@
 """The phases that a binary diagram can have: its ground states, each in a cell that fits it."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from math import lcm
 from typing import Self
 
@@ -34,23 +35,30 @@ class Phase:
 
         Its own is that of the translation which they break least, of those that the ground state
         breaks. So it does not matter whether they drift, or lose a part of the pattern that needs
-        no larger cell. Other order is what else persists over half of the snapshots.
+        no larger cell. Other order is the strongest wave that does not fit its unit cell, which a
+        stacking fault hardly raises. For the disordered phase, it is all that persists.
         """
-        waves = Order(self.system.sites).deviations(np.vstack([snapshots, self.pattern]))
-        waves = waves.reshape(*waves.shape[:2], -1)
+        waves = self._order.deviations(np.vstack([snapshots, self.pattern]))
+        waves, half = waves.reshape(*waves.shape[:2], -1), len(snapshots) // 2
         waves /= np.linalg.norm(waves, axis=(1, 2), keepdims=True).clip(min=1e-9)
-        own, half = 0.0, len(snapshots) // 2
-        if self.name != DISORDERED:
-            cells, places = self.unit.cells, self.unit.number(self.system.sites.cell.cells)
-            folded = waves[:, places.argsort()].reshape(len(waves), len(cells), -1, waves.shape[2])
-            folded = folded.mean(2)
-            changes = folded[:, None] - folded[:, self.unit.number(cells[:, None] + cells)]
-            changes[:, 0] = folded  # which also shows order within one primitive cell
-            powers = np.square(changes).sum((2, 3))
-            shares = powers[half:-1] / powers[-1] - len(cells) / len(places)  # less that by chance
-            own, waves = np.sqrt(shares.clip(min=0)).mean(0).min(), waves - folded[:, places]
-        other = abs((waves[:half] * waves[half : 2 * half]).sum((1, 2))).mean()
-        return float(own), float(np.sqrt(other))
+        if self.name == DISORDERED:
+            overlaps = (waves[:half] * waves[half : 2 * half]).sum((1, 2))
+            return 1.0, float(np.sqrt(abs(overlaps).mean()))
+        cells, places = self.unit.cells, self.unit.number(self.system.sites.cell.cells)
+        waves = waves[half:]
+        folded = waves[:, places.argsort()].reshape(len(waves), len(cells), -1, waves.shape[2])
+        folded = folded.mean(2)
+        changes = folded[:, None] - folded[:, self.unit.number(cells[:, None] + cells)]
+        changes[:, 0] = folded  # which also shows order within one primitive cell
+        powers = np.square(changes).sum((2, 3))
+        shares = powers[:-1] / powers[-1] - len(cells) / len(places)  # less that by chance
+        # A real wave has the vectors k and -k.
+        other = 2 * self._order.powers((waves - folded[:, places])[:-1]).mean(0).max()
+        return float(np.sqrt(shares.clip(min=0)).mean(0).min()), float(np.sqrt(other))
+
+    @cached_property
+    def _order(self) -> Order:
+        return Order(self.system.sites)
 
 
 @dataclass(frozen=True, eq=False)
