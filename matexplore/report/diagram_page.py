@@ -74,7 +74,7 @@ def plot_diagram(axes: Axes, diagram: PhaseDiagram) -> None:
 
 
 def _draw_field(axes: Axes, rows: pd.DataFrame) -> None:
-    """One pair of phases: solid between tie lines, and dashed for a continuous transition."""
+    """One pair of phases: dashed where the transition is continuous, and else solid."""
     t, is_tie = rows["temperature"], rows["kind"] == "first order"
     blue: dict[str, Any] = {"color": COLORS[1]}
     axes.fill_betweenx(t, rows["x_low"], rows["x_high"], alpha=0.15, lw=0, **blue)
@@ -85,7 +85,9 @@ def _draw_field(axes: Axes, rows: pd.DataFrame) -> None:
         ends = (x - spread)[is_tie], (x + spread)[is_tie]
         axes.hlines(t[is_tie], *ends, color=COLORS[0], lw=2.5, alpha=0.4)
         axes.errorbar(x, t, xerr=rows[f"{side}_sd"], fmt=".", lw=1, ms=3, **blue)
-        axes.plot(x.where(is_own), t, "--", x.where(is_tie), t, "-", lw=1, **blue)
+        axes.plot(
+            x.where(is_own), t, "--", x.where(rows["kind"] != "continuous"), t, "-", lw=1, **blue
+        )
 
 
 def _connected(rows: pd.DataFrame) -> list[pd.DataFrame]:

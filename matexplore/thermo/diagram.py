@@ -51,7 +51,7 @@ _HALVINGS, _CLOSE = 5, 1.012  # of the interval in which an ordered phase vanish
 class PhaseDiagram:
     """What `phase_diagram` found. x is the share of `species` on the sites that can hold it.
 
-    `boundaries` has a row for each tie line, continuous transition and unresolved stretch.
+    `boundaries` has a row for each tie line, transition without one, and unresolved stretch.
     `points` has the critical points, and the highest temperature of each ordered phase. `fields`
     has the stretch of x in which each phase is alone, and `isotherms` has mu, and any voltage,
     against x. `ground_states` has those that were followed. `mu_convention` says what mu means.

@@ -13,7 +13,7 @@ from matexplore.expansion.lattice.parent import Floats
 from matexplore.thermo.branches import Branch, Point, Sampler
 from matexplore.thermo.phases import DISORDERED, Binary, Phase
 
-FIRST_ORDER, CONTINUOUS, UNRESOLVED = "first order", "continuous", "unresolved"
+FIRST_ORDER, CONTINUOUS, WEAK, UNRESOLVED = "first order", "continuous", "weak", "unresolved"
 _DILUTE, _NARROW = 0.02, 0.04  # in composition
 _TRIED = (0.5, 0.35, 0.65, 0.15, 0.85)  # places in a ground state's range of mu
 
@@ -42,7 +42,12 @@ def isotherm(
         return {"boundaries": [_unresolved(first, last)], "phases": [], "curve": []}
     stretches = _stable(branches, beta)
     for (low, _, end), (high, start, _) in pairwise(stretches):
-        rows += _boundary(low, high, end, start, beta, root / binary.line.room, settled)
+        # In three dimensions a cubic term makes a transition first order, however small its jump.
+        is_forbidden = binary.dimensions > 2 and (
+            low.phase.has_cubic_term or high.phase.has_cubic_term
+        )
+        for row in _boundary(low, high, end, start, beta, root / binary.line.room, settled):
+            rows.append(row | {"kind": WEAK} if is_forbidden and row["kind"] == CONTINUOUS else row)
     curve = [
         (b.at("x", mu), float(mu))
         for b, start, end in stretches

@@ -70,6 +70,17 @@ class Order:
         stars = np.array([np.bincount(self._stars, row) for row in powers])
         return np.asarray(np.sqrt(stars.max(1) / stars.sum(1).clip(min=1e-9)))
 
+    def has_cubic_term(self, labels: Labels) -> bool:
+        """Whether three waves in the star of the strongest in labels: (sites,) add up to none.
+
+        Landau's free energy then has a cubic term, unless the sites' own symmetry forbids it.
+        """
+        strongest = self._waves[self.powers(self.deviations(labels[None]))[0].argmax()]
+        size = self.sites.cell.size
+        star = np.unique((strongest * size).round() @ self.sites.lattice.rotations % size, axis=0)
+        sums = (star[0] + star[:, None] + star) % size
+        return bool(star.any() and not sums.any(-1).all())
+
     def powers(self, deviations: Floats) -> Floats:
         """(snapshots, cells): each wave vector's part of the squares of `deviations`."""
         a, b, c, d, e, f = self.sites.cell

@@ -57,6 +57,10 @@ class Phase:
         return float(np.sqrt(shares.clip(min=0)).mean(0).min()), float(np.sqrt(other))
 
     @cached_property
+    def has_cubic_term(self) -> bool:
+        return self.name != DISORDERED and self._order.has_cubic_term(self.pattern)
+
+    @cached_property
     def _order(self) -> Order:
         return Order(self.system.sites)
 

@@ -70,6 +70,7 @@ def test_order_is_a_phases_own_wherever_it_has_drifted_and_only_in_its_whole_cel
     assert cubic.order_in(np.array([l12, shifted] * 4)) == pytest.approx((1, 0), abs=0.03)
     assert cubic.order_in(np.array([l10] * 8))[0] == 0
     assert layered.order_in(np.array([l12] * 8))[1] > 0.5
+    assert cubic.has_cubic_term and layered.has_cubic_term
 
 
 def test_more_species_are_sent_to_monte_carlo(small):
