@@ -11,6 +11,7 @@ import tempfile
 import time
 import warnings
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -125,7 +126,7 @@ def main() -> None:
         crystals = dict(iter_crystals(folder, GraphSettings()))
     graphs = PackedGraphs.of(crystals[name].graph for name in gaps)
     examples = LabelledGraphs(graphs, torch.tensor(list(gaps.values())))
-    for sizes in dict.fromkeys([Architecture(), shipped]):
+    for sizes in dict.fromkeys([Architecture(), replace(shipped, labels=1)]):
         theirs = best(partial(peer_epoch, data, sizes, device), BATCH_SIZES[device.type])
         ours = best(partial(our_epoch, examples, sizes, device), BATCH_SIZES[device.type])
         rows.append(("training", sizes.width, *theirs, *ours))

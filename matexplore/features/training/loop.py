@@ -42,7 +42,8 @@ class LabelledGraphs:
     """Crystal graphs with the values to learn, as `train` takes them.
 
     graphs: results of `crystal_graph`, or `PackedGraphs`
-    labels: (graphs,) or (graphs, labels), in their own units; NaN where one is unknown
+    labels: (graphs,) or (graphs, labels), in their own units; NaN where one is unknown. They are
+    the first of the network's labels.
     """
 
     graphs: Sequence[Data] | PackedGraphs
@@ -99,7 +100,7 @@ class Learner(nn.Module):
         super().__init__()
         self.network = extractor.network
         # A rare label counts for more each time, or the common ones would shape the network alone.
-        weights = (shares[0] / shares).sqrt() * _SIDE_WEIGHT
+        weights = (shares[0] / shares).sqrt().nan_to_num(posinf=0) * _SIDE_WEIGHT
         self.register_buffer("weights", weights.index_fill(0, shares.new_zeros(1).long(), 1), False)
         self.register_buffer(
             "floors", shares.new_tensor([s.floor for s in extractor.labels]), False
@@ -141,7 +142,10 @@ def train(
     single one.
     """
     network, device = extractor.network, extractor.network.element_table.device
-    targets = standardized(extractor.labels, training.labels).to(device, torch.float32)
+    if (missing := len(extractor.labels) - training.labels.shape[1]) < 0:
+        raise InputError(f"the network has {len(extractor.labels)} labels, and the examples more")
+    labels = nn.functional.pad(training.labels, (0, missing), value=torch.nan)
+    targets = standardized(extractor.labels, labels).to(device, torch.float32)
     training = LabelledGraphs(PackedGraphs.of(training.graphs).to(device), targets)
     validation = replace(validation, graphs=PackedGraphs.of(validation.graphs).to(device))
     learner = Learner(extractor, targets.isfinite().float().mean(0))

@@ -33,6 +33,12 @@ def test_padding_changes_no_loss_and_no_gradient(examples):
     assert 1 < made < 5
 
 
+def test_a_network_of_many_labels_learns_from_its_first_alone(examples, generator):
+    extractor, gaps = Extractor.load(), LabelledGraphs(examples.graphs, examples.labels[:, 0])
+    before = loop.mean_absolute_error(extractor, gaps)
+    assert min(train(extractor, gaps, gaps, Schedule(4, 8, 1e-3), generator)) < before / 2
+
+
 @pytest.mark.cuda
 def test_replayed_steps_train_as_plain_ones_do(examples, monkeypatch):
     def moved():
