@@ -29,7 +29,6 @@ from matexplore.expansion import (
     Ordering,
     ParentLattice,
     Supercell,
-    design,
     invert,
 )
 from matexplore.expansion.inversion import invert_replicates
@@ -45,6 +44,7 @@ from matexplore.search import (
     sample_pathwise,
     standardize,
 )
+from matexplore.thermo import design
 
 Job = Callable[[], Tensor]
 

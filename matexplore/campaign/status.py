@@ -115,8 +115,8 @@ def overview(state: State) -> list[tuple[str, object]]:
     value = None if state.best is None else format(state.results()[state.best])
     nothing = "(only Python has this goal)" if isinstance(state.goal, AbsentGoal) else "(none yet)"
     several, better = bool(state.settings.others), known["chance_of_better"]
-    by = f" by more than {state.settings.margin:g}" * bool(state.settings.margin)
-    left = "" if better is None else f"{percent(better)} likely{by}"
+    by = f" (better by more than {state.settings.margin:g})" * bool(state.settings.margin)
+    left = "" if better is None else f"{percent(better)}{by}"
     lines = {
         "goals" if several else "goal": goals_in_words(state) if several else state.goal,
         "property": "" if several else known["property"] or "(not named yet)",
@@ -139,7 +139,7 @@ def overview(state: State) -> list[tuple[str, object]]:
         "impossible": known["n_impossible"] or "",
         "best": "" if several else f"{text(best['id'])} = {value}{unchecked}" if best else nothing,
         "on the Pareto front": len(state.front) if several else "",
-        "a better one is left": left
+        "chance of a better one": left
         or "(status --update works that out)" * (known["n_measured"] > 3),
         "in the window": "" if members is None else len(members),
         "worth repeating": ", ".join(map("{id}: {property} = {value:g}".format_map, far)),

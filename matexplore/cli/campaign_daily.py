@@ -118,7 +118,10 @@ def record(
         result = {names[0]: value} if names else value
         with held_back("pool", "campaign"):
             campaign.record({candidate: result}, sd=sd, note=note, correct=correct)
-        print(f"recorded {text(candidate)} = {text(value)}")
+        print(
+            f"recorded {text(candidate)} = {text(value)}"
+            + "".join(f" for {text(n)}" for n in names or ())
+        )
     else:
         raise InputError("record takes either ID VALUE with its options, or --from TABLE with --as")
     state = campaign.state()

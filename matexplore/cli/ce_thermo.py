@@ -101,12 +101,15 @@ def monte_carlo(
     if output:
         write_table(found.table, output, _STATES, force)
     if snapshots:
-        write_orderings(
-            lattice, [(f"state{n}", o) for n, o in enumerate(found.snapshots, 1)], snapshots, True
+        mus = found.table.filter(regex="^mu_(?!convention)")
+        names = (
+            f"state{n + 1}_{t:g}K" + "".join(f"_{k}_{mu:g}" for k, mu in mus.iloc[n].items() if mu)
+            for n, t in enumerate(found.table["temperature"])
         )
+        write_orderings(lattice, zip(names, found.snapshots, strict=True), snapshots, True)
     hidden = r"_sd$|^alpha[^1]|^(?:discarded_sweeps|energy_unit|mu_convention)$"
     print_table(records(found.table.loc[:, ~found.table.columns.str.contains(hidden)]))
-    print(f"\nEnergies are in {energy_unit} and heat capacities in k, for one mixing site.")
+    print(f"\nEnergies in {energy_unit}, heat capacities in k and shares are for one mixing site.")
     if potentials:
         print(f"mu: {found.table['mu_convention'].iloc[0]}.")
 
@@ -168,13 +171,21 @@ def phase_diagram(
     for table in filter(len, (shown.round(3), found.points)):
         print_table(records(table))
         print()
-    print(f"x is the share of {found.species}." if len(shown) else "There is one phase throughout.")
+    if not len(shown):
+        print("There is one phase throughout.")
+    print(f"x is the share of {found.species} on the sites that can hold it.")
+    if (shown["kind"] == "unresolved").any():
+        print("More --sweeps or --sites may settle the unresolved stretches.")
+    if voltage:
+        print(f"The voltages are on the page, and in {output / 'isotherms.csv'}.")
     log.info("wrote %s, and the tables beside it", page)
 
 
 def sqs(
     lattice: ce_options.Lattice,
-    output: Annotated[Path, Option("--output", "-o", help="An .extxyz file to write.")],
+    output: Annotated[
+        Path, Option("--output", "-o", help="An .extxyz file, POSCAR or a .vasp file.")
+    ],
     concentration: Fixed = None,
     supercell: ce_options.OptionalSupercell = None,
     cells: Annotated[
@@ -191,7 +202,7 @@ def sqs(
     force: options.Force = False,
 ) -> None:
     """Make a special quasirandom structure, and print how far each shell is from random."""
-    from matexplore.expansion.picked_structures import orderings_kind, write_orderings
+    from matexplore.expansion.picked_structures import orderings_kind, poscar_of, write_orderings
 
     parent = ce_options.parent(lattice, a, c, species)
     check_output(output, orderings_kind(parent), [lattice], force)
@@ -205,6 +216,9 @@ def sqs(
         steps=steps,
         seed=seed,
     )
-    write_orderings(parent, [(found.ordering.formula(), found.ordering)], output, True)
+    if output.name == "POSCAR" or output.suffix.lower() == ".vasp":
+        write_bytes(output, poscar_of(found.ordering).encode(), orderings_kind(parent), force)
+    else:
+        write_orderings(parent, [(found.ordering.formula(), found.ordering)], output, True)
     print_table(records(found.table.rename(columns={"distance": "distance/Å"})))
     log.info("wrote %s in %s", found.ordering.formula(), output)

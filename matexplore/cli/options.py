@@ -148,7 +148,10 @@ def pairs(texts: list[str] | None, example: str) -> dict[str, str]:
     parts = [text.rpartition("=") for text in texts or []]
     found = {name.strip(): value.strip() for name, _, value in parts}
     if len(found) < len(parts) or not all([*found, *found.values()]):
-        raise InputError(f"write each of {' '.join(texts or [])!r} once, and as in {example}")
+        raise InputError(
+            f"cannot read {' '.join(texts or [])!r}; give each name once, with its value, as "
+            f"in {example}"
+        )
     return found
 
 

@@ -47,7 +47,7 @@ class Selection:
         """
         lattice, ids = self.orderings[0].lattice, self.table.index
         if (kind := selection_kind(lattice, path)) is None:
-            texts = zip(ids, map(_poscar, self.orderings), strict=True)
+            texts = zip(ids, map(poscar_of, self.orderings), strict=True)
             write_new_files(path, {f"{name}/POSCAR": text for name, text in texts}, force)
         elif is_table(path):
             write_table(self.table.reset_index(), path, kind, force)
@@ -118,7 +118,7 @@ def chunks_within(region: Region, orderings: Iterable[Ordering]) -> Iterator[lis
         )
 
 
-def _poscar(ordering: Ordering) -> str:
+def poscar_of(ordering: Ordering) -> str:
     text = io.StringIO()
     write_vasp(text, ordering.to_atoms(), direct=True)
     return text.getvalue()

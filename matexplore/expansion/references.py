@@ -77,7 +77,7 @@ def subtracted(
             raise InputError(
                 f"{ids[row]!r} would be a zero of the mixing values, but may be another "
                 f"crystal (strain {strain:.2f}, displacement {moved:.2f} Å); leave it out with "
-                "--max-strain or --max-displacement, or name the references with --reference"
+                "--max-strain or --max-displacement, or keep it by giving --reference its id"
             )
     weights = x @ (inverse := np.linalg.pinv(x[rows]))
     weights = np.where(abs(weights - weights.round()) < 1e-12, weights.round(), weights)

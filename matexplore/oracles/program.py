@@ -86,7 +86,8 @@ class Program:
             processes.end(process)
         if status or not (line := _last_line(output)):
             cause = f"ended with the status {status}" if status else "printed no result"
-            raise OracleError(f"the program {cause} ({_last_line(errors)[:200]}); see {errors}")
+            said = f" ({last[:200]})" if (last := _last_line(errors)) else ""
+            raise OracleError(f"the program {cause}{said}; see {errors}")
         return json.loads(line) if line.startswith("{") else line, folder
 
 

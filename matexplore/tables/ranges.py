@@ -41,7 +41,10 @@ def listed_values(text: str, what: str) -> Sequence[Any]:
             fraction(part, f"an end or step of {what}") for part in text.split(":")
         )
         if not step or (last - first) / step < 0:
-            raise InputError(f"for {what}, a step of {float(step):g} never leads through {text}")
+            cure = f"; to go down, write the step as {-float(step):g}" * (step > 0)
+            raise InputError(
+                f"for {what}, a step of {float(step):g} never leads through {text}{cure}"
+            )
         return Steps(first, last, step)
     words = [word.strip() for word in text.split(",") if word.strip()]
     try:

@@ -84,7 +84,7 @@ class Order:
     def powers(self, deviations: Floats) -> Floats:
         """(snapshots, cells): each wave vector's part of the squares of `deviations`."""
         a, b, c, d, e, f = self.sites.cell
-        waves = deviations.reshape(len(deviations), a, c, f, -1)
+        waves: np.ndarray = deviations.reshape(len(deviations), a, c, f, -1)
         # The cell's skew shifts the wave numbers of each later axis.
         kx, ky, _ = self._waves.T.reshape(3, a, c, f)[..., 0]
         first = np.exp(2j * np.pi * b * kx * np.arange(c) / c)[..., None]

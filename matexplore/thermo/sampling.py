@@ -96,8 +96,10 @@ def monte_carlo(
         Sites(lattice, given_supercell(lattice, supercell, MAX_SITES)),
         components(lattice)[0],
     )
-    if (concentrations is None) == (mu is None) or sweeps < 16:
-        raise InputError("give either --concentration or --mu, and at least 16 sweeps")
+    if (concentrations is None) == (mu is None):
+        raise InputError("give either --concentration or --mu" + ", not both" * (mu is not None))
+    if sweeps < 16:
+        raise InputError("give at least 16 sweeps")
     line = model.region().equal
     if mu is None:
         counts, kept, potentials = (
@@ -249,8 +251,10 @@ def _sampled(
 
 
 def _warn(model: ClusterExpansion, table: pd.DataFrame, names: list[str]) -> None:
-    if len(restless := table["temperature"][~table["equilibrated"]]):
-        message = "%d of %d states have not equilibrated, such as that at %g K; raise --sweeps"
-        log.warning(message, len(restless), len(table), restless.iloc[0])
+    if len(restless := table[~table["equilibrated"]]):
+        first = restless.filter(regex="^mu_").iloc[0]
+        state = "".join(f", {name} = {mu:g}" for name, mu in first[first != 0].items())
+        message = "%d of %d states have not equilibrated, such as that at %g K%s; raise --sweeps"
+        log.warning(message, len(restless), len(table), restless["temperature"].iloc[0], state)
     if count := (table[names].to_numpy() @ model.region().below.T > 0.01).any(1).sum():
         log.warning("%d states lie beyond the compositions that the model was fitted to", count)

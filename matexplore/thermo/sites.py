@@ -109,11 +109,21 @@ class Sites:
         )
         known = np.linalg.matrix_rank(np.vstack([sums, stated]), 1e-9)
         is_whole = known == np.linalg.matrix_rank(np.vstack([sums, self.species]))
-        if not is_whole or any(low != high for low, high in limits.values()):
+        if any(low != high for low, high in limits.values()):
+            raise InputError("give each --concentration as one share, and not as a range")
+        if not is_whole:
+            free = ", ".join(name for name in names if name not in limits)
             raise InputError(
-                "give one --concentration, and no range, for each species that is free to vary"
+                f"that leaves the composition open; give a --concentration for more of {free}"
             )
-        return self.filling(self.counted(limits) & Region(line, line[:0]))
+        self.filling(counted := self.counted(limits))
+        try:
+            return self.filling(counted & Region(line, line[:0]))
+        except InputError as error:
+            raise InputError(
+                "no filling of this supercell has those shares and is neutral, or on the line of "
+                "the fitted compositions; give fewer species, and the rest will follow"
+            ) from error
 
     def shuffled(self, counts: Integers, rng: np.random.Generator) -> Labels:
         """(sites,): random labels with counts: (slots,)."""

@@ -38,9 +38,16 @@ def test_a_diagram_is_a_page_and_tables_that_replace_only_their_own_kind(cli, mo
 
 def test_a_quasirandom_structure_of_thirds(cli):
     line = "ce sqs --lattice fcc --a 4 --species Cu,Ag,Au --concentration Cu=1/3 -o s.extxyz"
-    assert "each species" in cli(f"{line} --supercell 3,2,2", fails=True)
+    assert "more of Ag, Au" in cli(f"{line} --supercell 3,2,2", fails=True)
     cli(f"{line} --concentration Ag=1/3 --supercell 3,2,2")
     assert read("s.extxyz").get_chemical_formula() == "Ag4Au4Cu4"
+
+
+def test_a_quasirandom_structure_goes_to_vasp_and_replaces_no_poscar(cli):
+    line = "ce sqs --lattice fcc --a 4 --species Cu,Au --concentration Au=0.5 --cells 8 -o POSCAR"
+    cli(f"{line} --steps 1000")
+    assert read("POSCAR").get_chemical_formula() == "Au4Cu4"
+    assert "already exists" in cli(line, fails=True)
 
 
 def test_the_alloy_loop_goes_on_with_a_larger_budget_and_only_with_its_own_oracle(cli):

@@ -8,9 +8,9 @@ from scipy.signal import lfilter
 from scipy.special import softmax
 
 from matexplore.errors import InputError
-from matexplore.expansion import Ordering, Supercell
+from matexplore.expansion import Ordering, ParentLattice, Supercell
 from matexplore.expansion.lattice.compositions import components, shares
-from matexplore.thermo import lockstep, monte_carlo, sampling
+from matexplore.thermo import lockstep, monte_carlo, sampling, sqs
 from matexplore.thermo.order import Order
 from matexplore.thermo.sites import Sites
 from matexplore.thermo.statistics import mean_and_sd
@@ -78,6 +78,14 @@ def test_a_short_run_below_a_transition_says_that_it_has_not_equilibrated(ising,
     ).table
     assert not table["equilibrated"].any()
     assert "not equilibrated" in caplog.text
+
+
+def test_shares_that_are_not_neutral_are_refused_as_such():
+    lattice = ParentLattice.of(
+        2.1 * (1 - np.eye(3)), [[0] * 3, [0.5] * 3], ["Li+,Mn3+,Mn4+", "O2-"]
+    )
+    with pytest.raises(InputError, match="neutral"):
+        sqs(lattice, {"Li+": 0.5, "Mn3+": 0.25}, cells=8)
 
 
 def test_error_bars_allow_for_autocorrelation():
