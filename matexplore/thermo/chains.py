@@ -96,7 +96,7 @@ class Chains:
             holders,
             counts,
             system.energies(labels),
-            np.column_stack([(labels != pattern).sum(1), np.zeros(count, int)]),
+            (labels != pattern).sum(1),
             np.array(seeds, np.uint64),
             scratch(tables.worth.shape[1], np.uint64),
             scratch(tables.near.shape[1] // 4, np.uint32),
@@ -144,11 +144,6 @@ class Chains:
     def labels(self) -> Labels:
         """(replicas, sites): a copy."""
         return np.array(self._fetched(self._state.labels))
-
-    @property
-    def accepted(self) -> Floats:
-        """(replicas,): the moves so far."""
-        return np.array(self._fetched(self._state.tallies)[:, 1], float)
 
     def saved(self) -> dict[str, np.ndarray]:
         """All that `restore` needs to go on exactly as these chains would."""

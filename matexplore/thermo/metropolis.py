@@ -22,8 +22,8 @@ class State(NamedTuple):
     """Each array's first axis is by replica.
 
     `spins`, which are 1 for negative and else 0, and `fields` are by site * labels + label.
-    `holders` lists the sites of each slot. `tallies` counts the sites that differ from the pattern,
-    and the moves accepted. `words`, `codes` and `picked` are scratch.
+    `holders` lists the sites of each slot. `off` counts the sites that differ from the pattern.
+    `words`, `codes` and `picked` are scratch.
     """
 
     labels: Any
@@ -32,7 +32,7 @@ class State(NamedTuple):
     holders: Any
     counts: Any
     energies: Any
-    tallies: Any
+    off: Any
     seeds: Any
     words: Any
     codes: Any
@@ -96,14 +96,12 @@ def sampler(width: int, total: Callable[[Any], Any], wait: Callable[[], None]) -
         """
         levels, reach, partners, weights, near, rows, ends, worth = tables
         sizes, changes, nets = moves
-        labels, spins, fields, holders, counts, energies, tallies, seeds, words, codes, picked = (
-            state
-        )
+        labels, spins, fields, holders, counts, energies, off, seeds, words, codes, picked = state
         betas, mus, pins, pattern, target, limits, logs = ensemble
         r, lane, stride = U(r), U(lane if width > 1 else 0), U(width)
         seed, energy, beta, pin = seeds[r], energies[r], betas[r], pins[r]
         kinds, active, groups = U(levels.shape[1]), U(levels.shape[0]), U(near.shape[1] // 4)
-        astray, accepted = tallies[r, 0], tallies[r, 1]
+        astray = off[r]
         for sample in range(series.shape[1]):
             for _ in range(steps):
                 seed += GOLDEN
@@ -183,8 +181,7 @@ def sampler(width: int, total: Callable[[Any], Any], wait: Callable[[], None]) -
                 if abs(2 * odds - low - bar) <= bar - low:  # inside the bin, in a single test
                     bar = math.log((np.int64(luck >> U(24)) + 0.5) * 2.0**-40 * BINS)
                 if bar < odds:
-                    energy, astray, accepted = energy + change, astray + strays, accepted + 1
-                    side = U(1)
+                    energy, astray, side = energy + change, astray + strays, U(1)
                     for n in range(size):
                         site = U(picked[r, n])
                         old, new = U(changes[move, n, 2]), U(changes[move, n, 3])
@@ -206,7 +203,7 @@ def sampler(width: int, total: Callable[[Any], Any], wait: Callable[[], None]) -
                 for s in range(counts.shape[1]):
                     series[r, sample, 2 + s] = counts[r, s]
         wait()
-        seeds[r], energies[r], tallies[r, 0], tallies[r, 1] = seed, energy, astray, accepted
+        seeds[r], energies[r], off[r] = seed, energy, astray
 
     return advance
 

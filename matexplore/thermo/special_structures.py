@@ -15,7 +15,7 @@ from matexplore.expansion.lattice.ordering import Ordering
 from matexplore.expansion.lattice.parent import Floats, Integers, ParentLattice
 from matexplore.expansion.lattice.region import Region
 from matexplore.expansion.lattice.supercells import Repeats, compact_supercells, given_supercell
-from matexplore.thermo.metropolis import scrambled
+from matexplore.thermo.metropolis import GOLDEN, scrambled
 from matexplore.thermo.order import instances, shell_radii
 from matexplore.thermo.sites import Labels, Sites
 
@@ -189,7 +189,7 @@ def _anneal(
     heat = 2.0 * weights.sum() / max(np.count_nonzero(weights), 1) * np.sqrt(len(weights) / 10)
     cooling = 0.06 ** (1 / steps)
     for _ in range(steps):
-        state += np.uint64(0x9E3779B97F4A7C15)
+        state += GOLDEN
         luck = np.int64(scrambled(state) >> np.uint64(1))
         heat *= cooling
         one = (luck & 0x1FFFFF) * len(labels) >> 21
