@@ -28,7 +28,7 @@ from matexplore.expansion.inversion.stack import Stack
 from matexplore.expansion.inversion.vcx import variational_path
 
 _RECIPE_POOL = 30
-_SECONDS_AN_ENTRY = {"bayes": 1e-6, "sparse": 5e-7, "ga": 5e-6, "recipe": 5e-6, "vcx": 1e-5}
+_SECONDS_AN_ENTRY = {"bayes": 3e-7, "sparse": 2e-7}
 
 
 def invert(
@@ -173,9 +173,8 @@ class Inverter:
 
 
 def work(method: str, data: Sequence[tuple[Tensor, Tensor]]) -> float:
-    """About the seconds on one CPU core that a GPU could save, which many small steps are not."""
-    entries = sum(X.numel() for X, _ in data) * _SECONDS_AN_ENTRY[method]
-    return entries if method in ("bayes", "sparse") else entries / len(data)
+    """About the seconds on one CPU core that a GPU could save. GA and VCX are slower on one."""
+    return sum(X.numel() for X, _ in data) * _SECONDS_AN_ENTRY.get(method, 0)
 
 
 def five_step_recipe(databases: Iterable[tuple[Any, Any]], **options: Any) -> tuple[int, Fit]:
