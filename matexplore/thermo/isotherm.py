@@ -56,10 +56,12 @@ def isotherm(
     ends = (first, curve[0][0]), (curve[-1][0], last)
     rows += [_unresolved(*pair) for pair in ends if pair[1] - pair[0] > _NARROW]
     phases = [(b.phase.name, b.at("x", start), b.at("x", end)) for b, start, end in stretches]
+    # The curve's ends were not sampled, and at the end of the fitted range mu only presses on it.
+    walls = {first, last} - {0, 1}
     return {
         "boundaries": sorted(rows, key=lambda row: row["x_low"]),
         "phases": phases,
-        "curve": curve[1:-1],  # its ends lie beyond what was sampled
+        "curve": [(x, mu) for x, mu in curve[1:-1] if all(abs(x - w) > _DILUTE / 2 for w in walls)],
     }
 
 
