@@ -173,7 +173,7 @@ class Inverter:
 
 
 def work(method: str, data: Sequence[tuple[Tensor, Tensor]]) -> float:
-    """About the seconds on one CPU core that a GPU could save. GA and VCX are slower on one."""
+    """About the seconds on one CPU core that a GPU could save. GA and VCX gain little or lose."""
     return sum(X.numel() for X, _ in data) * _SECONDS_AN_ENTRY.get(method, 0)
 
 

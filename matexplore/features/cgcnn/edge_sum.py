@@ -3,11 +3,10 @@
 Autograd would keep six tensors of the size of the edges and take four transcendental functions
 of each entry. By hand, one sigmoid serves the gate, the softplus and both derivatives, and every
 gather and scatter is an `embedding_bag`, which is fast and sums in a fixed order on any device.
-With MATEXPLORE_FUSE=1, the kernel of `edge_kernel` takes over on a card that can run it.
+On a card that can run it, the kernel of `edge_kernel` takes over.
 """
 
 import logging
-import os
 from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import Any
@@ -71,13 +70,9 @@ def gated_sum(
 
 
 def has_kernel(bond_map: Tensor) -> bool:
-    """Whether the Triton kernel serves a layer with these weights.
-
-    It has not run on a card, so it does only on request.
-    """
-    is_wanted = bond_map.is_cuda and os.environ.get("MATEXPLORE_FUSE") == "1"
+    """Whether the Triton kernel serves a layer with these weights."""
     is_usual = bond_map.dtype == torch.float32 and bond_map.shape[1] <= _MOST_GAUSSIANS
-    return is_wanted and is_usual and _runs_triton(bond_map.device)
+    return bond_map.is_cuda and is_usual and _runs_triton(bond_map.device)
 
 
 @cache

@@ -33,7 +33,16 @@ class Step:
         self._run(batch, targets)
 
     def _descend(self, batch: Cut, targets: Tensor) -> None:
-        (self._weight * self._model(batch, targets).sum()).backward()
+        if isinstance(self._run, _Replay):
+            # A result that the caller still holds ties the parameters to a stream that cannot be
+            # recorded, so the gradient goes through new leaves on the same memory.
+            leaves = {k: p.detach().requires_grad_() for k, p in self._model.named_parameters()}
+            losses = torch.func.functional_call(self._model, leaves, (batch, targets))
+            (self._weight * losses.sum()).backward()
+            for parameter, leaf in zip(self._parameters, leaves.values(), strict=True):
+                parameter.grad = leaf.grad
+        else:
+            (self._weight * self._model(batch, targets).sum()).backward()
         nn.utils.clip_grad_norm_(self._parameters, 1.0, foreach=True)
         for optimizer in self._optimizers:
             optimizer.step()

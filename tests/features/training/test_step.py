@@ -49,7 +49,6 @@ def test_replayed_steps_train_as_plain_ones_do(examples, monkeypatch):
         train(extractor, examples, examples, Schedule(1, 2, 1e-4), torch.Generator().manual_seed(0))
         return torch.nn.utils.parameters_to_vector(network.parameters()) - before
 
-    monkeypatch.setenv("MATEXPLORE_FUSE", "1")
     monkeypatch.setattr(loop, "_has_bfloat16", lambda device: False)
     replayed = moved()
     monkeypatch.setattr(loop, "Step", lambda *parts, is_replayed: Step(*parts, is_replayed=False))
