@@ -15,7 +15,7 @@ log = logging.getLogger(__name__)
 
 Device = str | torch.device | None
 
-_START_SECONDS = 3.0  # allowed for CUDA and its libraries to start
+_START_SECONDS = 1.0  # CUDA and its libraries take 0.8 to 1.2 s to start on an H100
 _CACHE_ENTRIES = 1 << 21
 _LOOKS = frozenset(round(8 * 1.4**n) for n in range(17))
 
