@@ -111,12 +111,12 @@ def limits(concentrations: list[str] | None) -> dict[str, tuple[float, float]]:
     for text in concentrations or []:
         name, _, ends = text.partition("=")
         low, _, high = ends.partition(":")
-        if ":" in high or "," in ends:
-            raise InputError(
-                f"{text!r} is a list or has steps; give one share, as in Co=0.25 or Co=1/3"
-            )
-        what = f"a limit in {text!r} (write it as in Co=0:0.25 or Co=1/3)"
-        found[species_name(name)] = float(fraction(low, what)), float(fraction(high or low, what))
+        try:
+            shares = [float(fraction(end, f"a limit in {text!r}")) for end in (low, high or low)]
+        except InputError as error:
+            cure = "Write it as in Co=0:0.25 or Co=1/3, with no list or steps"
+            raise InputError(f"{error}. {cure}") from error
+        found[species_name(name)] = shares[0], shares[1]
     if len(found) < len(concentrations or []):
         raise InputError("a species has two --concentration limits; give it one")
     return found

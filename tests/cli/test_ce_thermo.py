@@ -43,6 +43,14 @@ def test_a_quasirandom_structure_of_thirds(cli):
     assert read("s.extxyz").get_chemical_formula() == "Ag4Au4Cu4"
 
 
+def test_a_concentration_may_have_a_decimal_comma_but_no_list(cli):
+    line = "ce sqs --lattice fcc --a 4 --species Cu,Au --cells 8 --steps 100 -o s.extxyz"
+    cli(f"{line} --concentration Au=0,25")
+    assert read("s.extxyz").get_chemical_formula() == "Au2Cu6"
+    for share in "0.25,0.5", "0.1:0.9:0.2":
+        assert "no list or steps" in cli(f"{line} --concentration Au={share}", fails=True)
+
+
 def test_a_quasirandom_structure_goes_to_vasp_and_replaces_no_poscar(cli):
     line = "ce sqs --lattice fcc --a 4 --species Cu,Au --concentration Au=0.5 --cells 8 -o POSCAR"
     cli(f"{line} --steps 1000")
