@@ -35,7 +35,8 @@ TASKS = {
 def ours(method: str | BayesOpt, task: Task) -> list[int]:
     answers = dict(zip(task.pool.ids, task.values.tolist(), strict=True))
     campaign = Campaign(task.pool, task.goal, method, task.seed)
-    campaign.record({task.pool.ids[row]: task.values[row] for row in task.known})
+    known = pd.Series(task.values, task.pool.ids, dtype=object).iloc[task.known]
+    campaign.record(known.where(known.notna(), "failed"))
     picks = campaign.run(lambda candidate: answers[candidate.id], TRIALS, task.batch)["id"]
     return list(map(task.pool.ids.index, picks))
 

@@ -62,6 +62,11 @@ def to_ax(campaign: Campaign, name: str = "matexplore") -> Client:
         index, first = attach(entries[0].row), entries[0]
         if first.status == MEASURED:
             data = {metrics[e.property]: (e.value, e.sd) if e.sd else e.value for e in entries}
+            for number in state.known_goals:
+                value = state.results(number)[first.row].value
+                data.setdefault(metrics[number], value)
+                if number in distances:
+                    data[distances[number]] = state.goals[number].loss(value)
             for entry in entries:
                 if entry.property in distances:
                     loss = state.goals[entry.property].loss(entry.value or 0.0)

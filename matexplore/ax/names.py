@@ -7,7 +7,7 @@ parameters stop at 1,000 values.
 import builtins
 import keyword
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 
 import numpy as np
 import sympy
@@ -61,6 +61,20 @@ class Arms:
                 return int(rows[matches[0]])
         return None
 
+    def rows_with(self, parameters: Mapping[str, object]) -> list[int]:
+        """Those of the candidates that have these values."""
+        features = self._known(parameters)
+        matches = np.ones(len(self.pool), dtype=bool)
+        for name, value in parameters.items():
+            if name in features:
+                column = self._features[:, features[name]]
+                matches &= np.isclose(column, float(str(value)), rtol=1e-6, atol=0)
+            elif name == ROW:
+                matches &= np.arange(len(self.pool)) == value
+            else:
+                matches &= np.array(self.pool.ids) == str(value)
+        return np.flatnonzero(matches).tolist()
+
     def _known(self, names: Iterable[str]) -> dict[str, int]:
         plain = {column_key(name): i for i, name in enumerate(self.pool.feature_names)}
         found = {name: self._columns.get(name, plain.get(column_key(name))) for name in names}
@@ -77,6 +91,7 @@ def _safe_names(names: Iterable[str], prefix: str) -> Iterator[str]:
     used = {ROW, DISTANCE, *dir(sympy), *keyword.kwlist, *dir(builtins)}
     for name in names:
         safe = prefix + re.sub(r"[^A-Za-z0-9]+", "_", name).strip("_")
+        safe = safe.replace("baseline", "Baseline")  # which would make a constraint a relative one
         safe = safe if safe[:1].isalpha() else f"y_{safe}"
         while safe in used:
             safe += "_"

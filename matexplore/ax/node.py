@@ -3,7 +3,7 @@
 from typing import Any
 
 from ax.api.client import Client
-from ax.core import Data, Experiment, Parameter
+from ax.core import Data, Experiment, GeneratorRun, Parameter
 from ax.generation_strategy.external_generation_node import ExternalGenerationNode
 from ax.generation_strategy.generation_strategy import GenerationStrategy
 from ax.storage.json_store.registry import CORE_DECODER_REGISTRY, CORE_ENCODER_REGISTRY
@@ -32,6 +32,7 @@ class PoolNode(ExternalGenerationNode):
         named = campaign.device if isinstance(campaign, Campaign) else None
         self.source, self.device = campaign, device or (named and str(named))
         self._parameters: dict[str, Parameter] = {}
+        self._fixed: dict[str, Any] = {}
 
     @property
     def campaign(self) -> Campaign:
@@ -63,11 +64,22 @@ class PoolNode(ExternalGenerationNode):
         return left if limit < 0 else min(left, limit)
 
     def get_next_candidate(self, pending_parameters: list[Any]) -> dict[str, Any]:
-        if self.campaign.state().stand_ins:
+        if self.campaign.state().fidelities:
             raise InputError("an Ax trial cannot say what to measure; drop the campaign's costs")
-        (name,), pool = self.campaign.suggest()["id"], self.campaign.pool
-        values = Arms(pool).parameters(pool.ids.index(name), self._parameters)
+        arms = Arms(self.campaign.pool)
+        matching = arms.rows_with(self._fixed) if self._fixed else None
+        available = self.campaign.state().available()
+        if matching is not None and not any(available[row] for row in matching):
+            raise InputError(f"no candidate that is left has {self._fixed}; fix other values")
+        (name,) = self.campaign.pick(1, among=matching).chosen.ids
+        values = arms.parameters(arms.pool.ids.index(name), self._parameters)
         return {key: self._parameters[key].cast(value) for key, value in values.items()}
+
+    def _gen(self, *arguments: Any, **options: Any) -> GeneratorRun:
+        """Ax's own method drops the `fixed_parameters` of `get_next_trials`."""
+        fixed = options.get("fixed_features")
+        self._fixed = dict(fixed.parameters) if fixed else {}
+        return super()._gen(*arguments, **options)
 
 
 def search_pool(client: Client, campaign: Campaign) -> None:

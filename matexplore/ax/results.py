@@ -11,6 +11,7 @@ from ax.core.base_trial import BaseTrial
 
 from matexplore.ax.names import DISTANCE, EXPORTED, Arms, metric_names
 from matexplore.campaign.campaign import Campaign
+from matexplore.campaign.known_goals import less_known_values
 from matexplore.campaign.reimport import Imported, import_trials
 from matexplore.campaign.state import State
 from matexplore.errors import InputError
@@ -57,6 +58,7 @@ def from_ax(campaign: Campaign, source: Client | Experiment) -> Imported:
                 exported[origin] = [n for n, time, _ in held if (name, n, time) in ours]
                 note = held[0][2] if held and not exported[origin] else origin
                 rows += _results(trial, name, readings[index, arm.name], note, origin)
+        rows = less_known_values(ledger, campaign.stored_pool.get, rows)
         return import_trials(ledger, rows, exported, _PREFIX)
 
 

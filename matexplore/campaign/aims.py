@@ -40,7 +40,6 @@ def set_costs(ledger: Ledger, costs: Mapping[str, float]) -> None:
         raise InputError("with costs, name the goal's property too, with --property")
     numbers = {property_number(ledger, name): float(cost) for name, cost in costs.items()}
     ledger.set_costs(numbers and {settings.property: 1.0} | numbers)
-    _check_stand_ins(ledger)
 
 
 def change(
@@ -65,12 +64,14 @@ def change(
     # Costs say what stands in for the goal's property, and so do not carry over to another.
     if costs is not None or ledger.settings().property != before.property:
         set_costs(ledger, costs or {})
-    _check_stand_ins(ledger)
-    ledger.redirect_pending(ledger.settings().property)
 
 
-def _check_stand_ins(ledger: Ledger) -> None:
-    if ledger.costs().keys() - (settings := ledger.settings()).goals.keys():
-        settings.strategy.check_is_flexible("weigh costs")
-        if settings.others:
-            raise InputError("a cheaper measurement can stand in for one goal, but not for several")
+def check(ledger: Ledger) -> None:
+    """Refuse aims that the campaign's method could not search for."""
+    settings = ledger.settings()
+    has_costs = bool(ledger.costs().keys() - settings.goals.keys())
+    settings.strategy.check_serves(
+        goals=len(settings.goals), has_constraints=bool(settings.limits), has_costs=has_costs
+    )
+    if has_costs and ledger.known_goals():
+        raise InputError("the pool holds the goal's property, so nothing need stand in for it")

@@ -32,30 +32,32 @@ class Scoring:
         self, start: Sequence[str], picks: Sequence[tuple[str, str]], seed: int
     ) -> pd.DataFrame:
         """A row for each of `picks`, which are ids and the properties measured."""
-        ids, asked = [name for name, _ in picks], [name for _, name in picks]
+        ids = [name for name, _ in picks]
+        asked = [name for _, name in picks]
+        (first, goal), *others = self.goals.items()
         table = pd.DataFrame({"trial": range(1, len(ids) + 1), "id": ids})
-        table["value"] = np.array([self.answers.at[pick] for pick in picks], dtype=float)
+        shown = asked if self.costs else [first] * len(ids)
+        table["value"] = [self.answers[name][i] for i, name in zip(ids, shown, strict=True)]
         rest = self.offered.index[self.offered].difference(list(start))
         losses = pd.DataFrame(
-            {n: g.losses(self.answers[n].to_numpy()) for n, g in self.goals.items()},
-            self.answers.index,
+            {name: one.losses(self.answers[name].to_numpy()) for name, one in self.goals.items()},
+            index=self.answers.index,
         )
         losses[~self.count] = np.inf
-        (name, goal), *others = self.goals.items()
         if others:
             table["best"], table["random"] = _volumes(losses, start, ids, rest, seed)
             return table.join(self.answers[[name for name, _ in others]], on="id")
-        worst = losses[name][np.isfinite(losses[name])].max()
-        found = losses[name][ids].where(np.equal(asked, name), np.inf).to_numpy()
-        table["best"] = best_so_far(
-            goal, found.clip(max=worst) if self.costs or not self.count.all() else found
-        )
+
+        is_cheap = [name in self.costs and name != first for name in asked]
+        found = np.where(is_cheap, np.inf, losses[first][ids])
+        if self.costs or not self.count.all():
+            found = found.clip(max=losses[first][np.isfinite(losses[first])].max())
+        table["best"] = best_so_far(goal, found)
         # With costs, random search makes as many costly measurements as the money spent would buy.
-        spent = np.cumsum([self.costs.get(one, 1.0) for one in asked])
-        bought = (spent / self.costs.get(name, 1.0)).round().astype(int).clip(1, len(rest))
-        table["random"] = goal.score(expected_best(losses[name][rest], bought.max(initial=1)))[
-            bought - 1
-        ]
+        spent = np.cumsum([self.costs.get(name, 1.0) for name in asked])
+        bought = (spent / self.costs.get(first, 1.0)).round().astype(int).clip(1, len(rest))
+        at_random = expected_best(losses[first][rest], trials=bought.max(initial=1))
+        table["random"] = goal.score(at_random)[bought - 1]
         return table.assign(property=asked, spent=spent) if self.costs else table
 
 

@@ -30,10 +30,11 @@ from matexplore.progress import track
 from matexplore.search.goals import Goal, is_built_in
 from matexplore.search.method_options import Strategy
 from matexplore.search.models.scales import check_scale
-from matexplore.tables.names import find
+from matexplore.tables.names import find, paired
 from matexplore.tables.numbers import with_bound
 from matexplore.tables.read import TableSource, is_table, read_table
 from matexplore.tables.results import UNNAMED, Measurement
+from matexplore.tables.table import Table
 
 if TYPE_CHECKING:
     from matexplore.devices import Device
@@ -93,12 +94,16 @@ def backtest(
     """
     goals = {name or UNNAMED: one for name, one in aims.named(goal, property_name).items()}
     (first, *_), conditions = goals, parse_all(limits)
-    typed = _answers(
-        pool, labels, [*goals, *(costs or {})], [c.name for c in conditions], property_name
-    )
+    limited = [condition.name for condition in conditions]
+    labels = read_table(labels) if is_table(labels) else labels
+    given = _known_goals(pool, labels, list(goals), limited)
+    needed = [name for name in [*goals, *(costs or {})] if name not in given]
+    typed = _answers(pool, labels, needed, limited, property_name)
     answers = pd.DataFrame(
         {n: {i: row.value for i, row in rows.items()} for n, rows in typed.items()}
     )
+    for name in given:
+        answers[name] = pd.Series(pool.cells(name), index=pool.ids, dtype=float)
     for name, one in goals.items():
         check_scale(scale, [*answers[name].dropna(), *one.named_values], "a label or the goal")
     labelled, strategy = (
@@ -106,7 +111,7 @@ def backtest(
         Strategy(goals[first], method, sampler, tuple(parts)),
     )
     answers = answers.loc[labelled.ids]
-    for name in goals:
+    for name in goals.keys() - given:
         _refuse_answers_as_inputs(labelled, answers[name].to_numpy())
     strategy.check_cheap_labels(bool(pool.cheap_labels))
     property_name = None if first == UNNAMED else first
@@ -124,7 +129,16 @@ def backtest(
         i: {n: with_bound(r[i].bound, r[i].value) for n, r in typed.items()} for i in labelled.ids
     }
     # A worker needs neither the crystals nor the user's featuriser, which may be large.
-    light = labelled.changed(structures=[], own_featurizer=None)
+    # Nor may a column that holds a goal's answers pass for one that is known in advance.
+    hidden = paired(goals.keys() - given, labelled.columns).values()
+    columns = {name: cells for name, cells in labelled.columns.items() if name not in hidden}
+    settings = [name for name in labelled.layout.settings if name not in hidden]
+    light = labelled.changed(
+        structures=[],
+        own_featurizer=None,
+        columns=columns,
+        layout=replace(labelled.layout, settings=settings),
+    )
     filters = {"exclude": exclude, "require": require, "where": where}
     search = _Search(
         light,
@@ -263,6 +277,18 @@ def _start(offered: pd.Index, known: int | Collection[str], seed: int) -> Start:
     )
 
 
+def _known_goals(pool: Pool, labels: Any, goals: list[str], limited: list[str]) -> list[str]:
+    """Those that the pool holds, and that are features of it or have no labels."""
+    if isinstance(labels, Table):
+        labelled = set(labels.columns)
+    else:
+        labelled = {
+            name for _, cell in labels.items() if isinstance(cell, Mapping) for name in cell
+        }
+    held = pool.known_in_advance(goals, beside=[name for name in limited if find(labelled, name)])
+    return [name for name in held if find(pool.feature_names, name) or not find(labelled, name)]
+
+
 def _answers(
     pool: Pool, labels: Any, needed: list[str], limited: list[str], column: str | None
 ) -> dict[str, dict[str, Measurement]]:
@@ -282,7 +308,10 @@ def _answers(
         )
         found = {n: answers_in(pool, table, column if n == UNNAMED else n)[1] for n in names}
     else:
-        cells = {str(i): c if isinstance(c, Mapping) else {needed[0]: c} for i, c in labels.items()}
+        cells = {
+            str(i): c if isinstance(c, Mapping) else {[*needed, *limited][0]: c}
+            for i, c in labels.items()
+        }
         stated = set().union(*cells.values())
         keys = {
             n: find(stated, n) or n for n in [*needed, *(n for n in limited if find(stated, n))]

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import logging
 import operator
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -129,8 +129,9 @@ class Campaign(Tabular):
             for number in ledger.settings().goals:
                 ledger.set_scale(number, scale)
             self.stored_pool.put(ledger, pool, range(len(pool)))
-            if settings.limits:
-                self.stored_pool.adopt_limits(ledger)
+            if settings.limits or len(goals) > 1:
+                self.stored_pool.adopt_aims(ledger)
+            aims.check(ledger)
             ledger.settle()
         if path is not None:
             self.save(path)
@@ -242,7 +243,7 @@ class Campaign(Tabular):
         """The next `n` candidates, or all that are left, which then count as pending.
 
         They are chosen together, and with what is pending in mind. The columns are `id`, those of
-        `predict` up to the limited properties, and the formula and settings to make. Predictions
+        `predict` that come before `measured`, and the formula and settings to make. Predictions
         are NaN where the method makes none. `like` is as in `Campaign`, for this call alone.
 
         With costs, `property` says what to measure; the predictions are always of the goal's. All
@@ -254,7 +255,7 @@ class Campaign(Tabular):
         if len(chosen) < n:
             log.warning("only %d of the %d candidates asked for were left", len(chosen), n)
         table = pd.DataFrame({"id": chosen.ids, **columns})
-        table = table.assign(property=asked) if state.stand_ins else table
+        table = table.assign(property=asked) if state.fidelities else table
         return export.with_recipes(table, state.recipes(chosen))
 
     def run(
@@ -287,10 +288,15 @@ class Campaign(Tabular):
     def front(self) -> pd.DataFrame:
         """The measured Pareto front: the `id`, each goal's value, and the recipe.
 
-        A member has a result for every goal, and no filter or measured limit bars it.
+        A member has a result for every goal, and is known to keep the filters and limits. While
+        none is known to keep the limits, those that may do so count. Where values have error bars,
+        the members are chosen by the model's estimates.
         """
+        state = self.state()
+        if state.has_error_bars and not state.has_absent_goal:
+            state = self.assessed()
         with self.ledger() as ledger:
-            return export.front(ledger)
+            return export.front(ledger, state)
 
     def chance_of_better(self, margin: float | None = None) -> float | None:
         """The probability that a better candidate is left; None until a model can steer.
@@ -298,20 +304,18 @@ class Campaign(Tabular):
         It must keep the limits and beat the best by `margin`, by default the campaign's. With a
         window it must lie in that, and with several goals join the front.
         """
+        if margin is None:
+            return self.assessed().chance_of_better
         state, advisor = self.consult()
-        asked = state.settings if margin is None else replace(state.settings, margin=margin)
-        if asked == state.settings and state.outlook.get("stamp") == state.stamp:
-            return float(state.outlook["chance"])
-        chance = advisor.chance_of_better(state, asked.margin)
-        if asked == state.settings and chance is not None:
-            with suppress(CampaignFileError), self.ledger(write=True) as ledger:  # for `status`
-                ledger.keep(outlook={"stamp": state.stamp, "chance": chance})
-        return chance
+        checked = replace(state.settings, margin=margin)
+        return advisor.chance_of_better(state, checked.margin)
 
     def model(self) -> Model:
         """The BoTorch model of the campaign's method, fitted to the results so far.
 
-        It reads the candidates as `inputs()` gives them.
+        It reads the candidates as `inputs()` gives them. It has an output for each goal, then for
+        each measured limit and each cheaper measurement. With several, `names` lists them, and
+        `models` holds the model of each.
         """
         state, advisor = self.consult()
         return advisor.model(state)
@@ -319,15 +323,15 @@ class Campaign(Tabular):
     def inputs(self) -> Tensor:
         """(candidates, d): the pool as `model()` reads it, in the order of `pool.ids`."""
         state, advisor = self.consult()
-        method, problem = advisor.method(state)
-        return method.surrogate.inputs(problem).clone()
+        return advisor.inputs(state)
 
     def predict(self, property_name: str | None = None) -> pd.DataFrame:
-        """What `auto` expects of a measurement of every id; by default of the goal's property.
+        """What the model expects of a measurement of every id; by default of the goal's property.
 
         `low` to `high` is the 90% interval, and `mean` is as likely to be too high as too low.
         `chance` is the probability of lying in the window, or else of beating the best so far,
-        while keeping the limits. Each limited property has `NAME_mean`, `NAME_low` and `NAME_high`.
+        while keeping the limits. Each further goal or limit has `NAME_mean`, `NAME_low` and
+        `NAME_high`. Once a run has failed, `chance_of_success` is that of getting a result at all.
         `measured` is the mean value recorded, and `bound` is the result of an id that has no value.
         `excluded` marks what the filters leave out. The formula and settings come last.
         """
@@ -383,10 +387,13 @@ class Campaign(Tabular):
         goals = None if goal is None else aims.named(goal, property_name)
         with self.ledger(write=True) as ledger:
             aims.change(ledger, goals, property_name, costs, margin)
-            if (settings := ledger.settings()).limits or limits:
+            settings = ledger.settings()
+            if settings.limits or limits or settings.others or ledger.held_goals():
                 kept = settings.limits if limits is None else parse_all(limits)
                 ledger.store(replace(settings, limits=kept))
-                self.stored_pool.adopt_limits(ledger)
+                self.stored_pool.adopt_aims(ledger)
+            aims.check(ledger)
+            ledger.redirect_pending()
             for number in settings.goals if scale is not None else ():
                 ledger.set_scale(number, str(scale))
             ledger.settle()
@@ -404,7 +411,7 @@ class Campaign(Tabular):
             settings = ledger.settings()
             filters = (Filters() if clear else settings.filters).plus(exclude, require, where)
             ledger.store(replace(settings, filters=filters))
-            if 0 not in (excluded := self.stored_pool.rule_out(ledger)):
+            if 0 not in (excluded := self.stored_pool.apply_columns(ledger)):
                 raise InputError(f"no candidate passes the filters ({filters}); loosen them")
             barred = [entry.id for entry in State.of(ledger).pending if excluded[entry.row]]
         if barred:
@@ -417,7 +424,7 @@ class Campaign(Tabular):
             state = State.of(ledger)
             rows = dict.fromkeys(ledger.row_of(str(name)) for name in ids)
             if picks := [
-                (row, state.settings.property, [None] * 4) for row in rows if row not in state.taken
+                (row, state.asked[0], [None] * 4) for row in rows if row not in state.taken
             ]:
                 ledger.suggest(picks, "reserved", None, state.seed, state.warm_start)
 
@@ -491,7 +498,7 @@ class Campaign(Tabular):
 
         with self.ledger() as ledger:
             candidate = read_candidates(ledger, [ledger.row_of(str(name))])
-            columns = candidate.own_columns(list(filter(None, ledger.properties().values())))
+            columns = candidate.own_columns(ledger.measured_names())
         return {key: cells[0] for key, cells in columns.items()}
 
     def suggestions(self) -> pd.DataFrame:
@@ -500,7 +507,11 @@ class Campaign(Tabular):
             return export.suggestions(ledger)
 
     def status(self) -> dict[str, Any]:
-        """Settings, counts, the best candidate by its mean value, and what is pending."""
+        """Settings, counts, the best candidate and what is pending.
+
+        A value with an error bar counts as the model's estimate, if `chance_of_better` has been
+        worked out since the last result, and otherwise as the worse end of its 90% interval.
+        """
         return status.facts(*self._standing())
 
     def pick(
@@ -509,20 +520,25 @@ class Campaign(Tabular):
         avoid: Iterable[str] = (),
         like: str | None = None,
         same: str | None = None,
+        among: Collection[int] | None = None,
     ) -> Picks:
-        """`suggest`, for matexplore's own modules."""
+        """`suggest`, but not the ids to `avoid` and only `among` these rows.
+
+        It is for matexplore's own modules.
+        """
+        from matexplore.campaign.recommend import prediction_columns
+
         if not 1 <= count <= MAX_BATCH:
             raise InputError(f"cannot suggest {count} candidates; ask for 1 to {MAX_BATCH:,}")
         with self.ledger() as ledger:
             avoided = list(map(ledger.row_of, avoid))
         while True:  # no lock is held during the computation, so another writer may undo it
             state, advisor = self.consult()
-            choice = advisor.choose(state, count, avoided, _spelt(advisor.pool, like), same)
-            asked = [
-                name or state.name() for name in choice.properties or [None] * len(choice.rows)
-            ]
-            numbers = [state.number(name) or state.settings.property for name in asked]
-            columns = advisor.columns(state, choice.outlook, len(choice.rows))
+            choice = advisor.choose(state, count, avoided, _spelt(advisor.pool, like), same, among)
+            costly = state.name(state.asked[0])
+            asked = [name or costly for name in choice.properties or [None] * len(choice.rows)]
+            numbers = [state.number(name) or state.asked[0] for name in asked]
+            columns = prediction_columns(state, choice.prediction, len(choice.rows))
             with self.ledger(write=True) as ledger:
                 if state.still_allows(
                     list(zip(choice.rows, numbers, strict=True)), State.of(ledger)
@@ -537,6 +553,18 @@ class Campaign(Tabular):
         """The campaign at this moment, for matexplore's own modules."""
         with self.ledger() as ledger:
             return State.of(ledger)
+
+    def assessed(self) -> State:
+        """The state with the models' assessment, for matexplore's own modules.
+
+        That is kept in the file, for `status`.
+        """
+        state, advisor = self.consult()
+        assessed = advisor.assessed(state)
+        if assessed is not state:
+            with suppress(CampaignFileError), self.ledger(write=True) as ledger:
+                ledger.keep(assessment=assessed.assessment)
+        return assessed
 
     def consult(self) -> tuple[State, Advisor]:
         """The state, and an advisor on the pool as it is then, for matexplore's own modules."""

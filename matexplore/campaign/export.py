@@ -12,6 +12,7 @@ from matexplore.campaign.state import State
 from matexplore.campaign.store.ledger import Ledger, Observation, Suggestion
 from matexplore.errors import InputError
 from matexplore.files import Kind, PathLike, write_new_files
+from matexplore.tables.names import paired
 from matexplore.tables.numbers import split_bound, with_bound
 from matexplore.tables.results import BOUND_STATUSES, RETRACTED
 from matexplore.tables.write import table_kind
@@ -19,7 +20,7 @@ from matexplore.tables.write import table_kind
 if TYPE_CHECKING:
     import pandas as pd
 
-_PREDICTED = r"low|high|chance|property|formula|.+_(?:mean|low|high)"
+_PREDICTED = r"low|high|chance|chance_of_success|property|formula|.+_(?:mean|low|high)"
 
 
 def observations(ledger: Ledger, history: bool, after: int = 0) -> pd.DataFrame:
@@ -38,21 +39,26 @@ def observations(ledger: Ledger, history: bool, after: int = 0) -> pd.DataFrame:
 def suggestions(ledger: Ledger) -> pd.DataFrame:
     table, state = _frame(ledger.suggestions(), Suggestion._fields), State.of(ledger)
     table["property"] = table["property"].map(state.name)
-    return table.drop(columns=["row", *["property"] * (not state.stand_ins)])
+    return table.drop(columns=["row", *["property"] * (not state.fidelities)])
 
 
-def front(ledger: Ledger) -> pd.DataFrame:
+def front(ledger: Ledger, state: State) -> pd.DataFrame:
     import pandas as pd
 
-    state = State.of(ledger)
     table = pd.DataFrame(status.front(state), columns=["id", *map(state.name, state.goals)])
-    return with_recipes(table, status.recipes(ledger, state, list(state.front)))
+    recipes = status.recipes(ledger, state, list(state.front))
+    shown = paired(table.columns[1:], recipes).values()  # settings that are goals too
+    return with_recipes(table, {name: recipes[name] for name in recipes if name not in shown})
 
 
 def front_kind(ledger: Ledger) -> Kind:
     state = State.of(ledger)
-    # It looks like a sheet of results, so it must hold nothing but recorded values.
+    # It looks like a sheet of results, so it must hold nothing but the campaign's own values.
     held = {(entry.id, state.name(entry.property), entry.value) for entry in ledger.history()}
+    ids = {entry.row: entry.id for entry in state.current}
+    for number in state.goals:
+        results = state.results(number).items()
+        held.update((ids[row], state.name(number), result.value) for row, result in results)
     names = list(map(state.name, state.goals))
 
     def is_unedited(row: dict[str, str]) -> bool:

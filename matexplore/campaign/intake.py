@@ -12,6 +12,7 @@ from dataclasses import replace
 from statistics import fmean
 from typing import Any
 
+from matexplore.campaign.known_goals import less_known_values
 from matexplore.campaign.store.ledger import Ledger
 from matexplore.campaign.stored_pool import StoredPool
 from matexplore.errors import InputError
@@ -32,7 +33,7 @@ def from_mapping(
 
     `sd` is a number, or a mapping by name or by property.
     """
-    main = ledger.properties()[ledger.settings().property] or UNNAMED
+    main = ledger.properties()[ledger.asked()[0]] or UNNAMED
     bars = {str(key): bar for key, bar in sd.items()} if hasattr(sd, "items") else {}
     unused, rows = set(bars), []
     for name, cell in values.items():
@@ -56,9 +57,16 @@ def from_table(
     ledger: Ledger, stored: StoredPool, table: Table, skip_unknown: bool = False
 ) -> list[Measurement]:
     """The results for the campaign's properties. The first table may name the goal's."""
-    main, names = ledger.settings().property, ledger.properties()
-    own, labels = names.pop(main), cheap_labels(ledger)
-    others = [*(name or UNNAMED for name in names.values()), *labels]
+    main = ledger.asked()[0]
+    names = ledger.properties()
+    own = names.pop(main)
+    if ledger.known_goals() and not _has_ids(ledger, table):
+        # Its rows are then found by their settings, and a goal may be one of those.
+        settings = ledger.layout().settings
+        for number in ledger.known_goals():
+            if find(settings, names[number] or UNNAMED):
+                del names[number]
+    others = [*(name or UNNAMED for name in names.values()), *cheap_labels(ledger)]
     sheet, keys = ledger.layout().results(table, own, others, ledger.has_id)
     if sheet.name and not own and column_key(sheet.name) != UNNAMED:
         ledger.name_property(main, sheet.name)
@@ -67,13 +75,18 @@ def from_table(
         log.warning(message, table.origin, listed(sheet.unread))
     says_more = keys.settings or keys.formula not in (None, keys.id)
     if not says_more and all(ledger.has_id(row.id) for row in sheet.measurements):
-        return sheet.measurements
+        return less_known_values(ledger, stored.get, sheet.measurements)
     ids = _ids(ledger, stored, table, keys, sheet.rows, skip_unknown)
     pairs = list(zip(sheet.measurements, ids, strict=True))
     if strays := [row for row, name in pairs if not name]:
         message = "%s: passed over %d results, such as this, that are not in the pool"
         log.warning(message, strays[0].origin, len(strays))
-    return [replace(row, id=name) for row, name in pairs if name]
+    found = [replace(row, id=name) for row, name in pairs if name]
+    return less_known_values(ledger, stored.get, found)
+
+
+def _has_ids(ledger: Ledger, table: Table) -> bool:
+    return any(ledger.has_id(cell) for name in table.id_columns() for cell in table.columns[name])
 
 
 def cheap_labels(ledger: Ledger) -> list[str]:

@@ -84,7 +84,7 @@ def run(campaign: Campaign, oracle: Oracle, plan: Plan) -> tuple[list[tuple[str,
         loop, state = ledger.loop(), State.of(ledger)
         if check := getattr(oracle, "check", None):
             check(
-                [*map(state.name, [*state.goals, *state.stand_ins])],
+                [*map(state.name, [*state.asked, *state.fidelities])],
                 bool(ledger.some_structures(1)),
             )
         if loop.get("trials") != plan.trials or loop["done"] >= plan.trials:
@@ -117,7 +117,7 @@ def _candidates(
     campaign: Campaign, state: State, plan: Plan, count: int, running: set[str], failed: set[str]
 ) -> Iterator[Candidate]:
     """Each is chosen only when it is asked for, from the results that are in by then."""
-    names = [*state.goals, *(number for _, number in state.limits)]
+    names = [*state.asked, *(number for _, number in state.limits)]
     for started in range(count):
         with campaign.ledger() as ledger:  # someone may have recorded or withdrawn one meanwhile
             waiting = [(i, state.name(n)) for i, n in ledger.waiting() if i not in running]
@@ -135,7 +135,7 @@ def _candidates(
             log.warning("stopped after %d of %d trials, %s", done, plan.trials, reason)
             return
         name, asked = waiting[0]
-        wanted = dict.fromkeys(map(state.name, names)) if asked == state.name() else [asked]
+        wanted = dict.fromkeys(map(state.name, names)) if asked == state.name(names[0]) else [asked]
         yield Candidate(name, asked, campaign, tuple(wanted))
 
 

@@ -1,71 +1,166 @@
-"""A campaign's observations of one property, as one reading for each candidate."""
+"""A campaign's state and pool as the problem that a search method is given."""
 
+import logging
 import math
-from collections import defaultdict
+from collections.abc import Collection, Iterable
+from itertools import takewhile
 from statistics import median
 
+import numpy as np
 import torch
+from torch import Tensor
 
 from matexplore.campaign.state import State
-from matexplore.campaign.store.ledger import Observation
+from matexplore.errors import InputError
+from matexplore.features.base import COMPOSITION, DESCRIPTORS, ESTIMATES, PREDICTIONS
+from matexplore.pool.pool import Pool
 from matexplore.pool.replicates import Result
+from matexplore.search.goals import defined_loss
 from matexplore.search.models.readings import Readings
+from matexplore.search.models.success import Runs
+from matexplore.search.problem import Constraint, Outcome, Problem, StandIn
+from matexplore.search.space import Space, as_logs
+from matexplore.tables.names import paired
+
+log = logging.getLogger(__name__)
 
 _SIDES = {"": 0.0, ">": 1.0, "<": -1.0}
 
 
-def readings_of(state: State, number: int, device: torch.device) -> Readings:
-    results, replicates = state.results(number), defaultdict(list)
-    for entry in state.measured(number):
-        if not entry.bound:
-            replicates[entry.row].append(entry)
-    table = [_reading(result, replicates[row]) for row, result in results.items()]
-    numbers = torch.tensor(table, dtype=torch.float64, device=device)
-    values, sds, scatters, sides = numbers.view(-1, 4).T.contiguous()
-    doubted = _doubted(state, number)
-    return Readings(
-        torch.tensor(list(results), dtype=torch.long, device=device),
-        values,
-        sds,
-        scatters,
-        sides,
-        torch.tensor([row in doubted for row in results], dtype=torch.bool, device=device),
-        state.scale(number),
-        state.expected(number),
-        _direction(state, number) if table and number in state.goals else 0,
+def input_names(pool: Pool, measured: Collection[str]) -> list[str]:
+    """The features that a model reads. A column of a measured property would give it away."""
+    answers = set(paired(measured, dict.fromkeys(pool.names)).values())
+    return [name for name in pool.feature_names if name not in answers]
+
+
+def space_of(pool: Pool, measured: Collection[str], device: torch.device) -> Space:
+    """Its first columns are those of `input_names`."""
+    names = set(input_names(pool, measured))
+    if not names:
+        raise InputError("the pool has no feature but the measured properties; add some")
+    features = torch.from_numpy(pool.features).to(device)
+    if described := pool.blocks.get(COMPOSITION):
+        first = pool.feature_names.index(described.names[0])
+        columns = features[:, first : first + len(described.names)]
+        columns.copy_(as_logs(columns))
+    is_input = [name in names for name in pool.feature_names]
+    if not all(is_input):
+        features = features[:, is_input]
+    estimates, descriptors, predictions = (
+        torch.tensor(block.values, device=device) if block else None
+        for block in map(pool.blocks.get, (ESTIMATES, DESCRIPTORS, PREDICTIONS))
+    )
+    if estimates is not None and predictions is not None and "model" in pool.featurizer:
+        # Of a network's many labels, the first is no likelier to matter than the others.
+        predictions = torch.cat([estimates[:, :1], predictions], dim=1)
+        estimates = estimates[:, 1:] if pool.cheap_labels else None
+    return Space.of(features.contiguous(), estimates, descriptors, predictions)
+
+
+def problem_of(state: State, pool: Pool, space: Space) -> Problem:
+    device = space.x.device
+    for limit, number in state.limits:
+        if number not in state.asked and not state.measured(number):
+            log.warning("no %s is recorded, so %r cannot steer yet", limit.name, limit.text)
+    numbers = dict.fromkeys([*state.goals, *(n for _, n in state.limits), *state.fidelities])
+    return Problem(
+        space=space,
+        outcomes=tuple(outcome_of(state, pool, number, device) for number in numbers),
+        available=_mask(state.available(), device),
+        pending=as_rows((suggestion.row for suggestion in state.pending), device),
+        contenders=as_rows(state.contenders, device),
+        confirmed=as_rows(state.confirmed, device),
+        runs=_runs(state, device) if state.failures else None,
+        warm_start=state.warm_start,
     )
 
 
-def _reading(result: Result, entries: list[Observation]) -> tuple[float, float, float, float]:
+def outcome_of(state: State, pool: Pool, number: int, device: torch.device) -> Outcome:
+    known = None
+    if number in state.known_goals:
+        values = np.array(pool.cells(state.name(number)), dtype=float)
+        for row, result in state.results(number).items():
+            values[row] = result.value
+        known = torch.from_numpy(values).to(device)
+    return Outcome(
+        name=state.name(number),
+        readings=_readings(state, number, device),
+        goal=state.goals.get(number),
+        constraint=_constraint(state, number, device),
+        fidelity=_fidelity(state, number, device) if number in state.fidelities else None,
+        known=known,
+    )
+
+
+def as_rows(rows: Iterable[int], device: torch.device) -> Tensor:
+    return torch.tensor(list(rows), dtype=torch.long, device=device)
+
+
+def _mask(flags: bytearray, device: torch.device) -> Tensor:
+    return torch.from_numpy(np.frombuffer(flags, dtype=bool)).to(device)
+
+
+def _readings(state: State, number: int, device: torch.device) -> Readings:
+    results = state.results(number)
+    table = torch.tensor(list(map(_reading, results.values())), dtype=torch.float64, device=device)
+    values, sds, scatters, sides = table.view(-1, 4).T.contiguous()
+    doubted = _doubted(state, number)
+    return Readings(
+        rows=as_rows(results, device),
+        values=values,
+        sds=sds,
+        scatters=scatters,
+        sides=sides,
+        doubted=torch.tensor([row in doubted for row in results], dtype=torch.bool, device=device),
+        scale=state.scale(number),
+        expected=state.expected(number),
+    )
+
+
+def _reading(result: Result) -> tuple[float, float, float, float]:
     """The value, its known error, the scatter of its replicates and its side."""
-    if len(entries) == 1:
-        return result.value, entries[0].sd or 0.0, 0.0, 0.0
-    if not entries:
-        if math.isfinite(width := result.high - result.low):  # bounded on both sides
-            return result.low + width / 2, width / math.sqrt(12), 0.0, 0.0
-        return result.value, 0.0, 0.0, _SIDES[result.bound]
-    values, stated = [entry.value or 0.0 for entry in entries], [e.sd for e in entries if e.sd]
-    # A replicate without an error bar is taken to be as good as the usual one.
-    sds = [entry.sd or (median(stated) if stated else 1.0) for entry in entries]
-    weights = [(min(sds) / sd) ** 2 for sd in sds]
-    mean = math.fsum(map(float.__mul__, weights, values)) / sum(weights)
-    misfit = math.fsum(w * (value - mean) ** 2 for w, value in zip(weights, values, strict=True))
-    scatter = math.sqrt(misfit / (len(values) - 1))
-    return mean, max(scatter, min(stated, default=0.0)) / math.sqrt(sum(weights)), scatter, 0.0
-
-
-def _direction(state: State, number: int) -> int:
-    if (goal := state.goals[number]).aim is None:  # its best values may lie on either side
-        return 0
-    usual = median(result.value for result in state.results(number).values())
-    low, high = goal.better_than(goal.loss(usual))
-    return 1 if high - usual > usual - low else -1
+    width = result.high - result.low
+    if 0 < width < math.inf:  # bounded on both sides, and taken to be uniform between them
+        return result.low + width / 2, width / math.sqrt(12), 0.0, 0.0
+    return result.value, result.sd, result.scatter, _SIDES[result.bound]
 
 
 def _doubted(state: State, number: int) -> set[int]:
     """The rows with a far value, but for any that is closer to the goal than the usual value."""
     far = state.far_out_of(number)
     if far and (goal := state.goals.get(number)):
-        usual = median(goal.loss(result.value) for result in state.results(number).values())
-        far = [entry for entry in far if goal.loss(entry.value or 0.0) > usual]
+        usual = median(defined_loss(goal, one.value) for one in state.results(number).values())
+        far = [entry for entry in far if defined_loss(goal, entry.value or 0.0) > usual]
     return {entry.row for entry in far}
+
+
+def _constraint(state: State, number: int, device: torch.device) -> Constraint | None:
+    limits = [limit for limit, own in state.limits if own == number]
+    if not limits:
+        return None
+    results = state.results(number).items()
+    return Constraint(
+        low=max(limit.low for limit in limits),
+        high=min(limit.high for limit in limits),
+        kept=as_rows((row for row, result in results if all(map(result.keeps, limits))), device),
+        broken=as_rows((row for row, result in results if any(map(result.breaks, limits))), device),
+    )
+
+
+def _fidelity(state: State, number: int, device: torch.device) -> StandIn:
+    latest_first = (entry for entry in reversed(state.suggestions) if entry.state != "withdrawn")
+    since_costly = takewhile(lambda entry: entry.property not in state.goals, latest_first)
+    cost = state.fidelities[number]
+    return StandIn(
+        cost=cost,
+        spent=cost * sum(entry.property == number for entry in since_costly),
+        available=_mask(state.available(number), device),
+        pending=as_rows((entry.row for entry in state.pending if entry.property == number), device),
+    )
+
+
+def _runs(state: State, device: torch.device) -> Runs:
+    succeeded = (row for n in [*state.asked, *state.fidelities] for row in state.results(n))
+    failures = dict.fromkeys(succeeded, 0.0) | state.failures
+    counts = torch.tensor(list(failures.values()), dtype=torch.float64, device=device)
+    return Runs(rows=as_rows(failures, device), failures=counts)

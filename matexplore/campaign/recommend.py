@@ -1,8 +1,8 @@
 """From a campaign's state to picks and predictions: where a campaign meets the search methods."""
 
 import logging
-from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -11,28 +11,26 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from matexplore.campaign.model_input import readings_of
+from matexplore.campaign.model_input import as_rows, outcome_of, problem_of, space_of
 from matexplore.campaign.state import State
 from matexplore.devices import Device, resolve_device
 from matexplore.errors import InputError, PoolExhaustedError, memory_explained
-from matexplore.features.base import COMPOSITION, DESCRIPTORS, ESTIMATES, PREDICTIONS
 from matexplore.features.categories import word_keys
-from matexplore.pool.conditions import Condition
 from matexplore.pool.pool import Pool
 from matexplore.pool.predictions import predictions_in
 from matexplore.search.acquisition.batch import lowest
 from matexplore.search.bayes_opt import BayesOpt
-from matexplore.search.belief import Belief
+from matexplore.search.choice import Choice
 from matexplore.search.goals import AbsentGoal
 from matexplore.search.method_options import AbsentMethod, Strategy
+from matexplore.search.models.fitted import Fitted
+from matexplore.search.outcome_models import Models, Prediction, can_steer, fit_outcome
 from matexplore.search.presets import choose, method_of
-from matexplore.search.problem import Choice, Limit, Objective, Outlook, Problem, StandIn
+from matexplore.search.problem import Problem
 from matexplore.search.same_setting import with_one_setting
-from matexplore.search.space import Space, as_logs
-from matexplore.search.stand_ins import informed
+from matexplore.search.space import Space
 from matexplore.search.stopping import chance_of_better
-from matexplore.search.surrogates import DefaultGP
-from matexplore.tables.names import paired
+from matexplore.search.surrogates import DefaultGP, Surrogate
 
 if TYPE_CHECKING:
     from botorch.models.model import Model
@@ -41,14 +39,17 @@ log = logging.getLogger(__name__)
 
 Columns = dict[str, NDArray[np.float64]]
 
-_OF_LIMITED = ("mean", "low", "high")  # a results table would read NAME_sd as an error bar
+SUCCESS = "chance_of_success"
+_OF_OTHERS = ("mean", "low", "high")  # a results table would read NAME_sd as an error bar
 
 
 class Advisor:
     """Keeps what it has worked out about one pool from one call to the next."""
 
     def __init__(self, pool: Pool, device: Device) -> None:
-        self.pool, self._named, self.device = pool, device, resolve_device(device, work=0)
+        self.pool = pool
+        self.device = resolve_device(device, work=0)
+        self._named_device = device
         self._spaces: dict[tuple[frozenset[str], torch.device], Space] = {}
 
     @memory_explained()
@@ -60,24 +61,32 @@ class Advisor:
         avoid: Iterable[int] = (),
         like: str | None = None,
         same: str | None = None,
+        among: Iterable[int] | None = None,
     ) -> Choice:
-        """At most `count` picks, none among the rows to `avoid`, and all alike in `same`."""
+        """At most `count` picks: `among` these rows, none of those to `avoid`, alike in `same`."""
         strategy = state.settings.strategy
         problem = self.problem(state, strategy, count)
-        for mask in (problem.available, *(one.available for one in problem.stand_ins)):
-            mask.index_fill_(0, self._rows(avoid), False)
+        if avoided := list(avoid):
+            allowed = torch.ones_like(problem.available)
+            problem = problem.within(allowed.index_fill_(0, problem.tensor(avoided), False))
+        if among is not None:
+            allowed = torch.zeros_like(problem.available)
+            problem = problem.within(allowed.index_fill_(0, problem.tensor(list(among)), True))
         if not (left := int(problem.available.sum())):
             raise PoolExhaustedError(
                 f"the pool is exhausted: all {len(self.pool):,} candidates are measured, pending "
                 "or ruled out; withdraw a pending one, add candidates, or loosen the filters"
             )
-        guide, generator = like or state.settings.like, _generator(state)
-        if like and problem.can_steer:
-            log.warning("the measurements can now steer the search, so --like is not used")
+        guide = like or state.settings.like
+        if guide and can_steer(problem):
+            guide = None
+            if like:
+                log.warning("the measurements can now steer the search, so --like is not used")
+        generator = _generator(state)
 
         def pick(part: Problem, size: int) -> Choice:
-            if guide and not part.can_steer:
-                return Choice(self._favoured(part, guide, size), f"like {guide}")
+            if guide:
+                return Choice(self._favoured(part, guide, size), method=f"like {guide}")
             return choose(strategy, part, size, generator)
 
         if same is None:
@@ -86,41 +95,61 @@ class Advisor:
 
     @memory_explained()
     @torch.inference_mode(False)
-    def chance_of_better(self, state: State, margin: float) -> float | None:
+    def models(self, state: State) -> Models:
+        """Those of the campaign's method, or of `auto` if that has no model of the property."""
+        return Models.fit(self.problem(state), self.surrogate(state), _generator(state))
+
+    def surrogate(self, state: State) -> Surrogate:
+        """That of `models`."""
+        method = method_of(state.settings.strategy)
+        if isinstance(method, BayesOpt) and method.reward is None:
+            return method.surrogate
+        return DefaultGP()
+
+    @memory_explained()
+    @torch.inference_mode(False)
+    def chance_of_better(
+        self, state: State, margin: float, models: Models | None = None
+    ) -> float | None:
         """None until a model can steer."""
-        if not informed(self.problem(state)).can_steer:
+        if not can_steer(models.problem if models else self.problem(state)):
             return None
-        return chance_of_better(self.belief(state), margin, torch.Generator("cpu").manual_seed(0))
+        generator = torch.Generator("cpu").manual_seed(0)
+        return chance_of_better(models or self.models(state), margin, generator)
 
-    def _groups(self, name: str) -> Tensor:
-        cells = self.pool.cells(name)
-        words = word_keys(name, [cell for cell in set(cells) if isinstance(cell, str)])
-        codes: dict[object, int] = {}
-        return self._rows(codes.setdefault(words.get(c, c), len(codes)) for c in cells)  # type: ignore[arg-type]
-
-    def method(self, state: State) -> tuple[BayesOpt, Problem]:
-        """The campaign's own, if it has a model."""
-        strategy = state.settings.strategy
-        if isinstance(method := method_of(strategy), AbsentMethod):
-            method()
-        if not isinstance(method, BayesOpt):
-            raise InputError(f"the method {strategy.label} has no model; use auto or a BayesOpt")
-        return method, self.problem(state, strategy)
+    def assessed(self, state: State, models: Models | None = None) -> State:
+        """The state, with the chance of a better candidate and estimates of imprecise values."""
+        is_absent = isinstance(state.settings.strategy.method, AbsentMethod)
+        if state.is_assessed and (is_absent or not state.assessment["lacked_method"]):
+            return state
+        _warn_if_absent(state)
+        models = models or self.models(state)
+        estimates: dict[str, float] = {}
+        for number in state.goals:
+            if rows := [row for row, result in state.results(number).items() if result.sd]:
+                values = models.fitted[state.name(number)].values(models.problem.tensor(rows))
+                estimates |= {
+                    f"{number} {row}": x for row, x in zip(rows, values.tolist(), strict=True)
+                }
+        assessment = {
+            "stamp": state.stamp,
+            "chance": self.chance_of_better(state, state.settings.margin, models),
+            "estimates": estimates,
+            "lacked_method": is_absent,
+        }
+        return replace(state, assessment=assessment)
 
     @memory_explained()
     @torch.inference_mode(False)
     def model(self, state: State) -> "Model":
-        method, problem = self.method(state)
-        _check_measured(state, state.settings.property)
-        return method.fit(informed(problem), _generator(state)).model
-
-    @memory_explained()
-    @torch.inference_mode(False)
-    def belief(self, state: State) -> Belief:
-        """That of `auto`, whatever the campaign's method."""
+        method = _own_method(state)
         for number in state.goals:
             _check_measured(state, number)
-        return Belief.of(informed(self.problem(state)))
+        return method.botorch_model(self.problem(state, state.settings.strategy), _generator(state))
+
+    def inputs(self, state: State) -> Tensor:
+        problem = self.problem(state, state.settings.strategy)
+        return _own_method(state).surrogate.inputs(problem).clone()
 
     @memory_explained()
     @torch.inference_mode(False)
@@ -129,82 +158,56 @@ class Advisor:
         if number is None:
             listed = ", ".join(repr(state.name(number)) for number in state.properties)
             raise InputError(f"the campaign has no property {name!r}, only {listed}")
+        _check_measured(state, number)
+        _warn_if_absent(state)
         excluded = np.frombuffer(state.excluded or bytes(len(self.pool)), dtype=bool)
-        problem = self.problem(state)
-        rows = torch.arange(len(self.pool), device=self.device)
         if number == state.settings.property:
-            columns = self.columns(state, self.belief(state).outlook(rows), len(rows))
+            models = self.models(state)
+            rows = torch.arange(len(self.pool), device=self.device)
+            columns = prediction_columns(state, models.predict(rows), len(rows))
             columns["chance"] *= ~excluded
         else:
-            _check_measured(state, number)
-            model = DefaultGP().fit(problem, readings_of(state, number, self.device))
+            model = self._model_of(state, number)
+            rows = torch.arange(len(self.pool), device=self.device)
             columns = _as_arrays(model.forecast(rows).summary())
-        table, results = pd.DataFrame(columns), state.results(number).items()
+        table = pd.DataFrame(columns)
+        results = state.results(number).items()
         table["measured"] = pd.Series({n: r.value for n, r in results if r.is_exact}, dtype=float)
         table["bound"] = pd.Series({n: f"{r:15}" for n, r in results if r.bound}, dtype=str)
         table["excluded"] = excluded
         return table.set_axis(pd.Index(self.pool.ids, name="id"))
 
-    @staticmethod
-    def columns(state: State, outlook: Outlook | None, count: int) -> Columns:
-        """What is predicted of `count` candidates, in the user's units; NaN where nothing is."""
-        numbers = [*dict(state.settings.others), *(number for _, number in state.limits)]
-        names = dict.fromkeys(map(state.name, numbers))
-        keys = ["mean", "sd", "low", "high", "chance"]
-        keys += [f"{name}_{key}" for name in names for key in _OF_LIMITED]
-        found = {}
-        if outlook is not None:
-            found = outlook.forecast.summary() | {"chance": outlook.chance}
-            for name, forecast in outlook.limited.items():
-                found |= {f"{name}_{key}": column for key, column in forecast.summary().items()}
-        arrays = _as_arrays(found)
-        return {key: arrays[key] if key in arrays else np.full(count, np.nan) for key in keys}
-
     def problem(self, state: State, strategy: Strategy | None = None, count: int = 1) -> Problem:
         """For `count` picks by `strategy`, by default `auto`, on the device that suits them."""
-        for goal in (goal for goal in state.goals.values() if isinstance(goal, AbsentGoal)):
+        if absent := [goal for goal in state.goals.values() if isinstance(goal, AbsentGoal)]:
             raise InputError(
-                f"this campaign's goal is {goal.label!r}, which only Python can supply; "
+                f"this campaign's goal is {absent[0].label!r}, which only Python can supply; "
                 "give it again with Campaign.open(FILE, goal=...)"
             )
         strategy = strategy or Strategy(state.goal)
-        own = frozenset(filter(None, state.properties.values()))
-        most, width = max(len(state.measured(n)) for n in state.properties), len(self.pool.names)
-        work = strategy.seconds(len(self.pool), width, most, count)
-        self.device = resolve_device(self._named, work * (len(state.goals) + len(state.limits)))
-        if (key := (own, self.device)) not in self._spaces:
-            self._spaces = {key: self._space(own)}
-        strategy.check_size(len(self.pool), (space := self._spaces[key]).features.shape[1], most)
-        contends = [row in state.losses for row in state.results()]
-        return Problem(
-            state.goal,
-            space,
-            self._mask(state.available()),
-            self._rows(suggestion.row for suggestion in state.pending),
-            readings_of(state, state.settings.property, self.device),
-            torch.tensor(contends, dtype=torch.bool, device=self.device),
-            None if state.best is None else state.losses[state.best],
-            tuple(self._limits(state)),
-            state.warm_start,
-            others := tuple(
-                Objective(state.name(number), goal, readings_of(state, number, self.device))
-                for number, goal in state.settings.others
-            ),
-            tuple(state.rivals) if others else (),
-            tuple(state.front.values()) if others else (),
-            tuple(
-                StandIn(
-                    state.name(n),
-                    readings_of(state, n, self.device),
-                    cost,
-                    self._mask(state.available(n)),
-                )
-                for n, cost in state.stand_ins.items()
-            ),
-        )
+        most = max(len(state.measured(number)) for number in state.properties)
+        work = strategy.seconds(len(self.pool), len(self.pool.names), most, count)
+        outcomes = len(state.goals) + len(state.limits)
+        self.device = resolve_device(self._named_device, work * outcomes)
+        measured = frozenset(state.measured_names)
+        if (measured, self.device) not in self._spaces:
+            self._spaces = {(measured, self.device): space_of(self.pool, measured, self.device)}
+        space = self._spaces[measured, self.device]
+        strategy.check_size(len(self.pool), space.features.shape[1], most)
+        return problem_of(state, self.pool, space)
 
-    def _mask(self, flags: bytearray) -> Tensor:
-        return torch.from_numpy(np.frombuffer(flags, dtype=bool)).to(self.device)
+    def _model_of(self, state: State, number: int) -> Fitted:
+        """That of any property, whatever part it plays."""
+        problem = self.problem(state)
+        outcome = outcome_of(state, self.pool, number, self.device)
+        return fit_outcome(problem, outcome, self.surrogate(state), _generator(state))
+
+    def _groups(self, name: str) -> Tensor:
+        cells = self.pool.cells(name)
+        words = word_keys(name, [cell for cell in set(cells) if isinstance(cell, str)])
+        codes: dict[object, int] = {}
+        keys = (words[cell] if isinstance(cell, str) else cell for cell in cells)
+        return as_rows((codes.setdefault(key, len(codes)) for key in keys), self.device)
 
     def _favoured(self, problem: Problem, like: str, count: int) -> list[int]:
         """The rows that would be best if the property were that prediction."""
@@ -212,50 +215,43 @@ class Advisor:
         losses = problem.goal.losses(values).clamp(max=torch.finfo(values.dtype).max)
         return lowest(-losses if like.startswith("-") else losses, problem.available, count)
 
-    def _limits(self, state: State) -> Iterator[Limit]:
-        """One for each limited property that has measurements."""
-        conditions: dict[int, list[Condition]] = defaultdict(list)
-        for limit, number in state.limits:
-            if state.measured(number):
-                conditions[number].append(limit)
-            else:
-                message = "no %s is recorded, so %r cannot steer yet"
-                log.warning(message, limit.name, limit.text)
-        for number, limits in conditions.items():
-            results = state.results(number).items()
-            yield Limit(
-                state.name(number),
-                readings_of(state, number, self.device),
-                max(limit.low for limit in limits),
-                min(limit.high for limit in limits),
-                self._rows(row for row, result in results if all(map(result.keeps, limits))),
-                self._rows(row for row, result in results if any(map(result.breaks, limits))),
-            )
 
-    def _space(self, own: frozenset[str]) -> Space:
-        # A column of the very values being searched for would give the answer away.
-        measured = set(paired(own, dict.fromkeys(self.pool.names)).values())
-        usable = [name not in measured for name in self.pool.feature_names]
-        if not any(usable):
-            raise InputError("the pool has no feature but the measured properties; add some")
-        features = torch.from_numpy(self.pool.features).to(self.device)
-        if described := self.pool.blocks.get(COMPOSITION):
-            first = self.pool.feature_names.index(described.names[0])
-            columns = features[:, first : first + len(described.names)]
-            columns.copy_(as_logs(columns))
-        estimates, descriptors, predictions = (
-            torch.tensor(block.values, device=self.device) if block else None
-            for block in map(self.pool.blocks.get, (ESTIMATES, DESCRIPTORS, PREDICTIONS))
-        )
-        if estimates is not None and predictions is not None and "model" in self.pool.featurizer:
-            # Of a network's many labels, the first is no likelier to matter than the others.
-            predictions = torch.cat([estimates[:, :1], predictions], dim=1)
-            estimates = estimates[:, 1:] if self.pool.cheap_labels else None
-        features = (features if all(usable) else features[:, usable]).contiguous()
-        return Space.of(features, estimates, descriptors, predictions)
+def prediction_columns(state: State, prediction: Prediction | None, count: int) -> Columns:
+    """What is predicted of `count` candidates, in the user's units; NaN where nothing is."""
+    numbers = [*dict(state.settings.others), *(number for _, number in state.limits)]
+    others = dict.fromkeys(map(state.name, numbers))
+    keys = ["mean", "sd", "low", "high", "chance"]
+    if state.failures:
+        keys.append(SUCCESS)
+    keys += [f"{name}_{key}" for name in others for key in _OF_OTHERS]
+    found = {}
+    if prediction is not None:
+        found["chance"] = prediction.chance
+        if prediction.success is not None:
+            found[SUCCESS] = prediction.success
+        for name, forecast in prediction.forecasts.items():
+            summary = forecast.summary()
+            found |= {f"{name}_{key}": summary[key] for key in _OF_OTHERS if name in others}
+            if name == state.name():
+                found |= summary
+    arrays = _as_arrays(found)
+    return {key: arrays[key] if key in arrays else np.full(count, np.nan) for key in keys}
 
-    def _rows(self, rows: Iterable[int]) -> Tensor:
-        return torch.tensor(list(rows), dtype=torch.long, device=self.device)
+
+def _own_method(state: State) -> BayesOpt:
+    strategy = state.settings.strategy
+    method = method_of(strategy)
+    if isinstance(method, AbsentMethod):
+        method()
+    if not isinstance(method, BayesOpt):
+        raise InputError(f"the method {strategy.label} has no model; use auto or a BayesOpt")
+    return method
+
+
+def _warn_if_absent(state: State) -> None:
+    method = state.settings.strategy.method
+    if isinstance(method, AbsentMethod):
+        log.warning("only Python can supply %r, so the default model is used", method.label)
 
 
 def _generator(state: State) -> torch.Generator:
@@ -268,7 +264,7 @@ def _as_arrays(columns: dict[str, Tensor]) -> Columns:
 
 
 def _check_measured(state: State, number: int) -> None:
-    if not state.measured(number):
+    if not (state.measured(number) or number in state.known_goals):
         raise InputError(
             f"no {state.name(number)} is measured yet, so nothing can be predicted; record one"
         )

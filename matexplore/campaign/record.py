@@ -39,13 +39,14 @@ def results(
 
 def _check_named(ledger: Ledger, measurements: list[Measurement]) -> None:
     """A bare number is for the goal, unless it could as well be for something else."""
-    settings, names = ledger.settings(), ledger.properties()
-    asked = {name: n for name, n in ledger.waiting() if n != settings.property}
+    names = ledger.properties()
+    first, *others = ledger.asked()
+    cheaper = {name: number for name, number in ledger.waiting() if number != first}
     for row in (row for row in measurements if row.property is None and row.value is not None):
-        if settings.others or row.id in asked:
-            other = asked.get(row.id) or settings.others[0][0]
+        if others or row.id in cheaper:
+            other = cheaper.get(row.id) or others[0]
             raise InputError(
-                f"is the value of {row.id!r} its {names[settings.property]} or its {names[other]}? "
+                f"is the value of {row.id!r} its {names[first]} or its {names[other]}? "
                 "Name it with --property, or in Python as {id: {property: value}}"
             )
 
@@ -85,6 +86,7 @@ def retract(ledger: Ledger, name: str, value: object, property_name: str | None)
 def entries(ledger: Ledger, measurements: list[Measurement]) -> list[Numbered]:
     names = dict.fromkeys(measurement.property for measurement in measurements)
     numbers = {name: property_number(ledger, name, is_alone=len(names) == 1) for name in names}
+    numbers[None] = ledger.asked()[0]
     return [(measurement, numbers[measurement.property]) for measurement in measurements]
 
 

@@ -48,11 +48,9 @@ class Settings:
             raise InputError(f"give up to {MAX_GOALS} goals, each on a property of its own")
         for _, goal in self.others:
             Strategy(goal)  # refuses what is no goal
-            self.strategy.check_is_flexible("serve several goals")
         for limit in self.limits:
             if limit.word is not None or limit.low == limit.high:
                 raise InputError(f"no measurement keeps {limit.text!r} for sure; give a range")
-            self.strategy.check_is_flexible("keep limits")
             for other in self.limits:
                 if other.name == limit.name and other.low >= limit.high:
                     raise InputError(f"no value keeps both {limit.text!r} and {other.text!r}")

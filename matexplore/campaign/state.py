@@ -2,9 +2,10 @@
 
 import hashlib
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 from functools import cached_property
+from statistics import median
 from typing import TYPE_CHECKING, Any, Self
 
 from matexplore.campaign.settings import Settings
@@ -12,10 +13,10 @@ from matexplore.campaign.store.ledger import Ledger, Observation, Suggestion
 from matexplore.pool.conditions import Condition
 from matexplore.pool.replicates import Result
 from matexplore.search import pareto
-from matexplore.search.goals import Goal
+from matexplore.search.goals import AbsentGoal, Goal, defined_loss
 from matexplore.search.models.outliers import far_out
-from matexplore.search.models.scales import AUTO, choose_scale
-from matexplore.tables.cells import IMPOSSIBLE
+from matexplore.search.models.scales import AUTO, LOG, choose_scale
+from matexplore.tables.cells import FAILED, IMPOSSIBLE
 from matexplore.tables.names import find
 from matexplore.tables.results import UNNAMED
 
@@ -24,15 +25,18 @@ if TYPE_CHECKING:
     from matexplore.pool.pool import Pool
 
 _FLIP = bytes.maketrans(b"\0\1", b"\1\0")
+_FEWEST_REPLICATED = 3  # candidates; the median of their scatters then survives one slip
 
 
 @dataclass(frozen=True)
 class State:
     """`scales` holds what the user set for each property; `excluded` is as in the ledger.
 
-    `known` names the limited quantities that the pool holds for every candidate.
+    `known` names the limited quantities that the pool holds for every candidate. `known_goals` has
+    the goals that it holds, each with its values for the rows that have any result. `asked` lists
+    the properties that a suggestion asks for.
 
-    A method that takes a property's `number` takes the goal's by default.
+    A method that takes a property's `number` takes the first goal's by default.
     """
 
     settings: Settings
@@ -41,18 +45,32 @@ class State:
     candidates: int
     excluded: bytes
     known: list[str]
+    known_goals: dict[int, dict[int, float]]
+    asked: list[int]
     current: list[Observation]
     suggestions: list[Suggestion]
     warm_start: list[Any] | None
     costs: dict[int, float]
-    outlook: dict[str, Any]
+    assessment: dict[str, Any]
 
     @classmethod
     def of(cls, ledger: Ledger) -> Self:
-        about = ledger.settings(), ledger.properties(), ledger.scales()
-        pool = ledger.count_candidates(), ledger.excluded(), ledger.known()
-        work = ledger.current(), ledger.suggestions(), ledger.warm_start()
-        return cls(*about, *pool, *work, ledger.costs(), ledger.outlook())
+        current = ledger.current()
+        return cls(
+            settings=ledger.settings(),
+            properties=ledger.properties(),
+            scales=ledger.scales(),
+            candidates=ledger.count_candidates(),
+            excluded=ledger.excluded(),
+            known=ledger.known(),
+            known_goals=_known_values(ledger, current),
+            asked=ledger.asked(),
+            current=current,
+            suggestions=ledger.suggestions(),
+            warm_start=ledger.warm_start(),
+            costs=ledger.costs(),
+            assessment=ledger.assessment(),
+        )
 
     @property
     def goal(self) -> Goal:
@@ -64,28 +82,38 @@ class State:
         return self.settings.goals
 
     @property
-    def stand_ins(self) -> dict[int, float]:
+    def has_absent_goal(self) -> bool:
+        """Whether a goal is one that only Python can supply, and was not given again."""
+        return any(isinstance(goal, AbsentGoal) for goal in self.goals.values())
+
+    @property
+    def fidelities(self) -> dict[int, float]:
         """The cost of each property that may be measured in place of the goal's, relative to it."""
         unit = self.costs.get(self.settings.property, 1.0)
         return {n: cost / unit for n, cost in self.costs.items() if n not in self.goals}
 
-    @property
+    @cached_property
     def stamp(self) -> str:
-        """Changes with whatever the chance of a better candidate depends on."""
-        numbers, goals = (
-            [entry.number for entry in self.current],
-            list(map(str, self.goals.values())),
-        )
+        """Changes with whatever the models depend on."""
         held = (
             self.settings.to_dict(),
-            [*self.goals],
-            goals,
+            {number: str(goal) for number, goal in self.goals.items()},
             self.scales,
             self.costs,
             self.candidates,
-            numbers,
+            [entry.number for entry in self.current],
         )
         return hashlib.sha256(repr(held).encode() + self.excluded).hexdigest()[:16]
+
+    @property
+    def is_assessed(self) -> bool:
+        """Whether `assessment` is of this very state."""
+        return bool(self.assessment) and self.assessment["stamp"] == self.stamp
+
+    @property
+    def chance_of_better(self) -> float | None:
+        """None unless the state is assessed, and a model could steer."""
+        return self.assessment["chance"] if self.is_assessed else None
 
     @property
     def seed(self) -> int:
@@ -103,8 +131,13 @@ class State:
         numbers = {self.name(number): number for number in self.properties}
         return numbers.get(find(numbers, name) or "")
 
+    @property
+    def measured_names(self) -> list[str]:
+        """Those of the properties, but for any goal that is known in advance."""
+        return [self.name(number) for number in self.properties if number not in self.known_goals]
+
     def recipes(self, pool: "Pool") -> "dict[str, list[Datum]]":
-        return pool.recipes(list(map(self.name, self.properties)))
+        return pool.recipes(self.measured_names)
 
     def measured(self, number: int | None = None) -> list[Observation]:
         """The observations that have a value or a bound."""
@@ -115,6 +148,17 @@ class State:
         """Of each measured row, in the order of their first measurements."""
         return self._results[number or self.settings.property]
 
+    def estimate(self, number: int, row: int) -> float | None:
+        """What the model makes of a value with an error bar; None unless the state is assessed."""
+        estimates = self.assessment["estimates"] if self.is_assessed else {}
+        found: float | None = estimates.get(f"{number} {row}")
+        return found
+
+    @property
+    def has_error_bars(self) -> bool:
+        """Whether any result of a goal has one, stated or from replicates."""
+        return any(result.sd for number in self.goals for result in self.results(number).values())
+
     def scale(self, number: int | None = None) -> str:
         """The one in use: "linear" or "log"."""
         if (fixed := self.scales[number or self.settings.property]) != AUTO:
@@ -123,9 +167,11 @@ class State:
         return choose_scale(values, self.expected(number))
 
     def expected(self, number: int | None = None) -> tuple[float, ...]:
-        """The values of a property that the goal names."""
-        goal = self.goals.get(number or self.settings.property)
-        return goal.named_values if goal else ()
+        """The values of a property that its goal names, and any negative end of a limit on it."""
+        number = number or self.settings.property
+        named = self.goals[number].named_values if number in self.goals else ()
+        ends = (end for limit, n in self.limits if n == number for end in (limit.low, limit.high))
+        return (*named, *(end for end in ends if -math.inf < end < 0))
 
     def is_excluded(self, row: int) -> bool:
         return bool(self.excluded and self.excluded[row])
@@ -133,84 +179,109 @@ class State:
     @cached_property
     def limits(self) -> list[tuple[Condition, int]]:
         """Those that take measurements to settle, each with the number of its property."""
-        numbered = ((limit, self.number(limit.name)) for limit in self.settings.limits)
-        return [
-            (limit, number)
-            for limit, number in numbered
-            if number and (limit.name not in self.known or self.measured(number))
-        ]
+        return [(limit, n) for limit, n in self._limits if limit.name not in self.known]
 
     @cached_property
     def beyond_limits(self) -> set[int]:
         """The rows that are measured to break a limit."""
-        checks = ((limit, self.results(number)) for limit, number in self.limits)
+        checks = ((limit, self.results(number)) for limit, number in self._limits)
         return {row for limit, found in checks for row in found if found[row].breaks(limit)}
 
     def is_checked(self, row: int) -> bool:
         """Whether a measurement or the pool's own column shows that it keeps every limit."""
-        checks = ((limit, self.results(number)) for limit, number in self.limits)
+        checks = ((limit, self.results(number)) for limit, number in self._limits)
         return all(
             found[row].keeps(limit) if row in found else limit.name in self.known
             for limit, found in checks
         )
 
     @cached_property
-    def losses(self) -> dict[int, float]:
-        """Of the measured rows that could be the best: neither a filter nor a limit bars them."""
-        losses = {row: result.loss(self.goal) for row, result in self.results().items()}
-        barred = self.beyond_limits.union(filter(self.is_excluded, losses))
-        return {row: x for row, x in losses.items() if row not in barred and math.isfinite(x)}
+    def done(self) -> list[int]:
+        """The rows with a result for anything that a suggestion asks for."""
+        return list(dict.fromkeys(row for number in self.asked for row in self.results(number)))
+
+    @cached_property
+    def contenders(self) -> list[int]:
+        """Those of them that neither a filter nor a limit bars."""
+        return [
+            row for row in self.done if not (row in self.beyond_limits or self.is_excluded(row))
+        ]
+
+    @cached_property
+    def losses(self) -> dict[int, tuple[float, ...]]:
+        """Each goal's loss, for the contenders whose losses are all finite."""
+        found = {row: tuple(self._loss(n, row) for n in self.goals) for row in self.contenders}
+        return {row: losses for row, losses in found.items() if math.isfinite(sum(losses))}
+
+    @cached_property
+    def confirmed(self) -> list[int]:
+        """Those of them that are known to keep the limits; or all, while none is."""
+        return list(filter(self.is_checked, self.losses)) or list(self.losses)
 
     @cached_property
     def best(self) -> int | None:
-        """A row that is known to keep the limits comes before one that only may."""
+        """In the first goal. Of equals, a bound comes first, since the truth lies beyond it."""
 
-        def merit(row: int) -> tuple[bool, float, bool]:
-            return not self.is_checked(row), self.losses[row], self.results()[row].is_exact
+        def order(row: int) -> tuple[float, bool]:
+            return self.losses[row][0], self.results()[row].is_exact
 
-        return min(self.losses, key=merit, default=None)
-
-    @cached_property
-    def rivals(self) -> list[int]:
-        """The rows with a result for any goal that neither a filter nor a limit bars."""
-        rows = dict.fromkeys(row for number in self.goals for row in self.results(number))
-        return [row for row in rows if row not in self.beyond_limits and not self.is_excluded(row)]
+        return min(self.confirmed, key=order, default=None)
 
     @cached_property
-    def front(self) -> dict[int, tuple[float, ...]]:
-        """The losses of each row on the Pareto front, which has a result for every goal."""
-        found = [(self.results(number), goal) for number, goal in self.goals.items()]
-        whole = (row for row in self.rivals if all(row in results for results, _ in found))
-        losses = {row: tuple(results[row].loss(goal) for results, goal in found) for row in whole}
-        finite = {row: own for row, own in losses.items() if math.isfinite(sum(own))}
-        return {row: finite[row] for row in pareto.front(finite)}
+    def front(self) -> list[int]:
+        """The rows on the Pareto front."""
+        return pareto.front({row: self.losses[row] for row in self.confirmed})
+
+    @cached_property
+    def hits(self) -> list[int]:
+        """The rows that keep the limits, and more likely than not lie in the first goal's window."""
+
+        def is_hit(row: int) -> bool:
+            if self.estimate(self.settings.property, row) is not None:
+                return self.losses[row][0] == 0
+            return self.results()[row].is_probably_within(*self.goal.named_values)
+
+        return [row for row in self.losses if self.is_checked(row) and is_hit(row)]
 
     @cached_property
     def impossible(self) -> set[int]:
         return {entry.row for entry in self.current if entry.status == IMPOSSIBLE}
 
     @cached_property
+    def failures(self) -> dict[int, float]:
+        """The number of failed runs of each row, which is infinite for an impossible one.
+
+        A failure no longer counts once its property has a result, nor if the search needs none.
+        """
+        needed = {*self.asked, *self.fidelities, *(number for _, number in self.limits)}
+        by_property = Counter(
+            (entry.row, entry.property)
+            for entry in self.current
+            if entry.status == FAILED
+            and entry.property in needed
+            and entry.row not in self.results(entry.property)
+        )
+        counts: dict[int, float] = {}
+        for (row, _), count in by_property.items():
+            counts[row] = max(counts.get(row, 0), count)  # one run may fail in every property
+        return counts | dict.fromkeys(self.impossible, math.inf)
+
+    @cached_property
     def taken(self) -> set[int]:
         """The rows that are not to be suggested, whatever the filters say."""
-        done = {row for number in self.goals for row in self.results(number)}
-        return done | {entry.row for entry in self.pending} | self.impossible | self.beyond_limits
+        return self._barred.union(self.done)
 
-    def available(self, stand_in: int | None = None) -> bytearray:
-        """A byte for each candidate: 1 if it may be suggested, for the goal or for a stand-in."""
+    def available(self, fidelity: int | None = None) -> bytearray:
+        """A byte for each candidate: 1 if it may be suggested, by default for the goal."""
         mask = bytearray(self.excluded or self.candidates).translate(_FLIP)
-        for row in self.taken if stand_in is None else self._taken_for(stand_in):
+        for row in self.taken if fidelity is None else self._taken_for(fidelity):
             mask[row] = 0
         return mask
-
-    def _taken_for(self, stand_in: int) -> set[int]:
-        """A cheap value of a measured candidate still shows how the two relate."""
-        tried = {entry.row for entry in self.current if entry.property == stand_in}
-        return tried | {entry.row for entry in self.pending} | self.impossible | self.beyond_limits
 
     def still_allows(self, picks: list[tuple[int, int]], later: Self) -> bool:
         """Whether rows and properties picked from this state may be handed out in a `later` one."""
         one, other = ((s.settings, s.scales, s.costs, s.seed) for s in (self, later))
-        taken = {n: later._taken_for(n) for n in later.stand_ins}
+        taken = {n: later._taken_for(n) for n in later.fidelities}
         return one == other and not any(row in taken.get(n, later.taken) for row, n in picks)
 
     def far_out(self) -> list[Observation]:
@@ -219,20 +290,83 @@ class State:
 
     def far_out_of(self, number: int) -> list[Observation]:
         entries = [entry for entry in self.measured(number) if not entry.bound]
-        values, rows = [entry.value or 0.0 for entry in entries], [e.row for e in entries]
-        indices = far_out(values, rows, self.scale(number), self.expected(number))
+        indices = far_out(
+            values=[entry.value or 0.0 for entry in entries],
+            owners=[entry.row for entry in entries],
+            scale=self.scale(number),
+            expected=self.expected(number),
+        )
         return [entries[index] for index in indices]
+
+    @property
+    def _barred(self) -> set[int]:
+        return {entry.row for entry in self.pending} | self.impossible | self.beyond_limits
+
+    def _taken_for(self, fidelity: int) -> set[int]:
+        """A cheap value of a measured candidate still shows how the two relate."""
+        return self._barred | {entry.row for entry in self.current if entry.property == fidelity}
+
+    def _loss(self, number: int, row: int) -> float:
+        if row not in self.results(number):
+            return math.inf
+        if (estimate := self.estimate(number, row)) is not None:
+            return defined_loss(self.goals[number], estimate)
+        return self.results(number)[row].loss(self.goals[number])
+
+    @cached_property
+    def _limits(self) -> list[tuple[Condition, int]]:
+        """All those on the campaign's properties."""
+        numbered = ((limit, self.number(limit.name)) for limit in self.settings.limits)
+        return [(limit, number) for limit, number in numbered if number]
 
     @cached_property
     def _results(self) -> dict[int, dict[int, Result]]:
-        rows: dict[int, dict[int, list[Observation]]] = {
-            n: defaultdict(list) for n in self.properties
-        }
-        for entry in (entry for entry in self.current if entry.value is not None):
-            rows[entry.property][entry.row].append(entry)
-        return {n: {row: Result.of(entries) for row, entries in rows[n].items()} for n in rows}
+        found = {}
+        for number in self.properties:
+            replicates = defaultdict(list)
+            for entry in self.measured(number):
+                replicates[entry.row].append(entry)
+            results = {row: Result.of(entries) for row, entries in replicates.items()}
+            if number in self.known_goals:
+                values = self.known_goals[number] | {row: r.value for row, r in results.items()}
+                results = {row: Result(value, value) for row, value in values.items()}
+            elif sum(result.replicates > 1 for result in results.values()) >= _FEWEST_REPLICATED:
+                results = _with_usual_scatter(results, is_relative=self.scale(number) == LOG)
+            found[number] = results
+        return found
 
 
 def derive_seed(seed: int, number: int) -> int:
     """A 63-bit seed that is unrelated to that of any other pair."""
     return int.from_bytes(hashlib.sha256(f"{seed} {number}".encode()).digest()[:8], "big") >> 1
+
+
+def _with_usual_scatter(results: dict[int, Result], is_relative: bool) -> dict[int, Result]:
+    """A single value without an error bar gets the median scatter of the others' replicates."""
+
+    def unit(result: Result) -> float:
+        return abs(result.value) if is_relative else 1.0
+
+    replicated = [result for result in results.values() if result.replicates > 1]
+    usual = median(result.scatter / (unit(result) or 1.0) for result in replicated)
+    return {
+        row: result._replace(sd=result.sd or usual * unit(result) / math.sqrt(result.replicates))
+        if result.replicates
+        else result
+        for row, result in results.items()
+    }
+
+
+def _known_values(ledger: Ledger, current: list[Observation]) -> dict[int, dict[int, float]]:
+    numbers = ledger.known_goals()
+    rows = list(dict.fromkeys(entry.row for entry in current)) if numbers else []
+    if not rows:
+        return {number: {} for number in numbers}
+    from matexplore.campaign.store.pool_tables import read_candidates
+
+    candidates = read_candidates(ledger, rows)
+    found = {}
+    for number in numbers:
+        cells = candidates.cells(ledger.properties()[number] or UNNAMED)
+        found[number] = {row: float(cell or 0) for row, cell in zip(rows, cells, strict=True)}
+    return found

@@ -7,7 +7,7 @@ from matexplore.campaign.state import State
 from matexplore.campaign.store.ledger import Ledger
 from matexplore.display import Rows, headed, in_full, text
 from matexplore.pool.layout import AS_SETTING
-from matexplore.search.goals import AbsentGoal, goal_to_dict
+from matexplore.search.goals import goal_to_dict
 from matexplore.search.models.scales import AUTO
 from matexplore.tables.cells import FAILED
 from matexplore.tables.names import column_key
@@ -45,7 +45,8 @@ def with_recipes(records: list[dict[str, Any]], recipes: Recipes) -> list[dict[s
 
 def front(state: State) -> list[dict[str, Any]]:
     """The id and the values of each member of the Pareto front."""
-    ids, found = {entry.row: entry.id for entry in state.current}, []
+    ids = {entry.row: entry.id for entry in state.current}
+    found = []
     for row in state.front:
         results = {state.name(number): state.results(number)[row] for number in state.goals}
         found.append(
@@ -64,37 +65,32 @@ def percent(chance: float) -> str:
 
 def facts(state: State, pending: Recipes) -> dict[str, Any]:
     """`pending` holds the recipes of the pending suggestions."""
-    results, ids = state.results(), {entry.row: entry.id for entry in state.current}
+    ids = {entry.row: entry.id for entry in state.current}
     failed = {entry.row for entry in state.current if entry.status == FAILED}
-    members = [ids[row] for row, loss in state.losses.items() if not loss and state.is_checked(row)]
-    best = None
-    if state.best is not None and not state.settings.others:
-        result = results[state.best]
-        best = {"id": ids[state.best], "value": result.value}
-        best |= {"bound": result.bound} if result.bound else {}
+    has_one_goal = len(state.goals) == 1
+    has_hits = has_one_goal and state.goal.counts_hits
     return {
         **state.settings.to_dict(),
         "method": state.settings.strategy.label,
         "property": state.properties[state.settings.property],
         "goals": {state.name(n): goal_to_dict(goal) for n, goal in state.goals.items()},
+        "known_in_advance": list(map(state.name, state.known_goals)),
         "costs": {state.name(number): cost for number, cost in state.costs.items()},
         "spent": sum(state.costs.get(entry.property, 0) for entry in state.current),
         "properties": [state.name(number) for number in state.properties],
         "scale": state.scale(),
         "scale_is_fixed": state.scales[state.settings.property] != AUTO,
         "n_candidates": state.candidates,
-        "n_measured": len({row for number in state.goals for row in state.results(number)}),
+        "n_measured": len(state.done),
         "n_observations": len(state.current),
         "n_pending": len(state.pending),
-        "n_failed": len(failed - results.keys() - state.impossible),
+        "n_failed": len(failed.difference(state.done, state.impossible)),
         "n_impossible": len(state.impossible),
-        "best": best,
-        "front": front(state) if state.settings.others else None,
-        "chance_of_better": state.outlook["chance"]
-        if state.outlook.get("stamp") == state.stamp
-        else None,
+        "best": _best(state, ids) if has_one_goal else None,
+        "front": None if has_one_goal else front(state),
+        "chance_of_better": state.chance_of_better,
         "best_is_unchecked": state.best is not None and not state.is_checked(state.best),
-        "in_window": members if state.goal.counts_hits and not state.settings.others else None,
+        "in_window": [ids[row] for row in state.hits] if has_hits else None,
         "far_out": [
             {"id": entry.id, "property": state.name(entry.property), "value": entry.value}
             for entry in state.far_out()
@@ -109,42 +105,78 @@ def facts(state: State, pending: Recipes) -> dict[str, Any]:
 def overview(state: State) -> list[tuple[str, object]]:
     """Label and text, without the lines that have nothing to say."""
     known = facts(state, {})
-    best, members, far = known["best"], known["in_window"], known["far_out"]
-    how = ", ".join(filter(None, [known["sampler"], *known["parts"]]))
-    unchecked = " (its limits are not all measured)" * known["best_is_unchecked"]
-    value = None if state.best is None else format(state.results()[state.best])
-    nothing = "(only Python has this goal)" if isinstance(state.goal, AbsentGoal) else "(none yet)"
-    several, better = bool(state.settings.others), known["chance_of_better"]
-    by = f" (better by more than {state.settings.margin:g})" * bool(state.settings.margin)
-    left = "" if better is None else f"{percent(better)}{by}"
-    lines = {
-        "goals" if several else "goal": goals_in_words(state) if several else state.goal,
-        "property": "" if several else known["property"] or "(not named yet)",
-        "scale": ""
-        if several
-        else known["scale"] + " (chosen from the values)" * (not known["scale_is_fixed"]),
-        "also kept": ", ".join(
-            name for name in known["properties"] if name not in known["goals"] | known["costs"]
-        ),
+    has_one_goal = len(state.goals) == 1
+    lines: dict[str, object] = {}
+    if has_one_goal:
+        lines["goal"] = state.goal
+        lines["property"] = known["property"] or "(not named yet)"
+        if not state.known_goals:
+            note = "" if known["scale_is_fixed"] else " (chosen from the values)"
+            lines["scale"] = known["scale"] + note
+    else:
+        lines["goals"] = goals_in_words(state)
+    others = [name for name in known["properties"] if name not in known["goals"] | known["costs"]]
+    parts = ", ".join(filter(None, [known["sampler"], *known["parts"]]))
+    lines |= {
+        "known from the pool": ", ".join(known["known_in_advance"]),
+        "also kept": ", ".join(others),
         "costs": ", ".join(f"{name} {cost:g}" for name, cost in known["costs"].items()),
         "spent": known["spent"] or "",
         "limits": ", ".join(known["limits"]),
         "filters": str(state.settings.filters),
         "starts like": state.settings.like or "",
-        "method": known["method"] + (f" ({how})" if how else ""),
+        "method": f"{known['method']} ({parts})" if parts else known["method"],
         "candidates": known["n_candidates"],
         "measured": known["n_measured"],
         "pending": known["n_pending"],
         "failed": known["n_failed"] or "",
         "impossible": known["n_impossible"] or "",
-        "best": "" if several else f"{text(best['id'])} = {value}{unchecked}" if best else nothing,
-        "on the Pareto front": len(state.front) if several else "",
-        "chance of a better one": left
-        or "(status --update works that out)" * (known["n_measured"] > 3),
-        "in the window": "" if members is None else len(members),
-        "worth repeating": ", ".join(map("{id}: {property} = {value:g}".format_map, far)),
     }
+    if has_one_goal:
+        lines["best"] = _best_in_words(state, known)
+    elif known["best_is_unchecked"]:
+        lines["on the Pareto front"] = f"{len(state.front)} (their limits are not all measured)"
+    else:
+        lines["on the Pareto front"] = len(state.front)
+    lines["chance of a better one"] = _chance_in_words(state)
+    if known["in_window"] is not None:
+        lines["in the window"] = len(known["in_window"])
+    far = known["far_out"]
+    lines["worth repeating"] = ", ".join(map("{id}: {property} = {value:g}".format_map, far))
     return [(label, value) for label, value in lines.items() if value != ""]
+
+
+def _best(state: State, ids: dict[int, str]) -> dict[str, Any] | None:
+    if state.best is None:
+        return None
+    result = state.results()[state.best]
+    best = {"id": ids[state.best], "value": result.value}
+    return best | {"bound": result.bound} if result.bound else best
+
+
+def _best_in_words(state: State, known: dict[str, Any]) -> str:
+    if state.best is None:
+        return "(only Python has this goal)" if state.has_absent_goal else "(none yet)"
+    result = state.results()[state.best]
+    words = f"{text(known['best']['id'])} = {result}"
+    if result.sd:
+        words += f" +- {result.sd:.2g}"
+    if (estimate := state.estimate(state.settings.property, state.best)) is not None:
+        words += f" (the model puts it at {estimate:.4g})"
+    elif state.has_error_bars and not state.is_assessed:
+        words += " (by the error bars alone; status --update asks the model)"
+    if known["best_is_unchecked"]:
+        words += " (its limits are not all measured)"
+    return words
+
+
+def _chance_in_words(state: State) -> str:
+    if state.chance_of_better is None:
+        is_of_use = len(state.done) > 3 and not state.is_assessed
+        return "(status --update works that out)" if is_of_use else ""
+    words = percent(state.chance_of_better)
+    margin = state.settings.margin
+    return f"{words} (better by more than {margin:g})" if margin else words
 
 
 def tables(state: State, pending: Recipes) -> list[Rows]:
@@ -160,6 +192,6 @@ def tables(state: State, pending: Recipes) -> list[Rows]:
 def _pending(state: State) -> list[dict[str, Any]]:
     return [
         {key: getattr(entry, key) for key in _SHOWN}
-        | ({"property": state.name(entry.property)} if state.stand_ins else {})
+        | ({"property": state.name(entry.property)} if state.fidelities else {})
         for entry in state.pending
     ]

@@ -6,6 +6,7 @@ import logging
 from collections.abc import Collection, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
+from matexplore.campaign.known_goals import goals_in_columns
 from matexplore.campaign.store.ledger import Ledger
 from matexplore.errors import InputError
 from matexplore.pool.conditions import terms_of
@@ -48,7 +49,7 @@ class StoredPool:
         after = joined(before := self.get(ledger), more)
         ledger.settings().strategy.check_size(len(after), len(after.feature_names), measurements=0)
         self.put(ledger, after, range(len(before), len(after)))
-        self.rule_out(ledger)
+        self.apply_columns(ledger)
         return len(after) - len(before)
 
     def relabel(self, ledger: Ledger, name: str, values: Mapping[int, float]) -> int:
@@ -60,7 +61,7 @@ class StoredPool:
         held = (block := pool.blocks[ESTIMATES]).values[:, list(block.names).index(name)]
         if changed := {row: value for row, value in values.items() if value != held[row]}:
             self.put(ledger, relabelled(pool, name, changed), changed)
-            self.rule_out(ledger)
+            self.apply_columns(ledger)
             shown = ", ".join(f"{pool.ids[row]!r} was {held[row]:g}" for row in list(changed)[:5])
             more = ", ..." * (len(changed) > 5)
             log.warning("updated the cheap label %r, where %s%s", name, shown, more)
@@ -72,11 +73,13 @@ class StoredPool:
         if ledger.find_property(name) or find(pool.cheap_labels, name):
             raise InputError(f"the campaign already has {name!r}; record new values of it instead")
         self.put(ledger, pool.with_cheap_label(name, labels), ())
-        ledger.keep(outlook={})
-        self.rule_out(ledger)
+        ledger.keep(assessment={})
+        self.apply_columns(ledger)
 
-    def adopt_limits(self, ledger: Ledger) -> None:
-        """What is limited becomes a measured property, unless it is a feature or a cheap label."""
+    def adopt_aims(self, ledger: Ledger) -> None:
+        """After a change of the goals or limits. What is limited becomes a measured property,
+        unless it is a feature or a cheap label.
+        """
         pool = self.get(ledger)
         given = [*pool.feature_names, *ledger.cheap_labels()]
         for limit in ledger.settings().limits:
@@ -86,28 +89,31 @@ class StoredPool:
                 or terms_of(limit.name, pool.names)
             ):
                 ledger.add_property(limit.name)
-        if 0 not in self.rule_out(ledger):
+        if 0 not in self.apply_columns(ledger):
             limits = listed(limit.text for limit in ledger.settings().limits)
             raise InputError(f"by the pool's own columns, no candidate keeps {limits}; loosen that")
 
     def reconsider(self, ledger: Ledger, measured: Iterable[str | None]) -> None:
-        """A measurement of a limited property outranks the pool's column of that name."""
-        if names := set(filter(None, measured)):
-            limited = [limit.name for limit in ledger.settings().limits]
-            if any(find(limited, name) for name in names):
-                self.rule_out(ledger, warn=False)
+        """A measurement of a goal or a limited property outranks the pool's column of that name."""
+        held = [*ledger.held_goals(), *(limit.name for limit in ledger.settings().limits)]
+        if any(find(held, name) for name in set(measured) if name):
+            self.apply_columns(ledger, warn=False)
 
-    def rule_out(self, ledger: Ledger, *, warn: bool = True) -> bytes:
-        """Work out, store and return a byte for each candidate: 1 if it may not be suggested.
+    def apply_columns(self, ledger: Ledger, *, warn: bool = True) -> bytes:
+        """Work out and store what the pool's columns settle: which goals are known in advance, and
+        a byte for each candidate, 1 if it may not be suggested. Returns the latter.
 
         A limit is applied to the pool's column of its name, except where it has been measured.
         """
-        pool, settings = self.get(ledger), ledger.settings()
-        mask, known = bytearray(settings.filters.excluded(pool, warn=warn)), []
+        pool = self.get(ledger)
+        settings = ledger.settings()
+        held_goals, known_goals = goals_in_columns(ledger, pool)
+        mask = bytearray(settings.filters.excluded(pool, warn=warn))
+        known = []
         for limit in settings.limits:
             number = ledger.find_property(limit.name)
             is_held = find(pool.names, limit.name) or terms_of(limit.name, pool.names)
-            if number in settings.goals or not is_held:
+            if not is_held or (number in settings.goals and number not in known_goals):
                 continue
             cells = pool.cells(limit.name)
             measured = {
@@ -118,7 +124,8 @@ class StoredPool:
                 mask[row] |= breaks[cell] and row not in measured
             known += [limit.name] * (None not in breaks)
         ledger.exclude(bytes(mask))
-        ledger.keep(known=known)
+        ledger.keep(known=known, held_goals=held_goals, known_goals=known_goals)
+        ledger.redirect_pending()
         return bytes(mask)
 
 

@@ -12,7 +12,7 @@ from matexplore.errors import InputError
 from matexplore.files import check_outputs
 from matexplore.parallel import workers
 from matexplore.pool.conditions import parse_all
-from matexplore.pool.read import property_in
+from matexplore.pool.read import incomplete_columns, property_in
 from matexplore.search.method_options import Strategy
 from matexplore.tables.names import find
 from matexplore.tables.read import read_tables, table_among
@@ -80,14 +80,19 @@ def backtest(
     settings = ["formula", "property", "spent", *named, *(own.columns if own else ())]
     kind = table_kind("a backtest's table", "run,trial,id,value,best,random", also=settings)
     check_outputs([(output, kind), (plot, PLOT)], [*pool, *paths, model], force)
-    name = (
-        next(iter(named)) if named else property_in(given, own, name, [*prices]) if given else name
-    )
-    if name is None:
-        raise InputError("give the answers with --labels TABLE, or name them with --property")
     # In a backtest every limited column is known, so it counts as measured, and is no feature.
     limited = [limit.name for limit in parse_all(limits or ())]
-    hidden = list(dict.fromkeys([name, *named, *prices, *limited]))
+    if named:
+        name = next(iter(named))
+    elif given and not (name and limited and own and own.find(name)):
+        name = property_in(given, own, name, [*prices])
+    if name is None:
+        raise InputError("give the answers with --labels TABLE, or name them with --property")
+    aimed_at = [name, *named]
+    if given:  # a goal that the pool holds and the labels lack is known in advance
+        lacking = incomplete_columns(own, aimed_at)
+        aimed_at = [one for one in aimed_at if one in lacking or given.find(one)]
+    hidden = list(dict.fromkeys([*aimed_at, *prices, *limited]))
     with workers(jobs, scheduler):
         candidates = matexplore.Pool.read(
             own or pool,

@@ -17,7 +17,7 @@ from matexplore.messages import held_back
 from matexplore.parallel import workers
 from matexplore.pool.conditions import parse_all
 from matexplore.pool.filters import Filters
-from matexplore.pool.read import measured_limits, property_in
+from matexplore.pool.read import incomplete_columns, measured_goals, property_in
 from matexplore.search.method_options import Strategy
 from matexplore.search.models.scales import AUTO, check_scale
 from matexplore.tables.read import read_tables, table_among
@@ -64,16 +64,25 @@ def init(
     settings = Settings(
         Strategy(first, method, sampler, parts or ()), seed, 1, parse_all(limits or ())
     )
+    settings.strategy.check_serves(
+        goals=len(goals or [goal]),
+        has_constraints=bool(limits),
+        has_costs=bool(prices.keys() - {*names[: len(goals or [goal])]}),
+    )
     filters = Filters().plus(exclude or (), require or (), where or ())
     check_scale(scale or AUTO, first.named_values, "the goal")
     settings.strategy.check_cheap_labels(bool(cheap or cheap_table))
     check_output(file, CAMPAIGN, [*pool, measured, cheap_table, model], force)
     table, results, estimates = read_tables([table_among(pool), measured, cheap_table], sheets)
     name, more = (names[0], names[1:]) if names else (None, [])
-    limited = measured_limits(table, [limit.name for limit in settings.limits])
+    limited = incomplete_columns(table, [limit.name for limit in settings.limits])
+    aimed_at = list(goal) if isinstance(goal, dict) else names[:1]
+    known = set(aimed_at).difference(measured_goals(table, aimed_at, limited))
     others = [other for other in [*more, *prices, *limited] if other != name]
-    column = property_in(results, table, name, [*others, *(cheap or [])]) if results else name
-    own = list(filter(None, [column, *others]))
+    column = name
+    if results and name not in known:
+        column = property_in(results, table, name, [*others, *(cheap or [])])
+    own = [one for one in [column, *others] if one and one not in known]
     with workers(jobs, scheduler), held_back("pool", "campaign"):
         candidates = matexplore.Pool.read(
             table or pool,

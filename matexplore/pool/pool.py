@@ -48,6 +48,7 @@ log = logging.getLogger(__name__)
 
 MAX_CANDIDATES = 10_000_000
 _MOST_SETTINGS = 32  # more columns than this describe a candidate, and are no recipe to follow
+_FROM_THE_CELL = ("density", "volume", "n_atoms")  # the columns that every structure gets
 OWN_LABEL = "label"  # in `featurizer`: that of a user's own
 _SHOWN_ROWS, _SHOWN_COLUMNS = 8, 8
 
@@ -222,6 +223,22 @@ class Pool(Tabular):
         block = next(block for block in self.blocks.values() if key in block.names)
         return list(block.values[:, list(block.names).index(key)].tolist())
 
+    def known_in_advance(self, goals: Collection[str], beside: Collection[str] = ()) -> list[str]:
+        """The goals that the pool gives for every candidate, for matexplore's own modules.
+
+        `beside` names the other properties that matter. If the pool holds them all, its columns are
+        the answers, and only what it computed or reads as a feature is known.
+        """
+        names = dict.fromkeys([*goals, *beside])
+        given = paired(names, [*self.columns, *self.feature_names, *predictions_in(self)])
+        complete = [name for name in given if all(map(_is_number, self.cells(name)))]
+        computed = [*self.feature_names, *predictions_in(self)]
+        computed += _FROM_THE_CELL if self.is_from_structures else ()
+        for held in (complete, [name for name in complete if given[name] in computed]):
+            if len(held) < len(names):
+                return [name for name in goals if name in held]
+        return []
+
     @property
     def is_from_structures(self) -> bool:
         return "model" in self.featurizer or OWN_LABEL in self.featurizer
@@ -347,6 +364,10 @@ def projection_beside(table: Table) -> dict[str, bytes]:
             tensors = load(table.path.with_suffix(PROJECTION_SUFFIX).read_bytes())
             return {"projection": save({name: tensors[name] for name in ("mean", "axes")})}
     return {}
+
+
+def _is_number(cell: Datum) -> bool:
+    return isinstance(cell, float)
 
 
 def _listed(values: Iterable[object]) -> Iterable[object]:

@@ -31,12 +31,21 @@ def property_in(results: Table, pool: Table | None, name: str | None, others: li
         return layout.results(results, name, others, lambda _: False)[0].name or ""
 
 
-def measured_limits(pool: Table | None, names: Sequence[str]) -> list[str]:
+def incomplete_columns(pool: Table | None, names: Sequence[str]) -> list[str]:
     """Those that the pool's table lacks for some candidates, and that are thus no features."""
     columns = {name: pool and pool.find(name) for name in names}
     return [
         n for n, c in columns.items() if not (pool and c) or any(map(is_no_number, pool.columns[c]))
     ]
+
+
+def measured_goals(pool: Table | None, goals: Sequence[str], limits: Sequence[str]) -> list[str]:
+    """Those that the pool's table lacks for some candidates; or all, if nothing would be left to
+    measure, since its columns are then the answers. The others are known, and stay features.
+    """
+    return (
+        incomplete_columns(pool, goals) if incomplete_columns(pool, [*goals, *limits]) else [*goals]
+    )
 
 
 def read_pool(

@@ -1,39 +1,47 @@
 """One offline HTML page on a campaign. Making it changes nothing in the campaign."""
 
-import math
-from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from matexplore import draws
 from matexplore.campaign import status
-from matexplore.campaign.backtest_scores import expected_best
 from matexplore.campaign.campaign import Campaign
+from matexplore.campaign.model_input import input_names
 from matexplore.campaign.recommend import Advisor
 from matexplore.campaign.state import State
 from matexplore.display import Rows, headed, text
-from matexplore.errors import InputError, PoolExhaustedError
+from matexplore.errors import InputError, PoolExhaustedError, memory_explained
 from matexplore.features.pca import Projection
 from matexplore.files import PathLike, check_output, write_bytes
 from matexplore.pool.pool import Pool
 from matexplore.report import campaign_plots as plots
+from matexplore.report.campaign_findings import findings_of
+from matexplore.report.campaign_progress import progress_of
 from matexplore.report.campaign_verdict import Skill
-from matexplore.report.influences import influences
 from matexplore.report.pages import PAGE, image, render
-from matexplore.search.belief import Belief
-from matexplore.search.goals import best_so_far
+from matexplore.report.setting_effects import Effect, setting_effects
+from matexplore.search.method_options import AbsentMethod
 from matexplore.search.models.forecast import Forecast
 from matexplore.search.models.scales import LOG
-from matexplore.search.problem import Problem
-from matexplore.search.stand_ins import Relation
-from matexplore.search.surrogates import FittedGP
+from matexplore.search.outcome_models import Models, has_enough_values
+from matexplore.search.validation import cross_validated
 from matexplore.tables.results import spelled
 
-_PREVIEW, _NEIGHBORS, _MOST_DOTS = 5, 3, 20_000
+_PREVIEW = 5  # suggestions, while none is pending
+_NEIGHBORS = 3
+_MOST_DOTS = 20_000
+
+
+class _Panel(NamedTuple):
+    """How an outcome depends on one setting: a picture for a number, and a table for a category."""
+
+    setting: str
+    share: str
+    picture: str | None
+    table: Rows | None
 
 
 def write_report(campaign: Campaign, path: PathLike, *, force: bool = False) -> None:
@@ -42,172 +50,174 @@ def write_report(campaign: Campaign, path: PathLike, *, force: bool = False) -> 
     write_bytes(path, campaign_page(campaign).encode(), PAGE, force)
 
 
+@memory_explained()
+@torch.inference_mode(False)
 def campaign_page(campaign: Campaign) -> str:
     state, advisor = campaign.consult()
-    problem, is_log = advisor.problem(state), state.scale() == LOG
-    rows = [suggestion.row for suggestion in state.pending]
-    asked = [state.name(suggestion.property) for suggestion in state.pending]
-    if not rows:
-        with suppress(PoolExhaustedError, InputError):  # the method may be one that only Python has
-            rows = (choice := advisor.choose(state, _PREVIEW)).rows
-            asked = [name or state.name() for name in choice.properties or []]
-    headline, findings, images, belief = "Nothing is measured yet", list[str](), {}, None
-    if all(map(state.measured, state.goals)):
-        belief = advisor.belief(state)
-        skill, *more = (
-            Skill.of(f.gp) for f in (belief.fitted, *belief.others) if isinstance(f, FittedGP)
-        )
-        headline, findings = skill.verdict()
-        if more:
-            headline = f"{state.name()}: {headline[0].lower()}{headline[1:]}"
-            findings += [
-                f"{one.name}: {own.verdict()[0].lower()}."
-                for one, own in zip(problem.others, more, strict=True)
-            ]
-        findings += _on_stand_ins(problem)
-        if (left := advisor.chance_of_better(state, state.settings.margin)) is not None:
-            state = replace(state, outlook={"stamp": state.stamp, "chance": left})
-        exact = {row: result.value for row, result in state.results().items() if result.is_exact}
-        findings += influences(advisor.pool, exact, list(filter(None, state.properties.values())))
-        if len(skill.values) > 2:
-            images["parity"] = image(plots.parity, skill)
-        if more and state.front:
-            images["front"] = image(plots.front, *_measured_pairs(state))
-        if not more and (curves := _progress(state, belief)):
-            images["progress"] = image(plots.progress, *curves)
-    findings += [
-        f"{entry.id} is worth repeating: its {state.name(entry.property)} of {entry.value:g} lies "
-        "far from the other values."
-        for entry in state.far_out()
-    ]
-    values = {row: result.value for row, result in state.results().items()}
-    images["map"] = _map(problem.space.features, values, rows, is_log)
-    chance = "lying in the window" if state.goal.counts_hits else "beating the best so far"
-    chance = "joining the Pareto front" if problem.others else chance
+    picks = _next_picks(state, advisor)
+    models = advisor.models(state)
+    state = advisor.assessed(state, models)
+    skills = _skills(state, advisor, models)
+    headline, findings = findings_of(state, advisor.pool, models, skills)
+    if isinstance(state.settings.strategy.method, AbsentMethod):
+        findings.append("Only Python has this campaign's method, so the model is the default one.")
+
+    images = {"map": _map(state, models.problem.space.features, list(picks))}
+    first_skill = next(iter(skills.values()), None)
+    if first_skill is not None and len(first_skill.values) > 2:
+        images["parity"] = image(plots.parity, first_skill)
+    has_front = len(state.goals) > 1 and bool(state.front)
+    if has_front:
+        images["front"] = image(plots.front, *_measured_pairs(state))
+    elif len(state.goals) == 1 and (progress := progress_of(state, models)):
+        images["progress"] = image(plots.progress, *progress)
+    judged = [name for name, skill in skills.items() if skill.can_be_judged]
     return render(
         "campaign.html",
         title=status.goals_in_words(state),
-        front=problem.others and state.front and headed(status.front(state)),
+        front=has_front and headed(status.front(state)),
         goals=list(map(state.name, state.goals)),
         headline=headline,
         findings=findings,
         overview=status.overview(state),
         is_pending=bool(state.pending),
-        chance=belief and chance + " while keeping the limits" * bool(problem.limits),
-        suggestions=rows and _suggestions(state, advisor, problem.space.x, belief, rows, asked),
+        chance=models.has_every_goal and _meaning_of_chance(state),
+        suggestions=picks and _suggestions(state, advisor.pool, models, picks),
+        effects={name: _panels(state, advisor.pool, models, name) for name in judged},
+        is_skilful={name: skill.beats_the_mean for name, skill in skills.items()},
         observations=state.current and _observations(state, advisor.pool),
         images=images,
         text=text,
     )
 
 
-def _on_stand_ins(problem: Problem) -> Iterator[str]:
-    for one in problem.stand_ins:
-        if (relation := Relation.between(one.readings, problem.readings)) is None:
-            yield f"Too few candidates have both measurements to judge {one.name}."
-        elif relation.is_trusted:
-            size = (
-                f"a factor of {math.exp(relation.sd):.3g}"
-                if relation.is_log
-                else f"{relation.sd:.3g}"
-            )
-            yield (
-                f"{one.name} foretells the property to about {size}, and its values count as "
-                "results in the figures here."
-            )
-        else:
-            yield f"{one.name} seems to say nothing of the property, and is not used."
+def _next_picks(state: State, advisor: Advisor) -> dict[int, str]:
+    """By row, what to measure: the pending suggestions, or else those that would come next."""
+    if state.pending:
+        return {entry.row: state.name(entry.property) for entry in state.pending}
+    with suppress(PoolExhaustedError, InputError):  # the method may be one that only Python has
+        choice = advisor.choose(state, _PREVIEW)
+        names = choice.properties or [None] * len(choice.rows)
+        return {row: name or state.name() for row, name in zip(choice.rows, names, strict=True)}
+    return {}
+
+
+def _skills(state: State, advisor: Advisor, models: Models) -> dict[str, Skill]:
+    """For each outcome that suggestions ask for, and that has any values."""
+    asked = list(map(state.name, state.asked))
+    generator = torch.Generator("cpu").manual_seed(0)
+    skills = {}
+    for outcome in models.problem.outcomes:
+        if outcome.name in asked and outcome.has_values:
+            held_out = None
+            if has_enough_values(models.problem, outcome):
+                surrogate = advisor.surrogate(state)
+                held_out = cross_validated(models.problem, outcome, surrogate, generator)
+            skills[outcome.name] = Skill.of(outcome.readings, held_out)
+    return skills
+
+
+def _meaning_of_chance(state: State) -> str:
+    words = "lying in the window" if state.goal.counts_hits else "beating the best so far"
+    if len(state.goals) > 1:
+        words = "joining the Pareto front"
+    if state.limits:
+        words += " while keeping the limits"
+    return f"{words}, and allows for a failed run" if state.failures else words
+
+
+def _panels(state: State, pool: Pool, models: Models, name: str) -> tuple[list[_Panel], list[str]]:
+    """For the settings that matter most to an outcome; and the names of the others."""
+    inputs = input_names(pool, state.measured_names)
+    effects, others = setting_effects(pool, inputs, models.fitted[name])
+    every = np.concatenate([np.empty(0), *(effect.predictions for effect in effects)])
+    is_log = state.scale(state.number(name)) == LOG
+
+    def panel(effect: Effect) -> _Panel:
+        share = status.percent(effect.share)
+        if isinstance(effect.levels[0], str):
+            rows = zip(effect.levels, effect.predictions.tolist(), strict=True)
+            highest_first = sorted(rows, key=lambda row: row[1], reverse=True)
+            return _Panel(effect.setting, share, None, [(effect.setting, name), *highest_first])
+        picture = image(plots.dependence, effect.levels, effect.predictions, every, is_log)
+        return _Panel(effect.setting, share, picture, None)
+
+    return list(map(panel, effects)), others
 
 
 def _measured_pairs(state: State) -> tuple[plots.Array, plots.Array, list[bool]]:
     """The values of the first two goals: of all candidates that have both, and of the front."""
-    one, other = (state.results(number) for number in list(state.goals)[:2])
-    both, front = (
-        np.array(
-            [(one[row].value, other[row].value) for row in rows if row in one and row in other]
-        )
-        for rows in (one, state.front)
-    )
-    return both, front, [state.scale(number) == LOG for number in list(state.goals)[:2]]
+    numbers = list(state.goals)[:2]
+    one, other = map(state.results, numbers)
+
+    def pairs(rows: list[int]) -> plots.Array:
+        both = (row for row in rows if row in one and row in other)
+        return np.array([(one[row].value, other[row].value) for row in both])
+
+    return pairs(state.done), pairs(state.front), [state.scale(number) == LOG for number in numbers]
 
 
-def _progress(state: State, belief: Belief) -> tuple[plots.Array, plots.Array, str, bool] | None:
-    """The best so far in each trial, that of random search, their label, and if it is log."""
-    measured, suggested = list(state.results()), {entry.row for entry in state.suggestions}
-    trials = measured[next((i for i, row in enumerate(measured) if row in suggested), 0) :]
-    if not any(row in state.losses for row in trials):
-        return None
-    outlook = belief.outlook(torch.arange(state.candidates, device=belief.fitted.x.device))
-    scores = draws.normal(
-        (state.candidates,), outlook.within, torch.Generator("cpu").manual_seed(0)
-    )
-    losses = state.goal.losses(outlook.forecast.value(scores)).cpu().numpy()
-    losses[(outlook.within < 0.5).cpu().numpy()] = np.inf
-    losses[trials] = [state.losses.get(row, np.inf) for row in trials]
-    offered = np.union1d(np.flatnonzero(state.available()), trials)
-    if state.goal.counts_hits:
-        hit = losses == 0
-        hit[trials] &= [state.is_checked(row) for row in trials]
-        if hit[trials].any():
-            expected = hit[offered].mean() * np.arange(1.0, len(trials) + 1)
-            return hit[trials].cumsum(dtype=float), expected, "found in the window", False
-    goal, sample = state.goal, losses[offered]
-    sample = sample.clip(max=sample[np.isfinite(sample)].max())[:: len(sample) // 100_000 + 1]
-    is_log, found = state.scale() == LOG and goal.aim is not None, best_so_far(goal, losses[trials])
-    # The mean would follow the model's rarest guesses where those span decades.
-    random = (_median_best if is_log else expected_best)(sample, len(trials))
-    return np.where(np.isfinite(found), found, np.nan), goal.score(random), goal.score_name, is_log
-
-
-def _median_best(losses: plots.Array, trials: int) -> plots.Array:
-    """(trials,): the median of the least of 1, 2, ... losses drawn at random."""
-    return np.quantile(losses, 1 - 0.5 ** (1 / np.arange(1, trials + 1)))
-
-
-def _map(x: Tensor, measured: dict[int, float], suggested: list[int], is_log: bool) -> str:
+def _map(state: State, x: Tensor, suggested: list[int]) -> str:
+    results = state.results(state.asked[0])
     sample = x[:: len(x) // _MOST_DOTS + 1]
     projection = Projection.fit(sample, 2)
-    pool, done, next_ones = (
-        np.pad(points := projection(part).cpu().numpy(), ((0, 0), (0, 2 - points.shape[1])))
-        for part in (sample, x[list(measured)], x[suggested])
+
+    def placed(points: Tensor) -> plots.Array:
+        components = projection(points).cpu().numpy()
+        return np.pad(components, ((0, 0), (0, 2 - components.shape[1])))
+
+    return image(
+        plots.pool_map,
+        placed(sample),
+        placed(x[list(results)]),
+        np.array([result.value for result in results.values()]),
+        placed(x[suggested]),
+        state.scale(state.asked[0]) == LOG,
     )
-    return image(plots.pool_map, pool, done, np.array(list(measured.values())), next_ones, is_log)
 
 
-def _suggestions(
-    state: State,
-    advisor: Advisor,
-    x: Tensor,
-    belief: Belief | None,
-    rows: list[int],
-    asked: list[str],
-) -> Rows:
-    pool, results = advisor.pool, state.results()
-    records: list[dict[str, object]] = [{"id": pool.ids[row]} for row in rows]
-    for record, name in zip(records, asked if state.stand_ins else (), strict=False):
-        record["measure"] = name
+def _suggestions(state: State, pool: Pool, models: Models, picks: dict[int, str]) -> Rows:
+    rows = list(picks)
     recipes = state.recipes(pool.take(rows))
-    if belief is None:
-        return headed(status.with_recipes(records, recipes))
-    measured, outlook = list(results), belief.outlook(belief.problem.pending.new_tensor(rows))
-    own, chances = _intervals(outlook.forecast), outlook.chance.tolist()
-    limited = {name: _intervals(forecast) for name, forecast in outlook.limited.items()}
-    for index, (record, row) in enumerate(zip(records, rows, strict=True)):
-        order = (x[measured] - x[row]).norm(dim=-1).argsort()[:_NEIGHBORS].tolist()
-        near = (f"{pool.ids[measured[n]]} ({results[measured[n]]:4})" for n in order)
-        record["predicted"], record["90% interval"] = own[index]
-        record |= {f"predicted {k}": "{} ({})".format(*v[index]) for k, v in limited.items()}
-        record["chance"] = (
-            "filtered out" if state.is_excluded(row) else status.percent(chances[index])
-        )
-        record["neighbours"] = ", ".join(near)
+    prediction = models.predict(models.problem.tensor(rows))
+    columns: dict[str, list[str]] = {"id": [pool.ids[row] for row in rows]}
+    if state.fidelities:
+        columns["measure"] = list(picks.values())
+    for name, forecast in prediction.forecasts.items():
+        means, intervals = _intervals(forecast)
+        if state.number(name) in state.known_goals:
+            if name not in recipes:
+                columns[name] = means
+        elif name == state.name():
+            columns |= {"predicted": means, "90% interval": intervals}
+        else:
+            columns[f"predicted {name}"] = list(map("{} ({})".format, means, intervals))
+    if models.has_every_goal:
+        columns["chance"] = [
+            "filtered out" if state.is_excluded(row) else status.percent(chance)
+            for row, chance in zip(rows, prediction.chance.tolist(), strict=True)
+        ]
+    if prediction.success is not None:
+        columns["chance of success"] = list(map(status.percent, prediction.success.tolist()))
+    if state.results(state.asked[0]):
+        columns["neighbours"] = [_neighbours(state, pool, models, row) for row in rows]
+    records = [{name: cells[n] for name, cells in columns.items()} for n in range(len(rows))]
     return headed(status.with_recipes(records, recipes))
 
 
-def _intervals(forecast: Forecast) -> list[tuple[str, str]]:
+def _neighbours(state: State, pool: Pool, models: Models, row: int) -> str:
+    results = state.results(state.asked[0])
+    measured = list(results)
+    x = models.problem.space.x
+    nearest = (x[measured] - x[row]).norm(dim=-1).argsort()[:_NEIGHBORS].tolist()
+    return ", ".join(f"{pool.ids[measured[n]]} ({results[measured[n]]:4})" for n in nearest)
+
+
+def _intervals(forecast: Forecast) -> tuple[list[str], list[str]]:
     """Each candidate's prediction, and its 90% interval."""
-    columns = (forecast.summary()[key].tolist() for key in ("mean", "low", "high"))
-    return [(f"{m:.4g}", f"{low:.4g} to {high:.4g}") for m, low, high in zip(*columns, strict=True)]
+    summary = {key: column.tolist() for key, column in forecast.summary().items()}
+    ends = zip(summary["low"], summary["high"], strict=True)
+    return [f"{mean:.4g}" for mean in summary["mean"]], [f"{a:.4g} to {b:.4g}" for a, b in ends]
 
 
 def _observations(state: State, pool: Pool) -> Rows:

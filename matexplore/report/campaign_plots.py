@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from matexplore.report.backtest_plot import COLORS, log_axis
 from matexplore.report.campaign_verdict import Skill
+from matexplore.search.models.scales import spans_decades
 
 Array = NDArray[np.float64]
 
@@ -56,6 +57,19 @@ def pool_map(
     (left, bottom), (right, top) = shown.min(0) - margin, shown.max(0) + margin
     axes.set(xlim=(left, right), ylim=(bottom, top), xlabel="component 1", ylabel="component 2")
     axes.legend(frameon=False)
+
+
+def dependence(
+    axes: Axes, levels: list[float], predictions: Array, every: Array, is_log: bool
+) -> None:
+    """`every` holds the predictions of all such pictures, which share their vertical axis."""
+    axes.plot(levels, predictions, ".-", color=COLORS[1])
+    axes.plot(np.full_like(every, levels[0]), every, alpha=0)
+    axes.set(xlabel="setting", ylabel="typical prediction")
+    if levels[0] >= 0 and spans_decades([level for level in levels if level > 0]):
+        axes.set_xscale(**log_axis(np.array(levels)))
+    if is_log:
+        axes.set_yscale(**log_axis(every))
 
 
 def parity(axes: Axes, skill: Skill) -> None:

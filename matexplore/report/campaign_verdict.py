@@ -1,17 +1,20 @@
 """Whether a campaign's model predicts better than the mean of the measurements does."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
+from torch import Tensor
 
-from matexplore.search.models.forecast import NINETY_PERCENT
-from matexplore.search.models.property_gp import PropertyGP
+from matexplore.search.models.readings import Readings
+from matexplore.search.models.scales import LOG, NINETY_PERCENT
+from matexplore.search.models.warps import plain_warp
 
 _FEWEST = 8  # candidates; below that, held-out errors are mostly luck
-# The hyperparameters saw every value, so a small gain appears even in pure noise.
+# A gain must be both worth having, as a share of the error of the mean, and beyond chance.
 _LEAST_GAIN, _STANDARD_ERRORS = 0.1, 2
 
 Array = NDArray[np.float64]
@@ -33,20 +36,44 @@ class Skill:
     plain: Array
 
     @classmethod
-    def of(cls, model: PropertyGP) -> Self:
-        exact, bend = model.readings.sides == 0, model.warp.bend
-        values, sds = model.readings.values[exact], model.readings.sds[exact]
-        mean, _, low, high = model.held_out[exact].summary().values()
-        reach = NINETY_PERCENT * sds
-        low, high = mean - (mean - low).hypot(reach), mean + (high - mean).hypot(reach)
-        count, bent = len(values), bend(values)
-        plain = (bent - bent.mean()).abs() * count / max(count - 1, 1)
-        parts = values, mean, low, high, (bend(mean) - bent).abs(), plain
-        return cls(model.warp.shift is not None, *(part.cpu().numpy() for part in parts))
+    def of(cls, readings: Readings, held_out: Mapping[str, Tensor] | None) -> Self:
+        """`held_out` summarises the readings' forecasts, unless they are too few for that."""
+        is_log = readings.scale == LOG
+        if held_out is None:
+            return cls(is_log, *[np.empty(0)] * 6)
+        is_exact = readings.sides == 0
+        values = readings.values[is_exact]
+        mean, low, high = (held_out[key][is_exact] for key in ("mean", "low", "high"))
+        reach = NINETY_PERCENT * readings.sds[is_exact]
+        warp = plain_warp(readings.values, readings.scale, readings.expected)
+        bent = warp.bend(values)
+        # A prediction of 0 would be infinitely far off on a log scale.
+        predicted = warp.bend(mean).nan_to_num(neginf=float(warp.bend(readings.values).min()))
+        columns = {
+            "values": values,
+            "held_out": mean,
+            "low": mean - (mean - low).hypot(reach),
+            "high": mean + (high - mean).hypot(reach),
+            "errors": (predicted - bent).abs(),
+            "plain": (bent - bent.mean()).abs() * len(values) / max(len(values) - 1, 1),
+        }
+        return cls(is_log, **{name: column.cpu().numpy() for name, column in columns.items()})
+
+    @property
+    def can_be_judged(self) -> bool:
+        return len(self.values) >= _FEWEST
+
+    @property
+    def beats_the_mean(self) -> bool:
+        if not self.can_be_judged:
+            return False
+        gain = self.plain - self.errors
+        doubt = _STANDARD_ERRORS * gain.std(ddof=1) / np.sqrt(len(gain))
+        return bool(gain.mean() > max(_LEAST_GAIN * self.plain.mean(), doubt))
 
     def verdict(self) -> tuple[str, list[str]]:
         """A headline, and the findings behind it."""
-        if len(self.values) < _FEWEST:
+        if not self.can_be_judged:
             advice = f"It takes {_FEWEST} measured candidates to test the model."
             return "Too few measurements to judge the model", [advice]
         inside = (self.low <= self.values) & (self.values <= self.high)
@@ -55,9 +82,7 @@ class Skill:
             f"average; guessing the mean is off by {self._size(self.plain)}.",
             f"{inside.mean():.0%} of them lie inside their 90% intervals.",
         ]
-        gain = self.plain - self.errors
-        doubt = _STANDARD_ERRORS * gain.std(ddof=1) / np.sqrt(len(gain))
-        if gain.mean() > max(_LEAST_GAIN * self.plain.mean(), doubt):
+        if self.beats_the_mean:
             return "The model predicts better than the mean", findings
         advice = (
             "Any difference is within chance, so the suggestions may do no better than random "

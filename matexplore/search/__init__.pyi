@@ -12,6 +12,7 @@ from .adachi import LinearGP as LinearGP
 from .adachi import alebo_inputs as alebo_inputs
 from .adachi import poisson_reward as poisson_reward
 from .bayes_opt import BayesOpt as BayesOpt
+from .choice import Choice as Choice
 from .goals import Goal as Goal
 from .goals import Maximize as Maximize
 from .goals import Minimize as Minimize
@@ -20,13 +21,16 @@ from .goals import Window as Window
 from .goals import best_so_far as best_so_far
 from .models.alebo import ALEBOGP as ALEBOGP
 from .models.alebo import MahalanobisKernel as MahalanobisKernel
-from .models.botorch_model import PropertyModel as PropertyModel
+from .models.botorch_models import PropertyModel as PropertyModel
 from .models.posterior import RBFPosterior as RBFPosterior
 from .models.posterior import dense_covariance as dense_covariance
 from .models.readings import Readings as Readings
+from .objective import Objective as Objective
+from .outcome_models import Models as Models
+from .outcome_models import Prediction as Prediction
 from .pareto import hypervolume as hypervolume
-from .problem import Choice as Choice
-from .problem import Objective as Objective
+from .problem import Constraint as Constraint
+from .problem import Outcome as Outcome
 from .problem import Problem as Problem
 from .problem import StandIn as StandIn
 from .space import Space as Space

@@ -1,10 +1,7 @@
 """The parts of Adachi 2021: its reward (Eq. 1), its surrogates (Algorithm 2) and its baseline."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
@@ -12,19 +9,17 @@ from torch import Tensor
 from matexplore import draws
 from matexplore.optimize import by_autograd, minimize
 from matexplore.search.acquisition.base import Acquisition, Scorer
-from matexplore.search.acquisition.log_ei import log_gain_above
-from matexplore.search.belief import Belief
 from matexplore.search.goals import Goal
+from matexplore.search.log_ei import log_gain_above
 from matexplore.search.models.conditioning import Conditioning
-from matexplore.search.models.posterior import Posterior
-from matexplore.search.models.readings import Readings
-from matexplore.search.models.warps import Warp
-from matexplore.search.problem import Problem
+from matexplore.search.models.default_gp import FittedGP
+from matexplore.search.models.fitted import Fitted, FittedBoTorch, Function
+from matexplore.search.models.posterior import Posterior, Sampler
+from matexplore.search.models.warps import Warp, plain_warp
+from matexplore.search.outcome_models import Models
+from matexplore.search.problem import Outcome, Problem
 from matexplore.search.space import standardize
-from matexplore.search.surrogates import Fitted, FittedGP, Function, Surrogate
-
-if TYPE_CHECKING:
-    from matexplore.search.acquisition.thompson import Sampler
+from matexplore.search.surrogates import Surrogate, plain_values
 
 _LENGTHSCALE = 2.5  # in standard deviations of a feature; the fit starts from it
 _KNEE = 0.01
@@ -56,76 +51,96 @@ class Alebo(Surrogate):
     def inputs(self, problem: Problem) -> Tensor:
         return alebo_inputs(problem.space.features)
 
-    def fit(self, problem: Problem, readings: Readings, generator: torch.Generator) -> Fitted:
+    def fit(self, problem: Problem, outcome: Outcome, generator: torch.Generator) -> Fitted:
         from botorch.settings import validate_input_scaling
 
         from matexplore.search.models.alebo import ALEBOGP
 
-        x, warp, stored = self.inputs(problem), _standardizing(readings), problem.warm_start
+        x = self.inputs(problem)
+        rows, values = plain_values(problem, outcome)
+        warp = _standardizing(outcome, values)
         with x.device, validate_input_scaling(False):  # BoTorch standardises with n - 1
-            model = ALEBOGP(x[readings.rows], warp(readings.values)[:, None])
+            model = ALEBOGP(x[rows], warp(values)[:, None])
         # A start no longer fits once the pool has gained or lost a feature.
-        if stored and len(stored) == len(model.hyperparameters):
-            model.fit(generator, restarts=2, warm_start=x.new_tensor(stored))
+        if problem.warm_start and len(problem.warm_start) == len(model.hyperparameters):
+            model.fit(generator, restarts=2, warm_start=x.new_tensor(problem.warm_start))
         else:
             model.fit(generator, restarts=4)
-        fitted = _FittedAlebo(model, x, readings, warp)
+        fitted = _FittedAlebo(model, x, warp, rows, values)
         fitted.warm_start = model.hyperparameters.tolist()
         return fitted
 
 
-class _FittedAlebo(Fitted):
-    def posteriors(
+class _FittedAlebo(FittedBoTorch):
+    def joint_posteriors(
         self, count: int, generator: torch.Generator
     ) -> list[Callable[[Tensor], Posterior]]:
-        metrics = self.model.sample_metrics(count, generator)
-        at = self.model.conditioned()
-        return [lambda rows, U=U: at(self.x.index_select(0, rows), U) for U in metrics]  # type: ignore[misc]
+        metrics = self.botorch_model.sample_metrics(count, generator)
+        conditioned = self.botorch_model.conditioned()
+
+        def joint_of(metric: Tensor) -> Callable[[Tensor], Posterior]:
+            return lambda rows: conditioned(self.x.index_select(0, rows), metric)
+
+        return [joint_of(metric) for metric in metrics]
 
 
 class LinearGP(Alebo):
     """A GP with a linear kernel: Bayesian regression with standard normal weights."""
 
-    def fit(self, problem: Problem, readings: Readings, generator: torch.Generator) -> Fitted:
+    def fit(self, problem: Problem, outcome: Outcome, generator: torch.Generator) -> Fitted:
         from matexplore.search.models.alebo import linear_gp
 
-        x, warp = self.inputs(problem), _standardizing(readings)
-        return _FittedLinear(linear_gp(x[readings.rows], warp(readings.values)), x, readings, warp)
+        x = self.inputs(problem)
+        rows, values = plain_values(problem, outcome)
+        warp = _standardizing(outcome, values)
+        return _FittedLinear(linear_gp(x[rows], warp(values)), x, warp, rows, values)
 
 
-class _FittedLinear(Fitted):
+class _FittedLinear(FittedBoTorch):
     needs_sampler = False
 
     def draws(self, count: int, sampler: Sampler, generator: torch.Generator) -> Iterator[Function]:
         """Drawing the weights is exact, and needs no sampler."""
-        design, rows = torch.nn.functional.pad(self.x, (0, 1), value=1), self.readings.rows
-        noise, unit = self.model.likelihood.noise[0], torch.eye(design.shape[1]).to(design)
-        whitened = Conditioning.on(design[rows].T @ design[rows] / noise + unit).whiten(design.T)
-        mean = (whitened[:, rows] @ self.model.train_targets / noise) @ whitened
-        for _ in range(count):
+        design = torch.nn.functional.pad(self.x, (0, 1), value=1)
+        noise = self.botorch_model.likelihood.noise[0]
+        unit = torch.eye(design.shape[1]).to(design)
+        precision = design[self.rows].T @ design[self.rows] / noise + unit
+        whitened = Conditioning.on(precision).whiten(design.T)
+        mean = (whitened[:, self.rows] @ self.estimates / noise) @ whitened
+        while True:
             yield (mean + draws.normal((len(whitened),), self.x, generator) @ whitened).__getitem__
 
 
 class NearestToPeak(Acquisition):
     """The paper's baseline: expected improvement is maximised over a box, as if any point could be
-    made, and the nearest candidates score highest. For the default GP.
+    made, and the nearest candidates score highest. For the default GP of a reward.
     """
 
-    def scorer(self, belief: Belief, count: int, generator: torch.Generator) -> Scorer:
-        assert isinstance(belief.fitted, FittedGP)
-        model, x = belief.fitted.gp, belief.fitted.x
+    goal_counts = range(1, 2)
 
-        def scores(points: Tensor) -> Tensor:
-            mean, variance = model.moments(points, torch.arange(len(points), device=x.device))
-            return log_gain_above(model.own.max(), mean, variance.sqrt())
+    def scorer(self, models: Models, count: int, generator: torch.Generator) -> Scorer:
+        model = models.first_measured
+        assert isinstance(model, FittedGP)
+        x = model.x
+
+        def log_gains(points: Tensor) -> Tensor:
+            every = torch.arange(len(points), device=x.device)
+            mean, variance = model.mixture.moments(points, every)
+            sd = (variance + model.mixture.noise).sqrt()
+            return log_gain_above(model.estimates.max(), mean, sd)
 
         # A few outliers would stretch the box until nearly all of it lay far from any candidate.
         low, high = (x.kthvalue(math.ceil(share * len(x)), dim=0).values for share in (0.01, 0.99))
         trials = low + (high - low) * draws.uniform((512, len(low)), x, generator)
-        starts = trials[scores(trials).topk(8).indices]
-        depths, peaks = minimize(by_autograd(lambda points: -scores(points)), starts, low, high, 60)
+        starts = trials[log_gains(trials).topk(8).indices]
+        objective = by_autograd(lambda points: -log_gains(points))
+        depths, peaks = minimize(objective, starts, low, high, rounds=60)
         peak = peaks[depths.argmin()[None]]
-        return lambda rows, pending: (rows, -(x[rows] - peak).norm(dim=-1))
+
+        def scores(rows: Tensor, pending: Tensor) -> tuple[Tensor, Tensor]:
+            return rows, models.log_feasibility(rows) - (x[rows] - peak).norm(dim=-1).log()
+
+        return scores
 
 
 def alebo_inputs(features: Tensor) -> Tensor:
@@ -133,5 +148,7 @@ def alebo_inputs(features: Tensor) -> Tensor:
     return standardize(features).div_(_LENGTHSCALE)
 
 
-def _standardizing(readings: Readings) -> Warp:
-    return Warp().standardizing(readings.values)
+def _standardizing(outcome: Outcome, values: Tensor) -> Warp:
+    return plain_warp(values, outcome.readings.scale, outcome.readings.expected).standardizing(
+        values
+    )

@@ -1,10 +1,8 @@
 """Bayesian optimisation over a pool, from three parts: surrogate, acquisition and batch rule."""
 
-import math
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
@@ -12,33 +10,39 @@ from torch import Tensor
 from matexplore.display import label_of
 from matexplore.errors import InputError
 from matexplore.search.acquisition.base import Acquisition
-from matexplore.search.acquisition.batch import BATCH_RULES, BatchRule, spread_out
+from matexplore.search.acquisition.batch import BATCH_RULES, BatchRule
 from matexplore.search.acquisition.from_botorch import FromBoTorch
-from matexplore.search.acquisition.hypervolume import Hypervolume
 from matexplore.search.acquisition.improvement import ExpectedImprovement, LookAhead
-from matexplore.search.belief import Belief
-from matexplore.search.goals import Goal
+from matexplore.search.acquisition.spread import spread_out
+from matexplore.search.adachi import Alebo
+from matexplore.search.choice import Choice
+from matexplore.search.costs import with_costs
+from matexplore.search.goals import Goal, Maximize
 from matexplore.search.models.readings import Readings
-from matexplore.search.models.scales import LOG
-from matexplore.search.models.warps import log_warp
-from matexplore.search.problem import Choice, Problem
-from matexplore.search.surrogates import DefaultGP, Fitted, FromFunction, Surrogate
+from matexplore.search.outcome_models import Models, can_steer, fit_outcome
+from matexplore.search.problem import Outcome, Problem
+from matexplore.search.surrogates import DefaultGP, FromFunction, Surrogate
+
+if TYPE_CHECKING:
+    from botorch.models.model import Model
 
 
 class BayesOpt:
     """A search method for `Campaign` and `backtest`. With no arguments it is `auto`.
 
     `surrogate(x, y)` returns a fitted BoTorch model, from x: (n, d) in the unit cube and y: (n, 1).
-    `acquisition` is a BoTorch acquisition class, or a function of the model that returns an
-    instance; it also gets `best_f`, `X_baseline` and `X_pending` if it takes them. Either may be a
-    built-in part from `matexplore.search` instead.
+    It is called for each measured goal and constraint. y is the property, or on a log scale its
+    logarithm.
 
-    With expected improvement, the default, y is the property. Every other acquisition function
-    seeks high values, so there y is a reward: `reward(goal, values)`, by default the negated loss.
-    On a log scale, both are made from the property's logarithm.
+    `acquisition` is a BoTorch acquisition class, or a function of the model that returns an
+    instance. That model gives each goal's utility, of which more is better. It also gets `best_f`,
+    `X_baseline`, `X_pending`, `ref_point` and `partitioning` if it takes them. Either part may be a
+    built-in one from `matexplore.search` instead.
 
     `batch` is "diverse", "greedy" or "top", or a function like those; by default the one that suits
-    the acquisition. `label` names the method in the campaign file; by default its parts do.
+    the acquisition. With `reward(goal, values)`, the surrogate is fitted to that reward instead, as
+    in Adachi 2021, and suggestions come without predictions. `label` names the method in the
+    campaign file; by default its parts do.
     """
 
     def __init__(
@@ -51,99 +55,133 @@ class BayesOpt:
         label: str | None = None,
     ) -> None:
         parts = ", ".join(label_of(part) for part in (surrogate, acquisition) if part is not None)
-        surrogate = DefaultGP() if surrogate is None else surrogate
-        if acquisition is None:
-            acquisition = LookAhead() if isinstance(surrogate, DefaultGP) else ExpectedImprovement()
-        for name, part in [("surrogate", surrogate), ("acquisition", acquisition)]:
-            is_instance = isinstance(part, torch.nn.Module)
-            if is_instance or not (callable(part) or isinstance(part, Surrogate | Acquisition)):
-                raise InputError(
-                    f"the {name} is made anew for each suggestion, so give a class or function "
-                    f"that makes it, and not a {type(part).__name__}"
-                )
-        self.surrogate = surrogate if isinstance(surrogate, Surrogate) else FromFunction(surrogate)
-        is_ours = isinstance(acquisition, Acquisition)
-        self.acquisition: Acquisition = acquisition if is_ours else FromBoTorch(acquisition)  # type: ignore[assignment, arg-type]
-        batch = batch or self.acquisition.batch
+        self.label = label or f"BayesOpt({parts})"
+        self.surrogate = _as_surrogate(surrogate)
+        self.acquisition = _as_acquisition(acquisition, self.surrogate)
         if isinstance(batch, str) and batch not in BATCH_RULES:
             raise InputError(f"there is no batch rule {batch!r}; use {', '.join(BATCH_RULES)}")
-        if reward and self.acquisition.knows_goal:
-            raise InputError("expected improvement reads the goal itself, and takes no reward")
-        self.batch = BATCH_RULES[batch] if isinstance(batch, str) else batch
-        self.reward, self.label = reward, label or f"BayesOpt({parts})"
+        if self.acquisition.sampler == "pathwise" and not isinstance(self.surrogate, Alebo):
+            raise InputError("the pathwise sampler serves only the ALEBO GP; use ciq or cholesky")
+        self.batch = batch
+        self.reward = reward
 
     def __call__(self, problem: Problem, count: int, generator: torch.Generator) -> Choice:
         """`count` different available rows. Until a model can steer, they are spread out."""
-        if problem.others:
-            return self._trade_off(problem, count, generator)
-        predicts = self._models_property(problem.goal)
-        if not problem.can_steer:
-            rows = spread_out(problem, count, generator)
-            # Other models than the default may not fit to one or two values.
-            can_fit = (
-                predicts and isinstance(self.surrogate, DefaultGP) and len(problem.readings.rows)
-            )
-            if not can_fit:
-                return Choice(rows, "spread")
-            belief = Belief.of(problem, self.fit(problem, generator))
-            return Choice(rows, "spread", outlook=belief.outlook(problem.tensor(rows)))
-        belief = Belief.of(problem, self.fit(problem, generator))
-        if problem.limits and not self.acquisition.knows_goal:
-            belief = replace(belief, problem=replace(problem, available=_safest(belief, count)))
-        rows = self.batch(self.acquisition.scorer(belief, count, generator), belief, count)
-        outlook = belief.outlook(problem.tensor(rows)) if predicts else None
-        sampler = self.acquisition.sampler if belief.fitted.needs_sampler else None
-        return Choice(rows, self.label, sampler, outlook, belief.fitted.warm_start)
+        steers = can_steer(problem)
+        models = self.fit(problem, generator)
 
-    def fit(self, problem: Problem, generator: torch.Generator) -> Fitted:
-        """The surrogate, fitted to the property or to its reward."""
-        readings, goal = problem.readings, problem.goal
-        if not self._models_property(goal):
-            if self.reward is None and readings.scale == LOG and goal.aim is not None:
-                rewards = _on_log_scale(goal.aim, readings)
-            else:
-                rewards = (self.reward or negated_loss)(goal, readings.values)
-            readings = Readings.plain(readings.rows, rewards)
-        return self.surrogate.fit(problem, readings, generator)
+        def pick(models: Models, count: int) -> list[int]:
+            if not steers:
+                return spread_out(models, count, generator)
+            scorer = self.acquisition.scorer(models, count, generator)
+            return list(map(int, self._batch_rule(problem)(scorer, models, count)))
 
-    def _trade_off(self, problem: Problem, count: int, generator: torch.Generator) -> Choice:
-        """Each goal gets a model from the surrogate, and the improvement is that of the front."""
-        if not self.acquisition.knows_goal:
-            raise InputError(
-                f"{self.label} serves one goal; for several, leave out the acquisition"
-            )
-        if not problem.can_steer:
-            return Choice(spread_out(problem, count, generator), "spread")
-        fit = partial(self.surrogate.fit, problem, generator=generator)
-        belief = Belief.of(problem, fit(problem.readings), fit)
-        rows = BATCH_RULES["greedy"](Hypervolume().scorer(belief, count, generator), belief, count)
-        return Choice(rows, self.label, outlook=belief.outlook(problem.tensor(rows)))
+        properties = None
+        if problem.fidelities:
+            picks = with_costs(pick, models, count)
+            rows = list(picks)
+            properties = list(picks.values())
+        else:
+            rows = pick(models, count)
+        prediction = None if self.reward else models.predict(problem.tensor(rows))
+        if not steers:
+            return Choice(rows, method="spread", prediction=prediction, properties=properties)
+        model = models.first_measured
+        return Choice(
+            rows,
+            method=self.label,
+            sampler=self.acquisition.sampler if model.needs_sampler else None,
+            prediction=prediction,
+            warm_start=model.warm_start,
+            properties=properties,
+        )
 
-    def _models_property(self, goal: Goal) -> bool:
-        is_own_reward = self.reward is None and goal.aim == (math.inf, math.inf)
-        return self.acquisition.knows_goal or is_own_reward
+    def fit(self, problem: Problem, generator: torch.Generator) -> Models:
+        """The surrogate, fitted to each outcome or to its reward."""
+        return Models.fit(self._as_modelled(problem), self.surrogate, generator)
+
+    def botorch_model(self, problem: Problem, generator: torch.Generator) -> "Model":
+        """With an output for each outcome that has any values, for matexplore's own modules."""
+        from matexplore.search.models.botorch_models import OutcomeList
+
+        problem = self._as_modelled(problem)
+        outputs = {}
+        for outcome in problem.outcomes:
+            if outcome.known is not None:
+                fitted = fit_outcome(problem, outcome, self.surrogate, generator)
+                outputs[outcome.name] = fitted.botorch_model
+            elif outcome.has_values:  # however few, since all must read the same inputs
+                outputs[outcome.name] = self.surrogate.fit(
+                    problem, outcome, generator
+                ).botorch_model
+        return OutcomeList(outputs) if len(outputs) > 1 else next(iter(outputs.values()))
+
+    def check_serves(self, goals: int, has_costs: bool) -> None:
+        """Refuse a campaign that these parts cannot search, for matexplore's own modules."""
+        if self.reward and has_costs:
+            raise InputError(f"{self.label} fits a reward, so it cannot weigh costs; leave one out")
+        counts = self.acquisition.goal_counts
+        if counts is None or goals in counts:
+            return
+        if goals == 1:
+            raise InputError(f"{self.label} needs several goals; use an acquisition for one")
+        raise InputError(
+            f"{self.label} serves one goal; for several, leave out the acquisition, or give a "
+            "multi-objective class or a function that takes ref_point"
+        )
+
+    def _as_modelled(self, problem: Problem) -> Problem:
+        return problem if self.reward is None else _with_rewards(problem, self.reward)
+
+    def _batch_rule(self, problem: Problem) -> BatchRule:
+        """With several goals, each pick changes which part of the front is most worth a gain."""
+        rule = self.batch or ("greedy" if len(problem.goals) > 1 else self.acquisition.batch)
+        return BATCH_RULES[rule] if isinstance(rule, str) else rule
 
 
 def negated_loss(goal: Goal, values: Tensor) -> Tensor:
-    """The default reward. An infinite loss counts as the worst finite one. values: (n,)"""
+    """As a reward. An infinite loss counts as the worst finite one. values: (n,)"""
     losses = goal.losses(values)
     is_finite = losses.isfinite()
     return -losses.where(is_finite, losses[is_finite].max() if is_finite.any() else 0)
 
 
-def _on_log_scale(aim: tuple[float, float], readings: Readings) -> Tensor:
-    """The negated distance of the values' logarithms from the aim."""
-    warp = log_warp(readings.values, readings.expected)
-    logs = warp(readings.values)
-    if not readings.expected:
-        return logs * math.copysign(1, aim[0])
-    return -(logs - logs.clamp(*warp(logs.new_tensor(aim)))).abs()
+def _with_rewards(problem: Problem, reward: Callable[[Goal, Tensor], Tensor]) -> Problem:
+    """Each measured goal gives way to that of maximising its reward."""
+    goals = []
+    others = []
+    for outcome in problem.outcomes:
+        if outcome.goal is None:
+            others.append(outcome)
+        elif outcome.known is not None:
+            goals.append(outcome)
+        else:
+            rewards = reward(outcome.goal, outcome.readings.values)
+            readings = Readings.plain(outcome.readings.rows, rewards)
+            goals.append(Outcome(f"reward for {outcome.name}", readings, goal=Maximize()))
+            if outcome.constraint is not None:
+                others.append(replace(outcome, goal=None))
+    return replace(problem, outcomes=(*goals, *others))
 
 
-def _safest(belief: Belief, count: int) -> Tensor:
-    """The available rows that are at least half as likely to keep the limits as the safest."""
-    (rows,) = belief.problem.available.nonzero(as_tuple=True)
-    log_within = belief.limits(rows)[1]
-    leaders = log_within.topk(count).values
-    kept = rows[log_within >= torch.minimum(leaders[0] + math.log(0.5), leaders[-1])]
-    return torch.zeros_like(belief.problem.available).index_fill_(0, kept, True)
+def _as_surrogate(part: Surrogate | Callable[[Tensor, Tensor], Any] | None) -> Surrogate:
+    if part is None:
+        return DefaultGP()
+    return part if isinstance(part, Surrogate) else FromFunction(_maker(part, "surrogate"))
+
+
+def _as_acquisition(
+    part: Acquisition | Callable[..., Any] | None, surrogate: Surrogate
+) -> Acquisition:
+    if part is None:
+        return LookAhead() if isinstance(surrogate, DefaultGP) else ExpectedImprovement()
+    return part if isinstance(part, Acquisition) else FromBoTorch(_maker(part, "acquisition"))
+
+
+def _maker(part: Callable[..., Any], name: str) -> Callable[..., Any]:
+    if isinstance(part, torch.nn.Module) or not callable(part):
+        raise InputError(
+            f"the {name} is made anew for each suggestion, so give a class or function "
+            f"that makes it, and not a {type(part).__name__}"
+        )
+    return part

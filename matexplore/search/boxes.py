@@ -11,29 +11,39 @@ from matexplore.devices import chunk_entries, upload
 from matexplore.search.pareto import open_boxes
 
 
-def over_open_boxes(
-    merits: NDArray[np.float64],
+def log_sum_over_open_boxes(
+    points: NDArray[np.float64],
     reference: NDArray[np.float64],
-    tails: Sequence[Callable[[float], Tensor]],
+    log_tails: Sequence[Callable[[float], Tensor]],
 ) -> Tensor:
-    """(candidates,): the sum over the boxes of the product over the goals of tail(low) -
-    tail(high).
+    """(candidates,): log of the sum over boxes of the product over goals of tail(low) - tail(high).
 
-    With each goal's expected gain above a level for its tail, that is the expected hypervolume
-    improvement (Emmerich et al. 2011). With the chance of exceeding it, it is that of joining the
-    front. merits: (points, goals); reference: (goals,)
+    The boxes fill all above reference: (goals,) that none of points: (any, goals) dominates. With
+    each goal's expected gain above a level for its tail, the sum is the expected hypervolume
+    improvement (Emmerich et al. 2011). With the chance of exceeding the level, it is the chance of
+    joining the front. One goal leaves one box, from its best point upward.
     """
-    tables, corners = [], np.stack(open_boxes(merits, reference))
-    for tail, ends in zip(tails, corners.transpose(2, 0, 1), strict=True):
-        levels, places = np.unique(ends, return_inverse=True)
-        rows = [tail(level) for level in levels[:-1].tolist()]  # the last is infinite
-        table = torch.stack([*rows, torch.zeros_like(rows[0])])
+    if len(log_tails) == 1:
+        return log_tails[0](float(points.max(initial=reference[0])))
+
+    corners = np.stack(open_boxes(points, reference))  # (low or high, boxes, goals)
+    tables = []
+    log_units = []
+    for goal, log_tail in enumerate(log_tails):
+        levels, places = np.unique(corners[..., goal], return_inverse=True)
+        logs = torch.stack([log_tail(level) for level in levels[:-1].tolist()])
+        # In units of each candidate's largest tail, so that poor candidates do not all round to 0.
+        log_unit = logs[0].clamp(min=torch.finfo(logs.dtype).min)
+        table = torch.nn.functional.pad((logs - log_unit).exp(), (0, 0, 0, 1))  # at infinity, 0
         tables.append((table, upload(places.reshape(2, -1), table.device)))
-    total = torch.empty_like(tables[0][0][0])
+        log_units.append(log_unit)
+
+    total = torch.empty_like(log_units[0])
     size = max(chunk_entries(total.device, 1 << 17) // corners.shape[1], 16)
-    for part in (slice(start, start + size) for start in range(0, len(total), size)):
+    for start in range(0, len(total), size):
+        part = slice(start, start + size)
         product = total.new_ones(())
         for table, (low, high) in tables:
             product = product * (table[low, part] - table[high, part]).clamp_(min=0)
         total[part] = product.sum(0)
-    return total
+    return total.log() + sum(log_units)

@@ -28,10 +28,8 @@ class Goal:
         def depth(name: str) -> int:
             return next(n for n, parent in enumerate(cls.__mro__) if name in vars(parent))
 
-        for name in (
-            "aim",
-            "losses",
-        ):  # what a parent knew of its own loss does not hold for another
+        # What a parent knew of its own loss does not hold for another.
+        for name in ("aim", "losses"):
             if depth("loss") < depth(name):
                 setattr(cls, name, vars(Goal)[name])
 
@@ -41,14 +39,7 @@ class Goal:
 
     def losses(self, values: Array) -> Array:
         """The loss of each element of an array or tensor; infinite where it is not defined."""
-
-        def defined(value: float) -> float:
-            try:
-                return math.inf if math.isnan(loss := float(self.loss(value))) else loss
-            except (ArithmeticError, ValueError):
-                return math.inf
-
-        found = list(map(defined, values.reshape(-1).tolist()))
+        found = [defined_loss(self, value) for value in values.reshape(-1).tolist()]
         if hasattr(values, "new_tensor"):
             return values.new_tensor(found).reshape(values.shape)
         import numpy as np
@@ -85,7 +76,8 @@ class Goal:
         if self.counts_hits:
             return low, high
         if self.seeks_extreme:
-            above, below = math.nextafter(-loss, math.inf), math.nextafter(loss, -math.inf)
+            above = math.nextafter(-loss, math.inf)
+            below = math.nextafter(loss, -math.inf)
             return (above, math.inf) if high > 0 else (-math.inf, below)
         return math.nextafter(low - loss, math.inf), high + loss
 
@@ -103,7 +95,7 @@ class Goal:
     def __str__(self) -> str:
         plain = {k: v for k, v in vars(self).items() if isinstance(v, int | float | str)}
         fields = ", ".join(f"{k}={v!r}" for k, v in plain.items() if not k.startswith("_"))
-        return type(self).__name__ + f"({fields})" * bool(fields)
+        return f"{type(self).__name__}({fields})" if fields else type(self).__name__
 
 
 class _Closed(Goal):
@@ -226,6 +218,15 @@ _BUILT_IN: dict[str, Any] = {
     "minimize": Minimize,
 }
 _OWN = "own"
+
+
+def defined_loss(goal: Goal, value: float) -> float:
+    """The loss, or infinity where it is not defined."""
+    try:
+        loss = float(goal.loss(value))
+    except (ArithmeticError, ValueError):
+        return math.inf
+    return math.inf if math.isnan(loss) else loss
 
 
 def best_so_far(goal: Goal, losses: ndarray) -> ndarray:

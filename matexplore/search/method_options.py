@@ -68,8 +68,8 @@ class Strategy:
         object.__setattr__(self, "sampler", self.sampler or "ciq")
         if self.sampler not in SAMPLERS:
             raise InputError(f"there is no sampler {self.sampler!r}; use {', '.join(SAMPLERS)}")
-        for part in set(self.parts).difference(PARTS):
-            raise InputError(f"there is no part {part!r}; use {', '.join(PARTS)}")
+        if unknown := [part for part in self.parts if part not in PARTS]:
+            raise InputError(f"there is no part {unknown[0]!r}; use {', '.join(PARTS)}")
         is_target = len(self.goal.named_values) == 1 and self.goal.named_values[0] > 0
         if not (is_target or isinstance(self.goal, AbsentGoal)):
             raise InputError(
@@ -82,10 +82,17 @@ class Strategy:
         """The method's name, by which a file knows it."""
         return label_of(self.method)
 
-    def check_is_flexible(self, task: str) -> None:
-        """The paper's methods have one goal, one measurement and no limits."""
-        if self.method in ("discrete-bo", "continuous-bo"):
-            raise InputError(f"{self.method} cannot {task}; use the method auto")
+    def check_serves(self, *, goals: int, has_constraints: bool, has_costs: bool) -> None:
+        """Refuse, when a campaign is set up or changed, what the method could not search."""
+        tasks = {"serve several goals": goals > 1, "keep limits": has_constraints}
+        tasks["weigh costs"] = has_costs
+        for task, is_asked in tasks.items():
+            if is_asked and self.method in ("discrete-bo", "continuous-bo"):
+                raise InputError(f"{self.method} cannot {task}; use the method auto")
+        if has_costs and goals > 1:
+            raise InputError("a cheaper measurement can stand in for one goal, but not for several")
+        if check := getattr(self.method, "check_serves", None):
+            check(goals=goals, has_costs=has_costs)
 
     def check_cheap_labels(self, are_given: bool) -> None:
         if are_given and self.method in ("discrete-bo", "continuous-bo"):

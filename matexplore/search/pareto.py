@@ -13,6 +13,8 @@ if TYPE_CHECKING:
 K = TypeVar("K")
 
 MAX_GOALS = 6
+# By the number of goals, since the number of boxes grows as a power of that of the members.
+_MOST_MEMBERS = {1: 1, 2: 400, 3: 120, 4: 50, 5: 30, 6: 20}
 
 
 def front(losses: Mapping[K, Sequence[float]]) -> list[K]:
@@ -24,6 +26,22 @@ def front(losses: Mapping[K, Sequence[float]]) -> list[K]:
     return [key for key, _ in kept]
 
 
+def thinned_front(points: ndarray) -> ndarray:
+    """The distinct points: (any, goals) that none dominates; if many, an even share of them.
+
+    More is better.
+    """
+    import numpy as np
+
+    members = []
+    left = points[np.lexsort(-points.T[::-1])]
+    while len(left):
+        members.append(left[0])
+        left = left[(left > left[0]).any(1)]
+    step = math.ceil(len(members) / _MOST_MEMBERS[points.shape[1]])
+    return np.reshape(members[:: max(step, 1)], (-1, points.shape[1]))
+
+
 def open_boxes(merits: ndarray, reference: ndarray) -> tuple[ndarray, ndarray]:
     """The lower and upper corners, each (boxes, goals), of all above `reference`: (goals,) that
     none of merits: (points, goals) dominates. More is better.
@@ -32,21 +50,22 @@ def open_boxes(merits: ndarray, reference: ndarray) -> tuple[ndarray, ndarray]:
     """
     import numpy as np
 
-    low, high = reference[None].astype(float), np.full((1, len(reference)), np.inf)
+    low = reference[None].astype(float)
+    high = np.full_like(low, np.inf)
     left = merits[np.lexsort(-merits.T[::-1])]
     while len(left):
-        point, left = (
-            left[0],
-            left[(left > left[0]).any(1)],
-        )  # those that it dominates change nothing
+        point = left[0]
+        left = left[(left > point).any(1)]  # those that it dominates change nothing
         is_hit = (low < point).all(1)
-        lows, highs, bottom, top = [low[~is_hit]], [high[~is_hit]], low[is_hit], high[is_hit]
+        lows, highs = [low[~is_hit]], [high[~is_hit]]
+        bottom, top = low[is_hit], high[is_hit]
         for goal, level in enumerate(point):  # what sticks out in this goal, and in none before
             is_out = top[:, goal] > level
             lows.append(bottom[is_out])
             highs.append(top[is_out])
             lows[-1][:, goal], top[is_out, goal] = level, level
-        low, high = np.vstack(lows), np.vstack(highs)
+        low = np.vstack(lows)
+        high = np.vstack(highs)
     return low, high
 
 
@@ -56,5 +75,6 @@ def hypervolume(merits: ndarray, reference: ndarray) -> float:
 
     if not len(merits := merits[(merits > reference).all(1)]):
         return 0.0
-    (low, high), top = open_boxes(merits, reference), merits.max(0)
+    low, high = open_boxes(merits, reference)
+    top = merits.max(0)
     return float(math.prod(top - reference) - (np.minimum(high, top) - low).prod(1).sum())

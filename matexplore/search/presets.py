@@ -1,8 +1,10 @@
 """The named search methods, as presets of the same parts that a user can combine."""
 
 from collections.abc import Callable, Sequence
+from itertools import repeat
 
 import torch
+from torch import Tensor
 
 from matexplore import draws
 from matexplore.errors import InputError
@@ -11,12 +13,12 @@ from matexplore.search.acquisition.confidence_bound import UpperBound
 from matexplore.search.acquisition.thompson import ThompsonSampling
 from matexplore.search.adachi import Alebo, LinearGP, NearestToPeak, poisson_reward
 from matexplore.search.bayes_opt import BayesOpt, negated_loss
-from matexplore.search.by_cost import by_cost
+from matexplore.search.choice import Choice
 from matexplore.search.method_options import Strategy
-from matexplore.search.problem import Choice, Problem
+from matexplore.search.problem import Problem
 from matexplore.search.surrogates import DefaultGP
 
-Method = Callable[[Problem, int, torch.Generator], Choice | Sequence[int] | torch.Tensor]
+Method = Callable[[Problem, int, torch.Generator], Choice | Sequence[int] | Tensor]
 """From a problem, a count and a random generator, to that many different available rows."""
 
 
@@ -39,18 +41,27 @@ def method_of(strategy: Strategy) -> Method:
 
 def choose(strategy: Strategy, problem: Problem, count: int, generator: torch.Generator) -> Choice:
     """The method's picks, once it is sure that they are `count` different available rows."""
-    if isinstance(method := method_of(strategy), BayesOpt) and problem.stand_ins:
-        return by_cost(method, problem, count, generator)
-    choice = method(problem, count, generator)
+    choice = method_of(strategy)(problem, count, generator)
     if not isinstance(choice, Choice):
         choice = Choice(list(map(int, choice)), strategy.label)
-    rows = [row for row in set(choice.rows) if 0 <= row < len(problem.available)]
-    if not len(choice.rows) == int(problem.available[problem.tensor(rows)].sum()) == count:
+    if not len(choice.rows) == _count_available(problem, choice) == count:
         raise InputError(
             f"{strategy.label} chose the rows {choice.rows[:10]}; a method must return {count} "
             "different rows, for which problem.available is True"
         )
     return choice
+
+
+def _count_available(problem: Problem, choice: Choice) -> int:
+    """How many different rows it picks on which its measurement can be made."""
+    asked = dict(zip(choice.rows, choice.properties or repeat(None), strict=False))
+    masks: dict[str | None, Tensor] = {None: problem.available}
+    masks |= {name: fidelity.available for name, fidelity in problem.fidelities.items()}
+    count = 0
+    for name, mask in masks.items():
+        rows = [row for row in asked if asked[row] == name and 0 <= row < len(mask)]
+        count += int(mask[problem.tensor(rows)].sum())
+    return count
 
 
 def _random(problem: Problem, count: int, generator: torch.Generator) -> list[int]:

@@ -1,28 +1,27 @@
-"""What goes into a search method, and what comes out. Numbers are float64, on one device."""
+"""What a search method is told. Numbers are float64, on one device."""
 
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
 
 import torch
 from torch import Tensor
 
 from matexplore.search.goals import Goal
-from matexplore.search.models.forecast import Forecast
 from matexplore.search.models.readings import Readings
+from matexplore.search.models.success import Runs
 from matexplore.search.space import Space
 
 MIN_MEASURED = 4  # with fewer candidates measured, a model cannot yet steer
 
 
 @dataclass(frozen=True)
-class Limit:
-    """A measured property that must lie from `low` to `high`, either of which may be infinite.
+class Constraint:
+    """A property must lie from `low` to `high`, either of which may be infinite.
 
     `kept` and `broken`: (any,) hold the rows whose measurements settle the matter.
     """
 
-    name: str
-    readings: Readings
     low: float
     high: float
     kept: Tensor
@@ -30,55 +29,96 @@ class Limit:
 
 
 @dataclass(frozen=True)
-class Objective:
-    """A further goal, and the readings of its property."""
+class StandIn:
+    """What makes a property a cheaper fidelity of the goal's.
 
-    name: str
-    goal: Goal
-    readings: Readings
+    `cost` is that of one measurement, and `spent` what has gone on it since the goal's property was
+    last asked for. Both are relative to the goal's cost. available: (candidates,) is True where it
+    may be measured, and pending: (any,) holds the rows on which it is under way.
+    """
+
+    cost: float
+    spent: float
+    available: Tensor
+    pending: Tensor
+
+    def pays(self, correlation: float) -> bool:
+        """Whether it tells more for its cost than the goal's property, given their correlation."""
+        return correlation**2 > self.cost
 
 
 @dataclass(frozen=True)
-class StandIn:
-    """A cheaper measurement. `cost` is relative to the goal's; available: (candidates,)."""
+class Outcome:
+    """A property, and the parts that it plays in the search.
+
+    known: (candidates,) holds its values if the pool gives them in advance.
+    """
 
     name: str
     readings: Readings
-    cost: float
-    available: Tensor
+    goal: Goal | None = None
+    constraint: Constraint | None = None
+    fidelity: StandIn | None = None
+    known: Tensor | None = None
+
+    @property
+    def has_values(self) -> bool:
+        """Whether it is known, or any candidate is measured."""
+        return self.known is not None or len(self.readings.rows) > 0
 
 
 @dataclass(frozen=True)
 class Problem:
     """All that a search method is told. `space.features`: (candidates, d) are standardised.
 
-    available: (candidates,), True where a row may be chosen; pending: (any,), rows under way.
-
-    `readings` are of the goal's property. contends: (measured,) is True for those that could be the
-    best, and `best_loss` is the best one's, if any. `warm_start` is what the last choice left.
-
-    With `others` there are several goals. `rivals` then lists the measured rows that nothing bars,
-    and `front` the losses of each member of the Pareto front.
+    `outcomes` begins with those that have a goal. available: (candidates,) is True where a row may
+    be chosen. The other tensors list rows: `pending` those under way, `contenders` the measured
+    ones that no filter or constraint bars, and `confirmed` those among which the best or the Pareto
+    front is sought. `runs` is given once a run has failed. `warm_start` is what the last choice
+    left.
     """
 
-    goal: Goal
     space: Space
+    outcomes: tuple[Outcome, ...]
     available: Tensor
     pending: Tensor
-    readings: Readings
-    contends: Tensor
-    best_loss: float | None = None
-    limits: tuple[Limit, ...] = ()
+    contenders: Tensor
+    confirmed: Tensor
+    runs: Runs | None = None
     warm_start: list[Any] | None = None
-    others: tuple[Objective, ...] = ()
-    rivals: tuple[int, ...] = ()
-    front: tuple[tuple[float, ...], ...] = ()
-    stand_ins: tuple[StandIn, ...] = ()
 
     @property
-    def front_losses(self) -> tuple[tuple[float, ...], ...]:
-        """`front`, or with one goal the best loss alone."""
-        return self.front if self.others or self.best_loss is None else ((self.best_loss,),)
+    def goal(self) -> Goal:
+        """The first goal."""
+        return next(iter(self.goals.values()))
+
+    @property
+    def readings(self) -> Readings:
+        """Those of the first goal's property."""
+        return self.outcomes[0].readings
+
+    @property
+    def goals(self) -> dict[str, Goal]:
+        """By the name of its outcome."""
+        return {outcome.name: outcome.goal for outcome in self.outcomes if outcome.goal}
+
+    @property
+    def constraints(self) -> dict[str, Constraint]:
+        """By the name of its outcome."""
+        return {outcome.name: outcome.constraint for outcome in self.outcomes if outcome.constraint}
+
+    @property
+    def fidelities(self) -> dict[str, StandIn]:
+        """The cheaper measurements, by the name of their outcome."""
+        return {outcome.name: outcome.fidelity for outcome in self.outcomes if outcome.fidelity}
+
+    @cached_property
+    def tried(self) -> Tensor:
+        """(any,): the rows that have a result of any kind, a failed run included."""
+        rows = [outcome.readings.rows for outcome in self.outcomes if outcome.known is None]
+        if self.runs is not None:
+            rows.append(self.runs.rows)
+        return torch.cat(rows).unique()
 
     def is_measured(self, rows: Tensor) -> Tensor:
         """Whether each of rows: (any,) is among the readings."""
@@ -88,40 +128,18 @@ class Problem:
         """Rows as an index into this problem's tensors."""
         return self.pending.new_tensor(rows)
 
-    @property
-    def can_steer(self) -> bool:
-        every = [
-            readings.values for readings in (self.readings, *(o.readings for o in self.others))
-        ]
-        varied = [len(x) >= MIN_MEASURED and bool(x.max() > x.min()) for x in every]
-        return any(varied) and all(map(len, every))
+    def within(self, allowed: Tensor) -> Self:
+        """This problem, with nothing available outside allowed: (candidates,)."""
+        outcomes = []
+        for outcome in self.outcomes:
+            fidelity = outcome.fidelity
+            if fidelity is not None:
+                fidelity = replace(fidelity, available=fidelity.available & allowed)
+            outcomes.append(replace(outcome, fidelity=fidelity))
+        return replace(self, outcomes=tuple(outcomes), available=self.available & allowed)
 
-
-@dataclass(frozen=True)
-class Outlook:
-    """What is expected of some candidates: of the goal's property, and of each other one by name.
-
-    within: (candidates,) is the probability of keeping the limits, and `chance` that of also lying
-    in the window, or else beating the best or joining the Pareto front.
-    """
-
-    forecast: Forecast
-    limited: dict[str, Forecast]
-    within: Tensor
-    chance: Tensor
-
-
-@dataclass(frozen=True)
-class Choice:
-    """The rows to measure next. `method` and `sampler` say what really ran.
-
-    `outlook` is what is predicted of them. `warm_start`, which must suit JSON, is handed back in
-    the next problem. `properties` names a stand-in to measure on each row, or None for the goal's.
-    """
-
-    rows: list[int]
-    method: str
-    sampler: str | None = None
-    outlook: Outlook | None = None
-    warm_start: list[Any] | None = None
-    properties: list[str | None] | None = None
+    def with_pending(self, rows: list[int]) -> Self:
+        """This problem, once `rows` are under way too."""
+        picked = self.tensor(rows)
+        is_free = torch.ones_like(self.available).index_fill_(0, picked, False)
+        return replace(self.within(is_free), pending=torch.cat([self.pending, picked]))

@@ -1,12 +1,12 @@
 """Batches whose candidates all share one setting, such as the temperature of a furnace."""
 
 from collections.abc import Callable
-from dataclasses import replace
 
 import torch
 from torch import Tensor
 
-from matexplore.search.problem import Choice, Problem
+from matexplore.search.choice import Choice
+from matexplore.search.problem import Problem
 
 _MOST_VOTERS = 48
 
@@ -21,14 +21,9 @@ def with_one_setting(
     """
     sizes = torch.bincount(groups[problem.available], minlength=int(groups.max()) + 1)
     count = min(count, int(sizes.max()))
-    eligible = _within(problem, sizes[groups] >= count)
+    eligible = problem.within(sizes[groups] >= count)
     voters = problem.tensor(
         choose(eligible, min(4 * count, _MOST_VOTERS, int(eligible.available.sum()))).rows
     )
     votes = 1 / torch.arange(count, count + len(voters), device=voters.device)
-    return choose(_within(problem, groups == torch.bincount(groups[voters], votes).argmax()), count)
-
-
-def _within(problem: Problem, allowed: Tensor) -> Problem:
-    stand_ins = tuple(replace(one, available=one.available & allowed) for one in problem.stand_ins)
-    return replace(problem, available=problem.available & allowed, stand_ins=stand_ins)
+    return choose(problem.within(groups == torch.bincount(groups[voters], votes).argmax()), count)

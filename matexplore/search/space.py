@@ -4,10 +4,14 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from matexplore.search.models.kernels import Prior, rbf
+from matexplore.devices import upload
+from matexplore.search.models.kernels import rbf
+from matexplore.search.models.prior import Prior
+from matexplore.search.models.scales import spans_decades
 
 _USUAL = 6  # standard deviations
 _ESTIMATE_SHARE = 0.5  # what one estimate is expected to explain, beside a whole block of features
@@ -26,7 +30,6 @@ class Space:
     features: Tensor
     x: Tensor
     prior: Prior
-    has_predictions: bool = False
 
     @classmethod
     def of(
@@ -40,7 +43,7 @@ class Space:
 
         The predictions are of other properties. This one may follow any of them, or an estimate.
         """
-        features = _scaled(features)
+        features = _scaled(_with_decades_as_logs(features))
         blocks = (
             [features] if descriptors is None else [features, standardize(as_logs(descriptors))]
         )
@@ -59,7 +62,7 @@ class Space:
         if predictions is not None:
             shares[len(blocks) - 1] = _PREDICTION_SHARE
         prior = Prior(widths, shares / shares.sum(), variances, range(first, x.shape[1]))
-        return cls(features, x, prior, predictions is not None)
+        return cls(features, x, prior)
 
     @cached_property
     def features_alone(self) -> Self:
@@ -91,10 +94,7 @@ class Space:
 
     @cached_property
     def _sample(self) -> Tensor:
-        """Random, since every n-th row of a grid may hold a setting constant."""
-        generator = torch.Generator("cpu").manual_seed(0)
-        order = torch.randperm(len(self.x), generator=generator, device="cpu")
-        return self.x[order[:_REFERENCES].to(self.x.device)]
+        return sample_of(self.x, _REFERENCES)
 
     @cached_property
     def _ladder(self) -> tuple[Tensor, Tensor]:
@@ -111,6 +111,32 @@ class Space:
     def _placed(self, x: Tensor) -> Tensor:
         ordered, steps = self._ladder
         return _ranks(ordered, x) * steps
+
+
+def sample_of(x: Tensor, count: int) -> Tensor:
+    """At most `count` rows, at random, since every n-th of a grid may hold a setting fixed."""
+    if len(x) <= count:
+        return x
+    rows = np.random.default_rng(0).choice(len(x), count, replace=False)
+    return x[upload(rows, x.device)]
+
+
+def _with_decades_as_logs(features: Tensor) -> Tensor:
+    """The logarithm of each column whose levels span decades, as those of a dilution series do.
+
+    If zero is among them, the least positive level is added first.
+    """
+    sample = sample_of(features, _REFERENCES).cpu().numpy()
+    (never_negative,) = (features.amin(0) >= 0).cpu().numpy().nonzero()
+    levels = {column: np.unique(sample[:, column]) for column in never_negative.tolist()}
+    wide = [column for column, own in levels.items() if spans_decades(own[own > 0].tolist())]
+    if not wide:
+        return features
+    columns = features[:, wide]
+    least = columns.where(columns > 0, torch.inf).amin(0)
+    features = features.clone()
+    features[:, wide] = (columns + least * (columns == 0).any(0)).log()
+    return features
 
 
 def _ranks(ordered: Tensor, x: Tensor) -> Tensor:

@@ -92,6 +92,28 @@ class Ledger:
         """The limited quantities that the pool holds for every candidate."""
         return list(self._kept("known", []))
 
+    def known_goals(self) -> list[int]:
+        """The goals' properties whose values the pool gives in advance."""
+        return list(self._kept("known_goals", []))
+
+    def held_goals(self) -> list[str]:
+        """The names of those, and of any whose column the results have refuted."""
+        return list(self._kept("held_goals", []))
+
+    def asked(self) -> list[int]:
+        """The properties that a suggestion asks for: the goals' that are not known in advance, or
+        else the constrained ones.
+        """
+        settings, known = self.settings(), self.known_goals()
+        if goals := [number for number in settings.goals if number not in known]:
+            return goals
+        return [number for number in self.measured_limits() if number not in known]
+
+    def measured_limits(self) -> list[int]:
+        """The constrained properties that the pool does not hold for every candidate."""
+        names = (limit.name for limit in self.settings().limits if limit.name not in self.known())
+        return list(dict.fromkeys(filter(None, map(self.find_property, names))))
+
     def loop(self) -> dict[str, int]:
         """How far the latest closed loop has come."""
         return dict(self._kept("loop", {}))
@@ -133,12 +155,19 @@ class Ledger:
         query = "UPDATE properties SET cost = ?2 WHERE number = ?1"
         self.db.executemany(query, costs.items())
 
-    def outlook(self) -> dict[str, Any]:
-        """The latest chance of a better candidate, with the stamp of the state that it is for."""
-        return dict(self._kept("outlook", {}))
+    def assessment(self) -> dict[str, Any]:
+        """The latest chance of a better candidate and estimates of imprecise values, with the stamp
+        of the state that they are for.
+        """
+        return dict(self._kept("assessment", {}))
 
     def properties(self) -> dict[int, str | None]:
         return dict(self.db.execute("SELECT number, name FROM properties ORDER BY number"))
+
+    def measured_names(self) -> list[str]:
+        """Those of the properties, but for any goal that is known in advance."""
+        known = self.known_goals()
+        return [name for n, name in self.properties().items() if name and n not in known]
 
     def find_property(self, name: str) -> int | None:
         held = {known or UNNAMED: number for number, known in self.properties().items()}
@@ -214,7 +243,7 @@ class Ledger:
         return cursor.lastrowid or 0
 
     def settle(self) -> None:
-        """End a change. A suggestion is done once its property, or any goal's, is measured."""
+        """End a change. A suggestion is done once its property, or any `asked`, is measured."""
         self._check_scales()
         self.db.execute(
             """WITH current AS (
@@ -223,7 +252,8 @@ class Ledger:
             UPDATE suggestions SET state = 'done' WHERE state = 'pending' AND (
                 (row, property) IN (SELECT row, property FROM current WHERE status = 'measured')
                 OR row IN (SELECT row FROM current WHERE status = 'impossible'
-                    OR status = 'measured' AND property IN (SELECT property FROM goals)))"""
+                    OR status = 'measured' AND property IN (SELECT value FROM json_each(?))))""",
+            (json.dumps(self.asked()),),
         )
 
     def suggestions(self) -> list[Suggestion]:
@@ -259,13 +289,13 @@ class Ledger:
         query = "UPDATE suggestions SET warm_start = ? WHERE number = last_insert_rowid()"
         self.db.execute(query, (warm,))
 
-    def redirect_pending(self, number: int) -> None:
-        """Ask for this property instead, and drop the predictions, which were of another."""
+    def redirect_pending(self) -> None:
+        """After a change of what is `asked`, drop the predictions, which were of something else."""
         self.db.execute(
             """UPDATE suggestions SET property = ?1, mean = NULL, sd = NULL, low = NULL, high = NULL
             WHERE state = 'pending' AND property != ?1
             AND property NOT IN (SELECT number FROM properties WHERE cost > 0)""",
-            (number,),
+            (self.asked()[0],),
         )
 
     def withdraw(self, name: str) -> None:

@@ -1,6 +1,6 @@
 -- A campaign file, as docs/files.md describes it. A change here needs a new version and a migration.
 PRAGMA application_id = 0x4D415458;
-PRAGMA user_version = 4;
+PRAGMA user_version = 5;
 
 CREATE TABLE settings (name TEXT PRIMARY KEY, json TEXT NOT NULL);
 
@@ -83,3 +83,61 @@ CREATE TABLE suggestions (
     high REAL
 );
 CREATE INDEX suggestions_by_row ON suggestions (row);
+
+-- Each column of the pool's table, in order, with its role and the reason for that.
+CREATE TABLE columns (
+    number INTEGER PRIMARY KEY,
+    name TEXT NOT NULL UNIQUE,
+    role TEXT NOT NULL,       -- such as id, number, category, formula, molecule, outcome or note
+    reason TEXT NOT NULL,     -- empty if the user set the role
+    json TEXT                 -- what its encoding needs, such as its words or its molecules' names
+);
+
+-- A search space, where candidates are drawn and not listed. Widening it adds a row.
+CREATE TABLE spaces (number INTEGER PRIMARY KEY, time TEXT NOT NULL, json TEXT NOT NULL);
+
+-- Results of related campaigns or sheets. Their candidates need not be in the pool.
+CREATE TABLE related (number INTEGER PRIMARY KEY, name TEXT NOT NULL UNIQUE);
+CREATE TABLE related_results (
+    number INTEGER PRIMARY KEY,
+    related INTEGER NOT NULL REFERENCES related,
+    candidate TEXT NOT NULL,  -- a JSON object: its id, settings, formula or structure
+    property TEXT NOT NULL,
+    value REAL,
+    sd REAL,
+    status TEXT NOT NULL,
+    bound TEXT NOT NULL DEFAULT ''
+);
+
+-- The programs and calculators of closed loops. The fingerprint changes when one does.
+CREATE TABLE oracles (number INTEGER PRIMARY KEY, label TEXT NOT NULL, fingerprint TEXT NOT NULL);
+
+-- The suggestions that a loop has taken up, and the observations that it made.
+CREATE TABLE runs (
+    suggestion INTEGER PRIMARY KEY REFERENCES suggestions,
+    oracle INTEGER NOT NULL REFERENCES oracles,
+    owner TEXT NOT NULL       -- which loop
+);
+CREATE TABLE computed (
+    observation INTEGER PRIMARY KEY REFERENCES observations,
+    oracle INTEGER NOT NULL REFERENCES oracles
+);
+
+-- Known compounds, against which a candidate's stability is judged.
+CREATE TABLE competitors (
+    number INTEGER PRIMARY KEY,
+    id TEXT NOT NULL UNIQUE,
+    composition TEXT NOT NULL,
+    json TEXT NOT NULL        -- as in structures
+);
+
+-- A candidate or a competitor after relaxation, with its total energy in eV.
+CREATE TABLE relaxed (
+    number INTEGER PRIMARY KEY,
+    row INTEGER REFERENCES candidates,
+    competitor INTEGER REFERENCES competitors,
+    oracle INTEGER NOT NULL REFERENCES oracles,
+    energy REAL,
+    json TEXT,                -- as in structures, or NULL if the relaxation failed
+    CHECK ((row IS NULL) != (competitor IS NULL))
+);

@@ -1,20 +1,22 @@
 """Thompson sampling, and three ways to draw from a joint posterior: (count, candidates)."""
 
-from collections.abc import Callable
-
 import torch
 from torch import Tensor
 
 from matexplore import draws
 from matexplore.errors import InputError
-from matexplore.search.acquisition.base import Acquisition, Scorer
+from matexplore.search.acquisition.base import (
+    Acquisition,
+    Scorer,
+    as_log_gains,
+    random_scalarization,
+)
 from matexplore.search.acquisition.ciq import ciq_root_matmul
-from matexplore.search.acquisition.pathwise import sample_pathwise_peak
-from matexplore.search.belief import Belief
+from matexplore.search.acquisition.pathwise import sample_pathwise, sample_pathwise_peak
+from matexplore.search.goals import Maximize
 from matexplore.search.method_options import check_pool_size
-from matexplore.search.models.posterior import Posterior, dense_covariance
-
-Sampler = Callable[[Posterior, int, torch.Generator], Tensor]
+from matexplore.search.models.posterior import Posterior, Sampler, dense_covariance
+from matexplore.search.outcome_models import Models
 
 
 def sample_ciq(posterior: Posterior, count: int, generator: torch.Generator) -> Tensor:
@@ -33,7 +35,7 @@ def sample_cholesky(posterior: Posterior, count: int, generator: torch.Generator
 BY_NAME: dict[str, Sampler] = {
     "ciq": sample_ciq,
     "cholesky": sample_cholesky,
-    "pathwise": sample_pathwise_peak,
+    "pathwise": sample_pathwise,
 }
 
 
@@ -50,7 +52,27 @@ class ThompsonSampling(Acquisition):
             raise InputError(f"there is no sampler {sampler!r}; use {', '.join(BY_NAME)}")
         self.sampler = sampler
 
-    def scorer(self, belief: Belief, count: int, generator: torch.Generator) -> Scorer:
-        check_pool_size(self.sampler, len(belief.fitted.x))
-        functions = belief.fitted.draws(count, BY_NAME[str(self.sampler)], generator)
-        return lambda rows, pending: (rows, next(functions)(rows))
+    def scorer(self, models: Models, count: int, generator: torch.Generator) -> Scorer:
+        check_pool_size(self.sampler, len(models.problem.available))
+        sampler = BY_NAME[str(self.sampler)]
+        if sampler is sample_pathwise and _only_the_peak_counts(models):
+            sampler = sample_pathwise_peak
+        objectives = models.objectives
+        functions = [one.model.draws(count, sampler, generator) for one in objectives]
+
+        def scores(rows: Tensor, pending: Tensor) -> tuple[Tensor, Tensor]:
+            scalarized = random_scalarization(models, generator)
+            utilities = [
+                objective.utility(next(drawn)(rows))
+                for objective, drawn in zip(objectives, functions, strict=True)
+            ]
+            reached = scalarized(models.reached.unbind(1))
+            return rows, as_log_gains(scalarized(utilities), reached) + models.log_feasibility(rows)
+
+        return scores
+
+
+def _only_the_peak_counts(models: Models) -> bool:
+    problem = models.problem
+    is_plain = len(problem.outcomes) == 1 and not problem.constraints and problem.runs is None
+    return is_plain and problem.goal == Maximize()

@@ -9,14 +9,16 @@ import math
 import torch
 from torch import Tensor
 
+from matexplore import linalg
 from matexplore.search.models.conditioning import Conditioning
 
-_ROUNDS, _DAMPING = 12, 0.6
+_ROUNDS = 12  # enough to agree with rejection sampling to a hundredth of an sd
+_DAMPING = 0.6  # all bounds are updated at once, and whole steps would overshoot
 _FAR = 1e4  # standard deviations; on a log scale, the end of ">0" is infinitely far
 _LEAST_SHRINKING = 1e-6  # of the variance; a bound that says nothing gets a finite error bar
 
 
-def stand_ins(
+def equivalent_values(
     covariance: Tensor, y: Tensor, errors: Tensor, sides: Tensor
 ) -> tuple[Tensor, Tensor]:
     """Values and error variances (batch, n) that say what the bounds say.
@@ -24,19 +26,22 @@ def stand_ins(
     covariance: (batch, n, n); y, errors: (n,); sides: (n,), 1 where the truth is above y, -1 where
     it is below, and 0 for a value, which is returned as it came.
     """
-    (bounds,), (exact,) = sides.nonzero(as_tuple=True), (sides == 0).nonzero(as_tuple=True)
-    side, end = sides[bounds], y[bounds].clamp(-_FAR, _FAR)
+    (bounds,) = sides.nonzero(as_tuple=True)
+    (exact,) = (sides == 0).nonzero(as_tuple=True)
+    side = sides[bounds]
+    end = y[bounds].clamp(-_FAR, _FAR)
     # The values are conditioned on once, so that each round costs only the bounds' number cubed.
     known = Conditioning.on(covariance[:, exact][..., exact] + errors[exact].diag())
-    white, given = known.whiten(covariance[:, exact][..., bounds]), known.whiten(y[exact, None])
-    mean, prior = (white * given).sum(1), covariance[:, bounds][..., bounds] - white.mT @ white
+    white = known.whiten(covariance[:, exact][..., bounds])
+    mean = (white * known.whiten(y[exact, None])).sum(1)
+    prior = covariance[:, bounds][..., bounds] - white.mT @ white
 
     precision = _LEAST_SHRINKING / prior.diagonal(dim1=1, dim2=2)
-    pull = torch.zeros_like(precision)  # the precision times the stand-in's distance from `mean`
+    pull = torch.zeros_like(precision)  # the precision times the value's distance from `mean`
     for _ in range(_ROUNDS):
         scale = precision.sqrt()
         whole = scale[..., None] * prior * scale[:, None] + torch.ones_like(scale).diag_embed()
-        part = Conditioning.on(whole).whiten(scale[..., None] * prior)
+        part = Conditioning(linalg.cholesky(whole)).whiten(scale[..., None] * prior)
         posterior = prior - part.mT @ part
         own = posterior.diagonal(dim1=1, dim2=2)
         variance = 1 / (1 / own - precision)  # held out, as is `center`
@@ -46,7 +51,10 @@ def stand_ins(
         shrinking = (hazard * (hazard + z)).clamp(_LEAST_SHRINKING, 1 - 1e-4)
         new = shrinking / (variance * (1 - shrinking))
         place = center + side * variance.sqrt() * hazard / shrinking
-        precision, pull = precision.lerp(new, _DAMPING), pull.lerp(new * place, _DAMPING)
-    values, variances = (part.repeat(len(covariance), 1) for part in (y, errors))
-    values[:, bounds], variances[:, bounds] = mean + pull / precision, 1 / precision
+        precision = precision.lerp(new, _DAMPING)
+        pull = pull.lerp(new * place, _DAMPING)
+    values = y.repeat(len(covariance), 1)
+    variances = errors.repeat(len(covariance), 1)
+    values[:, bounds] = mean + pull / precision
+    variances[:, bounds] = 1 / precision
     return values, variances

@@ -1,15 +1,15 @@
 """A prediction that is normal on a warped scale, and what it says in the property's own units."""
 
 from dataclasses import dataclass
-from typing import Self
 
 import torch
 from torch import Tensor
 
+from matexplore.search.models.scales import NINETY_PERCENT
 from matexplore.search.models.warps import Warp
 
-NINETY_PERCENT = 1.6448536269514722  # half the width of a 90% interval, in standard deviations
 FAR = 1e100  # in place of infinity, whose differences are not defined
+_QUANTILES = 64  # they give the sd to within 1%
 
 
 @dataclass(frozen=True)
@@ -19,9 +19,6 @@ class Forecast:
     warp: Warp
     mean: Tensor
     sd: Tensor
-
-    def __getitem__(self, rows: Tensor) -> Self:
-        return type(self)(self.warp, self.mean[rows], self.sd[rows])
 
     def value(self, score: float | Tensor = 0.0) -> Tensor:
         """The quantile that lies `score` standard deviations up; by default the median."""
@@ -39,6 +36,22 @@ class Forecast:
         if low >= high:
             return torch.full_like(self.mean, -torch.inf)
         return log_chance_between(max(low, -FAR), min(high, FAR), self.mean, self.sd)
+
+
+class Certainty(Forecast):
+    """Of a property that is known in advance, so that a tie is never taken for a gain."""
+
+    def value(self, score: float | Tensor = 0.0) -> Tensor:
+        return self.mean + 0 * score
+
+    def log_chance(self, low: float, high: float) -> Tensor:
+        return ((low <= self.mean) & (self.mean <= high)).to(self.mean).log()
+
+
+def normal_quantiles(like: Tensor) -> Tensor:
+    """(any,): equally likely values of a standard normal, over which a mean is a quadrature."""
+    scores: Tensor = torch.special.ndtri((torch.arange(_QUANTILES).to(like) + 0.5) / _QUANTILES)
+    return scores
 
 
 def log_chance_between(

@@ -1,28 +1,14 @@
-"""Covariance functions, and the prior on those of the default GP."""
+"""Covariance functions."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Self
+from typing import Any, NamedTuple, Self
 
 import torch
 from torch import Tensor
 
-from matexplore.search.models.peaks import Peaks
-
-# The mean and sd of each hyperparameter's logarithm. Variances are relative to the smooth part's.
-_LENGTHSCALE = -0.2, 0.55  # in root-mean-square distances of the candidates from their mean
-_TREND = -1.8, 2.9
-_NOISE = -3.1, 1.1
-_SHARE_SD = 0.9
-_COLUMN_SD = 1.7
-_TREND_WITH_LENGTH = 0.5  # what varies slowly is more often linear too
-_MOST_TREND = 1e3
-_CONSTANT = 5.0
-_LEAD_STRENGTHS = 0.3, 2.0  # the variance that a lead explains
-_LEAD_CHANCE = 0.85  # that the property follows any
-_TOGETHER = 64  # points
-_DRAWS, _SEED = 96, 0
+_TOGETHER = 64  # points; below that, the cost of a call outweighs that of its entries
 
 
 def rbf(a: Tensor, b: Tensor) -> Tensor:
@@ -33,15 +19,38 @@ def rbf(a: Tensor, b: Tensor) -> Tensor:
     return exponent.clamp_(min=-86).exp2_()  # faster than exp; the floor keeps denormals away
 
 
+class Measurements(NamedTuple):
+    """Where n measurements were made: on the candidates rows: (n,), whose inputs are x: (n, d).
+
+    fidelities: (n,) is 0 for the property itself, and counts the cheaper ones from 1. It is None
+    if there are none of those.
+    """
+
+    x: Tensor
+    rows: Tensor
+    fidelities: Tensor | None = None
+
+    def take(self, places: Tensor | slice) -> "Measurements":
+        fidelities = None if self.fidelities is None else self.fidelities[places]
+        return Measurements(self.x[places], self.rows[places], fidelities)
+
+
 @dataclass(frozen=True)
 class Kernels:
     """A batch of kernels on columns that come in sources, such as descriptors or a cheap label.
 
     k(x, x') = sum over sources of share / (1 + sum of weights (x - x')^2)
-               + sum of slopes x x' + constant + the bumps of any peaks
+               + sum of slopes x x' + constant
 
-    The smooth part is the rational quadratic with alpha = 1, a mixture of many lengthscales.
-    weights, slopes: (batch, columns); shares: (batch, sources); constant, noise: (batch,)
+    The smooth part is the rational quadratic with alpha = 1, a mixture of many lengthscales. The
+    `noise` is what the inputs miss, and belongs to the candidate.
+
+    A cheaper fidelity is r times the property, noise and all, plus sqrt(1 - r^2) times another draw
+    from the same GP, with a constant of its own. That is the intrinsic coregionalisation model
+    (Bonilla et al. 2008). `correlations` holds r for each fidelity, beginning with 1.
+
+    widths: the number of columns in each source; weights, slopes: (batch, columns);
+    shares: (batch, sources); constant, noise: (batch,); correlations: (batch, fidelities)
     """
 
     widths: tuple[int, ...]
@@ -50,29 +59,36 @@ class Kernels:
     shares: Tensor
     constant: Tensor
     noise: Tensor
-    peaks: Peaks | None = None
+    correlations: Tensor
 
     def __len__(self) -> int:
         return len(self.noise)
 
     def __call__(self, a: Tensor, b: Tensor) -> Tensor:
         """(batch, n, m), without the noise, from a: (n, columns) and b: (m, columns)."""
-        total = torch.addmm(
-            self.constant.repeat_interleave(len(a))[:, None],
-            (self.slopes[:, None] * a).flatten(0, 1),
-            b.T,
+        constants = self.constant.repeat_interleave(len(a))[:, None]
+        total = torch.addmm(constants, (self.slopes[:, None] * a).flatten(0, 1), b.T)
+        total = total.view(len(self), len(a), len(b))
+        for part in self.smooth_parts(a, b):
+            total += part
+        return total
+
+    def smooth_parts(self, a: Tensor, b: Tensor) -> Iterator[Tensor]:
+        """(batch, n, m): the rational quadratic of each source in turn."""
+        sources = zip(
+            a.split(self.widths, dim=1),
+            b.split(self.widths, dim=1),
+            self.weights.split(self.widths, dim=1),
+            self.shares.split(1, dim=1),
+            strict=True,
         )
-        if self.peaks:
-            total += (self.peaks(a) @ self.peaks(b).T).repeat(len(self), 1)
-        parts = (part.split(self.widths, -1) for part in (a, b, self.weights))
-        for u, v, weights, share in zip(*parts, self.shares.T[..., None], strict=True):
+        for left, right, weights, share in sources:
             weights = weights / share  # which leaves only a reciprocal to take of the matrix
-            ends = (weights @ u.square().T + 1 / share)[..., None] + (weights @ v.square().T)[
-                :, None
-            ]
-            scaled = (weights[:, None] * u).flatten(0, 1)
-            total += ends.view_as(total).addmm_(scaled, v.T, alpha=-2).reciprocal_()
-        return total.view(len(self), len(a), len(b))
+            of_left = weights @ left.square().T + 1 / share
+            of_right = weights @ right.square().T
+            denominator = (of_left[:, :, None] + of_right[:, None]).flatten(0, 1)
+            denominator.addmm_((weights[:, None] * left).flatten(0, 1), right.T, alpha=-2)
+            yield denominator.reciprocal_().view(len(self), len(a), len(b))
 
     def within(self, groups: Tensor) -> Tensor:
         """(batch, b, q, q), without the noise, within each of groups: (b, q, columns)."""
@@ -87,96 +103,59 @@ class Kernels:
 
     def variance(self, x: Tensor) -> Tensor:
         """The diagonal (batch, n), without the noise. x: (n, columns)"""
-        level = (self.shares.sum(1) + self.constant)[:, None]
-        if self.peaks:
-            level = level + self.peaks(x).square().sum(1)
-        return torch.addmm(level, self.slopes, x.square().T)
+        level = self.shares.sum(1) + self.constant
+        return torch.addmm(level[:, None], self.slopes, x.square().T)
 
-    def covariance(self, x: Tensor) -> Tensor:
-        """(batch, n, n), of measurements at x: (n, columns)."""
-        matrix = self(x, x)
-        matrix.diagonal(dim1=1, dim2=2).add_(self.noise[:, None])
-        return matrix
+    def covariance(self, measured: Measurements) -> Tensor:
+        """(batch, n, n), noise included."""
+        matrix = self(measured.x, measured.x)
+        if measured.fidelities is None:
+            matrix.diagonal(dim1=1, dim2=2).add_(self.noise[:, None])
+            return matrix
+        constant = self.constant[:, None, None]
+        matrix += self.noise[:, None, None] * (measured.rows[:, None] == measured.rows)
+        same_fidelity = measured.fidelities[:, None] == measured.fidelities
+        return (matrix - constant) * self.coupling(measured) + constant * same_fidelity
 
-    def take(self, members: Tensor | slice, factors: Tensor) -> Self:
-        """Some of the batch, with their variances multiplied by factors: (any,)."""
+    def coupling(self, measured: Measurements) -> Tensor:
+        """(batch, n, n): the correlation between the fidelities of each two measurements."""
+        assert measured.fidelities is not None
+        correlations = self.correlations[:, measured.fidelities]
+        same_fidelity = measured.fidelities[:, None] == measured.fidelities
+        return (correlations[:, :, None] * correlations[:, None]).masked_fill(same_fidelity, 1)
+
+    def cross(self, measured: Measurements, points: Tensor, rows: Tensor | None = None) -> Tensor:
+        """(batch, n, m): between the measurements and the property at points: (m, columns).
+
+        Given the candidates rows: (m,) at those points, it includes the noise that they share.
+        """
+        matrix = self(measured.x, points)
+        if rows is not None:
+            matrix += self.noise[:, None, None] * (measured.rows[:, None] == rows)
+        if measured.fidelities is None:
+            return matrix
+        constant = self.constant[:, None, None] * (measured.fidelities > 0)[:, None]
+        return (matrix - constant) * self.correlations[:, measured.fidelities, None]
+
+    def take(self, members: Tensor | slice) -> Self:
+        """Some of the batch."""
+        return replace(self, **{name: tensor[members] for name, tensor in self._tensors.items()})
+
+    def scaled(self, factors: Tensor) -> Self:
+        """With each kernel's variances multiplied by one of factors: (batch,)."""
         return replace(
             self,
-            weights=self.weights[members],
-            slopes=self.slopes[members] * factors[:, None],
-            shares=self.shares[members] * factors[:, None],
-            constant=self.constant[members] * factors,
-            noise=self.noise[members] * factors,
+            slopes=self.slopes * factors[:, None],
+            shares=self.shares * factors[:, None],
+            constant=self.constant * factors,
+            noise=self.noise * factors,
         )
 
-
-@dataclass(frozen=True)
-class Prior:
-    """Log-normal beliefs about the kernel, for columns that are centred on the pool.
-
-    widths: the number of columns in each source; shares: (sources,), what each is expected to
-    explain; variances: (columns,), which add up to 1 within a source unless it is constant.
-    `leads` are the columns of which the property may follow any one.
-    """
-
-    widths: tuple[int, ...]
-    shares: Tensor
-    variances: Tensor
-    leads: range = range(0)
+    def joined(self, other: Self) -> Self:
+        """This batch, followed by the other."""
+        tensors = self._tensors.items()
+        return replace(self, **{name: torch.cat([own, vars(other)[name]]) for name, own in tensors})
 
     @property
-    def size(self) -> int:
-        """The number of hyperparameters."""
-        return 3 * len(self.widths) + len(self.variances) + 1
-
-    def kernels(self, standard: Tensor) -> Kernels:
-        """standard: (batch, size), in which the prior is standard normal. Columns come last."""
-        sources, owner = len(self.widths), self.owners
-        length, trend, share, noise, column = standard.split([sources] * 3 + [1, owner.shape[1]], 1)
-        length = _LENGTHSCALE[1] * length
-        trend = _TREND[0] + _TREND[1] * trend + _TREND_WITH_LENGTH * length
-        trend = self.shares * trend.clamp(max=math.log(_MOST_TREND)).exp()
-        weights = (_COLUMN_SD * column).exp()
-        spreads = (weights * self.variances) @ owner.T + 1e-12
-        return Kernels(
-            self.widths,
-            weights * (((-2 * (_LENGTHSCALE[0] + length)).exp() / spreads) @ owner),
-            trend @ owner,
-            (self.shares.log() + _SHARE_SD * share).softmax(1),
-            _CONSTANT * (1 + trend.sum(1)),
-            (_NOISE[0] + _NOISE[1] * noise[:, 0]).exp(),
-        )
-
-    @cached_property
-    def draws(self) -> Tensor:
-        """(any, size): a fixed sample, so that a fit depends on nothing but the data."""
-        generator = torch.Generator("cpu").manual_seed(_SEED)
-        drawn = torch.randn(
-            _DRAWS, self.size, generator=generator, dtype=torch.float64, device="cpu"
-        )
-        return drawn.to(self.variances)
-
-    @cached_property
-    def drawn_kernels(self) -> Kernels:
-        return self.kernels(self.draws)
-
-    @cached_property
-    def lead_slopes(self) -> tuple[Tensor, Tensor]:
-        """Each guess at what the property follows, as slopes: (guesses, columns), and its log
-        prior.
-
-        A guess is one of `leads` at some strength. The first is that it follows none.
-        """
-        variances, count = self.variances, len(self.leads)
-        unit = (1 / variances.clamp(min=1e-12)).diag()[self.leads.start : self.leads.stop]
-        slopes = torch.cat(
-            [0 * variances[None], *(strength * unit for strength in _LEAD_STRENGTHS)]
-        )
-        chances = torch.full_like(slopes[:, 0], _LEAD_CHANCE / max(count * len(_LEAD_STRENGTHS), 1))
-        chances[0] = 1 - _LEAD_CHANCE if count else 1
-        return slopes, chances.log()
-
-    @cached_property
-    def owners(self) -> Tensor:
-        """(sources, columns): 1 where the column belongs to the source."""
-        return torch.block_diag(*(self.variances.new_ones(1, width) for width in self.widths))
+    def _tensors(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if isinstance(value, Tensor)}

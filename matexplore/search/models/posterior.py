@@ -35,6 +35,10 @@ class Posterior(Protocol):
     def kernel(self) -> Callable[[Tensor, Tensor], Tensor]: ...
 
 
+Sampler = Callable[[Posterior, int, torch.Generator], Tensor]
+"""From a posterior, a count and a random generator, to that many draws: (count, candidates)."""
+
+
 def dense_covariance(posterior: Posterior) -> Tensor:
     """(candidates, candidates), jitter included: for small pools only."""
     dense, explained = posterior.kernel(posterior.points, posterior.points), posterior.explained

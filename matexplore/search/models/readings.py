@@ -1,15 +1,16 @@
 """What is measured of one property, as a model takes it."""
 
-from dataclasses import dataclass
-from typing import Self
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import torch
 from torch import Tensor
 
-from matexplore.search.models.scales import LINEAR, LOG
+from matexplore.search.models.scales import LINEAR
 
-_DOUBT = 4.0  # the error variance of a doubted value, standardised
-_GUESS = 0.3  # and that of the first guess at what a bound hides
+# Error variances on the standardised scale, where the values' own variance is 1.
+_DOUBTED_VARIANCE = 4.0  # so that a slip moves its neighbours little, and several still do
+_BOUND_VARIANCE = 0.3  # of the first guess at what a bound hides
 
 
 @dataclass(frozen=True)
@@ -19,8 +20,7 @@ class Readings:
     `sds` are the known errors of `values`, and `scatters` the sd among the replicates; both are 0
     where there is none. `sides` is 1 where the truth lies above the value, -1 where it lies below,
     and else 0. A `doubted` value lies far out and away from the goal, and says little of other
-    candidates. `expected` holds the values that the goal names. `direction` is 1 if the goal lies
-    above most values, -1 if it lies below them, and 0 for a property that has no goal.
+    candidates. `expected` holds the values that a goal or constraint names.
     """
 
     rows: Tensor
@@ -31,17 +31,21 @@ class Readings:
     doubted: Tensor
     scale: str = LINEAR
     expected: tuple[float, ...] = ()
-    direction: int = 0
 
     @classmethod
     def plain(cls, rows: Tensor, values: Tensor) -> Self:
         """Single values with no error bars."""
         zeros = torch.zeros_like(values)
-        return cls(rows, values, zeros, zeros, zeros, zeros.bool())
+        return cls(rows, values, sds=zeros, scatters=zeros, sides=zeros, doubted=zeros.bool())
 
-    @property
-    def seeks_extreme(self) -> bool:
-        return bool(self.direction) and not self.expected
+    def take(self, places: Tensor) -> Self:
+        """Some of the readings, by their places or a mask."""
+        return replace(self, **{name: column[places] for name, column in self._columns.items()})
+
+    def joined(self, other: Self) -> Self:
+        """These readings, followed by the others."""
+        columns = self._columns.items()
+        return replace(self, **{name: torch.cat([own, vars(other)[name]]) for name, own in columns})
 
     def first_guesses(self) -> tuple[Tensor, Tensor]:
         """Values to fit at first, and standardised error variances for those that are guesses.
@@ -49,16 +53,14 @@ class Readings:
         A doubted value is moved to the edge of the others. A bound stands for its own number,
         unless most values lie beyond that, as they do for "<1000" among values near 1.
         """
-        values, sides, doubted = self.values, self.sides, self.doubted
-        if (is_plain := (sides == 0) & ~doubted).any() and not is_plain.all():
-            plain = values[is_plain]
-            values = values.clamp(*plain.aminmax()).where(doubted, values)
-            values = values.where(sides * (values - plain.median()) >= 0, plain.median())
-        return values, _GUESS * sides.abs() + _DOUBT * doubted.to(values)
+        values = self.values
+        plain = values[(self.sides == 0) & ~self.doubted]
+        if 0 < len(plain) < len(values):
+            values = values.clamp(*plain.aminmax()).where(self.doubted, values)
+            values = values.where(self.sides * (values - plain.median()) >= 0, plain.median())
+        variances = _BOUND_VARIANCE * self.sides.abs() + _DOUBTED_VARIANCE * self.doubted.to(values)
+        return values, variances
 
-    def merits(self, values: Tensor) -> Tensor:
-        """How far each lies in the goal's direction. On a log scale, 0 is half the least value."""
-        if self.scale == LOG:
-            least = values.where(values > 0, values.max()).min() / 2
-            values = values.maximum(least).clamp(min=torch.finfo(values.dtype).tiny).log()
-        return self.direction * values
+    @property
+    def _columns(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if isinstance(value, Tensor)}

@@ -8,8 +8,10 @@ from matexplore.errors import InputError
 
 AUTO, LINEAR, LOG = SCALES = ("auto", "linear", "log")
 
-_DECADES = 1.5
-_LEAST_GAIN = 0.25  # in log likelihood for each value
+NINETY_PERCENT = 1.6448536269514722  # half the width of a 90% interval, in standard deviations
+
+_DECADES = 1.5  # over a narrower range, a linear scale loses little
+_LEAST_GAIN = 0.25  # in log likelihood for each value; evenly spread values stay well below it
 FEWEST_OTHERS = 5  # distinct values; fewer say too little of what is usual
 
 
@@ -29,23 +31,27 @@ def choose_scale(values: Iterable[float], expected: Iterable[float] = ()) -> str
 
     `expected` holds the values that the goal names.
     """
-    values, expected = sorted(values), list(expected)
+    values = sorted(values)
+    expected = list(expected)
     if min([*values, *expected], default=0) < 0:
         return LINEAR
     positive = [value for value in values if value > 0]
     if len(positive) > FEWEST_OTHERS:  # one slip must not decide
         positive = positive[1:-1]
     positive += [value for value in expected if value > 0]
+    return LOG if spans_decades(positive) else LINEAR
+
+
+def spans_decades(positive: list[float]) -> bool:
+    """Whether these values cover a wide range, and lie more evenly on a log scale."""
     if not positive or max(positive) < 10**_DECADES * min(positive):
-        return LINEAR
+        return False
     # Values spread evenly from zero span decades too, but a normal distribution fits them better.
     top = max(positive)
-    plain, logs = (
-        [value / top for value in positive],
-        [math.log(v) - math.log(top) for v in positive],
-    )
+    plain = [value / top for value in positive]
+    logs = [math.log(value) - math.log(top) for value in positive]
     gain = math.log(_spread(plain) / _spread(logs)) - fmean(logs)
-    return LOG if gain > _LEAST_GAIN else LINEAR
+    return gain > _LEAST_GAIN
 
 
 def _spread(values: list[float]) -> float:

@@ -1,4 +1,4 @@
-"""Rising maps from a property's values to the standardised scale that the GP works on.
+"""Rising maps from a property's values to the standardised scale that a GP works on.
 
 A warped GP (Snelson et al. 2004) chooses among them by the evidence, with their Jacobians. A map
 keeps the order of the values, so the best one stays the best however far out it lies.
@@ -12,44 +12,81 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from matexplore.search.models.scales import LOG
+from matexplore.search.models.scales import FEWEST_OTHERS, LOG
 
-_SOFTNESS = 0.25  # standard deviations; the larger, the later a tail turns logarithmic
-_TAIL_COST = 0.15  # in log evidence for each value, since the knots are fitted to the values
-_LEADERS_SOFTNESS = 3.0
-_FLAT_LEAD = 30  # in standard deviations, of a leader among values that are all equal
-_MAX_EXPONENT = 600
+_SOFTNESS = 0.5  # of the interquartile range; from about there on, a tail is logarithmic
+_MAX_EXPONENT = 600  # so that exp stays finite
+
+
+@dataclass(frozen=True)
+class Compression:
+    """asinh((value - pivot) / softness) from `low` to `high`, the range of the values so far.
+
+    Beyond that range it goes on in straight lines. The curve itself would turn an ordinary error
+    bar out there into an exponentially wide one, about which the values say nothing.
+    """
+
+    pivot: float
+    softness: float
+    low: float
+    high: float
+
+    def __call__(self, values: Tensor) -> Tensor:
+        inside = values.clamp(self.low, self.high)
+        below = (values - self.low).clamp(max=0) / self._stretch(self.low)
+        above = (values - self.high).clamp(min=0) / self._stretch(self.high)
+        return ((inside - self.pivot) / self.softness).asinh() + below + above
+
+    def inverse(self, compressed: Tensor) -> Tensor:
+        low, high = self._curve(self.low), self._curve(self.high)
+        below = (compressed - low).clamp(max=0) * self._stretch(self.low)
+        above = (compressed - high).clamp(min=0) * self._stretch(self.high)
+        return self.pivot + self.softness * compressed.clamp(low, high).sinh() + below + above
+
+    def log_slopes(self, values: Tensor) -> Tensor:
+        """Of the curve, at values within the range."""
+        return -(values - self.pivot).hypot(values.new_tensor(self.softness)).log()
+
+    def _curve(self, value: float) -> float:
+        return math.asinh((value - self.pivot) / self.softness)
+
+    def _stretch(self, end: float) -> float:
+        """The inverse's slope beyond an end: that of its tangent, or its mean slope if less."""
+        mean = (self.high - self.low) / (self._curve(self.high) - self._curve(self.low))
+        return min(math.hypot(end - self.pivot, self.softness), mean)
 
 
 @dataclass(frozen=True)
 class Warp:
-    """log(y + shift) unless `shift` is None; then the tails are drawn in, and all is standardised.
+    """log(y + shift) unless `shift` is None; then any `compression`; then all is standardised.
 
-    knots: (2, any) holds points before and after the drawing in. Straight lines join them.
+    The inverse gives nothing below `floor`.
     """
 
     shift: float | None = None
-    knots: Tensor | None = None
+    compression: Compression | None = None
     center: float = 0.0
     unit: float = 1.0
+    floor: float = -math.inf
 
     def __call__(self, values: Tensor) -> Tensor:
         bent = self.bend(values)
-        drawn = bent if self.knots is None else _interpolate(bent, *self.knots)
-        return (drawn - self.center) / self.unit
+        if self.compression is not None:
+            bent = self.compression(bent)
+        return (bent - self.center) / self.unit
 
     def bend(self, values: Tensor) -> Tensor:
         """The first step alone."""
         return values if self.shift is None else (values + self.shift).clamp(min=0).log()
 
     def inverse(self, warped: Tensor) -> Tensor:
-        """In the property's own units. On a log scale, it is never negative."""
-        bent = self.center + self.unit * warped
-        if self.knots is not None:
-            bent = _interpolate(bent, *self.knots.flip(0))
-        if self.shift is None:
-            return bent
-        return (bent.clamp(max=_MAX_EXPONENT).exp() - self.shift).clamp(min=0)
+        """In the property's own units."""
+        values = self.center + self.unit * warped
+        if self.compression is not None:
+            values = self.compression.inverse(values)
+        if self.shift is not None:
+            values = values.clamp(max=_MAX_EXPONENT).exp() - self.shift
+        return values.clamp(min=self.floor)
 
     def variances(self, values: Tensor, sds: Tensor) -> Tensor:
         """Of warped values with these error bars. They are taken upward, where a log has room."""
@@ -57,77 +94,69 @@ class Warp:
 
     def interval(self, low: float, high: float) -> tuple[float, float]:
         """The warped values whose inverse lies from `low` to `high`."""
-        device = "cpu" if self.knots is None else self.knots.device
-        ends = self(torch.tensor([low, high], dtype=torch.float64, device=device)).tolist()
-        if self.shift is not None:
-            ends = [-math.inf if low <= 0 else ends[0], -math.inf if high < 0 else ends[1]]
-        return ends[0], ends[1]
-
-    def reaching(self, values: Tensor, leaders: Tensor) -> Self:
-        """This map of `values`, carried on logarithmically to leaders: (any,) beyond them."""
-        ends, far = torch.stack(self.bend(values).aminmax()), self.bend(leaders).unique()
-        knots = ends.unique().expand(2, -1) if self.knots is None else self.knots
-        before, after = knots[:, -1] if far[0] > ends[1] else knots[:, 0]
-        lead = far - before
-        unit = self.unit if ends[1] > ends[0] else float(lead.abs().min()) / _FLAT_LEAD
-        soft = _LEADERS_SOFTNESS * unit
-        more = torch.stack([far, after + (soft * (lead.abs() / soft).log1p()).copysign(lead)])
-        return replace(self, knots=torch.cat([knots, more], dim=1).sort().values, unit=unit)
+        ends = self(torch.tensor([low, high], dtype=torch.float64, device="cpu")).tolist()
+        return (
+            -math.inf if low <= self.floor else ends[0],
+            -math.inf if high < self.floor else ends[1],
+        )
 
     def standardizing(self, values: Tensor) -> Self:
-        sd, mean = (float(part) for part in torch.std_mean(self(values), correction=0))
-        # With no spread to go by, the size of the values is the only hint at their unit.
-        fallback = abs(mean) or 1.0 if self.shift is None else 1.0
-        return replace(self, center=mean, unit=sd if sd > 1e-14 * abs(mean) else fallback)
+        """This map, moved and stretched to give values: (n,) a mean of 0 and an sd of 1."""
+        sd, mean = torch.stack(torch.std_mean(self(values), correction=0)).tolist()
+        if sd <= 1e-14 * abs(mean):  # with no spread, only the values' size hints at their unit
+            sd = abs(mean) if mean and self.shift is None else 1.0
+        return replace(self, center=mean, unit=sd)
 
 
-def log_warp(values: Tensor, expected: Sequence[float] = ()) -> Warp:
-    """The plain logarithm, shifted by the least positive value if a zero occurs."""
+def plain_warp(values: Tensor, scale: str, expected: Sequence[float] = ()) -> Warp:
+    """The values as they are, or on a log scale their logarithms. values: (n,)
+
+    `expected` holds values that a goal or constraint names. If one of all these is zero, the least
+    positive one is added before the logarithm. If none is negative, no prediction will be.
+    """
     known = [*values.tolist(), *expected]
-    return Warp(min((value for value in known if value > 0), default=1.0) * (min(known) == 0))
+    if scale != LOG:
+        return Warp(floor=0.0 if min(known) >= 0 else -math.inf)
+    least = min((value for value in known if value > 0), default=1.0)
+    return Warp(shift=least if 0 in known else 0.0, floor=0.0)
 
 
 def candidate_warps(
     values: Tensor, scale: str, expected: Sequence[float] = ()
 ) -> tuple[list[Warp], Tensor]:
-    """The maps to choose among for values: (n,), and the log of each one's Jacobian and prior.
+    """The maps to choose among for values: (n,), and the log of each one's Jacobian.
 
-    `expected` holds values that the goal names, and that must stay apart from zero as well.
+    A log scale is also tried with the median as its shift. Each map is tried as it is, and with the
+    upper tail, the lower tail or both compressed.
     """
-    distinct = values.unique()
-    shifts: list[float | None] = [None]
-    if scale == LOG:
-        positive = [value for value in distinct.tolist() if value > 0]
-        positive = positive or sorted(value for value in expected if value > 0) or [1.0]
-        shifts = [log_warp(distinct, expected).shift, positive[len(positive) // 2]]
-    warps, weights = [], []
-    for shift in shifts:
-        plain = Warp(shift)
-        # A zero stands for all that is less than the least value, and gets that one's slope.
-        slope = 0.0 if shift is None else -float(plain.bend(values.clamp(min=positive[0])).sum())
-        warps.append(plain.standardizing(values))
-        weights.append(slope)
-        if len(distinct) > 4:
-            knots, squeeze = _tails(plain.bend(distinct), plain.bend(values))
-            warps.append(Warp(shift, knots).standardizing(values))
-            weights.append(slope - squeeze - _TAIL_COST * len(values))
-    units = [len(values) * math.log(warp.unit) for warp in warps]
-    return warps, values.new_tensor(weights) - values.new_tensor(units)
+    on_cpu = values.cpu()
+    plain = plain_warp(on_cpu, scale, expected)
+    bends = [plain]
+    positive = on_cpu[on_cpu > 0].unique().tolist()
+    if scale == LOG and positive:
+        bends.append(replace(plain, shift=positive[len(positive) // 2]))
+
+    warps = []
+    log_jacobians = []
+    for bend in bends:
+        bent = bend.bend(on_cpu)
+        log_slope = 0.0
+        if scale == LOG and positive:
+            # A zero stands for all that is less than the least value, and gets that one's slope.
+            log_slope = -float(bend.bend(on_cpu.clamp(min=positive[0])).sum())
+        for compression in (None, *_compressions(bent.unique())):
+            warp = replace(bend, compression=compression).standardizing(on_cpu)
+            squeeze = 0.0 if compression is None else float(compression.log_slopes(bent).sum())
+            warps.append(warp)
+            log_jacobians.append(log_slope + squeeze - len(values) * math.log(warp.unit))
+    return warps, values.new_tensor(log_jacobians)
 
 
-def _tails(distinct: Tensor, values: Tensor) -> tuple[Tensor, float]:
-    """Knots that make the highest and lowest tenth logarithmic, and minus the log Jacobian."""
-    count = max(len(distinct) // 10, 1)
-    low, high = float(distinct[count]), float(distinct[-1 - count])
-    soft = _SOFTNESS * (high - low) / 2.56 + 1e-200  # a normal's middle 80% span 2.56 sd
-    before = torch.cat([distinct[: count + 1], distinct[-1 - count :]])
-    inner = before.clamp(low, high)
-    after = inner + (soft * ((before - inner).abs() / soft).log1p()).copysign(before - inner)
-    squeeze = ((values - values.clamp(low, high)).abs() / soft).log1p().sum()
-    return torch.stack([before, after]), float(squeeze)
-
-
-def _interpolate(x: Tensor, before: Tensor, after: Tensor) -> Tensor:
-    left = torch.bucketize(x.contiguous(), before[1:-1])
-    slopes = (after.diff() / before.diff()).nan_to_num(1.0, 1.0).clamp(min=1e-200)
-    return after[left] + slopes[left] * (x - before[left])
+def _compressions(distinct: Tensor) -> list[Compression]:
+    """About the lowest, the median and the highest of distinct: (any,)."""
+    if len(distinct) < FEWEST_OTHERS:
+        return []
+    quartiles = distinct.quantile(distinct.new_tensor([0, 0.25, 0.5, 0.75, 1]))
+    low, lower, median, upper, high = quartiles.tolist()
+    softness = _SOFTNESS * (upper - lower)
+    return [Compression(pivot, softness, low, high) for pivot in (low, median, high)]

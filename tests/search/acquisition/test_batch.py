@@ -3,10 +3,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from matexplore.search.models.property_gp import PropertyGP
 
 from matexplore import Campaign, Maximize, Pool, Target, Window
 from matexplore.search.acquisition.batch import MAX_JOINT, diverse_rows
-from matexplore.search.models.property_gp import PropertyGP
 from matexplore.search.models.readings import Readings
 from matexplore.search.space import Space
 from matexplore.search.surrogates import FittedGP

@@ -4,11 +4,11 @@ import gpytorch
 import numpy as np
 import pytest
 import torch
+from matexplore.search.models.property_gp import PropertyGP
 from scipy.stats import multivariate_t
 
 from matexplore.search.models.censoring import stand_ins
 from matexplore.search.models.fit import Sample, log_evidence
-from matexplore.search.models.property_gp import PropertyGP
 from matexplore.search.models.readings import Readings
 from matexplore.search.space import Space
 

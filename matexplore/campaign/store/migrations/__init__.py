@@ -6,7 +6,7 @@ from importlib import resources
 from matexplore.campaign.store.ledger import Ledger
 from matexplore.pool.filters import Filters
 
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 
 
 def migrate(db: sqlite3.Connection, version: int) -> None:
@@ -15,8 +15,9 @@ def migrate(db: sqlite3.Connection, version: int) -> None:
         for statement in script.split(";"):  # executescript would commit the transaction
             db.execute(statement)
     ledger = Ledger(db)
-    if (settings := ledger.settings()).filters != Filters() or settings.limits:
+    settings = ledger.settings()
+    if settings.filters != Filters() or settings.limits or settings.others:
         from matexplore.campaign.stored_pool import StoredPool
 
-        StoredPool().rule_out(ledger, warn=False)
+        StoredPool().apply_columns(ledger, warn=False)
     db.execute(f"PRAGMA user_version = {FORMAT_VERSION}")

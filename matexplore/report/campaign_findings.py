@@ -1,0 +1,62 @@
+"""The sentences at the head of a campaign's report."""
+
+from collections.abc import Iterator, Mapping
+
+from matexplore.campaign.state import State
+from matexplore.pool.pool import Pool
+from matexplore.report.campaign_verdict import Skill
+from matexplore.report.influences import influences
+from matexplore.search.costs import fidelity_correlations
+from matexplore.search.outcome_models import Models
+
+_MANY_FAILURES = 3, 0.15  # a number and a share of the candidates tried; fewer may be accidents
+
+
+def findings_of(
+    state: State, pool: Pool, models: Models, skills: Mapping[str, Skill]
+) -> tuple[str, list[str]]:
+    """The headline, and the findings. `skills` is by measured outcome."""
+    headline = "Nothing is measured yet"
+    findings: list[str] = []
+    if skills:
+        (name, skill), *others = skills.items()
+        headline, findings = skill.verdict()
+        if len(state.goals) > 1 or state.known_goals:
+            headline = f"{name}: {headline[0].lower()}{headline[1:]}"
+        findings += [f"{name}: {skill.verdict()[0].lower()}." for name, skill in others]
+    findings += _on_failures(state)
+    findings += _on_fidelities(models)
+    exact = {row: one.value for row, one in state.results(state.asked[0]).items() if one.is_exact}
+    findings += influences(pool, exact, state.measured_names)
+    findings += [
+        f"{entry.id} is worth repeating: its {state.name(entry.property)} of {entry.value:g} lies "
+        "far from the other values."
+        for entry in state.far_out()
+    ]
+    return headline, findings
+
+
+def _on_failures(state: State) -> Iterator[str]:
+    failed = len(state.failures)
+    tried = len(state.failures.keys() | state.done)
+    fewest, least_share = _MANY_FAILURES
+    if failed >= max(fewest, least_share * tried):
+        yield (
+            f"Many runs fail: {failed} of the {tried} candidates tried have failed or are "
+            "impossible. The search learns where that happens, and keeps away from there. If the "
+            "cause is one that the pool does not describe, mend that and retract the failures."
+        )
+
+
+def _on_fidelities(models: Models) -> Iterator[str]:
+    correlations = fidelity_correlations(models)
+    for name, fidelity in models.problem.fidelities.items():
+        if name not in correlations:
+            yield f"Too few candidates have both measurements to judge {name}."
+        elif fidelity.pays(correlations[name]):
+            yield (
+                f"{name} follows the property with a correlation of about {correlations[name]:g}, "
+                "and is used to screen new candidates."
+            )
+        else:
+            yield f"{name} says too little of the property for its cost, and is not asked for."

@@ -1,0 +1,67 @@
+"""How far a campaign has come after each trial, and how far random search would have."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from matexplore import draws
+from matexplore.campaign.backtest_scores import expected_best
+from matexplore.campaign.state import State
+from matexplore.search.goals import best_so_far
+from matexplore.search.models.scales import LOG
+from matexplore.search.outcome_models import Models
+
+Array = NDArray[np.float64]
+
+_MOST_SAMPLED = 100_000  # candidates, from which the course of random search is worked out
+
+
+class Progress(NamedTuple):
+    """found, random: (trials,). `label` says what they hold."""
+
+    found: Array
+    random: Array
+    label: str
+    is_log: bool
+
+
+def progress_of(state: State, models: Models) -> Progress | None:
+    """For one goal. None until a trial counts."""
+    suggested = {entry.row for entry in state.suggestions}
+    first = next((place for place, row in enumerate(state.done) if row in suggested), 0)
+    trials = state.done[first:]
+    confirmed = set(state.confirmed)
+    if confirmed.isdisjoint(trials):
+        return None
+    goal = state.goal
+    losses = _plausible_losses(state, models)
+    offered = np.union1d(np.flatnonzero(state.available()), trials)
+    losses[trials] = [state.losses[row][0] if row in confirmed else np.inf for row in trials]
+    if goal.counts_hits and (is_hit := np.isin(trials, state.hits)).any():
+        expected = (losses[offered] == 0).mean() * np.arange(1.0, len(trials) + 1)
+        return Progress(is_hit.cumsum(dtype=float), expected, "found in the window", is_log=False)
+
+    sample = losses[offered]
+    sample = sample.clip(max=sample[np.isfinite(sample)].max())[:: len(sample) // _MOST_SAMPLED + 1]
+    is_log = state.scale() == LOG and goal.aim is not None
+    # The mean would follow the model's rarest guesses where those span decades.
+    random = (_median_best if is_log else expected_best)(sample, len(trials))
+    found = best_so_far(goal, losses[trials])
+    found = np.where(np.isfinite(found), found, np.nan)
+    return Progress(found, goal.score(random), goal.score_name, is_log)
+
+
+def _plausible_losses(state: State, models: Models) -> Array:
+    """(candidates,): a draw from each one's forecast; infinite if it is probably not feasible."""
+    prediction = models.predict(torch.arange(state.candidates, device=models.inputs.device))
+    generator = torch.Generator("cpu").manual_seed(0)
+    scores = draws.normal((state.candidates,), prediction.chance, generator)
+    losses = state.goal.losses(prediction.forecasts[state.name()].value(scores))
+    return losses.masked_fill(prediction.feasibility < 0.5, torch.inf).cpu().numpy()
+
+
+def _median_best(losses: Array, trials: int) -> Array:
+    """(trials,): the median of the least of 1, 2, ... losses drawn at random."""
+    return np.quantile(losses, 1 - 0.5 ** (1 / np.arange(1, trials + 1)))

@@ -1,0 +1,93 @@
+"""Which settings a model finds to matter, and how its prediction depends on each."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from matexplore.features.base import CATEGORY, COMPOSITION, FEATURES
+from matexplore.pool.from_table import COMPUTED
+from matexplore.pool.pool import Pool
+from matexplore.search.models.fitted import Fitted
+
+_SAMPLE = 400  # candidates, which give a share to within about a tenth of itself
+_MOST_LEVELS = 15  # of a number; enough for a smooth curve
+_MOST_SHOWN = 8
+LEAST_SHARE = 0.02  # a setting below that is said to matter little
+
+
+@dataclass(frozen=True)
+class Effect:
+    """`share` is the part of the predictions' variance that involves the setting: its total Sobol
+    index. `predictions` holds the typical prediction with the setting at each of its `levels`, and
+    the others as in the pool: the partial dependence.
+    """
+
+    setting: str
+    share: float
+    levels: list[str] | list[float]
+    predictions: NDArray[np.float64]
+
+
+def setting_effects(
+    pool: Pool, inputs: Sequence[str], model: Fitted
+) -> tuple[list[Effect], list[str]]:
+    """Those that matter most, in order, and the names of the other settings.
+
+    `inputs` names the first columns of the model's inputs.
+    """
+    rng = np.random.default_rng(0)
+    sample, donors = (model.x[model.rows.new_tensor(rng.choice(len(pool), _SAMPLE))] for _ in "ab")
+    means = model.mean_at(sample)
+    variance = float(means.var())
+    settings = _columns_of_settings(pool, inputs)
+    shares = {}
+    for name, columns in settings.items():
+        changes = model.mean_at(_with_columns(sample, columns, donors)) - means
+        # Jansen 1999: the mean squared change on drawing it anew is twice the variance it is in.
+        shares[name] = float(changes.square().mean()) / (2 * variance) if variance else 0.0
+
+    ranked = sorted(shares, key=shares.__getitem__, reverse=True)
+    effects = []
+    for name in ranked[:_MOST_SHOWN]:
+        if shares[name] >= LEAST_SHARE:
+            levels, rows = _levels(pool, name)
+            changed = (_with_columns(sample, settings[name], model.x[[row]]) for row in rows)
+            typical = torch.stack([model.mean_at(points).mean() for points in changed])
+            predictions = model.warp.inverse(typical).cpu().numpy()
+            effects.append(Effect(name, min(shares[name], 1.0), levels, predictions))
+    return effects, ranked[len(effects) :]
+
+
+def _columns_of_settings(pool: Pool, inputs: Sequence[str]) -> dict[str, list[int]]:
+    """A number has one column, and a category one for each word. Computed features are none."""
+    places = {name: place for place, name in enumerate(inputs)}
+    found = {}
+    for key, block in pool.blocks.items():
+        names = [name for name in block.names if name in places]
+        if key.startswith(CATEGORY):
+            found[key.removeprefix(CATEGORY)] = [places[name] for name in names]
+        elif block.role == FEATURES and key != COMPOSITION:
+            found |= {name: [places[name]] for name in names if not COMPUTED.fullmatch(name)}
+    return found
+
+
+def _with_columns(points: Tensor, columns: list[int], donors: Tensor) -> Tensor:
+    changed = points.clone()
+    changed[:, columns] = donors[:, columns]
+    return changed
+
+
+def _levels(pool: Pool, setting: str) -> tuple[list[str] | list[float], list[int]]:
+    """Some of the values that it takes, and for each a row of the pool that has it."""
+    if block := pool.blocks.get(CATEGORY + setting):
+        rows = block.values.argmax(0)[block.values.any(0)].tolist()
+        cells = pool.cells(setting)
+        return [str(cells[row]) for row in rows], rows
+    block = next(block for block in pool.blocks.values() if setting in block.names)
+    values, firsts = np.unique(block.values[:, list(block.names).index(setting)], return_index=True)
+    kept = np.unique(np.linspace(0, len(values) - 1, _MOST_LEVELS).round().astype(int))
+    return values[kept].tolist(), firsts[kept].tolist()

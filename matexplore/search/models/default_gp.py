@@ -1,0 +1,208 @@
+"""The default surrogate: an average of a few warped GPs on the property itself."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property, reduce
+from typing import TYPE_CHECKING, Self
+
+import torch
+from torch import Tensor
+
+from matexplore.search.models.censoring import equivalent_values
+from matexplore.search.models.fit import KernelFit, Sample, fit_kernels
+from matexplore.search.models.fitted import LEAST_VARIANCE, Covariance, Fitted
+from matexplore.search.models.forecast import Forecast
+from matexplore.search.models.kernels import Measurements
+from matexplore.search.models.mixture import Mixture
+from matexplore.search.models.posterior import Posterior
+from matexplore.search.models.prior import Prior
+from matexplore.search.models.readings import Readings
+from matexplore.search.models.scales import NINETY_PERCENT
+from matexplore.search.models.warps import Warp, candidate_warps
+
+if TYPE_CHECKING:
+    from botorch.models.model import Model
+
+_PRIOR_ERRORS = 20  # so many leave-one-out errors count as much as the GP's own error bars
+
+
+@dataclass
+class FittedGP(Fitted):
+    """`mixture` holds the GPs. Their marginals come in chunks, and without BoTorch.
+
+    variances: (n,) are those of `estimates`, and repeats: (n,) what measuring each again would add;
+    the latter is infinite where nothing says. `scatter` is the usual variance among replicates.
+    `widening` is the factor that calibrates an sd, and `unexplained` the share of the values'
+    variance that leave-one-out predictions miss. `fidelities` names the cheaper measurements.
+    """
+
+    mixture: Mixture
+    x: Tensor
+    warp: Warp
+    rows: Tensor
+    estimates: Tensor
+    estimated_values: Tensor
+    variances: Tensor
+    repeats: Tensor
+    scatter: Tensor
+    widening: float
+    unexplained: float
+    fidelities: tuple[str, ...]
+
+    @classmethod
+    def fit(
+        cls,
+        x: Tensor,
+        prior: Prior,
+        readings: Readings,
+        cheaper: Mapping[str, Readings] | None = None,
+    ) -> Self:
+        """x: (candidates, columns), as `prior` expects them. `cheaper` are in the same units."""
+        cheaper = cheaper or {}
+        every = reduce(Readings.joined, cheaper.values(), readings)
+        measured = Measurements(x[every.rows], every.rows)
+        if cheaper:
+            parts = enumerate([readings, *cheaper.values()])
+            fidelities = [torch.full_like(part.rows, number) for number, part in parts]
+            measured = measured._replace(fidelities=torch.cat(fidelities))
+        mixture, warp = _fit_mixture(prior, measured, every, len(cheaper))
+
+        rows = readings.rows
+        if cheaper:
+            rows = torch.cat([rows, every.rows[~torch.isin(every.rows, rows)].unique()])
+        cheap_only = (0, len(rows) - len(readings.rows))  # as padding
+        values = torch.nn.functional.pad(readings.values, cheap_only)
+        is_plain = (readings.sds == 0) & (readings.sides == 0) | readings.doubted
+        (unsure,) = (~torch.nn.functional.pad(is_plain, cheap_only)).nonzero(as_tuple=True)
+        estimates = warp(values)
+        variances = torch.zeros_like(values)
+        if len(unsure):
+            estimates[unsure], variances[unsure] = mixture.candidate_moments(x, rows[unsure])
+            values[unsure] = warp.inverse(estimates[unsure])
+        repeats = warp.variances(readings.values, readings.sds.maximum(readings.scatters))
+        repeats = repeats.where(repeats > 0, torch.inf)
+
+        misses, miss_variances = mixture.leave_one_out()
+        is_test = (every.sides == 0) & ~every.doubted
+        return cls(
+            mixture=mixture,
+            x=x,
+            warp=warp,
+            rows=rows,
+            estimates=estimates,
+            estimated_values=values,
+            variances=variances,
+            repeats=torch.nn.functional.pad(repeats, cheap_only),
+            scatter=warp.variances(readings.values, readings.scatters).median(),
+            widening=_widening((misses / miss_variances.sqrt())[is_test]),
+            unexplained=min(float(misses.square().mean()), 1.0),
+            fidelities=tuple(cheaper),
+        )
+
+    @cached_property
+    def botorch_model(self) -> Model:
+        from matexplore.search.models.botorch_models import PropertyModel
+
+        return PropertyModel(self.mixture, self.warp, self.x[self.rows], self.estimates)
+
+    @property
+    def correlations(self) -> dict[str, float]:
+        """The median correlation of each cheaper measurement with the property."""
+        ordered, order = self.mixture.kernels.correlations[:, 1:].sort(dim=0)
+        below_half = self.mixture.probabilities[order].cumsum(0) < 0.5 - 1e-9
+        medians = ordered.gather(0, below_half.sum(0, keepdim=True))[0]
+        return dict(zip(self.fidelities, medians.tolist(), strict=True))
+
+    def mean_at(self, points: Tensor) -> Tensor:
+        return self.mixture.moments(points, torch.arange(len(points), device=points.device))[0]
+
+    def posterior(self, rows: Tensor) -> Forecast:
+        """Most of the noise is what the inputs miss, so a measured candidate keeps its own."""
+        mean, variance = self.mixture.moments(self.x, rows)
+        places = self.places[rows]
+        mean = mean.where(places < 0, self.estimates[places])
+        variance = variance.where(places < 0, self.variances[places])
+        return Forecast(self.warp, mean, variance.clamp(min=LEAST_VARIANCE).sqrt())
+
+    def forecast(self, rows: Tensor) -> Forecast:
+        mean, variance = self.mixture.moments(self.x, rows)
+        variance = self.widening**2 * (variance + self.mixture.noise) + self.scatter
+        places = self.places[rows]
+        of_repeat = (self.variances + self.repeats)[places].clamp(min=LEAST_VARIANCE)
+        mean = mean.where(places < 0, self.estimates[places])
+        variance = variance.where(places < 0, of_repeat.minimum(variance))
+        return Forecast(self.warp, mean, variance.sqrt())
+
+    def covariance(self, rows: Tensor) -> Covariance:
+        """The members' average."""
+        kernels, probabilities = self.mixture.kernels, self.mixture.probabilities
+        points = self.x[rows]
+        explained = self.mixture.explained(points) * probabilities.sqrt()[:, None, None]
+        explained = explained.flatten(0, 1)
+
+        def covariance_rows(picks: Tensor) -> Tensor:
+            prior = torch.tensordot(probabilities, kernels(points[picks], points), dims=1)
+            return prior - explained[:, picks].T @ explained
+
+        variance = probabilities @ kernels.variance(points) - explained.square().sum(0)
+        noise = self.mixture.noise.expand(len(rows))
+        return Covariance(variance.clamp(min=0), noise, covariance_rows)
+
+    def sketch(self) -> Self:
+        return replace(self, mixture=self.mixture.sketch(self.x))
+
+    def joint_posteriors(
+        self, count: int, generator: torch.Generator
+    ) -> list[Callable[[Tensor], Posterior]]:
+        chances = self.mixture.probabilities.to(generator.device)
+        drawn = torch.multinomial(chances, count, replacement=True, generator=generator)
+
+        def joint_of(index: Tensor) -> Callable[[Tensor], Posterior]:
+            return lambda rows: self.mixture.member(index).joint(self.x[rows])
+
+        return [joint_of(index) for index in drawn.to(self.x.device).split(1)]
+
+
+def _fit_mixture(
+    prior: Prior, measured: Measurements, readings: Readings, cheaper_fidelities: int
+) -> tuple[Mixture, Warp]:
+    guesses, errors = readings.first_guesses()
+    warps, log_jacobians = candidate_warps(guesses, readings.scale, readings.expected)
+    warped = torch.stack([warp(guesses) for warp in warps])
+    errors = errors[None]
+    if readings.sds.any():
+        errors = errors + torch.stack([warp.variances(guesses, readings.sds) for warp in warps])
+    fit = fit_kernels(prior, Sample(measured, warped, errors, log_jacobians), cheaper_fidelities)
+    warp = warps[fit.warp]
+    values = warped[fit.warp]
+    errors = errors.expand_as(warped)[fit.warp]
+
+    def uncensored(fit: KernelFit) -> tuple[Tensor, Tensor]:
+        ends = warp(readings.values).where(readings.sides != 0, values)
+        return equivalent_values(fit.kernels.covariance(measured), ends, errors, readings.sides)
+
+    if not readings.sides.any():
+        return Mixture.conditioned(fit.kernels, fit.probabilities, measured, values, errors), warp
+    # The kernels are chosen again, for what the likeliest of them makes of the bounds.
+    likeliest = fit.probabilities.argmax()[None]
+    equivalents, variances = uncensored(fit)
+    sample = Sample(measured, equivalents[likeliest], variances[likeliest], log_jacobians[:1])
+    fit = fit_kernels(prior, sample, cheaper_fidelities)
+    return Mixture.conditioned(fit.kernels, fit.probabilities, measured, *uncensored(fit)), warp
+
+
+def _widening(scores: Tensor) -> float:
+    """The factor on sd that puts 90% of leave-one-out errors, scores: (n,), in their intervals.
+
+    A few errors say little, so it starts from 1.
+    """
+    count = len(scores)
+    if not count:
+        return 1.0
+    rank = min(math.ceil(0.9 * (count + 1)), count)
+    found = max(float(scores.abs().kthvalue(rank).values) / NINETY_PERCENT, 0.5)
+    # The hyperparameters saw every value, so those errors are a little too small.
+    return float(found ** (count / (count + _PRIOR_ERRORS)) * (1 + 1 / count**0.5))

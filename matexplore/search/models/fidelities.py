@@ -1,0 +1,58 @@
+"""Cheaper measurements in the units of the property, so that one GP can hold them all.
+
+This only puts them on one scale. How closely they follow the property is for that GP to learn.
+"""
+
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from matexplore.search.models.readings import Readings
+from matexplore.search.models.scales import LINEAR, LOG
+from matexplore.search.models.warps import plain_warp
+
+FEWEST_PAIRS = 3  # candidates with both values; any two lie on a line
+
+
+def in_units_of(costly: Readings, cheap: Readings) -> Readings | None:
+    """None until enough candidates with different values have both.
+
+    On those candidates, the cheap values get the mean and the sd of the costly ones, and the sign
+    that makes them rise together. If either spans decades, that is done to the logarithms.
+    """
+    cheap_values, costly_values = paired_values(cheap, costly)
+    if len(cheap_values) < FEWEST_PAIRS or not cheap_values.std() > 0 < costly_values.std():
+        return None
+    spans_decades = LOG in (cheap.scale, costly.scale)
+    cheap_warp, costly_warp = (
+        plain_warp(values, LOG if spans_decades and values.min() >= 0 else LINEAR)
+        for values in (cheap.values, costly.values)
+    )
+    cheap_warp = cheap_warp.standardizing(cheap_values)
+    costly_warp = costly_warp.standardizing(costly_values)
+    sign = 1 if cheap_warp(cheap_values) @ costly_warp(costly_values) >= 0 else -1
+
+    def converted(values: Tensor) -> Tensor:
+        return costly_warp.inverse(sign * cheap_warp(values))
+
+    values = converted(cheap.values)
+    return replace(
+        cheap,
+        values=values,
+        sds=(converted(cheap.values + cheap.sds) - values).abs(),
+        scatters=torch.zeros_like(values),
+        sides=sign * cheap.sides,
+    )
+
+
+def paired_values(one: Readings, other: Readings) -> tuple[Tensor, Tensor]:
+    """The values of the candidates that have both, without bounds and slips."""
+
+    def shared_values(own: Readings, rows: Tensor) -> Tensor:
+        shared = own.take(torch.isin(own.rows, rows))
+        return shared.values[shared.rows.argsort()]
+
+    one = one.take((one.sides == 0) & ~one.doubted)
+    other = other.take((other.sides == 0) & ~other.doubted)
+    return shared_values(one, other.rows), shared_values(other, one.rows)

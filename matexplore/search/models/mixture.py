@@ -1,0 +1,145 @@
+"""A weighted average of a few GPs, conditioned on the same measurements."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from matexplore.devices import chunk_entries
+from matexplore.progress import track
+from matexplore.search.models.conditioning import Conditioning
+from matexplore.search.models.kernels import Kernels, Measurements
+from matexplore.search.models.posterior import JITTER, KernelPosterior
+
+_SKETCH = 192  # measurements from which a sketch takes its variances
+_GAUGES = 256  # candidates on which those are compared with the true ones
+_GOLDEN = 0.6180339887498949  # its multiples spread evenly
+_SLOW_ENTRIES = 1 << 23  # a kernel matrix this large is worth a progress bar
+
+
+@dataclass(frozen=True)
+class Mixture:
+    """Each member of `kernels` is one GP, with one of probabilities: (members,).
+
+    `given` holds each one's covariance K of the measurements, and weights: (members, n) is K^-1 y.
+    """
+
+    kernels: Kernels
+    probabilities: Tensor
+    measured: Measurements
+    given: Conditioning
+    weights: Tensor
+    _variance_factor: float = 1.0  # that of a `sketch`
+
+    @classmethod
+    def conditioned(
+        cls,
+        kernels: Kernels,
+        probabilities: Tensor,
+        measured: Measurements,
+        values: Tensor,
+        errors: Tensor,
+    ) -> Self:
+        """values and their error variances: (n,), or (members, n)"""
+        covariance = kernels.covariance(measured)
+        covariance.diagonal(dim1=1, dim2=2).add_(errors)
+        given = Conditioning.on(covariance)
+        weights = given.solve(values[..., None])[..., 0]
+        return cls(kernels, probabilities, measured, given, weights)
+
+    @cached_property
+    def noise(self) -> Tensor:
+        """The members' mean variance of what the inputs miss."""
+        return self.probabilities @ self.kernels.noise
+
+    def leave_one_out(self) -> tuple[Tensor, Tensor]:
+        """The error (n,) in predicting each measurement from the others, and its variance (n,)."""
+        precision = self.given.inverse_root.square().sum(1)
+        return self._mixed(self.weights / precision, 1 / precision)
+
+    def moments(self, x: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
+        """The mean and variance, without the noise, at `rows` of x: (any, columns)."""
+        entries = self.weights.numel()
+        size = max(chunk_entries(x.device, 1 << 16) // entries, 128)
+        starts = range(0, len(rows), size)
+        is_slow = len(rows) * entries > _SLOW_ENTRIES
+        mean = x.new_empty(len(rows))
+        variance = x.new_empty(len(rows))
+        for start in track(starts, "Predicting") if is_slow else starts:
+            part = slice(start, start + size)
+            points = x.index_select(0, rows[part])
+            cross = self.kernels.cross(self.measured, points)
+            mean[part], variance[part] = self._conditioned(cross, self.kernels.variance(points))
+        return mean, variance
+
+    def candidate_moments(self, x: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
+        """As `moments`, but with each candidate's own noise, as far as it has been measured."""
+        cross = self.kernels.cross(self.measured, x[rows], rows)
+        prior = self.kernels.variance(x[rows]) + self.kernels.noise[:, None]
+        return self._conditioned(cross, prior)
+
+    def explained(self, points: Tensor) -> Tensor:
+        """A: (members, n, m). Conditioning takes A^T A off the covariance of points: (m, d)."""
+        return self.given.whiten(self.kernels.cross(self.measured, points))
+
+    def member(self, index: Tensor) -> Self:
+        """One of the GPs alone. index: (1,)"""
+        return replace(
+            self,
+            kernels=self.kernels.take(index),
+            probabilities=self.probabilities.new_ones(1),
+            given=Conditioning(self.given.root[index]),
+            weights=self.weights[index],
+        )
+
+    def sketch(self, x: Tensor) -> Self:
+        """The likeliest GP alone, for ranking many candidates x: (candidates, columns).
+
+        A variance costs the square of the number of measurements, and a mean only that number. So
+        the variance is that given the first few, scaled to what it is on average given all.
+        """
+        one = self.member(self.probabilities.argmax()[None])
+        count = len(self.measured.x)
+        if count <= 2 * _SKETCH:
+            return one
+        # In this order, the first few are spread over the campaign.
+        order = (torch.arange(count, device=x.device) * _GOLDEN % 1).argsort()
+        root = one.given.root[:, order[:_SKETCH]]
+        few = replace(
+            one,
+            measured=self.measured.take(order),
+            weights=one.weights[:, order],
+            given=Conditioning.on(root @ root.mT),
+        )
+        gauges = (torch.arange(_GAUGES, device=x.device) * _GOLDEN % 1 * len(x)).long()
+        true_variance = one.moments(x, gauges)[1].mean()
+        rough_variance = few.moments(x, gauges)[1].mean().clamp(min=1e-300)
+        return replace(few, _variance_factor=float(true_variance / rough_variance))
+
+    def joint(self, points: Tensor) -> KernelPosterior:
+        """The posterior of the first member at points: (m, columns), to draw from."""
+        cross = self.kernels.cross(self.measured, points)
+        explained = self.given.whiten(cross)[0]
+        jitter = JITTER * float(self.kernels.shares[0].sum() + self.kernels.constant[0])
+        return KernelPosterior(
+            points=points,
+            kernel=lambda a, b: self.kernels(a, b)[0],
+            explained=explained,
+            mean=self.weights[0] @ cross[0],
+            variance=self.kernels.variance(points)[0] - explained.square().sum(0) + jitter,
+            jitter=jitter,
+        )
+
+    def _conditioned(self, cross: Tensor, prior: Tensor) -> tuple[Tensor, Tensor]:
+        """The moments (m,), from the covariances cross: (members, n, m) and prior: (members, m)."""
+        white = self.given.whiten(cross[:, : self.given.root.shape[-1]])
+        squares = white.square() if white.requires_grad else white.square_()
+        variances = self._variance_factor * (prior - squares.sum(1)).clamp(min=0)
+        return self._mixed((self.weights[:, None] @ cross)[:, 0], variances)
+
+    def _mixed(self, means: Tensor, variances: Tensor) -> tuple[Tensor, Tensor]:
+        """The moments (m,) of the mixture. means, variances: (members, m)"""
+        mean = self.probabilities @ means
+        return mean, self.probabilities @ (variances + (means - mean).square())

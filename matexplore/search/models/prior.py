@@ -1,0 +1,106 @@
+"""The prior on the default GP's hyperparameters, as a fixed sample of kernels."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from matexplore.search.models.kernels import Kernels
+
+# The mean and sd of each hyperparameter's logarithm. Variances are relative to the smooth part's.
+_LOG_LENGTHSCALE = -0.2, 0.55  # in root-mean-square distances of the candidates from their mean
+_LOG_TREND = -1.8, 2.9  # wide, since a property may be all trend or have none
+_LOG_NOISE = -3.1, 1.1
+_LOG_SHARE_SD = 0.9  # of a source
+_LOG_WEIGHT_SD = 1.7  # of a column within its source
+_TREND_WITH_LENGTH = 0.5  # what varies slowly is more often linear too
+_MOST_TREND = 1e3  # keeps the covariance well conditioned
+_CONSTANT = 5.0  # so large that the values alone set the mean
+
+_LEAD_STRENGTHS = 0.3, 2.0  # the variance of a weak and of a strong trend in one prediction
+_LEAD_CHANCE = 0.85  # that the property follows any
+
+# Those that a cheaper fidelity may have with the property. A quarter say that it is useless.
+_CORRELATIONS = 0.0, 0.0, 0.0, 0.5, 0.7, 0.8, 0.9, 0.95, 0.975, 0.99, 0.995, 0.999
+
+DRAWS = 96
+_SEED = 0
+
+
+@dataclass(frozen=True)
+class Prior:
+    """Log-normal beliefs about the kernel, for columns that are centred on the pool.
+
+    widths: the number of columns in each source; shares: (sources,), what each is expected to
+    explain; variances: (columns,), which add up to 1 within a source unless it is constant.
+    `leads` are the columns of which the property may follow any one.
+    """
+
+    widths: tuple[int, ...]
+    shares: Tensor
+    variances: Tensor
+    leads: range = range(0)
+
+    @cached_property
+    def draws(self) -> Kernels:
+        """A fixed sample, so that a fit depends on nothing but the data."""
+        sources = len(self.widths)
+        sizes = [sources, sources, sources, 1, len(self.variances)]
+        generator = torch.Generator("cpu").manual_seed(_SEED)
+        normal = torch.randn(
+            DRAWS, sum(sizes), generator=generator, dtype=torch.float64, device="cpu"
+        )
+        length, trend, share, noise, column = normal.to(self.variances).split(sizes, dim=1)
+
+        length = _LOG_LENGTHSCALE[1] * length
+        log_trends = _LOG_TREND[0] + _LOG_TREND[1] * trend + _TREND_WITH_LENGTH * length
+        trends = self.shares * log_trends.clamp(max=math.log(_MOST_TREND)).exp()
+        weights = (_LOG_WEIGHT_SD * column).exp()
+        spreads = (weights * self.variances) @ self.owners.T + 1e-12
+        inverse_squared_lengths = (-2 * (_LOG_LENGTHSCALE[0] + length)).exp()
+        return Kernels(
+            widths=self.widths,
+            weights=weights * ((inverse_squared_lengths / spreads) @ self.owners),
+            slopes=trends @ self.owners,
+            shares=(self.shares.log() + _LOG_SHARE_SD * share).softmax(1),
+            constant=_CONSTANT * (1 + trends.sum(1)),
+            noise=(_LOG_NOISE[0] + _LOG_NOISE[1] * noise[:, 0]).exp(),
+            correlations=torch.ones_like(noise),
+        )
+
+    def sample(self, count: int, cheaper_fidelities: int = 0) -> Kernels:
+        """The first `count` draws. With cheaper fidelities, each comes with every correlation."""
+        kernels = self.draws.take(slice(count))
+        if not cheaper_fidelities:
+            return kernels
+        levels = self.variances.new_tensor(_CORRELATIONS)
+        members = torch.arange(len(kernels) * len(levels), device=levels.device)
+        draw, level = members // len(levels), members % len(levels)
+        # From one draw to the next, the fidelities' levels shift against each other.
+        columns = [
+            levels[(level + step * draw) % len(levels)] for step in range(cheaper_fidelities)
+        ]
+        kernels = kernels.take(draw)
+        return replace(kernels, correlations=torch.column_stack([kernels.correlations, *columns]))
+
+    @cached_property
+    def lead_slopes(self) -> tuple[Tensor, Tensor]:
+        """Guesses at what the property follows, as slopes: (guesses, columns), and their log prior.
+
+        A guess is one of `leads` at some strength. The first is that it follows none.
+        """
+        units = self.variances.new_zeros(len(self.leads), len(self.variances))
+        units.diagonal(offset=self.leads.start).fill_(1)
+        units /= self.variances.clamp(min=1e-12)
+        none = torch.zeros_like(self.variances)[None]
+        slopes = torch.cat([none, *(strength * units for strength in _LEAD_STRENGTHS)])
+        chances = torch.full_like(slopes[:, 0], _LEAD_CHANCE / max(len(slopes) - 1, 1))
+        chances[0] = 1 - _LEAD_CHANCE if self.leads else 1
+        return slopes, chances.log()
+
+    @cached_property
+    def owners(self) -> Tensor:
+        """(sources, columns): 1 where the column belongs to the source."""
+        return torch.block_diag(*(self.variances.new_ones(1, width) for width in self.widths))

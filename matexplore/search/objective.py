@@ -1,0 +1,92 @@
+"""A goal as an objective on a model's posterior."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from matexplore.search.goals import Goal
+from matexplore.search.log_ei import log_gain_above, log_gain_on_grid, log_gain_toward
+from matexplore.search.models.fitted import Fitted
+from matexplore.search.models.forecast import FAR, Forecast, normal_quantiles
+
+# On a log scale a goal may end at log 0. This many times the largest value stands in for that.
+_BEYOND_REACH = 1e3
+_CHUNK = 1 << 14  # candidates, whose quantiles are held at once
+
+
+@dataclass(frozen=True)
+class Objective:
+    """The goal on the outcome `name`, as its `model` sees it.
+
+    It gives each value on the model's scale a utility, of which more is better. That is the value
+    or its negative for an extreme, minus the distance from a target or window, and otherwise minus
+    the goal's own loss.
+    """
+
+    name: str
+    goal: Goal
+    model: Fitted
+
+    def utility(self, scaled: Tensor) -> Tensor:
+        """Of values on the model's scale, in any shape."""
+        if self.goal.aim is None:
+            return -self.goal.losses(self.model.warp.inverse(scaled)).clamp(max=FAR)
+        if self.goal.seeks_extreme:
+            return self.sign * scaled
+        return -(scaled - scaled.clamp(*self._ends)).abs()
+
+    def utility_at_loss(self, loss: float) -> float:
+        """That of a value whose loss, in the property's own units, is this."""
+        if self.goal.aim is None:
+            return -loss
+        value = -self.sign * loss if self.goal.seeks_extreme else self.goal.aim[1] + loss
+        return float(self.utility(self.model.warp(self.model.estimates.new_tensor(value))))
+
+    def optimistic(self, posterior: Forecast, sds: float) -> Tensor:
+        """(candidates,): the mean utility, plus `sds` times its standard deviation."""
+        if self.goal.seeks_extreme:
+            return self.utility(posterior.mean) + sds * posterior.sd
+        scores = normal_quantiles(like=posterior.mean)[:, None]
+        parts = zip(posterior.mean.split(_CHUNK), posterior.sd.split(_CHUNK), strict=True)
+        utilities = (self.utility(mean + scores * sd) for mean, sd in parts)
+        return torch.cat([part.mean(0) + sds * part.std(0) for part in utilities])
+
+    def log_gain(self, level: float, posterior: Forecast) -> Tensor:
+        """(candidates,): log E[max(utility - level, 0)]"""
+        if self.goal.aim is None:
+            return log_gain_on_grid(self.goal, -level, posterior, self.model.estimates)
+        if self.goal.seeks_extreme:
+            return log_gain_above(level, self.utility(posterior.mean), posterior.sd)
+        low, high = self._ends
+        return log_gain_toward(low, high, posterior.mean, posterior.sd, distance=-level)
+
+    def log_chance(self, loss: float, forecast: Forecast) -> Tensor:
+        """(candidates,): that the loss, in the property's own units, is below this one."""
+        if loss == math.inf:
+            return torch.zeros_like(forecast.mean)
+        if self.goal.aim is None:
+            return log_gain_on_grid(self.goal, loss, forecast, self.model.estimates, is_chance=True)
+        if not self.goal.counts_hits:
+            return forecast.log_chance(*self.goal.better_than(loss))
+        if loss <= 0:
+            return torch.full_like(forecast.mean, -torch.inf)
+        low, high = self.goal.aim
+        return forecast.log_chance(low - loss, high + loss)
+
+    @property
+    def sign(self) -> float:
+        """For a goal that seeks an extreme: 1 for the highest value, and -1 for the lowest."""
+        assert self.goal.aim is not None
+        return math.copysign(1, self.goal.aim[0])
+
+    @cached_property
+    def _ends(self) -> tuple[float, float]:
+        """Those of a target or window, on the model's scale."""
+        named = self.goal.named_values
+        reach = _BEYOND_REACH * max(float(self.model.estimates.abs().max()), 1)
+        ends = self.model.warp.interval(named[0], named[-1])
+        low, high = (min(max(end, -reach), reach) for end in ends)
+        return low, high

@@ -1,0 +1,220 @@
+"""A model for each outcome of a problem, and what follows from them together.
+
+The picks, the predictions, the best, the chance of a better candidate and the report all read
+these.
+"""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Self
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from matexplore.search.boxes import log_sum_over_open_boxes
+from matexplore.search.models.fitted import Fitted, KnownValues
+from matexplore.search.models.forecast import Forecast
+from matexplore.search.models.success import SuccessModel
+from matexplore.search.objective import Objective
+from matexplore.search.pareto import thinned_front
+from matexplore.search.problem import MIN_MEASURED, Outcome, Problem
+from matexplore.search.space import sample_of
+from matexplore.search.surrogates import DefaultGP, Surrogate, cheaper_readings
+
+_LIKELY = math.log(0.5)
+_TYPICAL_SAMPLE = 2048  # candidates, which fix a median to a few hundredths of an sd
+# Where most of the pool meets a target or window, its median would leave no volume to gain.
+_LEAST_ROOM = 0.25  # in standard deviations of the values
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """What is expected of some candidates. Each tensor is (candidates,).
+
+    `forecasts` is by outcome. `success` is the probability that a run gives a result, or None while
+    none has failed, and `feasibility` that it also keeps the constraints. `chance` is that it also
+    lies in the window, or else beats the best or joins the Pareto front.
+    """
+
+    forecasts: dict[str, Forecast]
+    success: Tensor | None
+    feasibility: Tensor
+    chance: Tensor
+
+
+@dataclass(frozen=True)
+class Models:
+    """`fitted` has a model for each goal or constraint that is known or has any readings."""
+
+    problem: Problem
+    fitted: dict[str, Fitted]
+    success: SuccessModel | None = None
+
+    @classmethod
+    def fit(
+        cls,
+        problem: Problem,
+        surrogate: Surrogate,
+        generator: torch.Generator,
+    ) -> Self:
+        """A cheaper fidelity has no model of its own, being part of that of the goal's property."""
+        fitted = {
+            outcome.name: fit_outcome(problem, outcome, surrogate, generator)
+            for outcome in problem.outcomes
+            if (outcome.goal or outcome.constraint) and outcome.has_values
+        }
+        if problem.runs is None:
+            return cls(problem, fitted)
+        success = SuccessModel.fit(problem.space.x, problem.space.prior, problem.runs)
+        return cls(problem, fitted, success)
+
+    @property
+    def has_every_goal(self) -> bool:
+        """Whether each goal's outcome has a model."""
+        return self.problem.goals.keys() <= self.fitted.keys()
+
+    @cached_property
+    def objectives(self) -> list[Objective]:
+        """One for each goal."""
+        goals = self.problem.goals.items()
+        return [Objective(name, goal, self.fitted[name]) for name, goal in goals]
+
+    @property
+    def first_measured(self) -> Fitted:
+        """The model of the first outcome that takes a measurement."""
+        return next(model for model in self.fitted.values() if not isinstance(model, KnownValues))
+
+    @property
+    def inputs(self) -> Tensor:
+        """(candidates, d): the pool as the goals' models read it."""
+        return self.objectives[0].model.x
+
+    def sketch(self) -> Self:
+        """A quicker version, for cutting a large pool down to a shortlist."""
+        fitted = {name: model.sketch() for name, model in self.fitted.items()}
+        return replace(self, fitted=fitted, success=self.success and self.success.sketch())
+
+    def log_within_constraints(self, rows: Tensor) -> Tensor:
+        """(len(rows),): the log probability of keeping every constraint."""
+        total = self.problem.space.x.new_zeros(len(rows))
+        for name, constraint in self.problem.constraints.items():
+            if name in self.fitted:
+                forecast = self.fitted[name].forecast(rows)
+                log_chance = forecast.log_chance(constraint.low, constraint.high)
+                total += log_chance.masked_fill(torch.isin(rows, constraint.kept), 0)
+                total.masked_fill_(torch.isin(rows, constraint.broken), -torch.inf)
+        return total
+
+    def log_feasibility(self, rows: Tensor) -> Tensor:
+        """(len(rows),): the log probability that a run succeeds and keeps every constraint."""
+        log_within = self.log_within_constraints(rows)
+        return log_within if self.success is None else log_within + self.success.log_chance(rows)
+
+    @cached_property
+    def baseline(self) -> Tensor:
+        """(any,): the rows to improve on: contenders that probably keep the constraints."""
+        rows = self.problem.contenders
+        if not self.problem.constraints:
+            return rows
+        return rows[self.log_within_constraints(rows) >= _LIKELY]
+
+    @cached_property
+    def reached(self) -> Tensor:
+        """(baseline, goals): the utilities of those rows."""
+        columns = []
+        for objective in self.objectives:
+            columns.append(objective.utility(objective.model.posterior(self.baseline).mean))
+        return torch.stack(columns, dim=1)
+
+    @cached_property
+    def reference(self) -> Tensor:
+        """(goals,): the utilities of the pool's median candidate, from which gains are counted."""
+        every = torch.arange(len(self.problem.available), device=self.problem.pending.device)
+        rows = sample_of(every, _TYPICAL_SAMPLE)
+        levels = []
+        for objective in self.objectives:
+            utilities = objective.utility(objective.model.posterior(rows).mean)
+            best = utilities.max() if objective.goal.seeks_extreme else utilities.max().clamp(min=0)
+            room = _LEAST_ROOM * (float(objective.model.estimates.std(correction=0)) or 1)
+            levels.append(utilities.median().minimum(best - room))
+        return torch.stack(levels)
+
+    @cached_property
+    def front(self) -> NDArray[np.float64]:
+        """(members, goals): the losses of the best or of the Pareto front, in the user's units."""
+        columns = []
+        for objective in self.objectives:
+            values = objective.model.values(self.problem.confirmed)
+            columns.append(objective.goal.losses(values))
+        losses = torch.stack(columns, dim=1).cpu().numpy()
+        return -thinned_front(-losses[np.isfinite(losses).all(1)])
+
+    def predict(self, rows: Tensor, margin: float = 0.0) -> Prediction:
+        """To count as better, a candidate must be so by `margin` in the first goal."""
+        forecasts = {name: model.forecast(rows) for name, model in self.fitted.items()}
+        log_feasibility = self.log_feasibility(rows)
+        log_better = torch.full_like(log_feasibility, torch.nan)
+        if self.has_every_goal:
+            log_better = self._log_chance_of_better(forecasts, margin).clamp(max=0)
+        return Prediction(
+            forecasts=forecasts,
+            success=None if self.success is None else self.success.log_chance(rows).exp(),
+            feasibility=log_feasibility.exp(),
+            chance=(log_better + log_feasibility).exp(),
+        )
+
+    def _log_chance_of_better(self, forecasts: dict[str, Forecast], margin: float) -> Tensor:
+        first, *others = self.objectives
+        if first.goal.counts_hits and not others:
+            return forecasts[first.name].log_chance(*first.goal.named_values)
+
+        def log_tail(objective: Objective, level: float) -> Tensor:
+            return objective.log_chance(-level, forecasts[objective.name])
+
+        levels = -self.front
+        levels[:, 0] += margin
+        return log_sum_over_open_boxes(
+            points=levels,
+            reference=np.full(len(self.objectives), -np.inf),
+            log_tails=[partial(log_tail, objective) for objective in self.objectives],
+        )
+
+
+def fit_outcome(
+    problem: Problem, outcome: Outcome, surrogate: Surrogate, generator: torch.Generator
+) -> Fitted:
+    """The default GP serves an outcome with so few values that other models may not fit.
+
+    Once the search steers, all goals get the surrogate, since they must read the same inputs.
+    """
+    if outcome.known is not None:
+        return KnownValues(surrogate.inputs(problem), outcome.known)
+    if has_enough_values(problem, outcome) or (outcome.goal and can_steer(problem)):
+        return surrogate.fit(problem, outcome, generator)
+    return DefaultGP().fit(problem, outcome)
+
+
+def has_enough_values(problem: Problem, outcome: Outcome) -> bool:
+    """Whether enough candidates have a value, at any fidelity."""
+    rows = outcome.readings.rows
+    if cheaper := cheaper_readings(problem, outcome):
+        rows = torch.cat([rows, *(readings.rows for readings in cheaper.values())]).unique()
+    return len(rows) >= MIN_MEASURED
+
+
+def can_steer(problem: Problem) -> bool:
+    """Whether the models know enough to rank the candidates.
+
+    Every measured goal needs a value, and one of them enough that differ. If the pool holds
+    all the goals, the constraints take their place.
+    """
+    measured = [outcome for outcome in problem.outcomes if outcome.known is None]
+    needed = [outcome for outcome in measured if outcome.goal] or measured
+    has_values = all(outcome.has_values for outcome in needed)
+    return has_values and any(
+        has_enough_values(problem, outcome) and bool(outcome.readings.values.diff().any())
+        for outcome in needed
+    )
