@@ -234,7 +234,7 @@ class State:
 
     @cached_property
     def hits(self) -> list[int]:
-        """The rows that keep the limits, and more likely than not lie in the first goal's window."""
+        """The rows that keep the limits, and probably lie in the first goal's window."""
 
         def is_hit(row: int) -> bool:
             if self.estimate(self.settings.property, row) is not None:

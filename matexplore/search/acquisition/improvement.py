@@ -17,13 +17,14 @@ from matexplore.search.objective import Objective
 from matexplore.search.outcome_models import Models
 from matexplore.search.pareto import thinned_front
 
-_SHORTLIST = 4096  # candidates of a larger pool that get the whole models' scores
+_SHORTLIST = 1024  # candidates of a larger pool that get the whole models' scores
 _CHUNK = 1 << 17  # candidates whose tables of gains are held at once
 _MOST_BELIEVED = 48  # pending candidates that join the front; later picks follow the ranking
 _HOPE = 1.0  # standard deviations above its mean, where such a candidate is taken to lie
 
-TBOLD = 1
+TBOLD = 0.7
 BOLD = 2
+NZ = 0
 BAR = 0.75
 DENS = 2
 PERIOD = 2
@@ -93,7 +94,9 @@ class LookAhead(ExpectedImprovement):
     def _posterior(self, objective: Objective, rows: Tensor) -> Forecast:
         posterior = objective.model.posterior(rows)
         if not objective.goal.seeks_extreme:
-            return replace(posterior, sd=TBOLD * posterior.sd)
+            m = objective.model
+            nz = NZ * m.mixture.noise if isinstance(m, FittedGP) else 0
+            return replace(posterior, sd=TBOLD * (posterior.sd**2 + nz).sqrt())
         return replace(posterior, sd=BOLD * posterior.sd)
 
     def _to_beat(self, models: Models, pending: Tensor) -> NDArray[np.float64]:

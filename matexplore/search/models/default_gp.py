@@ -11,17 +11,16 @@ from typing import TYPE_CHECKING, Self
 import torch
 from torch import Tensor
 
-from matexplore.search.models.censoring import equivalent_values
-from matexplore.search.models.fit import KernelFit, Sample, fit_kernels
 from matexplore.search.models.fitted import LEAST_VARIANCE, Covariance, Fitted
 from matexplore.search.models.forecast import Forecast
 from matexplore.search.models.kernels import Measurements
 from matexplore.search.models.mixture import Mixture
+from matexplore.search.models.mixture_fit import fit_mixture
 from matexplore.search.models.posterior import Posterior
 from matexplore.search.models.prior import Prior
 from matexplore.search.models.readings import Readings
 from matexplore.search.models.scales import NINETY_PERCENT
-from matexplore.search.models.warps import Warp, candidate_warps
+from matexplore.search.models.warps import Warp
 
 if TYPE_CHECKING:
     from botorch.models.model import Model
@@ -67,8 +66,8 @@ class FittedGP(Fitted):
         if cheaper:
             parts = enumerate([readings, *cheaper.values()])
             fidelities = [torch.full_like(part.rows, number) for number, part in parts]
-            measured = measured._replace(fidelities=torch.cat(fidelities))
-        mixture, warp = _fit_mixture(prior, measured, every, len(cheaper))
+            measured = Measurements(measured.x, measured.rows, torch.cat(fidelities), len(cheaper))
+        mixture, warp = fit_mixture(prior, measured, every)
 
         rows = readings.rows
         if cheaper:
@@ -164,34 +163,6 @@ class FittedGP(Fitted):
             return lambda rows: self.mixture.member(index).joint(self.x[rows])
 
         return [joint_of(index) for index in drawn.to(self.x.device).split(1)]
-
-
-def _fit_mixture(
-    prior: Prior, measured: Measurements, readings: Readings, cheaper_fidelities: int
-) -> tuple[Mixture, Warp]:
-    guesses, errors = readings.first_guesses()
-    warps, log_jacobians = candidate_warps(guesses, readings.scale, readings.expected)
-    warped = torch.stack([warp(guesses) for warp in warps])
-    errors = errors[None]
-    if readings.sds.any():
-        errors = errors + torch.stack([warp.variances(guesses, readings.sds) for warp in warps])
-    fit = fit_kernels(prior, Sample(measured, warped, errors, log_jacobians), cheaper_fidelities)
-    warp = warps[fit.warp]
-    values = warped[fit.warp]
-    errors = errors.expand_as(warped)[fit.warp]
-
-    def uncensored(fit: KernelFit) -> tuple[Tensor, Tensor]:
-        ends = warp(readings.values).where(readings.sides != 0, values)
-        return equivalent_values(fit.kernels.covariance(measured), ends, errors, readings.sides)
-
-    if not readings.sides.any():
-        return Mixture.conditioned(fit.kernels, fit.probabilities, measured, values, errors), warp
-    # The kernels are chosen again, for what the likeliest of them makes of the bounds.
-    likeliest = fit.probabilities.argmax()[None]
-    equivalents, variances = uncensored(fit)
-    sample = Sample(measured, equivalents[likeliest], variances[likeliest], log_jacobians[:1])
-    fit = fit_kernels(prior, sample, cheaper_fidelities)
-    return Mixture.conditioned(fit.kernels, fit.probabilities, measured, *uncensored(fit)), warp
 
 
 def _widening(scores: Tensor) -> float:

@@ -1,8 +1,8 @@
 """Choosing the default GP's warp and kernels by the evidence.
 
 A few dozen values cannot settle the hyperparameters. Draws from their prior are therefore weighed
-in one batched Cholesky factorisation, and several are kept. With more values, a kernel that is
-optimised under a sparse prior competes with the draws.
+in one batched Cholesky factorisation, and several are kept. An optimised kernel takes their place
+only if it is far better, since its evidence flatters it.
 """
 
 import math
@@ -13,17 +13,18 @@ import torch
 from torch import Tensor
 
 from matexplore.search.models.kernels import Kernels, Measurements
-from matexplore.search.models.prior import Prior
-from matexplore.search.models.sparse_fit import optimized_kernel
+from matexplore.search.models.prior import Prior, with_every_correlation
 
+MOST_TO_FIT = 500  # values; hyperparameters settle long before this, and each step costs n^3
+
+_FEWER = 4
+_MOST = 32
 _MEMBERS = 6  # more search no better
-_MOST_TO_AVERAGE = 150  # values; so many do settle the hyperparameters, and one GP is kept
-_FEWEST_TO_OPTIMIZE = 40
-_DRAW_BUDGET = 2400  # draws times values
-_FEWEST_DRAWS = 16
-_MOST_TO_FIT = 500  # values; hyperparameters settle long before this, and each step costs n^3
-_OCCAM = 3
-_TEMPER = 40
+_MOST_TO_AVERAGE = 150  # values; so many do settle the hyperparameters, and the best GP is kept
+_DRAW_BUDGET = 4800  # draws times values, so that a fit takes about a hundredth of a second
+_FULL_WEIGHT = 40  # values; the evidence of more is tempered, so that several draws stay in play
+# For each value: what halving the variance of every prediction would gain in log evidence.
+_LEAD_TO_WIN = math.log(2) / 2
 
 
 class Sample(NamedTuple):
@@ -59,44 +60,48 @@ class KernelFit(NamedTuple):
     probabilities: Tensor
 
 
-def fit_kernels(prior: Prior, sample: Sample, cheaper_fidelities: int = 0) -> KernelFit:
-    members = _MEMBERS if len(sample.measured.x) <= _MOST_TO_AVERAGE else 1
-    sample = sample.thinned(_MOST_TO_FIT)
+class Optimized(NamedTuple):
+    """One kernel, and minus the log of its prior probability."""
+
+    kernel: Kernels
+    cost: Tensor
+
+
+def fit_kernels(prior: Prior, sample: Sample, optimized: Optimized | None = None) -> KernelFit:
+    is_averaged = len(sample.measured.x) <= _MOST_TO_AVERAGE
+    sample = sample.thinned(MOST_TO_FIT)
     count = len(sample.measured.x)
-    draws = max(_DRAW_BUDGET // count, _FEWEST_DRAWS)
-    kernels = prior.sample(draws // 2 if cheaper_fidelities else draws, cheaper_fidelities)
+    cheaper = sample.measured.cheaper_fidelities
+    draws = _DRAW_BUDGET // count // (_FEWER if cheaper else 1)
+    kernels = with_every_correlation(
+        prior.draws.take(slice(min(draws, _MOST if cheaper else 999))), cheaper
+    )
     slopes, log_priors = prior.lead_slopes
     evidence, factors = log_evidence(kernels, sample, slopes)
-    evidence += log_priors[:, None] - math.log(len(kernels))
+    evidence += log_priors[:, None]
 
-    if count >= _FEWEST_TO_OPTIMIZE:
-        best, guess, warp = torch.unravel_index(evidence.argmax()[None], evidence.shape)
-        optimized, cost = optimized_kernel(
-            prior,
-            start=kernels.take(best).scaled(factors[best, guess, warp]),
-            measured=sample.measured,
-            warped=sample.warped,
-            log_jacobians=sample.log_jacobians,
-            errors=sample.errors.expand_as(sample.warped)[warp][0],
-        )
-        own_evidence, own_factors = log_evidence(optimized, sample, slopes)
-        own_evidence[:, 1:] = -torch.inf  # it has found its own slopes
-        kernels = kernels.joined(optimized)
-        evidence = torch.cat([evidence, own_evidence - cost - _OCCAM])
-        factors = torch.cat([factors, own_factors])
+    if optimized is not None:
+        rivals = with_every_correlation(optimized.kernel, cheaper)
+        rival_evidence, rival_factors = log_evidence(rivals, sample, slopes[:1])
+        lead = rival_evidence.max() - optimized.cost - evidence.max()
+        if lead > (count * _LEAD_TO_WIN if is_averaged else 0):
+            kernels, evidence, factors = rivals, rival_evidence, rival_factors
 
-    chosen_warp = int(evidence.logsumexp((0, 1)).argmax())
-    evidence = evidence[..., chosen_warp]
-    if members > 1:
-        tempering = min(_TEMPER / count, 1) ** 2
-        evidence = (evidence + (tempering - 1) * evidence.logsumexp(1, keepdim=True)).nan_to_num(
-            -torch.inf
-        )
-    chosen, probabilities = _resampled(evidence.T.flatten(), members)
-    guesses, drawn = chosen // len(kernels), chosen % len(kernels)
+    warp = int(evidence.logsumexp((0, 1)).argmax())
+    evidence = evidence[..., warp]
+    if is_averaged:
+        # Only the draws are too few for their evidence. Every guess at a lead has been weighed.
+        power = min(_FULL_WEIGHT / count, 1) ** 2
+        tempered = evidence + (power - 1) * evidence.logsumexp(1, keepdim=True)
+        chosen, probabilities = _resampled(tempered.nan_to_num(-torch.inf).T.flatten(), _MEMBERS)
+    else:
+        chosen = evidence.T.argmax()[None]
+        probabilities = evidence.new_ones(1)
+    guesses = chosen // len(kernels)
+    drawn = chosen % len(kernels)
     kept = kernels.take(drawn)
     kept = replace(kept, slopes=kept.slopes + slopes[guesses])
-    return KernelFit(chosen_warp, kept.scaled(factors[drawn, guesses, chosen_warp]), probabilities)
+    return KernelFit(warp, kept.scaled(factors[drawn, guesses, warp]), probabilities)
 
 
 def log_evidence(kernels: Kernels, sample: Sample, slopes: Tensor) -> tuple[Tensor, Tensor]:
@@ -142,7 +147,7 @@ def _resampled(log_weights: Tensor, count: int) -> tuple[Tensor, Tensor]:
 
     The heaviest few would not do, since they make a diffuse posterior look narrow.
     """
-    levels = (torch.arange(count).to(log_weights) + 0.5) / count
+    levels = (torch.arange(count, device=log_weights.device).to(log_weights) + 0.5) / count
     drawn = torch.searchsorted(log_weights.softmax(0).cumsum(0), levels)
     chosen, counts = drawn.unique(return_counts=True)
     return chosen, counts.to(log_weights) / count

@@ -50,7 +50,8 @@ class Certainty(Forecast):
 
 def normal_quantiles(like: Tensor) -> Tensor:
     """(any,): equally likely values of a standard normal, over which a mean is a quadrature."""
-    scores: Tensor = torch.special.ndtri((torch.arange(_QUANTILES).to(like) + 0.5) / _QUANTILES)
+    places = torch.arange(_QUANTILES, dtype=like.dtype, device=like.device)
+    scores: Tensor = torch.special.ndtri((places + 0.5) / _QUANTILES)
     return scores
 
 

@@ -22,17 +22,18 @@ def rbf(a: Tensor, b: Tensor) -> Tensor:
 class Measurements(NamedTuple):
     """Where n measurements were made: on the candidates rows: (n,), whose inputs are x: (n, d).
 
-    fidelities: (n,) is 0 for the property itself, and counts the cheaper ones from 1. It is None
-    if there are none of those.
+    fidelities: (n,) is 0 for the property itself, and counts the `cheaper_fidelities` from 1. It is
+    None if there are none of those.
     """
 
     x: Tensor
     rows: Tensor
     fidelities: Tensor | None = None
+    cheaper_fidelities: int = 0
 
     def take(self, places: Tensor | slice) -> "Measurements":
         fidelities = None if self.fidelities is None else self.fidelities[places]
-        return Measurements(self.x[places], self.rows[places], fidelities)
+        return self._replace(x=self.x[places], rows=self.rows[places], fidelities=fidelities)
 
 
 @dataclass(frozen=True)
@@ -150,11 +151,6 @@ class Kernels:
             constant=self.constant * factors,
             noise=self.noise * factors,
         )
-
-    def joined(self, other: Self) -> Self:
-        """This batch, followed by the other."""
-        tensors = self._tensors.items()
-        return replace(self, **{name: torch.cat([own, vars(other)[name]]) for name, own in tensors})
 
     @property
     def _tensors(self) -> dict[str, Any]:

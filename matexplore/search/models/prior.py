@@ -12,7 +12,7 @@ from matexplore.search.models.kernels import Kernels
 # The mean and sd of each hyperparameter's logarithm. Variances are relative to the smooth part's.
 _LOG_LENGTHSCALE = -0.2, 0.55  # in root-mean-square distances of the candidates from their mean
 _LOG_TREND = -1.8, 2.9  # wide, since a property may be all trend or have none
-_LOG_NOISE = -3.1, 1.1
+_LOG_NOISE = -2.8, 1.1
 _LOG_SHARE_SD = 0.9  # of a source
 _LOG_WEIGHT_SD = 1.7  # of a column within its source
 _TREND_WITH_LENGTH = 0.5  # what varies slowly is more often linear too
@@ -29,7 +29,7 @@ DRAWS = 96
 _SEED = 0
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Prior:
     """Log-normal beliefs about the kernel, for columns that are centred on the pool.
 
@@ -70,21 +70,6 @@ class Prior:
             correlations=torch.ones_like(noise),
         )
 
-    def sample(self, count: int, cheaper_fidelities: int = 0) -> Kernels:
-        """The first `count` draws. With cheaper fidelities, each comes with every correlation."""
-        kernels = self.draws.take(slice(count))
-        if not cheaper_fidelities:
-            return kernels
-        levels = self.variances.new_tensor(_CORRELATIONS)
-        members = torch.arange(len(kernels) * len(levels), device=levels.device)
-        draw, level = members // len(levels), members % len(levels)
-        # From one draw to the next, the fidelities' levels shift against each other.
-        columns = [
-            levels[(level + step * draw) % len(levels)] for step in range(cheaper_fidelities)
-        ]
-        kernels = kernels.take(draw)
-        return replace(kernels, correlations=torch.column_stack([kernels.correlations, *columns]))
-
     @cached_property
     def lead_slopes(self) -> tuple[Tensor, Tensor]:
         """Guesses at what the property follows, as slopes: (guesses, columns), and their log prior.
@@ -104,3 +89,17 @@ class Prior:
     def owners(self) -> Tensor:
         """(sources, columns): 1 where the column belongs to the source."""
         return torch.block_diag(*(self.variances.new_ones(1, width) for width in self.widths))
+
+
+def with_every_correlation(kernels: Kernels, cheaper_fidelities: int) -> Kernels:
+    """Each kernel once for every correlation that a cheaper fidelity may have, if there is any."""
+    if not cheaper_fidelities:
+        return kernels
+    levels = kernels.noise.new_tensor(_CORRELATIONS)
+    members = torch.arange(len(kernels) * len(levels), device=levels.device)
+    kernel = members // len(levels)
+    level = members % len(levels)
+    # From one kernel to the next, the fidelities' levels shift against each other.
+    columns = [levels[(level + step * kernel) % len(levels)] for step in range(cheaper_fidelities)]
+    correlations = torch.column_stack([torch.ones_like(columns[0]), *columns])
+    return replace(kernels.take(kernel), correlations=correlations)

@@ -38,7 +38,7 @@ class Readings:
         zeros = torch.zeros_like(values)
         return cls(rows, values, sds=zeros, scatters=zeros, sides=zeros, doubted=zeros.bool())
 
-    def take(self, places: Tensor) -> Self:
+    def take(self, places: Tensor | slice) -> Self:
         """Some of the readings, by their places or a mask."""
         return replace(self, **{name: column[places] for name, column in self._columns.items()})
 
@@ -46,6 +46,11 @@ class Readings:
         """These readings, followed by the others."""
         columns = self._columns.items()
         return replace(self, **{name: torch.cat([own, vars(other)[name]]) for name, own in columns})
+
+    def fingerprint(self) -> tuple[object, ...]:
+        """Equal for equal readings, as a key for a dictionary."""
+        table = torch.stack([column.to(self.values) for column in self._columns.values()])
+        return table.cpu().numpy().tobytes(), self.scale, self.expected
 
     def first_guesses(self) -> tuple[Tensor, Tensor]:
         """Values to fit at first, and standardised error variances for those that are guesses.

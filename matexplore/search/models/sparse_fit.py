@@ -17,40 +17,37 @@ from torch import Tensor
 
 from matexplore import linalg
 from matexplore.optimize import Slope, minimize
+from matexplore.search.models.fit import MOST_TO_FIT, Optimized, Sample, log_evidence
 from matexplore.search.models.kernels import Kernels, Measurements
-from matexplore.search.models.prior import Prior
+from matexplore.search.models.prior import Prior, with_every_correlation
 
-_STEEPNESS = 1.5
-_WIDTH = 1.0
+_STEEPNESS = 1.5  # that of Student's t with two degrees of freedom
+_WIDTH = 3.0  # with a narrower one, no column gets away from the others
 _LEVEL_SD = 3.0  # of the levels, shares and noise about their start, which leaves them nearly free
 _REACH = 12.0  # how far any logarithm may move; beyond that, the covariance is ill conditioned
-_ROUNDS = 30
+_ROUNDS = 50
 _TOLERANCE = 1e-3  # the evidence is flat near its peak, and more steps predict no better
 
+# The start is smooth, with hardly any trend or noise. It has to explain the values somehow, so
+# its gradient points at the columns that matter. A noisy start would stay noisy.
+_START = {"weight": 0.1, "slope": 1e-3, "variance": 5.0, "noise": 1e-2}
 
-def optimized_kernel(
-    prior: Prior,
-    start: Kernels,
-    measured: Measurements,
-    warped: Tensor,
-    log_jacobians: Tensor,
-    errors: Tensor,
-) -> tuple[Kernels, Tensor]:
-    """The most probable kernel near the one in `start`, and its cost in log evidence: (1,).
 
-    warped: (warps, n) holds the values under each warp, of which every step takes the likeliest.
-    log_jacobians: (warps,); errors: (n,), the variances that are known.
-    """
+def optimized_kernel(prior: Prior, sample: Sample) -> Optimized:
+    """The most probable kernel. Every step takes the likeliest of the sample's warps."""
+    sample = sample.thinned(MOST_TO_FIT)
+    measured = sample.measured
+    start = _start(prior, sample)
+    errors = sample.errors.mean(0)
     owners = prior.owners
     sources, columns = owners.shape
     sizes = [columns, columns, sources, sources, sources, 1]
-    weight_levels = ((start.weights * prior.variances) @ owners.T).clamp(min=1e-12) @ owners
 
     def kernel_at(point: Tensor) -> Kernels:
         weights, slopes, weight_level, slope_level, shares, noise = point.exp().split(sizes, dim=1)
         return replace(
             start,
-            weights=weight_levels * weights * (weight_level @ owners),
+            weights=start.weights * weights * (weight_level @ owners),
             slopes=start.slopes * slopes * (slope_level @ owners),
             shares=start.shares * shares,
             noise=start.noise * noise[:, 0],
@@ -68,7 +65,7 @@ def optimized_kernel(
         kernel = kernel_at(point)
         covariance = kernel.covariance(measured)[0]
         covariance.diagonal().add_(errors)
-        misfit, by_covariance = _negative_log_evidence(covariance, warped, log_jacobians)
+        misfit, by_covariance = _negative_log_evidence(covariance, sample)
         weights, slopes, shares, noise = log_gradients(kernel, measured, by_covariance)
         gradient = torch.cat([weights, slopes, owners @ weights, owners @ slopes, shares, noise])
         cost = cost_at(point)
@@ -77,17 +74,36 @@ def optimized_kernel(
     reach = owners.new_full((sum(sizes),), _REACH)
     origin = torch.zeros_like(reach)[None]
     _, best = minimize(objective, origin, -reach, reach, rounds=_ROUNDS, tolerance=_TOLERANCE)
-    return kernel_at(best), cost_at(best).value
+    return Optimized(kernel_at(best), cost=cost_at(best).value[0])
 
 
-def _negative_log_evidence(
-    covariance: Tensor, warped: Tensor, log_jacobians: Tensor
-) -> tuple[Tensor, Tensor]:
+def _start(prior: Prior, sample: Sample) -> Kernels:
+    """With the likeliest correlations of any cheaper fidelities, which then stay as they are."""
+    one = prior.shares.new_ones(1)
+    shares = prior.shares[None]
+    kernel = Kernels(
+        widths=prior.widths,
+        weights=torch.full_like(prior.variances[None], _START["weight"]),
+        slopes=_START["slope"] * shares @ prior.owners,
+        shares=_START["variance"] * shares,
+        constant=_START["variance"] * one,
+        noise=_START["noise"] * one,
+        correlations=one[None],
+    )
+    if not sample.measured.cheaper_fidelities:
+        return kernel
+    kernels = with_every_correlation(kernel, sample.measured.cheaper_fidelities)
+    evidence, _ = log_evidence(kernels, sample, slopes=torch.zeros_like(kernel.slopes))
+    return kernels.take(evidence.amax((1, 2)).argmax()[None])
+
+
+def _negative_log_evidence(covariance: Tensor, sample: Sample) -> tuple[Tensor, Tensor]:
     """Under the likeliest warp and up to a constant; and its derivative by covariance: (n, n)."""
     root = linalg.cholesky(covariance)
     precision = linalg.inverse(root)
-    solved = warped @ precision
-    misfit, warp = ((solved * warped).sum(1) / 2 - log_jacobians).min(0, keepdim=True)
+    solved = sample.warped @ precision
+    misfits = (solved * sample.warped).sum(1) / 2 - sample.log_jacobians
+    misfit, warp = misfits.min(0, keepdim=True)
     derivative = precision.addmm_(solved[warp].T, solved[warp], beta=0.5, alpha=-0.5)
     return misfit + root.diagonal().log().sum(), derivative
 

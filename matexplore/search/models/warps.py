@@ -144,7 +144,10 @@ def candidate_warps(
         if scale == LOG and positive:
             # A zero stands for all that is less than the least value, and gets that one's slope.
             log_slope = -float(bend.bend(on_cpu.clamp(min=positive[0])).sum())
-        for compression in (None, *_compressions(bent.unique())):
+        for compression in (
+            None,
+            *_compressions(bent.unique(), bend.bend(on_cpu.new_tensor(expected))),
+        ):
             warp = replace(bend, compression=compression).standardizing(on_cpu)
             squeeze = 0.0 if compression is None else float(compression.log_slopes(bent).sum())
             warps.append(warp)
@@ -152,11 +155,15 @@ def candidate_warps(
     return warps, values.new_tensor(log_jacobians)
 
 
-def _compressions(distinct: Tensor) -> list[Compression]:
-    """About the lowest, the median and the highest of distinct: (any,)."""
+def _compressions(distinct: Tensor, named: Tensor) -> list[Compression]:
+    """About the lowest, the median and the highest of distinct: (any,).
+
+    If a goal has `named` values, they are about those, since that is where detail counts.
+    """
     if len(distinct) < FEWEST_OTHERS:
         return []
     quartiles = distinct.quantile(distinct.new_tensor([0, 0.25, 0.5, 0.75, 1]))
     low, lower, median, upper, high = quartiles.tolist()
     softness = _SOFTNESS * (upper - lower)
-    return [Compression(pivot, softness, low, high) for pivot in (low, median, high)]
+    pivots = named.clamp(low, high).tolist() or [low, median, high]
+    return [Compression(pivot, softness, low, high) for pivot in pivots]

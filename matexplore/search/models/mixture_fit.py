@@ -1,0 +1,75 @@
+"""From readings, with their error bars, bounds and slips, to a warp and a mixture of GPs."""
+
+from weakref import WeakKeyDictionary
+
+import torch
+from torch import Tensor
+
+from matexplore.search.models.censoring import equivalent_values
+from matexplore.search.models.fit import KernelFit, Optimized, Sample, fit_kernels
+from matexplore.search.models.kernels import Measurements
+from matexplore.search.models.mixture import Mixture
+from matexplore.search.models.prior import Prior
+from matexplore.search.models.readings import Readings
+from matexplore.search.models.sparse_fit import optimized_kernel
+from matexplore.search.models.warps import Warp, candidate_warps
+
+_FEWEST_TO_OPTIMIZE = 40  # values; fewer cannot single out a few inputs among many
+_OPTIMIZED_EVERY = 10  # values; it takes thrice as long as all the rest, and changes slowly
+_MOST_REMEMBERED = 32  # optimised kernels of one pool, which is enough for every outcome
+
+_remembered: WeakKeyDictionary[Prior, dict[object, Optimized]] = WeakKeyDictionary()
+
+
+def fit_mixture(prior: Prior, measured: Measurements, readings: Readings) -> tuple[Mixture, Warp]:
+    """`measured` says where each of the readings was made."""
+    sample, warps = _sample_of(measured, readings)
+    optimized = _optimized(prior, measured, readings)
+    fit = fit_kernels(prior, sample, optimized)
+    warp = warps[fit.warp]
+    values = sample.warped[fit.warp]
+    errors = sample.errors.expand_as(sample.warped)[fit.warp]
+    if not readings.sides.any():
+        return Mixture.conditioned(fit.kernels, fit.probabilities, measured, values, errors), warp
+
+    def uncensored(fit: KernelFit) -> tuple[Tensor, Tensor]:
+        ends = warp(readings.values).where(readings.sides != 0, values)
+        return equivalent_values(fit.kernels.covariance(measured), ends, errors, readings.sides)
+
+    # The kernels are chosen again, for what the likeliest of them makes of the bounds.
+    likeliest = fit.probabilities.argmax()[None]
+    equivalents, variances = uncensored(fit)
+    sample = Sample(measured, equivalents[likeliest], variances[likeliest], values.new_zeros(1))
+    fit = fit_kernels(prior, sample, optimized)
+    return Mixture.conditioned(fit.kernels, fit.probabilities, measured, *uncensored(fit)), warp
+
+
+def _sample_of(measured: Measurements, readings: Readings) -> tuple[Sample, list[Warp]]:
+    guesses, errors = readings.first_guesses()
+    warps, log_jacobians = candidate_warps(guesses, readings.scale, readings.expected)
+    warped = torch.stack([warp(guesses) for warp in warps])
+    errors = errors[None]
+    if readings.sds.any():
+        errors = errors + torch.stack([warp.variances(guesses, readings.sds) for warp in warps])
+    return Sample(measured, warped, errors, log_jacobians), warps
+
+
+def _optimized(prior: Prior, measured: Measurements, readings: Readings) -> Optimized | None:
+    """For all but the last few readings, so that a loop can use it for several trials.
+
+    It depends on those readings alone, and is the same whether it is remembered or not.
+    """
+    count = len(readings.rows)
+    if count < _FEWEST_TO_OPTIMIZE:
+        return None
+    earlier = slice(count - count % _OPTIMIZED_EVERY)
+    measured = measured.take(earlier)
+    readings = readings.take(earlier)
+    fidelities = None if measured.fidelities is None else tuple(measured.fidelities.tolist())
+    key = readings.fingerprint(), fidelities, measured.cheaper_fidelities
+    known = _remembered.setdefault(prior, {})
+    if key not in known:
+        if len(known) >= _MOST_REMEMBERED:
+            known.clear()
+        known[key] = optimized_kernel(prior, _sample_of(measured, readings)[0])
+    return known[key]
