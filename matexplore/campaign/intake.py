@@ -73,6 +73,9 @@ def from_table(
     if sheet.unread:
         message = "%s: did not record %s; name a property with --property, and call error bars 'sd'"
         log.warning(message, table.origin, listed(sheet.unread))
+    if own and table.find(own):  # so that its values are not taken for bare numbers
+        named = [replace(row, property=row.property or own) for row in sheet.measurements]
+        sheet = replace(sheet, measurements=named)
     says_more = keys.settings or keys.formula not in (None, keys.id)
     if not says_more and all(ledger.has_id(row.id) for row in sheet.measurements):
         return less_known_values(ledger, stored.get, sheet.measurements)

@@ -138,7 +138,7 @@ class NearestToPeak(Acquisition):
         peak = peaks[depths.argmin()[None]]
 
         def scores(rows: Tensor, pending: Tensor) -> tuple[Tensor, Tensor]:
-            return rows, models.log_feasibility(rows) - (x[rows] - peak).norm(dim=-1).log()
+            return rows, models.log_weight(rows) - (x[rows] - peak).norm(dim=-1).log()
 
         return scores
 

@@ -1,15 +1,22 @@
 """What to measure on each pick, when cheaper fidelities may stand in for the goal's property.
 
 It wraps any method. A cheap measurement whose correlation with the property is r tells r^2 as much
-as a costly one, so it is of use if it costs less than r^2 of that. New candidates are then screened
-with it. Only a costly measurement can give a result, though, so whenever screening has cost as much
-as one of those, the method also gets to choose among the screened candidates. As in the ski-rental
-problem, neither kind of measurement can then waste more than the other one spends.
+as a costly one, so it is of use if its relative cost c is less than that. The method then picks
+twice: new candidates to screen, and screened ones to confirm. They are ranked by their chance of
+success for each unit of cost,
+
+    to confirm: P(it beats the best costly value)
+    to screen:  P(it beats every screened or measured candidate) r^2 / c
+
+So the leader is confirmed once more screening is unlikely to overtake it. In a window no find makes
+another worthless, and a screened hit will be confirmed too. There a screening's chance P counts
+as P / (c / r^2 + P).
 """
 
-import math
 from collections.abc import Callable
 from dataclasses import replace
+from itertools import accumulate
+from operator import mul
 
 import torch
 
@@ -22,56 +29,40 @@ from matexplore.search.surrogates import DefaultGP
 Pick = Callable[[Models, int], list[int]]
 """From the models and a count, to that many of their problem's available rows."""
 
-_SPEND = 1
-_BELIEVE = 1
 _MOST_PAIRS = 8  # after which a cheap measurement that seems to be of no use is given up
+# In costly measurements. A model with too wide error bars would otherwise screen for ever.
+_MOST_SCREENING = 4
 
 
 def with_costs(pick: Pick, models: Models, count: int) -> dict[int, str | None]:
     """By row, the cheaper fidelity to measure, or None for the goal's property."""
     problem = models.problem
     correlations = fidelity_correlations(models)
-    informations = {name: correlation**2 for name, correlation in correlations.items()}
-    useful = {
-        name: informations[name] / fidelity.cost
-        for name, fidelity in problem.fidelities.items()
-        if fidelity.pays(correlations.get(name, 0.0))
-    }
     picks: dict[int, str | None] = {}
-    for name in problem.fidelities:
-        pairs = (
-            FEWEST_PAIRS
-            if name in useful
-            else _MOST_PAIRS
-            if name in informations
-            else FEWEST_PAIRS + 1
-        )
-        for row in _rows_to_pair(problem, name, pairs):
-            if len(picks) < count:
-                picks.setdefault(row, name)
-
-    cheap = max(useful, key=useful.__getitem__, default=None)
-    spent = 0.0 if cheap is None else problem.fidelities[cheap].spent
-    while len(picks) < count:
-        left = problem.with_pending(list(picks))
-        wanted = count - len(picks)
-        if cheap is None:
-            return picks | dict.fromkeys(pick(replace(models, problem=left), wanted))
-        fidelity = left.fidelities[cheap]
-        unscreened = left.within(fidelity.available)
-        affordable = math.floor((_SPEND * informations[cheap] - spent) / fidelity.cost)
-        if (size := min(wanted, affordable, int(unscreened.available.sum()))) > 0:
-            if _BELIEVE:
-                unscreened = replace(unscreened, contenders=models.first_measured.rows)
-            picks |= dict.fromkeys(pick(replace(models, problem=unscreened), size), cheap)
-            spent += size * fidelity.cost
-            continue
-        (row,) = pick(replace(models, problem=left), 1)
-        if fidelity.available[row]:  # no screened candidate is as promising as a new one
-            picks[row] = cheap
+    prices = {}  # of what one costly measurement would tell
+    for name, fidelity in problem.fidelities.items():
+        if fidelity.pays(correlations.get(name, 0.0)):
+            prices[name] = fidelity.cost / correlations[name] ** 2
         else:
-            picks[row] = None
-            spent = 0.0
+            pairs = _MOST_PAIRS if name in correlations else FEWEST_PAIRS + 1
+            for row in _rows_to_pair(problem, name, pairs):
+                if len(picks) < count:
+                    picks.setdefault(row, name)
+
+    wanted = count - len(picks)
+    if not wanted:
+        return picks
+    models = replace(models, problem=problem.with_pending(list(picks)))
+    if not prices:
+        return picks | dict.fromkeys(pick(models, wanted))
+    cheap = min(prices, key=prices.__getitem__)
+    screenings = _to_screen(pick, models, wanted, cheap, prices[cheap])
+    confirmations = _to_confirm(pick, models, wanted, cheap)
+    if confirmations and problem.fidelities[cheap].spent >= _MOST_SCREENING:
+        confirmations[next(iter(confirmations))] = torch.inf
+    worth = screenings | confirmations
+    for row in sorted(worth, key=worth.__getitem__, reverse=True)[:wanted]:
+        picks[row] = cheap if row in screenings else None
     return picks
 
 
@@ -84,6 +75,47 @@ def fidelity_correlations(models: Models) -> dict[str, float]:
     if not isinstance(model, FittedGP):
         model = DefaultGP().fit(models.problem, outcome)
     return model.correlations
+
+
+def _to_screen(
+    pick: Pick, models: Models, count: int, cheap: str, price: float
+) -> dict[int, float]:
+    """The method's picks among the new candidates, each with its chance for a unit of cost."""
+    problem = models.problem
+    seen = models.objectives[0].model.rows
+    screened = seen[problem.available[seen] | torch.isin(seen, problem.pending)]
+    problem = problem.within(problem.fidelities[cheap].available)
+    problem = replace(problem, contenders=torch.cat([problem.contenders, screened]))
+    problem = replace(problem, confirmed=replace(models, problem=problem).baseline)
+    chances = _chances_of_picks(pick, replace(models, problem=problem), count)
+    if problem.goal.counts_hits:
+        return {row: chance / (price + chance) for row, chance in chances.items()}
+    return {row: chance / price for row, chance in chances.items()}
+
+
+def _to_confirm(pick: Pick, models: Models, count: int, cheap: str) -> dict[int, float]:
+    """The method's picks among the screened candidates, each with its chance."""
+    problem = models.problem
+    fidelity = problem.fidelities[cheap]
+    screened = problem.within(~fidelity.available)
+    chances = _chances_of_picks(pick, replace(models, problem=screened), count)
+    if problem.goal.counts_hits:
+        return chances
+    # A runner-up is needed only if those before it disappoint, the pending ones included.
+    under_way = problem.pending[~torch.isin(problem.pending, fidelity.pending)]
+    none_yet = float((1 - models.predict(under_way).chance).prod())
+    needs = accumulate((1 - chance for chance in chances.values()), mul, initial=none_yet)
+    return {row: chances[row] * need for row, need in zip(chances, needs, strict=False)}
+
+
+def _chances_of_picks(pick: Pick, models: Models, count: int) -> dict[int, float]:
+    """Of at most `count`, in the method's order. None counts as likelier than one before it."""
+    count = min(count, int(models.problem.available.sum()))
+    if not count:
+        return {}
+    rows = pick(models, count)
+    chances = models.predict(models.problem.tensor(rows)).chance
+    return dict(zip(rows, accumulate(chances.tolist(), min), strict=True))
 
 
 def _rows_to_pair(problem: Problem, name: str, pairs: int) -> list[int]:

@@ -63,6 +63,20 @@ class Objective:
         low, high = self._ends
         return log_gain_toward(low, high, posterior.mean, posterior.sd, distance=-level)
 
+    def log_gain_in_units(self, level: float, posterior: Forecast) -> Tensor:
+        """As `log_gain`, but for an extreme in the property's own units, whatever the warp.
+
+        It is the chance of passing the level, times what the mean excess comes to in those units.
+        """
+        log_gain = self.log_gain(level, posterior)
+        if not self.goal.seeks_extreme:
+            return log_gain
+        log_chance = torch.special.log_ndtr((self.utility(posterior.mean) - level) / posterior.sd)
+        excess = (log_gain - log_chance).exp()
+        start = self.model.warp.inverse(excess.new_tensor(self.sign * level))
+        end = self.model.warp.inverse(self.sign * (level + excess))
+        return log_chance + (end - start).abs().log()
+
     def log_chance(self, loss: float, forecast: Forecast) -> Tensor:
         """(candidates,): that the loss, in the property's own units, is below this one."""
         if loss == math.inf:

@@ -113,6 +113,17 @@ class Models:
         log_within = self.log_within_constraints(rows)
         return log_within if self.success is None else log_within + self.success.log_chance(rows)
 
+    def log_weight(self, rows: Tensor) -> Tensor:
+        """(len(rows),): the log of P(constraints) P(success)^2, by which a gain is weighted.
+
+        Success counts twice. A failed run leaves the other models as uncertain as they were, so
+        they would keep drawing the search back to where runs fail.
+        """
+        log_weight = self.log_within_constraints(rows)
+        if self.success is not None:
+            log_weight += 2 * self.success.log_chance(rows)
+        return log_weight
+
     @cached_property
     def baseline(self) -> Tensor:
         """(any,): the rows to improve on: contenders that probably keep the constraints."""

@@ -29,6 +29,6 @@ class UpperBound(Acquisition):
                 objective.optimistic(objective.model.posterior(rows), sds=self.optimism)
                 for objective in models.objectives
             ]
-            return rows, as_log_gains(scalarized(bounds), reached) + models.log_feasibility(rows)
+            return rows, as_log_gains(scalarized(bounds), reached) + models.log_weight(rows)
 
         return scores

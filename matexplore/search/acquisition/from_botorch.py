@@ -73,7 +73,7 @@ class FromBoTorch(Acquisition):
                     raise InputError("the acquisition function gives only NaN; check the model")
                 if not getattr(function, "_log", False):  # BoTorch's own mark of a log gain
                     values = as_log_gains(values, reached=values_at(models.baseline))
-            return rows, values + models.log_feasibility(rows)
+            return rows, values + models.log_weight(rows)
 
         return scores
 

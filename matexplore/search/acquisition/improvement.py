@@ -1,6 +1,6 @@
 """Expected improvement, of one goal or of the hypervolume: the textbook's, and that of `auto`."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -11,41 +11,88 @@ from torch import Tensor
 from matexplore.search.acquisition.base import Acquisition, Scorer
 from matexplore.search.acquisition.batch import finite
 from matexplore.search.boxes import log_sum_over_open_boxes
-from matexplore.search.models.default_gp import FittedGP
 from matexplore.search.models.forecast import Forecast
-from matexplore.search.objective import Objective
 from matexplore.search.outcome_models import Models
 from matexplore.search.pareto import thinned_front
 
 _SHORTLIST = 1024  # candidates of a larger pool that get the whole models' scores
+_LISTED_PER_PICK = 16  # or so many for each pick, so that a large batch has room to be diverse
 _CHUNK = 1 << 17  # candidates whose tables of gains are held at once
 _MOST_BELIEVED = 48  # pending candidates that join the front; later picks follow the ranking
 _HOPE = 1.0  # standard deviations above its mean, where such a candidate is taken to lie
 
-TBOLD = 0.7
-BOLD = 2
-NZ = 0
-BAR = 0.75
-DENS = 2
-PERIOD = 2
+# Those of `LookAhead`. experiments/ablation.py measures what each is worth.
+_SD_FACTOR_AT_EXTREME = 2.0  # the best candidates lie in the tails, which are heavier than normal
+_SD_FACTOR_AT_TARGET = 0.7  # hits come from the core, which is narrower than normal
+_SURVEY_QUANTILE = 0.75  # of the values so far, above which a survey counts any value as a gain
+_SURVEY_DENSITY_POWER = 2.0  # for a model that explains nothing
 
 
 class ExpectedImprovement(Acquisition):
-    """E[max(utility - best, 0)], times the probability of feasibility. For any model.
+    """E[max(utility - best, 0)], weighted by the chance of feasibility. For any model.
 
-    With several goals it is the expected gain in the volume that the Pareto front dominates,
-    counted from the pool's median candidate.
+    With several goals it is the expected gain in the volume that the Pareto front dominates, in the
+    properties' own units and counted from the pool's median candidate.
     """
 
     batch = "diverse"
 
     def scorer(self, models: Models, count: int, generator: torch.Generator) -> Scorer:
+        return _Gain().scorer(models, count)
+
+
+class LookAhead(Acquisition):
+    """That of `auto`. Expected improvement plans for one more trial, and a campaign has dozens.
+
+    Toward the highest or lowest value, it scores
+
+        E[max(y - best, 0)],  y ~ N(mean, (2 sd)^2),
+
+    and every second trial is a survey, which scores
+
+        E[max(y - upper quartile, 0)] density^(2 unexplained).
+
+    The density is the share of the pool near a candidate, and `unexplained` the share of the
+    variance that the model misses. A poor model thus learns about whole families of candidates, and
+    does not work through one oddity after another. Cheap screening takes the place of surveys.
+
+    Toward a target or window it takes 0.7 sd. Otherwise it is `ExpectedImprovement`.
+    """
+
+    batch = "diverse"
+
+    def scorer(self, models: Models, count: int, generator: torch.Generator) -> Scorer:
+        return self._gain(models).scorer(models, count)
+
+    def _gain(self, models: Models) -> "_Gain":
         problem = models.problem
-        listed = problem.available.nonzero()[:, 0]
-        if len(listed) > max(_SHORTLIST, count):
-            listed = self._shortlist(models, listed, size=max(_SHORTLIST, count))
+        if len(problem.goals) > 1 or problem.goal.aim is None:
+            return _Gain()
+        if not problem.goal.seeks_extreme:
+            return _Gain(sd_factor=_SD_FACTOR_AT_TARGET)
+        if len(models.first_measured.rows) % 2 == 0 or problem.fidelities:
+            return _Gain(sd_factor=_SD_FACTOR_AT_EXTREME)
+        return _Gain(
+            sd_factor=_SD_FACTOR_AT_EXTREME,
+            quantile=_SURVEY_QUANTILE,
+            density_power=_SURVEY_DENSITY_POWER * models.objectives[0].model.unexplained,
+        )
+
+
+@dataclass(frozen=True)
+class _Gain:
+    """The expected gain over a `quantile` of the utilities reached, times a power of the density."""
+
+    sd_factor: float = 1.0
+    quantile: float = 1.0
+    density_power: float = 0.0
+
+    def scorer(self, models: Models, count: int) -> Scorer:
+        listed = self._shortlist(models, size=max(_SHORTLIST, _LISTED_PER_PICK * count))
         posteriors = self._posteriors(models, listed)
-        log_weights = models.log_feasibility(listed) + self._log_bonus(models, listed)
+        log_weights = models.log_weight(listed)
+        if self.density_power:
+            log_weights += self.density_power * models.problem.space.log_density(listed)
         found: list[Tensor] = []
 
         def scores(rows: Tensor, pending: Tensor) -> tuple[Tensor, Tensor]:
@@ -56,22 +103,22 @@ class ExpectedImprovement(Acquisition):
 
         return scores
 
-    def _shortlist(self, models: Models, rows: Tensor, size: int) -> Tensor:
-        """The rows that a sketch of the models scores highest, in order."""
+    def _shortlist(self, models: Models, size: int) -> Tensor:
+        """The available rows; or of many, those that a sketch of the models scores highest."""
+        rows = models.problem.available.nonzero()[:, 0]
+        if len(rows) <= 2 * size:  # the sketch would save nothing
+            return rows
         sketch = models.sketch()
         to_beat = self._to_beat(models, models.problem.pending)
         scores = [
-            _log_gains(models, self._posteriors(sketch, part), to_beat)
-            + sketch.log_feasibility(part)
+            _log_gains(models, self._posteriors(sketch, part), to_beat) + sketch.log_weight(part)
             for part in rows.split(_CHUNK)
         ]
         return rows[finite(torch.cat(scores)).topk(size).indices.sort().values]
 
     def _posteriors(self, models: Models, rows: Tensor) -> list[Forecast]:
-        return [self._posterior(objective, rows) for objective in models.objectives]
-
-    def _posterior(self, objective: Objective, rows: Tensor) -> Forecast:
-        return objective.model.posterior(rows)
+        posteriors = [objective.model.posterior(rows) for objective in models.objectives]
+        return [replace(one, sd=self.sd_factor * one.sd) for one in posteriors]
 
     def _to_beat(self, models: Models, pending: Tensor) -> NDArray[np.float64]:
         """(points, goals): the utilities from which a gain is counted."""
@@ -82,52 +129,18 @@ class ExpectedImprovement(Acquisition):
                 for objective in models.objectives
             ]
             points = torch.cat([points, torch.column_stack(hoped)])
+        elif self.quantile < 1 and len(points):
+            points = points.quantile(self.quantile, dim=0, keepdim=True)
         return thinned_front(points.cpu().numpy())
-
-    def _log_bonus(self, models: Models, rows: Tensor) -> Tensor | float:
-        return 0.0
-
-
-class LookAhead(ExpectedImprovement):
-    """That of `auto`."""
-
-    def _posterior(self, objective: Objective, rows: Tensor) -> Forecast:
-        posterior = objective.model.posterior(rows)
-        if not objective.goal.seeks_extreme:
-            m = objective.model
-            nz = NZ * m.mixture.noise if isinstance(m, FittedGP) else 0
-            return replace(posterior, sd=TBOLD * (posterior.sd**2 + nz).sqrt())
-        return replace(posterior, sd=BOLD * posterior.sd)
-
-    def _to_beat(self, models: Models, pending: Tensor) -> NDArray[np.float64]:
-        if (
-            len(models.objectives) == 1
-            and models.problem.goal.seeks_extreme
-            and len(models.reached)
-        ):
-            return models.reached.quantile(BAR, dim=0, keepdim=True).cpu().numpy()
-        return super()._to_beat(models, pending)
-
-    def _log_bonus(self, models: Models, rows: Tensor) -> Tensor | float:
-        model = models.first_measured
-        if (
-            not models.problem.goal.seeks_extreme
-            or len(model.rows) % PERIOD != PERIOD - 1
-            or not isinstance(model, FittedGP)
-        ):
-            return 0.0
-        return DENS * model.unexplained * models.problem.space.log_density(rows)
 
 
 def _log_gains(models: Models, posteriors: list[Forecast], to_beat: NDArray[np.float64]) -> Tensor:
     """While there is nothing to beat, the gain of one goal is counted from the median too."""
-    objectives = models.objectives
-    if len(objectives) == 1 and len(to_beat):
-        reference = to_beat[0]
-    else:
-        reference = models.reference.cpu().numpy()
+    if len(posteriors) == 1:
+        level = to_beat.max() if len(to_beat) else models.reference[0]
+        return models.objectives[0].log_gain(float(level), posteriors[0])
     log_tails = [
-        partial(objective.log_gain, posterior=posterior)
-        for objective, posterior in zip(objectives, posteriors, strict=True)
+        partial(objective.log_gain_in_units, posterior=posterior)
+        for objective, posterior in zip(models.objectives, posteriors, strict=True)
     ]
-    return log_sum_over_open_boxes(to_beat, reference, log_tails)
+    return log_sum_over_open_boxes(to_beat, models.reference.cpu().numpy(), log_tails)

@@ -22,14 +22,14 @@ def spread_out(models: Models, count: int, generator: torch.Generator) -> list[i
     distances = torch.full_like(radius, 2 * float(radius.max()) + 1)
     for row in torch.cat([problem.tried, problem.pending]).unique():
         distances = distances.minimum((x - x[row]).norm(dim=-1))
-    log_feasibility = models.log_feasibility(torch.arange(len(x), device=x.device))
+    log_weights = models.log_weight(torch.arange(len(x), device=x.device))
     shuffle = draws.uniform((len(x),), x, generator)
 
     available = problem.available.clone()
     picks = []
     for _ in range(count):
         eligible = available & is_typical if (available & is_typical).any() else available
-        scores = finite(distances.log() + log_feasibility)
+        scores = finite(distances.log() + log_weights)
         (pick,) = lowest(shuffle, allowed=eligible & (scores == scores[eligible].max()), count=1)
         picks.append(pick)
         available[pick] = False

@@ -67,7 +67,7 @@ class ThompsonSampling(Acquisition):
                 for objective, drawn in zip(objectives, functions, strict=True)
             ]
             reached = scalarized(models.reached.unbind(1))
-            return rows, as_log_gains(scalarized(utilities), reached) + models.log_feasibility(rows)
+            return rows, as_log_gains(scalarized(utilities), reached) + models.log_weight(rows)
 
         return scores
 

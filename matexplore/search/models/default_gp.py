@@ -48,8 +48,8 @@ class FittedGP(Fitted):
     repeats: Tensor
     scatter: Tensor
     widening: float
-    unexplained: float
     fidelities: tuple[str, ...]
+    unexplained: float
 
     @classmethod
     def fit(

@@ -13,15 +13,14 @@ import torch
 from torch import Tensor
 
 from matexplore.search.models.kernels import Kernels, Measurements
-from matexplore.search.models.prior import Prior, with_every_correlation
+from matexplore.search.models.prior import DRAWS, Prior, with_every_correlation
 
 MOST_TO_FIT = 500  # values; hyperparameters settle long before this, and each step costs n^3
 
-_FEWER = 4
-_MOST = 32
 _MEMBERS = 6  # more search no better
 _MOST_TO_AVERAGE = 150  # values; so many do settle the hyperparameters, and the best GP is kept
 _DRAW_BUDGET = 4800  # draws times values, so that a fit takes about a hundredth of a second
+_FEWER_WITH_FIDELITIES = 3  # since each draw is then tried with a dozen correlations
 _FULL_WEIGHT = 40  # values; the evidence of more is tempered, so that several draws stay in play
 # For each value: what halving the variance of every prediction would gain in log evidence.
 _LEAD_TO_WIN = math.log(2) / 2
@@ -72,10 +71,10 @@ def fit_kernels(prior: Prior, sample: Sample, optimized: Optimized | None = None
     sample = sample.thinned(MOST_TO_FIT)
     count = len(sample.measured.x)
     cheaper = sample.measured.cheaper_fidelities
-    draws = _DRAW_BUDGET // count // (_FEWER if cheaper else 1)
-    kernels = with_every_correlation(
-        prior.draws.take(slice(min(draws, _MOST if cheaper else 999))), cheaper
-    )
+    draws = _DRAW_BUDGET // count
+    if cheaper:
+        draws = min(draws, DRAWS) // _FEWER_WITH_FIDELITIES
+    kernels = with_every_correlation(prior.draws.take(slice(draws)), cheaper)
     slopes, log_priors = prior.lead_slopes
     evidence, factors = log_evidence(kernels, sample, slopes)
     evidence += log_priors[:, None]

@@ -54,6 +54,7 @@ class Fitted(ABC):
 
     warm_start: list[Any] | None = None  # kept for the next fit
     needs_sampler = True
+    unexplained = 0.0  # the share of the variance that it misses, if it can tell
 
     @property
     @abstractmethod

@@ -16,10 +16,9 @@ from matexplore.search.models.kernels import Measurements
 from matexplore.search.models.mixture import Mixture
 from matexplore.search.models.prior import Prior
 
-_ACCIDENT = 0.1
-_NOISE = 1
-_CONST = 1
-_EP = 1
+# Variances, where the latent function's own is 1.
+_ACCIDENT = 0.1  # of the luck in one failed run, which repeated failures average out
+_NOISE_FACTOR = 0.1  # a regression on signs takes every sharp edge for noise
 
 
 class Runs(NamedTuple):
@@ -50,13 +49,9 @@ class SuccessModel:
         # Signs say nothing of the function's size, so that is fixed.
         kernels = fit.kernels
         variances = kernels.shares.sum(1) + kernels.slopes @ prior.variances
-        if not _EP:
-            return cls(
-                Mixture.conditioned(kernels, fit.probabilities, measured, sides, accidents), x
-            )
         kernels = kernels.scaled(1 / variances)
         kernels = replace(
-            kernels, constant=torch.full_like(variances, _CONST), noise=kernels.noise * _NOISE
+            kernels, constant=torch.ones_like(variances), noise=_NOISE_FACTOR * kernels.noise
         )
         covariance = kernels.covariance(measured) + accidents.diag()
         zeros = torch.zeros_like(sides)
