@@ -105,6 +105,7 @@ def _readings(state: State, number: int, device: torch.device) -> Readings:
     table = torch.tensor(list(map(_reading, results.values())), dtype=torch.float64, device=device)
     values, sds, scatters, sides = table.view(-1, 4).T.contiguous()
     doubted = _doubted(state, number)
+    goal = state.goals.get(number)
     return Readings(
         rows=as_rows(results, device),
         values=values,
@@ -114,6 +115,7 @@ def _readings(state: State, number: int, device: torch.device) -> Readings:
         doubted=torch.tensor([row in doubted for row in results], dtype=torch.bool, device=device),
         scale=state.scale(number),
         expected=state.expected(number),
+        aim=(goal and goal.aim) or (),
     )
 
 

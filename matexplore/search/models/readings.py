@@ -20,7 +20,8 @@ class Readings:
     `sds` are the known errors of `values`, and `scatters` the sd among the replicates; both are 0
     where there is none. `sides` is 1 where the truth lies above the value, -1 where it lies below,
     and else 0. A `doubted` value lies far out and away from the goal, and says little of other
-    candidates. `expected` holds the values that a goal or constraint names.
+    candidates. `expected` holds the values that a goal or constraint names, and `aim` the ends
+    of the range that a goal seeks, which are infinite for an extreme.
     """
 
     rows: Tensor
@@ -31,6 +32,7 @@ class Readings:
     doubted: Tensor
     scale: str = LINEAR
     expected: tuple[float, ...] = ()
+    aim: tuple[float, ...] = ()
 
     @classmethod
     def plain(cls, rows: Tensor, values: Tensor) -> Self:
@@ -50,7 +52,7 @@ class Readings:
     def fingerprint(self) -> tuple[object, ...]:
         """Equal for equal readings, as a key for a dictionary."""
         table = torch.stack([column.to(self.values) for column in self._columns.values()])
-        return table.cpu().numpy().tobytes(), self.scale, self.expected
+        return table.cpu().numpy().tobytes(), self.scale, self.expected, self.aim
 
     def first_guesses(self) -> tuple[Tensor, Tensor]:
         """Values to fit at first, and standardised error variances for those that are guesses.

@@ -15,6 +15,10 @@ from torch import Tensor
 from matexplore.search.models.scales import FEWEST_OTHERS, LOG
 
 _SOFTNESS = 0.5  # of the interquartile range; from about there on, a tail is logarithmic
+# A compression about anything but the goal flattens the differences among the best values, so it
+# must gain this much log evidence for each: what halving the variance of its prediction would. On
+# a log scale none must, since intervals there would else span many decades.
+_COMPRESSION_COST = math.log(2) / 2
 _MAX_EXPONENT = 600  # so that exp stays finite
 
 
@@ -122,12 +126,12 @@ def plain_warp(values: Tensor, scale: str, expected: Sequence[float] = ()) -> Wa
 
 
 def candidate_warps(
-    values: Tensor, scale: str, expected: Sequence[float] = ()
+    values: Tensor, scale: str, expected: Sequence[float] = (), aim: Sequence[float] = ()
 ) -> tuple[list[Warp], Tensor]:
-    """The maps to choose among for values: (n,), and the log of each one's Jacobian.
+    """The maps to choose among for values: (n,), and the log of each one's Jacobian and prior.
 
-    A log scale is also tried with the median as its shift. Each map is tried as it is, and with the
-    upper tail, the lower tail or both compressed.
+    A log scale is also tried with the median as its shift. Each map is tried as it is, and
+    compressed about the lowest, the median and the highest value, and the ends of the goal's `aim`.
     """
     on_cpu = values.cpu()
     plain = plain_warp(on_cpu, scale, expected)
@@ -137,33 +141,31 @@ def candidate_warps(
         bends.append(replace(plain, shift=positive[len(positive) // 2]))
 
     warps = []
-    log_jacobians = []
+    log_weights = []
     for bend in bends:
         bent = bend.bend(on_cpu)
         log_slope = 0.0
         if scale == LOG and positive:
             # A zero stands for all that is less than the least value, and gets that one's slope.
             log_slope = -float(bend.bend(on_cpu.clamp(min=positive[0])).sum())
-        for compression in (
-            None,
-            *_compressions(bent.unique(), bend.bend(on_cpu.new_tensor(expected))),
-        ):
+        options: dict[Compression | None, float] = {None: 0.0}
+        costs = _compressions(bent.unique(), aim=bend.bend(on_cpu.new_tensor(aim)))
+        for one, cost in costs.items():
+            options[one] = float((one.log_slopes(bent) - (0 if scale == LOG else cost)).sum())
+        for compression, log_weight in options.items():
             warp = replace(bend, compression=compression).standardizing(on_cpu)
-            squeeze = 0.0 if compression is None else float(compression.log_slopes(bent).sum())
             warps.append(warp)
-            log_jacobians.append(log_slope + squeeze - len(values) * math.log(warp.unit))
-    return warps, values.new_tensor(log_jacobians)
+            log_weights.append(log_slope + log_weight - len(values) * math.log(warp.unit))
+    return warps, values.new_tensor(log_weights)
 
 
-def _compressions(distinct: Tensor, named: Tensor) -> list[Compression]:
-    """About the lowest, the median and the highest of distinct: (any,).
-
-    If a goal has `named` values, they are about those, since that is where detail counts.
-    """
+def _compressions(distinct: Tensor, aim: Tensor) -> dict[Compression, float]:
+    """Those for the values distinct: (any,), each with its cost."""
     if len(distinct) < FEWEST_OTHERS:
-        return []
+        return {}
     quartiles = distinct.quantile(distinct.new_tensor([0, 0.25, 0.5, 0.75, 1]))
     low, lower, median, upper, high = quartiles.tolist()
     softness = _SOFTNESS * (upper - lower)
-    pivots = named.clamp(low, high).tolist() or [low, median, high]
-    return [Compression(pivot, softness, low, high) for pivot in pivots]
+    costs = dict.fromkeys([low, median, high], _COMPRESSION_COST)
+    costs |= dict.fromkeys(aim.clamp(low, high).tolist(), 0.0)
+    return {Compression(pivot, softness, low, high): cost for pivot, cost in costs.items()}
