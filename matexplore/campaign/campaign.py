@@ -510,7 +510,7 @@ class Campaign(Tabular):
         """Settings, counts, the best candidate and what is pending.
 
         A value with an error bar counts as the model's estimate, if `chance_of_better` has been
-        worked out since the last result, and otherwise as the worse end of its 90% interval.
+        worked out since the last result, and otherwise it is moved toward the mean of all values.
         """
         return status.facts(*self._standing())
 

@@ -105,7 +105,6 @@ def _readings(state: State, number: int, device: torch.device) -> Readings:
     table = torch.tensor(list(map(_reading, results.values())), dtype=torch.float64, device=device)
     values, sds, scatters, sides = table.view(-1, 4).T.contiguous()
     doubted = _doubted(state, number)
-    goal = state.goals.get(number)
     return Readings(
         rows=as_rows(results, device),
         values=values,
@@ -115,8 +114,19 @@ def _readings(state: State, number: int, device: torch.device) -> Readings:
         doubted=torch.tensor([row in doubted for row in results], dtype=torch.bool, device=device),
         scale=state.scale(number),
         expected=state.expected(number),
-        aim=(goal and goal.aim) or (),
+        focus=_focus(state, number),
+        floor=-math.inf if state.may_be_negative(number) else 0.0,
     )
+
+
+def _focus(state: State, number: int) -> tuple[float, ...]:
+    """A target or a window's ends. Cheap screening goes on until it has told the very best from
+    the next, so there it is the good end of the values too.
+    """
+    goal = state.goals.get(number)
+    if goal is None or goal.aim is None:
+        return ()
+    return goal.aim if state.fidelities else goal.named_values
 
 
 def _reading(result: Result) -> tuple[float, float, float, float]:

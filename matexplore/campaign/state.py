@@ -11,11 +11,11 @@ from typing import TYPE_CHECKING, Any, Self
 from matexplore.campaign.settings import Settings
 from matexplore.campaign.store.ledger import Ledger, Observation, Suggestion
 from matexplore.pool.conditions import Condition
-from matexplore.pool.replicates import Result
+from matexplore.pool.replicates import Result, shrunk
 from matexplore.search import pareto
 from matexplore.search.goals import AbsentGoal, Goal, defined_loss
 from matexplore.search.models.outliers import far_out
-from matexplore.search.models.scales import AUTO, LOG, choose_scale
+from matexplore.search.models.scales import AUTO, LINEAR, LOG, choose_scale
 from matexplore.tables.cells import FAILED, IMPOSSIBLE
 from matexplore.tables.names import find
 from matexplore.tables.results import UNNAMED
@@ -173,6 +173,16 @@ class State:
         ends = (end for limit, n in self.limits if n == number for end in (limit.low, limit.high))
         return (*named, *(end for end in ends if -math.inf < end < 0))
 
+    def may_be_negative(self, number: int) -> bool:
+        """Only once a result or goal says so, or if the user has set a linear scale."""
+        entries = self.measured(number)
+        return (
+            self.scales[number] == LINEAR
+            or any(value < 0 for value in self.expected(number))
+            or any(entry.bound != ">" and (entry.value or 0) < 0 for entry in entries)
+            or any(entry.bound == "<" and entry.value == 0 for entry in entries)
+        )
+
     def is_excluded(self, row: int) -> bool:
         return bool(self.excluded and self.excluded[row])
 
@@ -311,7 +321,11 @@ class State:
             return math.inf
         if (estimate := self.estimate(number, row)) is not None:
             return defined_loss(self.goals[number], estimate)
-        return self.results(number)[row].loss(self.goals[number])
+        return self._shrunk[number][row].loss(self.goals[number])
+
+    @cached_property
+    def _shrunk(self) -> dict[int, dict[int, Result]]:
+        return {number: shrunk(self.results(number)) for number in self.goals}
 
     @cached_property
     def _limits(self) -> list[tuple[Condition, int]]:

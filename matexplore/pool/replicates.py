@@ -1,14 +1,15 @@
 """What a candidate's replicates and bounds of one property come to."""
 
 import math
-from collections.abc import Iterable
-from statistics import NormalDist, fmean, median
+from collections.abc import Iterable, Mapping
+from statistics import NormalDist, fmean, median, pvariance
 from typing import NamedTuple, Protocol, Self
 
 from matexplore.pool.conditions import Condition
 from matexplore.search.goals import Goal, defined_loss
-from matexplore.search.models.scales import NINETY_PERCENT
 from matexplore.tables.results import spelled
+
+_GAUSS_HERMITE = {-math.sqrt(3): 1, 0.0: 4, math.sqrt(3): 1}  # nodes and weights, for a normal
 
 
 class Reading(Protocol):
@@ -79,11 +80,14 @@ class Result(NamedTuple):
         return self.low if math.isfinite(self.low) else self.high
 
     def loss(self, goal: Goal) -> float:
-        """At worst, so that a bound or an imprecise value counts only for what it proves."""
-        if not self.is_exact and goal.aim is None:
-            return math.inf
-        reach = NINETY_PERCENT * self.sd
-        return max(defined_loss(goal, self.low - reach), defined_loss(goal, self.high + reach))
+        """For a bound the worst, and for a value with an error bar the expected one."""
+        if not self.is_exact:
+            ends = defined_loss(goal, self.low), defined_loss(goal, self.high)
+            return math.inf if goal.aim is None else max(ends)
+        if not self.sd:
+            return defined_loss(goal, self.value)
+        losses = [defined_loss(goal, self.value + score * self.sd) for score in _GAUSS_HERMITE]
+        return fmean(losses, weights=list(_GAUSS_HERMITE.values()))
 
     def is_probably_within(self, low: float, high: float) -> bool:
         """Whether it more likely than not lies from `low` to `high`."""
@@ -113,3 +117,23 @@ class Result(NamedTuple):
         if not self.is_exact and math.isfinite(self.high - self.low):
             return f"{shown} and <{self.high:.{digits or 6}g}"
         return shown
+
+
+def shrunk(results: Mapping[int, Result]) -> dict[int, Result]:
+    """Each value with an error bar, moved toward the mean of all as far as that bar allows.
+
+    With v the variance among the values, it keeps v / (v + sd^2) of its distance from the mean.
+    That is the empirical Bayes estimate, which needs no model of the candidates.
+    """
+    exact = {row: result for row, result in results.items() if result.is_exact}
+    imprecise = {row: result for row, result in exact.items() if result.sd}
+    values = [result.value for result in exact.values()]
+    if not (imprecise and (variance := pvariance(values))):
+        return dict(results)
+    trusts = {row: variance / (variance + result.sd**2) for row, result in exact.items()}
+    mean = fmean(values, weights=list(trusts.values()))
+    estimates = {}
+    for row, result in imprecise.items():
+        value = mean + trusts[row] * (result.value - mean)
+        estimates[row] = Result(value, value, sd=result.sd * math.sqrt(trusts[row]))
+    return {**results, **estimates}

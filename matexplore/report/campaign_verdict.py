@@ -45,7 +45,7 @@ class Skill:
         values = readings.values[is_exact]
         mean, low, high = (held_out[key][is_exact] for key in ("mean", "low", "high"))
         reach = NINETY_PERCENT * readings.sds[is_exact]
-        warp = plain_warp(readings.values, readings.scale, readings.expected)
+        warp = plain_warp(readings.values, readings)
         bent = warp.bend(values)
         # A prediction of 0 would be infinitely far off on a log scale.
         predicted = warp.bend(mean).nan_to_num(neginf=float(warp.bend(readings.values).min()))

@@ -149,6 +149,4 @@ def alebo_inputs(features: Tensor) -> Tensor:
 
 
 def _standardizing(outcome: Outcome, values: Tensor) -> Warp:
-    return plain_warp(values, outcome.readings.scale, outcome.readings.expected).standardizing(
-        values
-    )
+    return plain_warp(values, outcome.readings).standardizing(values)

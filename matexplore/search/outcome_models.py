@@ -169,7 +169,7 @@ class Models:
         log_feasibility = self.log_feasibility(rows)
         log_better = torch.full_like(log_feasibility, torch.nan)
         if self.has_every_goal:
-            log_better = self._log_chance_of_better(forecasts, margin).clamp(max=0)
+            log_better = self.log_chance_of_better(forecasts, margin)
         return Prediction(
             forecasts=forecasts,
             success=None if self.success is None else self.success.log_chance(rows).exp(),
@@ -177,7 +177,8 @@ class Models:
             chance=(log_better + log_feasibility).exp(),
         )
 
-    def _log_chance_of_better(self, forecasts: dict[str, Forecast], margin: float) -> Tensor:
+    def log_chance_of_better(self, forecasts: dict[str, Forecast], margin: float) -> Tensor:
+        """(candidates,), given a forecast for each goal, and whatever their feasibility."""
         first, *others = self.objectives
         if first.goal.counts_hits and not others:
             return forecasts[first.name].log_chance(*first.goal.named_values)
@@ -191,7 +192,7 @@ class Models:
             points=levels,
             reference=np.full(len(self.objectives), -np.inf),
             log_tails=[partial(log_tail, objective) for objective in self.objectives],
-        )
+        ).clamp(max=0)
 
 
 def fit_outcome(

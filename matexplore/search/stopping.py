@@ -1,16 +1,22 @@
 """The probability that the pool still holds a better candidate than any measured so far."""
 
+from dataclasses import replace
+
 import torch
 from torch import Tensor
 
 from matexplore import draws
+from matexplore.search.models.forecast import Forecast
 from matexplore.search.models.posterior import JITTER
 from matexplore.search.objective import Objective
 from matexplore.search.outcome_models import Models
 
 _JOINT = 512  # candidates that are drawn together
-_DRAWS = 1024  # which give the probability to within 0.02
+_DRAWS = 512  # for each factor, which gives the probability to within 0.015
 _CHUNK = 1 << 17
+# Equally likely factors on every sd. The answer turns on the tails of a whole pool, and a few dozen
+# values do not tell how heavy those are. experiments/laboratory.py checks the calibration.
+_SD_FACTORS = 0.6, 1.0, 1.7
 
 
 def chance_of_better(models: Models, margin: float, generator: torch.Generator) -> float:
@@ -24,9 +30,9 @@ def chance_of_better(models: Models, margin: float, generator: torch.Generator) 
     (rows,) = problem.available.index_fill(0, problem.pending, True).nonzero(as_tuple=True)
     if not len(rows):
         return 0.0
-    chances = torch.cat([models.predict(part, margin).chance for part in rows.split(_CHUNK)])
-    likeliest = chances.topk(min(len(rows), _JOINT)).indices
-    none_else = (-chances.index_fill(0, likeliest, 0)).log1p().sum().exp()
+    chances = torch.cat([_chances(models, part, margin) for part in rows.split(_CHUNK)], dim=1)
+    likeliest = chances.mean(0).topk(min(len(rows), _JOINT)).indices
+    none_else = (-chances.index_fill(1, likeliest, 0)).log1p().sum(1).exp()
     rows = rows[likeliest]
 
     losses = torch.stack([_drawn_losses(one, rows, generator) for one in models.objectives], dim=-1)
@@ -37,12 +43,23 @@ def chance_of_better(models: Models, margin: float, generator: torch.Generator) 
         is_better = losses.isfinite().all(-1)
         for member in losses.new_tensor(models.front):
             is_better &= (losses < member).any(-1)
-    none = (1 - is_better * models.log_feasibility(rows).exp()).prod(1).mean()
-    return float(1 - none_else * none)
+    none = (1 - is_better * models.log_feasibility(rows).exp()).prod(-1).mean(-1)
+    return float(1 - (none_else * none).mean())
+
+
+def _chances(models: Models, rows: Tensor, margin: float) -> Tensor:
+    """(factors, rows): each candidate's own chance."""
+    forecasts = {one.name: one.model.forecast(rows) for one in models.objectives}
+
+    def widened(factor: float) -> dict[str, Forecast]:
+        return {name: replace(one, sd=factor * one.sd) for name, one in forecasts.items()}
+
+    logs = [models.log_chance_of_better(widened(factor), margin) for factor in _SD_FACTORS]
+    return (torch.stack(logs) + models.log_feasibility(rows)).exp()
 
 
 def _drawn_losses(objective: Objective, rows: Tensor, generator: torch.Generator) -> Tensor:
-    """(draws, rows): with the forecast's means and sds, and the model's correlations if any."""
+    """(factors, draws, rows): from the forecasts, with the model's correlations if it has any."""
     forecast = objective.model.forecast(rows)
     scores = draws.normal((_DRAWS, len(rows)), forecast.mean, generator)
     if (covariance := objective.model.covariance(rows)) is not None:
@@ -52,4 +69,5 @@ def _drawn_losses(objective: Objective, rows: Tensor, generator: torch.Generator
         eigenvalues, vectors = torch.linalg.eigh(matrix)
         root = vectors * eigenvalues.clamp(min=JITTER * eigenvalues.mean()).sqrt() @ vectors.T
         scores = scores @ torch.nn.functional.normalize(root, dim=0, eps=1e-150)
-    return objective.goal.losses(forecast.value(scores))
+    factors = scores.new_tensor(_SD_FACTORS)[:, None, None]
+    return objective.goal.losses(forecast.value(factors * scores))

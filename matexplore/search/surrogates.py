@@ -67,7 +67,7 @@ class FromFunction(Surrogate):
     def fit(self, problem: Problem, outcome: Outcome, generator: torch.Generator) -> Fitted:
         x = self.inputs(problem)
         rows, values = plain_values(problem, outcome)
-        warp = plain_warp(values, outcome.readings.scale, outcome.readings.expected)
+        warp = plain_warp(values, outcome.readings)
         with seeded(generator, x.device), torch.enable_grad():
             model = self._fit(x[rows], warp(values)[:, None])
         if not hasattr(model, "posterior"):

@@ -2,6 +2,7 @@ import subprocess
 import sys
 
 import numpy as np
+import pandas as pd
 import pytest
 
 pytest.importorskip("ax")
@@ -9,7 +10,7 @@ pytest.importorskip("ax")
 from ax.api.client import Client
 from ax.api.configs import ChoiceParameterConfig, RangeParameterConfig
 
-from matexplore import Campaign, Maximize, Pool, Target
+from matexplore import Campaign, Maximize, Minimize, Pool, Target
 from matexplore.ax import from_ax, search_pool, to_ax
 from matexplore.errors import InputError
 
@@ -174,3 +175,26 @@ def test_several_goals_become_axs_objectives_and_come_back(pool, known):
     assert {name for *_, name in frontier} <= set(campaign.front()["id"]) and frontier
     from_ax(copy, client)
     assert copy.front().equals(campaign.front())
+
+
+def test_a_limit_called_baseline_stays_absolute_and_its_values_come_back(pool):
+    options = {"property_name": "gap", "limits": "baseline_drift < 0.5"}
+    campaign, copy = (Campaign(pool, Maximize(), **options) for _ in range(2))
+    campaign.record({"c0": {"gap": 1, "baseline_drift": 0.2}})
+    client = to_ax(campaign)
+    (constraint,) = client._experiment.optimization_config.outcome_constraints
+    assert (constraint.relative, constraint.bound) == (False, 0.5)
+    from_ax(copy, client)
+    assert copy.observations()[COLUMNS].equals(campaign.observations()[COLUMNS])
+
+
+def test_the_node_keeps_fixed_parameters_and_a_known_goal_needs_no_metric():
+    table = pd.DataFrame({"T": [300, 400, 500] * 4, "hours": np.repeat([1, 2, 3, 4], 3)})
+    campaign = Campaign(Pool.from_table(table), {"gap": Maximize(), "hours": Minimize()})
+    campaign.record({name: int(name) for name in campaign.pool.ids[:5]})
+    client = to_ax(campaign)
+    search_pool(client, campaign)
+    trials = client.get_next_trials(2, fixed_parameters={"T": 400})
+    assert [trial["T"] for trial in trials.values()] == [400, 400]
+    client.complete_trial(next(iter(trials)), {"gap": 9.0})
+    assert from_ax(campaign, client).added == 1

@@ -7,14 +7,15 @@ from matexplore import Campaign, Maximize, Pool, Window, backtest
 from matexplore.pool.spaces import grid
 
 
-def test_the_chance_lies_between_the_likeliest_candidates_and_independence(pool, known):
+def test_the_chance_lies_between_the_likeliest_one_and_independence(pool, known, monkeypatch):
+    monkeypatch.setattr("matexplore.search.stopping._SD_FACTORS", (1.0,))
     campaign = Campaign(pool, Maximize())
     campaign.record(known)
     margins = [0, 0.5, 1, 2, 50]
     chances = [campaign.chance_of_better(margin) for margin in margins]
     state, advisor = campaign.consult()
     for margin, chance in zip(margins, chances, strict=True):
-        each = advisor.belief(state).outlook(torch.arange(12, 120), margin).chance
+        each = advisor.models(state).predict(torch.arange(12, 120), margin).chance
         assert float(each.max()) - 0.05 <= chance <= float(1 - (1 - each).prod()) + 0.05
     assert chances == sorted(chances, reverse=True)
 

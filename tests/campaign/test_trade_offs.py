@@ -93,7 +93,7 @@ def test_goals_change_from_one_to_several_and_back(pool, known):
     campaign = Campaign(pool, Target(3), property_name="gap")
     campaign.record(known)
     campaign.set_goal({"gap": Target(3), "mass": Minimize()})
-    assert campaign.suggest()["mean"].isna().all()  # nothing is known of the second yet
+    assert campaign.suggest()[["mass_mean", "chance"]].isna().all(axis=None)  # nothing is known
     with pytest.raises(MatexploreError, match="several goals"):
         campaign.set_goal(Maximize())
     campaign.set_goal({"gap": Maximize()})
@@ -103,6 +103,7 @@ def test_goals_change_from_one_to_several_and_back(pool, known):
 def test_a_large_pool_is_cut_to_a_shortlist_that_holds_the_best(monkeypatch):
     x = np.random.default_rng(0).normal(size=(3000, 3))
     truth = pd.DataFrame({"strength": x[:, 0], "price": x[:, 0] - x[:, 1]}).rename(index=str)
+    monkeypatch.setattr("matexplore.search.acquisition.improvement._SHORTLIST", 3000)
     exact = started(Pool(truth.index, x), truth).suggest()["id"][0]
-    monkeypatch.setattr("matexplore.search.acquisition.hypervolume._SHORTLIST", 200)
+    monkeypatch.setattr("matexplore.search.acquisition.improvement._SHORTLIST", 200)
     assert started(Pool(truth.index, x), truth).suggest()["id"][0] == exact

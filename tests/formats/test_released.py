@@ -53,7 +53,7 @@ def test_a_campaign_of_version_1_is_read_unchanged_and_goes_on(tmp_path, name, m
     campaign.record(dict.fromkeys(campaign.suggest(2)["id"], "failed"))
     assert campaign.observations(history=True).loc[before.index, before.columns].equals(before)
     with closing(sqlite3.connect(campaign.path)) as db:
-        assert db.execute("PRAGMA user_version").fetchone() == (4,)
+        assert db.execute("PRAGMA user_version").fetchone() == (5,)
 
 
 def test_the_rows_of_a_campaign_are_what_they_were():
@@ -100,7 +100,7 @@ def layout(path):
         ]
 
 
-@pytest.mark.parametrize("name", ["campaign-1", "campaign-2", "campaign-3"])
+@pytest.mark.parametrize("name", ["campaign-1", "campaign-2", "campaign-3", "campaign-4"])
 def test_the_first_change_gives_an_old_campaign_the_tables_of_a_new_one(pool, tmp_path, name):
     old = Campaign.open(shutil.copy(HERE / f"{name}.db", tmp_path))
     status, stored = old.status(), old.path.read_bytes()

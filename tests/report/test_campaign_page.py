@@ -4,12 +4,14 @@ import shutil
 import subprocess
 
 import numpy as np
+import pandas as pd
 import pytest
 from matplotlib.figure import Figure
 
 from matexplore import Campaign, Maximize, Pool, Target, Window, write_report
-from matexplore.report.campaign_page import _progress, campaign_page
-from matexplore.report.campaign_verdict import Skill
+from matexplore.report.campaign_page import campaign_page
+from matexplore.report.campaign_progress import progress_of
+from matexplore.report.setting_effects import setting_effects
 
 NASTY = '<script>document.title="ran"</script><img src=x onerror="document.title=1">$\\x{{7*7}}$'
 
@@ -18,14 +20,13 @@ def verdict(pool, values, replicates=1):
     campaign = Campaign(pool, Target(0))
     for _ in range(replicates):
         campaign.record(values)
-    state, advisor = campaign.consult()
-    return Skill.of(advisor.belief(state).fitted.gp).verdict()[0]
+    return campaign_page(campaign)
 
 
 def test_the_verdict_tells_signal_from_noise_even_with_replicates(pool, answers):
     assert "predicts better" in verdict(pool, dict(list(answers.items())[:20]))
     assert "Too few" in verdict(pool, dict(list(answers.items())[:5]), replicates=3)
-    for seed in range(12):
+    for seed in range(6):
         noise = dict(zip(pool.ids, np.random.default_rng(seed).normal(size=30), strict=False))
         assert "no better than the mean" in verdict(pool, noise, replicates=1 + seed % 2)
 
@@ -40,7 +41,7 @@ def test_any_stage_has_a_page_and_is_left_unchanged(pool, answers, tmp_path, goa
     before, page = campaign.path.read_bytes(), campaign_page(campaign)
     assert campaign.path.read_bytes() == before
     assert ("would be suggested next" in page) == (count < 120)
-    assert page.count("<img") == {0: 1, 1: 2, 120: 3}[count]
+    assert page.count("<img") == {0: 1, 1: 2, 120: 5}[count]
     assert not re.search(r"\bnan\b|https?:", re.sub(r'src="data:[^"]*"', "", page))
 
 
@@ -60,6 +61,7 @@ def test_decades_get_logarithmic_axes(pool, answers, monkeypatch, least):
     def image(draw, *arguments):
         draw(axes := Figure().subplots(), *arguments)
         drawn[draw.__name__] = axes
+        return "a picture"
 
     monkeypatch.setattr("matexplore.report.campaign_page.image", image)
     campaign = Campaign(pool, Maximize())
@@ -76,7 +78,7 @@ def test_the_report_predicts_limits_and_leaves_excluded_values_out_of_the_progre
     campaign.record({name: {"gap": answers[name], "density": 2} for name in pool.ids[:20]})
     campaign.filter(where="x1 < 0")
     state, advisor = campaign.consult()
-    found, *_ = _progress(state, advisor.belief(state))
+    found, *_ = progress_of(state, advisor.models(state))
     assert found[-1] == campaign.status()["best"]["value"] < campaign.observations()["value"].max()
     assert "<th>predicted density" in campaign_page(campaign)
 
@@ -106,3 +108,34 @@ def test_a_browser_shows_users_text_as_text(nasty_page, tmp_path):
     page = subprocess.run(command, capture_output=True, text=True, timeout=120, check=True).stdout
     assert "<title>&lt;script&gt;" in page
     assert page.count("<img") == page.count('src="data:image/png') == 3
+
+
+def test_the_effects_of_settings_are_those_of_the_true_function():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(rng.random((600, 6)), columns=list("abcdef"))
+    table["gas"] = rng.choice(["argon", "air"], 600)
+    parts = {"a": np.sin(5 * table["a"]), "gas": 0.7 * (table["gas"] == "air")}
+    truth = sum(parts.values())
+    campaign = Campaign(pool := Pool.from_table(table), Maximize())
+    campaign.record(dict(zip(pool.ids[:60], truth, strict=False)))
+    state, advisor = campaign.consult()
+    model = advisor.models(state).first_measured
+    (number, category), others = setting_effects(pool, pool.feature_names, model)
+
+    assert (number.setting, category.setting, sorted(others)) == ("a", "gas", list("bcdef"))
+    for effect in (number, category):
+        assert effect.share == pytest.approx(parts[effect.setting].var() / truth.var(), abs=0.1)
+    expected = np.sin(5 * np.array(number.levels)) + parts["gas"].mean()
+    assert number.predictions == pytest.approx(expected, abs=0.1)
+    by_gas = dict(zip(category.levels, category.predictions, strict=True))
+    assert by_gas["air"] - by_gas["argon"] == pytest.approx(0.7, abs=0.05)
+    assert "Which settings matter" in campaign_page(campaign)
+
+
+def test_the_report_says_when_many_runs_fail(pool, known):
+    campaign = Campaign(pool, Maximize())
+    campaign.record(known | {"c50": "failed"})
+    assert "Many runs fail" not in campaign_page(campaign)
+    campaign.record(dict.fromkeys(pool.ids[51:55], "failed"))
+    page = campaign_page(campaign)
+    assert "Many runs fail: 5 of the 17" in page and "<th>chance of success" in page

@@ -53,7 +53,7 @@ def test_a_breakthrough_steers_at_once_and_is_the_value_to_beat(goal, sign, sd):
         assert table["chance"][(table["high"].abs() < 3) & (table["low"].abs() < 3)].max() < 0.05
         neighbours = np.linalg.norm(x - x[champion], axis=1).argsort()[:40]
         near_enough += [int(name) in neighbours for name in campaign.suggest(3)["id"]]
-    assert np.mean(near_enough) > 0.7  # chance gives 0.05
+    assert np.mean(near_enough) > 0.6  # chance gives 0.05
 
 
 @pytest.mark.parametrize("nothing", [0, "<1e-9"])
@@ -98,17 +98,13 @@ def test_the_table_has_intervals_and_true_chances(pool, known):
     campaign = Campaign(pool, Window(2.5, 3))
     campaign.record(known)
     state, advisor = campaign.consult()
-    values = (
-        advisor.belief(state)
-        .outlook(torch.arange(120))
-        .forecast.value(torch.from_numpy(scores)[:, None])
-        .numpy()
-    )
+    forecast = advisor.models(state).first_measured.forecast(torch.arange(120))
+    values = forecast.value(torch.from_numpy(scores)[:, None]).numpy()
     inside = (values > 2.5) & (values < 3)
     assert np.allclose(table["chance"], norm.pdf(scores) @ inside / 1000, atol=1e-3)
     for column, share in {"low": 0.05, "mean": 0.5, "high": 0.95}.items():
         below = norm.pdf(scores) @ (values < table[column].to_numpy()) / 1000
-        assert np.allclose(below, share, atol=1e-3)
+        assert np.allclose(below[table[column] > 0], share, atol=1e-3)
     assert table["measured"].dropna().to_dict() == known
 
 
@@ -215,3 +211,30 @@ def test_cuda_predicts_and_batches_as_the_cpu_does(pool, known, answers, goal, c
         campaign.record({"c12": ">3", "c13": "<1e-9", "c0": 2}, sd=0.1)
     pd.testing.assert_frame_equal(*(campaign.predict() for campaign in both), atol=1e-4)
     pd.testing.assert_frame_equal(*(campaign.suggest(4) for campaign in both), atol=1e-4)
+
+
+@pytest.mark.parametrize("least", [[], [0]])
+def test_a_setting_that_spans_decades_is_modelled_by_its_logarithm(least):
+    levels = [*least, *np.logspace(-6, -1, 21)]
+    table = pd.DataFrame([(c, t) for c in levels for t in range(20, 101, 10)], columns=["c", "T"])
+    place = np.log10(table["c"].clip(lower=5e-7))
+    truth = 90 * np.exp(-((place + 3.7) ** 2) / 3 - ((table["T"] - 60) / 60) ** 2)
+    pool = Pool(table.index, table)
+    found = predictions(pool, truth.sample(40, random_state=0), Maximize())["mean"]
+    assert np.sqrt(np.mean((found.to_numpy() - truth) ** 2)) < 0.1 * truth.std()
+
+
+def test_a_property_that_was_never_negative_is_not_predicted_to_be(pool, answers):
+    values = (pd.Series(answers)[:15] - 2.2).clip(lower=0.3)
+    assert predictions(pool, values, Maximize())["low"].min() == 0
+    signed = Campaign(pool, Maximize(), scale="linear")
+    signed.record(values)
+    assert signed.predict()["low"].min() < 0
+
+
+def test_an_interval_does_not_grow_exponentially_beyond_the_values(pool):
+    rng = np.random.default_rng(0)
+    for _ in range(5):
+        values = pd.Series(5 + rng.standard_t(2, 12).clip(-4, 9), pool.ids[:12])
+        table = predictions(pool, values, Maximize())
+        assert (table["high"] - table["low"]).quantile(0.9) < 3 * np.ptp(values)

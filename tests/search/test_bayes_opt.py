@@ -80,10 +80,9 @@ def test_the_presets_are_made_of_the_same_parts(pool, known):
 def test_ciq_gives_a_root_of_any_gps_covariance(pool, known, surrogate, generator):
     campaign = started(pool, known, Maximize(), BayesOpt(surrogate))
     state, advisor = campaign.consult()
-    method, problem = advisor.method(state)
-    fitted, rows = method.fit(problem, generator).rough(), torch.arange(20, 120)
-    posterior = fitted.posteriors(1, generator)[0](rows)
-    truth = fitted.model.posterior(fitted.x[rows])
+    fitted, rows = advisor.models(state).first_measured.sketch(), torch.arange(20, 120)
+    posterior = fitted.joint_posteriors(1, generator)[0](rows)
+    truth = fitted.botorch_model.posterior(fitted.x[rows])
     exact = truth.distribution.covariance_matrix.detach()
     root = ciq_root_matmul(posterior, torch.eye(100, dtype=torch.float64), tolerance=1e-5)
     for found in (root.T @ root, dense_covariance(posterior)):

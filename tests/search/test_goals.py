@@ -7,11 +7,11 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from matexplore.search.acquisition.log_ei import log_gain_on_grid, log_gain_toward
 
 from matexplore import Campaign, Goal, Maximize, Target, Window, backtest, write_report
 from matexplore.cli.app import run
 from matexplore.errors import InputError
+from matexplore.search.log_ei import log_gain_on_grid, log_gain_toward
 from matexplore.search.models.forecast import Forecast
 from matexplore.search.models.warps import Warp
 

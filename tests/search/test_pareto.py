@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from matexplore import Campaign, Goal, Maximize, Minimize, Target, Window
 from matexplore.search import hypervolume, pareto
-from matexplore.search.boxes import over_open_boxes
+from matexplore.search.boxes import log_sum_over_open_boxes
 
 points = st.integers(2, 4).flatmap(
     lambda goals: st.lists(st.tuples(*[st.integers(0, 5)] * goals), min_size=1, max_size=12)
@@ -49,11 +49,13 @@ def test_the_closed_forms_are_what_sampling_gives(pool, known, generator, goal):
         }
     )
     state, advisor = campaign.consult()
-    belief, rows = advisor.belief(state), torch.arange(20, 26)
-    forecasts = [merit.fitted.forecast(rows) for merit in belief.merits]
+    models, rows = advisor.models(state), torch.arange(20, 26)
+    forecasts = [objective.model.forecast(rows) for objective in models.objectives]
     scores = torch.randn(2, 3000, 6, generator=generator, dtype=torch.float64)
     drawn = [f.mean + z * f.sd for f, z in zip(forecasts, scores, strict=True)]
-    merits = torch.stack([m.of(x) for m, x in zip(belief.merits, drawn, strict=True)], -1).numpy()
+    merits = torch.stack(
+        [m.utility(x) for m, x in zip(models.objectives, drawn, strict=True)], -1
+    ).numpy()
     front, reference = np.array([[0.5, -0.9], [-0.4, -0.3]]), np.array([-1.0, -1.5])
 
     before = hypervolume(front, reference)
@@ -61,19 +63,25 @@ def test_the_closed_forms_are_what_sampling_gives(pool, known, generator, goal):
         np.mean([hypervolume(np.vstack([front, m]), reference) - before for m in own])
         for own in merits[:1500, :2].swapaxes(0, 1)
     ]
-    gains = [partial(m.gain, forecast=f) for m, f in zip(belief.merits, forecasts, strict=True)]
-    assert over_open_boxes(front, reference, gains)[:2].tolist() == pytest.approx(
+    gains = [
+        partial(m.log_gain, posterior=f) for m, f in zip(models.objectives, forecasts, strict=True)
+    ]
+    assert log_sum_over_open_boxes(front, reference, gains).exp()[:2].tolist() == pytest.approx(
         sampled, rel=0.12, abs=0.01
     )
 
     losses = torch.stack(
         [
             m.goal.losses(f.value(z))
-            for m, f, z in zip(belief.merits, forecasts, scores, strict=True)
+            for m, f, z in zip(models.objectives, forecasts, scores, strict=True)
         ],
         -1,
     )
-    joins = (losses[:, :, None] < torch.tensor(list(state.front.values()))).any(-1).all(-1)
-    assert belief.outlook(rows).chance.tolist() == pytest.approx(
+    joins = (
+        (losses[:, :, None] < torch.tensor([state.losses[row] for row in state.front]))
+        .any(-1)
+        .all(-1)
+    )
+    assert models.predict(rows).chance.tolist() == pytest.approx(
         joins.double().mean(0).tolist(), abs=0.04
     )

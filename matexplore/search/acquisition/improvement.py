@@ -15,7 +15,7 @@ from matexplore.search.models.forecast import Forecast
 from matexplore.search.outcome_models import Models
 from matexplore.search.pareto import thinned_front
 
-_SHORTLIST = 1024  # candidates of a larger pool that get the whole models' scores
+_SHORTLIST = 2048  # candidates of a larger pool that get the whole models' scores
 _LISTED_PER_PICK = 16  # or so many for each pick, so that a large batch has room to be diverse
 _CHUNK = 1 << 17  # candidates whose tables of gains are held at once
 _MOST_BELIEVED = 48  # pending candidates that join the front; later picks follow the ranking
@@ -24,8 +24,8 @@ _HOPE = 1.0  # standard deviations above its mean, where such a candidate is tak
 # Those of `LookAhead`. experiments/ablation.py measures what each is worth.
 _SD_FACTOR_AT_EXTREME = 2.0  # the best candidates lie in the tails, which are heavier than normal
 _SD_FACTOR_AT_TARGET = 0.7  # hits come from the core, which is narrower than normal
-_SURVEY_QUANTILE = 0.75  # of the values so far, above which a survey counts any value as a gain
-_SURVEY_DENSITY_POWER = 2.0  # for a model that explains nothing
+_GOOD_QUANTILE = 0.75  # of the values so far; a close second is a find too, and a lead to follow
+_DENSITY_POWER = 2.0  # for a model that explains nothing
 
 
 class ExpectedImprovement(Acquisition):
@@ -46,15 +46,12 @@ class LookAhead(Acquisition):
 
     Toward the highest or lowest value, it scores
 
-        E[max(y - best, 0)],  y ~ N(mean, (2 sd)^2),
+        E[max(y - upper quartile of the values so far, 0)],  y ~ N(mean, (2 sd)^2).
 
-    and every second trial is a survey, which scores
-
-        E[max(y - upper quartile, 0)] density^(2 unexplained).
-
-    The density is the share of the pool near a candidate, and `unexplained` the share of the
-    variance that the model misses. A poor model thus learns about whole families of candidates, and
-    does not work through one oddity after another. Cheap screening takes the place of surveys.
+    On every second trial that is multiplied by density^(2 unexplained). The density is the share of
+    the pool near a candidate, and `unexplained` the share of the variance that the model misses. A
+    poor model thus learns about whole families, and does not work through one oddity after another.
+    Where cheap screening does that learning, only a gain over the best counts.
 
     Toward a target or window it takes 0.7 sd. Otherwise it is `ExpectedImprovement`.
     """
@@ -70,18 +67,17 @@ class LookAhead(Acquisition):
             return _Gain()
         if not problem.goal.seeks_extreme:
             return _Gain(sd_factor=_SD_FACTOR_AT_TARGET)
-        if len(models.first_measured.rows) % 2 == 0 or problem.fidelities:
+        if problem.fidelities:
             return _Gain(sd_factor=_SD_FACTOR_AT_EXTREME)
-        return _Gain(
-            sd_factor=_SD_FACTOR_AT_EXTREME,
-            quantile=_SURVEY_QUANTILE,
-            density_power=_SURVEY_DENSITY_POWER * models.objectives[0].model.unexplained,
-        )
+        gain = _Gain(sd_factor=_SD_FACTOR_AT_EXTREME, quantile=_GOOD_QUANTILE)
+        if len(models.first_measured.rows) % 2 == 0:
+            return gain
+        return replace(gain, density_power=_DENSITY_POWER * models.objectives[0].model.unexplained)
 
 
 @dataclass(frozen=True)
 class _Gain:
-    """The expected gain over a `quantile` of the utilities reached, times a power of the density."""
+    """The expected gain over a `quantile` of the utilities so far, times a power of density."""
 
     sd_factor: float = 1.0
     quantile: float = 1.0

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from matexplore.search.models.readings import Readings
 from matexplore.search.models.scales import LINEAR, LOG
-from matexplore.search.models.warps import plain_warp
+from matexplore.search.models.warps import Warp, plain_warp
 
 FEWEST_PAIRS = 3  # candidates with both values; any two lie on a line
 
@@ -25,12 +25,8 @@ def in_units_of(costly: Readings, cheap: Readings) -> Readings | None:
     if len(cheap_values) < FEWEST_PAIRS or not cheap_values.std() > 0 < costly_values.std():
         return None
     spans_decades = LOG in (cheap.scale, costly.scale)
-    cheap_warp, costly_warp = (
-        plain_warp(values, LOG if spans_decades and values.min() >= 0 else LINEAR)
-        for values in (cheap.values, costly.values)
-    )
-    cheap_warp = cheap_warp.standardizing(cheap_values)
-    costly_warp = costly_warp.standardizing(costly_values)
+    cheap_warp = _warp(cheap, spans_decades).standardizing(cheap_values)
+    costly_warp = _warp(costly, spans_decades).standardizing(costly_values)
     sign = 1 if cheap_warp(cheap_values) @ costly_warp(costly_values) >= 0 else -1
 
     def converted(values: Tensor) -> Tensor:
@@ -44,6 +40,12 @@ def in_units_of(costly: Readings, cheap: Readings) -> Readings | None:
         scatters=torch.zeros_like(values),
         sides=sign * cheap.sides,
     )
+
+
+def _warp(readings: Readings, as_log: bool) -> Warp:
+    """Without a floor, which would give all poor candidates the same value."""
+    scale = LOG if as_log and readings.values.min() >= 0 else LINEAR
+    return plain_warp(readings.values, replace(readings, scale=scale, floor=-torch.inf))
 
 
 def paired_values(one: Readings, other: Readings) -> tuple[Tensor, Tensor]:

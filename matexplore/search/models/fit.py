@@ -30,13 +30,13 @@ class Sample(NamedTuple):
     """The values under each warp, standardised, and the variances of their known errors.
 
     warped: (warps, n); errors: (warps, n), or (1, n) if they all share them;
-    log_weights: (warps,), of each warp's Jacobian and prior
+    log_jacobians: (warps,)
     """
 
     measured: Measurements
     warped: Tensor
     errors: Tensor
-    log_weights: Tensor
+    log_jacobians: Tensor
 
     def thinned(self, most: int) -> "Sample":
         """With at most that many of the values, evenly spaced."""
@@ -47,7 +47,7 @@ class Sample(NamedTuple):
             measured=self.measured.take(kept),
             warped=warped,
             errors=self.errors[:, kept],
-            log_weights=self.log_weights * warped.shape[1] / count,
+            log_jacobians=self.log_jacobians * warped.shape[1] / count,
         )
 
 
@@ -131,7 +131,7 @@ def log_evidence(kernels: Kernels, sample: Sample, slopes: Tensor) -> tuple[Tens
     log_volume = root.diagonal(dim1=-2, dim2=-1).log().sum(-1)[..., None, None]
     evidence = -(n + 1) / 2 * factors.log() - log_volume - (stretch * variance).log() / 2
     evidence = evidence.masked_fill(failed[..., None, None] > 0, -torch.inf)
-    evidence = evidence.transpose(1, 2).flatten(2) + sample.log_weights
+    evidence = evidence.transpose(1, 2).flatten(2) + sample.log_jacobians
     return evidence, factors.transpose(1, 2).flatten(2)
 
 

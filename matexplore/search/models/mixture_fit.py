@@ -46,12 +46,12 @@ def fit_mixture(prior: Prior, measured: Measurements, readings: Readings) -> tup
 
 def _sample_of(measured: Measurements, readings: Readings) -> tuple[Sample, list[Warp]]:
     guesses, errors = readings.first_guesses()
-    warps, log_weights = candidate_warps(guesses, readings.scale, readings.expected, readings.aim)
+    warps, log_jacobians = candidate_warps(guesses, readings)
     warped = torch.stack([warp(guesses) for warp in warps])
     errors = errors[None]
     if readings.sds.any():
         errors = errors + torch.stack([warp.variances(guesses, readings.sds) for warp in warps])
-    return Sample(measured, warped, errors, log_weights), warps
+    return Sample(measured, warped, errors, log_jacobians), warps
 
 
 def _optimized(prior: Prior, measured: Measurements, readings: Readings) -> Optimized | None:

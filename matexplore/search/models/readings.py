@@ -20,8 +20,8 @@ class Readings:
     `sds` are the known errors of `values`, and `scatters` the sd among the replicates; both are 0
     where there is none. `sides` is 1 where the truth lies above the value, -1 where it lies below,
     and else 0. A `doubted` value lies far out and away from the goal, and says little of other
-    candidates. `expected` holds the values that a goal or constraint names, and `aim` the ends
-    of the range that a goal seeks, which are infinite for an extreme.
+    candidates. `expected` holds the values that a goal or constraint names, and `focus` any
+    near which the model must keep its detail. No prediction is to lie below `floor`.
     """
 
     rows: Tensor
@@ -32,7 +32,8 @@ class Readings:
     doubted: Tensor
     scale: str = LINEAR
     expected: tuple[float, ...] = ()
-    aim: tuple[float, ...] = ()
+    focus: tuple[float, ...] = ()
+    floor: float = -torch.inf
 
     @classmethod
     def plain(cls, rows: Tensor, values: Tensor) -> Self:
@@ -52,7 +53,7 @@ class Readings:
     def fingerprint(self) -> tuple[object, ...]:
         """Equal for equal readings, as a key for a dictionary."""
         table = torch.stack([column.to(self.values) for column in self._columns.values()])
-        return table.cpu().numpy().tobytes(), self.scale, self.expected, self.aim
+        return table.cpu().numpy().tobytes(), self.scale, self.expected, self.focus
 
     def first_guesses(self) -> tuple[Tensor, Tensor]:
         """Values to fit at first, and standardised error variances for those that are guesses.

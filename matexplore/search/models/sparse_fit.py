@@ -102,7 +102,7 @@ def _negative_log_evidence(covariance: Tensor, sample: Sample) -> tuple[Tensor, 
     root = linalg.cholesky(covariance)
     precision = linalg.inverse(root)
     solved = sample.warped @ precision
-    misfits = (solved * sample.warped).sum(1) / 2 - sample.log_weights
+    misfits = (solved * sample.warped).sum(1) / 2 - sample.log_jacobians
     misfit, warp = misfits.min(0, keepdim=True)
     derivative = precision.addmm_(solved[warp].T, solved[warp], beta=0.5, alpha=-0.5)
     return misfit + root.diagonal().log().sum(), derivative

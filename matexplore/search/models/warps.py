@@ -5,20 +5,16 @@ keeps the order of the values, so the best one stays the best however far out it
 """
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
 import torch
 from torch import Tensor
 
+from matexplore.search.models.readings import Readings
 from matexplore.search.models.scales import FEWEST_OTHERS, LOG
 
 _SOFTNESS = 0.5  # of the interquartile range; from about there on, a tail is logarithmic
-# A compression about anything but the goal flattens the differences among the best values, so it
-# must gain this much log evidence for each: what halving the variance of its prediction would. On
-# a log scale none must, since intervals there would else span many decades.
-_COMPRESSION_COST = math.log(2) / 2
 _MAX_EXPONENT = 600  # so that exp stays finite
 
 
@@ -94,7 +90,7 @@ class Warp:
 
     def variances(self, values: Tensor, sds: Tensor) -> Tensor:
         """Of warped values with these error bars. They are taken upward, where a log has room."""
-        return (self(values + sds) - self(values)).square()
+        return (self(values + sds) - self(values)).square().where(sds > 0, 0)
 
     def interval(self, low: float, high: float) -> tuple[float, float]:
         """The warped values whose inverse lies from `low` to `high`."""
@@ -112,60 +108,54 @@ class Warp:
         return replace(self, center=mean, unit=sd)
 
 
-def plain_warp(values: Tensor, scale: str, expected: Sequence[float] = ()) -> Warp:
-    """The values as they are, or on a log scale their logarithms. values: (n,)
+def plain_warp(values: Tensor, readings: Readings) -> Warp:
+    """For values: (n,) that stand for `readings`: as they are, or on a log scale their logarithms.
 
-    `expected` holds values that a goal or constraint names. If one of all these is zero, the least
-    positive one is added before the logarithm. If none is negative, no prediction will be.
+    If one of them or of the expected values is zero, the least positive one is added first.
     """
-    known = [*values.tolist(), *expected]
-    if scale != LOG:
-        return Warp(floor=0.0 if min(known) >= 0 else -math.inf)
+    if readings.scale != LOG:
+        return Warp(floor=readings.floor)
+    known = [*values.tolist(), *readings.expected]
     least = min((value for value in known if value > 0), default=1.0)
     return Warp(shift=least if 0 in known else 0.0, floor=0.0)
 
 
-def candidate_warps(
-    values: Tensor, scale: str, expected: Sequence[float] = (), aim: Sequence[float] = ()
-) -> tuple[list[Warp], Tensor]:
-    """The maps to choose among for values: (n,), and the log of each one's Jacobian and prior.
+def candidate_warps(values: Tensor, readings: Readings) -> tuple[list[Warp], Tensor]:
+    """The maps to choose among for values: (n,), and the log of each one's Jacobian.
 
     A log scale is also tried with the median as its shift. Each map is tried as it is, and
-    compressed about the lowest, the median and the highest value, and the ends of the goal's `aim`.
+    compressed away from the lowest, the median or the highest value, or from the readings' `focus`.
     """
     on_cpu = values.cpu()
-    plain = plain_warp(on_cpu, scale, expected)
+    plain = plain_warp(on_cpu, readings)
     bends = [plain]
-    positive = on_cpu[on_cpu > 0].unique().tolist()
-    if scale == LOG and positive:
+    positive = on_cpu[on_cpu > 0].unique().tolist() if readings.scale == LOG else []
+    if positive:
         bends.append(replace(plain, shift=positive[len(positive) // 2]))
 
     warps = []
-    log_weights = []
+    log_jacobians = []
     for bend in bends:
         bent = bend.bend(on_cpu)
         log_slope = 0.0
-        if scale == LOG and positive:
+        if positive:
             # A zero stands for all that is less than the least value, and gets that one's slope.
             log_slope = -float(bend.bend(on_cpu.clamp(min=positive[0])).sum())
-        options: dict[Compression | None, float] = {None: 0.0}
-        costs = _compressions(bent.unique(), aim=bend.bend(on_cpu.new_tensor(aim)))
-        for one, cost in costs.items():
-            options[one] = float((one.log_slopes(bent) - (0 if scale == LOG else cost)).sum())
-        for compression, log_weight in options.items():
+        focus = bend.bend(on_cpu.new_tensor(readings.focus))
+        for compression in (None, *_compressions(bent, focus)):
             warp = replace(bend, compression=compression).standardizing(on_cpu)
+            squeeze = 0.0 if compression is None else float(compression.log_slopes(bent).sum())
             warps.append(warp)
-            log_weights.append(log_slope + log_weight - len(values) * math.log(warp.unit))
-    return warps, values.new_tensor(log_weights)
+            log_jacobians.append(log_slope + squeeze - len(values) * math.log(warp.unit))
+    return warps, values.new_tensor(log_jacobians)
 
 
-def _compressions(distinct: Tensor, aim: Tensor) -> dict[Compression, float]:
-    """Those for the values distinct: (any,), each with its cost."""
+def _compressions(values: Tensor, focus: Tensor) -> list[Compression]:
+    distinct = values.unique()
     if len(distinct) < FEWEST_OTHERS:
-        return {}
+        return []
     quartiles = distinct.quantile(distinct.new_tensor([0, 0.25, 0.5, 0.75, 1]))
     low, lower, median, upper, high = quartiles.tolist()
     softness = _SOFTNESS * (upper - lower)
-    costs = dict.fromkeys([low, median, high], _COMPRESSION_COST)
-    costs |= dict.fromkeys(aim.clamp(low, high).tolist(), 0.0)
-    return {Compression(pivot, softness, low, high): cost for pivot, cost in costs.items()}
+    pivots = focus.clamp(low, high).unique().tolist() or [low, median, high]
+    return [Compression(pivot, softness, low, high) for pivot in pivots]

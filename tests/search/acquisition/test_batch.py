@@ -1,15 +1,12 @@
-from dataclasses import replace
-
 import numpy as np
 import pytest
 import torch
-from matexplore.search.models.property_gp import PropertyGP
 
 from matexplore import Campaign, Maximize, Pool, Target, Window
 from matexplore.search.acquisition.batch import MAX_JOINT, diverse_rows
+from matexplore.search.models.default_gp import FittedGP
 from matexplore.search.models.readings import Readings
 from matexplore.search.space import Space
-from matexplore.search.surrogates import FittedGP
 
 
 @pytest.mark.parametrize("goal", [Target(3), Window(2.5, 3.5), Maximize()], ids=str)
@@ -37,10 +34,9 @@ def test_one_at_a_time_gives_the_batch_and_a_withdrawn_one_returns(pool, known):
 def test_the_greedy_picks_are_those_of_dense_determinants(generator):
     space = Space.of(torch.randn(60, 2, generator=generator, dtype=torch.float64))
     x = space.x
-    model = PropertyGP.fit(
-        x, space.prior, replace(Readings.plain(torch.arange(10), x[:10, 0].sin()), direction=1)
-    )
-    prior, known = model.kernels(x, x), model.kernels.covariance(x[:10])
+    fitted = FittedGP.fit(x, space.prior, Readings.plain(torch.arange(10), x[:10, 0].sin()))
+    model = fitted.mixture
+    prior, known = model.kernels(x, x), model.kernels.covariance(model.measured)
     members = prior - prior[:, :, :10] @ torch.linalg.solve(known, prior[:, :10])
     members += model.kernels.noise[:, None, None] * (-torch.cdist(x, x).square() / 0.02).exp()
     covariance = torch.einsum("m,mij->ij", model.probabilities, members)
@@ -53,9 +49,7 @@ def test_the_greedy_picks_are_those_of_dense_determinants(generator):
             if row not in chosen
         }
         chosen.append(max(gains, key=gains.get))
-    found = diverse_rows(
-        FittedGP(model, x), torch.arange(12, 60), scores[12:], torch.tensor([10, 11]), 5
-    )
+    found = diverse_rows(fitted, torch.arange(12, 60), scores[12:], torch.tensor([10, 11]), 5)
     assert found.tolist() == chosen[2:]
 
 

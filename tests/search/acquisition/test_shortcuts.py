@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from matexplore import BayesOpt, Maximize, Target
-from matexplore.search import Problem, Readings, Space, ciq_root_matmul, sample_pathwise
+from matexplore.search import Outcome, Problem, Readings, Space, ciq_root_matmul, sample_pathwise
 from matexplore.search.acquisition import ciq, improvement
 from matexplore.search.acquisition.pathwise import sample_pathwise_peak
 from matexplore.search.models.posterior import RBFPosterior
@@ -45,8 +45,16 @@ def test_tiles_in_float32_keep_the_tolerance(monkeypatch, features):
 def test_the_shortlist_from_a_sketch_holds_the_best_picks(monkeypatch, goal):
     x = torch.randn(6000, 5, generator=seeded(2), dtype=torch.float64)
     y, rows = x[:, 0] + (2 * x[:, 1]).sin() * x[:, 2], torch.arange(420)
-    readings = replace(Readings.plain(rows, y[rows]), expected=goal.named_values, direction=1)
-    problem = Problem(goal, Space.of(x), torch.arange(6000) >= 420, rows[:0], readings, rows >= 0)
+    readings = replace(Readings.plain(rows, y[rows]), focus=goal.named_values)
+    problem = Problem(
+        space=Space.of(x),
+        outcomes=(Outcome("y", readings, goal),),
+        available=torch.arange(6000) >= 420,
+        pending=rows[:0],
+        contenders=rows,
+        confirmed=rows,
+    )
+    monkeypatch.setattr(improvement, "_SHORTLIST", 6000)
     exact = BayesOpt()(problem, 3, seeded(0)).rows
-    monkeypatch.setattr(improvement, "_SHORTLIST", 500)
+    monkeypatch.setattr(improvement, "_SHORTLIST", 1000)
     assert BayesOpt()(problem, 3, seeded(0)).rows == exact

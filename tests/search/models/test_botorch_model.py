@@ -18,11 +18,11 @@ def campaign(pool, known):
 class Member(gpytorch.models.ExactGP):
     """One GP of the average, from GPyTorch's own parts."""
 
-    def __init__(self, gp, index):
-        kernels, parts = gp.kernels, gpytorch.kernels
-        noise = kernels.noise[index].expand(len(gp.x))
+    def __init__(self, model, index):
+        kernels, parts = model.mixture.kernels, gpytorch.kernels
+        noise = kernels.noise[index].expand(len(model.train_targets))
         likelihood = gpytorch.likelihoods.FixedNoiseGaussianLikelihood(noise)
-        super().__init__(gp.x, gp.warp(gp.readings.values), likelihood)
+        super().__init__(model.train_inputs, model.train_targets, likelihood)
         smooth = parts.ScaleKernel(parts.RQKernel(ard_num_dims=3)).double()
         trend, level = parts.LinearKernel(ard_num_dims=3).double(), parts.ConstantKernel().double()
         smooth.base_kernel.alpha, smooth.outputscale = 1.0, kernels.shares[index, 0]
@@ -36,8 +36,8 @@ class Member(gpytorch.models.ExactGP):
 
 def test_the_posterior_has_the_moments_of_gpytorchs_gps(campaign):
     model, x = campaign.model(), campaign.inputs()[20:90]
-    weights = model.gp.probabilities
-    members = [Member(model.gp, n).eval()(x) for n in range(len(weights))]
+    weights = model.mixture.probabilities
+    members = [Member(model, n).eval()(x) for n in range(len(weights))]
     assert isinstance(model, Model) and len(members) > 1
     mean = sum(w * m.mean for w, m in zip(weights, members, strict=True))
     covariance = sum(
@@ -52,12 +52,14 @@ def test_the_posterior_has_the_moments_of_gpytorchs_gps(campaign):
 
 
 @pytest.mark.parametrize("goal", [Maximize(), Target(3)], ids=str)
-def test_it_agrees_with_the_fast_path_despite_bounds_and_a_peak(pool, known, goal):
+def test_it_agrees_with_the_fast_path_despite_bounds_and_an_outlier(pool, known, goal):
     campaign = Campaign(pool, goal)
     campaign.record({**known, "c20": "<2", "c21": 40})
     model, x, table = campaign.model(), campaign.inputs()[30:], campaign.predict().iloc[30:]
     posterior = model.posterior(x, observation_noise=True)
-    mean, sd = posterior.mean[:, 0], model.gp.widening * posterior.variance[:, 0].sqrt()
+    state, advisor = campaign.consult()
+    widening = advisor.models(state).first_measured.widening
+    mean, sd = posterior.mean[:, 0], widening * posterior.variance[:, 0].sqrt()
     assert model.warp.inverse(mean).tolist() == pytest.approx(list(table["mean"]))
     assert model.warp.inverse(mean + 1.6448536 * sd).tolist() == pytest.approx(list(table["high"]))
 

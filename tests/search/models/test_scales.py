@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -10,6 +12,7 @@ from matexplore.cli.app import run
 from matexplore.demo.textbook import textbook_crystals
 from matexplore.errors import InputError
 from matexplore.search.models.outliers import far_out
+from matexplore.search.models.readings import Readings
 from matexplore.search.models.scales import choose_scale
 from matexplore.search.models.warps import candidate_warps
 
@@ -43,12 +46,16 @@ def test_true_gaps_of_salts_are_not_far_out_among_semiconductors():
     assert far_out([*values, gaps["LiBr"]], range(20)) == []
 
 
+def readings_of(values, scale):
+    return replace(Readings.plain(torch.arange(len(values)), values), scale=scale)
+
+
 @given(st.integers(0, 999), st.sampled_from(["linear", "log"]), st.integers(0, 3))
 def test_every_warp_rises_and_has_its_inverse(seed, scale, zeros):
     values = torch.from_numpy(np.random.default_rng(seed).lognormal(0, 3, 15))
     values[:zeros] = 0
     grid = torch.logspace(-6, 6, 200, dtype=torch.float64)
-    for warp in candidate_warps(values, scale)[0]:
+    for warp in candidate_warps(values, readings_of(values, scale))[0]:
         assert (warp(grid).diff() > 0).all()
         torch.testing.assert_close(warp.inverse(warp(grid)), grid, rtol=1e-5, atol=1e-9)
         assert (float(warp(values).mean()), float(warp(values).std(correction=0))) == pytest.approx(
@@ -56,9 +63,10 @@ def test_every_warp_rises_and_has_its_inverse(seed, scale, zeros):
         )
 
 
-def test_the_weight_of_a_plain_warp_is_its_jacobian():
-    values = torch.tensor([0.01, 0.3, 2.0, 50.0], dtype=torch.float64, requires_grad=True)
-    for warp, weight in zip(*candidate_warps(values.detach(), "log"), strict=True):
+def test_the_weight_of_a_warp_is_its_jacobian():
+    values = torch.tensor([0.01, 0.3, 2.0, 3.0, 7.0, 50.0], dtype=torch.float64, requires_grad=True)
+    plain = values.detach()
+    for warp, weight in zip(*candidate_warps(plain, readings_of(plain, "log")), strict=True):
         (slopes,) = torch.autograd.grad(warp(values).sum(), values)
         assert float(slopes.log().sum()) == pytest.approx(float(weight))
 

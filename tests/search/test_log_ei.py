@@ -4,11 +4,11 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from matexplore.search.acquisition.log_ei import log_gain_above, log_gain_toward
 from scipy.stats import norm
 
 from matexplore import Maximize, Minimize, Target, Window
 from matexplore.search.adachi import poisson_reward
+from matexplore.search.log_ei import log_gain_above, log_gain_toward
 
 
 def tensor(values):
