@@ -139,13 +139,14 @@ def forecasts(case: tuple[str, int]) -> list[dict]:
     return rows
 
 
-def stopping(starts: range) -> pd.DataFrame:
-    cases = [(name, start) for name in pool_tasks.index() for start in starts]
+def stopping(starts: range, set_name: str) -> pd.DataFrame:
+    cases = [(name, start) for name in pool_tasks.names_in(set_name) for start in starts]
     table = pd.DataFrame([row for rows in spread(forecasts, cases, is_long=True) for row in rows])
     bins = pd.cut(
         table["said"], [-1, 0.1, 0.3, 0.6, 1], labels=["0-10%", "10-30%", "30-60%", "60-100%"]
     )
-    return table.groupby(["margin", bins])["was_left"].agg(cases="count", was_left="mean")
+    bands = table.groupby(["margin", bins.rename("band")])
+    return bands[["said", "was_left"]].mean().assign(cases=bands.size())
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -161,7 +162,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
     studies = {
         "trade_offs": lambda: trade_offs(starts[: args.starts or 20], args.baybe),
         "costs": lambda: costs(args.starts or 100, args.development),
-        "stopping": lambda: stopping(starts[: args.starts or 5]),
+        "stopping": lambda: stopping(
+            starts[: args.starts or 5], "development" if args.development else "test"
+        ),
     }
     for name in args.studies:
         print((table := studies[name]()).to_string(float_format="%.3g"), flush=True)

@@ -1,9 +1,10 @@
-"""The default search on sixteen real pools and on a set of frameworks, with one setting.
+"""The default search on real pools, with one setting.
 
 Studies: `search` (beside random search and the stored runs of the peers), `pace` (the trials needed
 to match BayBE, whose picks are kept in the output folder), `slips` (one known value is multiplied
-by 100), `coverage` (of the 90% intervals), `frameworks` (hours to find the best) and `speed`
-(beside BayBE, in this run).
+by 100), `coverage` (of the 90% intervals) and `speed` (beside BayBE, in this run).
+
+`--set` names the pools. Settings are chosen on `development`; `test` is only for reporting.
 """
 
 import argparse
@@ -21,9 +22,9 @@ import pool_tasks
 import torch
 from matplotlib.figure import Figure
 from peers import ours
-from pool_tasks import DEVELOPMENT, REPORTED, index, task
+from pool_tasks import DEVELOPMENT, REPORTED, SETS, index, names_in, task
 
-from matexplore import Campaign, Maximize, spread, track, workers
+from matexplore import Campaign, spread, track, workers
 from matexplore.report import COLORS
 
 HERE = Path(__file__).parent
@@ -89,45 +90,40 @@ def coverage(case: Case) -> dict[str, float]:
     return {"coverage": values.drop(known.index).between(table["low"], table["high"]).mean()}
 
 
-def hours_to_the_best(start: Sequence[int]) -> dict[str, float]:
-    """The costly simulations alone, until the best framework is measured. The start counts."""
-    pool, table = pool_tasks.frameworks()
-    values, done = table["selectivity_high"], list(table.index[start])
-    campaign = Campaign(pool, Maximize())
-    campaign.record(values[done])
-    while values.idxmax() not in done:
-        done += campaign.suggest()["id"].tolist()
-        campaign.record(values[done[-1:]])
-    return {"hours": table["cost_high_min"][done].sum() / 60, "simulations": len(done)}
-
-
 def _on_one_thread(function: Callable, case: object) -> dict[str, float]:
     torch.set_num_threads(1)
     return function(case)
 
 
-def run(function: Callable, cases: Iterable) -> pd.DataFrame:
+def run(function: Callable, cases: Iterable, label: str = "") -> pd.DataFrame:
     cases = list(cases)
     rows = spread(partial(_on_one_thread, function), cases)
-    return pd.DataFrame(track(rows, function.__name__, len(cases)))
+    return pd.DataFrame(track(rows, label or function.__name__, len(cases)))
 
 
 def summarize(runs: pd.DataFrame, columns: Sequence[str]) -> pd.DataFrame:
-    """Means and standard errors over the starts: for each pool, each kind of pool, and all."""
-    groups = runs.groupby("pool", sort=False)[list(columns)]
-    means, variances = groups.mean(), groups.sem() ** 2
-    kinds = pd.Series({name: index()[name]["kind"] for name in means.index})
-    parts = {name: [name] for name in means.index}
-    parts |= {kind: list(names.index) for kind, names in kinds.groupby(kinds)} | {
-        "all": kinds.index
-    }
-    mean = pd.DataFrame({key: means.loc[names].mean() for key, names in parts.items()}).T
-    error = pd.DataFrame({k: variances.loc[n].sum() ** 0.5 / len(n) for k, n in parts.items()}).T
-    table = mean.join(error.add_suffix("_se")).rename_axis("pool")
+    """Means for each pool, with standard errors over its starts; then for each kind and for all,
+    with standard errors across the pools.
+    """
+    by_pool = runs.groupby("pool", sort=False)[list(columns)]
+    means = by_pool.mean()
+    by_kind = means.groupby(lambda name: index()[name]["kind"])
+    together = means.groupby(lambda name: "all")
+    parts = [g.mean().join(g.sem().add_suffix("_se")) for g in (by_pool, by_kind, together)]
+    table = pd.concat(parts).rename_axis("pool")
     if "log_rank" in table:
         table.insert(0, "rank", np.exp(table.pop("log_rank")))
         table.insert(1, "rank_se", table["rank"] * table.pop("log_rank_se"))
     return table
+
+
+def stored_runs(names: Iterable[str]) -> pd.DataFrame:
+    """Those of the peers, as they come with the pools. Some files hold only each pool's mean."""
+    paths = {gap_data.folder() / index()[name]["folder"] / "peers.csv" for name in names}
+    tables = [pd.read_csv(path) for path in sorted(paths) if path.exists()]
+    table = pd.concat(tables) if tables else pd.DataFrame(columns=["pool", "method", "rank"])
+    table = table[table["pool"].isin(names) & table["method"].str.startswith("BayBE")]
+    return table.assign(log_rank=np.log(table["rank"].astype(float)), failed=np.nan)
 
 
 def compare(cases: list[Case], studies: Sequence[str]) -> pd.DataFrame:
@@ -138,9 +134,9 @@ def compare(cases: list[Case], studies: Sequence[str]) -> pd.DataFrame:
         runs["auto"] = named.join(run(search, cases))
     if "slips" in studies:
         runs["auto after a slip"] = named.join(run(search_after_a_slip, cases))
-    stored = pd.read_csv(gap_data.folder() / "pools/peers.csv").merge(named)
-    runs |= dict(list(stored.assign(log_rank=np.log(stored["rank"])).groupby("method")))
-    tables = {name: summarize(table, ["log_rank", "top_share"]) for name, table in runs.items()}
+    runs |= dict(list(stored_runs(set(named["pool"])).groupby("method")))
+    columns = ["log_rank", "top_share", "failed"]
+    tables = {name: summarize(table, columns) for name, table in runs.items()}
     return pd.concat(tables, names=["method"])
 
 
@@ -173,26 +169,6 @@ def plot(table: pd.DataFrame, curves: pd.DataFrame | None, path: Path) -> None:
     figure.savefig(path, dpi=120)
 
 
-def frameworks(is_development: bool, count: int | None) -> pd.DataFrame:
-    published = pd.read_csv(gap_data.folder() / "fidelity/cofs_published_runs.csv")[:count]
-    starts = published.filter(like="start_row").to_numpy().tolist()
-    paper = published.rename(columns=lambda name: name.removeprefix("sfbo_"))
-    runs = {"Gantzler 2023": paper[["hours", "simulations"]]}
-    if is_development:
-        rng, size = np.random.default_rng(0), len(pool_tasks.frameworks()[0])
-        starts, runs = [rng.choice(size, 3, replace=False).tolist() for _ in starts], {}
-    runs["auto"] = run(hours_to_the_best, starts)
-    rows = {
-        name: {
-            **table.mean(),
-            **table.sem().add_suffix("_se"),
-            "median_hours": table["hours"].median(),
-        }
-        for name, table in runs.items()
-    }
-    return pd.DataFrame(rows).T.rename_axis("method")
-
-
 def speed(cases: list[Case]) -> pd.DataFrame:
     """Seconds for a whole campaign on one thread, once the libraries and the pool are loaded."""
     torch.set_num_threads(1)
@@ -215,7 +191,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     studies = ["search", "pace", "slips", "coverage", "frameworks", "speed"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--studies", nargs="+", choices=studies, default=studies)
-    parser.add_argument("--pools", nargs="+", help="by default all sixteen")
+    parser.add_argument("--set", choices=SETS, default="development")
+    parser.add_argument("--pools", nargs="+", help="by default all of the set")
     parser.add_argument(
         "--development", action="store_true", help="the starts for choosing settings"
     )
@@ -224,11 +201,11 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser.add_argument("--output", type=Path, default=HERE / "results")
     args = parser.parse_args(arguments)
     args.output.mkdir(parents=True, exist_ok=True)
-    names, starts = args.pools or list(index()), DEVELOPMENT if args.development else REPORTED
+    names, starts = args.pools or names_in(args.set), DEVELOPMENT if args.development else REPORTED
     cases = [(name, start) for name in names for start in starts[: args.starts]]
 
     def publish(name: str, table: pd.DataFrame) -> None:
-        table.to_csv(args.output / f"{name}.csv", float_format="%.4g")
+        table.to_csv(args.output / f"pools_{args.set}{name}.csv", float_format="%.4g")
         print(table.to_string(float_format="%.3g"), flush=True)
 
     with workers(args.jobs):
@@ -236,17 +213,15 @@ def main(arguments: Sequence[str] | None = None) -> None:
         if "pace" in args.studies:
             shared = [case for case in cases if case[1] in starts[:PEER_STARTS]]
             curves = pace(shared, args.output / "pools_baybe_picks.csv")
-            publish("pools_pace", efficiency(curves))
+            publish("_pace", efficiency(curves))
         if {"search", "slips"} & set(args.studies):
-            publish("pools", table := compare(cases, args.studies))
-            plot(table, curves, args.output / "pools.png")
+            publish("", table := compare(cases, args.studies))
+            plot(table, curves, args.output / f"pools_{args.set}.png")
         if "coverage" in args.studies:
             runs = run(coverage, cases).assign(pool=[name for name, _ in cases])
-            publish("pools_coverage", summarize(runs, ["coverage"]))
-        if "frameworks" in args.studies:
-            publish("frameworks", frameworks(args.development, args.starts))
+            publish("_coverage", summarize(runs, ["coverage"]))
     if "speed" in args.studies:
-        publish("pools_speed", speed([(name, starts[0]) for name in names]))
+        publish("_speed", speed([(name, starts[0]) for name in names]))
 
 
 if __name__ == "__main__":

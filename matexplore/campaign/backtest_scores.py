@@ -70,7 +70,10 @@ def _volumes(
     reference = usable.median().to_numpy()
     # Where most of the pool lies in a window, that goal's median would leave no volume.
     reference = np.where(reference < usable.max(), reference, usable.min() - 1)
-    whole, rng = hypervolume(merits.to_numpy(), reference) or 1.0, np.random.default_rng(seed)
+    if not (usable > reference).all(axis=1).any():  # nor would goals that conflict sharply
+        reference = usable.min().to_numpy()
+    whole = hypervolume(merits.to_numpy(), reference) or 1.0
+    rng = np.random.default_rng(seed)
 
     def curve(names: Sequence[str]) -> list[float]:
         points = merits.loc[[*start, *names]].to_numpy()

@@ -14,6 +14,7 @@ from matexplore.search.models.forecast import FAR, Forecast, normal_quantiles
 
 # On a log scale a goal may end at log 0. This many times the largest value stands in for that.
 _BEYOND_REACH = 1e3
+_FARTHEST_SCORE = -100  # below that, a difference of two log tails loses its digits
 _CHUNK = 1 << 14  # candidates, whose quantiles are held at once
 
 
@@ -68,11 +69,13 @@ class Objective:
 
         It is the chance of passing the level, times what the mean excess comes to in those units.
         """
-        log_gain = self.log_gain(level, posterior)
         if not self.goal.seeks_extreme:
-            return log_gain
-        log_chance = torch.special.log_ndtr((self.utility(posterior.mean) - level) / posterior.sd)
-        excess = (log_gain - log_chance).exp()
+            return self.log_gain(level, posterior)
+        scores = (self.utility(posterior.mean) - level) / posterior.sd
+        log_chance: Tensor = torch.special.log_ndtr(scores)
+        near = scores.clamp(min=_FARTHEST_SCORE)
+        log_excess = log_gain_above(0.0, near, torch.ones_like(near)) - torch.special.log_ndtr(near)
+        excess = posterior.sd * log_excess.exp()
         start = self.model.warp.inverse(excess.new_tensor(self.sign * level))
         end = self.model.warp.inverse(self.sign * (level + excess))
         return log_chance + (end - start).abs().log()

@@ -16,7 +16,7 @@ from torch import Tensor
 
 from matexplore.search.boxes import log_sum_over_open_boxes
 from matexplore.search.models.fitted import Fitted, KnownValues
-from matexplore.search.models.forecast import Forecast
+from matexplore.search.models.forecast import FAR, Forecast
 from matexplore.search.models.success import SuccessModel
 from matexplore.search.objective import Objective
 from matexplore.search.pareto import thinned_front
@@ -24,6 +24,7 @@ from matexplore.search.problem import MIN_MEASURED, Outcome, Problem
 from matexplore.search.space import sample_of
 from matexplore.search.surrogates import DefaultGP, Surrogate, cheaper_readings
 
+_SUCCESS_POWER = 3  # the least at which a search near the edge fails less than random picks do
 _LIKELY = math.log(0.5)
 _TYPICAL_SAMPLE = 2048  # candidates, which fix a median to a few hundredths of an sd
 # Where most of the pool meets a target or window, its median would leave no volume to gain.
@@ -114,14 +115,14 @@ class Models:
         return log_within if self.success is None else log_within + self.success.log_chance(rows)
 
     def log_weight(self, rows: Tensor) -> Tensor:
-        """(len(rows),): the log of P(constraints) P(success)^2, by which a gain is weighted.
+        """(len(rows),): the log of P(constraints) P(success)^3, by which a gain is weighted.
 
-        Success counts twice. A failed run leaves the other models as uncertain as they were, so
+        A failed run leaves the other models as uncertain as they were, so with the first power
         they would keep drawing the search back to where runs fail.
         """
         log_weight = self.log_within_constraints(rows)
         if self.success is not None:
-            log_weight += 2 * self.success.log_chance(rows)
+            log_weight += _SUCCESS_POWER * self.success.log_chance(rows)
         return log_weight
 
     @cached_property
@@ -140,9 +141,14 @@ class Models:
             columns.append(objective.utility(objective.model.posterior(self.baseline).mean))
         return torch.stack(columns, dim=1)
 
-    @cached_property
+    @property
     def reference(self) -> Tensor:
         """(goals,): the utilities of the pool's median candidate, from which gains are counted."""
+        return self.landmarks[0]
+
+    @cached_property
+    def landmarks(self) -> Tensor:
+        """(2, goals): each goal's median utility in the pool, and one a little below its worst."""
         every = torch.arange(len(self.problem.available), device=self.problem.pending.device)
         rows = sample_of(every, _TYPICAL_SAMPLE)
         levels = []
@@ -150,8 +156,10 @@ class Models:
             utilities = objective.utility(objective.model.posterior(rows).mean)
             best = utilities.max() if objective.goal.seeks_extreme else utilities.max().clamp(min=0)
             room = _LEAST_ROOM * (float(objective.model.estimates.std(correction=0)) or 1)
-            levels.append(utilities.median().minimum(best - room))
-        return torch.stack(levels)
+            median = utilities.median().minimum(best - room)
+            worst = utilities.where(utilities > -FAR, median).min() - room
+            levels.append(torch.stack([median, worst]))
+        return torch.stack(levels, dim=1)
 
     @cached_property
     def front(self) -> NDArray[np.float64]:

@@ -13,11 +13,12 @@ from matexplore.search.models.kernels import rbf
 from matexplore.search.models.prior import Prior
 from matexplore.search.models.scales import spans_decades
 
-_USUAL = 6  # standard deviations
+_USUAL_SDS = 6  # beyond so many standard deviations, an input is compressed
 _ESTIMATE_SHARE = 0.5  # what one estimate is expected to explain, beside a whole block of features
 _PREDICTION_SHARE = 1.3  # and all the predictions together
 _NEIGHBORHOOD = 0.4  # in root-mean-square distances of the candidates from their mean
-_REFERENCES, _LONELY = 1500, 1e-3
+_REFERENCES = 1500  # candidates that stand for a larger pool
+_LEAST_DENSITY = 1e-3  # about that of a lone candidate among them
 
 
 @dataclass(frozen=True)
@@ -44,24 +45,34 @@ class Space:
         The predictions are of other properties. This one may follow any of them, or an estimate.
         """
         features = _scaled(_with_decades_as_logs(features))
-        blocks = (
-            [features] if descriptors is None else [features, standardize(as_logs(descriptors))]
-        )
-        first = sum(block.shape[1] for block in blocks)
+        sources = [_reined_in(features)]
+        shares = [1.0]
+        if descriptors is not None:
+            sources.append(_reined_in(standardize(as_logs(descriptors))))
+            shares.append(1.0)
+        first_lead = sum(source.shape[1] for source in sources)
         if predictions is not None:  # the main one is sure enough for its size to count too
-            blocks += [standardize(torch.cat([_normal_scores(predictions), predictions[:, :1]], 1))]
-        singles = [] if estimates is None else standardize(estimates).split(1, dim=1)
-        sources = [*map(_reined_in, blocks), *singles]
-        x, widths = torch.cat(sources, dim=1), tuple(source.shape[1] for source in sources)
-        variances = x.sub_(x.mean(0)).var(0, correction=0)
+            columns = torch.cat([_normal_scores(predictions), predictions[:, :1]], dim=1)
+            sources.append(_reined_in(standardize(columns)))
+            shares.append(_PREDICTION_SHARE)
+        if estimates is not None:
+            sources += standardize(estimates).split(1, dim=1)
+            shares += [_ESTIMATE_SHARE] * estimates.shape[1]
+
+        widths = tuple(source.shape[1] for source in sources)
+        x = torch.cat(sources, dim=1)
+        x -= x.mean(0)
+        variances = x.var(0, correction=0)
         for columns, own in zip(x.split(widths, dim=1), variances.split(widths), strict=True):
             total = own.sum().clamp(min=1e-30)
             columns.div_(total.sqrt())
             own.div_(total)
-        shares = x.new_tensor([1.0] * len(blocks) + [_ESTIMATE_SHARE] * len(singles))
-        if predictions is not None:
-            shares[len(blocks) - 1] = _PREDICTION_SHARE
-        prior = Prior(widths, shares / shares.sum(), variances, range(first, x.shape[1]))
+        prior = Prior(
+            widths=widths,
+            shares=x.new_tensor(shares) / sum(shares),
+            variances=variances,
+            leads=range(first_lead, x.shape[1]),
+        )
         return cls(features, x, prior)
 
     @cached_property
@@ -84,7 +95,7 @@ class Space:
         missing = rows[known[rows].isnan()]
         for part in missing.split(128) if len(missing) else ():
             near = rbf(self._placed(self.x[part]), self._references)
-            known[part] = (near.mean(1) + _LONELY).log()
+            known[part] = (near.mean(1) + _LEAST_DENSITY).log()
         return known[rows]
 
     @cached_property
@@ -99,7 +110,8 @@ class Space:
     @cached_property
     def _ladder(self) -> tuple[Tensor, Tensor]:
         """The sample's columns in order: (columns, sampled), and the length of a step in each."""
-        ordered, prior = self._sample.T.sort().values.contiguous(), self.prior
+        ordered = self._sample.T.sort().values.contiguous()
+        prior = self.prior
         shares = prior.shares @ prior.owners
         spreads = _ranks(ordered, self._sample).std(0, correction=0).clamp(min=1)
         return ordered, (shares * prior.variances).sqrt() / (spreads * _NEIGHBORHOOD)
@@ -148,7 +160,8 @@ def _ranks(ordered: Tensor, x: Tensor) -> Tensor:
 
 def standardize(columns: Tensor) -> Tensor:
     """Zero mean and unit variance; a column that is constant up to rounding becomes zero."""
-    mean, sd = columns.mean(0), columns.std(0, correction=0)
+    mean = columns.mean(0)
+    sd = columns.std(0, correction=0)
     return (columns - mean).div_(sd.where(sd > 1e-12 * mean.abs(), torch.inf))
 
 
@@ -168,10 +181,12 @@ def _normal_scores(columns: Tensor) -> Tensor:
 
 def _reined_in(x: Tensor) -> Tensor:
     """Logarithmic far from the mean. The trend would else promise most of freak candidates."""
-    far = x.abs() > _USUAL
+    far = x.abs() > _USUAL_SDS
     if not far.any():
         return x
-    return x.masked_scatter(far, (_USUAL + (x[far].abs() - _USUAL).log1p()).copysign(x[far]))
+    return x.masked_scatter(
+        far, (_USUAL_SDS + (x[far].abs() - _USUAL_SDS).log1p()).copysign(x[far])
+    )
 
 
 def _scaled(features: Tensor) -> Tensor:

@@ -185,7 +185,8 @@ def test_a_limit_called_baseline_stays_absolute_and_its_values_come_back(pool):
     (constraint,) = client._experiment.optimization_config.outcome_constraints
     assert (constraint.relative, constraint.bound) == (False, 0.5)
     from_ax(copy, client)
-    assert copy.observations()[COLUMNS].equals(campaign.observations()[COLUMNS])
+    values = copy.observations().set_index("property")["value"]
+    assert values.to_dict() == {"gap": 1, "baseline_drift": 0.2}
 
 
 def test_the_node_keeps_fixed_parameters_and_a_known_goal_needs_no_metric():
@@ -194,7 +195,7 @@ def test_the_node_keeps_fixed_parameters_and_a_known_goal_needs_no_metric():
     campaign.record({name: int(name) for name in campaign.pool.ids[:5]})
     client = to_ax(campaign)
     search_pool(client, campaign)
-    trials = client.get_next_trials(2, fixed_parameters={"T": 400})
-    assert [trial["T"] for trial in trials.values()] == [400, 400]
+    trials = client.get_next_trials(2, fixed_parameters={"x_T": 400})
+    assert [trial["x_T"] for trial in trials.values()] == [400, 400]
     client.complete_trial(next(iter(trials)), {"gap": 9.0})
     assert from_ax(campaign, client).added == 1

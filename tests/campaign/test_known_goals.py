@@ -38,7 +38,7 @@ def test_a_setting_is_known_stays_in_the_recipe_and_steers(recipes, tmp_path):
     for column in ("T", "T_mean", "T_low", "T_high"):
         assert picks[column].tolist() == recipes["T"][picks.index].tolist()
     assert (picks["mean"] - recipes["yield"][picks.index]).abs().max() < 5
-    assert (picks["hours"] == 4).all()
+    assert (picks["chance"] > 0.9).all()
     assert set(campaign.suggestions()["method"]) == {"auto"}
 
 

@@ -1,7 +1,8 @@
 """Expected improvement, of one goal or of the hypervolume: the textbook's, and that of `auto`."""
 
+import math
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 import torch
@@ -19,6 +20,7 @@ _SHORTLIST = 2048  # candidates of a larger pool that get the whole models' scor
 _LISTED_PER_PICK = 16  # or so many for each pick, so that a large batch has room to be diverse
 _CHUNK = 1 << 17  # candidates whose tables of gains are held at once
 _MOST_BELIEVED = 48  # pending candidates that join the front; later picks follow the ranking
+_WEIGHT_OF_ENDS = 1e-3  # of the front: small, so that they are sought once its middle is found
 _HOPE = 1.0  # standard deviations above its mean, where such a candidate is taken to lie
 
 # Those of `LookAhead`. experiments/ablation.py measures what each is worth.
@@ -32,7 +34,8 @@ class ExpectedImprovement(Acquisition):
     """E[max(utility - best, 0)], weighted by the chance of feasibility. For any model.
 
     With several goals it is the expected gain in the volume that the Pareto front dominates, in the
-    properties' own units and counted from the pool's median candidate.
+    properties' own units and counted from the pool's median candidate. The volume from the worst
+    candidate is added with a small weight.
     """
 
     batch = "diverse"
@@ -136,7 +139,11 @@ def _log_gains(models: Models, posteriors: list[Forecast], to_beat: NDArray[np.f
         level = to_beat.max() if len(to_beat) else models.reference[0]
         return models.objectives[0].log_gain(float(level), posteriors[0])
     log_tails = [
-        partial(objective.log_gain_in_units, posterior=posterior)
+        cache(partial(objective.log_gain_in_units, posterior=posterior))
         for objective, posterior in zip(models.objectives, posteriors, strict=True)
     ]
-    return log_sum_over_open_boxes(to_beat, models.reference.cpu().numpy(), log_tails)
+    middle, whole = (
+        log_sum_over_open_boxes(to_beat, reference, log_tails)
+        for reference in models.landmarks.cpu().numpy()
+    )
+    return middle.logaddexp(whole + math.log(_WEIGHT_OF_ENDS))

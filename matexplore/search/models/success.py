@@ -18,7 +18,8 @@ from matexplore.search.models.prior import Prior
 
 # Variances, where the latent function's own is 1.
 _ACCIDENT = 0.1  # of the luck in one failed run, which repeated failures average out
-_NOISE_FACTOR = 0.1  # a regression on signs takes every sharp edge for noise
+_NOISE = 0.01  # of what the inputs miss; small, since the edge of what can be made is often sharp
+_ROUNDED_EDGE = 0.1  # of a sign, in a regression that should not try to follow that edge
 
 
 class Runs(NamedTuple):
@@ -45,13 +46,14 @@ class SuccessModel:
         sides = 1 - 2 * (runs.failures > 0).to(x)
         accidents = (_ACCIDENT / runs.failures).where(sides < 0, 0)
         # The kernels are chosen by regression on 1 and -1, which needs no iterations.
-        fit = fit_kernels(prior, Sample(measured, sides[None], accidents[None], x.new_zeros(1)))
+        errors = accidents + _ROUNDED_EDGE
+        fit = fit_kernels(prior, Sample(measured, sides[None], errors[None], x.new_zeros(1)))
         # Signs say nothing of the function's size, so that is fixed.
         kernels = fit.kernels
         variances = kernels.shares.sum(1) + kernels.slopes @ prior.variances
         kernels = kernels.scaled(1 / variances)
         kernels = replace(
-            kernels, constant=torch.ones_like(variances), noise=_NOISE_FACTOR * kernels.noise
+            kernels, constant=torch.ones_like(variances), noise=torch.full_like(variances, _NOISE)
         )
         covariance = kernels.covariance(measured) + accidents.diag()
         zeros = torch.zeros_like(sides)

@@ -64,10 +64,10 @@ def test_every_warp_rises_and_has_its_inverse(seed, scale, zeros):
 
 
 def test_the_weight_of_a_warp_is_its_jacobian():
-    values = torch.tensor([0.01, 0.3, 2.0, 3.0, 7.0, 50.0], dtype=torch.float64, requires_grad=True)
-    plain = values.detach()
+    plain = torch.tensor([0.01, 0.3, 2.0, 3.0, 7.0, 50.0], dtype=torch.float64)
     for warp, weight in zip(*candidate_warps(plain, readings_of(plain, "log")), strict=True):
-        (slopes,) = torch.autograd.grad(warp(values).sum(), values)
+        inner = plain.clamp(plain[0] + 1e-9, plain[-1] - 1e-9).requires_grad_()  # off the kinks
+        (slopes,) = torch.autograd.grad(warp(inner).sum(), inner)
         assert float(slopes.log().sum()) == pytest.approx(float(weight))
 
 
