@@ -36,6 +36,7 @@ from matexplore.features import Extractor, PackedGraphs, crystal_graph
 from matexplore.features.training import LabelledGraphs, Schedule, train
 from matexplore.search import (
     ALEBOGP,
+    Outcome,
     Problem,
     Readings,
     Space,
@@ -129,13 +130,17 @@ def draw(sampler: Callable[..., Tensor]) -> Callable[[int, str], Job]:
 
 def suggestion(candidates: int, device: str) -> Job:
     x, y = problem(candidates, 12, device)
-    rows, available = (
-        torch.arange(200, device=device),
-        torch.arange(candidates, device=device) >= 200,
+    rows = torch.arange(200, device=device)
+    readings = replace(Readings.plain(rows, y[:200]), expected=(2.0,), focus=(2.0,))
+    task = Problem(
+        space=Space.of(x),
+        outcomes=(Outcome("y", readings, goal=Target(2)),),
+        available=torch.arange(candidates, device=device) >= 200,
+        pending=rows[:0],
+        contenders=rows,
+        confirmed=rows,
     )
-    readings = replace(Readings.plain(rows, y[:200]), expected=(2.0,))
-    task = Problem(Target(2), Space.of(x), available, rows[:0], readings, rows >= 0)
-    return lambda: BayesOpt()(task, 1, seeded()).outlook.forecast.sd
+    return lambda: BayesOpt()(task, 1, seeded()).prediction.forecasts["y"].sd
 
 
 def inversion(method: str) -> Callable[[int, str], Job]:

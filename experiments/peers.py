@@ -33,10 +33,10 @@ TASKS = {
 
 
 def ours(method: str | BayesOpt, task: Task) -> list[int]:
-    answers = dict(zip(task.pool.ids, task.values.tolist(), strict=True))
+    values = pd.Series(task.values, task.pool.ids, dtype=object)
+    answers = values.to_dict()
     campaign = Campaign(task.pool, task.goal, method, task.seed)
-    known = pd.Series(task.values, task.pool.ids, dtype=object).iloc[task.known]
-    campaign.record(known.where(known.notna(), "failed"))
+    campaign.record(values.where(values.notna(), "failed").iloc[task.known])
     picks = campaign.run(lambda candidate: answers[candidate.id], TRIALS, task.batch)["id"]
     return list(map(task.pool.ids.index, picks))
 

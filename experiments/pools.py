@@ -188,7 +188,7 @@ def speed(cases: list[Case]) -> pd.DataFrame:
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    studies = ["search", "pace", "slips", "coverage", "frameworks", "speed"]
+    studies = ["search", "pace", "slips", "coverage", "speed"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--studies", nargs="+", choices=studies, default=studies)
     parser.add_argument("--set", choices=SETS, default="development")

@@ -12,7 +12,9 @@ def test_scores_follow_their_definitions_and_random_search_has_its_exact_mean():
     values = np.arange(600.0) // 2  # ties share the better place
     task = Task(None, None, values, Minimize(), list(range(300, 310)), 0)
     found = pool_tasks.scores(task, [99] * 10 + [9] * 19 + [599])
-    assert found == pytest.approx({"log_rank": np.log(99 * 9 * 9) / 3, "top_share": 19 / 12})
+    expected = {"log_rank": np.log(99 * 9 * 9) / 3, "top_share": 19 / 12, "failed": 0}
+    assert found == pytest.approx(expected)
+    values[400:500] = np.nan
     rng, left = np.random.default_rng(0), task.others(task.known)
     runs = pd.DataFrame(
         pool_tasks.scores(task, rng.choice(left, TRIALS, False)) for _ in range(3000)
@@ -32,6 +34,6 @@ def test_skewed_pools_are_searched_better_than_at_random_with_honest_intervals(d
     options = ["--pools", "li_conductivity", "curie", "superconductors", "--starts", "12"]
     options += ["--development", "--studies", "search", "coverage", "--jobs", "1"]
     pools.main([*options, "--output", str(tmp_path)])
-    table = pd.read_csv(tmp_path / "pools.csv", index_col=["pool", "method"]).loc["all"]
-    assert table["rank"]["auto"] < 0.85 * table["rank"]["random"]
-    assert pd.read_csv(tmp_path / "pools_coverage.csv")["coverage"].between(0.83, 0.97).all()
+    table = pd.read_csv(tmp_path / "pools_development.csv", index_col=["pool", "method"]).loc["all"]
+    assert table["rank"]["auto"] < 0.75 * table["rank"]["random"]
+    assert pd.read_csv(tmp_path / "pools_development_coverage.csv")["coverage"].between(0.83, 0.97).all()
