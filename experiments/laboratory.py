@@ -139,13 +139,16 @@ def forecasts(case: tuple[str, int]) -> list[dict]:
     return rows
 
 
-def stopping(starts: range, set_name: str) -> pd.DataFrame:
-    cases = [(name, start) for name in pool_tasks.names_in(set_name) for start in starts]
-    table = pd.DataFrame([row for rows in spread(forecasts, cases, is_long=True) for row in rows])
-    bins = pd.cut(
-        table["said"], [-1, 0.1, 0.3, 0.6, 1], labels=["0-10%", "10-30%", "30-60%", "60-100%"]
+def stopping(starts: range, set_names: Sequence[str]) -> pd.DataFrame:
+    """By the band in which it lies, the mean chance given and the share that came true."""
+    cases = [(n, start) for s in set_names for n in pool_tasks.names_in(s) for start in starts]
+    runs = zip(cases, spread(forecasts, cases, is_long=True), strict=True)
+    table = pd.DataFrame(
+        row | {"set": pool_tasks.index()[name]["set"]} for (name, _), rows in runs for row in rows
     )
-    bands = table.groupby(["margin", bins.rename("band")])
+    labels = ["0-10%", "10-30%", "30-60%", "60-100%"]
+    table["band"] = pd.cut(table["said"], [-1, 0.1, 0.3, 0.6, 1], labels=labels)
+    bands = pd.concat([table, table.assign(set="all")]).groupby(["set", "margin", "band"])
     return bands[["said", "was_left"]].mean().assign(cases=bands.size())
 
 
@@ -159,12 +162,11 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser.add_argument("--output", type=Path, default=Path(__file__).parent / "results")
     args = parser.parse_args(arguments)
     starts = pool_tasks.DEVELOPMENT if args.development else pool_tasks.REPORTED
+    sets = ["development"] if args.development else ["development", "test"]
     studies = {
         "trade_offs": lambda: trade_offs(starts[: args.starts or 20], args.baybe),
         "costs": lambda: costs(args.starts or 100, args.development),
-        "stopping": lambda: stopping(
-            starts[: args.starts or 5], "development" if args.development else "test"
-        ),
+        "stopping": lambda: stopping(starts[: args.starts or 5], sets),
     }
     for name in args.studies:
         print((table := studies[name]()).to_string(float_format="%.3g"), flush=True)

@@ -174,7 +174,7 @@ class State:
         return (*named, *(end for end in ends if -math.inf < end < 0))
 
     def may_be_negative(self, number: int) -> bool:
-        """Only once a result or goal says so, or if the user has set a linear scale."""
+        """Only once a result, goal or limit says so, or if the user has set a linear scale."""
         entries = self.measured(number)
         return (
             self.scales[number] == LINEAR
@@ -284,7 +284,8 @@ class State:
     def available(self, fidelity: int | None = None) -> bytearray:
         """A byte for each candidate: 1 if it may be suggested, by default for the goal."""
         mask = bytearray(self.excluded or self.candidates).translate(_FLIP)
-        for row in self.taken if fidelity is None else self._taken_for(fidelity):
+        taken = self.taken if fidelity is None else self._taken_for(fidelity)
+        for row in taken:
             mask[row] = 0
         return mask
 

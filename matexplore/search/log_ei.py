@@ -68,7 +68,8 @@ def log_gain_on_grid(
 
 
 def _log_h(z: Tensor) -> Tensor:
-    body, tail = z.clamp(min=-1), z.clamp(max=-1)
+    body = z.clamp(min=-1)
+    tail = z.clamp(max=-1)
     direct = body * torch.special.ndtr(body) + (-(body**2) / 2).exp() / math.sqrt(2 * math.pi)
     # In the tail h / phi = 1 + z Phi / phi, which cancels down to its asymptote 1 / z^2.
     near = tail.clamp(min=-1e4)

@@ -19,6 +19,7 @@ _PREDICTION_SHARE = 1.3  # and all the predictions together
 _NEIGHBORHOOD = 0.4  # in root-mean-square distances of the candidates from their mean
 _REFERENCES = 1500  # candidates that stand for a larger pool
 _LEAST_DENSITY = 1e-3  # about that of a lone candidate among them
+_CHUNK = 128  # candidates whose distances from them stay in the cache
 
 
 @dataclass(frozen=True)
@@ -93,7 +94,8 @@ class Space:
         """
         known = self._log_densities
         missing = rows[known[rows].isnan()]
-        for part in missing.split(128) if len(missing) else ():
+        for start in range(0, len(missing), _CHUNK):
+            part = missing[start : start + _CHUNK]
             near = rbf(self._placed(self.x[part]), self._references)
             known[part] = (near.mean(1) + _LEAST_DENSITY).log()
         return known[rows]

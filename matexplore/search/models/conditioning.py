@@ -27,10 +27,6 @@ class Conditioning:
     def inverse_root(self) -> Tensor:
         return linalg.lower_inverse(self.root)
 
-    def precision(self) -> Tensor:
-        """K^-1: (..., n, n)"""
-        return linalg.inverse(self.root)
-
     def solve(self, columns: Tensor) -> Tensor:
         """K^-1 columns, for columns: (..., n, m)."""
         return torch.cholesky_solve(columns, self.root)

@@ -2,25 +2,18 @@
 
 import math
 
-import torch
 from torch import Tensor
 
 from matexplore import linalg
 
 
-def negative_log_evidence(covariance: Tensor, residual: Tensor) -> Tensor:
-    """-log N(residual | 0, covariance). covariance: (..., n, n); residual: (..., n)
-
-    First derivatives are exact and skip the Cholesky factor; second ones are not defined.
-    """
-    with torch.no_grad():
-        value, slope, alpha = evidence_terms(covariance, residual)
-    return with_tangent(value, (slope * covariance).sum((-1, -2)) + (alpha * residual).sum(-1))
-
-
 def evidence_terms(covariance: Tensor, residual: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """The negative log evidence, and its derivatives by the covariance and by the residual."""
-    precision = linalg.inverse(root := linalg.cholesky(covariance))
+    """-log N(residual | 0, covariance), and its derivatives by each of the two.
+
+    covariance: (..., n, n); residual: (..., n)
+    """
+    root = linalg.cholesky(covariance)
+    precision = linalg.inverse(root)
     alpha = (precision @ residual[..., None])[..., 0]
     constant = residual.shape[-1] * math.log(2 * math.pi)
     volume = root.diagonal(dim1=-2, dim2=-1).log().sum(-1)

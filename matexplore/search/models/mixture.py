@@ -67,7 +67,8 @@ class Mixture:
         is_slow = len(rows) * entries > _SLOW_ENTRIES
         mean = x.new_empty(len(rows))
         variance = x.new_empty(len(rows))
-        for start in track(starts, "Predicting") if is_slow else starts:
+        steps = track(starts, "Predicting") if is_slow else starts
+        for start in steps:
             part = slice(start, start + size)
             points = x.index_select(0, rows[part])
             cross = self.kernels.cross(self.measured, points)

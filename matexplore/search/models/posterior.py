@@ -41,7 +41,8 @@ Sampler = Callable[[Posterior, int, torch.Generator], Tensor]
 
 def dense_covariance(posterior: Posterior) -> Tensor:
     """(candidates, candidates), jitter included: for small pools only."""
-    dense, explained = posterior.kernel(posterior.points, posterior.points), posterior.explained
+    dense = posterior.kernel(posterior.points, posterior.points)
+    explained = posterior.explained
     dense.addmm_(explained.T, explained, alpha=-1).diagonal().add_(posterior.jitter)
     return dense
 

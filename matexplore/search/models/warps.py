@@ -38,7 +38,8 @@ class Compression:
         return ((inside - self.pivot) / self.softness).asinh() + below + above
 
     def inverse(self, compressed: Tensor) -> Tensor:
-        low, high = self._curve(self.low), self._curve(self.high)
+        low = self._curve(self.low)
+        high = self._curve(self.high)
         below = (compressed - low).clamp(max=0) * self._stretch(self.low)
         above = (compressed - high).clamp(min=0) * self._stretch(self.high)
         return self.pivot + self.softness * compressed.clamp(low, high).sinh() + below + above
