@@ -181,9 +181,9 @@ class Campaign(Tabular):
         """Add a result for each id. A second one for the same id is a replicate.
 
         A result is a number, a bound such as "<1e-10", "failed" (it may be suggested again),
-        "impossible" (it never is), or a mapping from property to result. A DataFrame is read like
-        a results table. With `correct`, each supersedes its id's latest value, which stays in the
-        history.
+        "impossible" (it never is), or a mapping from property to result, in which NAME_sd is an
+        error bar. A DataFrame is read like a results table. With `correct`, each supersedes its
+        id's latest value, which stays in the history.
 
         In place of an id may stand a formula, or a recipe such as "T=455, t=2". In a pool made from
         a table, one that is new joins the pool.
@@ -252,6 +252,8 @@ class Campaign(Tabular):
         import pandas as pd
 
         state, chosen, columns, asked = self.pick(n, like=like, same=same)
+        if state.has_error_bars:  # so that `status` has the model's view of the best
+            self.assessed()
         if len(chosen) < n:
             log.warning("only %d of the %d candidates asked for were left", len(chosen), n)
         table = pd.DataFrame({"id": chosen.ids, **columns})
@@ -509,8 +511,8 @@ class Campaign(Tabular):
     def status(self) -> dict[str, Any]:
         """Settings, counts, the best candidate and what is pending.
 
-        A value with an error bar counts as the model's estimate, if `chance_of_better` has been
-        worked out since the last result, and otherwise it is moved toward the mean of all values.
+        A value with an error bar counts as the model's estimate, after `suggest` or
+        `chance_of_better`. Until then it is moved toward the mean of all values.
         """
         return status.facts(*self._standing())
 

@@ -17,7 +17,7 @@ from matexplore.campaign.store.ledger import Ledger
 from matexplore.campaign.stored_pool import StoredPool
 from matexplore.errors import InputError
 from matexplore.pool.layout import Keys
-from matexplore.tables.names import column_key, find, listed
+from matexplore.tables.names import column_key, error_bar_keys, find, listed
 from matexplore.tables.results import UNNAMED, Measurement
 from matexplore.tables.table import Table
 
@@ -40,17 +40,29 @@ def from_mapping(
         cells = cell if isinstance(cell, Mapping) else {None: cell}
         if len(cells) > 1 and sd is not None and (not bars or str(name) in bars):
             raise InputError("one sd cannot serve several properties; give sd={property: sd}")
+        own_bars = _error_bars_among(ledger, cells)
         for key, value in cells.items():
             owner = None if key is None else str(key)
+            if owner in own_bars.values():
+                continue
             found = str(name) if str(name) in bars else find(bars, owner or main) or ""
             unused.discard(found)
             bar = bars.get(found) if hasattr(sd, "items") else sd
+            if owner in own_bars:
+                bar = cells[own_bars[owner]]
             rows.append(replace(Measurement.of(name, value, bar, note), property=owner))
     if unused:
         raise InputError(f"the sd of {min(unused)!r} fits no id or property given; check the name")
     unknown = dict.fromkeys(row.id for row in rows if not ledger.has_id(row.id))
     ids = {name: _typed_id(ledger, stored, name) for name in unknown}
     return [replace(row, id=ids.get(row.id, row.id)) for row in rows]
+
+
+def _error_bars_among(ledger: Ledger, cells: Mapping[Any, Any]) -> dict[str, str]:
+    """By property, the key such as NAME_sd that holds its error bar and is no property itself."""
+    keys = [key for key in cells if isinstance(key, str)]
+    found = {key: find(keys, *error_bar_keys(key)) for key in keys}
+    return {key: bar for key, bar in found.items() if bar and not ledger.find_property(bar)}
 
 
 def from_table(

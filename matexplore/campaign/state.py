@@ -262,13 +262,15 @@ class State:
         """The number of failed runs of each row, which is infinite for an impossible one.
 
         A failure no longer counts once its property has a result, nor if the search needs none.
+        That of a cheaper measurement or a limited property is also outweighed by a goal's result.
         """
-        needed = {*self.asked, *self.fidelities, *(number for _, number in self.limits)}
+        aids = {*self.fidelities, *(number for _, number in self.limits)}
+        done = set(self.done)
         by_property = Counter(
             (entry.row, entry.property)
             for entry in self.current
             if entry.status == FAILED
-            and entry.property in needed
+            and (entry.property in self.asked or (entry.property in aids and entry.row not in done))
             and entry.row not in self.results(entry.property)
         )
         counts: dict[int, float] = {}

@@ -55,8 +55,8 @@ def _on_fidelities(models: Models) -> Iterator[str]:
             yield f"Too few candidates have both measurements to judge {name}."
         elif fidelity.pays(correlations[name]):
             yield (
-                f"{name} follows the property with a correlation of about {correlations[name]:g}, "
-                "and is used to screen new candidates."
+                f"{name} follows the property with a correlation of about {correlations[name]:g} "
+                "in size, and is used to screen new candidates."
             )
         else:
             yield f"{name} says too little of the property for its cost, and is not asked for."

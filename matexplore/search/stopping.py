@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from matexplore import draws
-from matexplore.search.models.forecast import Forecast
+from matexplore.search.models.forecast import CHANCE_OF_NO_FLOOR, Forecast
 from matexplore.search.models.posterior import JITTER
 from matexplore.search.objective import Objective
 from matexplore.search.outcome_models import Models
@@ -70,4 +70,6 @@ def _drawn_losses(objective: Objective, rows: Tensor, generator: torch.Generator
         root = vectors * eigenvalues.clamp(min=JITTER * eigenvalues.mean()).sqrt() @ vectors.T
         scores = scores @ torch.nn.functional.normalize(root, dim=0, eps=1e-150)
     factors = scores.new_tensor(_SD_FACTORS)[:, None, None]
-    return objective.goal.losses(forecast.value(factors * scores))
+    values = replace(forecast, warp=forecast.warp.without_floor()).value(factors * scores)
+    values[:, int(CHANCE_OF_NO_FLOOR * _DRAWS) :].clamp_(min=forecast.warp.floor)
+    return objective.goal.losses(values)

@@ -45,3 +45,11 @@ def test_an_unchecked_candidate_does_not_displace_a_checked_one_from_the_front(p
     assert set(campaign.front()["id"]) == {"c1", "c2"}
     campaign.record({"c0": {"pores": 4}})
     assert set(campaign.front()["id"]) == {"c0", "c2"}
+
+
+def test_a_suggestion_brings_the_best_up_to_date(pool, truth):
+    campaign = Campaign(pool, Maximize(), property_name="y")
+    campaign.record(truth[1:8])
+    campaign.record({"c0": {"y": 30, "y_sd": 20}})
+    campaign.suggest()
+    assert campaign.status()["best"]["id"] == truth[1:8].idxmax()

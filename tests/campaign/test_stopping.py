@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 import torch
 
-from matexplore import Campaign, Maximize, Pool, Window, backtest
+from matexplore import Campaign, Maximize, Minimize, Pool, Window, backtest
 from matexplore.pool.spaces import grid
 
 
@@ -63,3 +63,9 @@ def test_backtests_keep_filters_and_limits(pool, answers):
     assert table["best"].max() == pytest.approx(
         truth["gap"][passes.to_numpy() & (truth["mass"] < 0.5)].max(), abs=0.15
     )
+
+
+def test_a_trend_toward_negative_values_does_not_stop_the_search_at_zero():
+    campaign = Campaign(Pool(range(20), np.arange(20.0)[:, None]), Minimize())
+    campaign.record({row: row - 11.9 for row in range(12, 20)})
+    assert campaign.chance_of_better(margin=1) > 0.2

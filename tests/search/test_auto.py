@@ -104,7 +104,7 @@ def test_the_table_has_intervals_and_true_chances(pool, known):
     assert np.allclose(table["chance"], norm.pdf(scores) @ inside / 1000, atol=1e-3)
     for column, share in {"low": 0.05, "mean": 0.5, "high": 0.95}.items():
         below = norm.pdf(scores) @ (values < table[column].to_numpy()) / 1000
-        assert np.allclose(below[table[column] > 0], share, atol=1e-3)
+        assert np.allclose(below[table["low"] > 0], share, atol=1e-3)
     assert table["measured"].dropna().to_dict() == known
 
 
@@ -227,6 +227,7 @@ def test_a_setting_that_spans_decades_is_modelled_by_its_logarithm(least):
 def test_a_property_that_was_never_negative_is_not_predicted_to_be(pool, answers):
     values = (pd.Series(answers)[:15] - 2.2).clip(lower=0.3)
     assert predictions(pool, values, Maximize())["low"].min() == 0
+    assert predictions(pool, values, Maximize())["high"].min() > 0
     signed = Campaign(pool, Maximize(), scale="linear")
     signed.record(values)
     assert signed.predict()["low"].min() < 0

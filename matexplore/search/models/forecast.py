@@ -1,6 +1,7 @@
 """A prediction that is normal on a warped scale, and what it says in the property's own units."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -9,6 +10,7 @@ from matexplore.search.models.scales import NINETY_PERCENT
 from matexplore.search.models.warps import Warp
 
 FAR = 1e100  # in place of infinity, whose differences are not defined
+CHANCE_OF_NO_FLOOR = 0.25  # that a property which was never negative so far can be
 _QUANTILES = 64  # they give the sd to within 1%
 
 
@@ -25,13 +27,21 @@ class Forecast:
         return self.warp.inverse(self.mean + score * self.sd)
 
     def summary(self) -> dict[str, Tensor]:
-        """The median as `mean`, half the 68% interval as `sd`, and the 90% interval's ends."""
+        """The median as `mean`, half the 68% interval as `sd`, and the 90% interval's ends.
+
+        A median below the floor is raised to it, so that the interval keeps its width.
+        """
         scores = self.mean.new_tensor([0, -1, 1, -NINETY_PERCENT, NINETY_PERCENT])
-        mean, below, above, low, high = self.value(scores[:, None])
+        lowest = self.warp(scores.new_tensor(self.warp.floor))
+        raised = replace(self, mean=self.mean.maximum(lowest))
+        mean, below, above, low, high = raised.value(scores[:, None])
         return {"mean": mean, "sd": (above - below) / 2, "low": low, "high": high}
 
     def log_chance(self, low: float, high: float) -> Tensor:
         """That a measurement lies from `low` to `high`, either of which may be infinite."""
+        if high < self.warp.floor and self.warp.shift is None:
+            free = replace(self, warp=self.warp.without_floor())
+            return free.log_chance(low, high) + math.log(CHANCE_OF_NO_FLOOR)
         low, high = self.warp.interval(low, high)
         if low >= high:
             return torch.full_like(self.mean, -torch.inf)

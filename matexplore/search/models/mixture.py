@@ -13,6 +13,8 @@ from matexplore.search.models.conditioning import Conditioning
 from matexplore.search.models.kernels import Kernels, Measurements
 from matexplore.search.models.posterior import JITTER, KernelPosterior
 
+_DEGREES = 3  # of freedom of Student's t: the fewest that leave it a variance
+_TAIL_STEPS = 2  # more change little
 _SKETCH = 192  # measurements from which a sketch takes its variances
 _GAUGES = 256  # candidates on which those are compared with the true ones
 _GOLDEN = 0.6180339887498949  # its multiples spread evenly
@@ -31,6 +33,7 @@ class Mixture:
     measured: Measurements
     given: Conditioning
     weights: Tensor
+    _tails: Tensor | float = 0.0  # what `with_heavy_tails` has added to the diagonal of K
     _variance_factor: float = 1.0  # that of a `sketch`
 
     @classmethod
@@ -57,7 +60,28 @@ class Mixture:
     def leave_one_out(self) -> tuple[Tensor, Tensor]:
         """The error (n,) in predicting each measurement from the others, and its variance (n,)."""
         precision = self.given.inverse_root.square().sum(1)
-        return self._mixed(self.weights / precision, 1 / precision)
+        return self._mixed(self.weights / precision, 1 / precision - self._tails)
+
+    def with_heavy_tails(self, exempt: Tensor) -> Self:
+        """With Student's t noise, so that a value which fits badly bends the model less.
+
+        Each value but those in exempt: (n,) gets its own noise variance by variational steps,
+
+            (nu usual + misfit^2 + its posterior variance) / (nu + 1).
+        """
+        covariance = self.given.root @ self.given.root.mT
+        values = covariance @ self.weights[..., None]
+        usual = self.kernels.noise[:, None]
+        given = self.given
+        tails = torch.zeros_like(self.weights)
+        for _ in range(_TAIL_STEPS):
+            own = usual + tails
+            misfit = own * given.solve(values)[..., 0]
+            variance = (own - own.square() * given.inverse_root.square().sum(1)).clamp(min=0)
+            own = (_DEGREES * usual + misfit.square() + variance) / (_DEGREES + 1)
+            tails = (own - usual).masked_fill(exempt, 0)
+            given = Conditioning.on(covariance + tails.diag_embed())
+        return replace(self, given=given, weights=given.solve(values)[..., 0], _tails=tails)
 
     def moments(self, x: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
         """The mean and variance, without the noise, at `rows` of x: (any, columns)."""

@@ -101,6 +101,10 @@ class Warp:
             -math.inf if high < self.floor else ends[1],
         )
 
+    def without_floor(self) -> Self:
+        """On a linear scale the floor is only a guess, whereas a log scale keeps it."""
+        return replace(self, floor=-math.inf) if self.shift is None else self
+
     def standardizing(self, values: Tensor) -> Self:
         """This map, moved and stretched to give values: (n,) a mean of 0 and an sd of 1."""
         sd, mean = torch.stack(torch.std_mean(self(values), correction=0)).tolist()

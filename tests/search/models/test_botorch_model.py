@@ -55,7 +55,9 @@ def test_the_posterior_has_the_moments_of_gpytorchs_gps(campaign):
 def test_it_agrees_with_the_fast_path_despite_bounds_and_an_outlier(pool, known, goal):
     campaign = Campaign(pool, goal)
     campaign.record({**known, "c20": "<2", "c21": 40})
-    model, x, table = campaign.model(), campaign.inputs()[30:], campaign.predict().iloc[30:]
+    model, x, table = campaign.model(), campaign.inputs(), campaign.predict()
+    clear = (table["low"] > 0) & table["measured"].isna() & table["bound"].isna()
+    x, table = x[torch.tensor(clear.to_list())], table[clear]
     posterior = model.posterior(x, observation_noise=True)
     state, advisor = campaign.consult()
     widening = advisor.models(state).first_measured.widening
