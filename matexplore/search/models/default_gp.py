@@ -68,8 +68,9 @@ class FittedGP(Fitted):
             fidelities = [torch.full_like(part.rows, number) for number, part in parts]
             measured = Measurements(measured.x, measured.rows, torch.cat(fidelities), len(cheaper))
         mixture, warp = fit_mixture(prior, measured, every)
-        if readings.focus and math.isfinite(readings.focus[0]):
-            # Toward a target, a misfit is a nuisance, unless it is the nearest value so far.
+        if readings.focus and math.isfinite(readings.focus[0]) and not cheaper:
+            # Toward a target, a misfit is a nuisance, unless it is the nearest value so far. Several
+            # fidelities share a candidate's noise, so that one value cannot have its own.
             distances = (
                 every.values - every.values.clamp(readings.focus[0], readings.focus[-1])
             ).abs()
