@@ -69,8 +69,8 @@ class FittedGP(Fitted):
             measured = Measurements(measured.x, measured.rows, torch.cat(fidelities), len(cheaper))
         mixture, warp = fit_mixture(prior, measured, every)
         if readings.focus and math.isfinite(readings.focus[0]) and not cheaper:
-            # Toward a target, a misfit is a nuisance, unless it is the nearest value so far. Several
-            # fidelities share a candidate's noise, so that one value cannot have its own.
+            # Toward a target a misfit is a nuisance, unless it is the nearest value so far. With
+            # several fidelities the noise is the candidate's, so no value can have its own.
             distances = (
                 every.values - every.values.clamp(readings.focus[0], readings.focus[-1])
             ).abs()

@@ -47,8 +47,10 @@ class Readings:
 
     def joined(self, other: Self) -> Self:
         """These readings, followed by the others."""
-        columns = self._columns.items()
-        return replace(self, **{name: torch.cat([own, vars(other)[name]]) for name, own in columns})
+        columns = self._columns
+        for name, theirs in other._columns.items():
+            columns[name] = torch.cat([columns[name], theirs])
+        return replace(self, **columns)
 
     def fingerprint(self) -> tuple[object, ...]:
         """Equal for equal readings, as a key for a dictionary."""
