@@ -18,12 +18,14 @@ def campaign_of(goal=None, **options):
 
 def test_a_loop_fails_less_than_chance_and_finds_the_best_at_the_edge():
     failed = []
+    best = []
     for seed in range(6):
         campaign = campaign_of(seed=seed)
         made = campaign.run(lambda one: None if FAILS[one.id] else SCORES[one.id], trials=20)
         failed.append(made["value"].isna().mean())
-        assert made["value"].max() > SCORES[~FAILS].max() - 0.3
+        best.append(made["value"].max())
     assert np.mean(failed) < FAILS.mean()
+    assert np.median(best) > SCORES[~FAILS].max() - 0.05 and min(best) > 8.5
 
 
 def test_failures_steer_before_any_success():

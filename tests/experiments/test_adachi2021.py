@@ -73,7 +73,7 @@ def test_the_script_recovers_the_published_figures_and_our_methods_find_the_targ
     assert errors["random, exact"] == pytest.approx(0.290, abs=1e-3)
     assert (tmp_path / "adachi2021.png").stat().st_size > 10_000
 
-    assert table.loc["auto", "error_10"] < errors["discrete-bo, as published"]
+    assert errors["auto"] < errors["discrete-bo, as published"]
     assert errors["discrete-bo"] < 0.1
     assert errors["continuous-bo"] < 0.1
     # One pick can be near by luck, but not half of them. Half of the pool is 2.1 eV away.

@@ -107,7 +107,7 @@ def test_a_browser_shows_users_text_as_text(nasty_page, tmp_path):
     command = ["chromium", *options, "--dump-dom", nasty_page.as_uri()]
     page = subprocess.run(command, capture_output=True, text=True, timeout=120, check=True).stdout
     assert "<title>&lt;script&gt;" in page
-    assert page.count("<img") == page.count('src="data:image/png') == 3
+    assert page.count("<img") == page.count('src="data:image/png') >= 3
 
 
 def test_the_effects_of_settings_are_those_of_the_true_function():

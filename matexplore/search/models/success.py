@@ -19,7 +19,7 @@ from matexplore.search.models.prior import Prior
 # Variances, where the latent function's own is 1.
 _ACCIDENT = 0.1  # of the luck in one failed run, which repeated failures average out
 _NOISE = 0.01  # of what the inputs miss; small, since the edge of what can be made is often sharp
-_ROUNDED_EDGE = 0.1  # of a sign, in a regression that should not try to follow that edge
+_ROUNDED_EDGE = 0.03  # of a sign, in a regression that should not try to follow that edge
 
 
 class Runs(NamedTuple):
