@@ -75,6 +75,10 @@ def unreadable(path: object, error: OSError) -> InputError:
     return InputError(f"{path}: cannot be read ({error.strerror}); check the path")
 
 
+def unwritable(path: object, error: OSError) -> InputError:
+    return InputError(f"{path}: cannot be written ({error.strerror or one_line(error)})")
+
+
 def one_line(error: BaseException) -> str:
     """Another library's message, fit to quote inside ours."""
     return " ".join(str(error).split())[:300] or type(error).__name__

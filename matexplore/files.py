@@ -1,4 +1,4 @@
-"""Writing files: what an output may replace, and replacing it in one step that survives a crash."""
+"""Replacing a file in one step that survives a crash, and the cache's folder."""
 
 import hashlib
 import os
@@ -6,73 +6,16 @@ import platform
 import shutil
 import time
 import uuid
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from pathlib import Path
 
-from matexplore.errors import InputError
+from matexplore.errors import unwritable
 
 PathLike = str | os.PathLike[str]
 
 _SCRATCH = ".matexplore-"
 _ABANDONED = 24 * 3600  # seconds
-
-
-@dataclass(frozen=True)
-class Kind:
-    """A kind of output. `is_one` knows an earlier one that holds nothing of the user's.
-
-    A kind that `is_collected` is read from a folder of structures, so there it is an input.
-    """
-
-    name: str
-    is_one: Callable[[Path], bool] | None = None
-    is_collected: bool = False
-
-
-def check_output(
-    path: PathLike, kind: Kind, inputs: Iterable[PathLike | None] = (), force: bool = False
-) -> None:
-    """The one rule for every output: without `force` it replaces only an earlier one of its kind.
-
-    Call it before any time is spent on computing the result.
-    """
-    path = Path(path)
-    if path.is_dir():
-        raise InputError(f"{path}: is a folder; give a file name")
-    if not path.parent.is_dir():
-        raise InputError(f"{path}: the folder {path.parent} does not exist; create it first")
-    if force or not path.is_file():
-        return
-    sources = [Path(source) for source in inputs if source and Path(source).exists()]
-    inside = any(path.resolve().is_relative_to(source.resolve()) for source in sources)
-    if any(map(path.samefile, sources)) or (inside and kind.is_collected):
-        cause = "is also an input"
-    elif is_database(path):
-        cause = "already exists, and holds a campaign or another database"
-    elif not (path.stat().st_mode & 0o222 and os.access(path, os.W_OK)):
-        cause = "already exists, and is read-only"
-    elif kind.is_one is None:
-        cause = "already exists"
-    elif path.stat().st_size and not _passes(kind.is_one, path):
-        cause = f"already exists, and is not {kind.name} as matexplore wrote it"
-    else:
-        return
-    raise InputError(f"{path}: {cause}; choose another name, or replace it with --force")
-
-
-def check_outputs(
-    outputs: Iterable[tuple[Path | None, Kind]], inputs: Iterable[PathLike | None], force: bool
-) -> None:
-    """For all that a command writes; None is an output that was not asked for."""
-    sources, seen = list(inputs), set()
-    for path, kind in outputs:
-        if path is not None:
-            check_output(path, kind, sources, force)
-            if path.resolve() in seen:
-                raise InputError(f"{path}: is named for two outputs; give each its own name")
-            seen.add(path.resolve())
 
 
 def head(path: Path, size: int) -> bytes:
@@ -120,36 +63,7 @@ def replacing(path: PathLike) -> Iterator[Path]:
         finally:
             scratch.unlink(missing_ok=True)
     except OSError as error:
-        raise InputError(f"{path}: cannot be written ({error.strerror})") from error
-
-
-def write_bytes(path: PathLike, content: bytes, kind: Kind, force: bool = False) -> None:
-    check_output(path, kind, force=force)
-    with replacing(path) as scratch:
-        scratch.write_bytes(content)
-
-
-def write_new_files(folder: PathLike, texts: Mapping[str, str], force: bool = False) -> None:
-    """Write each text under its name in `folder`, unless that would change any file there."""
-    paths = {Path(folder, name): text.encode() for name, text in texts.items()}
-    kind = Kind("the same file", lambda path: path.read_bytes() == paths[path])
-    try:
-        for path in paths:
-            if not path.resolve().is_relative_to(Path(folder).resolve()):
-                raise InputError(f"{path}: lies outside {folder}; rename that structure")
-            if path.exists():
-                check_output(path, kind, force=force)
-        for path, content in paths.items():
-            path.parent.mkdir(parents=True, exist_ok=True)
-            write_bytes(path, content, kind, force)
-    except OSError as error:
-        raise InputError(f"{folder}: cannot be written ({error.strerror})") from error
-
-
-def _passes(is_one: Callable[[Path], bool], path: Path) -> bool:
-    with suppress(OSError, LookupError, RecursionError, TypeError, ValueError):  # a foreign file
-        return is_one(path)
-    return False
+        raise unwritable(path, error) from error
 
 
 def _sync(path: Path, mode: int) -> None:

@@ -27,6 +27,7 @@ from matexplore.pool.filters import Texts
 from matexplore.pool.pool import Pool
 from matexplore.pool.replicates import Result
 from matexplore.progress import track
+from matexplore.schema.columns import OUTCOME
 from matexplore.search.goals import Goal, is_built_in
 from matexplore.search.method_options import Strategy
 from matexplore.search.models.scales import check_scale
@@ -132,12 +133,11 @@ def backtest(
     # Nor may a column that holds a goal's answers pass for one that is known in advance.
     hidden = paired(goals.keys() - given, labelled.columns).values()
     columns = {name: cells for name, cells in labelled.columns.items() if name not in hidden}
-    settings = [name for name in labelled.layout.settings if name not in hidden]
     light = labelled.changed(
         structures=[],
         own_featurizer=None,
         columns=columns,
-        layout=replace(labelled.layout, settings=settings),
+        schema=labelled.schema.with_roles(dict.fromkeys(hidden, OUTCOME)),
     )
     filters = {"exclude": exclude, "require": require, "where": where}
     search = _Search(

@@ -24,9 +24,11 @@ from matexplore.campaign.store.ledger import Ledger, Observation
 from matexplore.campaign.stored_pool import StoredPool
 from matexplore.display import Rows, Tabular
 from matexplore.errors import CampaignFileError, InputError
-from matexplore.files import PathLike, check_output
+from matexplore.files import PathLike
+from matexplore.outputs import check_output
 from matexplore.pool.conditions import parse_all
 from matexplore.pool.filters import Filters, Texts
+from matexplore.schema.columns import Schema
 from matexplore.search.goals import Goal
 from matexplore.search.method_options import Strategy
 from matexplore.tables.names import find
@@ -41,11 +43,11 @@ if TYPE_CHECKING:
 
     from matexplore.campaign.loop import Oracle
     from matexplore.campaign.recommend import Advisor, Columns
-    from matexplore.crystals.labels import Labels
     from matexplore.crystals.read import Structures
     from matexplore.devices import Device
     from matexplore.features.base import Datum, Featurizer
     from matexplore.pool.pool import Pool
+    from matexplore.schema.labels import Labels
     from matexplore.search.presets import Method
 
 log = logging.getLogger(__name__)
@@ -372,6 +374,14 @@ class Campaign(Tabular):
         with self.ledger(write=True) as ledger:
             self.stored_pool.add_cheap_label(ledger, name, labels)
 
+    def set_roles(self, roles: Mapping[str, str]) -> None:
+        """Give columns of the pool's table other roles, as in {"batch": "note"}.
+
+        The features are made anew. The candidates, their ids and all results stay.
+        """
+        with self.ledger(write=True) as ledger:
+            self.stored_pool.set_roles(ledger, roles)
+
     def set_goal(
         self,
         goal: Goals | None = None,
@@ -463,12 +473,13 @@ class Campaign(Tabular):
             raise InputError(
                 "give one of --history, --front and --predictions; --property is for the last"
             )
-        with self.ledger() as ledger:
-            others = export.front_kind if front else export.results_kind
-            kind = (export.predictions_kind if predictions else others)(ledger)
-            if path is not None:
+        kind = export.FRONT if front else export.RESULTS
+        if predictions:
+            kind = export.PREDICTIONS
+        if path is not None:
+            with self.ledger() as ledger:
                 sheet = path if ledger.imported_from(Path(path).name) else None
-                check_output(path, kind, [self.path, sheet], force)
+            check_output(path, kind, [self.path, sheet], force)
         if predictions:
             table = self.predict(property_name).reset_index()
         elif front:
@@ -585,6 +596,12 @@ class Campaign(Tabular):
             return self.stored_pool.get(ledger)
 
     @property
+    def schema(self) -> Schema:
+        """The role of each column of the pool's table, with the reason for it."""
+        with self.ledger() as ledger:
+            return ledger.schema()
+
+    @property
     def strategy(self) -> Strategy:
         return self.state().settings.strategy
 
@@ -615,7 +632,7 @@ class Campaign(Tabular):
         """The state, and the settings of the pending suggestions."""
         with self.ledger() as ledger:
             state = State.of(ledger)
-            rows = [entry.row for entry in state.pending] if ledger.layout().settings else []
+            rows = [entry.row for entry in state.pending] if ledger.schema().settings else []
             return state, status.recipes(ledger, state, rows)
 
     @contextmanager

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import math
-from collections import defaultdict
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
@@ -11,16 +9,19 @@ from matexplore.campaign import status
 from matexplore.campaign.state import State
 from matexplore.campaign.store.ledger import Ledger, Observation, Suggestion
 from matexplore.errors import InputError
-from matexplore.files import Kind, PathLike, write_new_files
+from matexplore.files import PathLike
+from matexplore.outputs import Kind, write_new_files
 from matexplore.tables.names import paired
-from matexplore.tables.numbers import split_bound, with_bound
+from matexplore.tables.numbers import with_bound
 from matexplore.tables.results import BOUND_STATUSES, RETRACTED
-from matexplore.tables.write import table_kind
 
 if TYPE_CHECKING:
     import pandas as pd
 
-_PREDICTED = r"low|high|chance|chance_of_success|property|formula|.+_(?:mean|low|high)"
+RESULTS = Kind("an export")
+FRONT = Kind("a Pareto front")
+PREDICTIONS = Kind("a table of predictions")
+SUGGESTIONS = Kind("a table of suggestions")
 
 
 def observations(ledger: Ledger, history: bool, after: int = 0) -> pd.DataFrame:
@@ -51,23 +52,6 @@ def front(ledger: Ledger, state: State) -> pd.DataFrame:
     return with_recipes(table, {name: recipes[name] for name in recipes if name not in shown})
 
 
-def front_kind(ledger: Ledger) -> Kind:
-    state = State.of(ledger)
-    # It looks like a sheet of results, so it must hold nothing but the campaign's own values.
-    held = {(entry.id, state.name(entry.property), entry.value) for entry in ledger.history()}
-    ids = {entry.row: entry.id for entry in state.current}
-    for number in state.goals:
-        results = state.results(number).items()
-        held.update((ids[row], state.name(number), result.value) for row, result in results)
-    names = list(map(state.name, state.goals))
-
-    def is_unedited(row: dict[str, str]) -> bool:
-        return all((row["id"], name, float(split_bound(row[name])[1])) in held for name in names)
-
-    start = ",".join(["id", *names])
-    return table_kind("a Pareto front", start, "formula", ledger.layout().settings, is_unedited)
-
-
 def with_recipes(table: pd.DataFrame, recipes: status.Recipes) -> pd.DataFrame:
     import pandas as pd
 
@@ -86,37 +70,6 @@ def with_signs(table: pd.DataFrame) -> pd.DataFrame:
     cells = zip(table["status"].tolist(), table["value"].tolist(), strict=True)
     typed = [with_bound(signs.get(label, ""), value) for label, value in cells]
     return table.assign(value=np.array(typed, dtype=object))
-
-
-def results_kind(ledger: Ledger) -> Kind:
-    """A row that the user has added to an export, or changed in it, makes it theirs."""
-    held = defaultdict(list)
-    for entry in ledger.history():
-        held[entry.id, entry.time].append(entry)
-
-    def is_unedited(row: dict[str, str]) -> bool:
-        value = float(split_bound(row["value"])[1] or 0)
-        entries = held.get((row["id"], row["time"]))
-        if entries is None:  # as in the export of another campaign
-            return row["time"].endswith("+00:00")
-        return any(math.isclose(e.value or 0, value) and e.note == row["note"] for e in entries)
-
-    start, rest = "id,property,value,sd,status,note,time", "number|supersedes|date|formula"
-    return table_kind("an export", start, rest, ledger.layout().settings, is_unedited)
-
-
-def predictions_kind(ledger: Ledger) -> Kind:
-    measured = {entry.id for entry in ledger.history()}
-
-    def is_unedited(row: dict[str, str]) -> bool:
-        return not row["measured"] or row["id"] in measured
-
-    rest, settings = f"{_PREDICTED}|measured|bound|excluded", ledger.layout().settings
-    return table_kind("a table of predictions", "id,mean,sd", rest, settings, is_unedited)
-
-
-def suggestions_kind(ledger: Ledger) -> Kind:
-    return table_kind("a table of suggestions", "id,mean,sd", _PREDICTED, ledger.layout().settings)
 
 
 def check_has_structures(ledger: Ledger) -> None:

@@ -5,6 +5,7 @@ and a value of a cheap label goes to that label. Known ids are taken without rea
 """
 
 import logging
+import math
 import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -16,8 +17,11 @@ from matexplore.campaign.known_goals import less_known_values
 from matexplore.campaign.store.ledger import Ledger
 from matexplore.campaign.stored_pool import StoredPool
 from matexplore.errors import InputError
-from matexplore.pool.layout import Keys
-from matexplore.tables.names import column_key, error_bar_keys, find, listed
+from matexplore.schema.columns import OUTCOME
+from matexplore.schema.naming import id_columns
+from matexplore.schema.sheets import Keys, keys_in, predicted_columns, results_in
+from matexplore.tables.names import column_key, error_bars_among, find, listed
+from matexplore.tables.numbers import is_rounded
 from matexplore.tables.results import UNNAMED, Measurement
 from matexplore.tables.table import Table
 
@@ -61,8 +65,9 @@ def from_mapping(
 def _error_bars_among(ledger: Ledger, cells: Mapping[Any, Any]) -> dict[str, str]:
     """By property, the key such as NAME_sd that holds its error bar and is no property itself."""
     keys = [key for key in cells if isinstance(key, str)]
-    found = {key: find(keys, *error_bar_keys(key)) for key in keys}
-    return {key: bar for key, bar in found.items() if bar and not ledger.find_property(bar)}
+    return {
+        key: bar for key, bar in error_bars_among(keys).items() if not ledger.find_property(bar)
+    }
 
 
 def from_table(
@@ -70,28 +75,21 @@ def from_table(
 ) -> list[Measurement]:
     """The results for the campaign's properties. The first table may name the goal's."""
     main = ledger.asked()[0]
-    names = ledger.properties()
-    own = names.pop(main)
-    if ledger.known_goals() and not _has_ids(ledger, table):
-        # Its rows are then found by their settings, and a goal may be one of those.
-        settings = ledger.layout().settings
-        for number in ledger.known_goals():
-            if find(settings, names[number] or UNNAMED):
-                del names[number]
-    others = [*(name or UNNAMED for name in names.values()), *cheap_labels(ledger)]
-    sheet, keys = ledger.layout().results(table, own, others, ledger.has_id)
-    if sheet.name and not own and column_key(sheet.name) != UNNAMED:
+    own, others = _properties_to_read(ledger, table)
+    table = _without_predictions(ledger, table)
+    sheet, keys = results_in(ledger.schema(), table, own, others, is_id=ledger.has_id)
+    if sheet.name and not ledger.properties()[main] and column_key(sheet.name) != UNNAMED:
         ledger.name_property(main, sheet.name)
     if sheet.unread:
         message = "%s: did not record %s; name a property with --property, and call error bars 'sd'"
         log.warning(message, table.origin, listed(sheet.unread))
     if own and table.find(own):  # so that its values are not taken for bare numbers
         named = [replace(row, property=row.property or own) for row in sheet.measurements]
-        sheet = replace(sheet, measurements=named)
+        sheet = sheet._replace(measurements=named)
     says_more = keys.settings or keys.formula not in (None, keys.id)
     if not says_more and all(ledger.has_id(row.id) for row in sheet.measurements):
         return less_known_values(ledger, stored.get, sheet.measurements)
-    ids = _ids(ledger, stored, table, keys, sheet.rows, skip_unknown)
+    ids = _ids(ledger, stored, table, keys, sheet.rows, sheet.measurements, skip_unknown)
     pairs = list(zip(sheet.measurements, ids, strict=True))
     if strays := [row for row, name in pairs if not name]:
         message = "%s: passed over %d results, such as this, that are not in the pool"
@@ -100,8 +98,45 @@ def from_table(
     return less_known_values(ledger, stored.get, found)
 
 
+def _properties_to_read(ledger: Ledger, table: Table) -> tuple[str | None, list[str]]:
+    """The name of the property that suggestions ask for, if that is known, and the others'."""
+    schema = ledger.schema()
+    names = ledger.properties()
+    own = names.pop(ledger.asked()[0])
+    if ledger.known_goals() and not _has_ids(ledger, table):
+        # Its rows are then found by their settings, and a goal may be one of those.
+        for number in ledger.known_goals():
+            if find(schema.settings, names[number] or UNNAMED):
+                del names[number]
+    others = [*(name or UNNAMED for name in names.values()), *cheap_labels(ledger)]
+    outcomes = [
+        name
+        for name in schema.named(OUTCOME)
+        if table.find(name) and not (ledger.find_property(name) or find(others, name))
+    ]
+    if own is None and len(outcomes) == 1:
+        return outcomes[0], others
+    return own, others if own is None else [*others, *outcomes]
+
+
 def _has_ids(ledger: Ledger, table: Table) -> bool:
-    return any(ledger.has_id(cell) for name in table.id_columns() for cell in table.columns[name])
+    return any(ledger.has_id(cell) for name in id_columns(table) for cell in table.text(name))
+
+
+def _without_predictions(ledger: Ledger, table: Table) -> Table:
+    """What the user has added to a table of suggestions, with any error bars typed under `sd`."""
+    own = predicted_columns(table)
+    bare = table.without(own)
+    if "sd" not in own or "excluded" in own or "id" not in table.columns:
+        return bare
+    predicted = defaultdict(list)
+    for suggestion in ledger.suggestions():
+        predicted[suggestion.id].append(suggestion.sd or math.inf)
+    typed = []
+    for name, cell in zip(table.text("id"), table.text("sd"), strict=True):
+        is_ours = name not in predicted or any(is_rounded(sd, cell) for sd in predicted[name])
+        typed.append("" if is_ours else cell)
+    return bare.with_columns({"sd": typed}) if any(typed) else bare
 
 
 def cheap_labels(ledger: Ledger) -> list[str]:
@@ -133,9 +168,9 @@ def _typed_id(ledger: Ledger, stored: StoredPool, name: str) -> str:
     columns: dict[str, Sequence[str]]
     columns = {k.strip(): [cell.strip()] for k, _, cell in pairs} if is_recipe else {"id": [name]}
     table = Table(repr(name), [0], columns)
-    keys = ledger.layout().keys(table, [], ledger.has_id)
+    keys = keys_in(ledger.schema(), table, values=[], is_id=ledger.has_id)
     for stray in (column for column in columns if column not in keys.apart):
-        known = listed(ledger.layout().settings) or "none"
+        known = listed(ledger.schema().settings) or "none"
         raise InputError(f"{name!r} is no id, and {stray!r} is no setting; the pool has {known}")
     count, (found,) = ledger.count_candidates(), _ids(ledger, stored, table, keys, [0])
     if count == ledger.count_candidates():
@@ -149,11 +184,26 @@ def _ids(
     table: Table,
     keys: Keys,
     rows: Sequence[int],
+    results: Sequence[Measurement] = (),
     skip_unknown: bool = False,
 ) -> list[str]:
-    from matexplore.pool.matching import named_or_new
+    """The id that each of `rows` means. `results` are those that the rows hold."""
+    from matexplore.pool.matching import named_or_new, without_changing_columns
 
-    ids, more = named_or_new(stored.get(ledger), table, keys, rows, skip_unknown=skip_unknown)
+    pool = stored.get(ledger)
+
+    def second_look() -> Keys:
+        listed_now = defaultdict(set)
+        for row, result in zip(rows, results, strict=False):
+            listed_now[row].add(result.value)
+        recorded = defaultdict(set)
+        for entry in ledger.history():
+            recorded[entry.row].add(entry.value)
+        return without_changing_columns(pool, table, keys, listed_now, recorded)
+
+    ids, more = named_or_new(
+        pool, table, keys, rows, skip_unknown=skip_unknown, second_look=second_look
+    )
     if more is not None:
         stored.add(ledger, more)
     return ids

@@ -17,7 +17,7 @@ from matexplore.oracles.task import Task
 from matexplore.parallel import as_finished
 from matexplore.progress import track
 from matexplore.tables.cells import FAILED
-from matexplore.tables.names import error_bar_keys, find
+from matexplore.tables.names import error_bars_among, find
 from matexplore.tables.results import Measurement
 
 if TYPE_CHECKING:
@@ -162,11 +162,13 @@ def _results(candidate: Candidate, answer: Any) -> list[Measurement]:
     values = {str(key): _plain(value) for key, value in given.items()}
     if (main := find(values, candidate.property)) is None:
         raise InputError(f"there is no value for {candidate.property!r}")
-    bars = {key: find(values, *error_bar_keys(key), *["sd"] * (key == main)) for key in values}
+    bars = error_bars_among(values)
+    if main not in bars and (plain := find(values, "sd")):
+        bars[main] = plain
     rows, remarks = [], []
     for key in (key for key in values if key not in bars.values()):
         try:
-            row = Measurement.of(candidate.id, values[key], values.get(bars[key] or ""))
+            row = Measurement.of(candidate.id, values[key], values.get(bars.get(key, "")))
             rows.append(replace(row, property=None if key == main else key))
         except InputError:
             if key == main:

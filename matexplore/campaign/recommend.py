@@ -15,9 +15,9 @@ from matexplore.campaign.model_input import as_rows, outcome_of, problem_of, spa
 from matexplore.campaign.state import State
 from matexplore.devices import Device, resolve_device
 from matexplore.errors import InputError, PoolExhaustedError, memory_explained
-from matexplore.features.categories import word_keys
 from matexplore.pool.pool import Pool
 from matexplore.pool.predictions import predictions_in
+from matexplore.schema.words import word_keys
 from matexplore.search.acquisition.batch import lowest
 from matexplore.search.bayes_opt import BayesOpt
 from matexplore.search.choice import Choice

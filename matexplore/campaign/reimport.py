@@ -52,7 +52,9 @@ def import_sheet(
         is_alike = is_bare or (row.sd, row.note) == (old.sd, old.note)
         return is_alike and not dates_differ(row.date, old.date)
 
-    same, fresh, left = _paired(sheet, history, _whole)
+    failed_anew = _failed_anew(ledger, sheet, history, own)
+    anew = {id(row) for row, _ in failed_anew}
+    same, fresh, left = _paired([e for e in sheet if id(e[0]) not in anew], history, _whole)
     repeats, fresh, left = _paired(fresh, left, _result, is_repeat)
     # Without its date, an old result would pass for every later replicate too.
     ledger.note_dates(
@@ -84,6 +86,7 @@ def import_sheet(
             now = spelled(row.value, row.bound, row.status)
             raise _doubt(row, old, f"is now {now}", own)
     added = [amend(ledger, old, *new) for new, old in changed]
+    fresh += failed_anew
     order = {id(row): place for place, (row, _) in enumerate(sheet)}
     added += [ledger.observe(*entry) for entry in sorted(fresh, key=lambda e: order[id(e[0])])]
     if names:
@@ -93,9 +96,26 @@ def import_sheet(
     for old in gone[:3]:
         message = "%s no longer holds %r = %s, which stays recorded; retract it if it was a slip"
         log.warning(message, table.origin, old.id, spelled(old.value, old.bound))
-    if not own:
+    if not (own and added):
         _warn_of_repeated_failures(ledger, sheet)
     return Imported(len(added), len(sheet) - len(added))
+
+
+def _failed_anew(
+    ledger: Ledger, sheet: list[Numbered], history: list[Observation], own: set[int]
+) -> list[Numbered]:
+    """The failures of pending candidates, which may well have failed once before.
+
+    In a copy of an earlier sheet, grown or not, such a row may be the earlier failure instead.
+    """
+    pending = {entry.id for entry in ledger.suggestions() if entry.state == "pending"}
+    failures = [entry for entry in sheet if entry[0].status == FAILED and entry[0].id in pending]
+    if not failures:
+        return []
+    repeated, _, missing = _paired(sheet, history, _result)
+    has_other_results = any(entry not in failures for entry, _ in repeated)
+    has_all_its_own = own and not any(entry.number in own for entry in missing)
+    return [] if has_other_results or has_all_its_own else failures
 
 
 def _contradicts(row: Measurement, old: Observation) -> bool:
@@ -180,4 +200,6 @@ def _whole(entry: Measurement | Observation, number: int) -> Hashable:
 def _warn_of_repeated_failures(ledger: Ledger, sheet: list[Numbered]) -> None:
     pending = {entry.id for entry in ledger.suggestions() if entry.state == "pending"}
     for name in sorted({row.id for row, _ in sheet if row.status == FAILED} & pending):
-        log.warning("%r stays pending: that failure was known; if it is new, record it", name)
+        log.warning(
+            "%r stays pending: that failure was known; if it is new, give it a row of its own", name
+        )

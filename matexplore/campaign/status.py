@@ -6,7 +6,7 @@ from typing import Any
 from matexplore.campaign.state import State
 from matexplore.campaign.store.ledger import Ledger
 from matexplore.display import Rows, headed, in_full, text
-from matexplore.pool.layout import AS_SETTING
+from matexplore.schema.sheets import AS_SETTING
 from matexplore.search.goals import goal_to_dict
 from matexplore.search.models.scales import AUTO
 from matexplore.tables.cells import FAILED

@@ -11,7 +11,7 @@ from matexplore.campaign.store.ledger import Ledger
 from matexplore.errors import InputError
 from matexplore.pool.conditions import terms_of
 from matexplore.pool.replicates import Result
-from matexplore.tables.names import find, listed
+from matexplore.tables.names import find, listed, paired
 from matexplore.tables.results import Measurement
 
 if TYPE_CHECKING:
@@ -51,6 +51,18 @@ class StoredPool:
         self.put(ledger, after, range(len(before), len(after)))
         self.apply_columns(ledger)
         return len(after) - len(before)
+
+    def set_roles(self, ledger: Ledger, roles: Mapping[str, str]) -> None:
+        from matexplore.pool.set_roles import with_roles
+
+        pool = with_roles(self.get(ledger), roles)
+        for name in paired(roles, pool.schema.settings).values():
+            if find(ledger.measured_names(), name):
+                raise InputError(f"{name!r} is a measured property, so it cannot be a setting")
+        ledger.settings().strategy.check_size(len(pool), len(pool.feature_names), measurements=0)
+        self.put(ledger, pool, range(len(pool)))
+        ledger.keep(assessment={})
+        self.apply_columns(ledger)
 
     def relabel(self, ledger: Ledger, name: str, values: Mapping[int, float]) -> int:
         """Give these rows new values of a cheap label. Returns how many changed."""

@@ -3,6 +3,7 @@
 import io
 import logging
 import sys
+from contextlib import suppress
 
 import typer
 
@@ -19,7 +20,7 @@ from matexplore.cli import (
     reports,
     spaces,
 )
-from matexplore.errors import MatexploreError, memory_explained
+from matexplore.errors import MatexploreError, memory_explained, one_line
 
 app = typer.Typer(
     help="Says which crystal to measure next. Try `matexplore demo` first.",
@@ -40,6 +41,7 @@ app.command()(campaign_daily.withdraw)
 app.command()(campaign_daily.status)
 app.command()(campaign_daily.export)
 app.command()(campaign_setup.add)
+app.command()(campaign_setup.columns)
 app.command()(campaign_setup.goal)
 app.command("filter")(campaign_setup.filter_pool)
 app.command()(loops.run)
@@ -78,9 +80,16 @@ def run(arguments: list[str]) -> int:
     log.setLevel(logging.INFO)
     try:
         with memory_explained():
-            return app(arguments or ["--help"], prog_name="matexplore", standalone_mode=False) or 0
+            status = app(arguments or ["--help"], prog_name="matexplore", standalone_mode=False)
+            sys.stdout.flush()  # since it may be a file on a full disk
+            return status or 0
     except MatexploreError as error:
         message, status = str(error), 1
+    except BrokenPipeError:  # whoever read the output, such as `head`, has seen enough
+        return 1
+    except OSError as error:
+        place = f"{error.filename}: " if error.filename else ""
+        message, status = f"{place}{error.strerror or one_line(error)}", 1
     except typer.TyperException as error:
         message, status = f"{error.format_message()} (see --help)", 2
     finally:
@@ -93,4 +102,8 @@ def run(arguments: list[str]) -> int:
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # an id may lie outside the terminal's encoding
         sys.stdout.reconfigure(errors="backslashreplace")
-    sys.exit(run(sys.argv[1:]))
+    status = run(sys.argv[1:])
+    if status:  # Python would try again to write what is left, and print a traceback
+        with suppress(OSError):
+            sys.stdout.close()
+    sys.exit(status)

@@ -1,5 +1,6 @@
 """The `backtest` command."""
 
+import logging
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -7,16 +8,20 @@ from typer import Option
 
 import matexplore
 from matexplore.cli import options
+from matexplore.cli.numeric import count_option
 from matexplore.cli.printing import emit, print_table, records
 from matexplore.errors import InputError
-from matexplore.files import check_outputs
+from matexplore.outputs import Kind, check_outputs
 from matexplore.parallel import workers
 from matexplore.pool.conditions import parse_all
 from matexplore.pool.read import incomplete_columns, property_in
 from matexplore.search.method_options import Strategy
 from matexplore.tables.names import find
 from matexplore.tables.read import read_tables, table_among
-from matexplore.tables.write import table_kind
+
+log = logging.getLogger(__name__)
+
+_TRIALS = Kind("a backtest's table")
 
 
 def backtest(
@@ -37,11 +42,11 @@ def backtest(
     same: options.Same = None,
     measured: options.Measured = None,
     known: Annotated[
-        int, Option(help="Without --measured: random values known at the start.")
+        int, count_option(help="Without --measured: random values known at the start.")
     ] = 10,
-    trials: Annotated[int, Option(help="Measurements in each run.")] = 30,
-    batch: Annotated[int, Option(help="Suggestions made at a time.")] = 1,
-    runs: int = 10,
+    trials: Annotated[int, count_option(help="Measurements in each run.")] = 30,
+    batch: Annotated[int, count_option(help="Suggestions made at a time.")] = 1,
+    runs: Annotated[int, count_option(help="Searches, each from its own start.")] = 10,
     name: options.Property = None,
     scale: options.Scale = "auto",
     cheap: options.CheapLabels = None,
@@ -52,6 +57,7 @@ def backtest(
     parts: options.Parts = None,
     seed: options.Seed = 0,
     ignore: options.Ignore = None,
+    roles: options.Roles = None,
     model: options.Model = None,
     dim: options.Dim = 12,
     device: options.Device = None,
@@ -77,9 +83,7 @@ def backtest(
         check_plot_name(plot)
     paths = [table_among(pool), labels, measured, cheap_table]
     own, given, results, estimates = read_tables(paths, sheets)
-    settings = ["formula", "property", "spent", *named, *(own.columns if own else ())]
-    kind = table_kind("a backtest's table", "run,trial,id,value,best,random", also=settings)
-    check_outputs([(output, kind), (plot, PLOT)], [*pool, *paths, model], force)
+    check_outputs([(output, _TRIALS), (plot, PLOT)], [*pool, *paths, model], force)
     # In a backtest every limited column is known, so it counts as measured, and is no feature.
     limited = [limit.name for limit in parse_all(limits or ())]
     if named:
@@ -98,12 +102,15 @@ def backtest(
             own or pool,
             measured=hidden,
             ignore=ignore or (),
+            roles=options.roles(roles),
             cheap_labels=cheap or (),
             cheap_table=estimates,
             model=model,
             dim=dim,
             device=device,
         )
+        if own:
+            log.info("%s\n", candidates.schema)
         table = matexplore.backtest(
             candidates,
             given or own or _own_answers(candidates, hidden, limited),
@@ -127,7 +134,7 @@ def backtest(
             device=device,
         )
     if output:
-        emit(table, output, kind, force)
+        emit(table, output, _TRIALS, force)
     if plot:
         plot_backtest(
             table,

@@ -12,12 +12,13 @@ from matexplore.campaign.state import State
 from matexplore.campaign.status import recipes, with_recipes
 from matexplore.campaign.store.ledger import Observation
 from matexplore.cli import options
+from matexplore.cli.numeric import number_option
 from matexplore.cli.printing import print_json, print_table, records
 from matexplore.display import text
 from matexplore.errors import InputError
-from matexplore.files import check_output
 from matexplore.messages import held_back
-from matexplore.tables.read import TABLE_SUFFIXES
+from matexplore.outputs import check_folder, check_output
+from matexplore.tables.read import is_table
 from matexplore.tables.results import spelled
 from matexplore.tables.write import csv_text, write_table
 
@@ -41,17 +42,17 @@ def suggest(
 ) -> None:
     """Name the next candidates to measure, which then count as pending."""
     campaign = Campaign.open(file, device=device)
-    as_table = bool(output and output.suffix.lower() in TABLE_SUFFIXES)
-    with campaign.ledger() as ledger:
-        kind = exports.suggestions_kind(ledger)
-        if output and as_table:
-            check_output(output, kind, [file], force)
-        elif output:
+    as_table = bool(is_table(output))
+    if output and as_table:
+        check_output(output, exports.SUGGESTIONS, [file], force)
+    elif output:
+        check_folder(output, otherwise="a .csv, .tsv or .xlsx table")
+        with campaign.ledger() as ledger:
             exports.check_has_structures(ledger)
     table = campaign.suggest(count, like=like, same=same)
     try:
         if output and as_table:
-            write_table(table, output, kind, force)
+            write_table(table, output, exports.SUGGESTIONS, force)
         elif output:
             campaign.write_structures(table["id"], output, force=force)
     except InputError:
@@ -90,7 +91,7 @@ def record(
         list[str] | None,
         Option("--property", help="Whose value it is, if not the goal's; or a column to read too."),
     ] = None,
-    sd: Annotated[float | None, Option(help="The value's standard deviation.")] = None,
+    sd: Annotated[float | None, number_option(help="The value's standard deviation.")] = None,
     note: Annotated[str, Option(help="Text to keep with the value.")] = "",
     correct: Annotated[
         bool, Option("--correct", help="Supersede the id's latest value; it stays in the history.")

@@ -10,16 +10,19 @@ from matexplore.campaign.campaign import Campaign
 from matexplore.campaign.settings import Settings
 from matexplore.campaign.store.database import CAMPAIGN
 from matexplore.cli import options
+from matexplore.cli.numeric import number_option
 from matexplore.display import text
 from matexplore.errors import InputError
-from matexplore.files import check_output
 from matexplore.messages import held_back
+from matexplore.outputs import check_output
 from matexplore.parallel import workers
 from matexplore.pool.conditions import parse_all
 from matexplore.pool.filters import Filters
 from matexplore.pool.read import incomplete_columns, measured_goals, property_in
+from matexplore.schema.columns import OUTCOME
 from matexplore.search.method_options import Strategy
 from matexplore.search.models.scales import AUTO, check_scale
+from matexplore.tables.names import find
 from matexplore.tables.read import read_tables, table_among
 
 
@@ -41,6 +44,7 @@ def init(
     require: options.Require = None,
     where: options.Where = None,
     ignore: options.Ignore = None,
+    roles: options.Roles = None,
     cheap: options.CheapLabels = None,
     cheap_table: options.CheapTable = None,
     like: options.Like = None,
@@ -74,6 +78,10 @@ def init(
     settings.strategy.check_cheap_labels(bool(cheap or cheap_table))
     check_output(file, CAMPAIGN, [*pool, measured, cheap_table, model], force)
     table, results, estimates = read_tables([table_among(pool), measured, cheap_table], sheets)
+    stated_roles = options.roles(roles)
+    for outcome in (column for column, role in stated_roles.items() if find([OUTCOME], role)):
+        if not find(names, outcome):
+            names.append(outcome)
     name, more = (names[0], names[1:]) if names else (None, [])
     limited = incomplete_columns(table, [limit.name for limit in settings.limits])
     aimed_at = list(goal) if isinstance(goal, dict) else names[:1]
@@ -88,6 +96,7 @@ def init(
             table or pool,
             measured=own,
             ignore=ignore or (),
+            roles=stated_roles,
             cheap_labels=cheap or (),
             cheap_table=estimates,
             model=model,
@@ -113,6 +122,8 @@ def init(
         if results:
             campaign.record_table(results, skip_unknown=skip_unknown)
         campaign.save(file, force=force)
+    if table:
+        print(campaign.schema, end="\n\n")
     print(campaign)
 
 
@@ -143,6 +154,14 @@ def add(
     print(f"added {added} candidates; skipped {skipped} already in the pool")
 
 
+def columns(file: options.File, roles: options.Roles = None) -> None:
+    """Show the role of each column of the pool's table, or change some."""
+    campaign = Campaign.open(file)
+    if roles:
+        campaign.set_roles(options.roles(roles))
+    print(campaign.schema)
+
+
 def goal(
     file: options.File,
     target: options.TargetValue = None,
@@ -159,7 +178,7 @@ def goal(
     no_costs: Annotated[bool, Option("--no-costs", help="Drop the costs.")] = False,
     scale: options.Scale = None,
     margin: Annotated[
-        float | None, Option(help="By how much a better candidate must beat the best.")
+        float | None, number_option(help="By how much a better candidate must beat the best.")
     ] = None,
 ) -> None:
     """Change the goals, scale, limits or costs. What you leave out stays, as do all data."""

@@ -12,14 +12,14 @@ from typer import Option
 
 import matexplore.expansion
 from matexplore.cli import ce_options, options
+from matexplore.cli.numeric import count_option, number_option
 from matexplore.cli.printing import emit, print_rows, print_table, to_the_mev
 from matexplore.display import text
 from matexplore.errors import InputError
 from matexplore.expansion.inversion.options import METHODS, RULES, check_rule
-from matexplore.files import check_output, check_outputs
+from matexplore.outputs import Kind, check_output, check_outputs
 from matexplore.progress import track
 from matexplore.tables.read import read_tables
-from matexplore.tables.write import table_kind
 
 if TYPE_CHECKING:
     from matexplore.expansion import ClusterExpansion, Ordering
@@ -27,32 +27,32 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 _MOST_SHOWN = 120  # ECIs
-_FITTED = table_kind(
-    "a fit's table", "id,value,displacement,strain", "held_out|held_out_sd|weight|unit"
-)
-_PREDICTIONS = table_kind("a table of predictions", "id,prediction,sd", "unit|displacement|strain")
-_CORRELATIONS = table_kind("a table of correlations", "id,formula,cluster1", r"cluster\d+")
+_FITTED = Kind("a fit's table")
+_PREDICTIONS = Kind("a table of predictions")
+_CORRELATIONS = Kind("a table of correlations")
 
 
 def enumerate_structures(
     lattice: ce_options.Lattice,
     output: Annotated[Path, Option("--output", "-o", help="The .extxyz file to write.")],
-    max_cells: Annotated[int | None, Option(help="The largest size, in primitive cells.")] = None,
+    max_cells: Annotated[
+        int | None, count_option(help="The largest size, in primitive cells.")
+    ] = None,
     supercell: ce_options.OptionalSupercell = None,
     charged: Annotated[bool, Option("--charged", help="Of ions, list charged cells too.")] = False,
     a: ce_options.EdgeA = None,
     c: ce_options.EdgeC = None,
     species: ce_options.Species = None,
-    min_cells: int = 1,
+    min_cells: Annotated[int, count_option(help="The smallest size, in primitive cells.")] = 1,
     concentration: ce_options.Concentrations = None,
     device: options.Device = None,
     force: options.Force = False,
 ) -> None:
     """Write every distinct ordering up to a size, or of one supercell."""
-    from matexplore.expansion.picked_structures import orderings_kind, write_orderings
+    from matexplore.expansion.picked_structures import ORDERINGS, write_orderings
 
     limits, parent = ce_options.limits(concentration), ce_options.parent(lattice, a, c, species)
-    check_output(output, orderings_kind(parent), [lattice], force)
+    check_output(output, ORDERINGS, [lattice], force)
     orderings = matexplore.expansion.enumerate_orderings(
         parent,
         max_cells,
@@ -71,7 +71,7 @@ def enumerate_structures(
         if not sizes:
             raise InputError("no ordering meets the limits; widen them, or raise --max-cells")
 
-    total = write_orderings(parent, named(), output, force=True)  # it has just been checked
+    total = write_orderings(named(), output, force)
     log.info("%s", parent)
     print_rows([("cells", "structures"), *sizes.items(), ("all", total)])
 
@@ -102,7 +102,7 @@ def fit(
     ] = None,
     hull_weight: Annotated[
         float | None,
-        Option(help="Weights fall by a factor of e for each such height above the hull."),
+        number_option(help="Weights fall by a factor of e for each such height above the hull."),
     ] = None,
     keep_ground_states: Annotated[
         bool,
@@ -116,8 +116,10 @@ def fit(
     select: Annotated[
         str | None, Option(help=f"Picks the number of terms: {', '.join(RULES)}.")
     ] = None,
-    noise: Annotated[float | None, Option(help="The values' known standard deviation.")] = None,
-    folds: Annotated[int, Option(help="Of the nested cross-validation; 0 for none.")] = 10,
+    noise: Annotated[
+        float | None, number_option(help="The values' known standard deviation.")
+    ] = None,
+    folds: Annotated[int, count_option(help="Of the nested cross-validation; 0 for none.")] = 10,
     seed: options.Seed = 0,
     device: options.Device = None,
     force: options.Force = False,

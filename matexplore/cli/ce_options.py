@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
+from matexplore.cli.numeric import count_option, number_option
 from matexplore.cli.options import pairs
 from matexplore.crystals.species import species_name
 from matexplore.errors import InputError
-from matexplore.tables.ranges import fraction
-from matexplore.tables.results import finite
+from matexplore.tables import grammar
 
 if TYPE_CHECKING:
     from matexplore.expansion import ClusterSpace, ParentLattice
@@ -22,8 +22,8 @@ _LATTICES = (
 
 Lattice = Annotated[str, Option(help=_LATTICES)]
 OwnLattice = Annotated[str | None, Option(help=f"{_LATTICES} By default the folder's lat.in.")]
-EdgeA = Annotated[float | None, Option("--a", help="The conventional cell's edge in Å.")]
-EdgeC = Annotated[float | None, Option("--c", help="For hcp; else the ideal value.")]
+EdgeA = Annotated[float | None, number_option("--a", help="The conventional cell's edge in Å.")]
+EdgeC = Annotated[float | None, number_option("--c", help="For hcp; else the ideal value.")]
 Species = Annotated[str | None, Option(help="What mixes on the sites, as in Ag,Pd or O,Vac.")]
 Cutoffs = Annotated[
     str | None, Option(help="Largest site distances in Å for pairs, triplets, ...: 8,5.5")
@@ -31,7 +31,7 @@ Cutoffs = Annotated[
 Smallest = Annotated[
     str | None, Option(help="In place of --cutoffs: how many pairs, triplets, ...: 27,58")
 ]
-MaxCells = Annotated[int, Option(help="The largest size, in primitive cells.")]
+MaxCells = Annotated[int, count_option(help="The largest size, in primitive cells.")]
 Concentrations = Annotated[
     list[str] | None,
     Option(
@@ -54,9 +54,11 @@ Voltage = Annotated[
         help="Give voltages against this metal, whose energy is in eV an atom: Li=-1.9",
     ),
 ]
-MaxStrain = Annotated[float | None, Option(help="Leave out a structure strained more; else 0.2.")]
+MaxStrain = Annotated[
+    float | None, number_option(help="Leave out a structure strained more; else 0.2.")
+]
 MaxDisplacement = Annotated[
-    float | None, Option(help="Or with an atom further from its site, in Å.")
+    float | None, number_option(help="Or with an atom further from its site, in Å.")
 ]
 Ewald = Annotated[bool, Option("--ewald", help="Fit the ions' electrostatic energy too.")]
 Prior = Annotated[
@@ -72,7 +74,7 @@ Picked = Annotated[
 def parent(lattice: str, a: float | None, c: float | None, species: str | None) -> ParentLattice:
     from matexplore.expansion.lattice.parent import KINDS, ParentLattice
 
-    names = species.replace(",", " ").split() if species else None
+    names = grammar.words(species) if species else None
     if lattice.lower() in KINDS:
         if a is None or names is None:
             raise InputError(f"the lattice {lattice} needs --a and --species")
@@ -98,7 +100,7 @@ def space(lattice: ParentLattice, cutoffs: str | None, smallest: str | None) -> 
         raise InputError("choose the clusters with either --cutoffs or --smallest")
     if not (limits := cutoffs or smallest):
         return None
-    numbers = [finite(part, "a cluster limit") for part in limits.split(",")]
+    numbers = grammar.number_list(limits, "a cluster limit")
     if cutoffs:
         return ClusterSpace.within(lattice, numbers)
     if any(number % 1 for number in numbers):
@@ -109,28 +111,20 @@ def space(lattice: ParentLattice, cutoffs: str | None, smallest: str | None) -> 
 def limits(concentrations: list[str] | None) -> dict[str, tuple[float, float]]:
     found = {}
     for text in concentrations or []:
-        name, _, ends = text.partition("=")
-        low, _, high = ends.partition(":")
-        try:
-            shares = [float(fraction(end, f"a limit in {text!r}")) for end in (low, high or low)]
-        except InputError as error:
-            cure = "Write it as in Co=0:0.25 or Co=1/3, with no list or steps"
-            raise InputError(f"{error}. {cure}") from error
-        found[species_name(name)] = shares[0], shares[1]
+        ((name, ends),) = pairs([text], "Co=0:0.25 or Co=1/3").items()
+        found[species_name(name)] = grammar.shares(ends, f"the share of {name}")
     if len(found) < len(concentrations or []):
         raise InputError("a species has two --concentration limits; give it one")
     return found
 
 
 def repeats(text: str) -> list[int] | list[list[int]]:
-    try:
-        numbers = [int(part) for part in text.replace("x", " ").replace(",", " ").split()]
-    except ValueError:
-        numbers = []
+    parts = grammar.words(text.lower().replace("x", " "))
+    numbers = [grammar.whole(part, "a repeat of the supercell") for part in parts]
     return [numbers[:3], numbers[3:6], numbers[6:]] if len(numbers) == 9 else numbers
 
 
 def metal(text: str | None) -> tuple[str, float] | None:
     for name, energy in pairs([text] if text else None, "Li=-1.9").items():
-        return name, finite(energy, f"the energy of {name}")
+        return name, grammar.finite(energy, f"the energy of {name}")
     return None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
 
@@ -11,31 +12,18 @@ from typer import Option
 import matexplore.expansion
 import matexplore.thermo
 from matexplore.cli import ce_options, options
+from matexplore.cli.numeric import count_option
 from matexplore.cli.printing import print_table, records
 from matexplore.errors import InputError
-from matexplore.files import check_output, check_outputs, write_bytes
+from matexplore.outputs import Kind, check_folder, check_output, check_outputs, write_bytes
 from matexplore.parallel import workers
-from matexplore.tables.ranges import listed_values
-from matexplore.tables.write import table_kind, write_table
+from matexplore.tables.grammar import scan
+from matexplore.tables.write import write_table
 
 log = logging.getLogger(__name__)
 
-_STATES = table_kind(
-    "a table of states",
-    "temperature",
-    r"mu_.+|energy.*|heat_capacity.*|susceptibility.*|order.*|alpha\d.*|discarded_sweeps|equilibrated|[A-Z][\w+.-]*",
-)
-_TABLES = {
-    "boundaries": table_kind(
-        "a table of boundaries",
-        "temperature,x_low,x_high",
-        r"x_.+_sd|phase_(low|high)|kind|mu.*|latent_heat",
-    ),
-    "points": table_kind("a table of points", "kind,phase,temperature,temperature_sd,x"),
-    "isotherms": table_kind(
-        "a table of isotherms", "temperature,x,mu", r"voltage|mu_convention|[A-Z][\w+.-]*"
-    ),
-}
+_STATES = Kind("a table of states")
+_TABLES = {name: Kind(f"a table of {name}") for name in ("boundaries", "points", "isotherms")}
 
 Temperatures = Annotated[str, Option(help="In K: a list as in 300,400, or FIRST:LAST:STEP.")]
 EnergyUnit = Annotated[str, Option(help="Of the model: eV, meV, Ry, mRy, Ha, kJ/mol, J/mol or K.")]
@@ -60,7 +48,7 @@ def monte_carlo(
         ),
     ] = None,
     sweeps: Annotated[
-        int, Option(help="Trials for each site, in each of a state's two chains.")
+        int, count_option(help="Trials for each site, in each of a state's two chains.")
     ] = 2000,
     output: options.Output = None,
     snapshots: Annotated[
@@ -74,22 +62,18 @@ def monte_carlo(
     force: options.Force = False,
 ) -> None:
     """Sample thermal averages at a fixed composition, or at fixed chemical potentials."""
-    from matexplore.expansion.picked_structures import orderings_kind, write_orderings
+    from matexplore.expansion.picked_structures import ORDERINGS, write_orderings
 
+    check_outputs([(output, _STATES), (snapshots, ORDERINGS)], [model], force)
     expansion = matexplore.expansion.ClusterExpansion.load(model)
-    lattice = expansion.space.lattice
-    check_outputs([(output, _STATES), (snapshots, orderings_kind(lattice))], [model], force)
-    if snapshots and snapshots.suffix.lower() not in (".extxyz", ".xyz"):
-        raise InputError(f"{snapshots}: snapshots are written as extended XYZ; name it *.extxyz")
     potentials = {
-        name: listed_values(text, f"mu of {name}")
-        for name, text in options.pairs(mu, "Au=0.1").items()
+        name: scan(text, f"mu of {name}") for name, text in options.pairs(mu, "Au=0.1").items()
     }
     with workers(scheduler=scheduler):
         found = matexplore.thermo.monte_carlo(
             expansion,
             ce_options.repeats(supercell),
-            listed_values(temperatures, "the temperatures"),
+            _temperatures(temperatures),
             concentrations=ce_options.limits(concentration) or None,
             mu=potentials or None,
             sweeps=sweeps,
@@ -106,7 +90,7 @@ def monte_carlo(
             f"state{n + 1}_{t:g}K" + "".join(f"_{k}_{mu:g}" for k, mu in mus.iloc[n].items() if mu)
             for n, t in enumerate(found.table["temperature"])
         )
-        write_orderings(lattice, zip(names, found.snapshots, strict=True), snapshots, True)
+        write_orderings(zip(names, found.snapshots, strict=True), snapshots, force)
     hidden = r"_sd$|^alpha[^1]|^(?:discarded_sweeps|energy_unit|mu_convention)$"
     print_table(records(found.table.loc[:, ~found.table.columns.str.contains(hidden)]))
     print(f"\nEnergies in {energy_unit}, heat capacities in k and shares are for one mixing site.")
@@ -119,13 +103,15 @@ def phase_diagram(
     temperatures: Temperatures,
     output: Annotated[Path, Option("--output", "-o", help="The folder for the page and tables.")],
     sites: Annotated[
-        int | None, Option(help="About how many mixing sites each cell has; else 2,000 or 7,000.")
+        int | None,
+        count_option(help="About how many mixing sites each cell has; else 2,000 or 7,000."),
     ] = None,
     sweeps: Annotated[
-        int | None, Option(help="Trials for each site at each chemical potential; else 150 to 500.")
+        int | None,
+        count_option(help="Trials for each site at each chemical potential; else 150 to 500."),
     ] = None,
     max_cells: Annotated[
-        int | None, Option(help="Of the orderings searched for ground states.")
+        int | None, count_option(help="Of the orderings searched for ground states.")
     ] = None,
     voltage: ce_options.Voltage = None,
     energy_unit: EnergyUnit = "eV",
@@ -140,18 +126,14 @@ def phase_diagram(
     from matexplore.report.pages import PAGE
 
     expansion, page = matexplore.expansion.ClusterExpansion.load(model), output / "diagram.html"
+    check_folder(output)
     if output.is_dir():
-        check_outputs(
-            [(page, PAGE), *((output / f"{n}.csv", kind) for n, kind in _TABLES.items())],
-            [model],
-            force,
-        )
-    elif output.exists() or not output.absolute().parent.is_dir():
-        raise InputError(f"{output}: cannot be made a folder; give one, or a new name in one")
+        tables = [(output / f"{name}.csv", kind) for name, kind in _TABLES.items()]
+        check_outputs([(page, PAGE), *tables], [model], force)
     with workers(scheduler=scheduler):
         found = matexplore.thermo.phase_diagram(
             expansion,
-            listed_values(temperatures, "the temperatures"),
+            _temperatures(temperatures),
             sites=sites,
             sweeps=sweeps,
             max_cells=max_cells,
@@ -161,7 +143,7 @@ def phase_diagram(
             seed=seed,
             device=device,
         )
-    output.mkdir(exist_ok=True)
+    output.mkdir(parents=True, exist_ok=True)
     for name, kind in _TABLES.items():
         table = getattr(found, name)
         stated = table.assign(mu_convention=found.mu_convention) if "mu" in table else table
@@ -190,22 +172,23 @@ def sqs(
     supercell: ce_options.OptionalSupercell = None,
     cells: Annotated[
         int | None,
-        Option(help="In place of --supercell: the best shape of so many primitive cells."),
+        count_option(help="In place of --supercell: the best shape of so many primitive cells."),
     ] = None,
     a: ce_options.EdgeA = None,
     c: ce_options.EdgeC = None,
     species: ce_options.Species = None,
-    pairs: Annotated[int, Option(help="Shells of pairs to match.")] = 4,
-    triplets: Annotated[int, Option(help="Shells of triplets to match.")] = 1,
-    steps: Annotated[int, Option(help="Swaps to try.")] = 2_000_000,
+    pairs: Annotated[int, count_option(help="Shells of pairs to match.")] = 4,
+    triplets: Annotated[int, count_option(help="Shells of triplets to match.")] = 1,
+    steps: Annotated[int, count_option(help="Swaps to try.")] = 2_000_000,
     seed: options.Seed = 0,
     force: options.Force = False,
 ) -> None:
     """Make a special quasirandom structure, and print how far each shell is from random."""
-    from matexplore.expansion.picked_structures import orderings_kind, poscar_of, write_orderings
+    from matexplore.expansion.picked_structures import ORDERINGS, POSCAR, poscar_of, write_orderings
 
     parent = ce_options.parent(lattice, a, c, species)
-    check_output(output, orderings_kind(parent), [lattice], force)
+    is_poscar = output.name == "POSCAR" or output.suffix.lower() in POSCAR.suffixes
+    check_output(output, POSCAR if is_poscar else ORDERINGS, [lattice], force)
     found = matexplore.thermo.sqs(
         parent,
         ce_options.limits(concentration),
@@ -216,9 +199,15 @@ def sqs(
         steps=steps,
         seed=seed,
     )
-    if output.name == "POSCAR" or output.suffix.lower() == ".vasp":
-        write_bytes(output, poscar_of(found.ordering).encode(), orderings_kind(parent), force)
+    if is_poscar:
+        write_bytes(output, poscar_of(found.ordering).encode(), POSCAR, force)
     else:
-        write_orderings(parent, [(found.ordering.formula(), found.ordering)], output, True)
+        write_orderings([(found.ordering.formula(), found.ordering)], output, force)
     print_table(records(found.table.rename(columns={"distance": "distance/Å"})))
     log.info("wrote %s in %s", found.ordering.formula(), output)
+
+
+def _temperatures(text: str) -> Sequence[float]:
+    if "/" in text:  # a fraction is no way to write one
+        raise InputError(f"for the temperatures, {text!r} is no list; write it as 300,400")
+    return scan(text, "the temperatures")

@@ -13,9 +13,10 @@ from typer import Argument, Option
 import matexplore.expansion
 import matexplore.thermo
 from matexplore.cli import ce_options, options
+from matexplore.cli.numeric import count_option, number_option
 from matexplore.cli.printing import print_json, print_table, records, to_the_mev
 from matexplore.errors import InputError
-from matexplore.files import check_output, write_new_files
+from matexplore.outputs import write_new_files
 from matexplore.progress import track
 
 if TYPE_CHECKING:
@@ -28,11 +29,13 @@ def ground_states(
     model: ce_options.Model,
     max_cells: ce_options.MaxCells,
     output: ce_options.Picked = None,
-    within: Annotated[float, Option(help="Also list those up to this far above the hull.")] = 0,
+    within: Annotated[
+        float, number_option(help="Also list those up to this far above the hull.")
+    ] = 0,
     least_probability: Annotated[
-        float, Option(help="Leave out others that are less likely than this to be on it.")
+        float, number_option(help="Leave out others that are less likely than this to be on it.")
     ] = 0.05,
-    draws: Annotated[int, Option(help="Of the ECIs, for the probabilities.")] = 200,
+    draws: Annotated[int, count_option(help="Of the ECIs, for the probabilities.")] = 200,
     concentration: ce_options.Concentrations = None,
     extrapolate: ce_options.Extrapolate = False,
     voltage: ce_options.Voltage = None,
@@ -77,8 +80,8 @@ def design(
     count: options.Count = 5,
     concentration: ce_options.Concentrations = None,
     extrapolate: ce_options.Extrapolate = False,
-    replicas: Annotated[int, Option(help="Independent runs, annealed as one batch.")] = 64,
-    sweeps: Annotated[int, Option(help="Tries for each site.")] = 100,
+    replicas: Annotated[int, count_option(help="Independent runs, annealed as one batch.")] = 64,
+    sweeps: Annotated[int, count_option(help="Tries for each site.")] = 100,
     output: ce_options.Picked = None,
     seed: options.Seed = 0,
     json: options.Json = False,
@@ -109,7 +112,7 @@ def suggest(
         list[Path] | None, Argument(help="Structures to choose from, in place of --max-cells.")
     ] = None,
     max_cells: Annotated[
-        int | None, Option(help="Choose among all orderings up to this size.")
+        int | None, count_option(help="Choose among all orderings up to this size.")
     ] = None,
     count: options.Count = 10,
     aim: Annotated[
@@ -157,7 +160,7 @@ def export(
     model: ce_options.Model,
     output: Annotated[Path, Option("--output", "-o", help="The folder for ATAT's files.")],
     per: ce_options.Per = None,
-    max_cells: Annotated[int, Option(help="Of further candidates for gs_str.out.")] = 2,
+    max_cells: Annotated[int, count_option(help="Of further candidates for gs_str.out.")] = 2,
     device: options.Device = None,
     force: options.Force = False,
 ) -> None:
@@ -174,14 +177,11 @@ def _load(
     model: Path, output: Path | None, force: bool, inputs: Sequence[Path] = ()
 ) -> ClusterExpansion:
     """The model, once it is sure that the output can be written."""
-    from matexplore.expansion.picked_structures import selection_kind
+    from matexplore.expansion.picked_structures import check_selection_output
 
-    expansion = matexplore.expansion.ClusterExpansion.load(model)
-    if output and (kind := selection_kind(expansion.space.lattice, output)):
-        check_output(output, kind, [model, *inputs], force)
-    elif output and output.is_file():
-        raise InputError(f"{output}: already exists; give a folder, or a .csv or .extxyz name")
-    return expansion
+    if output:
+        check_selection_output(output, [model, *inputs], force)
+    return matexplore.expansion.ClusterExpansion.load(model)
 
 
 def _show(selection: Selection, output: Path | None, json: bool, force: bool) -> None:

@@ -9,24 +9,16 @@ from typer import Argument, Option
 
 import matexplore
 from matexplore.cli import options
+from matexplore.cli.numeric import count_option, number_option
 from matexplore.cli.printing import emit, print_rows, print_table
-from matexplore.files import check_outputs
+from matexplore.outputs import PROJECTION_SUFFIX, Kind, check_outputs
 from matexplore.parallel import workers
-from matexplore.pool.layout import PROJECTION_SUFFIX
 from matexplore.tables.read import read_tables
-from matexplore.tables.write import table_kind
 
 log = logging.getLogger(__name__)
 
-_FEATURES = table_kind("a table of features", "id,pc1", r"pc\d+")
-_PREDICTIONS = table_kind(
-    "a table of predictions",
-    "id,prediction",
-    ".+",  # any label, which comes with its interval
-    is_unedited=lambda row: all(
-        key.endswith(("low", "high")) or f"{key}_low" in row for key in list(row)[2:]
-    ),
-)
+_FEATURES = Kind("a table of features")
+_PREDICTIONS = Kind("a table of predictions")
 
 
 def featurize(
@@ -104,24 +96,25 @@ def pretrain(
     init: Annotated[
         Path | None, Option(help="Start from a model, a CGCNN .pth.tar, or 'shipped'.")
     ] = None,
-    width: Annotated[int | None, Option(help="Features of an atom; by default 64.")] = None,
-    depth: Annotated[int | None, Option(help="Convolutions; by default 4.")] = None,
+    width: Annotated[int | None, count_option(help="Features of an atom; by default 64.")] = None,
+    depth: Annotated[int | None, count_option(help="Convolutions; by default 4.")] = None,
     extended: Annotated[
         bool, Option("--extended", help="More layers, as the shipped models have.")
     ] = False,
     formulas: Annotated[
         bool, Option("--formulas", help="Learn from the compositions alone.")
     ] = False,
-    epochs: Annotated[int, Option(help="Passes over the training crystals.")] = 30,
-    batch_size: Annotated[int, Option(help="Crystals in one step.")] = 32,
+    epochs: Annotated[int, count_option(help="Passes over the training crystals.")] = 30,
+    batch_size: Annotated[int, count_option(help="Crystals in one step.")] = 32,
     learning_rate: Annotated[
-        float | None, Option(help="By default 0.003, or 0.0005 with --init.")
+        float | None, number_option(help="By default 0.003, or 0.0005 with --init.")
     ] = None,
     thin: Annotated[
-        int | None, Option(help="Skip graphs of more edges than this in some epochs.")
+        int | None, count_option(help="Skip graphs of more edges than this in some epochs.")
     ] = None,
     split: Annotated[
-        tuple[float, float, float], Option(help="Shares for training, validation and test.")
+        tuple[float, float, float],
+        number_option(metavar="TRAIN VALID TEST", help="Shares for training, validation and test."),
     ] = (70, 15, 15),
     seed: options.Seed = 0,
     device: options.Device = None,

@@ -10,6 +10,7 @@ from typer import Option
 
 from matexplore.campaign.campaign import Campaign
 from matexplore.cli import ce_options, options
+from matexplore.cli.numeric import count_option, number_option
 from matexplore.cli.printing import print_table, records
 from matexplore.errors import InputError
 from matexplore.parallel import cluster_size, workers
@@ -28,9 +29,10 @@ Command = Annotated[
         help="Your own. It gets a file, the id and the property, and prints the result.",
     ),
 ]
-Timeout = Annotated[float | None, Option(help="Seconds after which a run has failed.")]
+Timeout = Annotated[float | None, number_option(help="Seconds after which a run has failed.")]
 AtOnce = Annotated[
-    int | None, Option("--jobs", help="Runs at a time: 1, or else as many as a cluster takes.")
+    int | None,
+    count_option("--jobs", help="Runs at a time: 1, or else as many as a cluster takes."),
 ]
 
 
@@ -38,11 +40,12 @@ def run(
     file: options.File,
     calculator: CalculatorName = None,
     command: Command = None,
-    trials: Annotated[int, Option(help="Measurements to make.")] = 30,
-    batch: Annotated[int, Option(help="Suggestions made at a time.")] = 1,
+    trials: Annotated[int, count_option(help="Measurements to make.")] = 30,
+    batch: Annotated[int, count_option(help="Suggestions made at a time.")] = 1,
     same: options.Same = None,
     stop_at: Annotated[
-        float | None, Option(help="Stop once a better candidate is at most this likely, as in 0.1.")
+        float | None,
+        number_option(help="Stop once a better candidate is at most this likely, as in 0.1."),
     ] = None,
     timeout: Timeout = None,
     jobs: AtOnce = None,
@@ -93,9 +96,9 @@ def run_alloy(
     species: ce_options.Species = None,
     calculator: CalculatorName = None,
     command: Command = None,
-    structures: Annotated[int, Option(help="The most to compute, in all.")] = 120,
+    structures: Annotated[int, count_option(help="The most to compute, in all.")] = 120,
     max_cells: Annotated[
-        int | None, Option(help="Of the candidates; else up to eight mixing sites.")
+        int | None, count_option(help="Of the candidates; else up to eight mixing sites.")
     ] = None,
     concentration: ce_options.Concentrations = None,
     aim: Annotated[

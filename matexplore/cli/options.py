@@ -6,11 +6,13 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from matexplore.cli.numeric import count_option, number_option
 from matexplore.errors import InputError
+from matexplore.schema.columns import ROLES
 from matexplore.search.goals import Goal, Maximize, Minimize, Target, Window
 from matexplore.search.method_options import METHODS, PARTS, SAMPLERS
 from matexplore.search.models.scales import SCALES
-from matexplore.tables.results import finite
+from matexplore.tables.grammar import finite, number_list
 
 _KINDS: dict[tuple[str, int], Callable[..., Goal]] = {
     ("maximize", 0): Maximize,
@@ -57,9 +59,9 @@ Like = Annotated[
         "--like=-NAME reverses it.",
     ),
 ]
-Dim = Annotated[int, Option(help="How many principal components to keep.")]
-Count = Annotated[int, Option("--count", "-n", help="How many to give.")]
-Seed = Annotated[int, Option(help="Fixes every random choice.")]
+Dim = Annotated[int, count_option(help="How many principal components to keep.")]
+Count = Annotated[int, count_option("--count", "-n", help="How many to give.")]
+Seed = Annotated[int, count_option(help="Fixes every random choice.")]
 
 PoolPaths = Annotated[
     list[Path],
@@ -91,7 +93,15 @@ Where = Annotated[
 Ignore = Annotated[
     list[str] | None, Option(help="A column of a pool table that is no feature (repeatable).")
 ]
-Jobs = Annotated[int | None, Option(help="Processes to use; by default every core.")]
+Roles = Annotated[
+    list[str] | None,
+    Option(
+        "--role",
+        metavar="COLUMN=ROLE",
+        help=f"What a column of the pool's table is: {', '.join(ROLES)} (repeatable).",
+    ),
+]
+Jobs = Annotated[int | None, count_option(help="Processes to use; by default every core.")]
 Scheduler = Annotated[
     str | None, Option(metavar="ADDRESS", help="Spread the work over this Dask cluster.")
 ]
@@ -111,10 +121,12 @@ CheapTable = Annotated[Path | None, Option(help="A table that holds the cheap la
 Measured = Annotated[Path | None, Option(help="A table of the values known at the start.")]
 Method = Annotated[str, Option(help=f"One of {', '.join(METHODS)}.")]
 Sampler = Annotated[str | None, Option(help=f"For discrete-bo: {', '.join(SAMPLERS)}; else ciq.")]
-TargetValue = Annotated[float | None, Option("--target", help="Goal: come close to this value.")]
+TargetValue = Annotated[
+    float | None, number_option("--target", help="Goal: come close to this value.")
+]
 WindowEnds = Annotated[
     tuple[float, float] | None,
-    Option("--window", metavar="LOW HIGH", help="Goal: fall in between."),
+    number_option("--window", metavar="LOW HIGH", help="Goal: fall in between."),
 ]
 MaximizeFlag = Annotated[bool, Option("--maximize", help="Goal: the highest value.")]
 MinimizeFlag = Annotated[bool, Option("--minimize", help="Goal: the lowest value.")]
@@ -144,14 +156,25 @@ Same = Annotated[
 
 
 def pairs(texts: list[str] | None, example: str) -> dict[str, str]:
-    """From words of the form NAME=TEXT."""
-    parts = [text.rpartition("=") for text in texts or []]
+    """From words of the form NAME=TEXT. The text may hold further signs, as SMILES do."""
+    parts = [text.partition("=") for text in texts or []]
     found = {name.strip(): value.strip() for name, _, value in parts}
     if len(found) < len(parts) or not all([*found, *found.values()]):
         raise InputError(
             f"cannot read {' '.join(texts or [])!r}; give each name once, with its value, as "
             f"in {example}"
         )
+    return found
+
+
+def roles(texts: list[str] | None) -> dict[str, str]:
+    """From words of the form COLUMN=ROLE. A column's name may hold further signs."""
+    found = {}
+    for text in texts or []:
+        name, sign, role = text.rpartition("=")
+        if not sign or name.strip() in found:
+            raise InputError(f"cannot read {text!r}; give a column one role, as in batch=category")
+        found[name.strip()] = role.strip()
     return found
 
 
@@ -163,9 +186,11 @@ def _named_goals(texts: list[str]) -> dict[str, Goal]:
     found: dict[str, Goal] = {}
     for name, _, kind in (text.rpartition(":") for text in texts):
         word, _, ends = kind.strip().lower().replace("mise", "mize").partition("=")
-        numbers = [
-            finite(end, f"a value in the goal of {name!r}") for end in ends.split(",") if ends
-        ]
+        what = f"a value in the goal of {name!r}"
+        if word == "target":
+            numbers = [finite(ends, what)]
+        else:
+            numbers = number_list(ends, what) if ends else []
         make = _KINDS.get((word, len(numbers)))
         if make is None or not name.strip() or name.strip() in found:
             raise InputError(

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from matexplore.display import Rows, aligned, headed
-from matexplore.files import Kind
+from matexplore.outputs import Kind
 from matexplore.tables.write import csv_text, write_table
 
 if TYPE_CHECKING:

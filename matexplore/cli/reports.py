@@ -7,7 +7,9 @@ from typer import Argument, Option
 
 import matexplore
 from matexplore.cli import options
-from matexplore.files import check_output, is_database, write_bytes
+from matexplore.cli.numeric import count_option
+from matexplore.files import is_database
+from matexplore.outputs import check_output, write_bytes
 
 
 def report(
@@ -15,7 +17,7 @@ def report(
     output: Annotated[
         Path | None, Option("--output", "-o", help="By default the file's name, with .html.")
     ] = None,
-    seed: Annotated[int, Option(help="Fixes the folds that test a cluster expansion.")] = 0,
+    seed: Annotated[int, count_option(help="Fixes the folds that test a cluster expansion.")] = 0,
     device: options.Device = None,
     force: options.Force = False,
 ) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -9,18 +10,19 @@ from typer import Argument, Option
 
 from matexplore.cli import options
 from matexplore.errors import InputError
-from matexplore.files import Kind, check_output
+from matexplore.outputs import XYZ_SUFFIXES, Kind, check_output
 from matexplore.pool import spaces
 from matexplore.pool.filters import Filters
-from matexplore.tables.ranges import fraction
+from matexplore.tables.cells import is_number
+from matexplore.tables.grammar import shares
 from matexplore.tables.read import is_table
 from matexplore.tables.write import write_table
 
 if TYPE_CHECKING:
     import pandas as pd
 
-# A pool is the user's input from then on, so only --force replaces one.
-_POOL = Kind("a pool of candidates")
+_POOL = Kind("a pool of candidates", is_kept=True)
+_CRYSTALS = Kind("a pool of crystals", XYZ_SUFFIXES, is_kept=True)
 
 Table = Annotated[Path, Option("--output", "-o", help="The .csv, .tsv or .xlsx file to write.")]
 Settings = Annotated[
@@ -59,14 +61,12 @@ def mixture(
 ) -> None:
     """Every mixture whose shares add up to 1."""
     _check(output, force)
-    named = (
-        word if "=" in word else f"{word}=0:1" for part in parts for word in part.split(",") if word
-    )
-    ends = {}
-    for name, text in options.pairs(list(named), "Ni=0:0.3").items():
-        low, _, high = text.partition(":")
-        least, most = (float(fraction(end, f"a share of {name}")) for end in (low, high or low))
-        ends[name] = least, most
+    # A comma between digits is a decimal one, and any other stands between two parts.
+    words = [word for part in parts for word in re.split(r"(?<!\d),|,(?!\d)", part) if word]
+    named = options.pairs([word if "=" in word else f"{word}=0:1" for word in words], "Ni=0:0.3")
+    for name in filter(is_number, named):
+        raise InputError(f"{name!r} cannot name a part; write its shares as in Ni=0:0.3")
+    ends = {name: shares(text, f"the share of {name}") for name, text in named.items()}
     _write(
         spaces.mixture(ends, step, options.pairs(settings, "T=300:900:50")), where, output, force
     )
@@ -112,7 +112,7 @@ def substitute(
         raise InputError(
             "give either --elements Cu,Ag,Au, or --replace Na=Li,K for each that varies"
         )
-    check_output(output, _POOL, prototypes, force)
+    check_output(output, _CRYSTALS, prototypes, force)
     made = spaces.substitute(
         prototypes, elements or options.pairs(replace, "Na=Li,K"), balanced=not unbalanced
     )
@@ -120,7 +120,7 @@ def substitute(
         Atoms(s.atomic_numbers, s.cart_coords, cell=s.lattice.matrix, pbc=True, info={"id": name})
         for name, s in made.items()
     )
-    print(f"wrote {write_structures(frames, output, _POOL, force):,} candidates")
+    print(f"wrote {write_structures(frames, output, _CRYSTALS, force):,} candidates")
 
 
 def _check(output: Path, force: bool) -> None:

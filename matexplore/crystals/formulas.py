@@ -52,6 +52,7 @@ _BRACKETED_OFFSET = re.compile(r"\(([\d.]+[-+±](?:δ|delta|[dxyz]))\)")
 _VARIABLE = re.compile(r"[xyzδ]|(?<![A-Z])n")
 # BA and GA may be barium and gallium with a slip of the shift key, except in a halide.
 _CATION = re.compile(r"(?:DMA|PEA|[MFE]A|[BG]A(?=.*(?:I(?![a-z])|Br|Cl)))(?![a-z])")
+_LAST_SYMBOL = re.compile(rf"(?:{'|'.join(_CATIONS)}|[A-Z][a-z]?)$")
 _SALT = re.compile(r"[A-Z]{1,2}A(?:I|SCN)")
 _SOLVATE = re.compile(r"(?<![0-9.])([0-9.]+)(?=\s*(?:[HD]2O|NH3|\([HD]2O\))\s*(?:$|[·)\]}]))")
 _PART = re.compile(rf"(?:^|·)\s*({_AMOUNT})?([^·]*)")
@@ -88,6 +89,19 @@ def amounts_in(formula: str) -> dict[int, float]:
         if not amounts:
             raise ValueError("it has no atoms; write a formula such as SrTiO3")
     return amounts
+
+
+def start_of_last_part(text: str) -> int:
+    """Where the element, cation or bracket begins that the start of a formula ends with."""
+    if text[-1] not in _BRACKETS.values():
+        found = _LAST_SYMBOL.search(text)
+        return found.start() if found else len(text)
+    depth = 0
+    for place in reversed(range(len(text))):
+        depth += (text[place] in _BRACKETS.values()) - (text[place] in _BRACKETS)
+        if not depth:
+            return place
+    return 0
 
 
 def _standard(text: str) -> str:

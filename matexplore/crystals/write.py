@@ -10,18 +10,21 @@ from ase.io.extxyz import write_extxyz
 from monty.io import zopen
 from pymatgen.core import Structure
 
-from matexplore.crystals.find import without_compression
 from matexplore.errors import InputError
-from matexplore.files import Kind, PathLike, check_output, replacing
+from matexplore.files import PathLike
+from matexplore.outputs import XYZ_SUFFIXES, Kind, writing
+
+
+def is_xyz(path: PathLike) -> bool:
+    return Path(path).name.lower().endswith(XYZ_SUFFIXES)
 
 
 def write_structures(structures: Iterable[Atoms], path: PathLike, kind: Kind, force: bool) -> int:
     """Stream the structures into one extended XYZ file, and return their number."""
-    if without_compression(Path(path)).suffix.lower() not in (".extxyz", ".xyz"):
+    if not is_xyz(path):
         raise InputError(f"{path}: structures are written as extended XYZ; name it *.extxyz")
-    check_output(path, kind, force=force)
     count = 0
-    with replacing(path) as scratch, zopen(scratch, mode="wt", encoding="utf-8") as stream:
+    with writing(path, kind, force) as scratch, zopen(scratch, "wt", encoding="utf-8") as stream:
         for atoms in structures:
             write_extxyz(stream, atoms)
             count += 1

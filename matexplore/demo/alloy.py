@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from matexplore.expansion import ClusterSpace, ParentLattice, enumerate_orderings
-from matexplore.files import write_new_files
+from matexplore.outputs import write_new_files
 
 _A = 3.85
 _RUNS = 40

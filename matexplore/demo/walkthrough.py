@@ -14,7 +14,7 @@ from matexplore.demo.alloy import write_runs
 from matexplore.demo.textbook import textbook_crystals
 from matexplore.devices import Device, resolve_device
 from matexplore.errors import InputError
-from matexplore.files import write_new_files
+from matexplore.outputs import write_new_files
 from matexplore.pool.pool import Pool
 from matexplore.report.backtest_plot import plot_backtest, summarize_backtest
 from matexplore.search.goals import Target

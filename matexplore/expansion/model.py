@@ -8,7 +8,6 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from matexplore.crystals.labels import Labels
 from matexplore.crystals.read import Structures, iter_structures
 from matexplore.crystals.species import VACANCY
 from matexplore.devices import Device, resolve_device
@@ -29,6 +28,7 @@ from matexplore.expansion.training import cheap_ecis, trained
 from matexplore.expansion.training_set import TrainingSet
 from matexplore.files import PathLike
 from matexplore.progress import track
+from matexplore.schema.labels import Labels
 
 _CHUNK = 2048
 

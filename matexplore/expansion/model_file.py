@@ -22,11 +22,12 @@ from matexplore.expansion.lattice.placing import MappingLimits
 from matexplore.expansion.lattice.supercells import Supercell
 from matexplore.expansion.references import References
 from matexplore.expansion.training_set import COLUMNS, TrainingSet
-from matexplore.files import Kind, PathLike, write_bytes
+from matexplore.files import PathLike
+from matexplore.outputs import Kind, write_bytes
 
 FORMAT = "matexplore cluster expansion"
 FORMAT_VERSION = 3
-MODEL = Kind("a cluster expansion", lambda path: json.loads(path.read_bytes())["format"] == FORMAT)
+MODEL = Kind("a cluster expansion", suffixes=(".json",))
 _DAMAGE = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
 
 

@@ -5,28 +5,25 @@ import logging
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import compress, islice
-from pathlib import Path
 
 import pandas as pd
 from ase import Atoms
 from ase.io.vasp import write_vasp
-from pymatgen.core import Structure
 
-from matexplore.crystals.find import without_compression
-from matexplore.crystals.read import iter_structures
-from matexplore.crystals.write import write_structures
-from matexplore.expansion.inversion.options import AIMS
-from matexplore.expansion.lattice.compositions import components, shares
-from matexplore.expansion.lattice.mapping import placed
+from matexplore.crystals.write import is_xyz, write_structures
+from matexplore.expansion.lattice.compositions import shares
 from matexplore.expansion.lattice.ordering import Ordering
-from matexplore.expansion.lattice.parent import ParentLattice
 from matexplore.expansion.lattice.region import Region
-from matexplore.files import Kind, PathLike, write_new_files
+from matexplore.files import PathLike
+from matexplore.outputs import XYZ_SUFFIXES, Kind, check_folder, check_output, write_new_files
 from matexplore.tables.read import is_table
-from matexplore.tables.write import table_kind, write_table
+from matexplore.tables.write import write_table
 
 log = logging.getLogger(__name__)
 
+ORDERINGS = Kind("a file of ideal orderings", XYZ_SUFFIXES, is_collected=True)
+POSCAR = Kind("a POSCAR", (".vasp",), is_kept=True)
+_TABLE = Kind("a table of orderings")
 _CHUNK = 4096
 
 
@@ -45,48 +42,32 @@ class Selection:
 
         Without `force` it replaces nothing but an earlier output of the same kind.
         """
-        lattice, ids = self.orderings[0].lattice, self.table.index
-        if (kind := selection_kind(lattice, path)) is None:
-            texts = zip(ids, map(poscar_of, self.orderings), strict=True)
-            write_new_files(path, {f"{name}/POSCAR": text for name, text in texts}, force)
-        elif is_table(path):
-            write_table(self.table.reset_index(), path, kind, force)
+        check_selection_output(path, force=force)
+        named = zip(self.table.index, self.orderings, strict=True)
+        if is_table(path):
+            write_table(self.table.reset_index(), path, _TABLE, force)
+        elif is_xyz(path):
+            write_orderings(named, path, force)
         else:
-            write_orderings(lattice, zip(ids, self.orderings, strict=True), path, force)
+            texts = {f"{name}/POSCAR": poscar_of(ordering) for name, ordering in named}
+            write_new_files(path, texts, force)
 
     def __repr__(self) -> str:
         return repr(self.table)
 
 
-def selection_kind(lattice: ParentLattice, path: PathLike) -> Kind | None:
-    """What a selection is written as under this name; None for a folder."""
+def check_selection_output(
+    path: PathLike, inputs: Iterable[PathLike] = (), force: bool = False
+) -> None:
     if is_table(path):
-        rest = "prediction|sd|unit|above_hull|probability|computed|run|note|voltage|" + "|".join(
-            AIMS.values()
-        )
-        return table_kind("a table of orderings", "id,cells", rest, components(lattice)[0])
-    is_xyz = without_compression(Path(path)).suffix.lower() in (".extxyz", ".xyz")
-    return orderings_kind(lattice) if is_xyz else None
+        check_output(path, _TABLE, inputs, force)
+    elif is_xyz(path):
+        check_output(path, ORDERINGS, inputs, force)
+    else:
+        check_folder(path, otherwise="a .csv, .tsv, .xlsx or .extxyz file")
 
 
-def orderings_kind(lattice: ParentLattice) -> Kind:
-    """Files of ideal structures and their ids. Relaxed cells and values are the user's."""
-
-    def is_ideal(structure: Structure) -> bool:
-        ((_, found),) = placed(lattice, [("", structure)])
-        scale = structure.volume / found.ordering.to_atoms().get_volume()
-        is_bare = structure.properties.keys() == {"id"}
-        return is_bare and max(found.displacement, found.strain, abs(scale - 1)) < 1e-6
-
-    def is_one(path: Path) -> bool:
-        return all(is_ideal(s) for _, s in iter_structures(path, on_lattice=True, strict=True))
-
-    return Kind("a file of ideal orderings", is_one, is_collected=True)
-
-
-def write_orderings(
-    lattice: ParentLattice, named: Iterable[tuple[str, Ordering]], path: PathLike, force: bool
-) -> int:
+def write_orderings(named: Iterable[tuple[str, Ordering]], path: PathLike, force: bool) -> int:
     """Stream them into an extended XYZ file, and return their number."""
 
     def frames() -> Iterator[Atoms]:
@@ -95,7 +76,7 @@ def write_orderings(
             atoms.info["id"] = name
             yield atoms
 
-    return write_structures(frames(), path, orderings_kind(lattice), force)
+    return write_structures(frames(), path, ORDERINGS, force)
 
 
 def chunks(orderings: Iterable[Ordering]) -> Iterator[list[Ordering]]:

@@ -8,7 +8,6 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from matexplore.crystals.labels import Labels, labelled, own_value
 from matexplore.crystals.read import Structures, iter_structures
 from matexplore.errors import InputError
 from matexplore.expansion.inversion.options import check_size
@@ -20,8 +19,9 @@ from matexplore.expansion.lattice.parent import Floats, Integers, ParentLattice
 from matexplore.expansion.lattice.placing import MappingLimits, Placement
 from matexplore.expansion.references import References, subtracted
 from matexplore.progress import track
+from matexplore.schema.labels import Labels, labelled, own_value, read_labels
+from matexplore.tables.grammar import finite
 from matexplore.tables.read import is_table, read_table
-from matexplore.tables.results import finite, read_labels
 
 COLUMNS = ("value", "displacement", "strain", "held_out", "held_out_sd")
 

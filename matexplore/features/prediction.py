@@ -20,6 +20,7 @@ from matexplore.features.error_bars import Outcome
 from matexplore.features.labels import restored
 from matexplore.features.table import formulas_in
 from matexplore.files import PathLike
+from matexplore.schema.naming import id_columns
 from matexplore.tables.read import TableSource, is_table, read_table, table_among
 
 log = logging.getLogger(__name__)
@@ -106,7 +107,7 @@ def _formulas(given: Any) -> tuple[Sequence[str], list[dict[int, float]]] | None
     if (source := table_among(given)) is not None:
         table = read_table(source)
         column, amounts = formulas_in(table)
-        named = next((name for name in table.id_columns() if name != column), column)
+        named = next((name for name in id_columns(table) if name != column), column)
         return table.words(named), amounts
     if isinstance(given, Mapping):
         return None

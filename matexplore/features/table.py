@@ -1,30 +1,33 @@
 """A table's columns as blocks of features: numbers, categories and formulas."""
 
-import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
 from matexplore.crystals.formulas import amounts_in, are_formulas
 from matexplore.errors import InputError, one_line
 from matexplore.features.base import Block
-from matexplore.features.categories import word_keys
-from matexplore.tables.names import FORMULA_NAMES
+from matexplore.schema.naming import formula_column
+from matexplore.schema.roles import MAX_WORDS
+from matexplore.schema.words import word_keys
 from matexplore.tables.table import Table
 
-log = logging.getLogger(__name__)
+MAX_CATEGORY_CELLS = 250_000_000  # candidates times words, which take 2 GB
+
+_MOST_NAMED = 20  # columns with gaps
 
 
-def number_block(table: Table, columns: Mapping[str, str]) -> Block:
-    """`columns` gives the table's spelling of each feature."""
-    spelt = list(columns.values())
-    values = np.column_stack([table.array(column) for column in spelt])
+def number_block(table: Table, columns: Sequence[str]) -> Block:
+    values = np.column_stack([table.array(column) for column in columns])
     gaps = np.isnan(values)
-    for row, column in np.argwhere(gaps)[:1] if gaps.any() else ():
-        flags = " ".join(f"--ignore {spelt[n]!r}" for n in np.flatnonzero(gaps.any(0))[:20])
+    if gaps.any():
+        row, column = np.argwhere(gaps)[0]
+        incomplete = [columns[number] for number in np.flatnonzero(gaps.any(0))[:_MOST_NAMED]]
+        flags = " ".join(f"--ignore {name!r}" for name in incomplete)
         raise InputError(
-            f"{table.place(row, spelt[column])}: is empty, which a feature cannot be; fill it in, "
-            f"name a column that you measure with --property, or leave out those with gaps: {flags}"
+            f"{table.place(row, columns[column])}: is empty, which a feature cannot be; fill it "
+            f"in, name a column that you measure with --property, or leave out those with gaps: "
+            f"{flags}"
         )
     return Block(list(columns), values)
 
@@ -33,64 +36,70 @@ def category_block(name: str, cells: list[str]) -> Block:
     """A feature of 0 or 1 for each word. An empty cell is a word of its own."""
     keys = word_keys(name, cells)
     codes = {word: code for code, word in enumerate(sorted(set(keys.values())))}
+    most = min(MAX_WORDS, MAX_CATEGORY_CELLS // len(cells))
+    if len(codes) > most:
+        raise InputError(
+            f"the category {name!r} has {len(codes):,} words, and in a pool of this size it may "
+            f"have {most:,}; describe them by numbers, or leave it out with --role '{name}=note'"
+        )
     numbered = {cell: codes[key] for cell, key in keys.items()}
-    values = np.eye(len(codes))[np.fromiter(map(numbered.__getitem__, cells), int, len(cells))]
+    values = np.zeros((len(cells), len(codes)))
+    values[np.arange(len(cells)), list(map(numbered.__getitem__, cells))] = 1
     return Block([f"{name}={word}" for word in codes], values)
 
 
 def formulas_in(table: Table) -> tuple[str, list[dict[int, float]]]:
     """The column of formulas, and each row's amounts by atomic number. All must be readable."""
-    column = table.find(*FORMULA_NAMES)
-    column = column or next((c for c in table.columns if are_formulas(table.columns[c])), None)
+    others = (name for name in table.columns if are_formulas(table.columns[name]))
+    column = formula_column(table) or next(others, None)
     if column is None:
         raise InputError(f"{table.origin}: has no column 'formula'; give that, or structure files")
-    amounts = []
-    for row, formula in enumerate(table.words(column)):
+    amounts = _amounts(table, column)
+    return column, [amounts[formula] for formula in table.words(column)]
+
+
+def unreadable_formulas(table: Table, column: str) -> dict[int, str]:
+    """By row, where and why."""
+    cells = table.words(column)
+    causes = {}
+    for formula in dict.fromkeys(cells):
         try:
-            amounts.append(amounts_in(formula))
+            amounts_in(formula)
         except ValueError as error:
-            place = table.place(row, column)
-            raise InputError(f"{place}: {formula!r} is no formula ({one_line(error)})") from error
-    return column, amounts
+            causes[formula] = f"{formula!r} is no formula ({one_line(error)})"
+    if "" in causes:
+        causes[""] = "is empty"
+    return {
+        row: f"{table.place(row, column)}: {causes[cell]}"
+        for row, cell in enumerate(cells)
+        if cell in causes
+    }
 
 
-def formula_blocks(
-    table: Table, column: str, share: float, model: bytes | None, usual: Sequence[Block] = ()
-) -> list[Block]:
-    """The descriptors of the formulas, and then the predictions of any stored `model`.
-
-    Up to this `share` of rows may lack a readable formula, with a warning. Those get the mean of
-    the `usual` blocks, or else of the other rows.
-    """
+def formula_blocks(table: Table, column: str, model: bytes | None) -> tuple[Block, Block | None]:
+    """The descriptors of the formulas, and the predictions of any stored `model`."""
     from matexplore.features.cgcnn.extractor import Extractor
     from matexplore.features.cgcnn.inference import Outputs
     from matexplore.features.composition import COMPOSITION_NAMES, describe_amounts
 
-    cells = table.words(column)
-    amounts, faults = {}, {}
-    for formula in dict.fromkeys(cells):
-        try:
-            amounts[formula] = amounts_in(formula)
-        except ValueError as error:
-            faults[formula] = f"{formula!r} is no formula ({one_line(error)})"
-    for formula, cause in faults.items():
-        fault = f"{table.place(cells.index(formula), column)}: {cause if formula else 'is empty'}"
-        count = sum(cell in faults for cell in cells)
-        if count > share * len(cells) or not (amounts or usual):
-            raise InputError(fault + f"; {count - 1} more rows are like it" * (count > 1))
-        more = f", as do {count - 1} more like it" * (count > 1)
-        log.warning("%s; it counts as an average composition%s", fault, more)
-        break
-    blocks, known = [Block(b.names, b.values[:0]) for b in usual], list(amounts.values())
-    if known:
-        blocks = [Block(COMPOSITION_NAMES, describe_amounts(known).numpy())]
-    if known and model:
-        extractor = Extractor.from_bytes(model)
-        found = Outputs.of_formulas(list(amounts), known, extractor, "cpu").predictions(extractor)
-        blocks.append(Block(list(found), np.column_stack(list(found.values()))))
-    rows = {formula: row for row, formula in enumerate(amounts)}
-    order = [rows.get(cell, -1) for cell in cells]
-    return [
-        Block(block.names, np.vstack([block.values, like.values.mean(0)])[order])
-        for block, like in zip(blocks, usual or blocks, strict=True)
-    ]
+    cure = f"; or if these are only names, give the column {column!r} another role with --role"
+    amounts = _amounts(table, column, cure)
+    places = {formula: place for place, formula in enumerate(amounts)}
+    order = [places[formula] for formula in table.words(column)]
+    distinct = list(amounts.values())
+    descriptors = Block(COMPOSITION_NAMES, describe_amounts(distinct).numpy()[order])
+    if model is None:
+        return descriptors, None
+    extractor = Extractor.from_bytes(model)
+    found = Outputs.of_formulas(list(amounts), distinct, extractor, "cpu").predictions(extractor)
+    return descriptors, Block(list(found), np.column_stack(list(found.values()))[order])
+
+
+def _amounts(table: Table, column: str, cure: str = "") -> dict[str, dict[int, float]]:
+    """Those of each distinct formula. `cure` is a further one for any that is unreadable."""
+    try:
+        return {formula: amounts_in(formula) for formula in dict.fromkeys(table.words(column))}
+    except ValueError as error:
+        first, *others = unreadable_formulas(table, column).values()
+        more = f" and the {len(others)} more like it" if others else ""
+        raise InputError(f"{first}; correct it{more}{cure}") from error

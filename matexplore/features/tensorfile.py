@@ -10,7 +10,8 @@ from safetensors import SafetensorError
 from torch import Tensor
 
 from matexplore.errors import InputError, unreadable
-from matexplore.files import Kind, PathLike, head
+from matexplore.files import PathLike, head
+from matexplore.outputs import Kind
 
 FORMAT_VERSIONS = {"model": 3, "projection": 2, "resume": 3}
 
@@ -59,8 +60,7 @@ def is_one(path: PathLike) -> bool:
 
 
 def output(kind: str) -> Kind:
-    """How to recognise an earlier output of this `kind`, which may be replaced."""
-    return Kind(f"a {kind} file", lambda path: _settings(head(path, 1 << 24))["kind"] == kind)
+    return Kind(f"a {kind} file", suffixes=(".safetensors",))
 
 
 def _settings(content: bytes) -> dict[str, Any]:

@@ -25,8 +25,9 @@ from matexplore.expansion.hull import above_hull
 from matexplore.expansion.lattice.compositions import shares
 from matexplore.expansion.lattice.region import Concentrations
 from matexplore.expansion.next_structures import MAX_CANDIDATES, pick_for_error, pick_for_hull
-from matexplore.files import Kind, PathLike, replacing
+from matexplore.files import PathLike, replacing
 from matexplore.oracles.task import Relaxed, Task
+from matexplore.outputs import XYZ_SUFFIXES, Kind, check_folder
 from matexplore.parallel import as_finished
 
 log = logging.getLogger(__name__)
@@ -35,7 +36,7 @@ _FORMAT = 1
 _FIRST, _FEWEST, _BATCH = 10, 24, 4  # structures
 _SMALLEST = 30  # cells that are computed unasked, being cheap and often ground states
 _UNLIKELY = 0.01
-_RUN = Kind("a computed structure", lambda path: False)
+_RUN = Kind("a computed structure", XYZ_SUFFIXES, is_kept=True)
 
 
 class HullRun(NamedTuple):
@@ -159,6 +160,7 @@ def _claimed(folder: Path, lattice: ParentLattice, oracle: Any) -> Path:
         raise InputError(f"{folder}: holds the run of another lattice or oracle; name a new folder")
     if not file.is_file() and folder.exists() and (folder.is_file() or any(folder.iterdir())):
         raise InputError(f"{folder}: already exists, and holds no run; name a new folder")
+    check_folder(folder)
     folder.mkdir(parents=True, exist_ok=True)
     with replacing(file) as scratch:
         scratch.write_text(text)

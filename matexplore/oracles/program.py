@@ -17,8 +17,8 @@ from matexplore.errors import InputError, OracleError
 from matexplore.files import PathLike
 from matexplore.oracles import processes
 from matexplore.oracles.task import Relaxed
+from matexplore.tables.grammar import finite
 from matexplore.tables.names import find
-from matexplore.tables.results import finite
 
 _RELAXED = ("CONTCAR", "relaxed.extxyz", "relaxed.cif", "relaxed.json")
 _TAIL = 1 << 16  # bytes

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -17,6 +16,7 @@ from matexplore.pool.cheap_labels import filled
 from matexplore.pool.from_table import FORMULA_MODEL, candidates_like
 from matexplore.pool.matching import named_or_new
 from matexplore.pool.pool import Pool, projection_beside
+from matexplore.schema.sheets import check_strangers, keys_in, predicted_columns
 from matexplore.tables.names import find, paired
 from matexplore.tables.read import TableSource, is_table, read_table
 from matexplore.tables.table import Table
@@ -56,17 +56,18 @@ def described(
 
 
 def _tabulated(pool: Pool, table: Table) -> tuple[Pool | None, int]:
-    layout, ids = pool.layout, set(pool.ids)
-    keys = layout.keys(table, [], ids.__contains__)
-    if None in (layout.id, keys.id) or (
-        layout.id == layout.formula and not pool.blocks.get(FEATURES)
-    ):
-        layout.check_strangers(table, keys, [], paired(pool.columns, table.columns).values())
+    schema = pool.schema
+    table = table.without(predicted_columns(table))
+    keys = keys_in(schema, table, values=[], is_id=set(pool.ids).__contains__)
+    are_formulas = schema.id == schema.formula and FEATURES not in pool.blocks
+    if schema.id is None or keys.id is None or are_formulas:
+        known = paired(pool.columns, table.columns).values()
+        check_strangers(schema, table, keys, values=[], told=known)
         names, more = named_or_new(pool, table, keys, range(len(table)), is_result=False)
         return more, len(set(names))
-    formula = keys.id if keys.formula is None and layout.formula is not None else keys.formula
+    formula = keys.id if keys.formula is None and schema.formula is not None else keys.formula
     parts = candidates_like(
-        table, replace(layout, id=keys.id, formula=formula), pool.blocks, pool.featurizer
+        table, pool.blocks, pool.featurizer, id_column=keys.id, formula_column=formula
     )
     more = Pool(**parts, featurizer=projection_beside(table))
     _check_projection(pool, more)

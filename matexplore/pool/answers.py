@@ -7,6 +7,7 @@ from matexplore.errors import InputError
 from matexplore.pool.matching import named_in
 from matexplore.pool.pool import Pool
 from matexplore.pool.replicates import Result
+from matexplore.schema.sheets import results_in
 from matexplore.tables.numbers import with_bound
 from matexplore.tables.read import TableSource, read_table
 from matexplore.tables.results import UNNAMED, Measurement
@@ -22,7 +23,7 @@ def answers_in(
     Rows that are not in the pool are passed over, unless it `must_hold` them all.
     """
     table, ids = read_table(source), set(pool.ids)
-    sheet, keys = pool.layout.results(table, name, (), ids.__contains__)
+    sheet, keys = results_in(pool.schema, table, name, (), ids.__contains__)
     replicates: dict[str | None, list[Measurement]] = defaultdict(list)
     for found, row in zip(named_in(pool, table, keys, sheet.rows), sheet.measurements, strict=True):
         if row.value is None:

@@ -11,9 +11,10 @@ from matexplore.errors import InputError
 from matexplore.features.base import ESTIMATES, Block
 from matexplore.pool.answers import answers_in
 from matexplore.pool.pool import Pool
+from matexplore.schema.columns import NOTE, OUTCOME
+from matexplore.tables.grammar import finite
 from matexplore.tables.names import find
 from matexplore.tables.read import is_table
-from matexplore.tables.results import finite
 
 log = logging.getLogger(__name__)
 
@@ -36,7 +37,10 @@ def with_cheap_label(pool: P, name: str, labels: Any) -> P:
     column = filled(values, np.hstack([block.values for block in pool.blocks.values()]))
     held = pool.blocks.get(ESTIMATES, Block([], np.empty((len(pool), 0))))
     estimates = Block([*held.names, name], np.column_stack([held.values, column]))
-    return pool.changed(blocks={**pool.blocks, ESTIMATES: estimates})
+    schema = pool.schema
+    if source := find(schema.named(OUTCOME, NOTE), name):
+        schema = schema.with_roles({source: NOTE}, "it serves as a cheap label instead")
+    return pool.changed(blocks={**pool.blocks, ESTIMATES: estimates}, schema=schema)
 
 
 def relabelled(pool: Pool, name: str, values: Mapping[int, float]) -> Pool:

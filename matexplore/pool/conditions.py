@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 from typing import Self
 
 from matexplore.errors import InputError
-from matexplore.features.categories import word_keys
+from matexplore.schema.words import word_keys
 from matexplore.tables import numbers
+from matexplore.tables.grammar import finite
 from matexplore.tables.names import find
-from matexplore.tables.results import finite
 
 _SIGN = re.compile(r"\s*(<=|>=|!=|==|<|>|=)\s*")
 _EXAMPLES = "write it like 'cost < 100', '1.1 < gap < 1.6' or 'phase = cubic'"
@@ -69,10 +69,11 @@ def terms_of(name: str, columns: Collection[str]) -> dict[str, float]:
         return {}
     for term, minus in zip(parts[::3], [None, *parts[2::3]], strict=True):
         factor, _, word = term.rpartition("*")
-        sizes = numbers.readings(factor.strip() or "1")
-        if (column := find(columns, word.strip())) is None or not sizes:
+        factor = factor.strip() or "1"
+        if (column := find(columns, word.strip())) is None or not numbers.readings(factor):
             return {}
-        terms[column] = terms.get(column, 0) + min(sizes) * (-1 if minus else 1)
+        size = finite(factor, f"a factor in {name!r}")
+        terms[column] = terms.get(column, 0) + (-size if minus else size)
     return terms
 
 

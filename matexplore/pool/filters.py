@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cache
@@ -12,6 +11,7 @@ from typing import TYPE_CHECKING, Self
 from matexplore.crystals.formulas import ELEMENTS, elements_in
 from matexplore.errors import InputError
 from matexplore.pool.conditions import Condition, parse_all
+from matexplore.tables import grammar
 
 if TYPE_CHECKING:
     from matexplore.pool.pool import Pool
@@ -38,7 +38,7 @@ class Filters:
         return {"exclude": list(self.exclude), "require": list(self.require), "where": where}
 
     def plus(self, exclude: Texts, require: Texts, where: Texts) -> Self:
-        more = _symbols(exclude), _symbols(require), parse_all(where)
+        more = element_symbols(exclude), element_symbols(require), parse_all(where)
         return type(self)(
             tuple(dict.fromkeys(self.exclude + more[0])),
             tuple(dict.fromkeys(self.require + more[1])),
@@ -75,9 +75,10 @@ class Filters:
         return ", ".join(words + [condition.text for condition in self.where])
 
 
-def _symbols(texts: Texts) -> tuple[str, ...]:
-    words = re.findall(r"[^\s,;]+", texts if isinstance(texts, str) else " ".join(texts))
+def element_symbols(texts: Texts) -> tuple[str, ...]:
+    """From text such as "Pb,Cd", in any letter case."""
+    words = grammar.words(texts if isinstance(texts, str) else " ".join(texts))
     for word in words:
         if word.capitalize() not in ELEMENTS:
             raise InputError(f"{word!r} is no element; give symbols, as in Pb,Cd")
-    return tuple(word.capitalize() for word in words)
+    return tuple(dict.fromkeys(word.capitalize() for word in words))

@@ -4,10 +4,11 @@ import logging
 import math
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from decimal import Decimal
+from difflib import get_close_matches
 from functools import cached_property
 
 import numpy as np
@@ -17,10 +18,12 @@ from matexplore.crystals.formulas import elements_in, formula_key
 from matexplore.display import text
 from matexplore.errors import InputError, UnknownIdError
 from matexplore.features.base import FEATURES, Datum
-from matexplore.features.categories import word_keys
-from matexplore.pool.from_table import candidates_like
-from matexplore.pool.layout import SAME_ROWS, Keys, Layout
+from matexplore.pool.changing_columns import Results, changing_columns
+from matexplore.pool.from_table import SAME_ROWS, candidates_like
 from matexplore.pool.pool import Pool
+from matexplore.schema.columns import CATEGORY, INPUT_ROLES
+from matexplore.schema.sheets import Keys
+from matexplore.schema.words import word_keys
 from matexplore.tables import numbers
 from matexplore.tables.names import listed, paired
 from matexplore.tables.table import Numbers, Table
@@ -40,6 +43,36 @@ def named_in(pool: Pool, table: Table, keys: Keys, rows: Sequence[int]) -> list[
     return [None if (at := matcher.find(row)) is None else pool.ids[at] for row in range(len(rows))]
 
 
+def without_changing_columns(
+    pool: Pool, table: Table, keys: Keys, listed_now: Results, recorded: Results
+) -> Keys:
+    """`keys`, less any setting that only changes from one export of the pool's table to the next.
+
+    The results `listed_now` are by the table's row, and those `recorded` by the pool's.
+    """
+    if not keys.settings or 2 * len(table) <= len(pool):
+        return keys
+    try:
+        matcher = _Matcher(pool, table, keys)
+    except InputError:  # a row without a result need not be readable
+        return keys
+    stated = matcher.stated
+    if not any(matcher.formulas):
+        stated[:, -1] = matcher.held[0, -1]
+    named = np.array([matcher.rows.get(label, -1) for label in matcher.labels])
+    places = changing_columns(matcher.held, stated, named, listed_now, recorded)
+    guessed = {column.name for column in pool.schema.columns if column.reason}
+    changing = [n for place, n in enumerate(keys.settings) if place in places and n in guessed]
+    if changing:
+        log.warning(
+            "%s: has other values of %s for known recipes, which were found without them; with "
+            "`columns --role`, make each a note if it is no setting, or confirm its role",
+            table.origin,
+            listed(changing),
+        )
+    return keys._replace(settings={n: c for n, c in keys.settings.items() if n not in changing})
+
+
 def named_or_new(
     pool: Pool,
     table: Table,
@@ -48,22 +81,28 @@ def named_or_new(
     *,
     is_result: bool = True,
     skip_unknown: bool = False,
+    second_look: Callable[[], Keys] | None = None,
 ) -> tuple[list[str], Pool | None]:
     """The id that each of the table's `rows` means, and those candidates that the pool lacks.
 
     With `skip_unknown`, the id is empty for a row that is not in the pool and cannot join it.
+    If any row fits no candidate, `second_look` gives the keys to try before it counts as new.
     """
-    matcher, ids = _Matcher(pool, table.take(rows), keys), []
+    matcher = _Matcher(pool, table.take(rows), keys)
+    places = list(map(matcher.find, range(len(rows))))
+    if None in places and second_look and (fewer := second_look()) != keys:
+        return named_or_new(pool, table, fewer, rows, skip_unknown=skip_unknown)
+    ids = []
     new: dict[bytes, tuple[int, str]] = {}
-    for row in range(len(rows)):
-        if (found := matcher.find(row)) is not None:
+    for row, found in enumerate(places):
+        if found is not None:
             ids.append(pool.ids[found])
             continue
-        if skip_unknown and matcher.lacking(row):
+        if skip_unknown and not matcher.can_join(row):
             ids.append("")
             continue
         if is_result:
-            matcher.check_case(row)
+            matcher.check_words(row)
         if (recipe := matcher.stated[row].tobytes()) not in new:
             new[recipe] = row, matcher.admit(row)
         ids.append(new[recipe][1])
@@ -87,7 +126,7 @@ class _Matcher:
 
     def __init__(self, pool: Pool, table: Table, keys: Keys) -> None:
         self.pool, self.table, self.keys = pool, table, keys
-        self.labels = [""] * len(table) if keys.id is None else table.columns[keys.id]
+        self.labels = [""] * len(table) if keys.id is None else table.text(keys.id)
         self.rows = {name: row for row, name in enumerate(pool.ids)}
         for row, cell in enumerate(pool.columns.get(SAME_ROWS, [])):
             self.rows |= dict.fromkeys(str(cell or "").split(), row)
@@ -134,8 +173,8 @@ class _Matcher:
         if lacking:
             whole = f"or all of its settings; it lacks {listed(lacking)}" * self._can_grow
             raise InputError(f"{place}: has no id of the pool; give one in a column 'id' {whole}")
-        layout = self.pool.layout
-        name = self.formulas[row] if layout.id and layout.id == layout.formula else ""
+        schema = self.pool.schema
+        name = self.formulas[row] if schema.id and schema.id == schema.formula else ""
         name = label if label and label != self.formulas[row] else name
         if not name or (name.isdecimal() and int(name) <= self._last_number):
             name = str(self._last_number + 1) if self._last_number else self.formulas[row] or "new"
@@ -146,28 +185,35 @@ class _Matcher:
         self._last_number = max(self._last_number, int(name) if name.isdecimal() else 0)
         return name
 
-    def check_case(self, row: int) -> None:
-        """A result for CO in a pool that has only Co is more often a slip than a discovery."""
+    def check_words(self, row: int) -> None:
+        """A result for Watre in a pool that has water is more often a slip than a discovery."""
         for place, (name, column) in enumerate(self.keys.settings.items()):
-            if self._is_word(name) and self.stated[row, place] not in self.held[:, place]:
-                cell, held = self.table.columns[column][row], map(str, set(self._cells(name)))
-                for word in (word for word in held if word.casefold() == cell.casefold()):
-                    raise InputError(
-                        f"{self.table.place(row, column)}: the pool has {word!r}, not {cell!r}; "
-                        "spell it so, or if it is something else, bring it in with add"
-                    )
+            is_category = self.pool.schema.roles[name] == CATEGORY
+            if not is_category or self.stated[row, place] in self.held[:, place]:
+                continue
+            cell, at = self.table.words(column)[row], self.table.place(row, column)
+            if not cell:
+                raise InputError(f"{at}: is empty, as it is for no candidate; fill it in")
+            known = {str(word).casefold(): word for word in set(self._cells(name)) if word}
+            for nearest in get_close_matches(cell.casefold(), sorted(known), n=1):
+                raise InputError(
+                    f"{at}: the pool has {known[nearest]!r}, not {cell!r}; spell it so, or if it "
+                    "is something else, bring it in with add"
+                )
 
     def pool_of(self, names: dict[int, str]) -> Pool:
         """These rows under these ids, with the pool's blocks and what they have of its columns."""
-        layout, rows = self.pool.layout, list(names)
-        columns = {name: self._exact(column) for name, column in self._shared.items()}
-        columns |= {name: self._exact(column) for name, column in self.keys.settings.items()}
-        if layout.formula is not None:
-            columns[layout.formula] = self.formulas
-        table = replace(self.table, columns=columns).take(rows)
+        formula = self.pool.schema.formula
+        spellings = self._shared | self.keys.settings
+        columns = {name: self._exact(name, column) for name, column in spellings.items()}
+        if formula is not None:
+            columns[formula] = self.formulas
+        table = replace(self.table, columns=columns).take(list(names))
         table = table.with_columns({_IDS: list(names.values())})
-        like = self.pool.blocks, self.pool.featurizer
-        return Pool(**candidates_like(table, Layout(_IDS, (), layout.formula), *like))
+        parts = candidates_like(
+            table, self.pool.blocks, self.pool.featurizer, id_column=_IDS, formula_column=formula
+        )
+        return Pool(**parts)
 
     def recipe(self, row: int) -> str:
         cells = ((name, self.table.columns[c][row]) for name, c in self.keys.settings.items())
@@ -207,7 +253,7 @@ class _Matcher:
         def formula(cell: str, label: str) -> str:
             if label in self.rows:  # beside a known id, only a table's own formulas are held to it
                 is_own = self._compositions[self.rows[label]] == label
-                readable = cell if pool.layout.formula is not None and elements_in(cell) else ""
+                readable = cell if pool.schema.formula is not None and elements_in(cell) else ""
                 return readable or label * is_own
             is_formula = may_be and elements_in(label) and not _LABEL.fullmatch(label)
             return cell or (label if is_formula else "")
@@ -266,8 +312,12 @@ class _Matcher:
             return ["id"]
         stated = dict(zip(self.keys.settings, self.stated[row].tolist(), strict=False))
         names = [name for name in self._needed if math.isnan(stated.get(name, math.nan))]
-        formula = self.pool.layout.formula
+        formula = self.pool.schema.formula
         return names + [formula] * (not self.formulas[row]) if formula is not None else names
+
+    def can_join(self, row: int) -> bool:
+        is_readable = self.pool.schema.formula is None or elements_in(self.formulas[row])
+        return bool(is_readable) and not self.lacking(row)
 
     def _conflict(self, row: int, own: int) -> InputError:
         differs = int(self._fits(row, self.held[own], is_named=True).argmin())
@@ -279,11 +329,12 @@ class _Matcher:
             "name the column with --property if you measured it"
         )
 
-    def _exact(self, column: str) -> Sequence[str]:
+    def _exact(self, name: str, column: str) -> Sequence[str]:
         """Only the whole column shows its decimal mark, so it is read before a part is taken."""
+        is_word = self.pool.schema.roles.get(name) in INPUT_ROLES and self._is_word(name)
         with suppress(InputError):
-            if self.table.is_numeric(column):
-                return Numbers(self.table.numbers(column))
+            if self.table.is_numeric(column) and not is_word:
+                return Numbers(self.table.array(column))
         return self.table.columns[column]
 
     def _cells(self, name: str) -> list[Datum]:
@@ -301,19 +352,19 @@ class _Matcher:
         free = [
             column for column in self.table.columns if column not in self.keys.settings.values()
         ]
-        names = dict.fromkeys([*self.pool.columns, *self.pool.layout.settings])
+        names = dict.fromkeys([*self.pool.columns, *self.pool.schema.settings])
         return paired((name for name in names if name not in self.keys.settings), free)
 
     @cached_property
     def _needed(self) -> list[str]:
-        return [name for name in self.pool.layout.settings if name not in self._shared]
+        return [name for name in self.pool.schema.settings if name not in self._shared]
 
     @cached_property
     def _can_grow(self) -> bool:
         """Whether a table's settings and formula give all of the pool's features."""
-        layout, numeric = self.pool.layout, self.pool.blocks.get(FEATURES)
-        is_described = bool(layout.settings) or layout.formula is not None
-        return is_described and set(numeric.names if numeric else ()) <= set(layout.settings)
+        schema, numeric = self.pool.schema, self.pool.blocks.get(FEATURES)
+        is_described = bool(schema.settings) or schema.formula is not None
+        return is_described and set(numeric.names if numeric else ()) <= set(schema.settings)
 
     @cached_property
     def _compositions(self) -> list[str]:

@@ -8,7 +8,6 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence, Sized
 from contextlib import suppress
 from dataclasses import replace
-from itertools import filterfalse
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -27,22 +26,24 @@ from matexplore.features.base import (
     by_role,
 )
 from matexplore.files import PathLike
+from matexplore.outputs import PROJECTION_SUFFIX
 from matexplore.pool.conditions import terms_of
-from matexplore.pool.from_table import COMPUTED, MAX_FEATURES, candidates_in
-from matexplore.pool.layout import PROJECTION_SUFFIX, SAME_ROWS, Layout
+from matexplore.pool.from_table import MAX_FEATURES, SAME_ROWS, candidates_in
 from matexplore.pool.predictions import predictions_in
+from matexplore.schema.columns import COMPUTED, Schema
+from matexplore.schema.roles import stated_columns
+from matexplore.tables.grammar import MAX_MAGNITUDE, finite
 from matexplore.tables.names import column_key, error_bar_keys, find, is_remark, listed, paired
 from matexplore.tables.read import TableSource, read_table
-from matexplore.tables.results import MAX_MAGNITUDE, finite
 from matexplore.tables.table import Table
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from matexplore.crystals.labels import Labels
     from matexplore.crystals.read import Structures
     from matexplore.devices import Device
     from matexplore.expansion import ClusterSpace
+    from matexplore.schema.labels import Labels
 
 log = logging.getLogger(__name__)
 
@@ -62,6 +63,7 @@ class Pool(Tabular):
     `formulas` and `columns` hold one entry for each candidate, and only filters read them.
     `featurizer` holds the stored state of what made the features, and `structures` each crystal as
     JSON. A pool that is read back from a campaign leaves those crystals in the file.
+    `schema` holds the role of each column of its table, and prints as a table.
     In a DataFrame of features, words are categories and a column `formula` is described.
     """
 
@@ -75,13 +77,13 @@ class Pool(Tabular):
         formulas: Sequence[str | None] | None = None,
         columns: Mapping[str, Sequence[Datum]] | None = None,
         featurizer: Mapping[str, bytes] | None = None,
-        layout: Layout | None = None,
+        schema: Schema | None = None,
         structures: Sequence[str | None] = (),
     ) -> None:
         self.ids = list(map(str, _listed(ids)))
         parts = _parts(self.ids, features)
         self.blocks: dict[str, Block] = by_role(parts["features"])
-        self.layout: Layout = layout or parts.get("layout", Layout())
+        self.schema: Schema = schema or parts.get("schema", Schema())
         self.formulas: list[str | None] = parts.get("formulas") or [None] * len(self)
         if formulas is not None:
             self.formulas = [formula if isinstance(formula, str) else None for formula in formulas]
@@ -127,6 +129,7 @@ class Pool(Tabular):
         *,
         measured: Sequence[str] = (),
         ignore: Sequence[str] = (),
+        roles: Mapping[str, str] | None = None,
         cheap_labels: Sequence[str] = (),
         cheap_table: TableSource | None = None,
         model: PathLike | None = None,
@@ -136,8 +139,17 @@ class Pool(Tabular):
         """From a table or from structures, as the command line reads `--pool` and its options."""
         from matexplore.pool.read import read_pool
 
-        options = measured, ignore, cheap_labels, cheap_table
-        return read_pool(source, *options, model=model, dim=dim, device=device)
+        return read_pool(
+            source,
+            measured=measured,
+            ignore=ignore,
+            roles=roles or {},
+            labels=cheap_labels,
+            cheap_table=cheap_table,
+            model=model,
+            dim=dim,
+            device=device,
+        )
 
     @classmethod
     def from_correlations(
@@ -163,22 +175,27 @@ class Pool(Tabular):
         *,
         measured: str | Iterable[str] = (),
         ignore: str | Iterable[str] = (),
+        roles: Mapping[str, str] | None = None,
         sheet: str | None = None,
         model: PathLike | None = None,
     ) -> Self:
         """From a file or a DataFrame. Numbers, categories and formulas are the features.
 
         The `measured` properties are not, if the table has them, and nor are the columns in
-        `ignore`. Rows with equal settings are one candidate, and a table needs no ids. `sheet`
-        names a worksheet. Formulas also get the predictions of `model`, or of the shipped one.
+        `ignore`. `roles` sets the role of any column, as in {"batch": "category"}: id, number,
+        category, formula, molecule, outcome or note. `schema` then shows them all.
+
+        Rows with equal settings are one candidate, and a table needs no ids. `sheet` names a
+        worksheet. Formulas also get the predictions of `model`, or of the shipped one.
         """
         table = read_table(table, sheet)
-        results, others = ([n] if isinstance(n, str) else list(n) for n in (measured, ignore))
-        for name in filterfalse(table.find, others):  # the one that was meant would stay a feature
-            raise InputError(
-                f"the pool has no column {name!r}; it has {listed([*table.columns][:20])}"
-            )
-        parts = candidates_in(table, [*results, *others], model)
+        stated = stated_columns(
+            table,
+            roles or {},
+            measured=[measured] if isinstance(measured, str) else list(measured),
+            ignore=[ignore] if isinstance(ignore, str) else list(ignore),
+        )
+        parts = candidates_in(table, stated, model)
         parts["featurizer"] |= projection_beside(table)
         pool = cls(**parts)
         if len(table) > 1:
@@ -256,18 +273,18 @@ class Pool(Tabular):
 
     def own_columns(self, measured: Collection[str] = ()) -> dict[str, list[Datum]]:
         """What the user's files say of each candidate, but for remarks and what is `measured`."""
-        names = dict.fromkeys([*self.layout.settings, *self.columns])
+        names = dict.fromkeys([*self.schema.settings, *self.columns])
         bars, results = error_bar_keys(*measured), paired(measured, names).values()
         kept = (n for n in names if n not in results and column_key(n) not in bars)
         columns = {n: self.cells(n) for n in kept if n != SAME_ROWS and not is_remark(n)}
-        is_listed = self.layout.formula in columns or not any(self.formulas)
+        is_listed = self.schema.formula in columns or not any(self.formulas)
         return columns if is_listed else {"formula": list(self.formulas), **columns}
 
     def recipes(self, measured: Collection[str] = ()) -> dict[str, list[Datum]]:
         """What to make: the formula, where that is not the id, and the settings."""
-        results = paired(measured, self.layout.settings).values()
-        names = [name for name in self.layout.settings if name not in results]
-        if len(names) > _MOST_SETTINGS and self.layout.id is not None:
+        results = paired(measured, self.schema.settings).values()
+        names = [name for name in self.schema.settings if name not in results]
+        if len(names) > _MOST_SETTINGS and self.schema.id is not None:
             names = []
         is_news = any(f not in (None, i) for f, i in zip(self.formulas, self.ids, strict=True))
         formulas: dict[str, list[Datum]] = {"formula": list(self.formulas)} if is_news else {}
@@ -403,12 +420,16 @@ def _parts(ids: list[str], features: Any) -> dict[str, Any]:
     if not hasattr(features, "dtypes"):
         return {"features": {FEATURES: Block.of(features)}}
     if all(dtype.kind in "biuf" for dtype in features.dtypes):
-        names = [n for n in features.columns if isinstance(n, str) and not COMPUTED.fullmatch(n)]
-        return {"features": {FEATURES: Block.of(features)}, "layout": Layout(settings=names)}
+        schema = Schema.of_numbers(name for name in features.columns if isinstance(name, str))
+        return {"features": {FEATURES: Block.of(features)}, "schema": schema}
     if len(features) != len(ids):
         raise InputError(f"the pool has {len(ids)} ids but {len(features)} rows of features")
     _check_unique(ids)
-    return candidates_in(read_table(features.reset_index(drop=True).assign(id=ids)), ())
+    table = read_table(features.reset_index(drop=True).assign(id=ids))
+    parts = candidates_in(table, stated={}, model=None)
+    if len(parts["ids"]) < len(ids):
+        raise InputError("correct the formulas that cannot be read, or use Pool.from_table")
+    return parts
 
 
 def _check_unique(ids: list[str]) -> None:

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+from matexplore.errors import InputError
 from matexplore.files import PathLike
 from matexplore.messages import held_back
-from matexplore.pool.layout import Layout
+from matexplore.schema.columns import Schema
+from matexplore.schema.naming import id_columns
+from matexplore.schema.sheets import results_in
 from matexplore.tables.cells import is_no_number
 from matexplore.tables.names import paired
 from matexplore.tables.read import TableSource, read_table, table_among
@@ -22,13 +25,12 @@ def property_in(results: Table, pool: Table | None, name: str | None, others: li
     """The column that holds the values, which must be known before the pool is read."""
     if name is not None and results.find(name, "value", "status", *others):
         return name
-    ids = set(pool.id_columns() if pool else ())
+    ids = set(id_columns(pool) if pool else ())
     shared = paired(pool.columns if pool else (), results.columns)
-    layout = Layout(settings=[column for column in shared if column not in ids])
-    with held_back(
-        "tables", "pool", is_dropped=True
-    ):  # all that is said when the table is recorded
-        return layout.results(results, name, others, lambda _: False)[0].name or ""
+    schema = Schema.of_numbers(name for name in shared if name not in ids)
+    with held_back("schema", is_dropped=True):  # all that is said when the table is recorded
+        sheet, _ = results_in(schema, results, name, others, is_id=lambda _: False)
+    return sheet.name or ""
 
 
 def incomplete_columns(pool: Table | None, names: Sequence[str]) -> list[str]:
@@ -50,11 +52,12 @@ def measured_goals(pool: Table | None, goals: Sequence[str], limits: Sequence[st
 
 def read_pool(
     source: Sequence[PathLike] | TableSource,
+    *,
     measured: Sequence[str],
     ignore: Sequence[str],
+    roles: Mapping[str, str],
     labels: Sequence[str],
     cheap_table: TableSource | None,
-    *,
     model: PathLike | None,
     dim: int,
     device: Device,
@@ -67,7 +70,11 @@ def read_pool(
     if estimates and not labels:
         labels = [property_in(estimates, table, None, [])]
     if table:
-        pool = Pool.from_table(table, measured=[*measured, *labels], ignore=ignore, model=model)
+        pool = Pool.from_table(
+            table, measured=[*measured, *labels], ignore=ignore, roles=roles, model=model
+        )
+    elif roles:
+        raise InputError("only the columns of a table have roles, and this pool is structures")
     else:
         structures: Any = source
         pool = Pool.from_structures(structures, model=model, dim=dim, device=device)

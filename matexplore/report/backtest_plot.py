@@ -13,13 +13,12 @@ from matplotlib.ticker import MaxNLocator
 from numpy.typing import ArrayLike
 
 from matexplore.errors import InputError
-from matexplore.files import Kind, PathLike, write_bytes
+from matexplore.files import PathLike
+from matexplore.outputs import Kind, write_bytes
 from matexplore.search.goals import Goal
 from matexplore.search.models.scales import AUTO, LOG, choose_scale
 
-_MAKER = "matexplore, with Matplotlib"
-_FORMATS = {"png": "Software", "pdf": "Creator", "svg": "Creator"}  # and their keys for the maker
-PLOT = Kind("a plot", lambda path: _MAKER.encode() in path.read_bytes())
+PLOT = Kind("a plot", suffixes=(".png", ".pdf", ".svg"))
 # Okabe and Ito's palette, which readers with any common colour blindness can tell apart.
 COLORS = ("#D55E00", "#0072B2", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
 
@@ -44,8 +43,8 @@ def log_axis(*values: ArrayLike) -> dict[str, Any]:
 
 
 def check_plot_name(path: PathLike) -> None:
-    if Path(path).suffix.lower()[1:] not in _FORMATS:
-        raise InputError(f"{path}: a plot's name must end in .{', .'.join(_FORMATS)}")
+    if Path(path).suffix.lower() not in PLOT.suffixes:
+        raise InputError(f"{path}: a plot's name must end in {', '.join(PLOT.suffixes)}")
 
 
 def plot_curves(
@@ -74,7 +73,7 @@ def plot_curves(
     axes.grid(alpha=0.25)
     figure.legend(frameon=False, loc="outside lower center", ncols=2)
     content, suffix = io.BytesIO(), Path(path).suffix.lower()[1:]
-    figure.savefig(content, format=suffix, dpi=130, metadata={_FORMATS[suffix]: _MAKER})
+    figure.savefig(content, format=suffix, dpi=130)
     write_bytes(path, content.getvalue(), PLOT, force)
 
 

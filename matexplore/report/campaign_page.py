@@ -15,7 +15,8 @@ from matexplore.campaign.state import State
 from matexplore.display import Rows, headed, text
 from matexplore.errors import InputError, PoolExhaustedError, memory_explained
 from matexplore.features.pca import Projection
-from matexplore.files import PathLike, check_output, write_bytes
+from matexplore.files import PathLike
+from matexplore.outputs import check_output, write_bytes
 from matexplore.pool.pool import Pool
 from matexplore.report import campaign_plots as plots
 from matexplore.report.campaign_findings import findings_of

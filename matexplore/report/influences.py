@@ -6,9 +6,9 @@ import numpy as np
 from scipy import stats
 
 from matexplore.features.base import COMPOSITION, DESCRIPTORS, ESTIMATES, PREDICTIONS
-from matexplore.pool.from_table import COMPUTED
 from matexplore.pool.pool import Pool
 from matexplore.pool.predictions import in_words
+from matexplore.schema.columns import COMPUTED
 from matexplore.tables.names import paired
 
 _FEWEST, _MOST_NAMED = 8, 2

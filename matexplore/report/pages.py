@@ -7,11 +7,9 @@ from collections.abc import Callable
 import jinja2
 from matplotlib.figure import Figure
 
-from matexplore.files import Kind, head
+from matexplore.outputs import Kind
 
-# The first lines of head.html, which every release has written.
-_POLICY = b"""content="default-src 'none'; img-src data:; style-src 'unsafe-inline'">\n<style>"""
-PAGE = Kind("a report", lambda path: _POLICY in head(path, 1000))
+PAGE = Kind("a report", suffixes=(".html", ".htm"))
 
 
 def render(template: str, **values: object) -> str:

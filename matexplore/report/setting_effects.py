@@ -8,9 +8,9 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from matexplore.features.base import CATEGORY, COMPOSITION, FEATURES
-from matexplore.pool.from_table import COMPUTED
+from matexplore.features.base import CATEGORY, COMPOSITION, FEATURES, FORMULA
 from matexplore.pool.pool import Pool
+from matexplore.schema.columns import COMPUTED
 from matexplore.search.models.fitted import Fitted
 
 _SAMPLE = 400  # candidates, which give a share to within about a tenth of itself
@@ -70,7 +70,7 @@ def _columns_of_settings(pool: Pool, inputs: Sequence[str]) -> dict[str, list[in
         names = [name for name in block.names if name in places]
         if key.startswith(CATEGORY):
             found[key.removeprefix(CATEGORY)] = [places[name] for name in names]
-        elif block.role == FEATURES and key != COMPOSITION:
+        elif block.role == FEATURES and key != COMPOSITION and not key.startswith(FORMULA):
             found |= {name: [places[name]] for name in names if not COMPUTED.fullmatch(name)}
     return found
 

@@ -8,19 +8,30 @@ from matexplore.tables import numbers
 MEASURED, FAILED, IMPOSSIBLE = "measured", "failed", "impossible"
 UNCALCULATED = "(a formula with no stored value)"  # stands for such a cell of a workbook
 
-_MISSING = frozenset(["", "NaN", "nan", "NAN", "Nan", "NA", "<NA>", "n/a", "N/A", "N/a", "#N/A"])
+MISSING = frozenset(["", "NaN", "nan", "NAN", "Nan", "NA", "<NA>", "n/a", "N/A", "N/a", "#N/A"])
 # Among words these may be meant: sodium, or no additive. Origin writes two hyphens.
 _NO_NUMBER = frozenset(["na", "n.a.", "none", "null", "-", "--", "\u2013", "\u2014"])
+_PENDING = re.compile(
+    r"(?:pending|t\.?b\.?[acdm]|to[ _-]?do|to be (?:measured|determined|done)|planned|scheduled"
+    r"|queued|running|waiting|ongoing|in[ _]progress|unmeasured"
+    r"|not[ _](?:yet|(?:yet )?(?:measured|run|done)(?: yet)?))[.!]*|\?+",
+    re.IGNORECASE,
+)
 _OUTCOME = re.compile(r"(?:(fail(?:ed|ure)?)|impossible|cannot[ _]?be[ _]?made)\b", re.IGNORECASE)
 
 
 def is_missing(cell: str) -> bool:
-    return cell in _MISSING
+    return cell in MISSING
 
 
 def is_no_number(cell: str) -> bool:
     """Whether, in a column of numbers, it only marks a gap."""
-    return cell in _MISSING or cell.casefold() in _NO_NUMBER
+    return cell in MISSING or cell.casefold() in _NO_NUMBER or is_pending(cell)
+
+
+def is_pending(cell: str) -> bool:
+    """Whether it says that the value is not measured yet."""
+    return _PENDING.fullmatch(cell) is not None
 
 
 def is_number(cell: str) -> bool:

@@ -3,49 +3,40 @@
 import logging
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator, Sequence
 
 from matexplore.errors import InputError
-from matexplore.tables.cells import hold_numbers, is_no_number, is_number, outcome
+from matexplore.tables.cells import hold_numbers, is_missing, is_no_number, is_number, outcome
 from matexplore.tables.names import ID_NAMES, INDEX, MATERIAL_NAMES, column_key
+from matexplore.tables.table import Numbers, cells_at
 
 log = logging.getLogger(__name__)
 
 NumberedRows = list[tuple[int, list[str]]]  # each with its number in the file
 
 
-class Cells(NamedTuple):
-    """What a file holds. The fields from `worksheet` on are a workbook's.
-
-    `others` are its other titles, quoted. Each of `merged` is a column, from 0, and the first and
-    last line of a cell that spans rows.
-    """
-
-    rows: NumberedRows
-    separator: str = ""
-    worksheet: str = ""
-    others: Sequence[str] = ()
-    exact: Collection[str] = frozenset()
-    merged: Sequence[tuple[int, int, int]] = ()
-
-
 HEAD = 50  # rows searched for the header
 MAX_COLUMNS = 16_384  # as in a workbook
+_MOST_UNIT_ROWS = 2  # Origin saves a row of units, and one of comments
 _SUMMARIES = ("total", "sum", "mean", "average")
 _NO_UNIT = re.compile(r"[-\u2013\u2014\[\]()]*|units?", re.IGNORECASE)
+_TYPE = re.compile(  # as pandas, R, databases and other optimisers name them
+    r"[<(\[]?(?:d?types?|data|metadata|str|string|text|object|chr|char|varchar|factor|fct|category"
+    r"|categorical|nominal|ordinal|discrete|continuous|numeric|numerical|number|num|real|dbl|double"
+    r"|(?:float|int)\d*|integer|bool|boolean|lgl|date|datetime|input|output|parameter|feature"
+    r"|target|objective|response)[>)\]]?",
+    re.IGNORECASE,
+)
 
 
-def tidy(rows: Iterable[Sequence[str]], first: int = 1) -> NumberedRows:
+def tidy(rows: Iterable[Sequence[str]]) -> Iterator[tuple[int, list[str]]]:
     """Numbered rows, without padding, trailing empty cells or empty rows."""
-    kept = []
-    for line, row in enumerate(rows, start=first):
+    for line, row in enumerate(rows, start=1):
         cells = list(map(str.strip, row))
         while cells and not cells[-1]:
             cells.pop()
         if cells:
-            kept.append((line, cells))
-    return kept
+            yield line, cells
 
 
 def has_id_name(cells: list[str]) -> bool:
@@ -81,54 +72,64 @@ def header_row(rows: NumberedRows, origin: str) -> int:
             for below in head[row + 1 :]
             for a, b in zip(head[row], below, strict=False)
         )
+        is_units = is_units or _are_types(head[row])
         if widths[row] == widest and heads and not (recurs or (is_units and is_next)):
             start = row
         row += 1
     return start
 
 
-def transposed(rows: NumberedRows, origin: str, cure: str) -> list[Sequence[str]]:
-    """The columns under the header, which is the first of `rows`."""
-    width = len(rows[0][1])
-    if width > MAX_COLUMNS:
-        raise InputError(f"{origin}: has more than {MAX_COLUMNS:,} columns; drop some")
-    for line, cells in rows[1:]:
-        if len(cells) > width:
-            raise InputError(
-                f"{origin}, row {line}: has more cells than the header has names{cure}"
-            )
-        cells += [""] * (width - len(cells))
-    return list(map(list, zip(*(cells for _, cells in rows[1:]), strict=True)))
+def count_rows_of_units(rows: NumberedRows, origin: str) -> int:
+    """How many of the first `rows` under the header hold units, types or comments."""
+    head = [cells for _, cells in rows[:HEAD]]
+    count = 0
+    while count < min(len(head), _MOST_UNIT_ROWS):
+        below = head[count + 2 :] or head[count + 1 :]
+        if not (_are_types(head[count]) or _over_numbers(head[count], below)[1]):
+            break
+        log.info("%s: passed over row %d, which holds units or types", origin, rows[count][0])
+        count += 1
+    return count
 
 
 def named_columns(
-    header: list[str], lines: Sequence[int], columns: list[Sequence[str]], origin: str
+    header: Sequence[str], lines: Sequence[int], columns: Sequence[Sequence[str]], origin: str
 ) -> tuple[Sequence[int], dict[str, Sequence[str]]]:
     """The rows of data, by their `lines`, and the columns by name."""
-    start, stop = 0, len(lines)
-    head = [[column[row] for column in columns] for row in range(min(stop, HEAD))]
-    while start < min(stop, 2):  # Origin saves a row of units, and one of comments
-        first, below = head[start], head[start + 2 :] or head[start + 1 :]
-        if not (all(map(_NO_UNIT.fullmatch, first)) or _over_numbers(first, below)[1]):
-            break
-        log.info("%s: passed over row %d, which holds units", origin, lines[start])
-        start += 1
-    while start < stop and _sums_up(column[stop - 1] for column in columns):
-        stop -= 1
-        log.warning("%s: passed over row %d, which sums up the others", origin, lines[stop])
-    if start == stop:
+    rows = _filled_rows(columns, len(lines))
+    while rows and _sums_up(column[rows[-1]] for column in columns):
+        log.warning("%s: passed over row %d, which sums up the others", origin, lines[rows[-1]])
+        rows = rows[:-1]
+    if not rows:
         raise InputError(f"{origin}: has a header but no rows; fill it in first")
+    if len(rows) < len(lines):
+        lines = [lines[row] for row in rows]
+        columns = [cells_at(column, rows) for column in columns]
     spellings = Counter(re.sub(r"[\s_]", "", name) for name in header if name)
-    for name in (name for name, times in spellings.items() if times > 1):
-        raise InputError(f"{origin}: has two columns called {name!r}; rename one of them")
+    for name, times in spellings.items():
+        if times > 1:
+            raise InputError(f"{origin}: has two columns called {name!r}; rename one of them")
     named: dict[str, Sequence[str]] = {}
-    for number, (name, whole) in enumerate(zip(header, columns, strict=True), start=1):
-        column = whole if stop - start == len(lines) else whole[start:stop]
+    for number, (name, column) in enumerate(zip(header, columns, strict=True), start=1):
         if name and not name.startswith("Unnamed: "):  # which is how pandas reads its index back
             named[name] = column
         elif any(column) and not name.startswith("Unnamed: 0."):
             named[f"column {number}" if named else INDEX] = column
-    return lines[start:stop], named
+    return lines, named
+
+
+def _filled_rows(columns: Sequence[Sequence[str]], count: int) -> Sequence[int]:
+    """Those that hold more than marks of a missing value."""
+    import numpy as np
+
+    is_empty = np.ones(count, dtype=bool)
+    for column in columns:
+        if isinstance(column, Numbers):
+            is_empty &= np.isnan(column.values)
+    empty = np.flatnonzero(is_empty).tolist()
+    for column in columns:
+        empty = [row for row in empty if is_missing(column[row])]
+    return np.delete(np.arange(count), empty).tolist() if empty else range(count)
 
 
 def _sums_up(cells: Iterable[str]) -> bool:
@@ -142,7 +143,7 @@ def _is_value(cell: str) -> bool:
 def _over_numbers(cells: list[str], below: list[list[str]]) -> tuple[bool, bool]:
     """Whether a row has words above numbers; and if so, whether they are units.
 
-    They are if it has no value, and nothing above the first column of text, such as the ids.
+    They are if it has no value, and at most a type above the first column of text, such as the ids.
     """
     if any(map(_is_value, cells)):
         return False, False
@@ -150,4 +151,15 @@ def _over_numbers(cells: list[str], below: list[list[str]]) -> tuple[bool, bool]
     kinds = [(cell, hold_numbers(column)) for cell, column in zip(cells, columns, strict=True)]
     heads = any(is_numeric and not is_no_number(cell) for cell, is_numeric in kinds)
     texts = (cell for (cell, num), column in zip(kinds, columns, strict=True) if column and not num)
-    return heads, heads and bool(_NO_UNIT.fullmatch(next(texts, "")))
+    return heads, heads and _is_type_or_nothing(next(texts, ""))
+
+
+def _is_type_or_nothing(cell: str) -> bool:
+    return bool(_NO_UNIT.fullmatch(cell) or _TYPE.fullmatch(cell))
+
+
+def _are_types(cells: list[str]) -> bool:
+    """A single word, such as "text", may as well be a row of data."""
+    return all(map(_NO_UNIT.fullmatch, cells)) or (
+        len(cells) > 1 and all(map(_is_type_or_nothing, cells))
+    )

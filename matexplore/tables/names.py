@@ -16,7 +16,7 @@ _NUMBERED = re.compile(
     rf"|(?:{_THING})id"
 )
 _DATE = re.compile(r"\b(?:date|datum|datetime|timestamp)\b|ed on$")
-_REMARKS = ("sd", "status", "replicate", "rep", "repeat", "operator", *NOTES)
+_REMARKS = ("sd", "status", "replicate", "rep", "repeat", "operator", "priority", *NOTES)
 
 
 def column_key(name: str) -> str:
@@ -59,6 +59,12 @@ def error_bar_keys(*names: str | None) -> list[str]:
     """The keys of the columns that may hold the error bars of `names`."""
     keys = [column_key(name) for name in names if name]
     return [spelling for key in keys for spelling in (f"{key}sd", f"sd{key}")]
+
+
+def error_bars_among(names: Iterable[str]) -> dict[str, str]:
+    """For each of the names that has one, the other that holds its error bars, as NAME_sd does."""
+    held = list(names)
+    return {name: bars for name in held if (bars := find(held, *error_bar_keys(name)))}
 
 
 def listed(names: Iterable[str]) -> str:

@@ -1,7 +1,7 @@
 """Numbers as spreadsheets spell them: decimal commas, grouped thousands, typographic minus."""
 
 import re
-from collections.abc import Iterable
+from decimal import Decimal
 
 _MINUS = str.maketrans("\u2212\u2013", "--")
 _EXPONENT = r"(?:[eE][+-]?\d+)?"
@@ -14,6 +14,10 @@ def _spelling(decimal: str, thousands: str) -> re.Pattern[str]:
 
 
 _SPELLINGS = {".": _spelling(".", ","), ",": _spelling(",", ".")}
+_PLAIN = {
+    mark: re.compile(rf"[+-]?(?:\d+(?:[{mark}]\d*)?|[{mark}]\d+){_EXPONENT}", re.ASCII)
+    for mark in _SPELLINGS
+}
 _BOUND = re.compile(r"(?:([<≤⩽\uff1c])|[>≥⩾\uff1e])=?\s*(?=\S)")
 
 
@@ -24,8 +28,15 @@ def split_bound(text: str) -> tuple[str, str]:
     return "<" if sign[1] else ">", text[sign.end() :]
 
 
+def is_plain(text: str, decimal: str) -> bool:
+    """Whether it is a number as programs write them, with no grouping of thousands."""
+    return _PLAIN[decimal].fullmatch(text) is not None
+
+
 def parse(text: str, decimal: str) -> float | None:
     """The number that `text` spells with this decimal mark, if it spells one."""
+    if is_plain(text, decimal):
+        return float(text.replace(decimal, "."))
     text = text.translate(_MINUS)
     if not _SPELLINGS[decimal].fullmatch(text):
         return None
@@ -37,14 +48,20 @@ def readings(text: str) -> set[float]:
     return {number for mark in _SPELLINGS if (number := parse(text, mark)) is not None}
 
 
-def decimal_marks(cells: Iterable[str]) -> set[str]:
-    """The marks proved by cells that can be read in only one way, such as 0,5 or 2.25."""
-    proved = set()
-    for cell in cells:
-        marks = [mark for mark in _SPELLINGS if parse(cell, mark) is not None]
-        if len(marks) == 1:
-            proved.add(marks[0])
-    return proved
+def proved_mark(text: str) -> str | None:
+    """The decimal mark of a number that can be read in only one way, such as 0,5 or 2.25."""
+    marks = [mark for mark in _SPELLINGS if parse(text, mark) is not None]
+    return marks[0] if len(marks) == 1 else None
+
+
+def is_rounded(value: float, text: str) -> bool:
+    """Whether `text` is `value`, to as many digits as it has."""
+    for reading in readings(text):
+        last_place = int(Decimal(repr(reading)).normalize().as_tuple().exponent)
+        # A spreadsheet keeps 15 digits.
+        if abs(reading - value) <= max(0.5 * 10.0 ** min(last_place, 0), 1e-14 * reading):
+            return True
+    return False
 
 
 def with_bound(sign: str, value: float | None) -> float | str | None:

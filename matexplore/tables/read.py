@@ -7,26 +7,27 @@ import math
 import os
 import re
 from collections.abc import Sequence
-from contextlib import suppress
 from itertools import dropwhile
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias, TypeGuard, cast
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeGuard
 
 from matexplore.errors import InputError, unreadable
 from matexplore.files import PathLike
+from matexplore.outputs import TABLE_SUFFIXES
 from matexplore.tables.cells import is_no_number
 from matexplore.tables.header import (
-    Cells,
+    HEAD,
+    MAX_COLUMNS,
     NumberedRows,
+    count_rows_of_units,
     has_id_name,
     header_row,
     named_columns,
-    transposed,
 )
 from matexplore.tables.names import FORMULA_NAMES, column_key, find
 from matexplore.tables.table import Numbers, Table
-from matexplore.tables.text import text_rows
-from matexplore.tables.workbook import sheet_rows
+from matexplore.tables.text import TextFile
+from matexplore.tables.workbook import read_worksheet
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -35,10 +36,15 @@ log = logging.getLogger(__name__)
 
 TableSource: TypeAlias = "PathLike | pd.DataFrame | Table"
 
-TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".dat", ".xlsx")
 CGCNN_LABELS = "id_prop.csv"  # ids and values, with no header
 MAX_BYTES = 1 << 30
-_BULK_BYTES = 1 << 22  # a longer text file is worth loading a faster reader for
+
+
+class _DecimalPoints:
+    """In Python a point always marks decimals, so every cell with one is exact."""
+
+    def __contains__(self, cell: object) -> bool:
+        return isinstance(cell, str) and cell[-4:-3] == "."
 
 
 def is_table(source: object) -> TypeGuard[TableSource]:
@@ -69,45 +75,10 @@ def read_table(source: TableSource, sheet: str | None = None) -> Table:
     if not isinstance(source, str | os.PathLike):
         return _frame_table(source)
     path = Path(source)
-    with suppress(InputError, OSError):  # the reader below names the fault
-        if table := _long_table(path):
-            return table
-    rows, separator, title, others, exact, merged = read_cells(path, sheet)
-    origin = f"{path}, sheet {title!r}" if others else str(path)
-    if others and sheet is None:
-        log.warning("%s: was read, and not %s; --sheet chooses another", origin, ", ".join(others))
-    if path.name.lower() == CGCNN_LABELS and _lacks_header(rows):
-        rows = [(0, ["id", "value"]), *dropwhile(lambda row: len(row[1]) < 2, rows)]
-    cure = "; name every column" + f", and quote any cell with {separator!r}" * bool(separator)
-    rows = rows[header_row(rows, origin) :]
-    body, whole = dict(rows[1:]) if merged else {}, transposed(rows, origin, cure)
-    places = {line: place for place, line in enumerate(body)}
-    for column, top, bottom in merged:  # a cell that spans rows of data belongs to each of them
-        for line in range(top + 1, bottom + 1) if top in body and column < len(whole) else ():
-            if line in places:
-                cast(list[str], whole[column])[places[line]] = body[top][column]
-    lines, columns = named_columns(rows[0][1], [line for line, _ in rows[1:]], whole, origin)
-    return Table(origin, lines, columns, separator, path, title, exact)
-
-
-def _long_table(path: Path) -> Table | None:
-    is_text = not is_workbook(path) and path.name.lower() != CGCNN_LABELS
-    if not (is_text and _BULK_BYTES < path.stat().st_size <= MAX_BYTES):
-        return None
-    from matexplore.tables.bulk import body
-
-    rows, separator, *_ = text_rows(path, lines=300)
-    (line, header), *_ = rows = rows[header_row(rows, str(path)) :]
-    head = transposed(rows, str(path), "")
-    found = body(path, separator, line, header, head) if head else None
-    return found and Table(str(path), *named_columns(header, *found, str(path)), separator, path)
-
-
-def read_cells(path: Path, sheet: str | None = None) -> Cells:
     try:
         if path.stat().st_size > MAX_BYTES:
             raise InputError(f"{path}: is larger than {MAX_BYTES >> 30} GiB; split it")
-        return sheet_rows(path, sheet, MAX_BYTES) if is_workbook(path) else text_rows(path)
+        return _workbook_table(path, sheet) if is_workbook(path) else _text_table(path)
     except OSError as error:
         raise unreadable(path, error) from error
 
@@ -121,6 +92,56 @@ def read_tables(paths: Sequence[Path | None], sheets: Sequence[str] | None) -> l
     keys = [(path, next(titles, None) if is_workbook(path) else None) for path in paths]
     tables = {key: read_table(key[0], key[1]) for key in dict.fromkeys(keys) if key[0]}
     return [tables.get(key) for key in keys]
+
+
+def _text_table(path: Path) -> Table:
+    file = TextFile(path)
+    origin = str(path)
+    rows = file.head
+    if path.name.lower() == CGCNN_LABELS and _lacks_header(rows):
+        rows = list(dropwhile(lambda row: len(row[1]) < 2, rows))
+        rows.insert(0, (rows[0][0] - 1, ["id", "value"]))
+    header, above = _header(rows, origin)
+    lines, columns = file.body(header, after=above)
+    for column in columns[len(header) :]:
+        for line, cell in zip(lines, column, strict=True):
+            if cell:
+                raise file.too_many_cells(line)
+    lines, named = named_columns(header, lines, columns[: len(header)], origin)
+    return Table(origin, lines, named, separator=file.separator, path=path)
+
+
+def _workbook_table(path: Path, sheet: str | None) -> Table:
+    worksheet = read_worksheet(path, sheet, room=MAX_BYTES)
+    origin = f"{path}, sheet {worksheet.title!r}" if worksheet.others else str(path)
+    if worksheet.others and sheet is None:
+        others = ", ".join(worksheet.others)
+        log.warning("%s: was read, and not %s; --sheet chooses another", origin, others)
+    header, above = _header(worksheet.rows, origin)
+    body = {line: cells for line, cells in worksheet.rows if line > above}
+    for line, cells in body.items():
+        if len(cells) > len(header):
+            raise InputError(
+                f"{origin}, row {line}: has more cells than the header has names; name every column"
+            )
+        cells += [""] * (len(header) - len(cells))
+    for column, top, bottom in worksheet.merged:  # such a cell belongs to each of its rows
+        if top in body and column < len(header):
+            for line in filter(body.__contains__, range(top + 1, bottom + 1)):
+                body[line][column] = body[top][column]
+    columns = [[cells[column] for cells in body.values()] for column in range(len(header))]
+    lines, named = named_columns(header, list(body), columns, origin)
+    return Table(origin, lines, named, path=path, worksheet=worksheet.title, exact=worksheet.exact)
+
+
+def _header(rows: NumberedRows, origin: str) -> tuple[list[str], int]:
+    """The names of the columns, and the number of the last row above the data."""
+    place = header_row(rows, origin)
+    header = rows[place][1]
+    if len(header) > MAX_COLUMNS:
+        raise InputError(f"{origin}: has more than {MAX_COLUMNS:,} columns; drop some")
+    units = count_rows_of_units(rows[place + 1 : place + 1 + HEAD], origin)
+    return header, rows[place + units][0]
 
 
 def _frame_table(frame: pd.DataFrame) -> Table:
@@ -146,19 +167,22 @@ def _frame_table(frame: pd.DataFrame) -> Table:
         raise InputError(f"{origin}: has no columns")
     (filled,) = frame.notna().any(axis=1).to_numpy().nonzero()
     cells = [_frame_column(column.take(filled)) for column in columns]
-    texts = (column for column in cells if isinstance(column, list))
-    exact = {text for column in texts for text in column if text[-4:-3] == "."}
-    return Table(origin, *named_columns(header, (filled + 1).tolist(), cells, origin), exact=exact)
+    lines = (filled + 1).tolist()
+    head = [(line, [column[row] for column in cells]) for row, line in enumerate(lines[:HEAD])]
+    if units := count_rows_of_units(head, origin):
+        lines = lines[units:]
+        cells = [column[units:] for column in cells]
+    return Table(origin, *named_columns(header, lines, cells, origin), exact=_DecimalPoints())
 
 
 def _frame_column(column: pd.Series | pd.Index) -> Sequence[str]:
     if column.dtype.kind == "f":
         return Numbers(column.to_numpy(dtype=float, na_value=math.nan))
     gaps = column.isna().tolist()
-    values = [None if is_gap else cell for cell, is_gap in zip(column.tolist(), gaps, strict=True)]
-    if column.dtype.kind in "iu":
-        return Numbers(values if any(gaps) else column.to_numpy())
-    return ["" if value is None else str(value).strip() for value in values]
+    if column.dtype.kind in "iu" and not any(gaps):
+        return Numbers(column.to_numpy())
+    cells = zip(column.tolist(), gaps, strict=True)
+    return ["" if is_gap else str(cell).strip() for cell, is_gap in cells]
 
 
 def _lacks_header(rows: NumberedRows) -> bool:

@@ -1,12 +1,9 @@
-"""A table that has been read. A file's cells are text until a caller asks for numbers."""
+"""A table that has been read, and the rule by which its cells become numbers."""
 
 import math
-import re
-from collections.abc import Collection, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
-from itertools import count
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, Self
 
@@ -14,33 +11,38 @@ from matexplore.errors import InputError
 from matexplore.tables import names, numbers
 from matexplore.tables.cells import UNCALCULATED, hold_numbers, is_missing, is_no_number
 
-_HUNDREDS = re.compile(r"-?\d{3}")
-_DECIMAL_POINT = re.compile(r"\.(?!\d{3}\b)")  # and so no mark of thousands
 _DITTOS = frozenset(['"', "''", "\u201c", "\u201d", "\u3003"])
 
 
 @dataclass(frozen=True, eq=False)
 class Numbers(Sequence[str]):
-    """A column that came as numbers. It is turned into text only where it serves as that.
+    """A column that came as numbers: an array with NaN for gaps. Its items are their plain text.
 
-    `values` is a list with None for gaps, or an array with NaN.
+    Those of a text file were read with the decimal `mark`, and `typed` gives them as they were
+    spelt there. Unless the column `is_settled`, that mark could also be one of thousands.
     """
 
     values: Any
+    mark: str = ""
+    is_settled: bool = True
+    typed: Callable[[], Sequence[str]] | None = None
 
     def __len__(self) -> int:
         return len(self.values)
 
     def __getitem__(self, index: Any) -> Any:
         if isinstance(index, slice):
-            return Numbers(self.values[index])
-        value = self.values[index]
-        value = value.item() if hasattr(value, "item") else value
-        return "" if value is None or value != value else repr(value).removesuffix(".0")
+            return self.take(range(len(self))[index])
+        return _plain(self.values[index].item())
 
     def take(self, rows: Sequence[int]) -> "Numbers":
-        values = self.values
-        return Numbers([values[row] for row in rows] if isinstance(values, list) else values[rows])
+        typed = self.typed
+
+        def typed_rows() -> list[str]:
+            assert typed is not None
+            return list(map(typed().__getitem__, rows))
+
+        return replace(self, values=self.values[rows], typed=typed and cache(typed_rows))
 
 
 @dataclass(frozen=True)
@@ -57,7 +59,7 @@ class Table:
     separator: str = ""
     path: Path | None = None
     worksheet: str = ""
-    exact: Collection[str] = frozenset()
+    exact: Container[str] = frozenset()
 
     def __len__(self) -> int:
         return len(self.lines)
@@ -66,70 +68,51 @@ class Table:
         """The table's own spelling of the first of `wanted` that it has."""
         return names.find(self.columns, *wanted)
 
-    def id_columns(self, taken: Collection[str] = ()) -> list[str]:
-        """Those that may name the rows, the likeliest first. `taken` are known not to.
-
-        A first column does, unless it holds numbers that neither count the rows nor are called ids.
-        """
-        free = [name for name in self.columns if name not in taken and not names.is_remark(name)]
-        found = list(names.paired(names.ID_NAMES + names.MATERIAL_NAMES, free).values())
-        first = next(iter(self.columns))
-        found += [
-            name
-            for name in free
-            if names.names_an_id(name) and (name == first or not self.is_numeric(name))
-        ]
-        is_index = first == names.INDEX or self.counts_rows(first)
-        if first in free and (is_index or not self.is_numeric(first)) and any(self.columns[first]):
-            found.append(first)
-        return list(dict.fromkeys(found))
-
-    def counts_rows(self, column: str) -> bool:
-        """Whether it holds 1, 2, 3 and so on, or 0, 1, 2."""
-        cells = self.columns[column]
-        expected = count(0 if cells[0] == "0" else 1)
-        return all(cell.isdecimal() and int(cell) == next(expected) for cell in cells)
-
     def is_numeric(self, column: str) -> bool:
         """Whether a column is meant as numbers; `numbers` then names any cell that is not."""
-        return hold_numbers(self.columns[column])
+        cells = self.columns[column]
+        if isinstance(cells, Numbers):
+            return bool((cells.values == cells.values).any())
+        return hold_numbers(cells)
+
+    def is_empty(self, column: str) -> bool:
+        cells = self.columns[column]
+        if isinstance(cells, Numbers):
+            return not self.is_numeric(column)
+        return all(map(is_no_number, cells))
+
+    def text(self, column: str) -> Sequence[str]:
+        """A column as it was typed, in which 007 is not 7, nor 1.10 the same as 1.1."""
+        cells = self.columns[column]
+        if isinstance(cells, Numbers):
+            return cells.typed() if cells.typed else list(map(_plain, cells.values.tolist()))
+        return cells
 
     def words(self, column: str) -> list[str]:
         """A column's text, in which marks such as n/a are empty."""
-        cells = self.columns[column]
-        for cell in (_DITTOS | {UNCALCULATED}).intersection(cells):
+        cells = self.text(column)
+        distinct = set(cells)
+        for cell in distinct & {*_DITTOS, UNCALCULATED}:
             raise self._refusal(cells.index(cell), column)
-        gaps = set(filter(is_missing, set(cells)))
+        gaps = set(filter(is_missing, distinct))
         return ["" if cell in gaps else cell for cell in cells]
 
     def array(self, column: str) -> Any:
-        """`numbers` as an array, with NaN for empty cells."""
+        """A column's finite numbers, with NaN for empty cells."""
         import numpy as np
 
-        if not isinstance(cells := self.columns[column], Numbers):
-            return np.array(self.numbers(column), dtype=float)
-        for row in np.flatnonzero(np.isinf(values := np.asarray(cells.values, dtype=float))):
-            raise self._refusal(int(row), column)
+        cells = self.columns[column]
+        if isinstance(cells, Numbers) and self._is_beyond_doubt(cells):
+            values = np.asarray(cells.values, dtype=float)
+        else:
+            values = self._parsed(column)
+        if np.isinf(values).any():
+            raise self._refusal(int(np.isinf(values).argmax()), column)
         return values
 
     def numbers(self, column: str) -> list[float | None]:
-        """A column's finite numbers, with None for empty cells."""
-        cells = self.columns[column]
-        if isinstance(cells, Numbers):
-            return [None if value != value else value for value in self.array(column).tolist()]
-        with suppress(ValueError):
-            values = [float(cell) if cell else None for cell in cells]
-            text = "\n".join(cells)
-            is_plain = math.isfinite(sum(filter(None, values))) and "_" not in text
-            if is_plain and ("." not in text or _DECIMAL_POINT.search(text)):
-                return values
-        distinct = dict.fromkeys(cell for cell in cells if not is_no_number(cell))
-        mark = self._decimal_mark(column, distinct)
-        parsed = {cell: numbers.parse(cell, mark) for cell in distinct}
-        for cell, value in parsed.items():
-            if value is None or not math.isfinite(value):
-                raise self._refusal(cells.index(cell), column)
-        return [parsed.get(cell) for cell in cells]
+        """As `array`, with None for empty cells."""
+        return [None if math.isnan(value) else value for value in self.array(column).tolist()]
 
     def numbers_or_bounds(self, column: str) -> list[float | str | None]:
         """As `numbers`, but a cell may be a bound, which comes as text such as "<0.5"."""
@@ -137,50 +120,80 @@ class Table:
             return list(self.numbers(column))
         signs, cells = zip(*map(numbers.split_bound, self.columns[column]), strict=True)
         values = self.with_columns({column: list(cells)}).numbers(column)
-        return [numbers.with_bound(sign, value) for sign, value in zip(signs, values, strict=True)]
+        return list(map(numbers.with_bound, signs, values))
 
     def with_columns(self, columns: Mapping[str, Sequence[str]]) -> Self:
         return replace(self, columns={**self.columns, **columns})
 
+    def without(self, columns: Iterable[str]) -> Self:
+        dropped = set(columns)
+        kept = {name: cells for name, cells in self.columns.items() if name not in dropped}
+        return replace(self, columns=kept)
+
     def take(self, rows: Sequence[int]) -> Self:
-        columns: dict[str, Sequence[str]] = {
-            name: cells.take(rows) if isinstance(cells, Numbers) else [cells[row] for row in rows]
-            for name, cells in self.columns.items()
-        }
+        columns = {name: cells_at(cells, rows) for name, cells in self.columns.items()}
         return replace(self, lines=[self.lines[row] for row in rows], columns=columns)
 
     def place(self, row: int, column: str | None = None) -> str:
         line = f", row {self.lines[row]}" if self.lines[row] else ""
         return f"{self.origin}{line}" + (f", column {column!r}" if column else "")
 
+    def _parsed(self, column: str) -> Any:
+        """The first cell that can be read in only one way settles a column's decimal mark.
+
+        Without one, a comma is refused, and so is a point wherever it could mark thousands.
+        """
+        import numpy as np
+
+        cells = self.text(column)
+        distinct = [cell for cell in dict.fromkeys(cells) if not is_no_number(cell)]
+        proved = self._proved_mark(distinct)
+        parsed = {cell: numbers.parse(cell, proved or ".") for cell in distinct}
+        for cell, value in parsed.items():
+            if value is None:
+                raise self._refusal(cells.index(cell), column)
+        values = np.array(list(map(parsed.get, cells)), dtype=float)
+        if proved is None:
+            marks = ",." if self._may_group_by_points(values) else ","
+            for cell in (cell for cell in distinct for mark in marks if mark in cell):
+                raise self._doubt(cells.index(cell), column)
+        return values
+
+    def _proved_mark(self, cells: Sequence[str]) -> str | None:
+        if self.exact and any(cell in self.exact for cell in cells):
+            return "."
+        return next(filter(None, map(numbers.proved_mark, cells)), None)
+
+    def _is_beyond_doubt(self, cells: Numbers) -> bool:
+        """Whether `_parsed` is sure to give the values that these cells already have."""
+        if cells.is_settled:
+            return True
+        return cells.mark == "." and not self._may_group_by_points(cells.values)
+
+    def _may_group_by_points(self, values: Any) -> bool:
+        """Whether 1.250 could be 1250 in a column of these values."""
+        if self.separator == ";" or self._has_decimal_commas:
+            return True
+        # Tabs and workbooks are written in every country, and 1.250 beside 980 could come from any.
+        sizes = abs(values)
+        has_hundreds = ((sizes >= 100) & (sizes < 1000) & (sizes == sizes.round())).any()
+        return self.separator in ("\t", "") and bool(has_hundreds)
+
     @cached_property
     def _has_decimal_commas(self) -> bool:
-        """Whether the file comes from where 1.250 can be 1250. That settles no column's mark."""
-        if self.separator == ";":
-            return True
-        heads = (cells[:200] for name, cells in self.columns.items() if not names.is_remark(name))
-        commas = (head for head in heads if "," in "".join(head) and hold_numbers(head))
-        return any(numbers.decimal_marks(head) == {","} for head in commas)
+        columns = (cells for name, cells in self.columns.items() if not names.is_remark(name))
+        return any(map(_proves_commas, columns))
 
-    def _decimal_mark(self, column: str, cells: Collection[str]) -> str:
-        marks = numbers.decimal_marks(cells)
-        marks |= {"." for cell in cells if cell in self.exact}
-        if marks == {","}:
-            return ","
-        doubtful = None if marks else next((c for c in cells if len(numbers.readings(c)) > 1), None)
-        # Tabs and workbooks are written in every country, and 1.250 beside 980 could come from any.
-        has_hundreds = self.separator in ("\t", "") and any(map(_HUNDREDS.fullmatch, cells))
-        if doubtful and ("," in "".join(cells) or self._has_decimal_commas or has_hundreds):
-            mark = "comma" if "," in doubtful else "point"
-            raise InputError(
-                f"{self.place(self.columns[column].index(doubtful), column)}: the {mark} in "
-                f"{doubtful!r} could mark decimals or thousands; for decimals write {doubtful}0 in "
-                "this cell, and for thousands save the column without separators"
-            )
-        return "."
+    def _doubt(self, row: int, column: str) -> InputError:
+        cell = self.text(column)[row]
+        return InputError(
+            f"{self.place(row, column)}: the {'comma' if ',' in cell else 'point'} in {cell!r} "
+            f"could mark decimals or thousands; for decimals write {cell}0 in this cell, and for "
+            "thousands save the column without separators"
+        )
 
     def _refusal(self, row: int, column: str) -> InputError:
-        cell = self.columns[column][row]
+        cell = self.text(column)[row]
         if cell == UNCALCULATED:
             cause = (
                 "holds a formula with no stored value; open the workbook in a spreadsheet program "
@@ -193,3 +206,18 @@ class Table:
         else:
             cause = f"{cell!r} is not a finite number; correct the cell"
         return InputError(f"{self.place(row, column)}: {cause}")
+
+
+def cells_at(cells: Sequence[str], rows: Sequence[int]) -> Sequence[str]:
+    return cells.take(rows) if isinstance(cells, Numbers) else [cells[row] for row in rows]
+
+
+def _plain(value: float) -> str:
+    return "" if math.isnan(value) else repr(value).removesuffix(".0")
+
+
+def _proves_commas(cells: Iterable[str]) -> bool:
+    if isinstance(cells, Numbers):
+        return cells.mark == ","
+    with_commas = (cell for cell in cells if "," in cell)
+    return hold_numbers(cells) and "," in map(numbers.proved_mark, with_commas)

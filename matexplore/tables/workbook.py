@@ -2,18 +2,19 @@
 
 import io
 import logging
+import math
 import re
 import warnings
 import zipfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import closing
 from datetime import datetime, time
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from matexplore.errors import InputError, MatexploreError, one_line
 from matexplore.tables.cells import UNCALCULATED
-from matexplore.tables.header import Cells, tidy
+from matexplore.tables.header import NumberedRows, tidy
 from matexplore.tables.names import find, listed
 
 log = logging.getLogger(__name__)
@@ -25,8 +26,21 @@ _MERGED = re.compile(rb'mergeCell ref="([A-Z]+\d+:[A-Z]+\d+)"')
 _SPELT = re.compile(r"_x(00[01][0-9A-F]|FFF[EF])_")
 
 
-def sheet_rows(path: Path, sheet: str | None, room: int) -> Cells:
-    """Of `sheet`, or else of the first visible one with data.
+class Worksheet(NamedTuple):
+    """`others` are the workbook's other titles, quoted, and `exact` is as in `Table`.
+
+    Each of `merged` is a column, from 0, and the first and last line of a cell that spans rows.
+    """
+
+    rows: NumberedRows
+    title: str
+    others: Sequence[str]
+    exact: Collection[str]
+    merged: Sequence[tuple[int, int, int]]
+
+
+def read_worksheet(path: Path, sheet: str | None, room: int) -> Worksheet:
+    """The one called `sheet`, or else of the first visible one with data.
 
     `room` limits the bytes of the unpacked workbook.
     """
@@ -63,16 +77,31 @@ def workbook_bytes(rows: Iterable[Sequence[Any]], shape: tuple[int, int], path: 
         cell.data_type = "s"
         return cell
 
-    with closing(book):
-        try:
-            for row in rows:
-                sheet.append([as_text(cell) if isinstance(cell, str) else cell for cell in row])
-        finally:
-            book.save(content)  # which also removes openpyxl's temporary file
+    def as_cell(value: Any) -> Any:
+        if isinstance(value, str):
+            return as_text(value)
+        if isinstance(value, float) and math.isfinite(value) and float(f"{value:.16g}") != value:
+            cell = WriteOnlyCell(sheet, repr(value))  # openpyxl would drop the 17th digit
+            cell.data_type = "n"
+            return cell
+        return value
+
+    try:
+        with closing(book):
+            try:
+                for row in rows:
+                    sheet.append(list(map(as_cell, row)))
+            finally:
+                book.save(content)  # which also removes openpyxl's temporary file
+    except (MatexploreError, MemoryError):
+        raise
+    except Exception as error:  # the XML writer has errors of its own for a full disk
+        cure = "make room in the folder for temporary files, or name the output .csv"
+        raise InputError(f"{path}: cannot be written; {cure}") from error
     return content.getvalue()
 
 
-def _read(path: Path, wanted: str | None) -> Cells:
+def _read(path: Path, wanted: str | None) -> Worksheet:
     from openpyxl import load_workbook
 
     exact: set[str] = set()
@@ -94,7 +123,7 @@ def _read(path: Path, wanted: str | None) -> Cells:
                         row[number] = _text(cell.value, exact)
 
     others = [f"{t!r}{' (hidden)' * (t not in visible)}" for t in filled if t != title]
-    return Cells(tidy(rows), "", title, others, exact, merged)
+    return Worksheet(list(tidy(rows)), title, others, exact, merged)
 
 
 def _cells(sheet: Any) -> Iterator[Sequence[Any]]:
@@ -108,11 +137,6 @@ def _merged(sheet: Any) -> list[tuple[int, int, int]]:
     with sheet._get_source() as source:  # a read-only worksheet does not list them itself
         areas = [range_boundaries(area.decode()) for area in _MERGED.findall(source.read())]
     return [(left - 1, top, bottom) for left, top, _, bottom in areas if bottom > top]
-
-
-def has_comments(path: Path) -> bool:
-    with zipfile.ZipFile(path) as archive:
-        return any("comment" in name.casefold() for name in archive.namelist())
 
 
 def _has_data(sheet: Any) -> bool:

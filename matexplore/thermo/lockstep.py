@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike
 
 from matexplore.expansion.lattice.parent import Floats, Integers
 from matexplore.thermo.chains import System, in_threads
+from matexplore.thermo.compiled import cached
 from matexplore.thermo.metropolis import GOLDEN, U, scrambled
 from matexplore.thermo.moves import Moves
 from matexplore.thermo.sites import Labels, Sites
@@ -172,7 +173,8 @@ def _log_uniform(luck: Any) -> Any:
     return (widened(power, np.float32) - 31) * math.log(2) + series
 
 
-@numba.njit(cache=True, nogil=True, error_model="numpy")
+@cached
+@numba.njit(nogil=True, error_model="numpy")
 def _advance(
     tables: Any,
     swaps: bool,

@@ -8,6 +8,8 @@ import numba
 import numpy as np
 from numba.extending import register_jitable
 
+from matexplore.thermo.compiled import cached
+
 U = np.uint64
 GOLDEN = U(0x9E3779B97F4A7C15)  # SplitMix64's step
 BINS = 256  # of the uniform number, whose logarithm is worked out only if its bin does not decide
@@ -211,7 +213,8 @@ def sampler(width: int, total: Callable[[Any], Any], wait: Callable[[], None]) -
 _alone = sampler(1, register_jitable(lambda part: part), register_jitable(lambda: None))
 
 
-@numba.njit(cache=True)
+@cached
+@numba.njit
 def fields_of(tables: Any, spins: Any) -> Any:
     """Both are (replicas, sites * labels)."""
     fields, (active, kinds) = np.empty(spins.shape), tables.levels.shape
@@ -225,7 +228,8 @@ def fields_of(tables: Any, spins: Any) -> Any:
     return fields
 
 
-@numba.njit(cache=True, nogil=True)
+@cached
+@numba.njit(nogil=True)
 def on_cpu(
     first: int,
     last: int,

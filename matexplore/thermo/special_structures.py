@@ -15,6 +15,7 @@ from matexplore.expansion.lattice.ordering import Ordering
 from matexplore.expansion.lattice.parent import Floats, Integers, ParentLattice
 from matexplore.expansion.lattice.region import Region
 from matexplore.expansion.lattice.supercells import Repeats, compact_supercells, given_supercell
+from matexplore.thermo.compiled import cached
 from matexplore.thermo.metropolis import GOLDEN, scrambled
 from matexplore.thermo.order import instances, shell_radii
 from matexplore.thermo.sites import Labels, Sites
@@ -171,7 +172,8 @@ def _counting(
     return _Counting(*whole, random, weights), np.array([key[0] for key in numbers])
 
 
-@numba.njit(cache=True, nogil=True, fastmath={"reassoc", "contract"})
+@cached
+@numba.njit(nogil=True, fastmath={"reassoc", "contract"})
 def _anneal(
     counting: Any, best: Any, order: Any, spans: Any, steps: int, seed: int
 ) -> tuple[float, Floats]:

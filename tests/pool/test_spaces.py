@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 from pymatgen.core import Composition
 
 from matexplore import MatexploreError, Pool
+from matexplore.crystals.formulas import amounts_in
 from matexplore.pool.spaces import formulas, grid, mixture, substitute
 
 
@@ -13,7 +14,7 @@ def test_a_grid_has_every_combination_as_typed():
     table = grid({"T": "0.1:0.5:0.1", "solvent": "water, DMF", "n": [1, 2]})
     expected = itertools.product([0.1, 0.2, 0.3, 0.4, 0.5], ["water", "DMF"], [1, 2])
     assert list(table.drop(columns="id").itertuples(index=False, name=None)) == list(expected)
-    assert Pool.from_table(table).layout.settings == ["T", "solvent", "n"]
+    assert Pool.from_table(table).schema.settings == ["T", "solvent", "n"]
 
 
 @given(
@@ -69,3 +70,38 @@ def test_substitutions_are_neutral_distinct_and_of_a_likely_size(crystals):
         assert made[name].lattice.a == pytest.approx(edge, rel=0.13)
     perovskites = substitute({"p": crystals["SrTiO3"]}, {"Sr": "K,Ba", "Ti": "Zr,Ta"})
     assert {"BaZrO3", "KTaO3"} <= set(perovskites)
+
+
+@given(
+    st.lists(
+        st.sampled_from(["Cs", "FA", "MA", "PEA", "K", "N", "(NH4)"]), min_size=2, unique=True
+    ),
+    st.sampled_from(["PbI3", "NbO3", "Al(SO4)2"]),
+)
+def test_a_pattern_mixes_what_the_parser_reads_in_its_ends(parts, rest):
+    first, second = (amounts_in(f"{part}1{rest}") for part in parts[:2])
+    for formula, x in formulas(f"{parts[0]}(x){parts[1]}(1-x){rest}", "1/4").to_numpy():
+        mixed = {z: x * first.get(z, 0) + (1 - x) * second.get(z, 0) for z in first | second}
+        assert amounts_in(formula) == pytest.approx({z: n for z, n in mixed.items() if n})
+
+
+def test_ones_are_written_where_an_acronym_would_be_left():
+    assert list(formulas("K(x)N(x)O", ranges={"x": "1"})["formula"]) == ["K1N1O"]
+
+
+def test_a_group_goes_with_the_last_of_its_parts():
+    table = formulas("(Ba(x)Sr(1-x))(y)(K(z))2TiO3", 1, ranges={"x": "1"})
+    assert list(table["formula"]) == ["TiO3", "(K)2TiO3", "(Ba)TiO3", "(Ba)(K)2TiO3"]
+
+
+@pytest.mark.parametrize(
+    "pattern", ["In(x)Ga(1\u2013x)N", "(1-x)GaN", "In(x)Ga(1-)N(x)", "In(0,5x)N"]
+)
+def test_a_pattern_that_cannot_be_read_is_refused(pattern):
+    with pytest.raises(MatexploreError, match=r"write|must follow|no formula"):
+        formulas(pattern)
+
+
+def test_a_substitution_of_unknown_size_keeps_the_prototypes(crystals):
+    (made,) = substitute({"p": crystals["NaCl"]}, "Ar,Cu", balanced=False).values()
+    assert made.volume == pytest.approx(crystals["NaCl"].volume)

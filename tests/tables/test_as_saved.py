@@ -9,12 +9,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from matexplore.errors import InputError
-from matexplore.files import Kind
+from matexplore.outputs import RECORD, Kind
+from matexplore.schema.labels import read_labels
+from matexplore.schema.results import sheet_of
 from matexplore.tables import workbook
 from matexplore.tables.dates import dates_differ
 from matexplore.tables.names import names_an_id
 from matexplore.tables.read import read_table
-from matexplore.tables.results import read_labels, sheet_of
 from matexplore.tables.write import write_table
 
 
@@ -183,7 +184,7 @@ def test_a_workbook_keeps_control_characters_and_refuses_what_it_cannot_hold(tmp
     monkeypatch.setattr(workbook, "MAX_ROWS", 3)
     with pytest.raises(InputError, match="holds 3 rows"):
         write_table(pd.DataFrame({"id": range(3)}), tmp_path / "long.xlsx", kind)
-    assert [file.name for file in tmp_path.iterdir()] == ["out.xlsx"]
+    assert {file.name for file in tmp_path.iterdir()} == {"out.xlsx", RECORD}
 
 
 @given(st.dates(pd.Timestamp("1990").date(), pd.Timestamp("2060").date()), st.data())

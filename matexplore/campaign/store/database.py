@@ -10,10 +10,11 @@ from pathlib import Path, PurePath
 
 from matexplore.campaign.store.migrations import FORMAT_VERSION, migrate
 from matexplore.errors import CampaignFileError
-from matexplore.files import Kind, PathLike, check_output, replacing
+from matexplore.files import PathLike, replacing
+from matexplore.outputs import Kind, check_output
 
 APPLICATION_ID = 0x4D415458  # "MATX"
-CAMPAIGN = Kind("a campaign")
+CAMPAIGN = Kind("a campaign", suffixes=(), is_kept=True)
 _WAIT_SECONDS = 60
 
 _CURES = {

@@ -1,7 +1,6 @@
 """A campaign's settings, observations and suggestions, read and written in one transaction."""
 
 import json
-import re
 import sqlite3
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import UTC, datetime
@@ -9,7 +8,7 @@ from typing import Any, NamedTuple
 
 from matexplore.campaign.settings import OwnParts, Settings
 from matexplore.errors import InputError, UnknownIdError
-from matexplore.pool.layout import Layout
+from matexplore.schema.columns import Column, Schema
 from matexplore.search.goals import goal_to_dict
 from matexplore.search.models.scales import LOG, check_scale
 from matexplore.tables.cells import MEASURED
@@ -70,19 +69,22 @@ class Ledger:
         texts = [(name, json.dumps(value)) for name, value in values.items()]
         self.db.executemany("INSERT OR REPLACE INTO settings VALUES (?, ?)", texts)
 
-    def layout(self) -> Layout:
-        if kept := self._kept("layout", None):
-            return Layout(**kept)
-        # Earlier formats did not keep it. A table's settings were its numbers and categories.
-        if self._one("SELECT count(*) FROM featurizer"):
-            return Layout()
-        blocks = dict(self.db.execute("SELECT name, columns FROM feature_blocks"))
-        numbers = json.loads(blocks.get("features", "[]"))
-        if all(re.fullmatch(r"(?:pc|cluster|x)\d+", name) for name in numbers):
-            numbers = []
-        words = [name.removeprefix("category:") for name in blocks if name.startswith("category:")]
-        is_described = not blocks.keys().isdisjoint(["composition", "descriptors"])
-        return Layout("id", [*numbers, *words], "formula" if is_described else None)
+    def schema(self) -> Schema:
+        columns = []
+        gives: dict[str, str] = {}
+        query = "SELECT name, role, reason, json FROM columns ORDER BY number"
+        for name, role, reason, text in self.db.execute(query):
+            columns.append(Column(name, role, reason))
+            gives |= dict.fromkeys(json.loads(text)["gives"] if text else (), name)
+        return Schema(tuple(columns), id=gives.get("id"), formula=gives.get("formula"))
+
+    def store_schema(self, schema: Schema) -> None:
+        self.db.execute("DELETE FROM columns")
+        sources = {"id": schema.id, "formula": schema.formula}
+        for column in schema.columns:
+            gives = [part for part, name in sources.items() if name == column.name]
+            text = json.dumps({"gives": gives}) if gives else None
+            self.db.execute("INSERT INTO columns VALUES (NULL, ?, ?, ?, ?)", (*column, text))
 
     def revision(self) -> tuple[str, int]:
         """Changes whenever the pool does."""

@@ -4,7 +4,6 @@ import json
 import uuid
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import asdict
 from itertools import chain, islice, repeat
 from typing import Any
 
@@ -17,6 +16,8 @@ from matexplore.pool.pool import Pool
 
 _VALUES_PER_RUN = 1 << 21
 _ROWS_AT_ONCE = 200
+_UPDATE = """ON CONFLICT (row) DO UPDATE
+    SET composition = excluded.composition, columns = excluded.columns"""
 
 
 def write_pool(ledger: Ledger, pool: Pool, rows: Collection[int]) -> None:
@@ -39,12 +40,12 @@ def write_pool(ledger: Ledger, pool: Pool, rows: Collection[int]) -> None:
     # Many rows in a statement, as SQLite takes longer to start one than to store a row.
     while values := list(chain.from_iterable(islice(entries, _ROWS_AT_ONCE))):
         places = ",".join(["(?,?,?,?)"] * (len(values) // 4))
-        update = "ON CONFLICT (row) DO UPDATE SET columns = excluded.columns"
-        db.execute(f"INSERT INTO candidates VALUES {places} {update}", values)
+        db.execute(f"INSERT INTO candidates VALUES {places} {_UPDATE}", values)
     if pool.structures:
         kept = ((row, pool.structures[row]) for row in rows if pool.structures[row])
         db.executemany("INSERT OR IGNORE INTO structures VALUES (?, ?)", kept)
-    ledger.keep(layout=asdict(pool.layout), revision=uuid.uuid4().hex)
+    ledger.store_schema(pool.schema)
+    ledger.keep(revision=uuid.uuid4().hex)
     db.execute("DELETE FROM feature_blocks")
     for name, block in pool.blocks.items():
         step = _VALUES_PER_RUN // len(block.names)
@@ -86,7 +87,7 @@ def read_pool(ledger: Ledger) -> Pool:
         formulas=formulas,
         columns=others,
         featurizer=dict(db.execute("SELECT part, safetensors FROM featurizer")),
-        layout=ledger.layout(),
+        schema=ledger.schema(),
     )
 
 
@@ -111,4 +112,4 @@ def read_candidates(ledger: Ledger, rows: Sequence[int]) -> Pool:
         blocks[name] = Block(columns, np.frombuffer(data, "<f8").reshape(len(rows), -1))
     keys = dict.fromkeys(key for cells in others for key in cells)
     columns = {key: [cells.get(key) for cells in others] for key in keys}
-    return Pool(ids, blocks, formulas=formulas, columns=columns, layout=ledger.layout())
+    return Pool(ids, blocks, formulas=formulas, columns=columns, schema=ledger.schema())

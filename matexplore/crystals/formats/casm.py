@@ -1,5 +1,6 @@
 """CASM's `prim.json`, and the `properties.calc.json` of a finished calculation."""
 
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -8,8 +9,13 @@ from numpy.typing import NDArray
 from matexplore.crystals.cell import Cell
 from matexplore.crystals.formats.atat import named_cell
 from matexplore.crystals.formats.entry import Entry, check_sites
+from matexplore.crystals.formulas import elements_in
+from matexplore.crystals.species import parse_species
+from matexplore.errors import InputError
 
 Floats = NDArray[np.float64]
+
+_COLLINEAR_SPINS = ("Cmagspin", "Cunitmagspin")
 
 
 def is_prim(document: Any) -> bool:
@@ -27,7 +33,8 @@ def prim_sites(prim: dict[str, Any]) -> tuple[Floats, Floats, list[list[str]]]:
     cell = np.array(prim["lattice_vectors"], dtype=float)
     positions = _fractional(prim, cell, [site["coordinate"] for site in prim["basis"]])
     names = (site.get("occupants") or site["occupant_dof"] for site in prim["basis"])
-    return cell, positions, [list(map(str, choice)) for choice in names]
+    table = prim.get("species") or {}
+    return cell, positions, [[_species(str(name), table) for name in choice] for choice in names]
 
 
 def parse_calculation(document: dict[str, Any]) -> Entry[Cell]:
@@ -47,6 +54,32 @@ def parse_calculation(document: dict[str, Any]) -> Entry[Cell]:
     if energy is not None:
         cell.properties["energy"] = float(np.ravel(energy)[0])
     return Entry(cell)
+
+
+def _species(occupant: str, table: dict[str, Any]) -> str:
+    """Our name for an occupant, from its entry in the prim's `species`, if it has one."""
+    entry = table.get(occupant, {})
+    atoms = entry.get("atoms") or [entry]
+    name = str(atoms[0].get("name", occupant))
+    # CASM's names are case-sensitive, so CO is no way to write cobalt.
+    if len(atoms) > 1 or len(elements_in(name) or ()) > 1:
+        raise InputError(
+            f"the occupant {occupant!r} is a molecule, and a site can hold only an atom or a "
+            "vacancy; let one of its atoms stand for it"
+        )
+    species = parse_species(name)
+    with suppress(InputError):  # an occupant called Mn3+ says more than the name Mn
+        if (own := parse_species(occupant)).element == species.element:
+            species = own
+    for holder in (entry, atoms[0]):
+        for key, stated in (holder.get("properties") or holder.get("attributes") or {}).items():
+            if key not in _COLLINEAR_SPINS:
+                raise InputError(
+                    f"the occupant {occupant!r} has the property {key}, and only collinear spins "
+                    f"({', '.join(_COLLINEAR_SPINS)}) can be read; remove it"
+                )
+            species = species._replace(spin=float(np.ravel(stated["value"])[0]))
+    return str(species)
 
 
 def _fractional(document: dict[str, Any], cell: Floats, coordinates: Any) -> Floats:

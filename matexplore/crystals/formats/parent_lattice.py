@@ -50,6 +50,8 @@ def read_sites(path: PathLike) -> Sites:
     if casm.is_prim(document):
         try:
             return Sites(*casm.prim_sites(document))
+        except InputError as error:
+            raise InputError(f"{path}: {error}") from error
         except (AttributeError, LookupError, TypeError, ValueError) as error:
             raise InputError(
                 f"{path}: is not a CASM lattice ({one_line(error)}); each site of its basis needs "

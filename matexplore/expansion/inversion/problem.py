@@ -14,7 +14,7 @@ from matexplore.devices import upload
 from matexplore.errors import InputError, one_line
 from matexplore.expansion.inversion import ridge_regression
 from matexplore.expansion.inversion.options import MAX_TERMS
-from matexplore.tables.results import MAX_MAGNITUDE
+from matexplore.tables.grammar import MAX_MAGNITUDE
 
 DEPENDENT = 1e-9  # of a column's square: with less than this left, others explain it
 _EXACT = 1e-11  # of the values' square: a smaller residual is rounding

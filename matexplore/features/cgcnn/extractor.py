@@ -20,7 +20,8 @@ from matexplore.features.cgcnn.graph import Graph, GraphSettings
 from matexplore.features.cgcnn.network import CGCNN, Architecture
 from matexplore.features.error_bars import ErrorBars
 from matexplore.features.labels import LabelScaling
-from matexplore.files import PathLike, write_bytes
+from matexplore.files import PathLike
+from matexplore.outputs import write_bytes
 
 if TYPE_CHECKING:
     from torch_geometric.data import Data

@@ -28,7 +28,8 @@ from matexplore.features.composition import describe
 from matexplore.features.error_bars import elements_of
 from matexplore.features.labels import restored
 from matexplore.features.pca import Projection, check_dim
-from matexplore.files import PathLike, check_output, write_bytes
+from matexplore.files import PathLike
+from matexplore.outputs import check_output, write_bytes
 
 log = logging.getLogger(__name__)
 

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 import torch
 
 from matexplore.crystals.formulas import amounts_in, formula_key
-from matexplore.crystals.labels import labelled, own_value
 from matexplore.crystals.read import Structures, roots
 from matexplore.errors import InputError
 from matexplore.features.cgcnn.batch import PackedGraphs
@@ -19,8 +18,12 @@ from matexplore.features.cgcnn.read_graphs import iter_crystals
 from matexplore.features.table import formulas_in
 from matexplore.features.training.loop import LabelledGraphs
 from matexplore.messages import held_back
+from matexplore.schema.labels import labelled, own_value, read_labels
+from matexplore.schema.naming import id_columns
+from matexplore.schema.results import value_columns
+from matexplore.tables.grammar import finite
 from matexplore.tables.read import CGCNN_LABELS, TableSource, read_table
-from matexplore.tables.results import UNNAMED, finite, read_labels, value_columns
+from matexplore.tables.results import UNNAMED
 from matexplore.tables.table import Table
 
 log = logging.getLogger(__name__)
@@ -115,13 +118,13 @@ def _by_formula(names: list[str], formulas: list[str], values: torch.Tensor) -> 
 
 
 def _label_columns(table: Table) -> list[str]:
-    ids = table.id_columns() or list(table.columns)[:1]
+    ids = id_columns(table) or list(table.columns)[:1]
     found = [c for c in value_columns(table) if c not in ids and table.is_numeric(c)]
     return found if len(found) > 1 else [read_labels(table, None)[0]]
 
 
 def _column(table: Table, name: str, may_have_gaps: bool) -> dict[str, float]:
-    with held_back("tables", is_dropped=may_have_gaps):
+    with held_back("tables", "schema", is_dropped=may_have_gaps):
         return read_labels(table, name)[1]
 
 

@@ -17,7 +17,6 @@ from torch.nn.parallel import DistributedDataParallel
 
 from matexplore.devices import upload
 from matexplore.errors import ConvergenceError, InputError, memory_explained
-from matexplore.features import tensorfile
 from matexplore.features.cgcnn.batch import EDGES, Cut, PackedGraphs
 from matexplore.features.cgcnn.extractor import Extractor
 from matexplore.features.labels import standardized
@@ -25,7 +24,7 @@ from matexplore.features.training import distributed
 from matexplore.features.training.muon import Muon
 from matexplore.features.training.resume import RunState
 from matexplore.features.training.step import Step
-from matexplore.files import write_bytes
+from matexplore.files import replacing
 from matexplore.progress import track
 
 if TYPE_CHECKING:
@@ -172,7 +171,8 @@ def train(
         state.errors.append(error)
         if distributed.number() == 0:
             if resume:
-                write_bytes(resume, state.to_bytes(), tensorfile.output("resume"))
+                with replacing(resume) as scratch:
+                    scratch.write_bytes(state.to_bytes())
             log.info("epoch %d/%d: validation MAE %.4f", epoch + 1, schedule.epochs, error)
     network.load_state_dict(state.best)
     return state.errors

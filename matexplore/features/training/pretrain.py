@@ -13,7 +13,6 @@ from typing import Any
 
 import torch
 
-from matexplore.crystals.labels import Labels
 from matexplore.crystals.read import Structures, listed, roots
 from matexplore.devices import Device, resolve_device
 from matexplore.errors import InputError
@@ -28,7 +27,9 @@ from matexplore.features.labels import LabelScaling
 from matexplore.features.training import distributed, examples
 from matexplore.features.training.assessment import assessed
 from matexplore.features.training.loop import Schedule, mean_absolute_error, train
-from matexplore.files import PathLike, check_output
+from matexplore.files import PathLike
+from matexplore.outputs import check_output
+from matexplore.schema.labels import Labels
 from matexplore.tables.read import TableSource, table_among
 from matexplore.tables.results import UNNAMED
 

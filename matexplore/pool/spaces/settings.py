@@ -1,7 +1,6 @@
 """Tables of candidates: every combination of some settings, mixtures, and families of formulas."""
 
 import math
-import re
 from collections.abc import Iterable, Mapping, Sequence
 from fractions import Fraction
 from itertools import accumulate
@@ -10,19 +9,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from matexplore.crystals.formulas import amounts_in
-from matexplore.errors import InputError, one_line
+from matexplore.errors import InputError
 from matexplore.pool.pool import MAX_CANDIDATES
-from matexplore.tables.ranges import fraction, listed_values
+from matexplore.pool.spaces.patterns import DIGITS, Pattern
+from matexplore.tables import grammar
 
 Levels = Mapping[str, str | Iterable[Any]]
 """By setting: its values, or a text such as "300:900:50" or "water,DMF"."""
 
 _MOST_FORMULAS, _MOST_STEPS = 1_000_000, 10_000
-_AMOUNT = re.compile(
-    r"(\[[^\[\]]*\]|\([^()]*\)|[A-Z][a-z]?)\(([-+*/.\d a-z]*[a-z][-+*/.\d a-z]*)\)"
-)
-_TERM = re.compile(r"([+-]?)(\d+/\d+|\d*\.?\d+)?\*?([a-z])?(?:/([1-9]\d*))?")
 
 
 def grid(settings: Levels) -> pd.DataFrame:
@@ -42,7 +37,7 @@ def mixture(
     `parts` names the ingredients, or gives each its least and greatest share.
     """
     ends = dict(parts) if isinstance(parts, Mapping) else dict.fromkeys(parts, (0.0, 1.0))
-    steps = 1 / size if 0 < (size := fraction(step, "the step")) <= 1 else Fraction(0)
+    steps = 1 / size if 0 < (size := grammar.fraction(step, "the step")) <= 1 else Fraction(0)
     if len(ends) < max(len(parts), 2) or not 0 < steps <= _MOST_STEPS or steps.denominator != 1:
         raise InputError(
             "a mixture needs two or more different parts, and a step that divides 1, such as "
@@ -82,28 +77,31 @@ def formulas(
     An amount in brackets is linear in one-letter variables. Each runs from 0 to 1 by `step`, unless
     `ranges` gives its values. Points with a negative amount are left out.
     """
-    amounts = [_linear(found[2], template) for found in _AMOUNT.finditer(template)]
-    names = list(dict.fromkeys(name for amount in amounts for name in amount if name))
+    pattern = Pattern(template)
+    names = pattern.variables
     if not names or not set(ranges or {}) <= set(names):
         raise InputError(
             f"{template!r} lacks its variables; write each amount in brackets, as in In(x)Ga(1-x)N"
         )
-    own = _levels(dict.fromkeys(names, f"0:1:{step}") | dict(ranges or {}), 1, most=_MOST_FORMULAS)
+    if (size := grammar.fraction(step, "the step")) <= 0:
+        raise InputError(f"the step is {step}; give one above 0, such as 0.1 or 1/3")
+    whole_range = grammar.Steps(first=Fraction(0), last=Fraction(1), step=size)
+    given = {**dict.fromkeys(names, whole_range), **(ranges or {})}
+    numbers = {n: grammar.scan(v, n) if isinstance(v, str) else v for n, v in given.items()}
+    own = _levels(numbers, 1, most=_MOST_FORMULAS)
     if any(isinstance(value, str) for values in own.values() for value in values):
         raise InputError("the variables of a formula take numbers, as in x=0:0.3:0.05")
     table = _crossed(pd.DataFrame(index=[0]), own)
-    sizes = np.column_stack(
-        [a.get("", 0) + table.to_numpy(float) @ [a.get(n, 0) for n in names] for a in amounts]
-    ).round(6)
+    factors = np.array([[amount.get(name, 0) for amount in pattern.amounts] for name in names])
+    constants = np.array([amount.get("", 0) for amount in pattern.amounts])
+    sizes = (constants + table.to_numpy(float) @ factors).round(DIGITS)
     rows = np.flatnonzero((sizes >= 0).all(1))
-    table, sizes = table.take(rows), sizes[rows]
-    levels = _levels(settings or {}, len(table), [*names, "formula"])
-    table.insert(0, "formula", [_filled(template, row) for row in sizes.tolist()])
+    levels = _levels(settings or {}, len(rows), [*names, "formula"])
+    table = table.take(rows)
+    table.insert(0, "formula", list(map(pattern.filled, sizes[rows].tolist())))
     table = table.drop_duplicates("formula").query("formula != ''")
-    try:
-        amounts_in(table["formula"].iloc[len(table) // 2])
-    except (IndexError, ValueError) as error:
-        raise InputError(f"{template!r} gives no formula ({one_line(error)}); check it") from error
+    if table.empty:
+        raise InputError(f"{template!r} gives no formula whose amounts are 0 or more; check it")
     return _numbered(_crossed(table, levels)) if levels else table.reset_index(drop=True)
 
 
@@ -122,14 +120,17 @@ def _levels(
     """Each one's values, unless so many `times` all their combinations are too many."""
     for name in {"id", "", *taken}.intersection(settings):
         raise InputError(f"{name!r} cannot name a setting here; call it otherwise")
-    found = {
-        name: listed_values(v, name) if isinstance(v, str) else list(v)
-        for name, v in settings.items()
-    }
+    found = {name: _values(name, given) for name, given in settings.items()}
     check_count(times * math.prod(map(len, found.values())), most)
     if not all(map(len, found.values())):
         raise InputError("a setting has no values; give it some")
     return {name: list(dict.fromkeys(values)) for name, values in found.items()}
+
+
+def _values(name: str, given: str | Iterable[Any]) -> Sequence[Any]:
+    if isinstance(given, str):
+        return grammar.levels(given, name)
+    return given if isinstance(given, Sequence) else list(given)
 
 
 def _crossed(table: pd.DataFrame, levels: Mapping[str, list[Any]]) -> pd.DataFrame:
@@ -141,26 +142,3 @@ def _crossed(table: pd.DataFrame, levels: Mapping[str, list[Any]]) -> pd.DataFra
 def _numbered(table: pd.DataFrame) -> pd.DataFrame:
     table.insert(0, "id", np.arange(1, len(table) + 1))
     return table
-
-
-def _linear(text: str, template: str) -> dict[str, float]:
-    """The factor on each variable, and under "" the constant."""
-    factors: dict[str, float] = {}
-    for part in re.findall(r"[+-]?[^+-]+", text.replace(" ", "")):
-        if not (term := _TERM.fullmatch(part)):
-            raise InputError(
-                f"in {template!r}, write {text!r} as a sum of terms such as 1-x or 2/3+0.5y"
-            )
-        size = fraction(term[1] + (term[2] or "1"), "an amount") / int(term[4] or 1)
-        factors[term[3] or ""] = factors.get(term[3] or "", 0) + float(size)
-    return factors
-
-
-def _filled(template: str, sizes: list[float]) -> str:
-    left = iter(sizes)
-
-    def spelt(found: re.Match[str]) -> str:
-        size = next(left)
-        return found[1] + f"{size:.6f}".rstrip("0").rstrip(".") * (size != 1) if size else ""
-
-    return _AMOUNT.sub(spelt, template)

@@ -2,7 +2,6 @@
 
 import logging
 import math
-import re
 import warnings
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -13,9 +12,9 @@ from pymatgen.analysis.structure_matcher import StructureMatcher
 from pymatgen.analysis.structure_prediction.volume_predictor import DLSVolumePredictor
 from pymatgen.core import Element, Structure
 
-from matexplore.crystals.formulas import ELEMENTS
 from matexplore.crystals.read import Structures, read_structures
 from matexplore.errors import InputError
+from matexplore.pool.filters import element_symbols
 from matexplore.pool.spaces.settings import check_count
 from matexplore.progress import track
 
@@ -97,10 +96,9 @@ def substitute(
 
 
 def _symbols(texts: str | Iterable[str]) -> list[str]:
-    words = re.findall(r"[^\s,;]+", texts if isinstance(texts, str) else " ".join(texts)) or [""]
-    for word in (word for word in words if word.capitalize() not in ELEMENTS):
-        raise InputError(f"{word!r} is no element; give symbols, as in Li,Na,K")
-    return list(dict.fromkeys(word.capitalize() for word in words))
+    if symbols := element_symbols(texts):
+        return list(symbols)
+    raise InputError("a list of elements is empty; give symbols, as in Li,Na,K")
 
 
 def _may_be_neutral(counts: Mapping[str, int]) -> bool:
@@ -135,4 +133,4 @@ def _rescaled(structure: Structure) -> Structure:
         volume = DLSVolumePredictor(min_scaling=None, max_scaling=None).predict(structure)
     except (IndexError, TypeError, ValueError):
         return structure
-    return structure.scale_lattice(volume)
+    return structure.scale_lattice(volume) if 0 < volume < math.inf else structure

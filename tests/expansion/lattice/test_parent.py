@@ -1,3 +1,4 @@
+import json
 import tarfile
 
 import numpy as np
@@ -82,3 +83,34 @@ def test_the_normal_form_spans_the_same_lattice_and_numbers_its_cells(entries):
     assert supercell == Supercell.of(([[0, -1, 0], [1, 2, 0], [3, 0, 1]] @ matrix).tolist())
     for vector in matrix:
         assert supercell.number(supercell.cells + vector).tolist() == list(range(size))
+
+
+def casm_prim(folder, occupants, species):
+    vectors = [[0, 1.8, 1.8], [1.8, 0, 1.8], [1.8, 1.8, 0]]
+    site = {"coordinate": [0, 0, 0], "occupants": occupants}
+    prim = {"lattice_vectors": vectors, "basis": [site], "species": species}
+    (folder / "prim.json").write_text(json.dumps(prim))
+    return folder / "prim.json"
+
+
+def test_casms_species_table_gives_elements_and_spins(tmp_path):
+    species = {
+        "up": {"name": "Fe", "properties": {"Cmagspin": {"value": [2.2]}}},
+        "down": {"atoms": [{"name": "Fe", "properties": {"Cmagspin": {"value": [-2.2]}}}]},
+        "Mn3+": {"name": "Mn"},
+    }
+    lattice = ParentLattice.read(casm_prim(tmp_path, [*species, "Va"], species))
+    assert set(lattice.species[0]) == {"Fe+2.2", "Fe-2.2", "Mn3+", "Vac"}
+
+
+@pytest.mark.parametrize(
+    ("name", "entry", "cause"),
+    [
+        ("NO", {"atoms": [{"name": "N"}, {"name": "O"}]}, "is a molecule"),
+        ("CO", {}, "is a molecule"),
+        ("Fe", {"properties": {"NCmagspin": {"value": [0, 1, 0]}}}, "only collinear"),
+    ],
+)
+def test_a_casm_occupant_that_no_site_can_hold_is_refused(tmp_path, name, entry, cause):
+    with pytest.raises(ValueError, match=cause):
+        ParentLattice.read(casm_prim(tmp_path, [name, "Va"], {name: entry}))

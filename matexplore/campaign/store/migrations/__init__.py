@@ -4,6 +4,7 @@ import sqlite3
 from importlib import resources
 
 from matexplore.campaign.store.ledger import Ledger
+from matexplore.campaign.store.migrations.earlier_schema import earlier_schema
 from matexplore.pool.filters import Filters
 
 FORMAT_VERSION = 5
@@ -15,6 +16,8 @@ def migrate(db: sqlite3.Connection, version: int) -> None:
         for statement in script.split(";"):  # executescript would commit the transaction
             db.execute(statement)
     ledger = Ledger(db)
+    ledger.store_schema(earlier_schema(db))
+    db.execute("DELETE FROM settings WHERE name = 'layout'")
     settings = ledger.settings()
     if settings.filters != Filters() or settings.limits or settings.others:
         from matexplore.campaign.stored_pool import StoredPool

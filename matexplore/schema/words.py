@@ -15,7 +15,7 @@ def word_keys(column: str, cells: Iterable[str]) -> dict[str, str]:
 
     Letter case is ignored, but not in SMILES, nor where it tells formulas apart as in Co and CO.
     """
-    plain = {cell: " ".join(normalize("NFKC", cell).split()).rstrip(".") for cell in set(cells)}
+    plain = {cell: _plain(cell) for cell in set(cells)}
     if "smiles" in column_key(column):
         return plain
     groups = defaultdict(set)
@@ -23,6 +23,13 @@ def word_keys(column: str, cells: Iterable[str]) -> dict[str, str]:
         groups[word.casefold()].add(word)
     kept = {key for key, words in groups.items() if len(words) > 1 and _are_compounds(words)}
     return {cell: w if w.casefold() in kept else w.casefold() for cell, w in plain.items()}
+
+
+def _plain(cell: str) -> str:
+    """A code that has been through a column of floats, as 2.0, is 2 again."""
+    word = " ".join(normalize("NFKC", cell).split()).rstrip(".")
+    code = word.removesuffix(".0")
+    return code if code.isdecimal() else word
 
 
 def _are_compounds(words: set[str]) -> bool:

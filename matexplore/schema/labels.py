@@ -1,4 +1,4 @@
-"""Pairing structures with the values that a model is to learn."""
+"""The values that a model is to learn: reading them by id, and pairing them with structures."""
 
 import logging
 import math
@@ -7,14 +7,40 @@ from typing import Any, TypeAlias
 
 from matexplore.crystals.read import K
 from matexplore.errors import InputError
-from matexplore.tables.names import find
-from matexplore.tables.read import TableSource
-from matexplore.tables.results import finite, read_labels
+from matexplore.schema.naming import id_columns
+from matexplore.schema.results import sheet_of
+from matexplore.tables.grammar import finite
+from matexplore.tables.names import find, paired
+from matexplore.tables.read import TableSource, read_table
+from matexplore.tables.results import UNNAMED
 
 log = logging.getLogger(__name__)
 
 Labels: TypeAlias = "TableSource | Mapping[str, float] | None"
 """A table or a mapping of values by id; None to take them from the structures' own files."""
+
+
+def read_labels(source: TableSource, name: str | None) -> tuple[str, dict[str, float]]:
+    """The property's name, and one value for each id."""
+    table, labels = read_table(source), {}
+    naming = id_columns(table, paired([name or UNNAMED], table.columns).values())
+    if not naming and table.path is None:
+        raise InputError(f"{table.origin}: has no ids; call a column 'id', or name the index")
+    sheet = sheet_of(table, next(iter([*naming, *table.columns])), name, apart=naming)
+    for row in sheet.measurements:
+        if not row.id:
+            raise InputError(f"{row.origin}: has no id; add one or delete it")
+        if row.bound:
+            raise InputError(f"{row.origin}: a label cannot be a bound; give a number, or no value")
+        if row.value is None:
+            log.warning("%s: passed over, as it says %s", row.origin, row.status)
+        elif row.id in labels:
+            raise InputError(f"{row.origin}: the id {row.id!r} occurs twice; keep one label")
+        else:
+            labels[row.id] = row.value
+    if not labels:
+        raise InputError(f"{table.origin}: holds no value; fill it in first")
+    return sheet.name or UNNAMED, labels
 
 
 def own_value(properties: Mapping[str, Any], label: str) -> Any:

@@ -1,13 +1,13 @@
 import openpyxl
 import pandas as pd
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from matexplore.errors import InputError
-from matexplore.files import Kind
+from matexplore.outputs import Kind
+from matexplore.schema.labels import read_labels
+from matexplore.schema.results import sheet_of
+from matexplore.tables.grammar import finite
 from matexplore.tables.read import read_table
-from matexplore.tables.results import finite, read_labels, sheet_of
 from matexplore.tables.write import write_table
 
 NEW = Kind("a table")
@@ -79,20 +79,6 @@ def test_an_error_bar_is_found_under_the_propertys_name_or_its_columns(tmp_path,
     assert [(row.value, row.sd) for row in rows] == [(1, 0.1), (5, None)]
 
 
-@pytest.mark.parametrize("suffix", [".csv", ".tsv", ".xlsx"])
-@given(
-    rows=st.dictionaries(
-        st.text("aé07e.,;'\"=+-@", min_size=1),
-        st.floats(-1e9, 1e9, allow_subnormal=False),
-        min_size=1,
-    )
-)
-def test_what_is_written_reads_back(tmp_path_factory, suffix, rows):
-    path = tmp_path_factory.mktemp("round") / f"table{suffix}"
-    write_table(pd.DataFrame({"id": list(rows), "gap": list(rows.values())}), path, NEW)
-    assert read_labels(path, "gap")[1] == pytest.approx(rows, rel=1e-14)
-
-
 def test_a_spreadsheet_finds_no_formula(tmp_path):
     table = pd.DataFrame({"id": ["=1+1"], "gap": [-1.0]})
     write_table(table, tmp_path / "out.csv", NEW)
@@ -112,8 +98,5 @@ def test_typed_values():
 @pytest.mark.parametrize("header", ["", "crystal;Gap (eV)\n", "My labels\n\n"])
 def test_id_prop_needs_no_header_and_loses_no_row(tmp_path, header):
     (tmp_path / "id_prop.csv").write_text(header + "007;n/a\n1e3;2,5\nNaN;0\n")
-    assert next(iter(read_table(tmp_path / "id_prop.csv").columns.values())) == [
-        "007",
-        "1e3",
-        "NaN",
-    ]
+    table = read_table(tmp_path / "id_prop.csv")
+    assert table.text(next(iter(table.columns))) == ["007", "1e3", "NaN"]

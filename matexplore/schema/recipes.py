@@ -1,0 +1,65 @@
+"""Which rows of a table are the same recipe."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from typing import NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from matexplore.crystals.formulas import formula_key
+from matexplore.schema.columns import FORMULA, NUMBER
+from matexplore.schema.words import word_keys
+from matexplore.tables.table import Table
+
+Rows = NDArray[np.int64]
+
+
+class Groups(NamedTuple):
+    """Each candidate's first row; and all its rows, by the first, for one that has several."""
+
+    firsts: Sequence[int]
+    repeated: dict[int, list[int]]
+
+    @classmethod
+    def of(cls, first_rows: Rows) -> Self:
+        """From each row's first equal."""
+        is_first = first_rows == np.arange(len(first_rows))
+        repeated: dict[int, list[int]] = {}
+        for row in np.flatnonzero(~is_first).tolist():
+            first = int(first_rows[row])
+            repeated.setdefault(first, [first]).append(row)
+        firsts = np.flatnonzero(is_first).tolist() if repeated else range(len(first_rows))
+        return cls(firsts, repeated)
+
+
+def first_of_recipe(table: Table, roles: Mapping[str, str]) -> Rows:
+    """(rows,): the first row that agrees with each in the columns of `roles`."""
+    firsts = np.arange(len(table))
+    if not roles:
+        return firsts
+    # Each column splits the groups so far, and a row that is alone needs no further look.
+    rows = firsts.copy()
+    groups = np.zeros(len(table), int)
+    for column, role in roles.items():
+        codes = np.unique(_comparable(table, column, role)[rows], return_inverse=True)[1]
+        pairs = groups * len(table) + codes
+        _, groups, sizes = np.unique(pairs, return_inverse=True, return_counts=True)
+        has_equal = sizes[groups] > 1
+        rows, groups = rows[has_equal], groups[has_equal]
+    _, starts, groups = np.unique(groups, return_index=True, return_inverse=True)
+    firsts[rows] = rows[starts][groups]
+    return firsts
+
+
+def first_of_key(keys: Sequence[Hashable]) -> Rows:
+    """(rows,): the first row that has the same key."""
+    seen: dict[Hashable, int] = {}
+    return np.fromiter(map(seen.setdefault, keys, range(len(keys))), int, len(keys))
+
+
+def _comparable(table: Table, column: str, role: str) -> NDArray[np.generic]:
+    if role == NUMBER:
+        return np.asarray(np.nan_to_num(table.array(column), nan=np.inf))
+    cells = table.words(column)
+    key = formula_key if role == FORMULA else word_keys(column, cells).get
+    return first_of_key(list(map(key, cells)))

@@ -1,0 +1,227 @@
+"""The one place where the columns of a pool's table get their roles."""
+
+import logging
+import re
+from collections.abc import Mapping, Sequence
+from functools import cache
+
+import numpy as np
+
+from matexplore.errors import InputError
+from matexplore.schema.columns import (
+    CATEGORY,
+    FORMULA,
+    ID,
+    INPUT_ROLES,
+    MOLECULE,
+    NOTE,
+    NUMBER,
+    OUTCOME,
+    Column,
+    Schema,
+    checked_roles,
+)
+from matexplore.schema.naming import counts_rows, formula_column, id_columns
+from matexplore.schema.recipes import Groups, first_of_key, first_of_recipe
+from matexplore.schema.words import word_keys
+from matexplore.tables import names
+from matexplore.tables.table import Table
+
+log = logging.getLogger(__name__)
+
+MAX_WORDS = 4000  # in a category, where each is a feature; a pool has up to 4,096 of those
+
+_RECURRING = 2 / 3  # words recur if there are at most so many for each filled cell
+_SAMPLE = 1000  # cells that show what a column holds
+_IGNORED = "you ignore it"
+_ERROR_BARS = "it holds error bars"
+_LINKS = ("src", "doi", "url", "file")
+_MAYBE_CITATIONS = ("reference", "ref", "source", "time", "path")  # or an electrode, a salt, ...
+_CITED = re.compile(r"://|\b10\.\d{4}|\b(?:19|20)\d\d\b|et al|^\[\d+\]$|^[./\\]|\.[a-z]{3,6}$")
+_WITH_UNIT = re.compile(r"-?[\d.,]+ ?([^\d.,]+)")
+
+
+def stated_columns(
+    table: Table, roles: Mapping[str, str], measured: Sequence[str], ignore: Sequence[str]
+) -> dict[str, Column]:
+    """What the user has said, by the table's spellings. The table may lack what is `measured`."""
+    stated = {}
+    roles = checked_roles(roles, table.columns)
+    outcomes = [name for name, role in roles.items() if role == OUTCOME]
+    error_bars = names.error_bar_keys(*measured, *ignore, *outcomes)
+    for name in table.columns:
+        if names.column_key(name) in error_bars:
+            stated[name] = Column(name, NOTE, _ERROR_BARS)
+    for name in checked_roles(dict.fromkeys(ignore, NOTE), table.columns):
+        stated[name] = Column(name, NOTE, _IGNORED)
+    for name in names.paired(measured, table.columns).values():
+        stated[name] = Column(name, OUTCOME, "you measure it")
+    for name, role in roles.items():
+        reason = stated[name].reason if name in stated else None
+        if reason not in (None, _ERROR_BARS) and role not in (NOTE, OUTCOME):
+            raise InputError(f"{name!r} cannot be a {role}, since {reason}")
+        stated[name] = Column(name, role)
+    return stated
+
+
+def infer(table: Table, stated: Mapping[str, Column]) -> tuple[Schema, Groups]:
+    """The role of every column that is not `stated`, and the rows of each candidate."""
+    given_id = [column.name for column in stated.values() if column.role == ID]
+    taken = [name for name, column in stated.items() if not _may_name(table, column)]
+    naming = given_id or id_columns(table, taken)
+    formula = _formula(table, stated)
+    columns = {
+        name: stated.get(name) or _guess(table, name, formula, naming) for name in table.columns
+    }
+    if not (_recipe(columns, formula) or given_id):  # a lone column of 1, 2, 3 is what varies
+        for name in naming:
+            if name and not names.names_an_id(name):
+                columns[name] = Column(name, NUMBER, "nothing else varies")
+        naming = []
+    label, groups = grouped(table, naming, _recipe(columns, formula), formula, bool(given_id))
+    if label is not None and not given_id:
+        columns[label] = _as_id(table, columns[label])
+    # Where rows have no names, all their words say what to make, whether or not they recur.
+    if label is not None and (given_id or _is_called_id(label) or not counts_rows(table, label)):
+        candidates = table.take(groups.firsts) if groups.repeated else table
+        columns |= _further_names(candidates, columns, formula)
+    for column in columns.values():
+        if column.role == CATEGORY and column.reason and _has_a_unit(table.text(column.name)):
+            message = "%s: %r is read as words; for numbers, move the unit in %r to the header"
+            first = next(filter(None, table.text(column.name)))
+            log.warning(message, table.origin, column.name, first)
+    return Schema(tuple(columns.values()), id=label, formula=formula), groups
+
+
+def grouped(
+    table: Table,
+    naming: Sequence[str],
+    recipe: Mapping[str, str],
+    formula: str | None,
+    must_name: bool,
+) -> tuple[str | None, Groups]:
+    """The column of `naming` that serves for the ids, if any does, and each candidate's rows.
+
+    Rows that agree in the `recipe`, which gives roles by column, are one candidate, unless the
+    user has given them different names. With `must_name`, a column that does not serve is refused.
+    """
+    is_unique = cache(lambda column: len(set(table.text(column))) == len(table))
+    same_recipe = cache(lambda: first_of_recipe(table, recipe))
+
+    def unfitness(column: str) -> tuple[bool, bool, bool]:
+        return not _is_called_id(column), counts_rows(table, column), not is_unique(column)
+
+    for column in sorted(naming, key=unfitness) if len(naming) > 1 else naming:
+        cells = table.text(column)
+        is_binding = must_name or _is_called_id(column)
+        is_name = is_binding or not (column == formula or counts_rows(table, column))
+        if "" in cells:
+            if is_binding:
+                raise InputError(f"{table.place(cells.index(''))}: has no id; add one or delete it")
+            continue
+        if is_name and is_unique(column):
+            return column, Groups(range(len(table)), {})
+        same_name = first_of_key(cells)
+        clashes = np.flatnonzero(same_recipe()[same_name] != same_recipe())
+        if not len(clashes):
+            return column, Groups.of(same_name if is_name else same_recipe())
+        if is_binding:
+            row = int(clashes[0])
+            raise InputError(
+                f"{table.place(row)}: the id {cells[row]!r} occurs twice in the pool, with other "
+                "settings; rename one, or name the measured column with --property"
+            )
+    return None, Groups.of(same_recipe())
+
+
+def _may_name(table: Table, column: Column) -> bool:
+    """A column that is only kept from the model may still give the ids."""
+    is_ignored_text = column.reason == _IGNORED and not table.is_numeric(column.name)
+    return column.role == FORMULA or is_ignored_text
+
+
+def _formula(table: Table, stated: Mapping[str, Column]) -> str | None:
+    """A formula that is a note still serves the filters."""
+    for column in stated.values():
+        if column.role == FORMULA:
+            return column.name
+    taken = [
+        name for name, column in stated.items() if column.role != NOTE or table.is_numeric(name)
+    ]
+    return formula_column(table, taken)
+
+
+def _guess(table: Table, name: str, formula: str | None, naming: Sequence[str]) -> Column:
+    key = names.column_key(name)
+    is_numeric = table.is_numeric(name) and key not in names.MATERIAL_NAMES  # as in steel 316
+    if name == formula:
+        return Column(name, FORMULA, "it holds formulas")
+    if names.is_remark(name):
+        return Column(name, NOTE, "by its name, it is about a measurement")
+    if _is_called_id(name) or (name in naming and is_numeric):
+        return Column(name, NOTE, "it names or numbers the rows")
+    if is_numeric:
+        return Column(name, NUMBER, "it holds numbers")
+    if table.is_empty(name) and len(set(table.words(name)) - {""}) < 2:
+        return Column(name, NOTE, "it holds no values")
+    sample = table.columns[name][:_SAMPLE]
+    if key in _LINKS or (key in _MAYBE_CITATIONS and any(map(_CITED.search, sample))):
+        return Column(name, NOTE, "it says where or when a row was found")
+    if key.endswith("smiles"):
+        return Column(name, MOLECULE, "it is called so")
+    return Column(name, CATEGORY, "it holds words")
+
+
+def _recipe(columns: Mapping[str, Column], formula: str | None) -> dict[str, str]:
+    """The roles of the columns that say what a candidate is."""
+    roles = {name: column.role for name, column in columns.items() if column.role in INPUT_ROLES}
+    return roles if formula is None else {**roles, formula: FORMULA}
+
+
+def _is_called_id(name: str) -> bool:
+    return names.column_key(name) in names.ID_NAMES
+
+
+def _as_id(table: Table, column: Column) -> Column:
+    if column.role == FORMULA:
+        return column._replace(reason=column.reason and "it holds formulas, which are the ids too")
+    if _is_called_id(column.name):
+        return Column(column.name, ID, "it is called so")
+    if column.name and table.is_numeric(column.name) and not names.names_an_id(column.name):
+        message = "%s: %r only counts the rows, and gives the ids; if it is a setting, make it a "
+        log.warning(message + "number with --role", table.origin, column.name)
+        return Column(column.name, ID, "it counts the rows")
+    return Column(column.name, ID, "each of its entries stands for one recipe")
+
+
+def _further_names(
+    table: Table, columns: Mapping[str, Column], formula: str | None
+) -> dict[str, Column]:
+    """Beside ids, words that seldom recur are only names, unless they tell candidates apart."""
+    rare = {}
+    for name, column in columns.items():
+        if column.role in (CATEGORY, MOLECULE) and column.reason:
+            filled = list(filter(None, table.words(name)))
+            count = len(set(word_keys(name, filled).values()))
+            if count > max(_RECURRING * len(filled), 1):
+                rare[name] = count
+    if not rare:
+        return {}
+    others = {name: role for name, role in _recipe(columns, formula).items() if name not in rare}
+    firsts = first_of_recipe(table, others)
+    alike = np.flatnonzero(firsts != np.arange(len(table))).tolist()
+    notes = {}
+    for name, count in rare.items():
+        cells = table.text(name)
+        if names.names_an_id(name) or count == len(table) > MAX_WORDS:
+            notes[name] = Column(name, NOTE, "it names the rows, as the ids do")
+        elif all(cells[row] == cells[firsts[row]] for row in alike):
+            reason = "its words seldom recur, and it tells no candidates apart"
+            notes[name] = Column(name, NOTE, reason)
+    return notes
+
+
+def _has_a_unit(cells: Sequence[str]) -> bool:
+    """Whether the cells are numbers, each followed by the same text."""
+    found = [_WITH_UNIT.fullmatch(cell) for cell in cells[:_SAMPLE] if cell]
+    return all(found) and len({match[1] for match in found if match}) == 1
