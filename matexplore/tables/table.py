@@ -94,15 +94,15 @@ class Table:
         distinct = set(cells)
         for cell in distinct & {*_DITTOS, UNCALCULATED}:
             raise self._refusal(cells.index(cell), column)
-        gaps = set(filter(is_missing, distinct))
-        return ["" if cell in gaps else cell for cell in cells]
+        gaps = set(filter(is_missing, distinct)) - {""}
+        return ["" if cell in gaps else cell for cell in cells] if gaps else list(cells)
 
     def array(self, column: str) -> Any:
         """A column's finite numbers, with NaN for empty cells."""
         import numpy as np
 
         cells = self.columns[column]
-        if isinstance(cells, Numbers) and self._is_beyond_doubt(cells):
+        if isinstance(cells, Numbers) and self._is_beyond_doubt(column, cells):
             values = np.asarray(cells.values, dtype=float)
         else:
             values = self._parsed(column)
@@ -154,7 +154,7 @@ class Table:
                 raise self._refusal(cells.index(cell), column)
         values = np.array(list(map(parsed.get, cells)), dtype=float)
         if proved is None:
-            marks = ",." if self._may_group_by_points(values) else ","
+            marks = ",." if self._may_group_by_points(column, values) else ","
             for cell in (cell for cell in distinct for mark in marks if mark in cell):
                 raise self._doubt(cells.index(cell), column)
         return values
@@ -164,20 +164,22 @@ class Table:
             return "."
         return next(filter(None, map(numbers.proved_mark, cells)), None)
 
-    def _is_beyond_doubt(self, cells: Numbers) -> bool:
+    def _is_beyond_doubt(self, column: str, cells: Numbers) -> bool:
         """Whether `_parsed` is sure to give the values that these cells already have."""
         if cells.is_settled:
             return True
-        return cells.mark == "." and not self._may_group_by_points(cells.values)
+        return cells.mark == "." and not self._may_group_by_points(column, cells.values)
 
-    def _may_group_by_points(self, values: Any) -> bool:
-        """Whether 1.250 could be 1250 in a column of these values."""
+    def _may_group_by_points(self, column: str, values: Any) -> bool:
+        """Whether 1.250 could be 1250 in a column, which has these values if it is not."""
         if self.separator == ";" or self._has_decimal_commas:
             return True
+        if self.separator not in ("\t", ""):
+            return False
         # Tabs and workbooks are written in every country, and 1.250 beside 980 could come from any.
         sizes = abs(values)
-        has_hundreds = ((sizes >= 100) & (sizes < 1000) & (sizes == sizes.round())).any()
-        return self.separator in ("\t", "") and bool(has_hundreds)
+        (hundreds,) = ((sizes >= 100) & (sizes < 1000) & (sizes == sizes.round())).nonzero()
+        return any("." not in self.text(column)[row] for row in hundreds)
 
     @cached_property
     def _has_decimal_commas(self) -> bool:

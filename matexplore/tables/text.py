@@ -9,7 +9,7 @@ import warnings
 from collections import deque
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cache, partial
+from functools import lru_cache, partial
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TextIO
@@ -27,6 +27,7 @@ EVALUATED = re.compile(r"'*[=+\-@\t\r]")  # by a spreadsheet, so we write an apo
 
 _SNIFFED = 100_000  # characters in which the separator is looked for
 _MOST_PADDING = 256  # empty cells by which a later row may be longer than the first ones
+_TEXTS_KEPT = 4  # columns of numbers whose text was asked for, at 60 MB for a million rows
 _TOO_WIDE = re.compile(r"in line (\d+), saw (\d+)")
 _NOT_CLOSED = re.compile(r"EOF inside string starting at row (\d+)")
 
@@ -66,6 +67,7 @@ class TextFile:
             numeric -= mixed
             frame = self._parse(after, numeric, decimal)
 
+        @lru_cache(maxsize=_TEXTS_KEPT)
         def text_of(column: int) -> list[str]:
             return self._texts(self._parse(after, numeric - {column}, decimal), column, after)
 
@@ -75,7 +77,7 @@ class TextFile:
                 values = frame[column].to_numpy()
                 is_settled = values.dtype.kind == "i" or marks[column] == decimal
                 mark = decimal if values.dtype.kind == "f" else ""
-                columns.append(Numbers(values, mark, is_settled, cache(partial(text_of, column))))
+                columns.append(Numbers(values, mark, is_settled, partial(text_of, column)))
             else:
                 columns.append(self._texts(frame, column, after))
         return range(after + 1, after + 1 + len(frame)), columns

@@ -98,6 +98,11 @@ def test_a_fault_is_located_wherever_it_lies(tmp_path, before, last, cause):
         read_table(tmp_path / "t.csv")
 
 
+def test_three_decimals_throughout_are_decimals(tmp_path):
+    (tmp_path / "t.tsv").write_text("id\tT\na\t1.250\nb\t980.000\n")
+    assert read_table(tmp_path / "t.tsv").numbers("T") == [1.25, 980]
+
+
 def test_a_pipe_is_read_like_a_file(tmp_path):
     os.mkfifo(path := tmp_path / "t.csv")
     threading.Thread(target=path.write_text, args=["T,code\n1.5,007\n"]).start()
