@@ -18,6 +18,7 @@ SETS = {
     "development": ("pools", "pools_more"),
     "test": ("pools_test",),
     "failures": ("failures",),
+    "molecules": ("molecules",),
 }
 
 

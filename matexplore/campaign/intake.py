@@ -17,7 +17,7 @@ from matexplore.campaign.known_goals import less_known_values
 from matexplore.campaign.store.ledger import Ledger
 from matexplore.campaign.stored_pool import StoredPool
 from matexplore.errors import InputError
-from matexplore.schema.columns import OUTCOME
+from matexplore.schema.columns import MOLECULE, OUTCOME
 from matexplore.schema.naming import id_columns
 from matexplore.schema.sheets import Keys, keys_in, predicted_columns, results_in
 from matexplore.tables.names import column_key, error_bars_among, find, listed
@@ -163,7 +163,12 @@ def less_cheap_labels(
 
 
 def _typed_id(ledger: Ledger, stored: StoredPool, name: str) -> str:
+    schema = ledger.schema()
     pairs = [part.partition("=") for part in _NEXT_SETTING.split(name)]
+    if len(schema.settings) == 1 == len(schema.named(MOLECULE)) and not name.isdecimal():
+        (setting,) = schema.settings
+        if not find([setting, schema.names_of(setting) or ""], pairs[0][0]):  # as C=O is no recipe
+            pairs = [(setting, "=", name)]
     is_recipe = all(sign for _, sign, _ in pairs)
     columns: dict[str, Sequence[str]]
     columns = {k.strip(): [cell.strip()] for k, _, cell in pairs} if is_recipe else {"id": [name]}

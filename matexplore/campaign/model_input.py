@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from itertools import takewhile
 from statistics import median
 
@@ -12,14 +12,21 @@ from torch import Tensor
 
 from matexplore.campaign.state import State
 from matexplore.errors import InputError
-from matexplore.features.base import COMPOSITION, DESCRIPTORS, ESTIMATES, PREDICTIONS
+from matexplore.features.base import (
+    CATEGORY,
+    COMPOSITION,
+    DESCRIPTORS,
+    ESTIMATES,
+    MOLECULE,
+    PREDICTIONS,
+)
 from matexplore.pool.pool import Pool
 from matexplore.pool.replicates import Result
 from matexplore.search.goals import defined_loss
 from matexplore.search.models.readings import Readings
 from matexplore.search.models.success import Runs
 from matexplore.search.problem import Constraint, Outcome, Problem, StandIn
-from matexplore.search.space import Space, as_logs
+from matexplore.search.space import Space, Views, as_logs
 from matexplore.tables.names import paired
 
 log = logging.getLogger(__name__)
@@ -54,7 +61,32 @@ def space_of(pool: Pool, measured: Collection[str], device: torch.device) -> Spa
         # Of a network's many labels, the first is no likelier to matter than the others.
         predictions = torch.cat([estimates[:, :1], predictions], dim=1)
         estimates = estimates[:, 1:] if pool.cheap_labels else None
-    return Space.of(features.contiguous(), estimates, descriptors, predictions)
+    views = views_of(pool, input_names(pool, measured))
+    return Space.of(features.contiguous(), estimates, descriptors, predictions, views)
+
+
+def views_of(pool: Pool, inputs: Sequence[str]) -> Views | None:
+    """A few molecules are seen both as categories and by their descriptors, each time beside all
+    other features. None if the pool has no molecules.
+    """
+    places = {name: place for place, name in enumerate(inputs)}
+    components: list[int] = []
+    not_as_categories: set[int] = set()
+    not_by_descriptors: set[int] = set()
+    for key, block in pool.blocks.items():
+        if key.startswith(MOLECULE):
+            own = [places[name] for name in block.names]
+            components += own
+            if words := pool.blocks.get(CATEGORY + key.removeprefix(MOLECULE)):
+                not_as_categories.update(own)
+                not_by_descriptors.update(places[name] for name in words.names)
+    if not components:
+        return None
+    columns = (
+        tuple(place for place in places.values() if place not in left_out)
+        for left_out in (not_by_descriptors, not_as_categories)
+    )
+    return Views(tuple(dict.fromkeys(columns)), as_given=tuple(components))
 
 
 def problem_of(state: State, pool: Pool, space: Space) -> Problem:

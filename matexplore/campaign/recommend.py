@@ -17,7 +17,6 @@ from matexplore.devices import Device, resolve_device
 from matexplore.errors import InputError, PoolExhaustedError, memory_explained
 from matexplore.pool.pool import Pool
 from matexplore.pool.predictions import predictions_in
-from matexplore.schema.words import word_keys
 from matexplore.search.acquisition.batch import lowest
 from matexplore.search.bayes_opt import BayesOpt
 from matexplore.search.choice import Choice
@@ -204,7 +203,7 @@ class Advisor:
 
     def _groups(self, name: str) -> Tensor:
         cells = self.pool.cells(name)
-        words = word_keys(name, [cell for cell in set(cells) if isinstance(cell, str)])
+        words = self.pool.word_keys(name, [cell for cell in set(cells) if isinstance(cell, str)])
         codes: dict[object, int] = {}
         keys = (words[cell] if isinstance(cell, str) else cell for cell in cells)
         return as_rows((codes.setdefault(key, len(codes)) for key in keys), self.device)

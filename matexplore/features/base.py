@@ -18,6 +18,7 @@ from matexplore.errors import InputError, one_line
 FEATURES = "features"
 COMPOSITION = "composition"  # descriptors of the formulas, where a table has no numbers
 CATEGORY = "category:"  # then a column's name; a feature of 0 or 1 for each of its words
+MOLECULE = "molecule:"  # then a column's name; the components of its molecules' descriptors
 FORMULA = "formula:"  # then the name of a further column of formulas; their descriptors
 ESTIMATES, DESCRIPTORS = "estimates", "descriptors"  # the methods of Adachi 2021 ignore these
 PREDICTIONS = "predictions"  # and these

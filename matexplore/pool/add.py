@@ -10,13 +10,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from matexplore.errors import InputError
+from matexplore.features import base
 from matexplore.features.base import CATEGORY, ESTIMATES, FEATURES, Block
+from matexplore.features.molecules import Descriptions
 from matexplore.features.table import category_block
 from matexplore.pool.cheap_labels import filled
 from matexplore.pool.from_table import FORMULA_MODEL, candidates_like
 from matexplore.pool.matching import named_or_new
 from matexplore.pool.pool import Pool, projection_beside
+from matexplore.schema.columns import MOLECULE
 from matexplore.schema.sheets import check_strangers, keys_in, predicted_columns
+from matexplore.schema.smiles import canonical
 from matexplore.tables.names import find, paired
 from matexplore.tables.read import TableSource, is_table, read_table
 from matexplore.tables.table import Table
@@ -69,7 +73,9 @@ def _tabulated(pool: Pool, table: Table) -> tuple[Pool | None, int]:
     parts = candidates_like(
         table, pool.blocks, pool.featurizer, id_column=keys.id, formula_column=formula
     )
-    more = Pool(**parts, featurizer=projection_beside(table))
+    parts["featurizer"].pop("projection", None)  # the table's own is compared with the pool's
+    parts["featurizer"] |= projection_beside(table)
+    more = Pool(**parts)
     _check_projection(pool, more)
     return more, len(more)
 
@@ -100,12 +106,17 @@ def joined(pool: Pool, more: Pool) -> Pool:
         name: pool.columns.get(name, [None] * len(pool)) + theirs.get(name, [None] * len(more))
         for name in pool.columns | theirs
     }
-    blocks = {
-        key: category_block(name, [str(cell or "") for cell in columns[name]])
-        if (name := key.removeprefix(CATEGORY)) != key and name in pool.columns and name in theirs
-        else _stacked(key, pool, more)
-        for key in pool.blocks
-    }
+    descriptions = Descriptions(pool.featurizer, more.featurizer)
+    molecules = pool.schema.named(MOLECULE)
+    blocks = {}
+    for key in pool.blocks:
+        name = key.removeprefix(CATEGORY).removeprefix(base.MOLECULE)
+        if name == key or name not in pool.columns or name not in theirs:
+            blocks[key] = _stacked(key, pool, more)
+        elif name not in molecules:
+            blocks[key] = category_block(name, [str(cell or "") for cell in columns[name]])
+        elif key.startswith(base.MOLECULE):
+            blocks |= descriptions.blocks(name, [canonical(c or "") for c in columns[name]])
     rows = {name: row for row, name in enumerate(pool.ids)}
     again = {len(pool) + row: rows[name] for row, name in enumerate(more.ids) if name in rows}
     ids, keep = pool.ids + more.ids, np.ones(len(pool) + len(more), dtype=bool)
@@ -125,6 +136,7 @@ def joined(pool: Pool, more: Pool) -> Pool:
     cells = [cell for part in (pool, more) for cell in part.structures or [None] * len(part)]
     return pool.changed(
         ids=[ids[row] for row in kept],
+        featurizer=pool.featurizer | descriptions.state(),
         blocks={key: Block(block.names, block.values[keep]) for key, block in blocks.items()},
         formulas=[formulas[row] for row in kept],
         structures=[cells[row] for row in kept] if any(cells) else [],

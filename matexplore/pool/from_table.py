@@ -9,6 +9,7 @@ from typing import Any
 from matexplore.errors import InputError
 from matexplore.features import base
 from matexplore.features.base import COMPOSITION, DESCRIPTORS, FEATURES, PREDICTIONS, Block, Datum
+from matexplore.features.molecules import Descriptions
 from matexplore.features.table import (
     category_block,
     formula_blocks,
@@ -28,6 +29,7 @@ from matexplore.schema.columns import (
 from matexplore.schema.naming import counts_rows
 from matexplore.schema.recipes import Groups
 from matexplore.schema.roles import grouped, infer
+from matexplore.schema.smiles import molecules_in, unreadable_molecules
 from matexplore.tables.cells import is_missing, is_no_number, is_number
 from matexplore.tables.names import listed, paired
 from matexplore.tables.table import Table
@@ -38,7 +40,8 @@ FORMULA_MODEL = "formula model"  # in a pool's `featurizer`
 SAME_ROWS = "same rows"  # a column of the numbers of further rows with a candidate's settings
 MAX_FEATURES = 4096
 
-_SLIPS = 0.01  # a larger share of unreadable formulas is no typing slip, but a misread column
+_ROLES_OF_BLOCKS = {base.CATEGORY: CATEGORY, base.FORMULA: FORMULA, base.MOLECULE: MOLECULE}
+_SLIPS = 0.01  # a larger share of unreadable cells is no typing slip, but a misread column
 _MOST_NAMED = 10  # rows that are left out
 
 Parts = dict[str, Any]
@@ -61,11 +64,9 @@ def candidates_in(table: Table, stated: Mapping[str, Column], model: PathLike | 
     featurizer = {}
     if schema.formula is not None and schema.roles[schema.formula] == FORMULA:
         featurizer[FORMULA_MODEL] = formula_model(model)
-        groups = _without_slips(table, schema.formula, groups)
     elif model:
         raise InputError(f"{table.origin}: has no formulas for a model to read; leave out --model")
-    parts = described(table, schema, groups, featurizer.get(FORMULA_MODEL))
-    return parts | {"featurizer": featurizer}
+    return described(table, schema, _without_slips(table, schema, groups), featurizer)
 
 
 def candidates_like(
@@ -79,9 +80,10 @@ def candidates_like(
     """With the blocks that another pool has, which its `featurizer` made."""
     roles = dict.fromkeys(like[FEATURES].names if FEATURES in like else (), NUMBER)
     for key in like:
-        for prefix, role in [(base.CATEGORY, CATEGORY), (base.FORMULA, FORMULA)]:
-            if key.startswith(prefix):
-                roles[key.removeprefix(prefix)] = role
+        for prefix, role in _ROLES_OF_BLOCKS.items():
+            name = key.removeprefix(prefix)
+            if name != key:
+                roles[name] = MOLECULE if base.MOLECULE + name in like else role
     spelt = paired(roles, table.columns)
     lacking = [name for name in roles if name not in spelt]
     if like.keys() & {COMPOSITION, DESCRIPTORS}:
@@ -99,7 +101,7 @@ def candidates_like(
     _, groups = grouped(table, [id_column], recipe, formula_column, must_name=True)
     columns = tuple(Column(name, role) for name, role in roles.items())
     schema = Schema(columns, id=id_column, formula=formula_column)
-    return described(table, schema, groups, featurizer.get(FORMULA_MODEL))
+    return described(table, schema, groups, featurizer)
 
 
 def formula_model(model: PathLike | None) -> bytes:
@@ -108,8 +110,10 @@ def formula_model(model: PathLike | None) -> bytes:
     return Extractor.load(model or SHIPPED_FORMULAS).bare().to_bytes()
 
 
-def described(table: Table, schema: Schema, groups: Groups, model: bytes | None) -> Parts:
-    """The candidates of `groups`. A stored `model` predicts their properties from the formulas."""
+def described(
+    table: Table, schema: Schema, groups: Groups, featurizer: Mapping[str, bytes]
+) -> Parts:
+    """The candidates of `groups`. `featurizer` may hold a model, and described molecules."""
     candidates = table if len(groups.firsts) == len(table) else table.take(groups.firsts)
     roles = schema.roles
     columns: dict[str, Sequence[Datum]] = {}
@@ -127,9 +131,12 @@ def described(table: Table, schema: Schema, groups: Groups, model: bytes | None)
     formulas = None
     if schema.formula is not None:
         formulas = [formula or None for formula in candidates.words(schema.formula)]
+    descriptions = Descriptions(featurizer)
+    blocks = _blocks(candidates, schema, featurizer.get(FORMULA_MODEL), descriptions)
     return {
         "ids": ids if candidates is table else [ids[row] for row in groups.firsts],
-        "features": _blocks(candidates, schema, model),
+        "features": blocks,
+        "featurizer": {**featurizer, **descriptions.state()},
         "formulas": formulas,
         "columns": columns,
         "schema": schema,
@@ -142,7 +149,9 @@ def _ids(table: Table, schema: Schema) -> Sequence[str]:
     return table.text(schema.id)
 
 
-def _blocks(table: Table, schema: Schema, model: bytes | None) -> dict[str, Block]:
+def _blocks(
+    table: Table, schema: Schema, model: bytes | None, descriptions: Descriptions
+) -> dict[str, Block]:
     blocks = {}
     if numbers := schema.named(NUMBER):
         blocks[FEATURES] = number_block(table, numbers)
@@ -156,14 +165,20 @@ def _blocks(table: Table, schema: Schema, model: bytes | None) -> dict[str, Bloc
             descriptors, _ = formula_blocks(table, name, model=None)
             labels = [f"{name}:{label}" for label in descriptors.names]
             blocks[base.FORMULA + name] = Block(labels, descriptors.values)
-    for name in schema.named(CATEGORY, MOLECULE):
+    for name in schema.named(CATEGORY):
         blocks[base.CATEGORY + name] = category_block(name, table.words(name))
+    for name in schema.named(MOLECULE):
+        blocks |= descriptions.blocks(name, molecules_in(table, name))
     return blocks
 
 
-def _without_slips(table: Table, column: str, groups: Groups) -> Groups:
-    """Nothing can be predicted for a formula that cannot be read, so its row is no candidate."""
-    faults = unreadable_formulas(table, column)
+def _without_slips(table: Table, schema: Schema, groups: Groups) -> Groups:
+    """Nothing can be predicted for a formula or SMILES that cannot be read, so its row goes."""
+    faults = {}
+    for column in schema.named(FORMULA):
+        faults |= unreadable_formulas(table, column)
+    for column in schema.named(MOLECULE):
+        faults |= unreadable_molecules(table, column)
     if not 0 < len(faults) <= _SLIPS * len(table):
         return groups
     for fault in list(faults.values())[:_MOST_NAMED]:

@@ -20,10 +20,10 @@ from matexplore.errors import InputError, UnknownIdError
 from matexplore.features.base import FEATURES, Datum
 from matexplore.pool.changing_columns import Results, changing_columns
 from matexplore.pool.from_table import SAME_ROWS, candidates_like
+from matexplore.pool.molecule_names import as_in_pool
 from matexplore.pool.pool import Pool
 from matexplore.schema.columns import CATEGORY, INPUT_ROLES
 from matexplore.schema.sheets import Keys
-from matexplore.schema.words import word_keys
 from matexplore.tables import numbers
 from matexplore.tables.names import listed, paired
 from matexplore.tables.table import Numbers, Table
@@ -125,6 +125,7 @@ class _Matcher:
     """
 
     def __init__(self, pool: Pool, table: Table, keys: Keys) -> None:
+        table, keys = as_in_pool(pool, table, keys)
         self.pool, self.table, self.keys = pool, table, keys
         self.labels = [""] * len(table) if keys.id is None else table.text(keys.id)
         self.rows = {name: row for row, name in enumerate(pool.ids)}
@@ -228,7 +229,7 @@ class _Matcher:
         """Its held and stated values, and their slack."""
         if self._is_word(name):
             held, stated = [str(c or "") for c in self.pool.columns[name]], self.table.words(column)
-            words = word_keys(name, [*held, *stated])
+            words = self.pool.word_keys(name, [*held, *stated])
             codes = {
                 word: float(code) for code, word in enumerate({*words.values()} - {""}, start=1)
             }

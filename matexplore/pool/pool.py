@@ -30,8 +30,10 @@ from matexplore.outputs import PROJECTION_SUFFIX
 from matexplore.pool.conditions import terms_of
 from matexplore.pool.from_table import MAX_FEATURES, SAME_ROWS, candidates_in
 from matexplore.pool.predictions import predictions_in
-from matexplore.schema.columns import COMPUTED, Schema
+from matexplore.schema.columns import COMPUTED, MOLECULE, Schema
 from matexplore.schema.roles import stated_columns
+from matexplore.schema.smiles import canonical
+from matexplore.schema.words import word_keys
 from matexplore.tables.grammar import MAX_MAGNITUDE, finite
 from matexplore.tables.names import column_key, error_bar_keys, find, is_remark, listed, paired
 from matexplore.tables.read import TableSource, read_table
@@ -288,7 +290,21 @@ class Pool(Tabular):
             names = []
         is_news = any(f not in (None, i) for f, i in zip(self.formulas, self.ids, strict=True))
         formulas: dict[str, list[Datum]] = {"formula": list(self.formulas)} if is_news else {}
-        return formulas | {name: self.cells(name) for name in names}
+        shown = [shown for name in names for shown in (self.schema.names_of(name), name) if shown]
+        return formulas | {name: self.cells(name) for name in shown}
+
+    def molecule_names(self, column: str) -> dict[str, str]:
+        """By their SMILES, for those in a column of molecules that have one."""
+        if (names := self.schema.names_of(column)) is None:
+            return {}
+        pairs = zip(self.cells(column), self.cells(names), strict=True)
+        return {str(smiles or ""): str(name) for smiles, name in pairs if name}
+
+    def word_keys(self, column: str, cells: Iterable[str]) -> dict[str, str]:
+        """One text for all spellings of a word or molecule, for matexplore's own modules."""
+        if column in self.schema.named(MOLECULE):
+            return {cell: canonical(cell) for cell in set(cells)}
+        return word_keys(column, cells)
 
     def column(self, name: str, cure: str = "give a table with --labels") -> dict[str, float]:
         """The numbers in one of `columns`, by id, without its empty cells."""

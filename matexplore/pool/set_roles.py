@@ -33,7 +33,7 @@ def with_roles(pool: Pool, roles: Mapping[str, str]) -> Pool:
         featurizer[FORMULA_MODEL] = formula_model(None)
     cells = {name: _as_read(pool, name) for name in schema.roles}
     table = Table("the pool", range(1, len(pool) + 1), cells)
-    parts = described(table, schema, Groups(range(len(pool)), {}), featurizer.get(FORMULA_MODEL))
+    parts = described(table, schema, Groups(range(len(pool)), {}), featurizer)
     blocks = parts["features"]
     if ESTIMATES in pool.blocks:
         blocks[ESTIMATES] = pool.blocks[ESTIMATES]
@@ -42,7 +42,7 @@ def with_roles(pool: Pool, roles: Mapping[str, str]) -> Pool:
         blocks=blocks,
         columns=parts["columns"] | others,
         formulas=parts["formulas"] or [None] * len(pool),
-        featurizer=featurizer,
+        featurizer=parts["featurizer"],
         schema=schema,
     )
     changed.check_varies()

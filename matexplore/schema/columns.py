@@ -25,11 +25,15 @@ _MOST_LISTED = 40  # with more columns, a run of numbers takes one line, so that
 
 
 class Column(NamedTuple):
-    """`reason` says why it has its role, and is empty if the user set that."""
+    """`reason` says why it has its role, and is empty if the user set that.
+
+    `molecules` is the column of molecules that this one gives the names of, if any.
+    """
 
     name: str
     role: str
     reason: str = ""
+    molecules: str = ""
 
 
 @dataclass(frozen=True, repr=False)
@@ -64,6 +68,10 @@ class Schema(Tabular):
     def named(self, *roles: str) -> list[str]:
         """The names of the columns that have any of these roles."""
         return [column.name for column in self.columns if column.role in roles]
+
+    def names_of(self, molecules: str) -> str | None:
+        """The column that gives the names of those in a column of molecules."""
+        return next((column.name for column in self.columns if column.molecules == molecules), None)
 
     def with_roles(self, roles: Mapping[str, str], reason: str = "") -> Self:
         """With other roles for those of these columns that it has."""

@@ -17,7 +17,8 @@ def id_columns(table: Table, taken: Collection[str] = ()) -> list[str]:
 
     A first column does, unless it holds numbers that neither count the rows nor are called ids.
     """
-    free = [name for name in table.columns if name not in taken and not names.is_remark(name)]
+    free = [name for name in table.columns if name not in taken]
+    free = [name for name in free if not (names.is_remark(name) or names.names_molecules(name))]
     found = list(names.paired(names.ID_NAMES + names.MATERIAL_NAMES, free).values())
     first = next(iter(table.columns))
     for name in filter(names.names_an_id, free):

@@ -7,7 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from matexplore.crystals.formulas import formula_key
-from matexplore.schema.columns import FORMULA, NUMBER
+from matexplore.schema.columns import FORMULA, MOLECULE, NUMBER
+from matexplore.schema.smiles import canonical, fault_of
 from matexplore.schema.words import word_keys
 from matexplore.tables.table import Table
 
@@ -61,5 +62,10 @@ def _comparable(table: Table, column: str, role: str) -> NDArray[np.generic]:
     if role == NUMBER:
         return np.asarray(np.nan_to_num(table.array(column), nan=np.inf))
     cells = table.words(column)
-    key = formula_key if role == FORMULA else word_keys(column, cells).get
-    return first_of_key(list(map(key, cells)))
+    if role == FORMULA:
+        keys: Mapping[str, Hashable] = {cell: formula_key(cell) for cell in set(cells)}
+    elif role == MOLECULE:  # one that cannot be read is named later
+        keys = {cell: cell if fault_of(cell) else canonical(cell) for cell in set(cells)}
+    else:
+        keys = word_keys(column, cells)
+    return first_of_key(list(map(keys.get, cells)))

@@ -35,6 +35,7 @@ _RECURRING = 2 / 3  # words recur if there are at most so many for each filled c
 _SAMPLE = 1000  # cells that show what a column holds
 _IGNORED = "you ignore it"
 _ERROR_BARS = "it holds error bars"
+_NAMES_OF_MOLECULES = ("name", "molecule", "compound", "moleculename", "compoundname")
 _LINKS = ("src", "doi", "url", "file")
 _MAYBE_CITATIONS = ("reference", "ref", "source", "time", "path")  # or an electrode, a salt, ...
 _CITED = re.compile(r"://|\b10\.\d{4}|\b(?:19|20)\d\d\b|et al|^\[\d+\]$|^[./\\]|\.[a-z]{3,6}$")
@@ -81,6 +82,7 @@ def infer(table: Table, stated: Mapping[str, Column]) -> tuple[Schema, Groups]:
     label, groups = grouped(table, naming, _recipe(columns, formula), formula, bool(given_id))
     if label is not None and not given_id:
         columns[label] = _as_id(table, columns[label])
+    columns |= _names_of_molecules(table, columns)
     # Where rows have no names, all their words say what to make, whether or not they recur.
     if label is not None and (given_id or _is_called_id(label) or not counts_rows(table, label)):
         candidates = table.take(groups.firsts) if groups.repeated else table
@@ -167,7 +169,7 @@ def _guess(table: Table, name: str, formula: str | None, naming: Sequence[str]) 
     sample = table.columns[name][:_SAMPLE]
     if key in _LINKS or (key in _MAYBE_CITATIONS and any(map(_CITED.search, sample))):
         return Column(name, NOTE, "it says where or when a row was found")
-    if key.endswith("smiles"):
+    if names.names_molecules(name):
         return Column(name, MOLECULE, "it is called so")
     return Column(name, CATEGORY, "it holds words")
 
@@ -194,13 +196,30 @@ def _as_id(table: Table, column: Column) -> Column:
     return Column(column.name, ID, "each of its entries stands for one recipe")
 
 
+def _names_of_molecules(table: Table, columns: Mapping[str, Column]) -> dict[str, Column]:
+    """Beside `solvent_smiles`, `solvent` or `solvent_name`; and beside `smiles`, `name`."""
+    found = {}
+    words = [name for name, column in columns.items() if column.role == CATEGORY and column.reason]
+    for molecules in (name for name, column in columns.items() if column.role == MOLECULE):
+        stem = names.column_key(molecules).removesuffix("smiles")
+        likely = [stem, f"{stem}name"] if stem else _NAMES_OF_MOLECULES
+        if (name := names.find(words, *likely)) is None:
+            continue
+        same_name = first_of_recipe(table, {name: CATEGORY})
+        same_molecule = first_of_recipe(table, {molecules: MOLECULE})
+        is_named = np.array(list(map(bool, table.words(name))))
+        if (same_molecule[same_name] == same_molecule)[is_named].all():
+            found[name] = Column(name, NOTE, f"it names the molecules of {molecules!r}", molecules)
+    return found
+
+
 def _further_names(
     table: Table, columns: Mapping[str, Column], formula: str | None
 ) -> dict[str, Column]:
     """Beside ids, words that seldom recur are only names, unless they tell candidates apart."""
     rare = {}
     for name, column in columns.items():
-        if column.role in (CATEGORY, MOLECULE) and column.reason:
+        if column.role == CATEGORY and column.reason:
             filled = list(filter(None, table.words(name)))
             count = len(set(word_keys(name, filled).values()))
             if count > max(_RECURRING * len(filled), 1):

@@ -39,15 +39,22 @@ def keys_in(schema: Schema, table: Table, values: Sequence[str], is_id: IsId) ->
     for name in wanted:
         if AS_SETTING.format(name) in table.columns:
             found[name] = AS_SETTING.format(name)
+    named = {}
+    for column in schema.columns:
+        if column.molecules in wanted and (spelling := table.find(column.name)):
+            named[column.molecules] = spelling
+    found = named | found  # a molecule may be given by its name alone
     settings = {name: found[name] for name in wanted if name in found}
     taken.update(settings.values())
+    taken.update(named.values())
     free = [column for column in table.columns if column not in taken]
     formula = find(free, *filter(None, [schema.formula]), *FORMULA_NAMES)
     naming = id_columns(table, taken)
     label = _id_column(schema, table, free, naming, is_id)
     if formula is not None and formula == label and column_key(formula) in ID_NAMES:
         formula = None
-    apart = {*settings.values(), *naming, *(c for c in (label, formula) if c is not None)}
+    apart = {*settings.values(), *named.values(), *naming}
+    apart.update(column for column in (label, formula) if column is not None)
     return Keys(label, formula, settings, apart)
 
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
@@ -13,8 +13,9 @@ from matexplore.search.models.kernels import rbf
 from matexplore.search.models.prior import Prior
 from matexplore.search.models.scales import spans_decades
 
+ESTIMATE_SHARE = 0.5  # what one estimate is expected to explain, beside a whole block of features
+
 _USUAL_SDS = 6  # beyond so many standard deviations, an input is compressed
-_ESTIMATE_SHARE = 0.5  # what one estimate is expected to explain, beside a whole block of features
 _PREDICTION_SHARE = 1.3  # and all the predictions together
 _NEIGHBORHOOD = 0.4  # in root-mean-square distances of the candidates from their mean
 _REFERENCES = 1500  # candidates that stand for a larger pool
@@ -22,16 +23,30 @@ _LEAST_DENSITY = 1e-3  # about that of a lone candidate among them
 _CHUNK = 128  # candidates whose distances from them stay in the cache
 
 
+class Views(NamedTuple):
+    """The ways of looking at a pool's features, each of which is a source for the model.
+
+    Each of `columns` lists the features of one view. Those `as_given` already have their scales.
+    """
+
+    columns: tuple[tuple[int, ...], ...]
+    as_given: tuple[int, ...] = ()
+
+
 @dataclass(frozen=True)
 class Space:
     """features: (candidates, d), standardised. x: (candidates, any) is what `auto` reads.
 
-    The columns of x come in the sources that `prior` names, each with a total variance of 1.
+    The columns of x come in the sources that `prior` names, each with a total variance of 1. The
+    first ones are features, and `origins` says which. bounds: (2, any) are the ends of x where the
+    candidates are only a sample of a search space.
     """
 
     features: Tensor
     x: Tensor
     prior: Prior
+    origins: tuple[int, ...] = ()
+    bounds: Tensor | None = None
 
     @classmethod
     def of(
@@ -40,14 +55,21 @@ class Space:
         estimates: Tensor | None = None,
         descriptors: Tensor | None = None,
         predictions: Tensor | None = None,
+        views: Views | None = None,
     ) -> Self:
         """Each is (candidates, any). Every estimate is a source of its own.
 
         The predictions are of other properties. This one may follow any of them, or an estimate.
         """
-        features = _scaled(_with_decades_as_logs(features))
-        sources = [_reined_in(features)]
-        shares = [1.0]
+        scaled = _scaled(_with_decades_as_logs(features))
+        seen = [scaled]
+        origins = tuple(range(features.shape[1]))
+        if views is not None:
+            scaled[:, views.as_given] = features[:, views.as_given]
+            seen = [scaled[:, columns] for columns in views.columns]
+            origins = sum(views.columns, ())
+        sources = list(map(_reined_in, seen))
+        shares = [1.0] * len(sources)
         if descriptors is not None:
             sources.append(_reined_in(standardize(as_logs(descriptors))))
             shares.append(1.0)
@@ -58,23 +80,14 @@ class Space:
             shares.append(_PREDICTION_SHARE)
         if estimates is not None:
             sources += standardize(estimates).split(1, dim=1)
-            shares += [_ESTIMATE_SHARE] * estimates.shape[1]
+            shares += [ESTIMATE_SHARE] * estimates.shape[1]
+        x, prior = side_by_side(sources, shares, first_lead)
+        return cls(seen[0], x, prior, origins)
 
-        widths = tuple(source.shape[1] for source in sources)
-        x = torch.cat(sources, dim=1)
-        x -= x.mean(0)
-        variances = x.var(0, correction=0)
-        for columns, own in zip(x.split(widths, dim=1), variances.split(widths), strict=True):
-            total = own.sum().clamp(min=1e-30)
-            columns.div_(total.sqrt())
-            own.div_(total)
-        prior = Prior(
-            widths=widths,
-            shares=x.new_tensor(shares) / sum(shares),
-            variances=variances,
-            leads=range(first_lead, x.shape[1]),
-        )
-        return cls(features, x, prior)
+    @property
+    def is_open(self) -> bool:
+        """Whether the candidates were drawn from a search space, which has many more."""
+        return self.bounds is not None
 
     @cached_property
     def features_alone(self) -> Self:
@@ -84,7 +97,7 @@ class Space:
     @cached_property
     def unit_cube(self) -> Tensor:
         """x, with each column scaled to run from 0 to 1, as BoTorch's models expect."""
-        low, high = self.x.aminmax(dim=0)
+        low, high = self.x.aminmax(dim=0) if self.bounds is None else self.bounds
         return (self.x - low).div_((high - low).where(high > low, 1))
 
     def log_density(self, rows: Tensor) -> Tensor:
@@ -125,6 +138,27 @@ class Space:
     def _placed(self, x: Tensor) -> Tensor:
         ordered, steps = self._ladder
         return _ranks(ordered, x) * steps
+
+
+def side_by_side(
+    sources: list[Tensor], shares: list[float], first_lead: int
+) -> tuple[Tensor, Prior]:
+    """The sources' columns, centred and with a total variance of 1 in each, and their prior."""
+    widths = tuple(source.shape[1] for source in sources)
+    x = torch.cat(sources, dim=1)
+    x -= x.mean(0)
+    variances = x.var(0, correction=0)
+    for columns, own in zip(x.split(widths, dim=1), variances.split(widths), strict=True):
+        total = own.sum().clamp(min=1e-30)
+        columns.div_(total.sqrt())
+        own.div_(total)
+    prior = Prior(
+        widths=widths,
+        shares=x.new_tensor(shares) / sum(shares),
+        variances=variances,
+        leads=range(first_lead, x.shape[1]),
+    )
+    return x, prior
 
 
 def sample_of(x: Tensor, count: int) -> Tensor:

@@ -46,6 +46,10 @@ def names_an_id(name: str) -> bool:
     return is_listed or (name != "NO" and bool(_NUMBERED.fullmatch(_spaced(name))))
 
 
+def names_molecules(name: str) -> bool:
+    return column_key(name).endswith("smiles")
+
+
 def names_a_date(name: str) -> bool:
     return bool(_DATE.search(_spaced(name)))
 

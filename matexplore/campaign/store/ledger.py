@@ -74,8 +74,9 @@ class Ledger:
         gives: dict[str, str] = {}
         query = "SELECT name, role, reason, json FROM columns ORDER BY number"
         for name, role, reason, text in self.db.execute(query):
-            columns.append(Column(name, role, reason))
-            gives |= dict.fromkeys(json.loads(text)["gives"] if text else (), name)
+            more = json.loads(text or "{}")
+            columns.append(Column(name, role, reason, molecules=more.get("names", "")))
+            gives |= dict.fromkeys(more.get("gives", ()), name)
         return Schema(tuple(columns), id=gives.get("id"), formula=gives.get("formula"))
 
     def store_schema(self, schema: Schema) -> None:
@@ -83,8 +84,10 @@ class Ledger:
         sources = {"id": schema.id, "formula": schema.formula}
         for column in schema.columns:
             gives = [part for part, name in sources.items() if name == column.name]
-            text = json.dumps({"gives": gives}) if gives else None
-            self.db.execute("INSERT INTO columns VALUES (NULL, ?, ?, ?, ?)", (*column, text))
+            more = {"gives": gives, "names": column.molecules}
+            text = json.dumps(more) if any(more.values()) else None
+            row = column.name, column.role, column.reason, text
+            self.db.execute("INSERT INTO columns VALUES (NULL, ?, ?, ?, ?)", row)
 
     def revision(self) -> tuple[str, int]:
         """Changes whenever the pool does."""

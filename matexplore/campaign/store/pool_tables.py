@@ -16,6 +16,8 @@ from matexplore.pool.pool import Pool
 
 _VALUES_PER_RUN = 1 << 21
 _ROWS_AT_ONCE = 200
+_KEEP_PART = """INSERT INTO featurizer VALUES (?, ?) ON CONFLICT (part) DO UPDATE
+    SET safetensors = excluded.safetensors WHERE safetensors != excluded.safetensors"""
 _UPDATE = """ON CONFLICT (row) DO UPDATE
     SET composition = excluded.composition, columns = excluded.columns"""
 
@@ -55,7 +57,7 @@ def write_pool(ledger: Ledger, pool: Pool, rows: Collection[int]) -> None:
                 "INSERT INTO feature_blocks VALUES (?, ?, ?, ?, ?)",
                 (name, first, json.dumps(list(block.names)), data, block.role),
             )
-    db.executemany("INSERT OR IGNORE INTO featurizer VALUES (?, ?)", pool.featurizer.items())
+    db.executemany(_KEEP_PART, pool.featurizer.items())
 
 
 def read_pool(ledger: Ledger) -> Pool:

@@ -1,0 +1,133 @@
+"""Molecules as features: the principal components of RDKit's descriptors."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from safetensors.numpy import load, save
+
+from matexplore.errors import InputError
+from matexplore.features.base import CATEGORY, MOLECULE, Block
+from matexplore.parallel import spread
+from matexplore.progress import track
+from matexplore.schema.smiles import molecule_of
+
+DESCRIPTIONS = "molecules"  # in a pool's `featurizer`
+MAX_MOLECULES = 500_000  # in a column; describing them takes a quarter of an hour on one core
+FEW = 64  # molecules; so few recur often enough to be categories too
+
+_COMPONENTS = 32
+_VARIANCE = 3.0  # of all components together, which is about that of a category's features
+_CHUNK = 256  # molecules in one job
+# These take half of the time, or overflow on large molecules, or fail on metals.
+_LEFT_OUT = ("qed", "Ipc", "AvgIpc", "BCUT2D", "SPS")
+
+Array = NDArray[np.float64]
+
+
+class Descriptions:
+    """The descriptors of each molecule seen so far, by its canonical SMILES.
+
+    A pool keeps them, so that it need not describe its molecules again when one more joins it.
+    """
+
+    def __init__(self, *featurizers: Mapping[str, bytes]) -> None:
+        self._known: dict[str, NDArray[np.float32]] = {}
+        for stored in (f[DESCRIPTIONS] for f in featurizers if DESCRIPTIONS in f):
+            tensors = load(stored)
+            if _lines(tensors["descriptors"]) == list(_descriptors()):  # else RDKit has changed
+                self._known.update(zip(_lines(tensors["smiles"]), tensors["values"], strict=True))
+
+    def state(self) -> dict[str, bytes]:
+        """For a pool's `featurizer`."""
+        if not self._known:
+            return {}
+        tensors = {
+            "smiles": _text(self._known),
+            "descriptors": _text(_descriptors()),
+            "values": np.array(list(self._known.values())),
+        }
+        return {DESCRIPTIONS: save(tensors)}
+
+    def blocks(self, name: str, molecules: Sequence[str]) -> dict[str, Block]:
+        """Of a column of canonical SMILES: its components, and if they are few, its categories."""
+        distinct = sorted(set(molecules))
+        if len(distinct) > MAX_MOLECULES:
+            raise InputError(f"{name!r} has more than {MAX_MOLECULES:,} molecules; drop some")
+        places = {smiles: place for place, smiles in enumerate(distinct)}
+        rows = np.array([places[smiles] for smiles in molecules], dtype=int)
+        return {
+            key: Block(block.names, block.values[rows])
+            for key, block in self.of_each(name, distinct).items()
+        }
+
+    def of_each(self, name: str, distinct: Sequence[str]) -> dict[str, Block]:
+        """As `blocks`, for a list of different molecules."""
+        components = _components(self._described(distinct))
+        labels = [f"{name}:pc{number + 1}" for number in range(components.shape[1])]
+        blocks = {MOLECULE + name: Block(labels, components)}
+        if len(distinct) <= FEW:
+            words = [f"{name}={smiles}" for smiles in distinct]
+            blocks[CATEGORY + name] = Block(words, np.eye(len(distinct)))
+        return blocks
+
+    def _described(self, distinct: Sequence[str]) -> Array:
+        new = [smiles for smiles in distinct if smiles not in self._known]
+        chunks = [new[start : start + _CHUNK] for start in range(0, len(new), _CHUNK)]
+        described = spread(_describe, chunks) if len(chunks) > 1 else map(_describe, chunks)
+        if len(chunks) > 1:
+            described = track(described, "Describing molecules", len(chunks))
+        for chunk, values in zip(chunks, described, strict=True):
+            self._known.update(zip(chunk, values, strict=True))
+        return np.array([self._known[smiles] for smiles in distinct], dtype=float)
+
+
+@cache
+def _descriptors() -> dict[str, Callable[[Any], float]]:
+    from rdkit.Chem import Descriptors
+
+    every = dict(Descriptors.descList)
+    return {name: every[name] for name in every if not name.startswith(_LEFT_OUT)}
+
+
+def _describe(molecules: Sequence[str]) -> NDArray[np.float32]:
+    """(molecules, descriptors), with NaN where RDKit gives no number. No molecule has zeros."""
+    from rdkit import rdBase
+
+    values = np.zeros((len(molecules), len(_descriptors())), dtype=np.float32)
+    with rdBase.BlockLogs(), np.errstate(all="ignore"):
+        for row, smiles in enumerate(molecules):
+            if smiles:
+                molecule = molecule_of(smiles)
+                values[row] = [function(molecule) for function in _descriptors().values()]
+    return np.where(np.isfinite(values), values, np.float32("nan"))
+
+
+def _components(descriptors: Array) -> Array:
+    """(molecules, components). Each keeps its variance, or else a few molecules would all lie
+    equally far apart, as categories do.
+    """
+    is_known = ~np.isnan(descriptors)
+    means = np.where(is_known, descriptors, 0).sum(0) / is_known.sum(0).clip(min=1)
+    centred = np.where(is_known, descriptors - means, 0)
+    sds = centred.std(0)
+    varies = sds > 1e-6 * (1 + abs(means))
+    if not varies.any():
+        return np.zeros((len(descriptors), 1))
+    scores = centred[:, varies] / sds[varies]
+    variances, axes = np.linalg.eigh(scores.T @ scores / len(scores))
+    order = variances.argsort()[::-1][:_COMPONENTS]
+    axes = axes[:, order[variances[order] > 1e-9 * variances.max()]]
+    axes *= np.sign(axes[abs(axes).argmax(0), range(axes.shape[1])])  # the same on every machine
+    components = scores @ axes
+    return np.asarray(components * np.sqrt(_VARIANCE / components.var(0).sum()))
+
+
+def _text(lines: Iterable[str]) -> NDArray[np.uint8]:
+    return np.frombuffer("\n".join(lines).encode(), dtype=np.uint8)
+
+
+def _lines(text: NDArray[np.uint8]) -> list[str]:
+    return text.tobytes().decode().split("\n")
