@@ -15,6 +15,9 @@ from .oracles import Program as Program
 from .parallel import spread as spread
 from .parallel import workers as workers
 from .pool.pool import Pool as Pool
+from .pool.search_space.mixture import Mixture as Mixture
+from .pool.search_space.settings import Range as Range
+from .pool.search_space.space import SearchSpace as SearchSpace
 from .progress import track as track
 from .report import write_report as write_report
 from .search import BayesOpt as BayesOpt

@@ -25,6 +25,8 @@ class UnknownIdError(InputError):
         nearest = get_close_matches(wanted, spellings) or get_close_matches(wanted, spellings, 3, 0)
         listed = ", ".join(repr(spellings[name]) for name in nearest)
         place = f"{origin}: " if origin else ""
+        if not nearest:
+            return cls(f"{place}{unknown!r} is not in the pool, which has no candidates yet")
         return cls(f"{place}{unknown!r} is not in the pool; the nearest ids are {listed}")
 
 

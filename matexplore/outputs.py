@@ -150,7 +150,7 @@ def _check_replaceable(path: Path, kind: Kind, inputs: Iterable[PathLike | None]
     if not (path.stat().st_mode & 0o222 and os.access(path, os.W_OK)):
         raise _refusal(path, "already exists, and is read-only")
     if kind.is_kept:
-        raise _refusal(path, "already exists")
+        raise _refusal(path, f"already exists, and {kind.name} may be in use")
     if path.stat().st_size and not _is_in_record(path.resolve(), kind):
         raise _refusal(path, f"already exists, and is not {kind.name} as matexplore wrote it")
 

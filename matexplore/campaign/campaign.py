@@ -7,11 +7,13 @@ from __future__ import annotations
 
 import logging
 import operator
-from collections.abc import Collection, Iterable, Iterator, Mapping
+import os
+import uuid
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, Self, TypeAlias, cast
 
 from matexplore.campaign import aims, export, intake, loop, record, reimport, status
 from matexplore.campaign.aims import Goals
@@ -21,6 +23,7 @@ from matexplore.campaign.state import State
 from matexplore.campaign.status import Recipes
 from matexplore.campaign.store.database import CAMPAIGN, Database
 from matexplore.campaign.store.ledger import Ledger, Observation
+from matexplore.campaign.store.related_tables import related_counts, write_related
 from matexplore.campaign.stored_pool import StoredPool
 from matexplore.display import Rows, Tabular
 from matexplore.errors import CampaignFileError, InputError
@@ -41,32 +44,27 @@ if TYPE_CHECKING:
     from pymatgen.core import Structure
     from torch import Tensor
 
+    from matexplore.campaign.exploration import Explorer
     from matexplore.campaign.loop import Oracle
-    from matexplore.campaign.recommend import Advisor, Columns
+    from matexplore.campaign.picking import Picks
+    from matexplore.campaign.recommend import Advisor
     from matexplore.crystals.read import Structures
     from matexplore.devices import Device
     from matexplore.features.base import Datum, Featurizer
     from matexplore.pool.pool import Pool
+    from matexplore.pool.search_space.space import SearchSpace
     from matexplore.schema.labels import Labels
     from matexplore.search.presets import Method
 
 log = logging.getLogger(__name__)
 
-MAX_BATCH = 10_000
+RelatedSource: TypeAlias = "Campaign | TableSource"
+
 _SAMPLES = 3  # stored structures on which a user's featuriser is checked
 
 
-class Picks(NamedTuple):
-    """New suggestions: the state that they came from, their candidates, and what is predicted."""
-
-    state: State
-    chosen: Pool
-    columns: Columns
-    properties: list[str]
-
-
 class Campaign(Tabular):
-    """A search of `pool` for `goal`, kept in memory, or in a new file at `path`.
+    """A search of a `Pool` or `SearchSpace` for `goal`, kept in memory or in a new file at `path`.
 
     The goal is on `property_name`; several goals are a mapping by property. With `costs` by
     property, each one that is not the goal's may be suggested as a cheaper stand-in. Other measured
@@ -77,6 +75,7 @@ class Campaign(Tabular):
 
     Until there are enough measurements for a model, the picks are spread out, or follow the
     prediction that `like` names, such as "bulk_modulus". A minus sign before it reverses its order.
+    `related` lists earlier campaigns or tables, as `add_related` takes them.
 
     Every call either takes full effect or raises and changes nothing.
     """
@@ -85,10 +84,12 @@ class Campaign(Tabular):
     _own: OwnParts
     stored_pool: StoredPool
     _advisor: Advisor | None = None
+    _explorer: Explorer | None = None
+    _related: object = None  # what the advisor was given
 
     def __init__(
         self,
-        pool: Pool,
+        pool: Pool | SearchSpace,
         goal: Goals,
         method: str | Method = "auto",
         seed: int = 0,
@@ -102,8 +103,14 @@ class Campaign(Tabular):
         parts: Iterable[str] = (),
         like: str | None = None,
         costs: Mapping[str, float] | None = None,
+        related: Iterable[RelatedSource] | RelatedSource = (),
         device: Device = None,
     ) -> None:
+        from matexplore.pool.predictions import spelt_like
+        from matexplore.pool.search_space.candidates import empty_pool
+        from matexplore.pool.search_space.space import SearchSpace
+
+        pool = empty_pool(pool) if isinstance(pool, SearchSpace) else pool
         goals = aims.named(goal, property_name)
         strategy = Strategy(next(iter(goals.values())), method, sampler, tuple(parts))
         strategy.check_size(len(pool), len(pool.feature_names), measurements=0)
@@ -113,7 +120,7 @@ class Campaign(Tabular):
         if len(pool) > 1:
             pool.check_varies()
         settings = Settings(
-            strategy, operator.index(seed), limits=parse_all(limits), like=_spelt(pool, like)
+            strategy, operator.index(seed), limits=parse_all(limits), like=spelt_like(pool, like)
         )
         self._database, self.stored_pool, self.device = Database(), StoredPool(), device
         self._own = OwnParts(tuple(goals.values()), method, pool.own_featurizer)
@@ -130,11 +137,16 @@ class Campaign(Tabular):
             aims.set_costs(ledger, costs or {})
             for number in ledger.settings().goals:
                 ledger.set_scale(number, scale)
+            if pool.space is not None:
+                self.stored_pool.put_space(ledger, pool.space)
             self.stored_pool.put(ledger, pool, range(len(pool)))
             if settings.limits or len(goals) > 1:
                 self.stored_pool.adopt_aims(ledger)
             aims.check(ledger)
             ledger.settle()
+        is_one = isinstance(related, str | os.PathLike | Campaign) or is_table(related)
+        for source in cast(Any, [related] if is_one else related):
+            self.add_related(source)
         if path is not None:
             self.save(path)
 
@@ -340,9 +352,9 @@ class Campaign(Tabular):
         `excluded` marks what the filters leave out. The formula and settings come last.
         """
         state, advisor = self.consult()
-        return export.with_recipes(
-            advisor.predictions(state, property_name), state.recipes(advisor.pool)
-        )
+        recipes = state.recipes(advisor.pool)
+        stored = {name: cells[: state.candidates] for name, cells in recipes.items()}
+        return export.with_recipes(advisor.predictions(state, property_name), stored)
 
     def add(
         self, candidates: Pool | Structures | TableSource, *, sheet: str | None = None
@@ -353,21 +365,42 @@ class Campaign(Tabular):
         """
         from matexplore.pool.add import described
 
-        def featurize(structures: Structures) -> Pool:
-            from matexplore.pool.from_structures import more_candidates
-
-            with self.ledger() as ledger:
-                samples = ledger.some_structures(_SAMPLES)
-            return more_candidates(pool, structures, self._own.featurizer, samples, self.device)
-
         while True:  # no lock is held while structures are featurised
-            more, count = described(pool := self.pool, candidates, sheet, featurize)
+            more, count = described(pool := self.pool, candidates, sheet, self._featurized)
             with self.ledger(write=True) as ledger:
                 if (
                     pool.is_from_structures or self.stored_pool.get(ledger) is pool
                 ):  # else ids may clash
                     added = 0 if more is None else self.stored_pool.add(ledger, more)
                     return Imported(added, count - added)
+
+    def widen(self, space: SearchSpace) -> None:
+        """Go on in another search space, with other ranges, choices, ingredients or rules.
+
+        It has the same settings as the last. Every result still counts, wherever it lies.
+        """
+        with self.ledger(write=True) as ledger:
+            if not ledger.has_space():
+                raise InputError("this campaign has a pool, and no search space; add candidates")
+            self.stored_pool.put_space(ledger, space)
+            self.stored_pool.has_room(ledger, self.stored_pool.apply_columns(ledger))
+
+    def add_related(self, source: RelatedSource, *, name: str | None = None) -> int:
+        """Learn from an earlier campaign, its file, or a table of results. Returns their number.
+
+        Their candidates need not be in this pool, and their values may be on another scale. They
+        steer the search as far as its own results bear them out, and never count as its best.
+        `name` is by default the file's, and results under a name replace any earlier ones.
+        """
+        from matexplore.campaign import related
+
+        with self.ledger() as ledger:
+            taken = list(related_counts(ledger.db))
+        results = related.results_of(source, self, self._featurized)
+        with self.ledger(write=True) as ledger:
+            write_related(ledger.db, name or related.name_of(source, taken), results)
+            ledger.keep(related_revision=uuid.uuid4().hex, assessment={})
+        return len(results)
 
     def add_cheap_label(self, name: str, labels: Labels | pd.Series = None) -> None:
         """Give the campaign an estimate of the property, as `Pool.with_cheap_label` does."""
@@ -423,7 +456,8 @@ class Campaign(Tabular):
             settings = ledger.settings()
             filters = (Filters() if clear else settings.filters).plus(exclude, require, where)
             ledger.store(replace(settings, filters=filters))
-            if 0 not in (excluded := self.stored_pool.apply_columns(ledger)):
+            excluded = self.stored_pool.apply_columns(ledger)
+            if not self.stored_pool.has_room(ledger, excluded):
                 raise InputError(f"no candidate passes the filters ({filters}); loosen them")
             barred = [entry.id for entry in State.of(ledger).pending if excluded[entry.row]]
         if barred:
@@ -527,40 +561,11 @@ class Campaign(Tabular):
         """
         return status.facts(*self._standing())
 
-    def pick(
-        self,
-        count: int,
-        avoid: Iterable[str] = (),
-        like: str | None = None,
-        same: str | None = None,
-        among: Collection[int] | None = None,
-    ) -> Picks:
-        """`suggest`, but not the ids to `avoid` and only `among` these rows.
+    def pick(self, count: int, **options: Any) -> Picks:
+        """`suggest` with the options of `picking.pick`, for matexplore's own modules."""
+        from matexplore.campaign.picking import pick
 
-        It is for matexplore's own modules.
-        """
-        from matexplore.campaign.recommend import prediction_columns
-
-        if not 1 <= count <= MAX_BATCH:
-            raise InputError(f"cannot suggest {count} candidates; ask for 1 to {MAX_BATCH:,}")
-        with self.ledger() as ledger:
-            avoided = list(map(ledger.row_of, avoid))
-        while True:  # no lock is held during the computation, so another writer may undo it
-            state, advisor = self.consult()
-            choice = advisor.choose(state, count, avoided, _spelt(advisor.pool, like), same, among)
-            costly = state.name(state.asked[0])
-            asked = [name or costly for name in choice.properties or [None] * len(choice.rows)]
-            numbers = [state.number(name) or state.asked[0] for name in asked]
-            columns = prediction_columns(state, choice.prediction, len(choice.rows))
-            with self.ledger(write=True) as ledger:
-                if state.still_allows(
-                    list(zip(choice.rows, numbers, strict=True)), State.of(ledger)
-                ):
-                    stored = (columns[key].tolist() for key in ("mean", "sd", "low", "high"))
-                    picks = zip(choice.rows, numbers, zip(*stored, strict=True), strict=True)
-                    how = choice.method, choice.sampler, state.seed, choice.warm_start
-                    ledger.suggest(picks, *how)
-                    return Picks(state, advisor.pool.take(choice.rows), columns, asked)
+        return pick(self, count, **options)
 
     def state(self) -> State:
         """The campaign at this moment, for matexplore's own modules."""
@@ -579,15 +584,34 @@ class Campaign(Tabular):
                 ledger.keep(assessment=assessed.assessment)
         return assessed
 
-    def consult(self) -> tuple[State, Advisor]:
-        """The state, and an advisor on the pool as it is then, for matexplore's own modules."""
+    def consult(
+        self, count: int = 1, fixed: Mapping[str, Any] | None = None
+    ) -> tuple[State, Advisor]:
+        """The state, and an advisor on the pool as it is then, for matexplore's own modules.
+
+        From a search space, candidates with the `fixed` settings are drawn for `count` picks.
+        """
+        from matexplore.campaign.exploration import Explorer
+        from matexplore.campaign.pool_inputs import ListedInputs
         from matexplore.campaign.recommend import Advisor
 
         with self.ledger() as ledger:
             state, pool = State.of(ledger), self.stored_pool.get(ledger)
-        if self._advisor is None or self._advisor.pool is not pool:
-            self._advisor = Advisor(pool, self.device)
+            related = self.stored_pool.related(ledger)
+        if pool.space is not None:
+            if self._explorer is None or not self._explorer.serves(pool, related):
+                self._explorer = Explorer(pool, related)
+            return self._explorer.consult(state, pool, self.device, count, fixed)
+        if self._advisor is None or self._advisor.pool is not pool or self._related is not related:
+            self._advisor = Advisor(pool, self.device, ListedInputs(related))
+            self._related = related
         return state, self._advisor
+
+    @property
+    def space(self) -> SearchSpace | None:
+        """The search space, if the candidates are drawn from one."""
+        with self.ledger() as ledger:
+            return self.stored_pool.space(ledger)
 
     @property
     def pool(self) -> Pool:
@@ -625,6 +649,14 @@ class Campaign(Tabular):
         """Its file; None while it lives in memory."""
         return self._database.path
 
+    def _featurized(self, structures: Structures) -> Pool:
+        """In the feature space of the pool, which was made from structures."""
+        from matexplore.pool.from_structures import more_candidates
+
+        with self.ledger() as ledger:
+            samples = ledger.some_structures(_SAMPLES)
+        return more_candidates(self.pool, structures, self._own.featurizer, samples, self.device)
+
     def _tables(self) -> list[Rows]:
         return status.tables(*self._standing())
 
@@ -640,12 +672,3 @@ class Campaign(Tabular):
         """One transaction, for matexplore's own modules."""
         with self._database.transaction(write=write) as db:
             yield Ledger(db, self._own)
-
-
-def _spelt(pool: Pool, like: str | None) -> str | None:
-    """With the prediction's full name."""
-    if like is None:
-        return None
-    from matexplore.pool.predictions import prediction_named
-
-    return "-" * like.startswith("-") + prediction_named(pool, like.removeprefix("-"))

@@ -128,7 +128,9 @@ def _candidates(
                 reason = f"as a better candidate is only {chance:.0%} likely"
             else:
                 with suppress(PoolExhaustedError):
-                    picks = campaign.pick(min(plan.batch, count - started), failed, same=plan.same)
+                    picks = campaign.pick(
+                        min(plan.batch, count - started), avoid=failed, same=plan.same
+                    )
                     waiting = list(zip(picks.chosen.ids, picks.properties, strict=True))
         if not waiting:
             done = plan.trials - count + started

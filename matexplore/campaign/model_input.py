@@ -26,6 +26,7 @@ from matexplore.search.goals import defined_loss
 from matexplore.search.models.readings import Readings
 from matexplore.search.models.success import Runs
 from matexplore.search.problem import Constraint, Outcome, Problem, StandIn
+from matexplore.search.related import Hint
 from matexplore.search.space import Space, Views, as_logs
 from matexplore.tables.names import paired
 
@@ -40,8 +41,10 @@ def input_names(pool: Pool, measured: Collection[str]) -> list[str]:
     return [name for name in pool.feature_names if name not in answers]
 
 
-def space_of(pool: Pool, measured: Collection[str], device: torch.device) -> Space:
-    """Its first columns are those of `input_names`."""
+def space_of(
+    pool: Pool, measured: Collection[str], device: torch.device, related: Tensor | None = None
+) -> Space:
+    """related: (candidates, any) are the predictions of related campaigns."""
     names = set(input_names(pool, measured))
     if not names:
         raise InputError("the pool has no feature but the measured properties; add some")
@@ -61,6 +64,8 @@ def space_of(pool: Pool, measured: Collection[str], device: torch.device) -> Spa
         # Of a network's many labels, the first is no likelier to matter than the others.
         predictions = torch.cat([estimates[:, :1], predictions], dim=1)
         estimates = estimates[:, 1:] if pool.cheap_labels else None
+    if related is not None:
+        estimates = related if estimates is None else torch.cat([estimates, related], dim=1)
     views = views_of(pool, input_names(pool, measured))
     return Space.of(features.contiguous(), estimates, descriptors, predictions, views)
 
@@ -89,7 +94,7 @@ def views_of(pool: Pool, inputs: Sequence[str]) -> Views | None:
     return Views(tuple(dict.fromkeys(columns)), as_given=tuple(components))
 
 
-def problem_of(state: State, pool: Pool, space: Space) -> Problem:
+def problem_of(state: State, pool: Pool, space: Space, hints: Iterable[Hint]) -> Problem:
     device = space.x.device
     for limit, number in state.limits:
         if number not in state.asked and not state.measured(number):
@@ -104,6 +109,7 @@ def problem_of(state: State, pool: Pool, space: Space) -> Problem:
         confirmed=as_rows(state.confirmed, device),
         runs=_runs(state, device) if state.failures else None,
         warm_start=state.warm_start,
+        hints=tuple(hint._replace(outcome=hint.outcome or state.name(1)) for hint in hints),
     )
 
 

@@ -1,7 +1,7 @@
 """From a campaign's state to picks and predictions: where a campaign meets the search methods."""
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -11,7 +11,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from matexplore.campaign.model_input import as_rows, outcome_of, problem_of, space_of
+from matexplore.campaign.model_input import as_rows, outcome_of, problem_of
+from matexplore.campaign.pool_inputs import Described, Inputs
 from matexplore.campaign.state import State
 from matexplore.devices import Device, resolve_device
 from matexplore.errors import InputError, PoolExhaustedError, memory_explained
@@ -27,7 +28,6 @@ from matexplore.search.outcome_models import Models, Prediction, can_steer, fit_
 from matexplore.search.presets import choose, method_of
 from matexplore.search.problem import Problem
 from matexplore.search.same_setting import with_one_setting
-from matexplore.search.space import Space
 from matexplore.search.stopping import chance_of_better
 from matexplore.search.surrogates import DefaultGP, Surrogate
 
@@ -43,13 +43,28 @@ _OF_OTHERS = ("mean", "low", "high")  # a results table would read NAME_sd as an
 
 
 class Advisor:
-    """Keeps what it has worked out about one pool from one call to the next."""
+    """Keeps what it has worked out about one pool from one call to the next.
 
-    def __init__(self, pool: Pool, device: Device) -> None:
+    In a pool that is drawn from a search space, the rows `typical` are an even sample of that, and
+    those `barred` lie outside it.
+    """
+
+    def __init__(
+        self,
+        pool: Pool,
+        device: Device,
+        inputs: Inputs,
+        *,
+        typical: slice = slice(None),
+        barred: Sequence[int] = (),
+    ) -> None:
+        self._inputs = inputs
+        self._typical = typical
+        self._barred = list(barred)
         self.pool = pool
         self.device = resolve_device(device, work=0)
         self._named_device = device
-        self._spaces: dict[tuple[frozenset[str], torch.device], Space] = {}
+        self._spaces: dict[tuple[frozenset[str], torch.device], Described] = {}
 
     @memory_explained()
     @torch.inference_mode(False)
@@ -65,9 +80,7 @@ class Advisor:
         """At most `count` picks: `among` these rows, none of those to `avoid`, alike in `same`."""
         strategy = state.settings.strategy
         problem = self.problem(state, strategy, count)
-        if avoided := list(avoid):
-            allowed = torch.ones_like(problem.available)
-            problem = problem.within(allowed.index_fill_(0, problem.tensor(avoided), False))
+        problem = problem.without(list(avoid))
         if among is not None:
             allowed = torch.zeros_like(problem.available)
             problem = problem.within(allowed.index_fill_(0, problem.tensor(list(among)), True))
@@ -148,7 +161,7 @@ class Advisor:
 
     def inputs(self, state: State) -> Tensor:
         problem = self.problem(state, state.settings.strategy)
-        return _own_method(state).surrogate.inputs(problem).clone()
+        return _own_method(state).surrogate.inputs(problem)[: state.candidates].clone()
 
     @memory_explained()
     @torch.inference_mode(False)
@@ -159,22 +172,22 @@ class Advisor:
             raise InputError(f"the campaign has no property {name!r}, only {listed}")
         _check_measured(state, number)
         _warn_if_absent(state)
-        excluded = np.frombuffer(state.excluded or bytes(len(self.pool)), dtype=bool)
+        excluded = np.frombuffer(state.excluded or bytes(state.candidates), dtype=bool)
         if number == state.settings.property:
             models = self.models(state)
-            rows = torch.arange(len(self.pool), device=self.device)
+            rows = torch.arange(state.candidates, device=self.device)
             columns = prediction_columns(state, models.predict(rows), len(rows))
             columns["chance"] *= ~excluded
         else:
             model = self._model_of(state, number)
-            rows = torch.arange(len(self.pool), device=self.device)
+            rows = torch.arange(state.candidates, device=self.device)
             columns = _as_arrays(model.forecast(rows).summary())
         table = pd.DataFrame(columns)
         results = state.results(number).items()
         table["measured"] = pd.Series({n: r.value for n, r in results if r.is_exact}, dtype=float)
         table["bound"] = pd.Series({n: f"{r:15}" for n, r in results if r.bound}, dtype=str)
         table["excluded"] = excluded
-        return table.set_axis(pd.Index(self.pool.ids, name="id"))
+        return table.set_axis(pd.Index(self.pool.ids[: state.candidates], name="id"))
 
     def problem(self, state: State, strategy: Strategy | None = None, count: int = 1) -> Problem:
         """For `count` picks by `strategy`, by default `auto`, on the device that suits them."""
@@ -190,10 +203,11 @@ class Advisor:
         self.device = resolve_device(self._named_device, work * outcomes)
         measured = frozenset(state.measured_names)
         if (measured, self.device) not in self._spaces:
-            self._spaces = {(measured, self.device): space_of(self.pool, measured, self.device)}
-        space = self._spaces[measured, self.device]
+            self._spaces = {(measured, self.device): self._inputs(self.pool, measured, self.device)}
+        space, hints = self._spaces[measured, self.device]
         strategy.check_size(len(self.pool), space.features.shape[1], most)
-        return problem_of(state, self.pool, space)
+        problem = replace(problem_of(state, self.pool, space, hints), typical=self._typical)
+        return problem.without(self._barred)
 
     def _model_of(self, state: State, number: int) -> Fitted:
         """That of any property, whatever part it plays."""

@@ -10,8 +10,10 @@ from typing import TYPE_CHECKING, Any, Self
 
 from matexplore.campaign.settings import Settings
 from matexplore.campaign.store.ledger import Ledger, Observation, Suggestion
+from matexplore.campaign.store.related_tables import related_counts
 from matexplore.pool.conditions import Condition
 from matexplore.pool.replicates import Result, shrunk
+from matexplore.pool.rules import Rule, parse_rules
 from matexplore.search import pareto
 from matexplore.search.goals import AbsentGoal, Goal, defined_loss
 from matexplore.search.models.outliers import far_out
@@ -34,7 +36,8 @@ class State:
 
     `known` names the limited quantities that the pool holds for every candidate. `known_goals` has
     the goals that it holds, each with its values for the rows that have any result. `asked` lists
-    the properties that a suggestion asks for.
+    the properties that a suggestion asks for. `related` counts the results of each related
+    campaign. In a search space, so many candidates are `drawn` and follow the stored ones.
 
     A method that takes a property's `number` takes the first goal's by default.
     """
@@ -52,6 +55,9 @@ class State:
     warm_start: list[Any] | None
     costs: dict[int, float]
     assessment: dict[str, Any]
+    related: dict[str, int]
+    has_space: bool
+    drawn: int = 0
 
     @classmethod
     def of(cls, ledger: Ledger) -> Self:
@@ -70,6 +76,8 @@ class State:
             warm_start=ledger.warm_start(),
             costs=ledger.costs(),
             assessment=ledger.assessment(),
+            related=related_counts(ledger.db),
+            has_space=ledger.has_space(),
         )
 
     @property
@@ -184,7 +192,13 @@ class State:
         )
 
     def is_excluded(self, row: int) -> bool:
-        return bool(self.excluded and self.excluded[row])
+        return row < len(self.excluded) and bool(self.excluded[row])
+
+    @property
+    def rules(self) -> tuple[Rule, ...]:
+        """The filters, and the limits on what is known in advance, which narrow a search space."""
+        known = (limit.text for limit in self.settings.limits if limit.name in self.known)
+        return (*self.settings.filters.where, *parse_rules(known))
 
     @cached_property
     def limits(self) -> list[tuple[Condition, int]]:
@@ -285,7 +299,7 @@ class State:
 
     def available(self, fidelity: int | None = None) -> bytearray:
         """A byte for each candidate: 1 if it may be suggested, by default for the goal."""
-        mask = bytearray(self.excluded or self.candidates).translate(_FLIP)
+        mask = bytearray(self.excluded or self.candidates).translate(_FLIP) + b"\1" * self.drawn
         taken = self.taken if fidelity is None else self._taken_for(fidelity)
         for row in taken:
             mask[row] = 0
@@ -293,7 +307,10 @@ class State:
 
     def still_allows(self, picks: list[tuple[int, int]], later: Self) -> bool:
         """Whether rows and properties picked from this state may be handed out in a `later` one."""
-        one, other = ((s.settings, s.scales, s.costs, s.seed) for s in (self, later))
+        one, other = (
+            (s.settings, s.scales, s.costs, s.seed, s.has_space and s.candidates)
+            for s in (self, later)
+        )
         taken = {n: later._taken_for(n) for n in later.fidelities}
         return one == other and not any(row in taken.get(n, later.taken) for row, n in picks)
 

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import json
 import logging
 from collections.abc import Collection, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from matexplore.campaign.known_goals import goals_in_columns
+from matexplore.campaign.state import State
 from matexplore.campaign.store.ledger import Ledger
+from matexplore.campaign.store.related_tables import RelatedResult, read_related
 from matexplore.errors import InputError
-from matexplore.pool.conditions import terms_of
+from matexplore.pool.arithmetic import is_arithmetic
 from matexplore.pool.replicates import Result
+from matexplore.schema.columns import INPUT_ROLES, NUMBER
 from matexplore.tables.names import find, listed, paired
 from matexplore.tables.results import Measurement
 
@@ -18,6 +22,7 @@ if TYPE_CHECKING:
     from matexplore.features.base import Datum
     from matexplore.pool.conditions import Condition
     from matexplore.pool.pool import Pool
+    from matexplore.pool.search_space.space import SearchSpace
 
 log = logging.getLogger(__name__)
 
@@ -27,13 +32,46 @@ class StoredPool:
 
     _pool: Pool | None = None
     _revision: object = None
+    _space: tuple[str, SearchSpace] | None = None  # after its JSON
+    _related: tuple[str, dict[str, list[RelatedResult]]] | None = None  # after their revision
 
     def get(self, ledger: Ledger) -> Pool:
         from matexplore.campaign.store.pool_tables import read_pool
 
         if self._pool is None or self._revision != ledger.revision():
-            self._pool, self._revision = read_pool(ledger), ledger.revision()
+            self._pool, self._revision = read_pool(ledger, self.space(ledger)), ledger.revision()
         return self._pool
+
+    def space(self, ledger: Ledger) -> SearchSpace | None:
+        if (text := ledger.space()) is None:
+            return None
+        from matexplore.pool.search_space.space import SearchSpace
+
+        if self._space is None or self._space[0] != text:
+            self._space = text, SearchSpace(**json.loads(text))
+        return self._space[1]
+
+    def related(self, ledger: Ledger) -> dict[str, list[RelatedResult]]:
+        if self._related is None or self._related[0] != ledger.related_revision():
+            self._related = ledger.related_revision(), read_related(ledger.db)
+        return self._related[1]
+
+    def put_space(self, ledger: Ledger, space: SearchSpace) -> None:
+        """The first one, or one that takes the place of the last."""
+        from matexplore.pool.search_space import candidates
+
+        pool = candidates.empty_pool(space)
+        if ledger.has_space():
+            before = self.get(ledger)
+            assert before.space is not None
+            candidates.check_succeeds(before.space, space)
+            cells = candidates.cells_of(before, space)
+            candidates.check_values(space, cells, with_sums=True)
+            pool = candidates.as_pool(space, before.ids, cells, before.featurizer)
+        ledger.store_space(space.to_dict())
+        self._space = ledger.space() or "", space
+        self.put(ledger, pool, range(len(pool)))
+        ledger.keep(assessment={})
 
     def put(self, ledger: Ledger, pool: Pool, rows: Collection[int]) -> None:
         """`rows` are the candidates that are new or changed."""
@@ -56,9 +94,12 @@ class StoredPool:
         from matexplore.pool.set_roles import with_roles
 
         pool = with_roles(self.get(ledger), roles)
-        for name in paired(roles, pool.schema.settings).values():
+        limited = [limit.name for limit in ledger.settings().limits]
+        for name in paired(roles, pool.schema.named(*INPUT_ROLES)).values():
             if find(ledger.measured_names(), name):
                 raise InputError(f"{name!r} is a measured property, so it cannot be a setting")
+            if pool.schema.roles[name] != NUMBER and find([*ledger.held_goals(), *limited], name):
+                raise InputError(f"a goal or limit is on {name!r}, so it must stay a number")
         ledger.settings().strategy.check_size(len(pool), len(pool.feature_names), measurements=0)
         self.put(ledger, pool, range(len(pool)))
         ledger.keep(assessment={})
@@ -98,12 +139,18 @@ class StoredPool:
             if not (
                 ledger.find_property(limit.name)
                 or find(given, limit.name)
-                or terms_of(limit.name, pool.names)
+                or is_arithmetic(limit.name, pool.names)
             ):
                 ledger.add_property(limit.name)
-        if 0 not in self.apply_columns(ledger):
+        if not self.has_room(ledger, self.apply_columns(ledger)):
             limits = listed(limit.text for limit in ledger.settings().limits)
             raise InputError(f"by the pool's own columns, no candidate keeps {limits}; loosen that")
+
+    def has_room(self, ledger: Ledger, excluded: bytes) -> bool:
+        """Whether any candidate keeps the filters and the limits on columns."""
+        if (space := self.space(ledger)) is None:
+            return 0 in excluded
+        return bool(space.narrowed(State.of(ledger).rules))  # which is refused if it has none
 
     def reconsider(self, ledger: Ledger, measured: Iterable[str | None]) -> None:
         """A measurement of a goal or a limited property outranks the pool's column of that name."""
@@ -124,7 +171,7 @@ class StoredPool:
         known = []
         for limit in settings.limits:
             number = ledger.find_property(limit.name)
-            is_held = find(pool.names, limit.name) or terms_of(limit.name, pool.names)
+            is_held = find(pool.names, limit.name) or is_arithmetic(limit.name, pool.names)
             if not is_held or (number in settings.goals and number not in known_goals):
                 continue
             cells = pool.cells(limit.name)

@@ -195,7 +195,7 @@ def _named_goals(texts: list[str]) -> dict[str, Goal]:
         if make is None or not name.strip() or name.strip() in found:
             raise InputError(
                 "give each property one --goal, as in gap:maximize, gap:minimize, gap:target=2.5 "
-                "or gap:window=1.1,1.5"
+                "or gap:window=1.1,1.5, with a point for decimals"
             )
         found[name.strip()] = make(*numbers)
     return found

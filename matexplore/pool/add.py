@@ -18,6 +18,7 @@ from matexplore.pool.cheap_labels import filled
 from matexplore.pool.from_table import FORMULA_MODEL, candidates_like
 from matexplore.pool.matching import named_or_new
 from matexplore.pool.pool import Pool, projection_beside
+from matexplore.pool.search_space.candidates import joined_points
 from matexplore.schema.columns import MOLECULE
 from matexplore.schema.sheets import check_strangers, keys_in, predicted_columns
 from matexplore.schema.smiles import canonical
@@ -39,6 +40,8 @@ def described(
 ) -> tuple[Pool | None, int]:
     """What `source` may add, with the features that `pool` has, and how many candidates it has."""
     if isinstance(source, Pool):
+        if pool.space is not None:
+            raise InputError("to a search space, add a table of recipes or a wider space")
         _check_projection(pool, source)
         ours, theirs = (part.featurizer.get(FORMULA_MODEL) for part in (pool, source))
         if ours and theirs and ours != theirs:
@@ -64,7 +67,7 @@ def _tabulated(pool: Pool, table: Table) -> tuple[Pool | None, int]:
     table = table.without(predicted_columns(table))
     keys = keys_in(schema, table, values=[], is_id=set(pool.ids).__contains__)
     are_formulas = schema.id == schema.formula and FEATURES not in pool.blocks
-    if schema.id is None or keys.id is None or are_formulas:
+    if schema.id is None or keys.id is None or are_formulas or schema.is_drawn:
         known = paired(pool.columns, table.columns).values()
         check_strangers(schema, table, keys, values=[], told=known)
         names, more = named_or_new(pool, table, keys, range(len(table)), is_result=False)
@@ -100,6 +103,8 @@ def _check_projection(pool: Pool, more: Pool) -> None:
 
 def joined(pool: Pool, more: Pool) -> Pool:
     """`pool`, then the candidates of `more` that it lacks."""
+    if pool.space is not None:
+        return joined_points(pool, more)
     spellings = {theirs: ours for ours, theirs in paired(pool.columns, more.columns).items()}
     theirs = {spellings.get(name, name): cells for name, cells in more.columns.items()}
     columns = {

@@ -1,7 +1,9 @@
 """Columns that change from one export of a sheet to the next, as another tool's ranking does.
 
 Such a column looks like a setting in the first export. It shows itself in a later one, which lists
-the same recipes with other values there, even in rows where nothing new was made.
+the same recipes with other values there, mostly in rows where nothing new was made. But so does a
+plan that the user has revised. The column is surely no setting only if it changes for what was made
+earlier, or if it merely marks the new results as done.
 """
 
 from collections.abc import Mapping
@@ -18,8 +20,8 @@ _MOST_CHANGING = 8  # as many as a tool adds with a priority, and predictions fo
 
 def changing_columns(
     held: Array, stated: Array, named: Rows, listed_now: Results, recorded: Results
-) -> list[int]:
-    """The places of such columns among the pool's settings and those of a sheet.
+) -> dict[int, bool]:
+    """The places of such columns among the settings, and whether each is surely one.
 
     held: (candidates, k) and stated: (rows, k). named: (rows,) is the candidate that a row's id
     names, or -1. The results `listed_now` are by row, and those `recorded` by candidate.
@@ -28,11 +30,12 @@ def changing_columns(
     is_alone = np.bincount(partners + 1)[partners + 1] == 1  # else it is planned beside the other
     rows = np.flatnonzero((partners >= 0) & is_alone)
     if 2 * len(rows) <= len(held):  # so this is no export of the pool
-        return []
+        return {}
     was_measured = np.isin(np.arange(len(held)), list(recorded))
     fresh = [r for r, values in listed_now.items() if values - recorded.get(partners[r], set())]
     is_fresh = np.isin(rows, fresh)
-    changing = []
+    is_repeat = np.isin(rows, list(listed_now)) & ~is_fresh
+    changing = {}
     for column in range(held.shape[1]):
         values = stated[rows, column]
         # Three digits may be a rounded value, as they are when a row is matched.
@@ -42,7 +45,9 @@ def changing_columns(
         is_really_made = is_changed & is_fresh & ~is_mark
         is_new_series = np.ptp(values) == 0 and not is_mark.any()  # all again, at another value
         if 2 * is_really_made.sum() < is_changed.sum() and not is_new_series:
-            changing.append(column)
+            has_changed_past = 2 * (is_changed & is_repeat).sum() > max(is_repeat.sum(), 2)
+            only_marks = (is_changed & is_mark).any() and not is_really_made.any()
+            changing[column] = bool(has_changed_past or only_marks)
     return changing
 
 

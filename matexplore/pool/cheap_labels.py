@@ -22,6 +22,8 @@ P = TypeVar("P", bound=Pool)
 
 
 def with_cheap_label(pool: P, name: str, labels: Any) -> P:
+    if pool.space is not None:
+        raise InputError("a search space has no list of candidates to label; give related results")
     if labels is None:
         labels = pool.column(name, cure="check the name, or give --cheap-table")
     elif is_table(labels) or not hasattr(labels, "items"):

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Self
 
@@ -10,7 +10,6 @@ from matexplore.errors import InputError
 from matexplore.schema.words import word_keys
 from matexplore.tables import numbers
 from matexplore.tables.grammar import finite
-from matexplore.tables.names import find
 
 _SIGN = re.compile(r"\s*(<=|>=|!=|==|<|>|=)\s*")
 _EXAMPLES = "write it like 'cost < 100', '1.1 < gap < 1.6' or 'phase = cubic'"
@@ -29,7 +28,7 @@ class Condition:
 
     @classmethod
     def parse(cls, text: str) -> Self:
-        parts = _SIGN.split(str(text).replace("≤", "<=").replace("≥", ">=").strip())
+        parts = split_at_signs(str(text))
         tidy, terms, signs = " ".join(parts), parts[::2], parts[1::2]
         directions = {sign[0] for sign in signs}
         if all(terms) and len(terms) == 2 and directions <= {"=", "!"}:
@@ -62,19 +61,9 @@ class Condition:
         return (cell == finite(self.word, what)) != self.is_negated
 
 
-def terms_of(name: str, columns: Collection[str]) -> dict[str, float]:
-    """The factor on each column, if `name` is a sum of them, as in `A + B` or `2*A - B`."""
-    parts, terms = re.split(r"\s*(\+)\s*|\s+(-)\s+", name), dict[str, float]()
-    if len(parts) == 1 and "*" not in name:
-        return {}
-    for term, minus in zip(parts[::3], [None, *parts[2::3]], strict=True):
-        factor, _, word = term.rpartition("*")
-        factor = factor.strip() or "1"
-        if (column := find(columns, word.strip())) is None or not numbers.readings(factor):
-            return {}
-        size = finite(factor, f"a factor in {name!r}")
-        terms[column] = terms.get(column, 0) + (-size if minus else size)
-    return terms
+def split_at_signs(text: str) -> list[str]:
+    """Its terms, with the signs of comparison between them."""
+    return _SIGN.split(text.replace("≤", "<=").replace("≥", ">=").strip())
 
 
 def parse_all(texts: str | Iterable[str]) -> tuple[Condition, ...]:

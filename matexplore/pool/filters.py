@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Self
 
 from matexplore.crystals.formulas import ELEMENTS, elements_in
 from matexplore.errors import InputError
-from matexplore.pool.conditions import Condition, parse_all
+from matexplore.pool.rules import Rule, parse_rules
 from matexplore.tables import grammar
 
 if TYPE_CHECKING:
@@ -27,18 +27,18 @@ class Filters:
 
     exclude: tuple[str, ...] = ()
     require: tuple[str, ...] = ()
-    where: tuple[Condition, ...] = ()
+    where: tuple[Rule, ...] = ()
 
     @classmethod
     def from_dict(cls, stored: dict[str, list[str]]) -> Self:
-        return cls(tuple(stored["exclude"]), tuple(stored["require"]), parse_all(stored["where"]))
+        return cls(tuple(stored["exclude"]), tuple(stored["require"]), parse_rules(stored["where"]))
 
     def to_dict(self) -> dict[str, list[str]]:
-        where = [condition.text for condition in self.where]
+        where = [rule.text for rule in self.where]
         return {"exclude": list(self.exclude), "require": list(self.require), "where": where}
 
     def plus(self, exclude: Texts, require: Texts, where: Texts) -> Self:
-        more = element_symbols(exclude), element_symbols(require), parse_all(where)
+        more = element_symbols(exclude), element_symbols(require), parse_rules(where)
         return type(self)(
             tuple(dict.fromkeys(self.exclude + more[0])),
             tuple(dict.fromkeys(self.require + more[1])),
@@ -50,11 +50,11 @@ class Filters:
         import numpy as np
 
         passes = np.ones(len(pool), dtype=bool)
-        for condition in self.where:
-            cells = pool.cells(condition.name)
-            kept = {cell: condition.holds(cell) for cell in set(cells)}
-            passes &= list(map(kept.__getitem__, cells))
-            if warn and not condition.is_negated and (empty := cells.count(None)):
+        for rule in self.where:
+            passes &= rule.excess(pool.names, pool.array) == 0
+            (condition, *others) = rule.conditions
+            needs_a_value = not (others or condition.is_negated)
+            if warn and needs_a_value and (empty := pool.cells(condition.name).count(None)):
                 log.warning("%d candidates have no %s, and are filtered out", empty, condition.name)
         if self.exclude or self.require:
             found = list(map(cache(elements_in), pool.compositions))
@@ -72,7 +72,7 @@ class Filters:
 
     def __str__(self) -> str:
         words = [f"no {symbol}" for symbol in self.exclude] + [f"with {s}" for s in self.require]
-        return ", ".join(words + [condition.text for condition in self.where])
+        return ", ".join(words + [rule.text for rule in self.where])
 
 
 def element_symbols(texts: Texts) -> tuple[str, ...]:

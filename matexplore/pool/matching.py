@@ -22,6 +22,7 @@ from matexplore.pool.changing_columns import Results, changing_columns
 from matexplore.pool.from_table import SAME_ROWS, candidates_like
 from matexplore.pool.molecule_names import as_in_pool
 from matexplore.pool.pool import Pool
+from matexplore.pool.search_space.candidates import recipes_in
 from matexplore.schema.columns import CATEGORY, INPUT_ROLES
 from matexplore.schema.sheets import Keys
 from matexplore.tables import numbers
@@ -50,7 +51,7 @@ def without_changing_columns(
 
     The results `listed_now` are by the table's row, and those `recorded` by the pool's.
     """
-    if not keys.settings or 2 * len(table) <= len(pool):
+    if pool.space is not None or not keys.settings or 2 * len(table) <= len(pool):
         return keys
     try:
         matcher = _Matcher(pool, table, keys)
@@ -62,11 +63,18 @@ def without_changing_columns(
     named = np.array([matcher.rows.get(label, -1) for label in matcher.labels])
     places = changing_columns(matcher.held, stated, named, listed_now, recorded)
     guessed = {column.name for column in pool.schema.columns if column.reason}
-    changing = [n for place, n in enumerate(keys.settings) if place in places and n in guessed]
+    changing = {n: places[p] for p, n in enumerate(keys.settings) if p in places and n in guessed}
+    for name in (name for name, is_sure in changing.items() if not is_sure):
+        role = pool.schema.roles[name]
+        raise InputError(
+            f"{table.origin}: lists the pool's recipes with other values of {name!r}; if they are "
+            f"new recipes, confirm that with: columns FILE --role '{name}={role}'; if it is no "
+            f"setting, with --role '{name}=note'"
+        )
     if changing:
         log.warning(
-            "%s: has other values of %s for known recipes, which were found without them; with "
-            "`columns --role`, make each a note if it is no setting, or confirm its role",
+            "%s: %s changes between exports, so its new values were passed over; make it a note "
+            "with `columns --role`, to keep it from the model too",
             table.origin,
             listed(changing),
         )
@@ -178,7 +186,8 @@ class _Matcher:
         name = self.formulas[row] if schema.id and schema.id == schema.formula else ""
         name = label if label and label != self.formulas[row] else name
         if not name or (name.isdecimal() and int(name) <= self._last_number):
-            name = str(self._last_number + 1) if self._last_number else self.formulas[row] or "new"
+            is_counted = self._last_number or self.pool.space is not None
+            name = str(self._last_number + 1) if is_counted else self.formulas[row] or "new"
         stem, copy = name, 1
         while name in self.taken:
             name = f"{stem}-{(copy := copy + 1)}"
@@ -193,10 +202,14 @@ class _Matcher:
             if not is_category or self.stated[row, place] in self.held[:, place]:
                 continue
             cell, at = self.table.words(column)[row], self.table.place(row, column)
+            words = [str(word) for word in {*self._cells(name), *self.pool.options(name)} if word]
+            keys = self.pool.word_keys(name, [*words, cell])
+            if keys[cell] in map(keys.get, words):  # a choice of a space that is new here
+                continue
             if not cell:
                 raise InputError(f"{at}: is empty, as it is for no candidate; fill it in")
-            known = {str(word).casefold(): word for word in set(self._cells(name)) if word}
-            for nearest in get_close_matches(cell.casefold(), sorted(known), n=1):
+            known = {_folded(word): word for word in words}
+            for nearest in get_close_matches(_folded(cell), sorted(known), n=1):
                 raise InputError(
                     f"{at}: the pool has {known[nearest]!r}, not {cell!r}; spell it so, or if it "
                     "is something else, bring it in with add"
@@ -211,6 +224,8 @@ class _Matcher:
             columns[formula] = self.formulas
         table = replace(self.table, columns=columns).take(list(names))
         table = table.with_columns({_IDS: list(names.values())})
+        if self.pool.space is not None:
+            return recipes_in(table, self.pool, ids=list(names.values()))
         parts = candidates_like(
             table, self.pool.blocks, self.pool.featurizer, id_column=_IDS, formula_column=formula
         )
@@ -236,7 +251,8 @@ class _Matcher:
             coded = ([codes.get(words[cell], 0.0) for cell in cells] for cells in (held, stated))
             return np.array(next(coded)), np.array(next(coded)), np.zeros(len(stated))
         values = self.table.numbers(column)
-        slack = {value: _slack(value) for value in set(values) if value}
+        most = math.inf if self.pool.space is None else self.pool.space.tolerance(name)
+        slack = {value: min(_slack(value), most) for value in set(values) if value}
         return (
             np.array(self.pool.cells(name), dtype=float),
             np.array(values, dtype=float) + 0.0,  # which makes -0 into 0
@@ -378,7 +394,7 @@ class _Matcher:
     @cached_property
     def _noise(self) -> Array:
         """(k,): what arithmetic leaves in a column, as in 0.1 + 0.2."""
-        return np.asarray(1e-12 * abs(self.held).max(0) + 1e-300)
+        return np.asarray(1e-12 * abs(self.held).max(0, initial=0) + 1e-300)
 
     @cached_property
     def _exactly(self) -> dict[bytes, list[int]]:
@@ -416,6 +432,11 @@ class _Matcher:
     @cached_property
     def _last_number(self) -> int:
         return max((int(name) for name in self.taken if name.isdecimal()), default=0)
+
+
+def _folded(word: str) -> str:
+    """Without letter case, and with the letters that look like digits as those."""
+    return word.casefold().translate(str.maketrans("lo", "10"))
 
 
 def _slack(value: float) -> float:

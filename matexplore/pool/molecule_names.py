@@ -42,6 +42,7 @@ class _Known:
         self.names = pool.molecule_names(setting) if name_column else {}
         self._by_name = {name.casefold(): smiles for smiles, name in self.names.items()}
         self._as_typed = {str(cell or "") for cell in pool.cells(setting)} | set(self.names)
+        self._as_typed.update(pool.options(setting))
         self._by_canonical: dict[str, str] = {}
 
     def meant(self, name: str, cell: str) -> str:

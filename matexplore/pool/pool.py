@@ -27,7 +27,7 @@ from matexplore.features.base import (
 )
 from matexplore.files import PathLike
 from matexplore.outputs import PROJECTION_SUFFIX
-from matexplore.pool.conditions import terms_of
+from matexplore.pool.arithmetic import evaluate
 from matexplore.pool.from_table import MAX_FEATURES, SAME_ROWS, candidates_in
 from matexplore.pool.predictions import predictions_in
 from matexplore.schema.columns import COMPUTED, MOLECULE, Schema
@@ -35,7 +35,7 @@ from matexplore.schema.roles import stated_columns
 from matexplore.schema.smiles import canonical
 from matexplore.schema.words import word_keys
 from matexplore.tables.grammar import MAX_MAGNITUDE, finite
-from matexplore.tables.names import column_key, error_bar_keys, find, is_remark, listed, paired
+from matexplore.tables.names import column_key, error_bar_keys, find, is_remark, paired
 from matexplore.tables.read import TableSource, read_table
 from matexplore.tables.table import Table
 
@@ -45,6 +45,7 @@ if TYPE_CHECKING:
     from matexplore.crystals.read import Structures
     from matexplore.devices import Device
     from matexplore.expansion import ClusterSpace
+    from matexplore.pool.search_space.space import SearchSpace
     from matexplore.schema.labels import Labels
 
 log = logging.getLogger(__name__)
@@ -66,6 +67,7 @@ class Pool(Tabular):
     `featurizer` holds the stored state of what made the features, and `structures` each crystal as
     JSON. A pool that is read back from a campaign leaves those crystals in the file.
     `schema` holds the role of each column of its table, and prints as a table.
+    A campaign's pool has the `space` that its candidates were drawn from, if they were.
     In a DataFrame of features, words are categories and a column `formula` is described.
     """
 
@@ -81,6 +83,7 @@ class Pool(Tabular):
         featurizer: Mapping[str, bytes] | None = None,
         schema: Schema | None = None,
         structures: Sequence[str | None] = (),
+        space: SearchSpace | None = None,
     ) -> None:
         self.ids = list(map(str, _listed(ids)))
         parts = _parts(self.ids, features)
@@ -94,6 +97,7 @@ class Pool(Tabular):
         }
         self.featurizer = dict(featurizer or {}) | parts.get("featurizer", {})
         self.structures = list(structures)
+        self.space = space
         self._check()
 
     @classmethod
@@ -231,16 +235,23 @@ class Pool(Tabular):
         return [formula or name for formula, name in zip(self.formulas, self.ids, strict=True)]
 
     def cells(self, name: str) -> list[Datum]:
-        """One of `columns`, a feature, or a sum of those, such as "Fe + Co"."""
+        """One of `columns`, a feature, or arithmetic on those, such as "Fe + Co"."""
         if (key := find(self.names, name)) is None:
-            if terms := terms_of(name, self.names):
-                return _summed({column: self.cells(column) for column in terms}, terms)
-            known = listed([*self.columns, *predictions_in(self), *self.feature_names][:32])
-            raise InputError(f"the pool has no column {name!r}; it has {known}")
+            values = evaluate(name, self._likeliest_names, self.array)
+            return list(map(as_datum, np.broadcast_to(values, len(self)).tolist()))
         if key in self.columns:
             return self.columns[key]
         block = next(block for block in self.blocks.values() if key in block.names)
         return list(block.values[:, list(block.names).index(key)].tolist())
+
+    def array(self, name: str) -> NDArray[Any]:
+        """`cells` as floats with NaN, or else as objects, for matexplore's own modules."""
+        return _as_array(self.cells(name))
+
+    def options(self, name: str) -> tuple[str, ...]:
+        """The words that its search space offers for a setting, for matexplore's own modules."""
+        setting = self.space.settings.get(name) if self.space is not None else None
+        return tuple(getattr(setting, "options", ()))
 
     def known_in_advance(self, goals: Collection[str], beside: Collection[str] = ()) -> list[str]:
         """The goals that the pool gives for every candidate, for matexplore's own modules.
@@ -286,7 +297,7 @@ class Pool(Tabular):
         """What to make: the formula, where that is not the id, and the settings."""
         results = paired(measured, self.schema.settings).values()
         names = [name for name in self.schema.settings if name not in results]
-        if len(names) > _MOST_SETTINGS and self.schema.id is not None:
+        if len(names) > _MOST_SETTINGS and self.schema.id is not None and not self.schema.is_drawn:
             names = []
         is_news = any(f not in (None, i) for f, i in zip(self.formulas, self.ids, strict=True))
         formulas: dict[str, list[Datum]] = {"formula": list(self.formulas)} if is_news else {}
@@ -297,7 +308,11 @@ class Pool(Tabular):
         """By their SMILES, for those in a column of molecules that have one."""
         if (names := self.schema.names_of(column)) is None:
             return {}
-        pairs = zip(self.cells(column), self.cells(names), strict=True)
+        pairs = [*zip(self.cells(column), self.cells(names), strict=True)]
+        if self.space is not None:
+            pairs += zip(
+                getattr(self.space.settings[names], "smiles", ()), self.options(names), strict=True
+            )
         return {str(smiles or ""): str(name) for smiles, name in pairs if name}
 
     def word_keys(self, column: str, cells: Iterable[str]) -> dict[str, str]:
@@ -362,12 +377,18 @@ class Pool(Tabular):
         more = [["..."] * head.shape[1]] * (len(self) > len(head))
         return [[[size]], [list(head.columns), *head.itertuples(index=False), *more]]
 
+    @property
+    def _likeliest_names(self) -> list[str]:
+        """`names`, in the order in which a message lists them."""
+        return list(dict.fromkeys([*self.columns, *predictions_in(self), *self.names]))
+
     def _feature_blocks(self) -> list[Block]:
         return [block for block in self.blocks.values() if block.role == FEATURES]
 
     def _check(self) -> None:
         width = len(self.feature_names)
-        if not (0 < len(self) <= MAX_CANDIDATES and 0 < width <= MAX_FEATURES):
+        fewest = 1 if self.space is None else 0
+        if not (fewest <= len(self) <= MAX_CANDIDATES and 0 < width <= MAX_FEATURES):
             raise InputError(
                 f"a pool holds 1 to {MAX_CANDIDATES:,} candidates with 1 to {MAX_FEATURES:,} "
                 f"features, not {len(self):,} with {width:,}"
@@ -408,16 +429,8 @@ def _listed(values: Iterable[object]) -> Iterable[object]:
     return values.tolist() if hasattr(values, "tolist") else values
 
 
-def _summed(columns: Mapping[str, list[Datum]], factors: Mapping[str, float]) -> list[Datum]:
-    """Rounded, so that 0.1 + 0.2 keeps a limit of 0.3. With an empty cell the sum is empty."""
-    try:
-        parts = np.array(
-            [factors[n] * np.array(cells, dtype=float) for n, cells in columns.items()]
-        )
-    except ValueError as error:
-        raise InputError(f"{listed(columns)} cannot be added, as one holds text") from error
-    digits = 11 - int(np.log10(np.nanmax(abs(parts), initial=0) or 1))
-    return list(map(as_datum, parts.sum(0).round(digits).tolist()))
+def _as_array(cells: list[Datum]) -> NDArray[Any]:
+    return np.array(cells, dtype=object if any(isinstance(c, str) for c in cells) else float)
 
 
 def _data(cells: Iterable[object]) -> list[Datum]:

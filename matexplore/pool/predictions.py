@@ -56,3 +56,11 @@ def prediction_named(pool: Pool, asked: str) -> str:
         known = listed(name.removeprefix(PREDICTED) for name in found or names)
         raise InputError(f"{asked!r} names no single prediction; use one of {known}")
     return found[0]
+
+
+def spelt_like(pool: Pool, like: str | None) -> str | None:
+    """What a campaign starts like, with the prediction's full name after any minus sign."""
+    if like is None:
+        return None
+    sign = "-" if like.startswith("-") else ""
+    return sign + prediction_named(pool, like.removeprefix("-"))

@@ -16,13 +16,19 @@ from matexplore.tables.table import Numbers, Table
 
 def with_roles(pool: Pool, roles: Mapping[str, str]) -> Pool:
     """The pool with the features that these roles, by column, call for."""
-    if not pool.schema.named(*INPUT_ROLES):
+    if pool.space is not None or not pool.schema.named(*INPUT_ROLES):
         raise InputError("this pool was not made from a table, so its columns have no roles")
     roles = checked_roles(roles, pool.schema.roles)
+    merged = [column.name for column in pool.schema.columns if column.is_merged]
     for name, role in roles.items():
         is_id = name == pool.schema.id
         if (role == ID) != is_id and not (is_id and role == FORMULA):
-            raise InputError(f"the ids cannot change; to make {name!r} a {role}, start anew")
+            raise InputError(f"the ids cannot change; to give {name!r} the role {role}, start anew")
+        if role in INPUT_ROLES and name in merged:
+            raise InputError(
+                f"rows that differ in {name!r} were taken as one candidate, so it cannot become a "
+                "setting now; start anew with that role, and import your sheets again"
+            )
     schema = pool.schema.with_roles(roles)
     if not schema.named(*INPUT_ROLES):
         raise InputError("that would leave the model nothing to read; keep a column that varies")

@@ -27,13 +27,15 @@ _MOST_LISTED = 40  # with more columns, a run of numbers takes one line, so that
 class Column(NamedTuple):
     """`reason` says why it has its role, and is empty if the user set that.
 
-    `molecules` is the column of molecules that this one gives the names of, if any.
+    `molecules` is the column of molecules that this one gives the names of, if any. It `is_merged`
+    if rows that differ in it were taken as one candidate.
     """
 
     name: str
     role: str
     reason: str = ""
     molecules: str = ""
+    is_merged: bool = False
 
 
 @dataclass(frozen=True, repr=False)
@@ -47,6 +49,7 @@ class Schema(Tabular):
     columns: tuple[Column, ...] = (Column("id", ID, "it is called so"),)
     id: str | None = "id"
     formula: str | None = None
+    is_drawn: bool = False  # from a search space
 
     @classmethod
     def of_numbers(cls, names: Iterable[str]) -> Self:
@@ -76,7 +79,9 @@ class Schema(Tabular):
     def with_roles(self, roles: Mapping[str, str], reason: str = "") -> Self:
         """With other roles for those of these columns that it has."""
         columns = (
-            Column(column.name, roles[column.name], reason) if column.name in roles else column
+            column._replace(role=roles[column.name], reason=reason, molecules="")
+            if column.name in roles
+            else column
             for column in self.columns
         )
         return replace(self, columns=tuple(columns))

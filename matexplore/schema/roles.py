@@ -25,7 +25,8 @@ from matexplore.schema.naming import counts_rows, formula_column, id_columns
 from matexplore.schema.recipes import Groups, first_of_key, first_of_recipe
 from matexplore.schema.words import word_keys
 from matexplore.tables import names
-from matexplore.tables.table import Table
+from matexplore.tables.cells import is_no_number, is_number
+from matexplore.tables.table import Numbers, Table
 
 log = logging.getLogger(__name__)
 
@@ -79,6 +80,7 @@ def infer(table: Table, stated: Mapping[str, Column]) -> tuple[Schema, Groups]:
             if name and not names.names_an_id(name):
                 columns[name] = Column(name, NUMBER, "nothing else varies")
         naming = []
+    _check_numbers(table, columns)
     label, groups = grouped(table, naming, _recipe(columns, formula), formula, bool(given_id))
     if label is not None and not given_id:
         columns[label] = _as_id(table, columns[label])
@@ -87,6 +89,7 @@ def infer(table: Table, stated: Mapping[str, Column]) -> tuple[Schema, Groups]:
     if label is not None and (given_id or _is_called_id(label) or not counts_rows(table, label)):
         candidates = table.take(groups.firsts) if groups.repeated else table
         columns |= _further_names(candidates, columns, formula)
+    columns |= _merged(table, columns, groups)
     for column in columns.values():
         if column.role == CATEGORY and column.reason and _has_a_unit(table.text(column.name)):
             message = "%s: %r is read as words; for numbers, move the unit in %r to the header"
@@ -235,9 +238,33 @@ def _further_names(
         if names.names_an_id(name) or count == len(table) > MAX_WORDS:
             notes[name] = Column(name, NOTE, "it names the rows, as the ids do")
         elif all(cells[row] == cells[firsts[row]] for row in alike):
-            reason = "its words seldom recur, and it tells no candidates apart"
+            reason = "its words seldom recur, and the other columns tell the rows apart"
             notes[name] = Column(name, NOTE, reason)
     return notes
+
+
+def _merged(table: Table, columns: Mapping[str, Column], groups: Groups) -> dict[str, Column]:
+    """Those that differ among the rows of one candidate."""
+    pairs = [(first, row) for first, rows in groups.repeated.items() for row in rows[1:]]
+    found = {}
+    for name, column in columns.items():
+        cells = table.columns[name]
+        if column.role in (NOTE, OUTCOME) and any(cells[a] != cells[b] for a, b in pairs):
+            found[name] = column._replace(is_merged=True)
+    return found
+
+
+def _check_numbers(table: Table, columns: Mapping[str, Column]) -> None:
+    """A few words among numbers may be slips, or the numbers may be codes, as in 304 and 316L."""
+    for name, column in columns.items():
+        if column.role == NUMBER and not isinstance(table.columns[name], Numbers):
+            for cell in dict.fromkeys(table.words(name)):
+                if not (is_number(cell) or is_no_number(cell)):
+                    place = table.place(table.columns[name].index(cell), name)
+                    raise InputError(
+                        f"{place}: {cell!r} is not a finite number; correct the cell, or if the "
+                        f"column holds words, give --role '{name}=category'"
+                    )
 
 
 def _has_a_unit(cells: Sequence[str]) -> bool:

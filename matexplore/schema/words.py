@@ -1,5 +1,6 @@
 """When two spellings of a word or formula stand for the same thing. Loads no array library."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable
 from unicodedata import normalize
@@ -7,6 +8,8 @@ from unicodedata import normalize
 from matexplore.crystals.formulas import formula_key
 from matexplore.tables.names import column_key
 
+_DECIMAL = re.compile(r"-?[0-9]+(?:[.,][0-9]+)?")
+_MOST_DIGITS = 16  # a float cannot tell longer codes apart
 _HEAVIEST = 101  # so that No is a word, and not nobelium
 
 
@@ -26,10 +29,11 @@ def word_keys(column: str, cells: Iterable[str]) -> dict[str, str]:
 
 
 def _plain(cell: str) -> str:
-    """A code that has been through a column of floats, as 2.0, is 2 again."""
+    """A number is one word however a spreadsheet has spelt it: 0,50 is 0.5, and 2.0 is 2."""
     word = " ".join(normalize("NFKC", cell).split()).rstrip(".")
-    code = word.removesuffix(".0")
-    return code if code.isdecimal() else word
+    if len(word) < _MOST_DIGITS and _DECIMAL.fullmatch(word):
+        return repr(float(word.replace(",", "."))).removesuffix(".0")
+    return word
 
 
 def _are_compounds(words: set[str]) -> bool:

@@ -118,11 +118,13 @@ class Models:
         """(len(rows),): the log of P(constraints) P(success)^3, by which a gain is weighted.
 
         A failed run leaves the other models as uncertain as they were, so with the first power
-        they would keep drawing the search back to where runs fail.
+        they would keep drawing the search back to where runs fail. Related campaigns add their prior.
         """
         log_weight = self.log_within_constraints(rows)
         if self.success is not None:
             log_weight += _SUCCESS_POWER * self.success.log_chance(rows)
+        if self.problem.log_prior is not None:
+            log_weight += self.problem.log_prior[rows]
         return log_weight
 
     @cached_property
@@ -150,7 +152,7 @@ class Models:
     def landmarks(self) -> Tensor:
         """(2, goals): each goal's median utility in the pool, and one a little below its worst."""
         every = torch.arange(len(self.problem.available), device=self.problem.pending.device)
-        rows = sample_of(every, _TYPICAL_SAMPLE)
+        rows = sample_of(every[self.problem.typical], _TYPICAL_SAMPLE)
         levels = []
         for objective in self.objectives:
             utilities = objective.utility(objective.model.posterior(rows).mean)

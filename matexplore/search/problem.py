@@ -1,6 +1,6 @@
 """What a search method is told. Numbers are float64, on one device."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -10,6 +10,7 @@ from torch import Tensor
 from matexplore.search.goals import Goal
 from matexplore.search.models.readings import Readings
 from matexplore.search.models.success import Runs
+from matexplore.search.related import Hint, log_prior
 from matexplore.search.space import Space
 
 MIN_MEASURED = 4  # with fewer candidates measured, a model cannot yet steer
@@ -75,7 +76,8 @@ class Problem:
     be chosen. The other tensors list rows: `pending` those under way, `contenders` the measured
     ones that no filter or constraint bars, and `confirmed` those among which the best or the Pareto
     front is sought. `runs` is given once a run has failed. `warm_start` is what the last choice
-    left.
+    left. `hints` are the predictions of related campaigns. In a search space, more candidates are
+    drawn where the search is heading, and only the rows `typical` are an even sample.
     """
 
     space: Space
@@ -86,6 +88,8 @@ class Problem:
     confirmed: Tensor
     runs: Runs | None = None
     warm_start: list[Any] | None = None
+    hints: tuple[Hint, ...] = ()
+    typical: slice = field(default_factory=lambda: slice(None))
 
     @property
     def goal(self) -> Goal:
@@ -120,6 +124,16 @@ class Problem:
             rows.append(self.runs.rows)
         return torch.cat(rows).unique()
 
+    @cached_property
+    def log_prior(self) -> Tensor | None:
+        """(candidates,): how far related campaigns favour each, if there are any."""
+        terms = []
+        for outcome in self.outcomes:
+            hints = [hint for hint in self.hints if hint.outcome == outcome.name]
+            if hints and outcome.goal and outcome.known is None:
+                terms.append(log_prior(hints, outcome.goal, outcome.readings, self.typical))
+        return torch.stack(terms).mean(0) if terms else None
+
     def is_measured(self, rows: Tensor) -> Tensor:
         """Whether each of rows: (any,) is among the readings."""
         return torch.isin(rows, self.readings.rows)
@@ -138,8 +152,12 @@ class Problem:
             outcomes.append(replace(outcome, fidelity=fidelity))
         return replace(self, outcomes=tuple(outcomes), available=self.available & allowed)
 
+    def without(self, rows: list[int]) -> Self:
+        """This problem, with those rows no longer available."""
+        if not rows:
+            return self
+        return self.within(torch.ones_like(self.available).index_fill_(0, self.tensor(rows), False))
+
     def with_pending(self, rows: list[int]) -> Self:
         """This problem, once `rows` are under way too."""
-        picked = self.tensor(rows)
-        is_free = torch.ones_like(self.available).index_fill_(0, picked, False)
-        return replace(self.within(is_free), pending=torch.cat([self.pending, picked]))
+        return replace(self.without(rows), pending=torch.cat([self.pending, self.tensor(rows)]))

@@ -92,7 +92,7 @@ class Space:
     @cached_property
     def features_alone(self) -> Self:
         """Without estimates and descriptors."""
-        return self.of(self.features) if len(self.prior.widths) > 1 else self
+        return self.of(self.features) if len(self.prior.widths) > 1 and not self.is_open else self
 
     @cached_property
     def unit_cube(self) -> Tensor:

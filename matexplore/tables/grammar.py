@@ -25,6 +25,7 @@ MAX_VALUES = 10_000_000  # in a list: as many as a pool has candidates
 _SPACED = re.compile(r"\d\s+[-+\u2212]?\.?\d")
 _TWO_WHOLES = re.compile(r"[-+]?(\d+),(\d+)")
 _NO_WHOLE = re.compile(r"[-+]?0\d+|-0")  # such an item is the half of a number: 0,05 or -0,5
+_LOCANTS = re.compile(r"\b[\dNOS]'*,[\dNOS]'*-[A-Za-z(\[]")  # as in N,N-dimethylformamide
 _QUOTED = r"\"[^\"]*\"|'[^']*'"
 
 
@@ -139,7 +140,13 @@ def levels(text: str, what: str) -> Sequence[Any]:
         return parts[0]
     if sum(map(len, parts)) > MAX_VALUES:
         raise InputError(f"{what} has too many values; the limit is {MAX_VALUES:,}")
-    return [value for part in parts for value in part]
+    values = [value for part in parts for value in part]
+    if ":" in text and len(set(values)) < len(values):
+        raise InputError(
+            f"for {what}, the steps in {text!r} repeat a value; write each once, or if they are "
+            "ratios, put each in quotes, as in \"'1:1:1','1:2:1'\""
+        )
+    return values
 
 
 def words(text: str) -> list[str]:
@@ -176,9 +183,14 @@ def _items(text: str, what: str) -> list[str]:
                 f"for {what}, {item!r} has a space between numbers; write a list with commas, as "
                 f"in {','.join(item.split())}, and a single number without spaces"
             )
+    if separator == "," and _LOCANTS.search(bare):
+        raise InputError(
+            f"for {what}, a comma in {text!r} seems to belong to a name; write the list with "
+            "semicolons, as in '1,4-dioxane;water'"
+        )
     if separator == "," and re.search(r"\d,\d", bare):
         wholes = [item for item in items if item.lstrip("+-").isdecimal()]
-        has_steps = any(item.count(":") > 1 for item in items)
+        has_steps = any(item.count(":") > 1 for item in items) or (wholes and ":" in bare)
         is_uneven = len(wholes) == len(items) and ", " in bare  # as in 0,5, 1,25
         if has_steps or is_uneven or any(map(_NO_WHOLE.fullmatch, wholes)):
             raise _comma_in_doubt(text, what)
@@ -193,7 +205,8 @@ def _may_be_decimal(before: str, after: str) -> bool:
 def _comma_in_doubt(text: str, what: str) -> InputError:
     return InputError(
         f"for {what}, a comma in {text!r} could mark decimals or stand between values; write "
-        "decimals with a point, as in 0.05, and a list with semicolons, as in '0;5' or '0;4:8:2'"
+        "decimals with a point, as in 0.05, and a list with semicolons, as in '0;5' or '0;4:8:2'; "
+        "or put each word in quotes, as in \"'1:1:1','1:2:1'\""
     )
 
 

@@ -57,23 +57,23 @@ def header_row(rows: NumberedRows, origin: str) -> int:
     if head and head[0][:2] == ["", "0"]:  # pandas numbers unnamed columns
         return 0
     start = next((row for row in worded if widths[row] == widest), None)
-    if start is None or any(widths[row] >= widest > 1 for row in range(start)):
+    above = [row for row in range(start or 0) if not head[row][0].startswith("#")]
+    if start is None or any(widths[row] >= widest > 1 for row in above):
         raise InputError(
             f"{origin}: found no header above rows of numbers; "
             "begin the table with a row of column names"
         )
-    # A title may be as wide as a narrow table. Then its next row has words above the numbers.
+    # A title may be as wide as a narrow table. Then the row after a gap has words above numbers.
     row = start + 1
     while row in worded:
-        is_next = rows[row][0] == rows[row - 1][0] + 1
-        heads, is_units = _over_numbers(head[row], head[row + 1 :])
-        recurs = any(
-            a == b != ""
-            for below in head[row + 1 :]
-            for a, b in zip(head[row], below, strict=False)
-        )
-        is_units = is_units or _are_types(head[row])
-        if widths[row] == widest and heads and not (recurs or (is_units and is_next)):
+        is_apart = rows[row][0] > rows[row - 1][0] + 1
+        heads, _ = _over_numbers(head[row], head[row + 1 :])
+        if (
+            is_apart
+            and widths[row] == widest
+            and heads
+            and not _is_data(head[row], head[row + 1 :])
+        ):
             start = row
         row += 1
     return start
@@ -130,6 +130,11 @@ def _filled_rows(columns: Sequence[Sequence[str]], count: int) -> Sequence[int]:
     for column in columns:
         empty = [row for row in empty if is_missing(column[row])]
     return np.delete(np.arange(count), empty).tolist() if empty else range(count)
+
+
+def _is_data(cells: list[str], below: list[list[str]]) -> bool:
+    """Whether one of its words comes again in the same column."""
+    return any(a == b != "" for row in below for a, b in zip(cells, row, strict=False))
 
 
 def _sums_up(cells: Iterable[str]) -> bool:

@@ -45,7 +45,7 @@ def test_init_prints_and_stores_every_role_with_a_reason_for_each_note(path, cap
     }
     assert str(campaign.schema) in printed and printed.count("left out: ") == 4
     assert campaign.pool.ids == ["1.10", "1.1", "1.2", "1.3"]
-    assert {"batch=07", "batch=12"} < set(campaign.pool.feature_names)
+    assert {"batch=7", "batch=12"} < set(campaign.pool.feature_names)
     assert campaign.observations()[["id", "value", "sd"]].to_numpy().tolist() == [
         ["1.10", 1, 0.1],
         ["1.1", 2, 0.1],
@@ -146,3 +146,26 @@ def test_names_beside_numbers_are_formulas_only_if_all_of_them_are():
         campaign.add(frame)
     campaign.set_roles({"id": "id"})
     assert campaign.add(frame) == (1, 3)
+
+
+def test_a_column_that_was_averaged_cannot_become_a_setting():
+    frame = pd.DataFrame({"T": [400, 400, 500], "hours": [1, 2, 1], "oven": [7, 7, 8]})
+    campaign = Campaign(Pool.from_table(frame, ignore=["hours", "oven"]), Maximize())
+    campaign.set_roles({"oven": "number"})
+    with pytest.raises(InputError, match="were taken as one candidate"):
+        campaign.set_roles({"hours": "number"})
+
+
+def test_numbers_that_become_words_still_match_their_file(tmp_path):
+    (path := tmp_path / "t.csv").write_text("load;T\n0,50;20\n1,10;20\n0,50;40\n")
+    campaign = Campaign(Pool.from_table(path), {"y": Maximize(), "T": Maximize()})
+    campaign.set_roles({"load": "category"})
+    assert campaign.add(path) == (0, 3)
+    with pytest.raises(InputError, match="must stay a number"):
+        campaign.set_roles({"T": "category"})
+
+
+def test_a_first_row_of_words_is_no_header(tmp_path):
+    (path := tmp_path / "t.csv").write_text("solvent,T\nwater,RT\nDMF,80\nDMF,100\nTHF,60\n")
+    with pytest.raises(InputError, match=r"row 2, column 'T': 'RT' .* --role 'T=category'"):
+        Pool.from_table(path)

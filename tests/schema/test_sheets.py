@@ -178,3 +178,15 @@ def test_a_second_failure_is_recorded_and_a_repeated_import_is_not(tmp_path):
     assert week("1.csv", "9,failed\n7,17") == (2, 1)
     assert week("copy.csv", "9,failed\n7,17") == (2, 1)
     assert week("1.csv", "8,40\n9,failed") == (3, 0)
+
+
+@pytest.mark.parametrize("done", [0, 4])
+def test_a_revised_plan_is_not_taken_for_a_changing_column(done):
+    planned = np.linspace(1, 2, 12).round(2)
+    campaign = begun(scope(done, hours=planned))
+    revised = scope(done + 2, hours=planned + 5 * (np.arange(12) >= done))
+    with pytest.raises(InputError, match="other values of 'hours'"):
+        campaign.record_table(revised)
+    campaign.set_roles({"hours": "number"})
+    campaign.record_table(revised)
+    assert counts(campaign) == (14, done + 2)

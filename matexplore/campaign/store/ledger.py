@@ -75,19 +75,41 @@ class Ledger:
         query = "SELECT name, role, reason, json FROM columns ORDER BY number"
         for name, role, reason, text in self.db.execute(query):
             more = json.loads(text or "{}")
-            columns.append(Column(name, role, reason, molecules=more.get("names", "")))
+            columns.append(
+                Column(name, role, reason, more.get("names", ""), more.get("merged", False))
+            )
             gives |= dict.fromkeys(more.get("gives", ()), name)
-        return Schema(tuple(columns), id=gives.get("id"), formula=gives.get("formula"))
+        return Schema(
+            tuple(columns),
+            id=gives.get("id"),
+            formula=gives.get("formula"),
+            is_drawn=self.has_space(),
+        )
 
     def store_schema(self, schema: Schema) -> None:
         self.db.execute("DELETE FROM columns")
         sources = {"id": schema.id, "formula": schema.formula}
         for column in schema.columns:
             gives = [part for part, name in sources.items() if name == column.name]
-            more = {"gives": gives, "names": column.molecules}
+            more = {"gives": gives, "names": column.molecules, "merged": column.is_merged}
             text = json.dumps(more) if any(more.values()) else None
             row = column.name, column.role, column.reason, text
             self.db.execute("INSERT INTO columns VALUES (NULL, ?, ?, ?, ?)", row)
+
+    def has_space(self) -> bool:
+        return self._one("SELECT max(number) FROM spaces") is not None
+
+    def space(self) -> str | None:
+        """The latest search space, as JSON."""
+        text: str | None = self._one("SELECT json FROM spaces ORDER BY number DESC LIMIT 1")
+        return text
+
+    def store_space(self, space: Mapping[str, Any]) -> None:
+        self.db.execute("INSERT INTO spaces VALUES (NULL, ?, ?)", (_now(), json.dumps(space)))
+
+    def related_revision(self) -> str:
+        """Changes whenever the related results do."""
+        return str(self._kept("related_revision", ""))
 
     def revision(self) -> tuple[str, int]:
         """Changes whenever the pool does."""
@@ -190,7 +212,7 @@ class Ledger:
         return int(self._one("SELECT count(*) FROM observations"))
 
     def count_candidates(self) -> int:
-        return int(self._one("SELECT max(row) + 1 FROM candidates"))
+        return int(self._one("SELECT max(row) + 1 FROM candidates") or 0)
 
     def has_id(self, name: str) -> bool:
         return self._one("SELECT row FROM candidates WHERE id = ?", name) is not None

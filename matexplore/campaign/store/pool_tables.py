@@ -13,6 +13,8 @@ import orjson
 from matexplore.campaign.store.ledger import Ledger
 from matexplore.features.base import Block, Datum
 from matexplore.pool.pool import Pool
+from matexplore.pool.search_space.candidates import empty_pool
+from matexplore.pool.search_space.space import SearchSpace
 
 _VALUES_PER_RUN = 1 << 21
 _ROWS_AT_ONCE = 200
@@ -60,7 +62,8 @@ def write_pool(ledger: Ledger, pool: Pool, rows: Collection[int]) -> None:
     db.executemany(_KEEP_PART, pool.featurizer.items())
 
 
-def read_pool(ledger: Ledger) -> Pool:
+def read_pool(ledger: Ledger, space: SearchSpace | None) -> Pool:
+    """`space` is the campaign's, if it has one."""
     db = ledger.db
     ids, formulas = (
         [cell for (cell,) in db.execute(query)]
@@ -73,6 +76,8 @@ def read_pool(ledger: Ledger) -> Pool:
     for row, text in db.execute("SELECT row, columns FROM candidates WHERE columns IS NOT NULL"):
         for key, cell in orjson.loads(text).items():
             others[key][row] = cell
+    if space is not None and not ids:
+        return empty_pool(space)
     names: dict[str, list[str]] = {}
     data: dict[str, bytearray] = defaultdict(bytearray)
     for name, columns, run in db.execute(
@@ -90,6 +95,7 @@ def read_pool(ledger: Ledger) -> Pool:
         columns=others,
         featurizer=dict(db.execute("SELECT part, safetensors FROM featurizer")),
         schema=ledger.schema(),
+        space=space,
     )
 
 

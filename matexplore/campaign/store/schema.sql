@@ -90,7 +90,7 @@ CREATE TABLE columns (
     name TEXT NOT NULL UNIQUE,
     role TEXT NOT NULL,       -- such as id, number, category, formula, molecule, outcome or note
     reason TEXT NOT NULL,     -- empty if the user set the role
-    json TEXT                 -- "gives": ["id", "formula"], if it does; "names": a column of molecules
+    json TEXT                 -- whether it gives the ids or formulas, names molecules, or was merged
 );
 
 -- A search space, where candidates are drawn and not listed. Widening it adds a row.

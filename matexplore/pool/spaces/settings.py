@@ -1,5 +1,6 @@
 """Tables of candidates: every combination of some settings, mixtures, and families of formulas."""
 
+import logging
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from fractions import Fraction
@@ -13,6 +14,8 @@ from matexplore.errors import InputError
 from matexplore.pool.pool import MAX_CANDIDATES
 from matexplore.pool.spaces.patterns import DIGITS, Pattern
 from matexplore.tables import grammar
+
+log = logging.getLogger(__name__)
 
 Levels = Mapping[str, str | Iterable[Any]]
 """By setting: its values, or a text such as "300:900:50" or "water,DMF"."""
@@ -96,6 +99,8 @@ def formulas(
     constants = np.array([amount.get("", 0) for amount in pattern.amounts])
     sizes = (constants + table.to_numpy(float) @ factors).round(DIGITS)
     rows = np.flatnonzero((sizes >= 0).all(1))
+    if len(rows) < len(table):
+        log.info("left out %d points with a negative amount", len(table) - len(rows))
     levels = _levels(settings or {}, len(rows), [*names, "formula"])
     table = table.take(rows)
     table.insert(0, "formula", list(map(pattern.filled, sizes[rows].tolist())))

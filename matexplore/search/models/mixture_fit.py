@@ -17,12 +17,26 @@ from matexplore.search.models.warps import Warp, candidate_warps
 _FEWEST_TO_OPTIMIZE = 40  # values; fewer cannot single out a few inputs among many
 _OPTIMIZED_EVERY = 10  # values; it takes thrice as long as all the rest, and changes slowly
 _MOST_REMEMBERED = 32  # optimised kernels of one pool, which is enough for every outcome
+_MOST_MIXTURES = 12  # of one search space, which is enough for every outcome too
 
+_mixtures: WeakKeyDictionary[Prior, dict[object, tuple[Mixture, Warp]]] = WeakKeyDictionary()
 _remembered: WeakKeyDictionary[Prior, dict[object, Optimized]] = WeakKeyDictionary()
 
 
 def fit_mixture(prior: Prior, measured: Measurements, readings: Readings) -> tuple[Mixture, Warp]:
     """`measured` says where each of the readings was made."""
+    if not prior.is_open:
+        return _fitted(prior, measured, readings)
+    # Its candidates are drawn in several rounds, each of which asks for the same fit.
+    known = _mixtures.setdefault(prior, {})
+    if (key := _key(measured, readings)) not in known:
+        if len(known) >= _MOST_MIXTURES:
+            known.clear()
+        known[key] = _fitted(prior, measured, readings)
+    return known[key]
+
+
+def _fitted(prior: Prior, measured: Measurements, readings: Readings) -> tuple[Mixture, Warp]:
     sample, warps = _sample_of(measured, readings)
     optimized = _optimized(prior, measured, readings)
     fit = fit_kernels(prior, sample, optimized)
@@ -54,6 +68,11 @@ def _sample_of(measured: Measurements, readings: Readings) -> tuple[Sample, list
     return Sample(measured, warped, errors, log_jacobians), warps
 
 
+def _key(measured: Measurements, readings: Readings) -> object:
+    fidelities = None if measured.fidelities is None else tuple(measured.fidelities.tolist())
+    return readings.fingerprint(), fidelities, measured.cheaper_fidelities
+
+
 def _optimized(prior: Prior, measured: Measurements, readings: Readings) -> Optimized | None:
     """For all but the last few readings, so that a loop can use it for several trials.
 
@@ -65,8 +84,7 @@ def _optimized(prior: Prior, measured: Measurements, readings: Readings) -> Opti
     earlier = slice(count - count % _OPTIMIZED_EVERY)
     measured = measured.take(earlier)
     readings = readings.take(earlier)
-    fidelities = None if measured.fidelities is None else tuple(measured.fidelities.tolist())
-    key = readings.fingerprint(), fidelities, measured.cheaper_fidelities
+    key = _key(measured, readings)
     known = _remembered.setdefault(prior, {})
     if key not in known:
         if len(known) >= _MOST_REMEMBERED:

@@ -35,13 +35,15 @@ class Prior:
 
     widths: the number of columns in each source; shares: (sources,), what each is expected to
     explain; variances: (columns,), which add up to 1 within a source unless it is constant.
-    `leads` are the columns of which the property may follow any one.
+    `leads` are the columns of which the property may follow any one. It `is_open` in a search
+    space, where the search can come as close to a point as it likes.
     """
 
     widths: tuple[int, ...]
     shares: Tensor
     variances: Tensor
     leads: range = range(0)
+    is_open: bool = False
 
     @cached_property
     def draws(self) -> Kernels:

@@ -5,7 +5,10 @@ from importlib import resources
 
 from matexplore.campaign.store.ledger import Ledger
 from matexplore.campaign.store.migrations.earlier_schema import earlier_schema
+from matexplore.campaign.stored_pool import StoredPool
+from matexplore.errors import InputError
 from matexplore.pool.filters import Filters
+from matexplore.schema.columns import CATEGORY, NOTE
 
 FORMAT_VERSION = 5
 
@@ -16,11 +19,21 @@ def migrate(db: sqlite3.Connection, version: int) -> None:
         for statement in script.split(";"):  # executescript would commit the transaction
             db.execute(statement)
     ledger = Ledger(db)
-    ledger.store_schema(earlier_schema(db))
+    ledger.store_schema(schema := earlier_schema(db))
     db.execute("DELETE FROM settings WHERE name = 'layout'")
+    blocks = {name for (name,) in db.execute("SELECT name FROM feature_blocks")}
+    if unread := [name for name in schema.named(CATEGORY) if f"category:{name}" not in blocks]:
+        _bring_into_model(ledger, unread)
     settings = ledger.settings()
     if settings.filters != Filters() or settings.limits or settings.others:
-        from matexplore.campaign.stored_pool import StoredPool
-
         StoredPool().apply_columns(ledger, warn=False)
     db.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
+
+
+def _bring_into_model(ledger: Ledger, categories: list[str]) -> None:
+    """Earlier releases kept a category of more than 64 words from the model."""
+    try:
+        StoredPool().set_roles(ledger, roles={})
+    except InputError:
+        notes = dict.fromkeys(categories, NOTE)
+        ledger.store_schema(ledger.schema().with_roles(notes, "it has too many words"))

@@ -34,5 +34,9 @@ def earlier_schema(db: sqlite3.Connection) -> Schema:
     (others,) = db.execute("SELECT columns FROM candidates WHERE row = 0").fetchone()
     for name in json.loads(others or "{}"):
         roles.setdefault(name, NOTE)
-    columns = tuple(Column(name, role, _REASON) for name, role in roles.items())
+    may_be_merged = layout["id"] is None or "same rows" in roles
+    columns = tuple(
+        Column(name, role, _REASON, is_merged=may_be_merged and role == NOTE)
+        for name, role in roles.items()
+    )
     return Schema(columns, id=layout["id"], formula=layout["formula"])

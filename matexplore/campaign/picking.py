@@ -1,0 +1,100 @@
+"""Choosing suggestions and storing them, from a pool or from a search space."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from matexplore.campaign.recommend import Advisor, Columns, prediction_columns
+from matexplore.campaign.state import State
+from matexplore.campaign.store.ledger import Ledger
+from matexplore.campaign.stored_pool import StoredPool
+from matexplore.errors import InputError
+from matexplore.pool.pool import Pool
+from matexplore.pool.predictions import spelt_like
+from matexplore.search.choice import Choice
+from matexplore.tables.names import find, listed
+
+if TYPE_CHECKING:
+    from matexplore.campaign.campaign import Campaign
+
+MAX_BATCH = 10_000
+
+
+class Picks(NamedTuple):
+    """New suggestions: the state that they came from, their candidates, and what is predicted."""
+
+    state: State
+    chosen: Pool
+    columns: Columns
+    properties: list[str]
+
+
+def pick(
+    campaign: Campaign,
+    count: int,
+    *,
+    avoid: Iterable[str] = (),
+    like: str | None = None,
+    same: str | None = None,
+    among: Collection[int] | None = None,
+    fixed: Mapping[str, Any] | None = None,
+) -> Picks:
+    """As `Campaign.suggest`, but none of the ids to `avoid`.
+
+    In a pool they are `among` these rows, and in a search space they have the `fixed` settings.
+    """
+    if not 1 <= count <= MAX_BATCH:
+        raise InputError(f"cannot suggest {count} candidates; ask for 1 to {MAX_BATCH:,}")
+    with campaign.ledger() as ledger:
+        avoided = list(map(ledger.row_of, avoid))
+        is_open = ledger.has_space()
+    if same is not None and is_open:
+        fixed = {**(fixed or {}), **_shared_setting(campaign, same, count, avoided, fixed)}
+        same = None
+    while True:  # no lock is held during the computation, so another writer may undo it
+        state, advisor = campaign.consult(count, fixed)
+        choice = advisor.choose(state, count, avoided, spelt_like(advisor.pool, like), same, among)
+        costly = state.name(state.asked[0])
+        asked = [name or costly for name in choice.properties or [None] * len(choice.rows)]
+        numbers = [state.number(name) or state.asked[0] for name in asked]
+        columns = prediction_columns(state, choice.prediction, len(choice.rows))
+        with campaign.ledger(write=True) as ledger:
+            later = State.of(ledger)
+            if not state.still_allows(list(zip(choice.rows, numbers, strict=True)), later):
+                continue
+            if is_open and campaign.stored_pool.get(ledger).space is not advisor.pool.space:
+                continue
+            rows, chosen = _stored(ledger, campaign.stored_pool, state, advisor, choice)
+            predicted = (columns[key].tolist() for key in ("mean", "sd", "low", "high"))
+            picks = zip(rows, numbers, zip(*predicted, strict=True), strict=True)
+            ledger.suggest(picks, choice.method, choice.sampler, state.seed, choice.warm_start)
+            return Picks(state, chosen, columns, asked)
+
+
+def _shared_setting(
+    campaign: Campaign, same: str, count: int, avoid: list[int], fixed: Mapping[str, Any] | None
+) -> dict[str, Any]:
+    """Its value in the best single pick."""
+    state, advisor = campaign.consult(count, fixed)
+    names = [name for name in advisor.pool.schema.roles if name != advisor.pool.schema.id]
+    if (name := find(names, same)) is None:
+        raise InputError(f"the space has no setting {same!r}; it has {listed(names)}")
+    name = advisor.pool.schema.names_of(name) or name
+    (row,) = advisor.choose(state, 1, avoid).rows
+    return {name: advisor.pool.cells(name)[row]}
+
+
+def _stored(
+    ledger: Ledger, stored: StoredPool, state: State, advisor: Advisor, choice: Choice
+) -> tuple[list[int], Pool]:
+    """The rows of the picks in the campaign, which those that were drawn now join, and the picks."""
+    drawn = [row for row in choice.rows if row >= state.candidates]
+    if not drawn:
+        return choice.rows, advisor.pool.take(choice.rows)
+    last = max((int(name) for name in stored.get(ledger).ids if name.isdecimal()), default=0)
+    ids = [str(last + place + 1) for place in range(len(drawn))]
+    stored.add(ledger, advisor.pool.take(drawn).changed(ids=ids))
+    joined = {row: state.candidates + place for place, row in enumerate(drawn)}
+    rows = [joined.get(row, row) for row in choice.rows]
+    return rows, stored.get(ledger).take(rows)

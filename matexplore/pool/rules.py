@@ -1,0 +1,103 @@
+"""Rules on candidates, such as `A <= 2*B` or `if solvent = water then T <= 100`.
+
+A rule is made of conditions, with `and` binding more tightly than `or`.
+"""
+
+import re
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+from matexplore.errors import InputError
+from matexplore.pool.arithmetic import evaluate
+from matexplore.pool.conditions import Condition, split_at_signs
+from matexplore.tables import numbers
+from matexplore.tables.names import find
+
+Alternatives = tuple[tuple[Condition, ...], ...]  # all conditions of any one must hold
+Column = Callable[[str], Any]
+"""From a name to an array: of floats with NaN for gaps, or else of objects with None."""
+
+_IF_THEN = re.compile(r"\s*if\s+(.+?),?\s+then\s+(.+)", re.IGNORECASE | re.DOTALL)
+
+
+@dataclass(frozen=True)
+class Rule:
+    """It holds wherever `demand` does, or a `premise` does not."""
+
+    text: str = field(compare=False)
+    demand: Alternatives
+    premise: Alternatives = ()
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        tidy = " ".join(split_at_signs(str(text)))
+        if found := _IF_THEN.fullmatch(tidy):
+            return cls(tidy, demand=_alternatives(found[2]), premise=_alternatives(found[1]))
+        return cls(tidy, _alternatives(tidy))
+
+    @property
+    def conditions(self) -> list[Condition]:
+        return [one for together in (*self.premise, *self.demand) for one in together]
+
+    def excess(self, names: Collection[str], column: Column) -> Any:
+        """For each candidate, 0 if it keeps the rule, and else roughly how far it is from that."""
+        import numpy as np
+
+        def of(alternatives: Alternatives) -> Any:
+            sums = (sum(_excess(one, names, column) for one in each) for each in alternatives)
+            return np.minimum.reduce(np.broadcast_arrays(*sums))
+
+        excess = of(self.demand)
+        return np.where(of(self.premise) == 0, excess, 0) if self.premise else excess
+
+
+def parse_rules(texts: str | Iterable[str]) -> tuple[Rule, ...]:
+    return tuple(map(Rule.parse, [texts] if isinstance(texts, str) else texts))
+
+
+def values_of(text: str, names: Collection[str], column: Column) -> Any:
+    """Of a column, or of arithmetic on columns."""
+    name = find(names, text)
+    return evaluate(text, names, column) if name is None else column(name)
+
+
+def _alternatives(text: str) -> Alternatives:
+    together = (_split(part, "and") for part in _split(text, "or"))
+    return tuple(tuple(c for piece in pieces for c in _conditions(piece)) for pieces in together)
+
+
+def _split(text: str, word: str) -> list[str]:
+    """At that word, unless it is part of a name or value, as in `colour = black and white`."""
+    parts = re.split(rf"\s+{word}\s+", text, flags=re.IGNORECASE)
+    return parts if all(len(split_at_signs(part)) > 1 for part in parts) else [text]
+
+
+def _conditions(text: str) -> list[Condition]:
+    """A comparison of two columns is a condition on their difference."""
+    parts = split_at_signs(text)
+    terms, signs = parts[::2], parts[1::2]
+    unknowns = [term for term in terms if term and not numbers.readings(term)]
+    if len(unknowns) < 2 or not all(terms) or not all(sign[0] in "<>" for sign in signs):
+        return [Condition.parse(text)]
+    pairs = zip(terms, signs, terms[1:], strict=False)
+    return [Condition.parse(f"({left}) - ({right}) {sign} 0") for left, sign, right in pairs]
+
+
+def _excess(condition: Condition, names: Collection[str], column: Column) -> Any:
+    """1 for a wrong word or an empty cell."""
+    import numpy as np
+
+    values = values_of(condition.name, names, column)
+    if values.dtype == object:
+        cells = values.tolist()
+        is_broken = {cell: not condition.holds(cell) for cell in set(cells)}
+        return np.fromiter(map(is_broken.__getitem__, cells), float, len(cells))
+    if condition.word is None:
+        excess = np.maximum(condition.low - values, values - condition.high).clip(min=0)
+        return np.nan_to_num(excess, nan=1.0)
+    try:
+        distance = abs(evaluate(f"({condition.name}) - ({condition.word})", names, column))
+    except InputError as error:
+        raise InputError(f"in {condition.text!r}, give a number or a column ({error})") from error
+    return (distance == 0).astype(float) if condition.is_negated else np.nan_to_num(distance, nan=1)
