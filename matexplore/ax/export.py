@@ -6,7 +6,8 @@ import re
 
 from ax.api.client import Client
 
-from matexplore.ax.names import DISTANCE, EXPORTED, Arms, metric_names
+from matexplore.ax.names import DISTANCE, EXPORTED, metric_names
+from matexplore.ax.spaces import arms_of
 from matexplore.campaign.campaign import Campaign
 from matexplore.campaign.store.ledger import Observation
 from matexplore.errors import InputError
@@ -22,10 +23,11 @@ def to_ax(campaign: Campaign, name: str = "matexplore") -> Client:
     For a target or window the objective is `distance_to_goal`, since Ax would silently read
     `-abs(gap - 2.5)` as `-gap`. Of several goals, each such one has that name and its property's.
     """
-    state, arms = campaign.state(), Arms(campaign.pool)
+    state, arms = campaign.state(), arms_of(campaign)
     metrics, configs = metric_names(state), arms.configs()
     client = Client(random_seed=state.seed % 2**31)
     client.configure_experiment(list(configs), name=name)
+    client._experiment.search_space.add_parameter_constraints(arms.constraints())
     terms, distances, limits = [], {}, state.limits
     for number, goal in state.goals.items():
         if isinstance(goal, AbsentGoal):
@@ -52,6 +54,8 @@ def to_ax(campaign: Campaign, name: str = "matexplore") -> Client:
 
     def attach(row: int) -> int:
         parameters = arms.parameters(row, [config.name for config in configs])
+        held = client._experiment.search_space.parameters
+        parameters = {key: held[key].cast(value) for key, value in parameters.items()}
         # Ax keeps names such as 3_0 for its own arms.
         is_free = not re.match(r"\d+_\d+", arms.pool.ids[row])
         return int(client.attach_trial(parameters, arms.pool.ids[row] if is_free else None))

@@ -12,7 +12,7 @@ from collections.abc import Iterable, Iterator, Mapping
 import numpy as np
 import sympy
 from ax.api.configs import RangeParameterConfig
-from ax.core import Arm
+from ax.core import Arm, ParameterConstraint
 
 from matexplore.campaign.state import State
 from matexplore.pool.pool import Pool
@@ -28,7 +28,7 @@ class Arms:
     def __init__(self, pool: Pool) -> None:
         self.pool, self._features = pool, pool.features
         self._rows = {name: row for row, name in enumerate(pool.ids)}
-        self._columns = {name: i for i, name in enumerate(_safe_names(pool.feature_names, "x_"))}
+        self._columns = {name: i for i, name in enumerate(safe_names(pool.feature_names, "x_"))}
 
     def configs(self) -> list[RangeParameterConfig]:
         low, high = self._features.min(0).tolist(), self._features.max(0).tolist()
@@ -37,6 +37,9 @@ class Arms:
             for name, i in self._columns.items()
             if high[i] - low[i] > 1e-6  # Ax refuses a narrower range
         ]
+
+    def constraints(self) -> list[ParameterConstraint]:
+        return []
 
     def parameters(self, row: int, names: Iterable[str]) -> dict[str, int | float | str]:
         """A parameter that is no feature of the pool is taken to hold the id."""
@@ -82,11 +85,11 @@ class Arms:
 
 
 def metric_names(state: State) -> dict[int, str]:
-    names = _safe_names([state.name(number) for number in state.properties], "")
+    names = safe_names([state.name(number) for number in state.properties], "")
     return dict(zip(state.properties, names, strict=True))
 
 
-def _safe_names(names: Iterable[str], prefix: str) -> Iterator[str]:
+def safe_names(names: Iterable[str], prefix: str) -> Iterator[str]:
     """Different names of ASCII letters, digits and underscores: Ax gives them to SymPy to run."""
     used = {ROW, DISTANCE, *dir(sympy), *keyword.kwlist, *dir(builtins)}
     for name in names:

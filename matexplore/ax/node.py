@@ -10,6 +10,7 @@ from ax.storage.json_store.registry import CORE_DECODER_REGISTRY, CORE_ENCODER_R
 
 from matexplore.ax.names import Arms
 from matexplore.ax.results import from_ax
+from matexplore.ax.spaces import SpaceArms, arms_of
 from matexplore.campaign.campaign import Campaign
 from matexplore.errors import InputError
 from matexplore.files import PathLike
@@ -44,14 +45,14 @@ class PoolNode(ExternalGenerationNode):
 
     def update_generator_state(self, experiment: Experiment, data: Data) -> None:
         from_ax(self.campaign, experiment)
-        arms, trials = Arms(self.campaign.pool), experiment.trials.values()
+        arms, trials = arms_of(self.campaign, experiment), experiment.trials.values()
         rows = [arms.row(arm) for t in trials if not t.status.is_terminal for arm in t.arms]
         self.campaign.reserve(*(arms.pool.ids[row] for row in rows if row is not None))
         self._parameters = experiment.search_space.parameters
         # The pool may have grown beyond the ranges that were exported.
         for config in arms.configs():
             held = experiment.search_space.parameters.get(config.name)
-            if held is not None and hasattr(held, "update_range"):
+            if held is not None and hasattr(held, "update_range") and hasattr(config, "bounds"):
                 held.update_range(
                     min(held.lower, config.bounds[0]), max(held.upper, config.bounds[1])
                 )
@@ -59,21 +60,33 @@ class PoolNode(ExternalGenerationNode):
     def new_trial_limit(self, raise_generation_errors: bool = False) -> int:
         """Ax would drop the whole batch if the pool ran out within it."""
         self.update_generator_state(self.experiment, Data())
-        left = self.campaign.state().available().count(1)
         limit = int(super().new_trial_limit(raise_generation_errors))
+        if self.campaign.space is not None:
+            return limit
+        left = self.campaign.state().available().count(1)
         return left if limit < 0 else min(left, limit)
 
     def get_next_candidate(self, pending_parameters: list[Any]) -> dict[str, Any]:
         if self.campaign.state().fidelities:
             raise InputError("an Ax trial cannot say what to measure; drop the campaign's costs")
-        arms = Arms(self.campaign.pool)
-        matching = arms.rows_with(self._fixed) if self._fixed else None
-        available = self.campaign.state().available()
-        if matching is not None and not any(available[row] for row in matching):
-            raise InputError(f"no candidate that is left has {self._fixed}; fix other values")
-        (name,) = self.campaign.pick(1, among=matching).chosen.ids
+        arms = arms_of(self.campaign)
+        if isinstance(arms, SpaceArms):
+            picks = self.campaign.pick(1, fixed=arms.settings(self._fixed))
+        else:
+            picks = self.campaign.pick(1, among=self._matching(arms))
+        (name,) = picks.chosen.ids
+        arms = arms_of(self.campaign)
         values = arms.parameters(arms.pool.ids.index(name), self._parameters)
         return {key: self._parameters[key].cast(value) for key, value in values.items()}
+
+    def _matching(self, arms: Arms) -> list[int] | None:
+        """The rows that have the fixed parameters, if there are any of those."""
+        if not self._fixed:
+            return None
+        matching, available = arms.rows_with(self._fixed), self.campaign.state().available()
+        if not any(available[row] for row in matching):
+            raise InputError(f"no candidate that is left has {self._fixed}; fix other values")
+        return matching
 
     def _gen(self, *arguments: Any, **options: Any) -> GeneratorRun:
         """Ax's own method drops the `fixed_parameters` of `get_next_trials`."""

@@ -9,7 +9,8 @@ from ax.api.client import Client
 from ax.core import Experiment
 from ax.core.base_trial import BaseTrial
 
-from matexplore.ax.names import DISTANCE, EXPORTED, Arms, metric_names
+from matexplore.ax.names import DISTANCE, EXPORTED, metric_names
+from matexplore.ax.spaces import arms_of
 from matexplore.campaign.campaign import Campaign
 from matexplore.campaign.known_goals import less_known_values
 from matexplore.campaign.reimport import Imported, import_trials
@@ -34,7 +35,8 @@ def from_ax(campaign: Campaign, source: Client | Experiment) -> Imported:
     which Ax never repeats, is impossible.
     """
     experiment = source._experiment if isinstance(source, Client) else source
-    state, arms, data = campaign.state(), Arms(campaign.pool), experiment.lookup_data().df
+    arms = arms_of(campaign, experiment)
+    state, data = campaign.state(), experiment.lookup_data().df
     names = _properties(
         state, [name for name in data["metric_name"].unique() if not name.startswith(DISTANCE)]
     )

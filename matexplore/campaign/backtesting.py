@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -13,8 +13,9 @@ import pandas as pd
 
 from matexplore.campaign import aims, loop
 from matexplore.campaign.backtest_cache import FinishedRuns
+from matexplore.campaign.backtest_function import SpaceSearch, Truth, answers_of
 from matexplore.campaign.backtest_scores import Scoring
-from matexplore.campaign.campaign import Campaign
+from matexplore.campaign.campaign import Campaign, RelatedSource
 from matexplore.campaign.state import derive_seed
 from matexplore.campaign.status import beside
 from matexplore.errors import InputError
@@ -26,6 +27,7 @@ from matexplore.pool.conditions import parse_all
 from matexplore.pool.filters import Texts
 from matexplore.pool.pool import Pool
 from matexplore.pool.replicates import Result
+from matexplore.pool.search_space.space import SearchSpace
 from matexplore.progress import track
 from matexplore.schema.columns import OUTCOME
 from matexplore.search.goals import Goal, is_built_in
@@ -50,8 +52,8 @@ _LONG = 1_000_000  # candidates scored in all; this much work is worth starting 
 
 
 def backtest(
-    pool: Pool,
-    labels: Mapping[str, Any] | pd.Series | TableSource,
+    pool: Pool | SearchSpace,
+    labels: Mapping[str, Any] | pd.Series | TableSource | Truth,
     goal: aims.Goals,
     *,
     property_name: str | None = None,
@@ -65,6 +67,7 @@ def backtest(
     require: Texts = (),
     where: Texts = (),
     same: str | None = None,
+    related: Sequence[RelatedSource] = (),
     known: int | Collection[str] | TableSource = 10,
     trials: int = 30,
     batch: int = 1,
@@ -76,8 +79,9 @@ def backtest(
 
     `labels` is a mapping by id, or a results table, whose column `property_name` is then read and
     whose replicates are averaged. For several goals, measured `limits` or `costs`, the table has a
-    column for each property, and the mapping a mapping for each id. The other options are those of
-    `Campaign`, `filter` and `suggest`.
+    column for each property, and the mapping a mapping for each id. It may also be a function of a
+    candidate, as for `Campaign.run`, and in a `SearchSpace` it must be; `random` is then worked out
+    from 1,000 random points. The other options are those of `Campaign`, `filter` and `suggest`.
 
     A run starts from the ids or table `known`, or from that many drawn at random. There is a row
     for each trial, with its `run`, `trial`, `id` and `value`. `best` is the least distance to a
@@ -96,6 +100,25 @@ def backtest(
     goals = {name or UNNAMED: one for name, one in aims.named(goal, property_name).items()}
     (first, *_), conditions = goals, parse_all(limits)
     limited = [condition.name for condition in conditions]
+    options = {
+        "scale": scale,
+        "limits": [c.text for c in conditions],
+        "costs": costs,
+        "related": related,
+    }
+    filters = {"exclude": exclude, "require": require, "where": where}
+    strategy = Strategy(goals[first], method, sampler, tuple(parts))
+    if isinstance(pool, SearchSpace):
+        if not callable(labels) or not (isinstance(known, int) or is_table(known)):
+            raise InputError("in a search space, give a function as labels, and a count as known")
+        if min(trials, runs, batch) < 1 or (isinstance(known, int) and known < 0):
+            raise InputError("a backtest needs runs, trials and a batch of at least 1")
+        plan = loop.Plan(trials, batch, same=same)
+        begin = _Search(pool, {}, goals, strategy, options, filters, plan, device).campaign
+        prices = {first: 1.0, **costs} if costs else {}
+        return SpaceSearch(begin, labels, goals, conditions, prices, known, plan).table(runs, seed)
+    if callable(labels):
+        labels = answers_of(labels, pool, list(dict.fromkeys([*goals, *(costs or ()), *limited])))
     labels = read_table(labels) if is_table(labels) else labels
     given = _known_goals(pool, labels, list(goals), limited)
     needed = [name for name in [*goals, *(costs or {})] if name not in given]
@@ -107,10 +130,7 @@ def backtest(
         answers[name] = pd.Series(pool.cells(name), index=pool.ids, dtype=float)
     for name, one in goals.items():
         check_scale(scale, [*answers[name].dropna(), *one.named_values], "a label or the goal")
-    labelled, strategy = (
-        _labelled(pool, answers.dropna()),
-        Strategy(goals[first], method, sampler, tuple(parts)),
-    )
+    labelled = _labelled(pool, answers.dropna())
     answers = answers.loc[labelled.ids]
     for name in goals.keys() - given:
         _refuse_answers_as_inputs(labelled, answers[name].to_numpy())
@@ -125,7 +145,6 @@ def backtest(
     ):
         raise InputError(f"the known id {name!r} has no label; remove it or add one")
     size = known if isinstance(known, int) else len(known)
-    options = {"scale": scale, "limits": [c.text for c in conditions], "costs": costs}
     values = {
         i: {n: with_bound(r[i].bound, r[i].value) for n, r in typed.items()} for i in labelled.ids
     }
@@ -139,7 +158,6 @@ def backtest(
         columns=columns,
         schema=labelled.schema.with_roles(dict.fromkeys(hidden, OUTCOME)),
     )
-    filters = {"exclude": exclude, "require": require, "where": where}
     search = _Search(
         light,
         values,
@@ -186,7 +204,7 @@ def backtest(
 class _Search:
     """All that the runs share."""
 
-    pool: Pool
+    pool: Any  # or a search space
     answers: Mapping[str, Mapping[str, float | str | None]]
     goals: Mapping[str, Goal]
     strategy: Strategy
@@ -244,7 +262,8 @@ def _all_runs(search: _Search, starts: list[Start]) -> list[Picks]:
     how = search.strategy
     # What a user's goal or method does cannot be told from its name, so such runs are not kept.
     is_kept = all(map(is_built_in, search.goals.values())) and isinstance(how.method, str)
-    finished = FinishedRuns(search.pool, replace(search, pool=None, device=None), is_kept)  # type: ignore[arg-type]
+    is_kept = is_kept and not search.options["related"]  # whose files may have changed
+    finished = FinishedRuns(search.pool, replace(search, pool=None, device=None), is_kept)
     picks = [finished.recall(start) for start in starts]
     left = [run for run, ids in enumerate(picks) if ids is None]
     if len(left) < len(starts):

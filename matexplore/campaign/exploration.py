@@ -27,8 +27,8 @@ from matexplore.search.surrogates import DefaultGP
 
 _EVEN = 384  # candidates
 _EVEN_PER_PICK = 4  # or so many for each pick, so that a large batch has room to be diverse
-_NEAR = 384  # candidates in each round
-_ROUNDS = 2
+_NEAR = 512  # candidates in each round
+_ROUNDS = 1
 _LEADERS = 4  # results or candidates near which the next are drawn
 
 

@@ -91,11 +91,21 @@ def from_table(
         return less_known_values(ledger, stored.get, sheet.measurements)
     ids = _ids(ledger, stored, table, keys, sheet.rows, sheet.measurements, skip_unknown)
     pairs = list(zip(sheet.measurements, ids, strict=True))
+    if ledger.has_space() and keys.id == ledger.schema().id:
+        _withdraw_replaced(ledger, {row.id for row, name in pairs if name != row.id} - set(ids))
     if strays := [row for row, name in pairs if not name]:
         message = "%s: passed over %d results, such as this, that are not in the pool"
         log.warning(message, strays[0].origin, len(strays))
     found = [replace(row, id=name) for row, name in pairs if name]
     return less_known_values(ledger, stored.get, found)
+
+
+def _withdraw_replaced(ledger: Ledger, ids: set[str]) -> None:
+    """In a search space, what was really made in place of a suggestion settles it."""
+    for name, _ in ledger.waiting():
+        if name in ids:
+            ledger.withdraw(name)
+            log.info("%r was made with other settings, and is no longer pending", name)
 
 
 def _properties_to_read(ledger: Ledger, table: Table) -> tuple[str | None, list[str]]:

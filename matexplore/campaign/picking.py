@@ -88,7 +88,7 @@ def _shared_setting(
 def _stored(
     ledger: Ledger, stored: StoredPool, state: State, advisor: Advisor, choice: Choice
 ) -> tuple[list[int], Pool]:
-    """The rows of the picks in the campaign, which those that were drawn now join, and the picks."""
+    """The picks' rows in the campaign, which any that were drawn now join; and the picks."""
     drawn = [row for row in choice.rows if row >= state.candidates]
     if not drawn:
         return choice.rows, advisor.pool.take(choice.rows)

@@ -128,7 +128,7 @@ def _scales(sample: Pool, space: SearchSpace) -> tuple[Any, Any, Any]:
         elif not isinstance(setting, Choice):
             ends[:, [places[part] for part in setting.parts]] = np.transpose(setting.bounds)
         elif setting.is_numeric:
-            is_log[places[name]] = setting.options[0] > 0 and spans_decades(setting.options)
+            is_log[places[name]] = setting.options[0] > 0 and spans_decades(list(setting.options))
     return ends, is_log, units
 
 

@@ -51,8 +51,13 @@ Featurize = Callable[[Mapping[str, Any]], Pool]  # from structures by id
 
 
 def name_of(source: object, taken: Sequence[str]) -> str:
+    """A file's, with its folder's, since every year may have its results.csv."""
     path = source if isinstance(source, str | os.PathLike) else getattr(source, "path", None)
-    return Path(path).name if isinstance(path, str | os.PathLike) else f"related {len(taken) + 1}"
+    if not isinstance(path, str | os.PathLike):
+        return f"related {len(taken) + 1}"
+    folder = "" if Path(path).resolve().parent == Path.cwd() else Path(path).resolve().parent.name
+    worksheet = source.worksheet if isinstance(source, Table) else ""
+    return "/".join(filter(None, [folder, Path(path).name, worksheet]))
 
 
 def results_of(source: Any, campaign: Campaign, featurize: Featurize) -> list[RelatedResult]:
@@ -145,7 +150,10 @@ def joined_with(pool: Pool, candidates: Sequence[Mapping[str, Any]]) -> tuple[Po
         ids = [f"{_IDS}{place}" for place in own]
         stated = [candidates[place][kind] for place in own]
         if kind == "features":
-            blocks = {k: Block(b.names, [one[k] for one in stated]) for k, b in pool.blocks.items()}
+            blocks = {
+                k: Block(b.names, np.array([one[k] for one in stated]))
+                for k, b in pool.blocks.items()
+            }
             more = Pool(ids, blocks)
         else:
             table = _as_table("a related campaign", {_IDS: ids, **settings_of(pool, stated)})

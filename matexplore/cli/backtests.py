@@ -51,6 +51,7 @@ def backtest(
     scale: options.Scale = "auto",
     cheap: options.CheapLabels = None,
     cheap_table: options.CheapTable = None,
+    related: options.Related = None,
     sheets: options.Sheets = None,
     method: options.Method = "auto",
     sampler: options.Sampler = None,
@@ -81,6 +82,8 @@ def backtest(
     Strategy(first, method, sampler, parts or ()).check_cheap_labels(bool(cheap or cheap_table))
     if plot:
         check_plot_name(plot)
+    if options.space_among(pool):
+        raise InputError("in a search space the truth is a function; call backtest from Python")
     paths = [table_among(pool), labels, measured, cheap_table]
     own, given, results, estimates = read_tables(paths, sheets)
     check_outputs([(output, _TRIALS), (plot, PLOT)], [*pool, *paths, model], force)
@@ -122,6 +125,7 @@ def backtest(
             require=require or (),
             where=where or (),
             same=same,
+            related=related or (),
             method=method,
             scale=scale or "auto",
             sampler=sampler,

@@ -23,7 +23,7 @@ from matexplore.schema.columns import OUTCOME
 from matexplore.search.method_options import Strategy
 from matexplore.search.models.scales import AUTO, check_scale
 from matexplore.tables.names import find
-from matexplore.tables.read import read_tables, table_among
+from matexplore.tables.read import read_table, read_tables, table_among
 
 
 def init(
@@ -48,6 +48,7 @@ def init(
     cheap: options.CheapLabels = None,
     cheap_table: options.CheapTable = None,
     like: options.Like = None,
+    related: options.Related = None,
     sheets: options.Sheets = None,
     method: options.Method = "auto",
     sampler: options.Sampler = None,
@@ -76,7 +77,7 @@ def init(
     filters = Filters().plus(exclude or (), require or (), where or ())
     check_scale(scale or AUTO, first.named_values, "the goal")
     settings.strategy.check_cheap_labels(bool(cheap or cheap_table))
-    check_output(file, CAMPAIGN, [*pool, measured, cheap_table, model], force)
+    check_output(file, CAMPAIGN, [*pool, measured, cheap_table, model, *(related or ())], force)
     table, results, estimates = read_tables([table_among(pool), measured, cheap_table], sheets)
     stated_roles = options.roles(roles)
     for outcome in (column for column, role in stated_roles.items() if find([OUTCOME], role)):
@@ -88,21 +89,27 @@ def init(
     known = set(aimed_at).difference(measured_goals(table, aimed_at, limited))
     others = [other for other in [*more, *prices, *limited] if other != name]
     column = name
-    if results and name not in known:
+    if results and name not in known and not options.space_among(pool):
         column = property_in(results, table, name, [*others, *(cheap or [])])
     own = [one for one in [column, *others] if one and one not in known]
     with workers(jobs, scheduler), held_back("pool", "campaign"):
-        candidates = matexplore.Pool.read(
-            table or pool,
-            measured=own,
-            ignore=ignore or (),
-            roles=stated_roles,
-            cheap_labels=cheap or (),
-            cheap_table=estimates,
-            model=model,
-            dim=dim,
-            device=device,
-        )
+        candidates: matexplore.Pool | matexplore.SearchSpace
+        if space_file := options.space_among(pool):
+            if ignore or roles or cheap or cheap_table or model:
+                raise InputError("a search space takes no --ignore, --role, --model or cheap label")
+            candidates = matexplore.SearchSpace.read(space_file)
+        else:
+            candidates = matexplore.Pool.read(
+                table or pool,
+                measured=own,
+                ignore=ignore or (),
+                roles=stated_roles,
+                cheap_labels=cheap or (),
+                cheap_table=estimates,
+                model=model,
+                dim=dim,
+                device=device,
+            )
         campaign = Campaign(
             candidates,
             goal,
@@ -121,30 +128,44 @@ def init(
             campaign.filter(exclude=filters.exclude, require=filters.require, where=where or ())
         if results:
             campaign.record_table(results, skip_unknown=skip_unknown)
+        _add_related(campaign, related or [])
         campaign.save(file, force=force)
-    if table:
-        print(campaign.schema, end="\n\n")
+    if table or space_file:
+        print(campaign.space or campaign.schema, end="\n\n")
     print(campaign)
 
 
 def add(
     file: options.File,
     paths: Annotated[
-        list[Path] | None, Argument(help="Structures, or a table like the first one.")
+        list[Path] | None,
+        Argument(help="Structures, a table like the first one, or a wider search space."),
     ] = None,
     cheap: Annotated[
         str | None, Option("--cheap-label", help="Add this estimate of the property instead.")
     ] = None,
     cheap_table: options.CheapTable = None,
+    related: options.Related = None,
     sheet: options.Sheet = None,
     device: options.Device = None,
     jobs: options.Jobs = None,
     scheduler: options.Scheduler = None,
 ) -> None:
-    """Add candidates, in the feature space that the campaign began with; or a cheap label."""
+    """Add candidates, in the feature space that the campaign began with.
+
+    Or else widen its search space, or add a cheap label or related campaigns.
+    """
     campaign = Campaign.open(file, device=device)
-    if bool(paths) == bool(cheap) or (cheap_table and not cheap):
-        raise InputError("give either candidates, or --cheap-label NAME with any --cheap-table")
+    if bool(paths) + bool(cheap) + bool(related) != 1 or (cheap_table and not cheap):
+        raise InputError("give one of: candidates, --related, --cheap-label with any --cheap-table")
+    if related:
+        _add_related(campaign, related, sheet)
+        print(campaign)
+        return
+    if space_file := options.space_among(paths or []):
+        campaign.widen(matexplore.SearchSpace.read(space_file))
+        print(campaign.space)
+        return
     if cheap:
         campaign.add_cheap_label(cheap, *read_tables([cheap_table], [sheet] if sheet else None))
         print(f"added the cheap label {text(cheap)}")
@@ -154,12 +175,17 @@ def add(
     print(f"added {added} candidates; skipped {skipped} already in the pool")
 
 
+def _add_related(campaign: Campaign, paths: list[Path], sheet: str | None = None) -> None:
+    for path in paths:
+        campaign.add_related(read_table(path, sheet) if sheet else path)
+
+
 def columns(file: options.File, roles: options.Roles = None) -> None:
     """Show the role of each column of the pool's table, or change some."""
     campaign = Campaign.open(file)
     if roles:
         campaign.set_roles(options.roles(roles))
-    print(campaign.schema)
+    print(campaign.space or campaign.schema)
 
 
 def goal(
@@ -207,4 +233,6 @@ def filter_pool(
     count = campaign.filter(
         exclude=exclude or (), require=require or (), where=where or (), clear=clear
     )
-    print(f"{count} candidates pass: {text(campaign.state().settings.filters) or 'no filters'}")
+    state = campaign.state()
+    subject = "suggestions must" if state.has_space else f"{count} candidates"
+    print(f"{subject} pass: {text(state.settings.filters) or 'no filters'}")

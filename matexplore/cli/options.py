@@ -65,7 +65,11 @@ Seed = Annotated[int, count_option(help="Fixes every random choice.")]
 
 PoolPaths = Annotated[
     list[Path],
-    Option("--pool", help="A folder or file of structures (repeatable), or a table of candidates."),
+    Option(
+        "--pool",
+        help="A folder or file of structures (repeatable), a table of candidates, or a "
+        "search space as a .toml file.",
+    ),
 ]
 Property = Annotated[
     str | None, Option("--property", help="The column of results tables that holds the values.")
@@ -100,6 +104,10 @@ Roles = Annotated[
         metavar="COLUMN=ROLE",
         help=f"What a column of the pool's table is: {', '.join(ROLES)} (repeatable).",
     ),
+]
+Related = Annotated[
+    list[Path] | None,
+    Option(help="An earlier campaign, or a table of its results, to learn from (repeatable)."),
 ]
 Jobs = Annotated[int | None, count_option(help="Processes to use; by default every core.")]
 Scheduler = Annotated[
@@ -165,6 +173,15 @@ def pairs(texts: list[str] | None, example: str) -> dict[str, str]:
             f"in {example}"
         )
     return found
+
+
+def space_among(paths: list[Path]) -> Path | None:
+    """The file of a search space, if that is what the paths are."""
+    if not any(path.suffix.lower() == ".toml" for path in paths):
+        return None
+    if len(paths) > 1:
+        raise InputError("a search space is one .toml file; give no other beside it")
+    return paths[0]
 
 
 def roles(texts: list[str] | None) -> dict[str, str]:

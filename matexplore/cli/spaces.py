@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from matexplore.cli import options
+from matexplore.cli.numeric import count_option
 from matexplore.errors import InputError
 from matexplore.outputs import XYZ_SUFFIXES, Kind, check_output
 from matexplore.pool import spaces
-from matexplore.pool.filters import Filters
 from matexplore.tables.cells import is_number
 from matexplore.tables.grammar import shares
 from matexplore.tables.read import is_table
@@ -46,7 +46,7 @@ def grid(
 ) -> None:
     """Every combination of some settings."""
     _check(output, force)
-    _write(spaces.grid(options.pairs(settings, "T=300:900:50")), where, output, force)
+    _write(spaces.grid(options.pairs(settings, "T=300:900:50"), where or ()), output, force)
 
 
 def mixture(
@@ -55,6 +55,7 @@ def mixture(
     ],
     output: Table,
     step: Step = "0.1",
+    at_most: Annotated[int | None, count_option(help="Ingredients in any one mixture.")] = None,
     settings: Settings = None,
     where: options.Where = None,
     force: options.Force = False,
@@ -67,9 +68,8 @@ def mixture(
     for name in filter(is_number, named):
         raise InputError(f"{name!r} cannot name a part; write its shares as in Ni=0:0.3")
     ends = {name: shares(text, f"the share of {name}") for name, text in named.items()}
-    _write(
-        spaces.mixture(ends, step, options.pairs(settings, "T=300:900:50")), where, output, force
-    )
+    others = options.pairs(settings, "T=300:900:50")
+    _write(spaces.mixture(ends, step, others, at_most=at_most, where=where or ()), output, force)
 
 
 def formulas(
@@ -87,7 +87,7 @@ def formulas(
     """A line or plane of formulas."""
     _check(output, force)
     own, others = options.pairs(ranges, "x=0:0.3:0.02"), options.pairs(settings, "T=300:900:50")
-    _write(spaces.formulas(template, step, own, others), where, output, force)
+    _write(spaces.formulas(template, step, own, others, where=where or ()), output, force)
 
 
 def substitute(
@@ -129,16 +129,6 @@ def _check(output: Path, force: bool) -> None:
     check_output(output, _POOL, force=force)
 
 
-def _write(table: pd.DataFrame, where: list[str] | None, output: Path, force: bool) -> None:
-    if where:
-        import numpy as np
-
-        from matexplore.pool.pool import Pool
-
-        cells = {str(name): column.tolist() for name, column in table.items()}
-        pool = Pool(range(len(table)), np.zeros((len(table), 1)), columns=cells)
-        table = table[~np.frombuffer(Filters().plus((), (), where).excluded(pool), bool)]
-    if table.empty:
-        raise InputError("no candidate passes --where; loosen it")
+def _write(table: pd.DataFrame, output: Path, force: bool) -> None:
     write_table(table, output, _POOL, force)
     print(f"wrote {len(table):,} candidates")

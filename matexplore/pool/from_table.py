@@ -174,7 +174,7 @@ def _blocks(
 
 def _without_slips(table: Table, schema: Schema, groups: Groups) -> Groups:
     """Nothing can be predicted for a formula or SMILES that cannot be read, so its row goes."""
-    faults = {}
+    faults: dict[int, str] = {}
     for column in schema.named(FORMULA):
         faults |= unreadable_formulas(table, column)
     for column in schema.named(MOLECULE):

@@ -1,5 +1,6 @@
 """The sentences at the head of a campaign's report."""
 
+import math
 from collections.abc import Iterator, Mapping
 
 from matexplore.campaign.state import State
@@ -9,6 +10,8 @@ from matexplore.report.influences import influences
 from matexplore.search.costs import fidelity_correlations
 from matexplore.search.outcome_models import Models
 
+_FEWEST_TO_COMPARE = 4  # results; the ranks of fewer often agree by chance
+_LEAST_SKILL = 0.4  # a correlation that a model of a few dozen shuffled values seldom reaches
 _MANY_FAILURES = 3, 0.15  # a number and a share of the candidates tried; fewer may be accidents
 
 
@@ -26,6 +29,7 @@ def findings_of(
         findings += [f"{name}: {skill.verdict()[0].lower()}." for name, skill in others]
     findings += _on_failures(state)
     findings += _on_fidelities(models)
+    findings += _on_related(models)
     exact = {row: one.value for row, one in state.results(state.asked[0]).items() if one.is_exact}
     findings += influences(pool, exact, state.measured_names)
     findings += [
@@ -45,6 +49,29 @@ def _on_failures(state: State) -> Iterator[str]:
             f"Many runs fail: {failed} of the {tried} candidates tried have failed or are "
             "impossible. The search learns where that happens, and keeps away from there. If the "
             "cause is one that the pool does not describe, mend that and retract the failures."
+        )
+
+
+def _on_related(models: Models) -> Iterator[str]:
+    outcomes = {outcome.name: outcome for outcome in models.problem.outcomes}
+    for hint in models.problem.hints:
+        if hint.outcome not in outcomes:
+            continue
+        readings = outcomes[hint.outcome].readings
+        count, correlation = len(readings.rows), hint.agreement(readings)
+        start = f"The related campaign {hint.source}"
+        if hint.skill < _LEAST_SKILL:
+            yield f"{start} counts for little: its {hint.outcome} hardly follows from the settings."
+            continue
+        if correlation is None or count < _FEWEST_TO_COMPARE:
+            yield f"{start} cannot be judged until more candidates have a {hint.outcome}."
+            continue
+        verdict = "is not yet shown to agree"
+        if abs(correlation) > 2 / math.sqrt(count - 1):  # two standard errors
+            verdict = "agrees" if correlation > 0 else "disagrees"
+        yield (
+            f"{start} {verdict} with this one: its predictions have a rank correlation of "
+            f"{correlation:.2f} with the {count} results for {hint.outcome}."
         )
 
 

@@ -22,6 +22,7 @@ from matexplore.report import campaign_plots as plots
 from matexplore.report.campaign_findings import findings_of
 from matexplore.report.campaign_progress import progress_of
 from matexplore.report.campaign_verdict import Skill
+from matexplore.report.molecule_pictures import Drawing, drawings
 from matexplore.report.pages import PAGE, image, render
 from matexplore.report.setting_effects import Effect, setting_effects
 from matexplore.search.method_options import AbsentMethod
@@ -54,7 +55,7 @@ def write_report(campaign: Campaign, path: PathLike, *, force: bool = False) -> 
 @memory_explained()
 @torch.inference_mode(False)
 def campaign_page(campaign: Campaign) -> str:
-    state, advisor = campaign.consult()
+    state, advisor = campaign.consult(_PREVIEW)
     picks = _next_picks(state, advisor)
     models = advisor.models(state)
     state = advisor.assessed(state, models)
@@ -88,8 +89,24 @@ def campaign_page(campaign: Campaign) -> str:
         is_skilful={name: skill.beats_the_mean for name, skill in skills.items()},
         observations=state.current and _observations(state, advisor.pool),
         images=images,
+        space=advisor.pool.space and advisor.pool.space.overview(),
+        molecules=_molecules(state, advisor.pool, list(picks)),
         text=text,
     )
+
+
+def _molecules(state: State, pool: Pool, picks: list[int]) -> dict[str, list[Drawing]]:
+    """By title, the drawings of the best candidate or the front, and of the next ones."""
+    found = {}
+    for title, rows in [("Best", state.front), ("Next", picks)]:
+        for place, (row, own) in enumerate(drawings(pool, rows).items(), start=1):
+            found[f"{title}: {_id(state, pool, row) or f'choice {place}'}"] = own
+    return found
+
+
+def _id(state: State, pool: Pool, row: int) -> str:
+    """A candidate that is only drawn from a search space has none yet."""
+    return pool.ids[row] if row < state.candidates else ""
 
 
 def _next_picks(state: State, advisor: Advisor) -> dict[int, str]:
@@ -130,7 +147,7 @@ def _meaning_of_chance(state: State) -> str:
 def _panels(state: State, pool: Pool, models: Models, name: str) -> tuple[list[_Panel], list[str]]:
     """For the settings that matter most to an outcome; and the names of the others."""
     inputs = input_names(pool, state.measured_names)
-    effects, others = setting_effects(pool, inputs, models.fitted[name])
+    effects, others = setting_effects(pool, inputs, models.fitted[name], models.problem)
     every = np.concatenate([np.empty(0), *(effect.predictions for effect in effects)])
     is_log = state.scale(state.number(name)) == LOG
 
@@ -181,7 +198,7 @@ def _suggestions(state: State, pool: Pool, models: Models, picks: dict[int, str]
     rows = list(picks)
     recipes = state.recipes(pool.take(rows))
     prediction = models.predict(models.problem.tensor(rows))
-    columns: dict[str, list[str]] = {"id": [pool.ids[row] for row in rows]}
+    columns: dict[str, list[str]] = {"id": [_id(state, pool, row) for row in rows]}
     if state.fidelities:
         columns["measure"] = list(picks.values())
     for name, forecast in prediction.forecasts.items():

@@ -37,7 +37,8 @@ def progress_of(state: State, models: Models) -> Progress | None:
         return None
     goal = state.goal
     losses = _plausible_losses(state, models)
-    offered = np.union1d(np.flatnonzero(state.available()), trials)
+    typical = np.arange(len(losses))[models.problem.typical]
+    offered = np.union1d(np.intersect1d(np.flatnonzero(state.available()), typical), trials)
     losses[trials] = [state.losses[row][0] if row in confirmed else np.inf for row in trials]
     if goal.counts_hits and (is_hit := np.isin(trials, state.hits)).any():
         expected = (losses[offered] == 0).mean() * np.arange(1.0, len(trials) + 1)
@@ -55,9 +56,9 @@ def progress_of(state: State, models: Models) -> Progress | None:
 
 def _plausible_losses(state: State, models: Models) -> Array:
     """(candidates,): a draw from each one's forecast; infinite if it is probably not feasible."""
-    prediction = models.predict(torch.arange(state.candidates, device=models.inputs.device))
+    prediction = models.predict(torch.arange(len(models.inputs), device=models.inputs.device))
     generator = torch.Generator("cpu").manual_seed(0)
-    scores = draws.normal((state.candidates,), prediction.chance, generator)
+    scores = draws.normal(prediction.chance.shape, prediction.chance, generator)
     losses = state.goal.losses(prediction.forecasts[state.name()].value(scores))
     return losses.masked_fill(prediction.feasibility < 0.5, torch.inf).cpu().numpy()
 

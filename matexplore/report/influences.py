@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 import numpy as np
 from scipy import stats
 
-from matexplore.features.base import COMPOSITION, DESCRIPTORS, ESTIMATES, PREDICTIONS
+from matexplore.features.base import COMPOSITION, DESCRIPTORS, ESTIMATES, MOLECULE, PREDICTIONS
 from matexplore.pool.pool import Pool
 from matexplore.pool.predictions import in_words
 from matexplore.schema.columns import COMPUTED
@@ -27,6 +27,8 @@ def influences(pool: Pool, values: Mapping[int, float], own: Collection[str]) ->
     measured, ranks = paired(own, pool.names).values(), stats.rankdata(list(values.values()))
     kinds: dict[bool, dict[str, float]] = {True: {}, False: {}}
     for key, block in pool.blocks.items():
+        if key.startswith(MOLECULE):  # its components mean nothing to a reader
+            continue
         for name, column in zip(block.names, block.values[list(values)].T, strict=True):
             if np.ptp(column) > 0 and name not in measured and not COMPUTED.fullmatch(name):
                 correlation = np.corrcoef(stats.rankdata(column), ranks)[0, 1]

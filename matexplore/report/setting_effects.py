@@ -8,10 +8,11 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from matexplore.features.base import CATEGORY, COMPOSITION, FEATURES, FORMULA
+from matexplore.features.base import CATEGORY, COMPOSITION, FEATURES, FORMULA, MOLECULE
 from matexplore.pool.pool import Pool
 from matexplore.schema.columns import COMPUTED
 from matexplore.search.models.fitted import Fitted
+from matexplore.search.problem import Problem
 
 _SAMPLE = 400  # candidates, which give a share to within about a tenth of itself
 _MOST_LEVELS = 15  # of a number; enough for a smooth curve
@@ -33,17 +34,23 @@ class Effect:
 
 
 def setting_effects(
-    pool: Pool, inputs: Sequence[str], model: Fitted
+    pool: Pool, inputs: Sequence[str], model: Fitted, problem: Problem
 ) -> tuple[list[Effect], list[str]]:
     """Those that matter most, in order, and the names of the other settings.
 
-    `inputs` names the first columns of the model's inputs.
+    `inputs` names the features that the model reads.
     """
     rng = np.random.default_rng(0)
-    sample, donors = (model.x[model.rows.new_tensor(rng.choice(len(pool), _SAMPLE))] for _ in "ab")
+    typical = model.x[problem.typical]
+    sample, donors = (
+        typical[problem.tensor(rng.choice(len(typical), _SAMPLE).tolist())] for _ in "ab"
+    )
     means = model.mean_at(sample)
     variance = float(means.var())
-    settings = _columns_of_settings(pool, inputs)
+    origins = problem.space.origins
+    if model.x.shape[1] < len(origins):  # such a model reads the first view alone
+        origins = origins[: model.x.shape[1]]
+    settings = _columns_of_settings(pool, inputs, origins)
     shares = {}
     for name, columns in settings.items():
         changes = model.mean_at(_with_columns(sample, columns, donors)) - means
@@ -62,16 +69,25 @@ def setting_effects(
     return effects, ranked[len(effects) :]
 
 
-def _columns_of_settings(pool: Pool, inputs: Sequence[str]) -> dict[str, list[int]]:
-    """A number has one column, and a category one for each word. Computed features are none."""
-    places = {name: place for place, name in enumerate(inputs)}
-    found = {}
+def _columns_of_settings(
+    pool: Pool, inputs: Sequence[str], origins: Sequence[int]
+) -> dict[str, list[int]]:
+    """The model's columns for each. `origins` gives every column's place among the `inputs`.
+
+    Computed features are no settings, and nor are molecules too many to list.
+    """
+    owners: dict[str, str] = {}
     for key, block in pool.blocks.items():
-        names = [name for name in block.names if name in places]
-        if key.startswith(CATEGORY):
-            found[key.removeprefix(CATEGORY)] = [places[name] for name in names]
+        setting = key.removeprefix(CATEGORY).removeprefix(MOLECULE)
+        if key.startswith((CATEGORY, MOLECULE)):
+            if CATEGORY + setting in pool.blocks:
+                owners |= dict.fromkeys(block.names, setting)
         elif block.role == FEATURES and key != COMPOSITION and not key.startswith(FORMULA):
-            found |= {name: [places[name]] for name in names if not COMPUTED.fullmatch(name)}
+            owners |= {name: name for name in block.names if not COMPUTED.fullmatch(name)}
+    found: dict[str, list[int]] = {}
+    for column, origin in enumerate(origins):
+        if inputs[origin] in owners:
+            found.setdefault(owners[inputs[origin]], []).append(column)
     return found
 
 
@@ -86,7 +102,8 @@ def _levels(pool: Pool, setting: str) -> tuple[list[str] | list[float], list[int
     if block := pool.blocks.get(CATEGORY + setting):
         rows = block.values.argmax(0)[block.values.any(0)].tolist()
         cells = pool.cells(setting)
-        return [str(cells[row]) for row in rows], rows
+        names = pool.molecule_names(setting)
+        return [names.get(str(cells[row]), str(cells[row])) for row in rows], rows
     block = next(block for block in pool.blocks.values() if setting in block.names)
     values, firsts = np.unique(block.values[:, list(block.names).index(setting)], return_index=True)
     kept = np.unique(np.linspace(0, len(values) - 1, _MOST_LEVELS).round().astype(int))

@@ -32,6 +32,8 @@ Pick = Callable[[Models, int], list[int]]
 _MOST_PAIRS = 8  # after which a cheap measurement that seems to be of no use is given up
 # In costly measurements. A model with too wide error bars would otherwise screen for ever.
 _MOST_SCREENING = 4
+# In standard deviations of the values. In a search space, a near-copy always may beat the leader.
+_LEAST_GAIN = 0.05
 
 
 def with_costs(pick: Pick, models: Models, count: int) -> dict[int, str | None]:
@@ -87,7 +89,10 @@ def _to_screen(
     problem = problem.within(problem.fidelities[cheap].available)
     problem = replace(problem, contenders=torch.cat([problem.contenders, screened]))
     problem = replace(problem, confirmed=replace(models, problem=problem).baseline)
-    chances = _chances_of_picks(pick, replace(models, problem=problem), count)
+    margin = 0.0
+    if problem.space.is_open:
+        margin = _LEAST_GAIN * float(models.objectives[0].model.estimated_values.std())
+    chances = _chances_of_picks(pick, replace(models, problem=problem), count, margin)
     if problem.goal.counts_hits:
         return {row: chance / (price + chance) for row, chance in chances.items()}
     return {row: chance / price for row, chance in chances.items()}
@@ -108,13 +113,15 @@ def _to_confirm(pick: Pick, models: Models, count: int, cheap: str) -> dict[int,
     return {row: chances[row] * need for row, need in zip(chances, needs, strict=False)}
 
 
-def _chances_of_picks(pick: Pick, models: Models, count: int) -> dict[int, float]:
+def _chances_of_picks(
+    pick: Pick, models: Models, count: int, margin: float = 0.0
+) -> dict[int, float]:
     """Of at most `count`, in the method's order. None counts as likelier than one before it."""
     count = min(count, int(models.problem.available.sum()))
     if not count:
         return {}
     rows = pick(models, count)
-    chances = models.predict(models.problem.tensor(rows)).chance
+    chances = models.predict(models.problem.tensor(rows), margin).chance
     return dict(zip(rows, accumulate(chances.tolist(), min), strict=True))
 
 

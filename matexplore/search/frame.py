@@ -1,4 +1,4 @@
-"""The model's inputs in a search space, which are scaled by its ranges and not by the candidates."""
+"""The model's inputs in a search space, scaled by its ranges and not by the candidates."""
 
 from dataclasses import dataclass, replace
 from typing import Self
@@ -36,7 +36,7 @@ class Frame:
         views: Views | None,
         estimates: Tensor | None = None,
     ) -> Self:
-        """From a fixed, even sample: (points, features) of the ranges, and their ends: (2, features).
+        """From an even sample: (points, features) of the ranges, and their ends: (2, features).
 
         units: (features,) is NaN where it is the standard deviation. estimates: (points, any)
         """

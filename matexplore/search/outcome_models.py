@@ -118,7 +118,8 @@ class Models:
         """(len(rows),): the log of P(constraints) P(success)^3, by which a gain is weighted.
 
         A failed run leaves the other models as uncertain as they were, so with the first power
-        they would keep drawing the search back to where runs fail. Related campaigns add their prior.
+        they would keep drawing the search back to where runs fail.
+        Any related campaigns add their prior.
         """
         log_weight = self.log_within_constraints(rows)
         if self.success is not None:

@@ -4,10 +4,12 @@ Each has a GP of its own, whose predictions serve twice. They are an input of th
 models, which learn their scale and sign. And they are a prior on where to look, as in piBO
 (Hvarfner et al. 2022): every gain is multiplied by
 
-    exp(STRENGTH * sum over campaigns of trust * z / sqrt(1 + n / HALF_LIFE)),
+    exp(STRENGTH * exp(-n / DECAY) * mean over campaigns of skill * trust * z),
 
-where z is the predicted merit in standard deviations, and n the number of results here. The trust
-is the expected correlation of that merit with the results, or 0 if that is negative.
+where z is the predicted merit in standard deviations, n the number of results here, and skill the
+correlation with which a campaign predicts its own results. The trust is the correlation of z with
+the results here, drawn toward a prior belief. Those results weigh as much as their z vary, since
+candidates that were all predicted to be alike cannot show whether the predictions are right.
 """
 
 import math
@@ -23,9 +25,9 @@ from matexplore.search.models.default_gp import FittedGP
 from matexplore.search.models.readings import Readings
 from matexplore.search.space import Space
 
-_STRENGTH = 3.0
-_HALF_LIFE = 4  # results; after so many, this campaign's own model begins to steer
-_PRIOR_WEIGHT = 4  # results, which the belief that it agrees is worth
+_STRENGTH = 4.0  # more gains nothing, and costs where the related campaign misleads
+_DECAY = 2.0  # results; after a few, this campaign's own model knows better
+_PRIOR_TRUST, _PRIOR_WEIGHT = 0.7, 2.0  # the latter in squares of z
 
 
 class Hint(NamedTuple):
@@ -47,7 +49,7 @@ class Hint(NamedTuple):
 
     def agreement(self, readings: Readings) -> float | None:
         """The rank correlation of its predictions with this campaign's results, if any can be."""
-        return _rank_correlation(self.values[readings.rows], readings.values)
+        return _correlation(_ranks(self.values[readings.rows]), _ranks(readings.values))
 
 
 @dataclass(frozen=True)
@@ -71,22 +73,36 @@ class RelatedModel:
 
 def log_prior(hints: Iterable[Hint], goal: Goal, readings: Readings, typical: slice) -> Tensor:
     """(candidates,), from the hints on one goal. The rows `typical` stand for all candidates."""
-    count = len(readings.rows)
+    found = _bounded(-goal.losses(readings.values))
     terms = []
     for hint in hints:
-        merits = hint.merits(goal)
-        merits = merits.clamp(min=merits.where(merits.isfinite(), merits.max()).min()).nan_to_num()
+        merits = _bounded(hint.merits(goal))
         sd, mean = torch.std_mean(merits[typical], correction=0)
-        found = _rank_correlation(merits[readings.rows], -goal.losses(readings.values))
-        weight = 0 if found is None else count - 1
-        trust = (_PRIOR_WEIGHT * hint.skill + weight * (found or 0)) / (_PRIOR_WEIGHT + weight)
-        terms.append(max(trust, 0) * hint.skill * (merits - mean) / sd.clamp(min=1e-150))
-    return _STRENGTH * torch.stack(terms).mean(0) / math.sqrt(1 + count / _HALF_LIFE)
+        scores = (merits - mean) / sd.where(sd > 0, torch.inf)
+        tried = scores[readings.rows]
+        correlation = _correlation(tried, found)
+        weight = 0.0 if correlation is None else float((tried - tried.mean()).square().sum())
+        evidence = weight * (correlation or 0.0)
+        trust = (_PRIOR_WEIGHT * _PRIOR_TRUST + evidence) / (_PRIOR_WEIGHT + weight)
+        terms.append(hint.skill * trust * scores)
+    return _STRENGTH * math.exp(-len(found) / _DECAY) * torch.stack(terms).mean(0)
 
 
-def _rank_correlation(one: Tensor, other: Tensor) -> float | None:
-    if len(one) < 3:
+def _bounded(merits: Tensor) -> Tensor:
+    """An infinite loss counts as the worst finite one."""
+    is_finite = merits.isfinite()
+    return merits.where(is_finite, merits[is_finite].min() if is_finite.any() else 0)
+
+
+def _ranks(values: Tensor) -> Tensor:
+    ordered = values.sort().values
+    below, up_to = (torch.searchsorted(ordered, values, right=side) for side in (False, True))
+    return (below + up_to).to(values)
+
+
+def _correlation(one: Tensor, other: Tensor) -> float | None:
+    """None unless both vary."""
+    if len(one) < 2:
         return None
-    ranks = [(values[:, None] - values).sign().nan_to_num().sum(1) for values in (one, other)]
-    correlation = float(torch.corrcoef(torch.stack(ranks))[0, 1])
+    correlation = float(torch.corrcoef(torch.stack([one, other]))[0, 1])
     return None if math.isnan(correlation) else correlation

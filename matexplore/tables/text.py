@@ -116,6 +116,7 @@ class TextFile:
         import pandas as pd
 
         texts: dict[Any, type] = {c: object for c in range(self._width) if c not in numeric}
+        gaps: dict[Any, list[str]] = {column: list(MISSING) for column in numeric}
         with self._open() as file, warnings.catch_warnings():
             warnings.simplefilter("ignore", pd.errors.DtypeWarning)  # `body` sees to mixed columns
             deque(islice(file, self._line_counts[after]), maxlen=0)
@@ -127,7 +128,7 @@ class TextFile:
                     header=None,
                     names=list(range(self._width)),
                     dtype=texts,
-                    na_values={column: list(MISSING) for column in numeric},
+                    na_values=gaps,
                     keep_default_na=False,
                     skip_blank_lines=False,
                     skipinitialspace=True,

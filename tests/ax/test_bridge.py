@@ -10,7 +10,7 @@ pytest.importorskip("ax")
 from ax.api.client import Client
 from ax.api.configs import ChoiceParameterConfig, RangeParameterConfig
 
-from matexplore import Campaign, Maximize, Minimize, Pool, Target
+from matexplore import Campaign, Maximize, Minimize, Mixture, Pool, Range, SearchSpace, Target
 from matexplore.ax import from_ax, search_pool, to_ax
 from matexplore.errors import InputError
 
@@ -199,3 +199,29 @@ def test_the_node_keeps_fixed_parameters_and_a_known_goal_needs_no_metric():
     assert [trial["x_T"] for trial in trials.values()] == [400, 400]
     client.complete_trial(next(iter(trials)), {"gap": 9.0})
     assert from_ax(campaign, client).added == 1
+
+
+def test_a_search_space_goes_to_ax_and_back(caplog):
+    settings = {
+        "T": Range(80, 180, step=1),
+        "E": Range(0.5, 24),
+        "conc": Range(1e-4, 1, log=True),
+        "solvent": {"smiles": {"DMF": "CN(C)C=O", "water": "O"}},
+        "cation": Mixture(["Cs", "FA", "MA"], at_most=2),
+    }
+    space = SearchSpace(settings, ["T + 10 * E <= 300", "if solvent = water then T <= 100"])
+    campaign = Campaign(space, Maximize(), property_name="y")
+    campaign.run(lambda one: one.settings["T"], trials=4)
+    campaign.record({"T=200, E=1, conc=0.1, solvent=DMF, Cs=1, FA=0, MA=0": 7})
+    client = to_ax(campaign)
+    constraints = client._experiment.search_space.parameter_constraints
+    assert ({"T": 1, "E_": 10}, 300) in [(c.constraint_dict, c.bound) for c in constraints]
+    assert "at most 2 parts" in caplog.text and "if solvent" in caplog.text
+    own = {"T": 99, "E_": 2.0, "conc": 0.01, "solvent": "water", "Cs": 0.5, "FA": 0.5, "MA": 0.0}
+    client.complete_trial(client.attach_trial(own), {"y": 5.0})
+    assert from_ax(campaign, client) == (1, 5)
+    search_pool(client, campaign)
+    for trial, point in client.get_next_trials(2, fixed_parameters={"T": 120}).items():
+        assert (point["T"], point["solvent"]) == (120, "DMF") and point["E_"] <= 18
+        client.complete_trial(trial, {"y": 1.0})
+    assert from_ax(campaign, client).added == 2 and campaign.status()["n_pending"] == 0

@@ -105,3 +105,17 @@ def test_a_pattern_that_cannot_be_read_is_refused(pattern):
 def test_a_substitution_of_unknown_size_keeps_the_prototypes(crystals):
     (made,) = substitute({"p": crystals["NaCl"]}, "Ar,Cu", balanced=False).values()
     assert made.volume == pytest.approx(crystals["NaCl"].volume)
+
+
+@given(st.integers(1, 8), st.integers(2, 5), st.integers(1, 5))
+def test_a_mixture_may_have_few_ingredients(steps, parts, at_most):
+    every = mixture(list("ABCDE"[:parts]), f"1/{steps}").drop(columns="id")
+    few = mixture(list("ABCDE"[:parts]), f"1/{steps}", at_most=at_most).drop(columns="id")
+    assert few.to_numpy().tolist() == every[(every > 0).sum(axis=1) <= at_most].to_numpy().tolist()
+
+
+def test_rules_cut_a_grid_that_is_too_large_to_list():
+    table = grid({"a": "1:300:1", "b": "1:300:1", "c": "1:150:1"}, ["a + b + c <= 5"])
+    assert len(table) == 10 and table["id"].iloc[-1] == 2 * 300 * 150 + 1
+    assert len(mixture(list("ABC"), 0.1, where="A <= 2*B")) == 44
+    assert len(mixture([f"p{n}" for n in range(30)], 0.01, at_most=2)) == 30 + 435 * 99

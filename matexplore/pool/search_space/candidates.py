@@ -21,7 +21,7 @@ from matexplore.tables.table import Table
 
 _MISWEIGHED = 0.05  # of a mixture's total; a sum that is further off is a slip, as of percent
 
-Cells = Mapping[str, Sequence[Any]]
+Cells = Mapping[str, Any]  # a list or an array for each column
 
 
 class Describer:

@@ -88,7 +88,8 @@ class Sampler:
     def near(self, centres: Array, count: int, rng: np.random.Generator) -> Array:
         """At most `count` points, at all distances from the centres, in some or all settings."""
         starts = centres[rng.integers(len(centres), size=count)]
-        reach = np.exp(rng.uniform(*np.log(_REACH), size=(count, 1)))
+        shortest, longest = _REACH
+        reach = shortest * (longest / shortest) ** rng.random((count, 1))
         settings = self._owners[-1] + 1
         lots = rng.random((count, settings))
         chances = settings ** -rng.random((count, 1))  # from one setting to all

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
@@ -91,9 +91,14 @@ class SearchSpace(Tabular):
                 columns += [Column(name, NOTE, reason, molecules), Column(molecules, MOLECULE)]
         return Schema(tuple(columns), is_drawn=True)
 
+    def overview(self) -> Rows:
+        """Its settings and rules in words, for matexplore's own modules."""
+        rows = [(name, _in_words(setting)) for name, setting in self.settings.items()]
+        return [("setting", "values"), *rows, *(("rule", rule.text) for rule in self.rules)]
+
     def columns(self, points: Points) -> Columns:
         """The values at these points, for matexplore's own modules."""
-        columns = {}
+        columns: Columns = {}
         for name, (setting, place) in zip(self.settings, self._places, strict=True):
             if isinstance(setting, Mixture):
                 columns |= dict(zip(setting.parts, setting.values(points[:, place]).T, strict=True))
@@ -104,7 +109,7 @@ class SearchSpace(Tabular):
                 columns[f"{name}_smiles"] = smiles[setting.places(points[:, place.start])]
         return columns
 
-    def points(self, columns: Mapping[str, Sequence[Any]]) -> Points:
+    def points(self, columns: Mapping[str, Any]) -> Points:
         """The opposite of `columns`, for matexplore's own modules. They may lie outside."""
         parts = []
         for name, setting in self.settings.items():
@@ -172,8 +177,7 @@ class SearchSpace(Tabular):
                     )
 
     def _tables(self) -> list[Rows]:
-        rows = [(name, _in_words(setting)) for name, setting in self.settings.items()]
-        return [[("setting", "values"), *rows, *(("rule", rule.text) for rule in self.rules)]]
+        return [self.overview()]
 
 
 def _in_words(setting: Setting) -> str:

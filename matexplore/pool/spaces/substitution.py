@@ -15,7 +15,7 @@ from pymatgen.core import Element, Structure
 from matexplore.crystals.read import Structures, read_structures
 from matexplore.errors import InputError
 from matexplore.pool.filters import element_symbols
-from matexplore.pool.spaces.settings import check_count
+from matexplore.pool.spaces.combinations import check_count
 from matexplore.progress import track
 
 log = logging.getLogger(__name__)

@@ -26,7 +26,6 @@ _HOPE = 1.0  # standard deviations above its mean, where such a candidate is tak
 # Those of `LookAhead`. experiments/ablation.py measures what each is worth.
 _SD_FACTOR_AT_EXTREME = 2.0  # the best candidates lie in the tails, which are heavier than normal
 _SD_FACTOR_AT_TARGET = 0.7  # hits come from the core, which is narrower than normal
-_SD_FACTORS_IN_RANGES = (1.0,)
 _GOOD_QUANTILE = 0.75  # of the values so far; a close second is a find too, and a lead to follow
 _DENSITY_POWER = 2.0  # for a model that explains nothing
 
@@ -57,7 +56,8 @@ class LookAhead(Acquisition):
     poor model thus learns about whole families, and does not work through one oddity after another.
     Where cheap screening does that learning, only a gain over the best counts.
 
-    Toward a target or window it takes 0.7 sd. Otherwise it is `ExpectedImprovement`.
+    Toward a target or window it takes 0.7 sd. Otherwise it is `ExpectedImprovement`; so too in a
+    search space, where the last trials can close in on the optimum, and no candidate is an oddity.
     """
 
     batch = "diverse"
@@ -72,7 +72,7 @@ class LookAhead(Acquisition):
         if not problem.goal.seeks_extreme:
             return _Gain(sd_factor=_SD_FACTOR_AT_TARGET)
         if problem.space.is_open:
-            return _Gain(sd_factor=_SD_FACTORS_IN_RANGES[len(models.first_measured.rows) % len(_SD_FACTORS_IN_RANGES)])
+            return _Gain()
         if problem.fidelities:
             return _Gain(sd_factor=_SD_FACTOR_AT_EXTREME)
         gain = _Gain(sd_factor=_SD_FACTOR_AT_EXTREME, quantile=_GOOD_QUANTILE)

@@ -2,7 +2,8 @@
 
 A few dozen values cannot settle the hyperparameters. Draws from their prior are therefore weighed
 in one batched Cholesky factorisation, and several are kept. An optimised kernel takes their place
-only if it is far better, since its evidence flatters it.
+only if it is far better, since its evidence flatters it. In a search space, being better
+is enough.
 """
 
 import math
@@ -83,7 +84,7 @@ def fit_kernels(prior: Prior, sample: Sample, optimized: Optimized | None = None
         rivals = with_every_correlation(optimized.kernel, cheaper)
         rival_evidence, rival_factors = log_evidence(rivals, sample, slopes[:1])
         lead = rival_evidence.max() - optimized.cost - evidence.max()
-        if lead > (count * _LEAD_TO_WIN if is_averaged else 0):
+        if lead > (count * _LEAD_TO_WIN if is_averaged and not prior.is_open else 0):
             kernels, evidence, factors = rivals, rival_evidence, rival_factors
 
     warp = int(evidence.logsumexp((0, 1)).argmax())

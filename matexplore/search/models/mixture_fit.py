@@ -16,6 +16,8 @@ from matexplore.search.models.warps import Warp, candidate_warps
 
 _FEWEST_TO_OPTIMIZE = 40  # values; fewer cannot single out a few inputs among many
 _OPTIMIZED_EVERY = 10  # values; it takes thrice as long as all the rest, and changes slowly
+# Closing in on an optimum needs sharper hyperparameters than ranking a pool does.
+_FEWEST_IF_OPEN, _EVERY_IF_OPEN = 12, 3
 _MOST_REMEMBERED = 32  # optimised kernels of one pool, which is enough for every outcome
 _MOST_MIXTURES = 12  # of one search space, which is enough for every outcome too
 
@@ -79,9 +81,9 @@ def _optimized(prior: Prior, measured: Measurements, readings: Readings) -> Opti
     It depends on those readings alone, and is the same whether it is remembered or not.
     """
     count = len(readings.rows)
-    if count < _FEWEST_TO_OPTIMIZE:
+    if count < (_FEWEST_IF_OPEN if prior.is_open else _FEWEST_TO_OPTIMIZE):
         return None
-    earlier = slice(count - count % _OPTIMIZED_EVERY)
+    earlier = slice(count - count % (_EVERY_IF_OPEN if prior.is_open else _OPTIMIZED_EVERY))
     measured = measured.take(earlier)
     readings = readings.take(earlier)
     key = _key(measured, readings)

@@ -13,6 +13,7 @@ from matexplore.search.models.kernels import Kernels
 _LOG_LENGTHSCALE = -0.2, 0.55  # in root-mean-square distances of the candidates from their mean
 _LOG_TREND = -1.8, 2.9  # wide, since a property may be all trend or have none
 _LOG_NOISE = -2.8, 1.1
+_LOG_NOISE_IF_OPEN = -5.5, 2.7  # settings leave nothing out, so it may be that of a simulation
 _LOG_SHARE_SD = 0.9  # of a source
 _LOG_WEIGHT_SD = 1.7  # of a column within its source
 _TREND_WITH_LENGTH = 0.5  # what varies slowly is more often linear too
@@ -62,13 +63,14 @@ class Prior:
         weights = (_LOG_WEIGHT_SD * column).exp()
         spreads = (weights * self.variances) @ self.owners.T + 1e-12
         inverse_squared_lengths = (-2 * (_LOG_LENGTHSCALE[0] + length)).exp()
+        noise_mean, noise_sd = _LOG_NOISE_IF_OPEN if self.is_open else _LOG_NOISE
         return Kernels(
             widths=self.widths,
             weights=weights * ((inverse_squared_lengths / spreads) @ self.owners),
             slopes=trends @ self.owners,
             shares=(self.shares.log() + _LOG_SHARE_SD * share).softmax(1),
             constant=_CONSTANT * (1 + trends.sum(1)),
-            noise=(_LOG_NOISE[0] + _LOG_NOISE[1] * noise[:, 0]).exp(),
+            noise=(noise_mean + noise_sd * noise[:, 0]).exp(),
             correlations=torch.ones_like(noise),
         )
 
