@@ -178,14 +178,14 @@ def studies(few: int | None) -> dict[str, Callable[[], pd.DataFrame]]:
 
     targets = [target for own in related_tasks.REPORTED.values() for target in own]
     changes = dict.fromkeys(["as they are", "left out", "shuffled", "reversed"], 20)
-    laboratory = {"BayBE": 3, "Ax": 3, "matexplore": 3}
+    laboratory = {"BayBE": 2, "Ax": 2, "matexplore": 2}
     return {
         "functions": study(search_function, space_tasks.FUNCTIONS, {"BoTorch": 6, "matexplore": 6}),
         "molecules": study(
             search_molecules, pool_tasks.names_in("molecules"), {"BayBE": 10, "matexplore": 10}
         ),
         "arylation": study(best_yield, ["10", "20", "30"], {"matexplore": 100}),
-        "related": study(search_related, targets, {"BayBE": 5} | changes),
+        "related": study(search_related, targets, {"BayBE": 4} | changes),
         "laboratory": study(search_function, space_tasks.LABORATORY, laboratory),
     }
 

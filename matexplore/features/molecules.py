@@ -18,8 +18,9 @@ DESCRIPTIONS = "molecules"  # in a pool's `featurizer`
 MAX_MOLECULES = 500_000  # in a column; describing them takes a quarter of an hour on one core
 FEW = 64  # molecules; so few recur often enough to be categories too
 
-_COMPONENTS = 32
+_COMPONENTS = 12  # more search no better
 _VARIANCE = 3.0  # of all components together, which is about that of a category's features
+_DECIMALS = 6
 _CHUNK = 256  # molecules in one job
 # These take half of the time, or overflow on large molecules, or fail on metals.
 _LEFT_OUT = ("qed", "Ipc", "AvgIpc", "BCUT2D", "SPS")
@@ -93,7 +94,7 @@ def _descriptors() -> dict[str, Callable[[Any], float]]:
 
 
 def _describe(molecules: Sequence[str]) -> NDArray[np.float32]:
-    """(molecules, descriptors), with NaN where RDKit gives no number. No molecule has zeros."""
+    """(molecules, descriptors), with 0 where there is no molecule, or RDKit gives no number."""
     from rdkit import rdBase
 
     values = np.zeros((len(molecules), len(_descriptors())), dtype=np.float32)
@@ -102,18 +103,21 @@ def _describe(molecules: Sequence[str]) -> NDArray[np.float32]:
             if smiles:
                 molecule = molecule_of(smiles)
                 values[row] = [function(molecule) for function in _descriptors().values()]
-    return np.where(np.isfinite(values), values, np.float32("nan"))
+    # Rounded, so that two molecules with the same descriptor share its rank.
+    return np.where(np.isfinite(values), values, np.float32(0)).round(_DECIMALS)
 
 
 def _components(descriptors: Array) -> Array:
     """(molecules, components). Each keeps its variance, or else a few molecules would all lie
     equally far apart, as categories do.
     """
-    is_known = ~np.isnan(descriptors)
-    means = np.where(is_known, descriptors, 0).sum(0) / is_known.sum(0).clip(min=1)
-    centred = np.where(is_known, descriptors - means, 0)
+    from scipy.stats import rankdata
+
+    # By ranks, since one large molecule or one rare fragment would else set every scale.
+    ranks = rankdata(descriptors, axis=0)
+    centred = ranks - ranks.mean(0)
     sds = centred.std(0)
-    varies = sds > 1e-6 * (1 + abs(means))
+    varies = sds > 0
     if not varies.any():
         return np.zeros((len(descriptors), 1))
     scores = centred[:, varies] / sds[varies]

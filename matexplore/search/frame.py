@@ -6,7 +6,7 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from matexplore.search.models.prior import Prior
+from matexplore.search.models.prior import IN_RANGES, Prior
 from matexplore.search.space import ESTIMATE_SHARE, Space, Views, side_by_side
 
 
@@ -60,7 +60,8 @@ class Frame:
         totals = [source.var(0, correction=0).sum().expand(source.shape[1]) for source in sources]
         factors = torch.cat(totals).clamp(min=1e-6).rsqrt()
         bounds = ((ends - centre) / unit)[:, sum(columns, ())] * factors
-        return cls(is_log, centre, unit, columns, factors, replace(prior, is_open=True), bounds)
+        prior = replace(prior, beliefs=IN_RANGES, is_open=True)
+        return cls(is_log, centre, unit, columns, factors, prior, bounds)
 
     def space(self, features: Tensor, estimates: Tensor | None = None) -> Space:
         """features: (candidates, features); estimates: (candidates, any)"""

@@ -1,6 +1,6 @@
 """The pool's features, as the search methods read them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple, Self
 
@@ -10,7 +10,7 @@ from torch import Tensor
 
 from matexplore.devices import upload
 from matexplore.search.models.kernels import rbf
-from matexplore.search.models.prior import Prior
+from matexplore.search.models.prior import AMONG_MOLECULES, Prior
 from matexplore.search.models.scales import spans_decades
 
 ESTIMATE_SHARE = 0.5  # what one estimate is expected to explain, beside a whole block of features
@@ -47,6 +47,7 @@ class Space:
     prior: Prior
     origins: tuple[int, ...] = ()
     bounds: Tensor | None = None
+    has_molecules: bool = False
 
     @classmethod
     def of(
@@ -82,7 +83,9 @@ class Space:
             sources += standardize(estimates).split(1, dim=1)
             shares += [ESTIMATE_SHARE] * estimates.shape[1]
         x, prior = side_by_side(sources, shares, first_lead)
-        return cls(seen[0], x, prior, origins)
+        if views is not None:
+            prior = replace(prior, beliefs=AMONG_MOLECULES)
+        return cls(seen[0], x, prior, origins, has_molecules=views is not None)
 
     @property
     def is_open(self) -> bool:

@@ -54,7 +54,8 @@ class LookAhead(Acquisition):
     On every second trial that is multiplied by density^(2 unexplained). The density is the share of
     the pool near a candidate, and `unexplained` the share of the variance that the model misses. A
     poor model thus learns about whole families, and does not work through one oddity after another.
-    Where cheap screening does that learning, only a gain over the best counts.
+    Where cheap screening does that learning, only a gain over the best counts. So too among
+    molecules, whose model is smooth enough to carry one result over a whole family.
 
     Toward a target or window it takes 0.7 sd. Otherwise it is `ExpectedImprovement`; so too in a
     search space, where the last trials can close in on the optimum, and no candidate is an oddity.
@@ -73,7 +74,7 @@ class LookAhead(Acquisition):
             return _Gain(sd_factor=_SD_FACTOR_AT_TARGET)
         if problem.space.is_open:
             return _Gain()
-        if problem.fidelities:
+        if problem.fidelities or problem.space.has_molecules:
             return _Gain(sd_factor=_SD_FACTOR_AT_EXTREME)
         gain = _Gain(sd_factor=_SD_FACTOR_AT_EXTREME, quantile=_GOOD_QUANTILE)
         if len(models.first_measured.rows) % 2 == 0:

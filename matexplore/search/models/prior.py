@@ -3,19 +3,34 @@
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from matexplore.search.models.kernels import Kernels
 
-# The mean and sd of each hyperparameter's logarithm. Variances are relative to the smooth part's.
-_LOG_LENGTHSCALE = -0.2, 0.55  # in root-mean-square distances of the candidates from their mean
-_LOG_TREND = -1.8, 2.9  # wide, since a property may be all trend or have none
-_LOG_NOISE = -2.8, 1.1
-_LOG_NOISE_IF_OPEN = -5.5, 2.7  # settings leave nothing out, so it may be that of a simulation
+
+class Beliefs(NamedTuple):
+    """The mean and sd of each hyperparameter's logarithm.
+
+    A lengthscale is in root-mean-square distances of the candidates from their mean, and variances
+    are relative to the smooth part's. `weight_sd` is that of a column within its source.
+    """
+
+    lengthscale: tuple[float, float] = -0.2, 0.55
+    trend: tuple[float, float] = -1.8, 2.9  # wide, since a property may be all trend or have none
+    noise: tuple[float, float] = -2.8, 1.1
+    weight_sd: float = 1.7
+
+
+IN_POOLS = Beliefs()
+# Its settings leave nothing out, so the noise may be as low as that of a simulation.
+IN_RANGES = Beliefs(noise=(-5.5, 2.7))
+# No single component stands for a cause, and like molecules act alike over long distances.
+AMONG_MOLECULES = Beliefs(lengthscale=(0.3, 0.4), trend=(-1.5, 1.5), weight_sd=0.8)
+
 _LOG_SHARE_SD = 0.9  # of a source
-_LOG_WEIGHT_SD = 1.7  # of a column within its source
 _TREND_WITH_LENGTH = 0.5  # what varies slowly is more often linear too
 _MOST_TREND = 1e3  # keeps the covariance well conditioned
 _CONSTANT = 5.0  # so large that the values alone set the mean
@@ -44,6 +59,7 @@ class Prior:
     shares: Tensor
     variances: Tensor
     leads: range = range(0)
+    beliefs: Beliefs = IN_POOLS
     is_open: bool = False
 
     @cached_property
@@ -57,13 +73,14 @@ class Prior:
         )
         length, trend, share, noise, column = normal.to(self.variances).split(sizes, dim=1)
 
-        length = _LOG_LENGTHSCALE[1] * length
-        log_trends = _LOG_TREND[0] + _LOG_TREND[1] * trend + _TREND_WITH_LENGTH * length
+        beliefs = self.beliefs
+        length = beliefs.lengthscale[1] * length
+        log_trends = beliefs.trend[0] + beliefs.trend[1] * trend + _TREND_WITH_LENGTH * length
         trends = self.shares * log_trends.clamp(max=math.log(_MOST_TREND)).exp()
-        weights = (_LOG_WEIGHT_SD * column).exp()
+        weights = (beliefs.weight_sd * column).exp()
         spreads = (weights * self.variances) @ self.owners.T + 1e-12
-        inverse_squared_lengths = (-2 * (_LOG_LENGTHSCALE[0] + length)).exp()
-        noise_mean, noise_sd = _LOG_NOISE_IF_OPEN if self.is_open else _LOG_NOISE
+        inverse_squared_lengths = (-2 * (beliefs.lengthscale[0] + length)).exp()
+        noise_mean, noise_sd = beliefs.noise
         return Kernels(
             widths=self.widths,
             weights=weights * ((inverse_squared_lengths / spreads) @ self.owners),
