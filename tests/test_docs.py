@@ -1,4 +1,7 @@
-"""The manual's `sh` and `python` blocks run, in the folder that the demo leaves."""
+"""The manual's `sh` and `python` blocks run, in the folder that the demo leaves.
+
+A block whose language is followed by a file's name is saved under that name.
+"""
 
 import re
 import runpy
@@ -21,7 +24,8 @@ PAGES = [
 
 
 def blocks(page):
-    return re.findall(r"^```(sh|python)\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
+    pattern = r"^```(sh|python|\w+ \S+)\n(.*?)^```"
+    return re.findall(pattern, page.read_text(encoding="utf-8"), re.MULTILINE | re.DOTALL)
 
 
 @pytest.fixture(scope="module")
@@ -49,6 +53,9 @@ def test_the_examples_run(page, demo, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(demo, tmp_path / "demo"))
     names = {}
     for language, code in blocks(page):
+        if " " in language:
+            Path(language.split()[1]).write_text(code)
+            continue
         if language == "python":
             exec(code, names)
             continue

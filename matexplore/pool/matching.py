@@ -117,11 +117,13 @@ def named_or_new(
     if not new:
         return ids, None
     more = matcher.pool_of(dict(new.values()))
-    for row, name in list(new.values())[: _SHOWN * is_result]:
+    if not is_result or pool.space is not None:  # in a search space, any recipe is expected
+        return ids, more
+    for row, name in list(new.values())[:_SHOWN]:
         place, recipe_text = matcher.table.place(row), matcher.recipe(row)
         start = f"{place}: " * bool(matcher.table.lines[row])
         log.warning("%s%s was not in the pool, and joins it as %r", start, recipe_text, name)
-    if is_result and len(new) > _SHOWN:
+    if len(new) > _SHOWN:
         log.warning("%s: %d more recipes join the pool", table.origin, len(new) - _SHOWN)
     return ids, more
 
