@@ -20,8 +20,8 @@ def test_a_summary_takes_geometric_means_over_starts_and_tasks():
     assert row[["a", "b", "all"]].tolist() == pytest.approx([4, 9, 6])
 
 
-def test_related_results_help_on_real_reactions(data):
-    tasks = [related_tasks.task("amide_anilines", "n2", start) for start in range(4)]
+def test_a_reaction_at_two_other_temperatures_helps(data):
+    tasks = [related_tasks.task("arylation_temperature", "90C", start) for start in range(4)]
     ranks = {
         how: sum(
             related_tasks.log_rank(task, related_tasks.ours(related_tasks.altered(task, how)))
