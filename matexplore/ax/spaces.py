@@ -36,7 +36,8 @@ def arms_of(campaign: Campaign, experiment: Experiment | None = None) -> "Arms |
         return arms
     recipes = pd.DataFrame(map(arms.recipe, experiment.arms_by_name.values()))
     campaign.add(recipes)
-    pool, table = campaign.pool, read_table(recipes)
+    pool = campaign.pool
+    table = read_table(recipes)
     keys = keys_in(pool.schema, table, values=[], is_id=lambda _: False)
     ids = named_in(pool, table, keys, range(len(table)))
     return SpaceArms(pool, dict(zip(experiment.arms_by_name, ids, strict=True)))

@@ -101,7 +101,12 @@ class DrawnInputs:
             return tuple(model.hint(x) for model in models)
 
         frame = Frame.of(*scales, _scores(hints(sample)))
-        return lambda pool: Described(frame.space(features(pool), _scores(own := hints(pool))), own)
+
+        def described(pool: Pool) -> Described:
+            own = hints(pool)
+            return Described(frame.space(features(pool), _scores(own)), own)
+
+        return described
 
     def _pool(self, cells: Mapping[str, Any]) -> Pool:
         count = len(next(iter(cells.values())))

@@ -105,7 +105,8 @@ def _from_campaign(
 
     They then count for our goal, and are negated if the two seek opposite extremes.
     """
-    state, theirs = other.state(), other.pool
+    state = other.state()
+    theirs = other.pool
     origin = str(other.path or "the related campaign")
     names = [name for name in ours.properties.values() if name]
     measured = filter(state.measured, state.properties)
@@ -238,8 +239,8 @@ def _candidates(
     for name, column in columns.items():
         role = pool.schema.roles[name]
         stated[name] = table.numbers(column) if role == NUMBER else table.words(column)
-        for fault in unreadable_formulas(table, column).values() if role == FORMULA else ():
-            raise InputError(f"{fault}; correct or delete the row")
+        if role == FORMULA and (faults := list(unreadable_formulas(table, column).values())):
+            raise InputError(f"{faults[0]}; correct or delete the row")
     settings = [
         dict(zip(stated, cells, strict=True)) for cells in zip(*stated.values(), strict=True)
     ]

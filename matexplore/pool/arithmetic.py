@@ -47,7 +47,8 @@ def evaluate(text: str, names: Collection[str], column: Callable[[str], Any]) ->
             case ast.UnaryOp(op=ast.USub() | ast.UAdd() as sign, operand=operand):
                 return -value(operand) if isinstance(sign, ast.USub) else value(operand)
             case ast.BinOp(op=operator) if type(operator) in _OPERATORS:
-                left, right = value(node.left), value(node.right)
+                left = value(node.left)
+                right = value(node.right)
                 result = getattr(np, _OPERATORS[type(operator)])(left, right)
                 is_sum = isinstance(operator, ast.Add | ast.Sub)
                 return _rounded(result, np.maximum(abs(left), abs(right)) if is_sum else result)
@@ -79,7 +80,8 @@ def _parsed(text: str, names: tuple[str, ...]) -> tuple[ast.expr, dict[str, str]
         word = pieces[0].strip()
         del pieces[:end]
         if name is not None:
-            used[key := f"column{len(used)}"] = name
+            key = f"column{len(used)}"
+            used[key] = name
             code.append(key)
         elif numbers.readings(word):
             code.append(repr(finite(word, f"a number in {text!r}")))

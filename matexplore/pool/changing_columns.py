@@ -62,7 +62,8 @@ def _partners(held: Array, stated: Array) -> Rows:
 
     Columns are set aside one at a time, while the rest still tell all the candidates apart.
     """
-    ours, theirs = _hashed(held), _hashed(stated)
+    ours = _hashed(held)
+    theirs = _hashed(stated)
     strangers = [np.isin(theirs[c], ours[c], invert=True).sum() for c in range(len(ours))]
     kept = list(range(len(ours)))
     best = _found(ours.sum(0), theirs.sum(0))
@@ -71,7 +72,8 @@ def _partners(held: Array, stated: Array) -> Rows:
     for _ in range(_MOST_CHANGING):
         if (best >= 0).all():
             break
-        our_keys, their_keys = ours[kept].sum(0), theirs[kept].sum(0)
+        our_keys = ours[kept].sum(0)
+        their_keys = theirs[kept].sum(0)
         trials = []
         for column in kept:
             found = _found(our_keys - ours[column], their_keys - theirs[column])

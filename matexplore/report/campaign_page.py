@@ -100,7 +100,9 @@ def _molecules(state: State, pool: Pool, picks: list[int]) -> dict[str, list[Dra
     found = {}
     for title, rows in [("Best", state.front), ("Next", picks)]:
         for place, (row, own) in enumerate(drawings(pool, rows).items(), start=1):
-            found[f"{title}: {_id(state, pool, row) or f'choice {place}'}"] = own
+            name = _id(state, pool, row)
+            label = f"id {name}" if name else f"choice {place}"
+            found[f"{title}: {label}"] = own
     return found
 
 

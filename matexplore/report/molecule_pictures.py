@@ -33,7 +33,8 @@ def drawings(pool: Pool, rows: Sequence[int]) -> dict[int, list[Drawing]]:
         return {}
     found: dict[int, list[Drawing]] = {row: [] for row in rows[:_MOST_DRAWN]}
     for column in columns:
-        cells, names = pool.cells(column), pool.molecule_names(column)
+        cells = pool.cells(column)
+        names = pool.molecule_names(column)
         for row in found:
             if canonical(smiles := str(cells[row] or "")):
                 canvas = rdMolDraw2D.MolDraw2DSVG(*_SIZE)

@@ -93,7 +93,8 @@ def _rows(
         else [""] * len(table)
         for column in (table.find(*NOTES), table.find("status"), _date_column(table))
     )
-    ends, superseded = list(map(outcome, statuses)), _superseded(table)
+    ends = list(map(outcome, statuses))
+    superseded = _superseded(table)
     blanked = {
         column: _without_ends(table.text(column), ends)
         for column in read
@@ -104,8 +105,13 @@ def _rows(
         column: _error_bars(table, column, None if any(owners) else main, is_alone=len(read) == 1)
         for column, owners in read.items()
     }
-    for row in (row for row in range(len(table)) if row not in superseded):
-        name, note, place, typed = ids[row], notes[row], table.place(row), table.columns
+    typed = table.columns
+    for row in range(len(table)):
+        if row in superseded:
+            continue
+        name = ids[row]
+        note = notes[row]
+        place = table.place(row)
         if ends[row]:  # what a failed run read is no measurement, but it is not thrown away
             junk = [f"({c}: {typed[c][row]})" for c in read if not is_no_number(typed[c][row])]
             ended = Measurement.of(name, ends[row], None, " ".join([note, *junk]), place)
@@ -168,7 +174,8 @@ def _wide_form(
     columns: dict[str, str | None] = {c: other for other, c in found.items() if other != name}
     rest = value_columns(table, others)
     if name:
-        rest = [column] if (column := found.get(name) or find(rest, UNNAMED)) else []
+        column = found.get(name) or find(rest, UNNAMED)
+        rest = [column] if column else []
     elif len(rest) > 1 or columns:
         rest = [c for c in rest if table.is_numeric(c) or any(map(is_pending, table.columns[c]))]
     if len(rest) == 1:
@@ -195,7 +202,9 @@ def _long_form(
     owners = {cell: find(wanted, cell) for cell in dict.fromkeys(cells)}
     if name is None and (name := next((c for c in owners if c and not owners[c]), None)):
         owners = {cell: owner or find([name], cell) for cell, owner in owners.items()}
-    for cell in (c for c in owners if not owners[c] and column_key(c) not in (UNNAMED, "")):
+    unknown = [c for c in owners if not owners[c] and column_key(c) not in (UNNAMED, "")]
+    if unknown:
+        cell = unknown[0]
         raise InputError(
             f"{table.place(cells.index(cell))}: holds {cell!r}, not {name!r}; remove the row, or "
             "for a campaign, name each property with --property"
@@ -205,7 +214,8 @@ def _long_form(
 
 def _superseded(table: Table) -> set[int]:
     """The rows of an exported history that later rows correct, or that were retracted."""
-    own, corrects = table.find("number"), table.find("supersedes")
+    own = table.find("number")
+    corrects = table.find("supersedes")
     if not (own and corrects):
         return set()
     gone = set(table.numbers(corrects)) - {None}

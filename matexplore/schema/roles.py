@@ -116,7 +116,9 @@ def grouped(
     def unfitness(column: str) -> tuple[bool, bool, bool]:
         return not _is_called_id(column), counts_rows(table, column), not is_unique(column)
 
-    for column in sorted(naming, key=unfitness) if len(naming) > 1 else naming:
+    if len(naming) > 1:
+        naming = sorted(naming, key=unfitness)
+    for column in naming:
         cells = table.text(column)
         is_binding = must_name or _is_called_id(column)
         is_name = is_binding or not (column == formula or counts_rows(table, column))

@@ -61,7 +61,15 @@ class Frame:
         factors = torch.cat(totals).clamp(min=1e-6).rsqrt()
         bounds = ((ends - centre) / unit)[:, sum(columns, ())] * factors
         prior = replace(prior, beliefs=IN_RANGES, is_open=True)
-        return cls(is_log, centre, unit, columns, factors, prior, bounds)
+        return cls(
+            is_log=is_log,
+            centre=centre,
+            unit=unit,
+            columns=columns,
+            factors=factors,
+            prior=prior,
+            bounds=bounds,
+        )
 
     def space(self, features: Tensor, estimates: Tensor | None = None) -> Space:
         """features: (candidates, features); estimates: (candidates, any)"""

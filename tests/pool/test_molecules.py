@@ -78,7 +78,7 @@ def test_names_are_shown_and_find_their_molecules(tmp_path):
         with pytest.raises(InputError, match=cause):
             campaign.record({f"{recipe}, T=25": 1})
     page = campaign_page(campaign)
-    assert "Best: 10" in page and "<figcaption>THF<" in page
+    assert "Best: id 10" in page and "<figcaption>THF<" in page
 
 
 def test_a_grown_pool_is_the_pool_of_the_whole_table(tmp_path):

@@ -150,10 +150,11 @@ def check_values(space: SearchSpace, cells: Columns, with_sums: bool) -> None:
             )
         if isinstance(setting, Mixture) and with_sums:
             sums = np.sum([cells[part] for part in setting.parts], axis=0)
-            for wrong in sums[abs(sums - setting.total) > _MISWEIGHED * setting.total]:
+            wrong = sums[abs(sums - setting.total) > _MISWEIGHED * setting.total]
+            if len(wrong):
                 raise InputError(
-                    f"{' + '.join(setting.parts)} is {wrong:g}, and the mixture {name!r} adds up "
-                    f"to {setting.total:g}; correct the shares"
+                    f"{' + '.join(setting.parts)} is {wrong[0]:g}, and the mixture {name!r} adds "
+                    f"up to {setting.total:g}; correct the shares"
                 )
 
 

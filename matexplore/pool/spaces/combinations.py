@@ -1,7 +1,7 @@
 """Listing combinations of settings and ways to share out a mixture, once they are counted."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -49,8 +49,10 @@ def crossed(
         return numbers[np.broadcast_to(rule.excess(["id", *columns], cells) == 0, len(numbers))]
 
     kept, count = [], 0
-    starts = range(0, total, _CHUNK)
-    for start in track(starts, "Checking the rules") if total > MAX_CANDIDATES else starts:
+    starts: Iterable[int] = range(0, total, _CHUNK)
+    if total > MAX_CANDIDATES:
+        starts = track(starts, "Checking the rules")
+    for start in starts:
         numbers = np.arange(start, min(start + _CHUNK, total))
         for rule in rules:
             numbers = keeping(rule, numbers)
