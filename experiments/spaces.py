@@ -11,7 +11,7 @@ import logging
 import time
 import warnings
 from collections.abc import Callable, Sequence
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 
 import gap_data
@@ -21,10 +21,11 @@ import pool_tasks
 import related_tasks
 import space_tasks
 import torch
+from molecule_tasks import baybe_on_table, molecule_table, substances
 from peers import ours
 from search_tasks import TRIALS
 
-from matexplore import Campaign, Maximize, Minimize, Pool, Range, SearchSpace, spread, track
+from matexplore import Campaign, Maximize, Pool, Range, SearchSpace, spread, track
 
 HERE = Path(__file__).parent
 TOO_LARGE_FOR_BAYBE = "photovoltaics"  # its descriptors alone would take a quarter of an hour
@@ -35,11 +36,6 @@ def search_function(task: str, method: str, start: int) -> float:
     tasks = space_tasks.FUNCTIONS | space_tasks.LABORATORY
     values = search.get(method, space_tasks.ours)(tasks[task], start)
     return float(np.log(max(min(values), space_tasks.FLOOR)))
-
-
-@cache
-def molecule_table(name: str) -> pd.DataFrame:
-    return pd.read_csv(gap_data.folder() / f"molecules/{name}.csv", index_col="id")
 
 
 def search_molecules(task: str, method: str, start: int) -> float:
@@ -69,46 +65,6 @@ def best_yield(task: str, method: str, start: int) -> float:
     pool = pool_tasks.task("direct_arylation", 0).pool
     campaign = Campaign(pool, Maximize(), seed=start)
     return campaign.run(lambda one: table["value"][one.id], int(task))["value"].max()
-
-
-@cache
-def substances(name: str, smiles: tuple[str, ...]):
-    """BayBE's parameter for these molecules, with its default descriptors."""
-    from baybe.parameters import SubstanceParameter
-
-    return SubstanceParameter(name, dict(zip(smiles, smiles, strict=True)))
-
-
-def baybe_on_table(table, goal, seed, trials, known=(), earlier=()) -> list[int]:
-    """The rows that it measures. `earlier` tables come in through its task parameter."""
-    from baybe import Campaign, Settings, parameters
-    from baybe.searchspace import SearchSpace, SubspaceDiscrete
-    from baybe.targets import NumericalTarget
-
-    every = pd.concat([table, *earlier]).drop(columns="value")
-    own = [
-        substances(name, tuple(sorted(set(cells))))
-        if name.endswith("smiles")
-        else parameters.NumericalDiscreteParameter(name, sorted(set(cells)))
-        for name, cells in every.items()
-    ]
-    table = table.reset_index(drop=True)
-    first = [table.iloc[list(known)]]
-    if earlier:
-        names = [f"earlier {number}" for number in range(len(earlier))]
-        own.append(parameters.TaskParameter("task", ["own", *names], active_values=["own"]))
-        table = table.assign(task="own")
-        first = [one.assign(task=name) for one, name in zip(earlier, names, strict=True)]
-    space = SearchSpace(SubspaceDiscrete.from_dataframe(table.drop(columns="value"), own))
-    target = NumericalTarget("value", minimize=isinstance(goal, Minimize))
-    campaign = Campaign(space, target.to_objective(), allow_recommending_already_measured=False)
-    campaign.add_measurements(pd.concat(first, ignore_index=True))
-    rows = []
-    with Settings(random_seed=seed):
-        for _ in range(trials):
-            rows += campaign.recommend(1).index.tolist()
-            campaign.add_measurements(table.iloc[rows[-1:]])
-    return rows
 
 
 def timed(search: Callable, case: tuple[str, str, int]) -> dict:
