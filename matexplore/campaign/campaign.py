@@ -247,7 +247,8 @@ class Campaign(Tabular):
     ) -> Observation:
         """Take back an id's latest result, or the one with this value. It stays in the history."""
         with self.ledger(write=True) as ledger:
-            retracted = record.retract(ledger, str(name), value, property_name)
+            name = intake.meant_id(ledger, self.stored_pool, str(name))
+            retracted = record.retract(ledger, name, value, property_name)
             self.stored_pool.reconsider(ledger, [ledger.properties()[retracted.property]])
         return retracted
 
@@ -377,7 +378,8 @@ class Campaign(Tabular):
     def widen(self, space: SearchSpace) -> None:
         """Go on in another search space, with other ranges, choices, ingredients or rules.
 
-        It has the same settings as the last. Every result still counts, wherever it lies.
+        It has the same settings as the last. Every result still teaches the model, but one that
+        lies outside cannot be the best.
         """
         with self.ledger(write=True) as ledger:
             if not ledger.has_space():
@@ -465,10 +467,14 @@ class Campaign(Tabular):
         return excluded.count(0)
 
     def reserve(self, *ids: str) -> None:
-        """Count candidates of your own choice as pending, unless they are that or measured."""
+        """Count candidates of your own choice as pending, unless they are that or measured.
+
+        A recipe may stand for an id, as in `record`.
+        """
         with self.ledger(write=True) as ledger:
+            meant = [intake.meant_id(ledger, self.stored_pool, str(name)) for name in ids]
             state = State.of(ledger)
-            rows = dict.fromkeys(ledger.row_of(str(name)) for name in ids)
+            rows = dict.fromkeys(map(ledger.row_of, meant))
             if picks := [
                 (row, state.asked[0], [None] * 4) for row in rows if row not in state.taken
             ]:
@@ -478,7 +484,7 @@ class Campaign(Tabular):
         """Put pending suggestions back into the pool."""
         with self.ledger(write=True) as ledger:
             for name in ids:
-                ledger.withdraw(str(name))
+                ledger.withdraw(intake.meant_id(ledger, self.stored_pool, str(name)))
 
     def observations(self, *, history: bool = False) -> pd.DataFrame:
         """Current observations, oldest first; with `history`, superseded and retracted ones too.

@@ -11,7 +11,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from statistics import fmean
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from matexplore.campaign.known_goals import less_known_values
 from matexplore.campaign.store.ledger import Ledger
@@ -25,8 +25,12 @@ from matexplore.tables.numbers import is_rounded
 from matexplore.tables.results import UNNAMED, Measurement
 from matexplore.tables.table import Table
 
+if TYPE_CHECKING:
+    from matexplore.pool.pool import Pool
+
 log = logging.getLogger(__name__)
 
+_SHOWN = 10  # ids in a message
 _NEXT_SETTING = re.compile(r"[,;]\s*(?=[^,;=]*[^\W\d][^,;=]*=)")
 
 
@@ -113,7 +117,7 @@ def _properties_to_read(ledger: Ledger, table: Table) -> tuple[str | None, list[
     schema = ledger.schema()
     names = ledger.properties()
     own = names.pop(ledger.asked()[0])
-    if ledger.known_goals() and not _has_ids(ledger, table):
+    if ledger.known_goals() and (ledger.has_space() or not _has_ids(ledger, table)):
         # Its rows are then found by their settings, and a goal may be one of those.
         for number in ledger.known_goals():
             if find(schema.settings, names[number] or UNNAMED):
@@ -172,6 +176,11 @@ def less_cheap_labels(
     return results, sum(stored.relabel(ledger, *change) for change in means.items())
 
 
+def meant_id(ledger: Ledger, stored: StoredPool, name: str) -> str:
+    """`name` itself, unless it is a recipe."""
+    return _typed_id(ledger, stored, name) if "=" in name and not ledger.has_id(name) else name
+
+
 def _typed_id(ledger: Ledger, stored: StoredPool, name: str) -> str:
     schema = ledger.schema()
     pairs = [part.partition("=") for part in _NEXT_SETTING.split(name)]
@@ -187,8 +196,9 @@ def _typed_id(ledger: Ledger, stored: StoredPool, name: str) -> str:
     for stray in (column for column in columns if column not in keys.apart):
         known = listed(ledger.schema().settings) or "none"
         raise InputError(f"{name!r} is no id, and {stray!r} is no setting; the pool has {known}")
-    count, (found,) = ledger.count_candidates(), _ids(ledger, stored, table, keys, [0])
-    if count == ledger.count_candidates():
+    count = ledger.count_candidates()
+    (found,) = _ids(ledger, stored, table, keys, [0])
+    if ledger.has_space() or count == ledger.count_candidates():  # a pool announces its own
         log.info("%r is the candidate %r", name, found)
     return found
 
@@ -221,4 +231,18 @@ def _ids(
     )
     if more is not None:
         stored.add(ledger, more)
+    if more is not None and pool.space is not None:
+        _warn_of_outsiders(more)
     return ids
+
+
+def _warn_of_outsiders(more: "Pool") -> None:
+    from matexplore.pool.search_space.candidates import lie_outside
+
+    outsiders = [name for name, is_out in zip(more.ids, lie_outside(more), strict=True) if is_out]
+    if outsiders:
+        log.warning(
+            "outside the search space, so they teach the model but cannot be the best: %s%s",
+            listed(outsiders[:_SHOWN]),
+            ", ..." if outsiders[_SHOWN:] else "",
+        )

@@ -86,6 +86,13 @@ def import_sheet(
             now = spelled(row.value, row.bound, row.status)
             raise _doubt(row, old, f"is now {now}", own)
     added = [amend(ledger, old, *new) for new, old in changed]
+    if corrects:  # a row whose id or settings were corrected still has its value
+        vanished = [old for old in left if old.number in own and old.value is not None]
+        moved, _, left = _paired(fresh, vanished, _value)
+        for _, old in moved:
+            ledger.retract(old.number)
+            message = "%s: retracted %r = %s, which is now another candidate's"
+            log.info(message, table.origin, old.id, spelled(old.value, old.bound, old.status))
     fresh += failed_anew
     order = {id(row): place for place, (row, _) in enumerate(sheet)}
     added += [ledger.observe(*entry) for entry in sorted(fresh, key=lambda e: order[id(e[0])])]
@@ -191,6 +198,10 @@ def _cell(entry: Measurement | Observation, number: int) -> Hashable:
 def _result(entry: Measurement | Observation, number: int) -> Hashable:
     # A run fails as a whole, whatever the goal's property was at the time.
     return entry.id, entry.status if entry.value is None else (number, entry.bound, entry.value)
+
+
+def _value(entry: Measurement | Observation, number: int) -> Hashable:
+    return number, entry.bound, entry.value
 
 
 def _whole(entry: Measurement | Observation, number: int) -> Hashable:

@@ -30,6 +30,7 @@ from matexplore.pool.matching import named_in
 from matexplore.pool.molecule_names import as_in_pool
 from matexplore.pool.pool import Pool
 from matexplore.pool.search_space.candidates import check_values
+from matexplore.pool.search_space.mixture import Mixture
 from matexplore.schema.columns import FORMULA, INPUT_ROLES, NUMBER
 from matexplore.schema.results import sheet_of, value_columns
 from matexplore.schema.sheets import Keys, keys_in, predicted_columns
@@ -76,7 +77,7 @@ def results_of(source: Any, campaign: Campaign, featurize: Featurize) -> list[Re
 def _from_table(ledger: Ledger, pool: Pool, table: Table) -> list[RelatedResult]:
     """Columns named like the campaign's properties are read; or else its one column of values."""
     table = table.without(predicted_columns(table))
-    names = [name for name in ledger.properties().values() if name]
+    names = ledger.measured_names()
     with held_back("schema", is_dropped=True):
         keys = keys_in(pool.schema, table, names, ledger.has_id)
         shared = [name for name in names if table.find(name)]
@@ -88,6 +89,8 @@ def _from_table(ledger: Ledger, pool: Pool, table: Table) -> list[RelatedResult]
             main, *others = shared or [_only_values(table, keys)]
         sheet = sheet_of(table, keys.id, main, others, keys.apart)
     goal = ledger.properties()[ledger.asked()[0]] or ""
+    if goal and not shared:
+        _announce_stand_in(table.origin, main, is_reversed=False)
     owners = {name: name for name in shared} or {main: goal}
     pairs = [
         (row, replace(result, property=owners[result.property or main]))
@@ -108,7 +111,7 @@ def _from_campaign(
     state = other.state()
     theirs = other.pool
     origin = str(other.path or "the related campaign")
-    names = [name for name in ours.properties.values() if name]
+    names = [name for n, name in ours.properties.items() if name and n not in ours.known_goals]
     measured = filter(state.measured, state.properties)
     owners = {number: name for number in measured if (name := find(names, state.name(number)))}
     is_reversed = False
@@ -116,6 +119,7 @@ def _from_campaign(
         owners = {state.asked[0]: ours.properties[ours.asked[0]] or ""}
         goals = {one.goals.get(one.asked[0]) for one in (ours, state)}
         is_reversed = goals == {Maximize(), Minimize()}
+        _announce_stand_in(origin, state.properties[state.asked[0]], is_reversed)
     entries = [entry for entry in state.current if entry.property in owners]
     results = []
     for entry in entries:
@@ -138,6 +142,12 @@ def _from_campaign(
     keys = keys_in(pool.schema, table, [], set(pool.ids).__contains__)
     candidates = _candidates(pool, table, keys, [places[entry.id] for entry in entries])
     return _kept(origin, candidates, results)
+
+
+def _announce_stand_in(origin: str, name: str | None, is_reversed: bool) -> None:
+    if name:
+        order = ", in reverse order" if is_reversed else ""
+        log.info("%s: its %r stands for this campaign's goal%s", origin, name, order)
 
 
 def joined_with(pool: Pool, candidates: Sequence[Mapping[str, Any]]) -> tuple[Pool, list[int]]:
@@ -169,7 +179,13 @@ def joined_with(pool: Pool, candidates: Sequence[Mapping[str, Any]]) -> tuple[Po
 
 
 def settings_of(pool: Pool, stated: Sequence[Mapping[str, Datum]]) -> dict[str, list[Datum]]:
-    """Every column that the model reads. One that is not stated is as in a typical candidate."""
+    """Every column that the model reads. One that is not stated is as in a typical candidate.
+
+    But a part is absent from a mixture whose other parts are stated.
+    """
+    for mixture in _mixtures(pool):
+        absent = dict.fromkeys(mixture.parts, 0.0)
+        stated = [_with_parts(one, absent) for one in stated]
     columns = {}
     for name in _inputs(pool):
         is_number = pool.schema.roles.get(name, NUMBER) == NUMBER
@@ -183,9 +199,20 @@ def settings_of(pool: Pool, stated: Sequence[Mapping[str, Datum]]) -> dict[str, 
     return columns
 
 
+def _mixtures(pool: Pool) -> list[Mixture]:
+    return [] if pool.space is None else pool.space.mixtures
+
+
+def _with_parts(stated: Mapping[str, Datum], absent: dict[str, float]) -> Mapping[str, Datum]:
+    given = {name: cell for name, cell in stated.items() if cell is not None}
+    return stated if absent.keys().isdisjoint(given) else absent | given
+
+
 def _typical(pool: Pool, name: str, is_number: bool) -> Datum:
     if pool.space is not None:
         cells = pool.space.sample(101)[name].tolist()
+        if any(name in mixture.parts for mixture in pool.space.mixtures):
+            return float(np.mean(cells))  # since medians do not add up
     else:
         cells = pool.formulas if name == pool.schema.id else pool.cells(name)
     return float(np.median(cells)) if is_number else Counter(cells).most_common(1)[0][0]
@@ -223,7 +250,8 @@ def _candidates(
         gives_ids = pool.schema.id == formula
         if source := keys.formula or (keys.id if gives_ids else None):
             columns[formula] = source
-    lacking = [name for name in _inputs(pool) if name not in columns]
+    parts = [part for one in _mixtures(pool) if columns.keys() & one.parts for part in one.parts]
+    lacking = [name for name in _inputs(pool) if name not in (*columns, *parts)]
     if not columns:
         if keys.id is None and keys.formula is None:
             raise InputError(
@@ -246,9 +274,8 @@ def _candidates(
     ]
     if pool.space is not None:
         whole = settings_of(pool, settings)
-        check_values(
-            pool.space, {name: np.array(cells) for name, cells in whole.items()}, with_sums=False
-        )
+        arrays = {name: np.array(cells) for name, cells in whole.items()}
+        check_values(pool.space, arrays, may_fall_short=True)
     return [{"settings": one} for one in settings]
 
 

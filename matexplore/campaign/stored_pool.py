@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import logging
+import operator
 from collections.abc import Collection, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -66,7 +67,7 @@ class StoredPool:
             assert before.space is not None
             candidates.check_succeeds(before.space, space)
             cells = candidates.cells_of(before, space)
-            candidates.check_values(space, cells, with_sums=True)
+            candidates.check_values(space, cells)
             pool = candidates.as_pool(space, before.ids, cells, before.featurizer)
         ledger.store_space(space.to_dict())
         self._space = ledger.space() or "", space
@@ -168,6 +169,10 @@ class StoredPool:
         settings = ledger.settings()
         held_goals, known_goals = goals_in_columns(ledger, pool)
         mask = bytearray(settings.filters.excluded(pool, warn=warn))
+        if pool.space is not None:
+            from matexplore.pool.search_space.candidates import lie_outside
+
+            mask = bytearray(map(operator.or_, mask, lie_outside(pool).tolist()))
         known = []
         for limit in settings.limits:
             number = ledger.find_property(limit.name)

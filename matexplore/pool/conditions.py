@@ -7,9 +7,11 @@ from dataclasses import dataclass, field
 from typing import Self
 
 from matexplore.errors import InputError
+from matexplore.schema.smiles import canonical, fault_of
 from matexplore.schema.words import word_keys
 from matexplore.tables import numbers
 from matexplore.tables.grammar import finite
+from matexplore.tables.names import names_molecules
 
 _SIGN = re.compile(r"\s*(<=|>=|!=|==|<|>|=)\s*")
 _EXAMPLES = "write it like 'cost < 100', '1.1 < gap < 1.6' or 'phase = cubic'"
@@ -55,15 +57,31 @@ class Condition:
         if self.word is None:
             return self.low <= finite(cell, what) <= self.high
         if isinstance(cell, str):
-            return (
-                len({*word_keys(self.name, [cell, self.word]).values()}) == 1
-            ) != self.is_negated
+            return is_same_word(self.name, cell, self.word) != self.is_negated
         return (cell == finite(self.word, what)) != self.is_negated
 
 
 def split_at_signs(text: str) -> list[str]:
-    """Its terms, with the signs of comparison between them."""
-    return _SIGN.split(text.replace("≤", "<=").replace("≥", ">=").strip())
+    """Its terms, with the signs of comparison between them.
+
+    The word after an equals sign may hold more of them, as a SMILES does.
+    """
+    text = text.replace("≤", "<=").replace("≥", ">=").strip()
+    parts = []
+    start = onward = 0
+    while found := _SIGN.search(text, onward):
+        parts += [text[start : found.start()], found[1]]
+        start = onward = found.end()
+        if found[1][0] in "=!":
+            onward += len(text[start:].partition(" ")[0])
+    return [*parts, text[start:]]
+
+
+def is_same_word(column: str, one: str, other: str) -> bool:
+    """In a column of SMILES, whether they are one molecule."""
+    if names_molecules(column) and not (fault_of(one) or fault_of(other)):
+        return canonical(one) == canonical(other)
+    return len({*word_keys(column, [one, other]).values()}) == 1
 
 
 def parse_all(texts: str | Iterable[str]) -> tuple[Condition, ...]:

@@ -59,7 +59,10 @@ class Filters:
         if self.exclude or self.require:
             found = list(map(cache(elements_in), pool.compositions))
             if not any(found):
-                raise InputError("to filter by element, the pool needs a column called formula")
+                raise InputError(
+                    "to filter by element, the pool needs a column called formula; for a part of "
+                    "a mixture, use a rule such as 'Pb = 0'"
+                )
             if warn and (unknown := found.count(None)):
                 first = pool.ids[found.index(None)]
                 message = "%d candidates, such as %r, have no readable formula and are filtered out"

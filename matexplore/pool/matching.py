@@ -22,7 +22,7 @@ from matexplore.pool.changing_columns import Results, changing_columns
 from matexplore.pool.from_table import SAME_ROWS, candidates_like
 from matexplore.pool.molecule_names import as_in_pool
 from matexplore.pool.pool import Pool
-from matexplore.pool.search_space.candidates import recipes_in
+from matexplore.pool.search_space.candidates import recipes_in, with_absent_parts
 from matexplore.schema.columns import CATEGORY, INPUT_ROLES
 from matexplore.schema.sheets import Keys
 from matexplore.tables import numbers
@@ -136,6 +136,8 @@ class _Matcher:
 
     def __init__(self, pool: Pool, table: Table, keys: Keys) -> None:
         table, keys = as_in_pool(pool, table, keys)
+        if pool.space is not None:
+            table, keys = with_absent_parts(pool.space, table, keys)
         self.pool, self.table, self.keys = pool, table, keys
         self.labels = [""] * len(table) if keys.id is None else table.text(keys.id)
         self.rows = {name: row for row, name in enumerate(pool.ids)}

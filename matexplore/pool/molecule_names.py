@@ -39,6 +39,7 @@ class _Known:
     """A column's molecules. `names` is by the pool's spelling of each."""
 
     def __init__(self, pool: Pool, setting: str, name_column: str | None) -> None:
+        self._setting = setting
         self.names = pool.molecule_names(setting) if name_column else {}
         self._by_name = {name.casefold(): smiles for smiles, name in self.names.items()}
         self._as_typed = {str(cell or "") for cell in pool.cells(setting)} | set(self.names)
@@ -52,7 +53,8 @@ class _Known:
             return named
         if not cell and name and (fault_of(name) or self._spelling(name) not in self._as_typed):
             raise ValueError(
-                f"no molecule is called {name!r}{self._nearest(name)}; give its SMILES"
+                f"no molecule is called {name!r}{self._nearest(name)}; give its SMILES as "
+                f"{self._setting!r}"
             )
         cell = cell or name
         if fault := fault_of(cell):

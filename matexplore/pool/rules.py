@@ -5,7 +5,7 @@ A rule is made of conditions, with `and` binding more tightly than `or`.
 
 import re
 from collections.abc import Callable, Collection, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 from matexplore.errors import InputError
@@ -91,6 +91,9 @@ def _excess(condition: Condition, names: Collection[str], column: Column) -> Any
     values = values_of(condition.name, names, column)
     if values.dtype == object:
         cells = values.tolist()
+        other = None if condition.word in cells else find(names, condition.word or "")
+        if other is not None and column(other).dtype == object:
+            return _word_excess(condition, cells, others=column(other).tolist())
         is_broken = {cell: not condition.holds(cell) for cell in set(cells)}
         return np.fromiter(map(is_broken.__getitem__, cells), float, len(cells))
     if condition.word is None:
@@ -101,3 +104,15 @@ def _excess(condition: Condition, names: Collection[str], column: Column) -> Any
     except InputError as error:
         raise InputError(f"in {condition.text!r}, give a number or a column ({error})") from error
     return (distance == 0).astype(float) if condition.is_negated else np.nan_to_num(distance, nan=1)
+
+
+def _word_excess(condition: Condition, cells: list[Any], others: list[Any]) -> Any:
+    """Of a condition between two columns of words, such as `solvent != cosolvent`."""
+    import numpy as np
+
+    pairs = list(zip(cells, others, strict=True))
+    is_broken = {
+        (cell, other): not replace(condition, word=str(other or "")).holds(cell)
+        for cell, other in set(pairs)
+    }
+    return np.fromiter(map(is_broken.__getitem__, pairs), float, len(pairs))

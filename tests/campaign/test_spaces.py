@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 from botorch.acquisition import qLogExpectedImprovement
 from botorch.models import SingleTaskGP
+from scipy.spatial.distance import pdist
 
 from matexplore import (
     BayesOpt,
@@ -195,3 +196,75 @@ def test_a_backtest_takes_a_function_as_the_truth(pool, answers):
     options = {"goal": Maximize(), "trials": 3, "runs": 1}
     by_function = backtest(pool, lambda one: answers[one.id], **options)
     assert by_function.equals(backtest(pool, answers, **options))
+
+
+def test_a_result_outside_the_space_is_not_the_best_until_that_is_widened(caplog):
+    campaign = Campaign(SearchSpace({"T": Range(20, 50, step=5), "gas": ["Ar"]}), Maximize())
+    campaign.record({"T=42, gas=Ar": 1, "T=80, gas=Ar": 3, "T=30, gas=helium": 2})
+    assert campaign.status()["best"]["value"] == 1 and "outside the search space" in caplog.text
+    settings = {"T": Range(20, 100), "gas": ["Ar", "helium"]}
+    campaign.widen(SearchSpace(settings))
+    assert campaign.status()["best"]["value"] == 3
+    campaign.widen(SearchSpace(settings, where="T <= 60"))
+    assert campaign.status()["best"]["value"] == 2
+
+
+def test_a_goal_on_a_setting_leaves_it_a_setting(caplog):
+    earlier = SQUARE.sample(12).assign(y=lambda x: x["a"] + x["b"])
+    campaign = Campaign(SQUARE, {"y": Maximize(), "a": Minimize()}, related=earlier)
+    assert list(campaign.status()["related"].values()) == [12] and "lacks" not in caplog.text
+    campaign.record(campaign.suggest().assign(a=0.123, y=1))
+    assert campaign.observations()[["a", "value"]].to_numpy().tolist() == [[0.123, 1]]
+    assert campaign.status()["n_pending"] == 0
+
+
+def test_a_batch_for_several_goals_holds_no_near_copies():
+    campaign = Campaign(SQUARE, {"y": Maximize(), "a": Minimize()})
+    made = SQUARE.sample(10).assign(a=lambda x: 0.5 + x["a"] / 2)
+    campaign.record(made.assign(y=np.random.default_rng(0).normal(size=10)))
+    batch = campaign.suggest(4)[["a", "b"]].to_numpy()
+    assert pdist(batch).min() > 0.02
+
+
+def test_a_corrected_setting_replaces_its_row(tmp_path):
+    campaign = Campaign(SQUARE, Maximize(), property_name="y")
+    for typed in ["0.92", "0.29"]:
+        (sheet := tmp_path / "sheet.csv").write_text(f"a,b,y\n0.1,0.1,5\n{typed},0.5,7\n")
+        campaign.record_table(sheet, treat_as="corrections")
+    assert campaign.observations()[["a", "value"]].to_numpy().tolist() == [[0.1, 5], [0.29, 7]]
+
+
+def test_a_recipe_stands_for_an_id():
+    campaign = Campaign(SQUARE, Maximize())
+    campaign.reserve("a=0.5, b=0.25", "a=0.1, b=0.1")
+    campaign.withdraw("b=0.1, a=0.1")
+    campaign.record({"a=1, b=1": 3})
+    campaign.retract("a=1, b=1")
+    with pytest.raises(InputError):
+        campaign.retract("a=0, b=1")
+    status = campaign.status()
+    assert [one["settings"] for one in status["pending"]] == [{"a": 0.5, "b": 0.25}]
+    assert (status["n_measured"], status["n_candidates"]) == (0, 3)
+
+
+def test_parts_that_are_left_out_are_absent_and_shares_must_make_sense(caplog):
+    campaign = Campaign(SearchSpace({"metals": Mixture(["Fe", "Co", "Ni"])}), Maximize())
+    campaign.record(pd.DataFrame({"Fe": [0.8, None], "Co": [0.2, 1], "y": [1, 2]}))
+    assert campaign.pool.features.tolist() == [[0.8, 0.2, 0], [0, 1, 0]]
+    for recipe in ["Fe=0.5, Co=0.2", "Fe=1.2, Co=-0.2, Ni=0"]:
+        with pytest.raises(InputError):
+            campaign.record({recipe: 1})
+    earlier = pd.DataFrame({"Fe": [0, 25, 50, 100], "Co": [100, 75, 50, 0], "y": [1, 2, 3, 4]})
+    with pytest.raises(InputError, match="adds up to 1"):
+        campaign.add_related(earlier)
+    assert campaign.add_related(earlier / 100) == 4 and "lacks" not in caplog.text
+
+
+def test_rules_compare_molecules_and_two_choices():
+    smiles = ["CN(C)C=O", "CS(C)=O", "CCO"]
+    where = ["a_smiles != b_smiles", "a_smiles != O=CN(C)C"]
+    space = SearchSpace({"a_smiles": smiles, "b_smiles": smiles, "T": Range(0, 1)}, where)
+    pairs = {(a, b) for a, b, _ in space.sample(200).to_numpy()}
+    assert pairs == {(a, b) for a in smiles[1:] for b in smiles if a != b}
+    batch = Campaign(space.narrowed(fixed={"b_smiles": smiles[0]}), Maximize()).suggest(2)
+    assert set(batch["b_smiles"]) == {smiles[0]}

@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from matexplore.errors import InputError
 from matexplore.features import base
@@ -15,11 +16,13 @@ from matexplore.pool.search_space.mixture import Mixture
 from matexplore.pool.search_space.settings import Choice, Range
 from matexplore.pool.search_space.space import Columns, SearchSpace
 from matexplore.schema.columns import CATEGORY, MOLECULE, NUMBER
+from matexplore.schema.sheets import Keys
 from matexplore.schema.smiles import canonical
 from matexplore.schema.words import word_keys
-from matexplore.tables.table import Table
+from matexplore.tables.table import Numbers, Table
 
 _MISWEIGHED = 0.05  # of a mixture's total; a sum that is further off is a slip, as of percent
+_ROUNDED = 0.002  # of a mixture's total: what shares such as 0.333 lose
 
 Cells = Mapping[str, Any]  # a list or an array for each column
 
@@ -112,7 +115,7 @@ def recipes_in(table: Table, pool: Pool, ids: Sequence[str]) -> Pool:
             spellings = {keys[option]: option for option in pool.options(name)}
             words = [spellings.get(keys[word], word) for word in words]
         cells[name] = np.array([word or None for word in words], dtype=object)
-    check_values(pool.space, cells, with_sums=True)
+    check_values(pool.space, cells)
     return as_pool(pool.space, ids, cells, pool.featurizer)
 
 
@@ -140,17 +143,68 @@ def stacked(*parts: Columns) -> Columns:
     return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
 
-def check_values(space: SearchSpace, cells: Columns, with_sums: bool) -> None:
-    """What was really made may lie outside the space, but must make sense in it."""
+def lie_outside(pool: Pool) -> NDArray[np.bool_]:
+    """Which candidates break a bound, a choice or a rule of its space. Steps do not matter."""
+    assert pool.space is not None
+    cells = cells_of(pool, pool.space)
+    is_inside = np.ones(len(pool), dtype=bool)
+    for name, setting in pool.space.settings.items():
+        if isinstance(setting, Range):
+            is_inside &= _within(cells[name], setting.low, setting.high)
+        elif isinstance(setting, Mixture):
+            for part, (low, high) in zip(setting.parts, setting.bounds, strict=True):
+                is_inside &= _within(cells[part], low, high)
+            is_inside &= sum(cells[part] > 0 for part in setting.parts) <= setting.at_most
+        elif setting.is_numeric:
+            is_inside &= _within(cells[name], setting.options[0], setting.options[-1])
+        else:
+            is_inside &= np.array([cell in setting.options for cell in cells[name]], dtype=bool)
+    for rule in pool.space.rules:
+        is_inside &= rule.excess(cells, cells.__getitem__) == 0
+    return ~is_inside
+
+
+def _within(values: NDArray[np.float64], low: float, high: float) -> NDArray[np.bool_]:
+    noise = 1e-9 * (high - low)  # of arithmetic
+    return (low - noise <= values) & (values <= high + noise)
+
+
+def with_absent_parts(space: SearchSpace, table: Table, keys: Keys) -> tuple[Table, Keys]:
+    """Where a row's shares already add up, the parts that it leaves out are 0."""
+    for mixture in space.mixtures:
+        shares = np.full((len(mixture.parts), len(table)), np.nan)
+        for place, part in enumerate(mixture.parts):
+            if part in keys.settings:
+                shares[place] = table.array(keys.settings[part])
+        is_whole = abs(np.nansum(shares, axis=0) - mixture.total) <= _ROUNDED * mixture.total
+        is_absent = np.isnan(shares) & is_whole
+        for place in np.flatnonzero(is_absent.any(axis=1)).tolist():
+            part = mixture.parts[place]
+            column = keys.settings.get(part, part)
+            filled = Numbers(np.where(is_absent[place], 0.0, shares[place]))
+            table = table.with_columns({column: filled})
+            keys = keys._replace(settings=keys.settings | {part: column})
+    return table, keys
+
+
+def check_values(space: SearchSpace, cells: Columns, may_fall_short: bool = False) -> None:
+    """What was really made may lie outside the space, but must make sense in it.
+
+    A related campaign's mixtures `may_fall_short`, since they can have other ingredients too.
+    """
     for name, setting in space.settings.items():
         if isinstance(setting, Range) and setting.log and (cells[name] <= 0).any():
             raise InputError(
                 f"{name} has a logarithmic range, so it cannot be {cells[name].min():g}; correct "
                 "the value, or make the range linear"
             )
-        if isinstance(setting, Mixture) and with_sums:
-            sums = np.sum([cells[part] for part in setting.parts], axis=0)
-            wrong = sums[abs(sums - setting.total) > _MISWEIGHED * setting.total]
+        if isinstance(setting, Mixture):
+            shares = np.array([cells[part] for part in setting.parts])
+            if (shares < 0).any():
+                raise InputError(f"the mixture {name!r} has a negative share; correct it")
+            sums = shares.sum(0)
+            errors = sums - setting.total if may_fall_short else abs(sums - setting.total)
+            wrong = sums[errors > _MISWEIGHED * setting.total]
             if len(wrong):
                 raise InputError(
                     f"{' + '.join(setting.parts)} is {wrong[0]:g}, and the mixture {name!r} adds "
@@ -161,7 +215,7 @@ def check_values(space: SearchSpace, cells: Columns, with_sums: bool) -> None:
 def check_succeeds(old: SearchSpace, new: SearchSpace) -> None:
     """Refuse a space in which the candidates of an older one would have no place."""
     before, after = old.schema.roles, new.schema.roles
-    mixtures = (one for one in new.settings.values() if isinstance(one, Mixture))
+    mixtures = new.mixtures
     joining = {p for one in mixtures if not before.keys().isdisjoint(one.parts) for p in one.parts}
     for name in before | after:
         if before.get(name) != after.get(name) and (name in before or name not in joining):
@@ -169,3 +223,11 @@ def check_succeeds(old: SearchSpace, new: SearchSpace) -> None:
                 f"the new space must have the same settings, of the same kinds, and {name!r} "
                 "differs; for other settings start a new campaign, with this one as related"
             )
+    for name, setting in new.settings.items():
+        earlier = old.settings.get(name)
+        if not (isinstance(setting, Choice) and isinstance(earlier, Choice)):
+            continue
+        known = dict(zip(earlier.options, earlier.smiles, strict=False))
+        for option, smiles in zip(setting.options, setting.smiles, strict=False):
+            if canonical(known.get(option, smiles)) != canonical(smiles):
+                raise InputError(f"{option!r} has been {known[option]}; give {smiles} a new name")

@@ -18,6 +18,7 @@ from numpy.typing import NDArray
 from matexplore.errors import InputError
 from matexplore.schema.smiles import canonical, fault_of
 from matexplore.schema.words import word_keys
+from matexplore.tables.cells import MISSING
 from matexplore.tables.grammar import finite
 
 Array = NDArray[np.float64]
@@ -104,8 +105,8 @@ class Choice:
         if all(isinstance(one, Real) and not isinstance(one, bool) for one in given):
             return cls(tuple(sorted({finite(one, "a choice") for one in given})))
         words = [str(one).strip() for one in given]
-        if not all(isinstance(one, str | Real | np.bool_) for one in given) or not all(words):
-            raise InputError('a choice is among numbers or words; write "none" for an empty one')
+        if not all(isinstance(one, str | Real | np.bool_) for one in given) or MISSING & {*words}:
+            raise InputError('a choice is among numbers or words; write "none" for a gap or NA')
         if len(set(word_keys("", words).values())) < len(words):
             raise InputError(f"{words[:20]} has a word twice; keep one spelling of each")
         return cls(tuple(words))

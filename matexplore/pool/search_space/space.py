@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
@@ -19,7 +20,6 @@ from matexplore.pool.search_space.sampling import Sampler
 from matexplore.pool.search_space.settings import Choice, Range
 from matexplore.pool.search_space.space_file import Setting, as_entry, as_setting, read_entries
 from matexplore.schema.columns import CATEGORY, ID, MOLECULE, NOTE, NUMBER, Column, Schema
-from matexplore.schema.words import word_keys
 from matexplore.tables.names import find
 
 if TYPE_CHECKING:
@@ -90,6 +90,11 @@ class SearchSpace(Tabular):
                 reason = f"it names the molecules of {molecules!r}"
                 columns += [Column(name, NOTE, reason, molecules), Column(molecules, MOLECULE)]
         return Schema(tuple(columns), is_drawn=True)
+
+    @property
+    def mixtures(self) -> list[Mixture]:
+        """Those among its settings, for matexplore's own modules."""
+        return [setting for setting in self.settings.values() if isinstance(setting, Mixture)]
 
     def overview(self) -> Rows:
         """Its settings and rules in words, for matexplore's own modules."""
@@ -168,13 +173,14 @@ class SearchSpace(Tabular):
         """A misspelt word would make a rule that never applies."""
         for condition in (one for rule in self.rules for one in rule.conditions):
             setting = self.settings.get(find(self.settings, condition.name) or "")
-            if isinstance(setting, Choice) and not setting.is_numeric and condition.word:
-                keys = word_keys(condition.name, [*setting.options, condition.word])
-                if keys[condition.word] not in map(keys.get, setting.options):
-                    raise InputError(
-                        f"in {condition.text!r}, {condition.word!r} is none of "
-                        f"{', '.join(setting.options[:20])}"
-                    )
+            if not isinstance(setting, Choice) or setting.is_numeric or not condition.word:
+                continue
+            is_equal = replace(condition, is_negated=False).holds
+            if not (any(map(is_equal, setting.options)) or find(self.settings, condition.word)):
+                raise InputError(
+                    f"in {condition.text!r}, {condition.word!r} is none of "
+                    f"{', '.join(setting.options[:20])}"
+                )
 
     def _tables(self) -> list[Rows]:
         return [self.overview()]

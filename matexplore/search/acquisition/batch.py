@@ -66,8 +66,7 @@ def diverse_rows(
     scores = torch.cat([log_scores.new_zeros(len(pending)), log_scores])
     noise = covariance.noise
     whole = covariance.variance + noise
-    radius = model.x.var(0, correction=0).sum().sqrt()
-    near = model.x[rows].double() / (_COPY_DISTANCE * radius)
+    near = _in_copy_distances(model, rows)
 
     factor = near.new_zeros(len(pending) + min(count, MAX_JOINT), len(rows))
     left = whole.clone()
@@ -84,6 +83,19 @@ def diverse_rows(
         order.append(pick)
     order.append(penalized.topk(max(count - MAX_JOINT, 0)).indices)
     return rows[torch.cat(order)[len(pending) :]]
+
+
+def log_novelty(model: Fitted, rows: Tensor, pending: Tensor) -> Tensor:
+    """(len(rows),): far below 0 for a near-copy of a pending candidate, and else about 0."""
+    pending = pending[-MAX_JOINT:]
+    near = _in_copy_distances(model, torch.cat([pending, rows]))
+    likeness = rbf(near[: len(pending)], near[len(pending) :])
+    return (1 - likeness.square()).clamp(min=1e-12).log().sum(0)
+
+
+def _in_copy_distances(model: Fitted, rows: Tensor) -> Tensor:
+    radius = model.x.var(0, correction=0).sum().sqrt()
+    return model.x[rows].double() / (_COPY_DISTANCE * radius)
 
 
 def finite(scores: Tensor) -> Tensor:

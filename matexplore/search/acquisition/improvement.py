@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from matexplore.search.acquisition.base import Acquisition, Scorer
-from matexplore.search.acquisition.batch import finite
+from matexplore.search.acquisition.batch import finite, log_novelty
 from matexplore.search.boxes import log_sum_over_open_boxes
 from matexplore.search.models.forecast import Forecast
 from matexplore.search.outcome_models import Models
@@ -101,6 +101,8 @@ class _Gain:
         def scores(rows: Tensor, pending: Tensor) -> tuple[Tensor, Tensor]:
             if not found or (len(posteriors) > 1 and len(found) < _MOST_BELIEVED):
                 log_gains = _log_gains(models, posteriors, self._to_beat(models, pending))
+                if len(posteriors) > 1 and len(pending):
+                    log_gains = log_gains + log_novelty(models.first_measured, listed, pending)
                 found.append(finite(log_gains + log_weights))
             return listed, found[-1].masked_fill(~torch.isin(listed, rows), -torch.inf)
 
