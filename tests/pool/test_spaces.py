@@ -3,7 +3,7 @@ import itertools
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from pymatgen.core import Composition
+from pymatgen.core import Composition, Lattice, Structure
 
 from matexplore import MatexploreError, Pool
 from matexplore.crystals.formulas import amounts_in
@@ -67,7 +67,7 @@ def test_substitutions_are_neutral_distinct_and_of_a_likely_size(crystals):
     assert not set(made) & {"MgF", "Li2O2", "K2O2", "MgBr"}
     assert len({s.composition.reduced_formula for s in made.values()}) == len(made)
     for name, edge in {"LiF": 4.03, "KBr": 6.60, "MgO": 4.21}.items():
-        assert made[name].lattice.a == pytest.approx(edge, rel=0.13)
+        assert made[name].lattice.a == pytest.approx(edge, rel=0.07)
     perovskites = substitute({"p": crystals["SrTiO3"]}, {"Sr": "K,Ba", "Ti": "Zr,Ta"})
     assert {"BaZrO3", "KTaO3"} <= set(perovskites)
 
@@ -100,6 +100,20 @@ def test_a_group_goes_with_the_last_of_its_parts():
 def test_a_pattern_that_cannot_be_read_is_refused(pattern):
     with pytest.raises(MatexploreError, match=r"write|must follow|no formula"):
         formulas(pattern)
+
+
+def test_a_prototype_stays_as_it_is_and_metallic_compounds_are_kept(caplog):
+    def rocksalt(edge, *elements):
+        return Structure.from_spacegroup(225, Lattice.cubic(edge), elements, [[0] * 3, [0.5] * 3])
+
+    caplog.set_level("INFO", "matexplore")
+    made = substitute({"p": rocksalt(4.53, "Hf", "N")}, {"Hf": "Hf,Ti,V,Mg", "N": "N,C,F"})
+    assert made["HfN"].lattice.a == pytest.approx(4.53)
+    for name, edge in {"TiN": 4.24, "VN": 4.14, "TiC": 4.33, "HfC": 4.64}.items():
+        assert made[name].lattice.a == pytest.approx(edge, rel=0.03)
+    for name in ["MgN", "HfF"]:
+        assert name not in made and name in caplog.text
+    assert list(substitute({"p": rocksalt(4, "Mg", "F")}, {"F": "F,O"})) == ["MgF", "MgO"]
 
 
 def test_a_substitution_of_unknown_size_keeps_the_prototypes(crystals):

@@ -2,97 +2,117 @@
 
 import logging
 import math
+import operator
 import warnings
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
 from itertools import product
 
 from pymatgen.analysis.structure_matcher import StructureMatcher
-from pymatgen.analysis.structure_prediction.volume_predictor import DLSVolumePredictor
-from pymatgen.core import Element, Structure
+from pymatgen.core import Composition, Element, Structure
 
 from matexplore.crystals.read import Structures, read_structures
 from matexplore.errors import InputError
 from matexplore.pool.filters import element_symbols
 from matexplore.pool.spaces.combinations import check_count
+from matexplore.pool.spaces.volumes import volume_ratio
 from matexplore.progress import track
 
 log = logging.getLogger(__name__)
 
 MAX_SUBSTITUTIONS = 200_000
 
+_NAMED = 40  # formulas in a message
+_ZINC_GROUP = 12
+_MATCHER = StructureMatcher(ltol=0.02, stol=0.03, angle_tol=1)  # tight, so that distortions count
+
+Elements = str | Iterable[str] | Mapping[str, str | Iterable[str]]
+
 
 def substitute(
     prototypes: Structures,
-    elements: str | Iterable[str] | Mapping[str, str | Iterable[str]],
+    elements: Elements,
     *,
     balanced: bool = True,
 ) -> dict[str, Structure]:
-    """Each prototype with other elements on its sites, by id, and with an estimated volume.
+    """Each prototype with other elements on its sites, by id, and scaled to a likely volume.
 
     `elements` may go anywhere; or, as a mapping, they replace the prototype's element that is their
     key. No element takes two roles, and a crystal that is already there is left out. So is, if
-    `balanced`, a compound with a non-metal whose known oxidation states cannot add up to zero.
+    `balanced`, an ionic compound whose known oxidation states cannot add up to zero.
     """
     given = read_structures(prototypes)
-    by_role = (
-        {_symbols(k)[0]: _symbols(v) for k, v in elements.items()}
-        if isinstance(elements, Mapping)
-        else None
-    )
-    anywhere = [] if isinstance(elements, Mapping) else _symbols(elements)
+    found: dict[str, Structure] = {}
+    by_formula: dict[str, list[Structure]] = defaultdict(list)
+    unbalanced = []
+    unscaled = []
+    for name, swap in track(_swaps(given, elements), "Substituting"):
+        old = given[name]
+        before = [site.specie.symbol for site in old]
+        after = [swap[symbol] for symbol in before]
+        with warnings.catch_warnings(action="ignore"):  # of elements without an electronegativity
+            formula = Composition(Counter(after)).reduced_formula
+            if balanced and after != before and not _may_be_neutral(Counter(after)):
+                unbalanced.append(formula)
+                continue
+            new = Structure(old.lattice, after, old.frac_coords)
+            alike = by_formula[formula]
+            if any(_MATCHER.fit(new, other) for other in alike):
+                continue
+        if ratio := volume_ratio(before, after):
+            new.scale_lattice(ratio * old.volume)
+        elif after != before:
+            unscaled.append(formula)
+        alike.append(new)
+        key = f"{formula}-{name}" if len(given) > 1 else formula
+        found[f"{key}-{len(alike)}" if key in found else key] = new
+    if not found:
+        cure = "give more"
+        if unbalanced:
+            cure = "none is charge-balanced; give others, or --unbalanced"
+        raise InputError(f"those elements make no crystal of the prototypes: {cure}")
+    if unbalanced:
+        log.info("left out, as their charges cannot balance: %s", _some(unbalanced))
+    if unscaled:
+        log.warning("kept the prototype's size, for lack of atomic volumes: %s", _some(unscaled))
+    return found
+
+
+def _swaps(given: Mapping[str, Structure], elements: Elements) -> list[tuple[str, dict[str, str]]]:
+    """Each prototype's name, with each way of giving its elements different new ones."""
     choices = {}
     for name, structure in given.items():
         if not structure.is_ordered:
             raise InputError(
                 f"the prototype {name!r} has partly occupied sites; give an ordered one"
             )
-        roles = dict.fromkeys(site.specie.symbol for site in structure)
-        choices[name] = {r: anywhere if by_role is None else by_role.get(r, [r]) for r in roles}
-    for role in set(by_role or ()).difference(*choices.values()):
+        choices[name] = {site.specie.symbol: [site.specie.symbol] for site in structure}
+    roles = {role for own in choices.values() for role in own}
+    if isinstance(elements, Mapping):
+        by_role = {_symbols(role)[0]: _symbols(texts) for role, texts in elements.items()}
+    else:
+        by_role = dict.fromkeys(roles, _symbols(elements))
+    if absent := sorted(by_role.keys() - roles):
         raise InputError(
-            f"no prototype holds {role}, so nothing can replace it; check the elements"
+            f"no prototype holds {absent[0]}, so nothing can replace it; check the elements"
         )
-    check_count(
-        sum(math.prod(map(len, own.values())) for own in choices.values()), MAX_SUBSTITUTIONS
-    )
-
-    found, by_formula, unbalanced = (
-        dict[str, Structure](),
-        defaultdict[str, list[Structure]](list),
-        0,
-    )
-    ways = [
-        (n, dict(zip(own, way, strict=True)))
-        for n, own in choices.items()
+    for own in choices.values():
+        own.update({role: by_role[role] for role in own if role in by_role})
+    count = sum(math.prod(map(len, own.values())) for own in choices.values())
+    check_count(count, MAX_SUBSTITUTIONS)
+    return [
+        (name, dict(zip(own, way, strict=True)))
+        for name, own in choices.items()
         for way in product(*own.values())
+        if len(set(way)) == len(way)
     ]
-    for name, swap in track(
-        [(n, s) for n, s in ways if len(set(s.values())) == len(s)], "Substituting"
-    ):
-        old = given[name]
-        symbols = [swap[site.specie.symbol] for site in old]
-        if balanced and not _may_be_neutral({s: symbols.count(s) for s in swap.values()}):
-            unbalanced += 1
-            continue
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # of elements that lack a radius or electronegativity
-            new = _rescaled(Structure(old.lattice, symbols, old.frac_coords))
-            alike = by_formula[formula := new.composition.reduced_formula]
-            if any(StructureMatcher(0.02, 0.03, 1).fit(new, other) for other in alike):
-                continue
-        alike.append(new)
-        key = formula + f"-{name}" * (len(given) > 1)
-        found[key + f"-{len(alike)}" * (key in found)] = new
-    if not found:
-        cure = (
-            "none is charge-balanced; give others, or --unbalanced" if unbalanced else "give more"
-        )
-        raise InputError(f"those elements make no crystal of the prototypes: {cure}")
-    if unbalanced:
-        log.info("left out %d substitutions whose charges cannot balance", unbalanced)
-    return found
+
+
+def _some(formulas: Sequence[str]) -> str:
+    distinct = list(dict.fromkeys(formulas))
+    more = f", and {len(distinct) - _NAMED:,} more" if len(distinct) > _NAMED else ""
+    return ", ".join(distinct[:_NAMED]) + more
 
 
 def _symbols(texts: str | Iterable[str]) -> list[str]:
@@ -102,16 +122,26 @@ def _symbols(texts: str | Iterable[str]) -> list[str]:
 
 
 def _may_be_neutral(counts: Mapping[str, int]) -> bool:
-    """With one state for each element, and the most electronegative as an anion. Alloys pass."""
+    """With one state for each element, and the most electronegative as an anion.
+
+    Alloys pass. So does a compound such as HfN, whose spare electrons make it a metal: one of a d
+    or f metal that is no oxide or halide.
+    """
     elements = [Element(symbol) for symbol in counts]
     if len(elements) == 1 or all(e.is_metal or e.is_metalloid for e in elements):
         return True
     anion = max(elements, key=lambda element: _electronegativity(element.symbol))
-    states = ([q for q in _states(e.symbol) if e is not anion or q < 0] for e in elements)
-    return any(
-        math.fsum(map(math.prod, zip(way, counts.values(), strict=True))) == 0
-        for way in product(*states)
-    )
+    states = [[q for q in _states(e.symbol) if e is not anion or q < 0] for e in elements]
+    charges = [math.fsum(map(operator.mul, way, counts.values())) for way in product(*states)]
+    is_salt = anion.symbol == "O" or anion.is_halogen
+    if not is_salt and any(map(_has_open_shell, elements)):
+        return any(charge >= 0 for charge in charges)
+    return 0 in charges
+
+
+def _has_open_shell(element: Element) -> bool:
+    """Whether it is a transition metal or a rare earth, and not of the zinc group."""
+    return (element.is_transition_metal or element.is_rare_earth) and element.group != _ZINC_GROUP
 
 
 @cache
@@ -125,12 +155,3 @@ def _states(symbol: str) -> Sequence[int]:
 @cache
 def _electronegativity(symbol: str) -> float:
     return float(Element(symbol).data.get("X") or 0)
-
-
-def _rescaled(structure: Structure) -> Structure:
-    """To the bond lengths that are usual for its elements, where those are known."""
-    try:
-        volume = DLSVolumePredictor(min_scaling=None, max_scaling=None).predict(structure)
-    except (IndexError, TypeError, ValueError):
-        return structure
-    return structure.scale_lattice(volume) if 0 < volume < math.inf else structure
