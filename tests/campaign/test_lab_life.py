@@ -65,7 +65,7 @@ def test_filters(shop, filters, left_out):
         ({"where": "price < 5"}, "no column 'price'"),
         ({"where": "cost"}, "no condition"),
         ({"where": "1 < cost > 2"}, "no condition"),
-        ({"where": "cost < cheap"}, "finite number"),
+        ({"where": "cost < cheap"}, "no column 'cheap'"),
         ({"where": "phase < 3"}, "finite number"),
         ({"where": "cost < 0"}, "no candidate passes"),
     ],

@@ -119,8 +119,10 @@ def test_the_effects_of_settings_are_those_of_the_true_function():
     campaign = Campaign(pool := Pool.from_table(table), Maximize())
     campaign.record(dict(zip(pool.ids[:60], truth, strict=False)))
     state, advisor = campaign.consult()
-    model = advisor.models(state).first_measured
-    (number, category), others = setting_effects(pool, pool.feature_names, model)
+    models = advisor.models(state)
+    (number, category), others = setting_effects(
+        pool, pool.feature_names, models.first_measured, models.problem
+    )
 
     assert (number.setting, category.setting, sorted(others)) == ("a", "gas", list("bcdef"))
     for effect in (number, category):

@@ -50,7 +50,7 @@ def test_training_learns_and_the_file_predicts_in_the_labels_units(salts, tmp_pa
     predicted = predict(salts, model=tmp_path / "m")
     errors = [abs(predicted[name] - s.properties["Ionicity"]) for name, s in salts.items()]
     assert max(record["test_mae"], sum(errors) / len(errors)) < 15  # the labels' sd is 70
-    assert [path.name for path in tmp_path.iterdir()] == ["m"]
+    assert {path.name for path in tmp_path.iterdir()} == {"m", ".matexplore-outputs"}
 
 
 def test_the_best_epoch_is_kept_and_not_the_last(salts, tmp_path, monkeypatch):
