@@ -13,6 +13,7 @@ from matexplore import (
     Maximize,
     Minimize,
     Mixture,
+    Pool,
     Range,
     SearchSpace,
     Target,
@@ -268,3 +269,21 @@ def test_rules_compare_molecules_and_two_choices():
     assert pairs == {(a, b) for a in smiles[1:] for b in smiles if a != b}
     batch = Campaign(space.narrowed(fixed={"b_smiles": smiles[0]}), Maximize()).suggest(2)
     assert set(batch["b_smiles"]) == {smiles[0]}
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("is_listed", [False, True])
+def test_a_gpu_predicts_as_the_cpu_does_with_molecules_and_related_results(is_listed):
+    def results(seed):
+        table = SPACE.sample(12, seed)
+        return table.assign(y=np.sin(table["T"] / 30) + table["Cs"])
+
+    pool = Pool.from_table(SPACE.sample(60, seed=1)) if is_listed else SPACE
+    goals = {"y": Maximize(), "T": Minimize()}
+    means = {}
+    for device in ["cpu", "cuda"]:
+        campaign = Campaign(pool, goals, related=results(seed=2), device=device)
+        campaign.record(results(seed=3))
+        means[device] = campaign.predict()["mean"].to_numpy()
+        assert campaign.suggest(3)["id"].nunique() == 3
+    assert means["cuda"] == pytest.approx(means["cpu"], abs=1e-3)
