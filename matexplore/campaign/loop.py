@@ -16,7 +16,7 @@ from matexplore.errors import InputError, MatexploreError, PoolExhaustedError, o
 from matexplore.oracles.task import Task
 from matexplore.parallel import as_finished
 from matexplore.progress import track
-from matexplore.tables.cells import FAILED
+from matexplore.tables.cells import FAILED, outcome
 from matexplore.tables.names import error_bars_among, find
 from matexplore.tables.results import Measurement
 
@@ -159,9 +159,16 @@ def _store(campaign: Campaign, candidate: Candidate, answer: Any, progress: dict
 
 
 def _results(candidate: Candidate, answer: Any) -> list[Measurement]:
-    """A further property that is no result, such as a path or NaN, goes into the note."""
+    """A further property that is no result, such as a path or NaN, goes into the note.
+
+    So does every value beside a status of "failed" or "impossible".
+    """
     given = answer if isinstance(answer, Mapping) else {candidate.property: answer}
     values = {str(key): _plain(value) for key, value in given.items()}
+    status = find(values, "status")
+    if status is not None and (end := outcome(str(values[status]).strip())):
+        note = "; ".join(f"{key}: {value}" for key, value in values.items() if key != status)
+        return [Measurement.of(candidate.id, end, note=note)]
     if (main := find(values, candidate.property)) is None:
         raise InputError(f"there is no value for {candidate.property!r}")
     bars = error_bars_among(values)

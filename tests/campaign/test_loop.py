@@ -74,3 +74,11 @@ def test_an_oracle_gets_the_structure_after_its_file_is_gone(cifs, crystals, tmp
     made = Campaign.open(tmp_path / "c.db").run(lambda c: {c.property: c.structure.density}, 5)
     expected = {name: float(structure.density) for name, structure in crystals.items()}
     assert dict(zip(made["id"], made["value"], strict=True)) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(("status", "measured"), [("Failed", 0), ("impossible", 0), ("ok", 2)])
+def test_a_value_counts_only_if_its_status_allows(status, measured):
+    campaign = Campaign(LINE, Maximize(), property_name="y")
+    made = campaign.run(lambda candidate: {"y": 1.5, "status": status}, trials=2)
+    assert made["value"].count() == measured and made["id"].nunique() == 2
+    assert measured or set(made["note"]) == {"y: 1.5"}
