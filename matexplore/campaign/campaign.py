@@ -384,7 +384,7 @@ class Campaign(Tabular):
         with self.ledger(write=True) as ledger:
             if not ledger.has_space():
                 raise InputError("this campaign has a pool, and no search space; add candidates")
-            self.stored_pool.put_space(ledger, space)
+            self.stored_pool.widen(ledger, space)
             self.stored_pool.has_room(ledger, self.stored_pool.apply_columns(ledger))
 
     def add_related(self, source: RelatedSource, *, name: str | None = None) -> int:

@@ -1,7 +1,7 @@
 """Drawing the candidates of a search space from which the next suggestions are chosen.
 
-Some are drawn evenly, and some near the best results. Then, a few times over, more are drawn near
-those that the default acquisition scores highest. Any method can choose among them as in a pool.
+Some are drawn evenly, and some near the best results. Then more are drawn near those that the
+default acquisition scores highest. Any method can choose among them as in a pool.
 """
 
 from collections.abc import Mapping
@@ -28,7 +28,6 @@ from matexplore.search.surrogates import DefaultGP
 _EVEN = 384  # candidates
 _EVEN_PER_PICK = 4  # or so many for each pick, so that a large batch has room to be diverse
 _NEAR = 512  # candidates in each round
-_ROUNDS = 1
 _LEADERS = 4  # results or candidates near which the next are drawn
 
 
@@ -65,9 +64,8 @@ class Explorer:
             return draw.consult()
         if leaders := _leaders(state):
             draw.add(region.sampler.near(draw.points[leaders], _NEAR, rng))
-        for _ in range(_ROUNDS):
-            if not len(centres := _most_promising(*draw.consult(), max(_LEADERS, count))):
-                break
+        centres = _most_promising(*draw.consult(), max(_LEADERS, count))
+        if len(centres):
             draw.add(region.sampler.near(draw.points[centres], _NEAR, rng))
         return draw.consult()
 

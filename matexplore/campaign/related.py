@@ -39,7 +39,7 @@ from matexplore.search.problem import MIN_MEASURED
 from matexplore.tables.names import find, listed
 from matexplore.tables.read import read_table
 from matexplore.tables.results import UNNAMED, Measurement
-from matexplore.tables.table import Numbers, Table
+from matexplore.tables.table import Table, as_column
 
 if TYPE_CHECKING:
     from matexplore.campaign.campaign import Campaign
@@ -319,10 +319,5 @@ def _identifying_columns(pool: Pool, measured: Sequence[str]) -> dict[str, Seque
 
 
 def _as_table(origin: str, columns: Mapping[str, Sequence[Datum]]) -> Table:
-    cells: dict[str, Sequence[str]] = {}
-    for name, held in columns.items():
-        if all(isinstance(cell, float) for cell in held):
-            cells[name] = Numbers(np.array(held))
-        else:
-            cells[name] = ["" if cell is None else str(cell) for cell in held]
+    cells = {name: as_column(held) for name, held in columns.items()}
     return Table(origin, [0] * len(next(iter(cells.values()))), cells)

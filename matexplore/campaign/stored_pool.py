@@ -58,19 +58,21 @@ class StoredPool:
         return self._related[1]
 
     def put_space(self, ledger: Ledger, space: SearchSpace) -> None:
-        """The first one, or one that takes the place of the last."""
-        from matexplore.pool.search_space import candidates
-
-        pool = candidates.empty_pool(space)
-        if ledger.has_space():
-            before = self.get(ledger)
-            assert before.space is not None
-            candidates.check_succeeds(before.space, space)
-            cells = candidates.cells_of(before, space)
-            candidates.check_values(space, cells)
-            pool = candidates.as_pool(space, before.ids, cells, before.featurizer)
+        """Its candidates are for `put`."""
         ledger.store_space(space.to_dict())
         self._space = ledger.space() or "", space
+
+    def widen(self, ledger: Ledger, space: SearchSpace) -> None:
+        """Carry the candidates over to a space that takes the place of the last."""
+        from matexplore.pool.search_space import candidates
+
+        before = self.get(ledger)
+        assert before.space is not None
+        candidates.check_succeeds(before.space, space)
+        cells = candidates.cells_of(before, space)
+        candidates.check_values(space, cells)
+        pool = candidates.as_pool(space, before.ids, cells, before.featurizer)
+        self.put_space(ledger, space)
         self.put(ledger, pool, range(len(pool)))
         ledger.keep(assessment={})
 

@@ -3,15 +3,13 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-import numpy as np
-
 from matexplore.errors import InputError
-from matexplore.features.base import ESTIMATES, Datum
+from matexplore.features.base import ESTIMATES
 from matexplore.pool.from_table import FORMULA_MODEL, described, formula_model
 from matexplore.pool.pool import Pool
 from matexplore.schema.columns import FORMULA, ID, INPUT_ROLES, NOTE, checked_roles
 from matexplore.schema.recipes import Groups
-from matexplore.tables.table import Numbers, Table
+from matexplore.tables.table import Table, as_column
 
 
 def with_roles(pool: Pool, roles: Mapping[str, str]) -> Pool:
@@ -58,7 +56,4 @@ def with_roles(pool: Pool, roles: Mapping[str, str]) -> Pool:
 def _as_read(pool: Pool, name: str) -> Sequence[str]:
     if name == pool.schema.id:
         return pool.ids
-    cells: list[Datum] = pool.cells(name) if name in pool.names else [None] * len(pool)
-    if not any(isinstance(cell, str) for cell in cells):
-        return Numbers(np.array(cells, dtype=float))
-    return ["" if cell is None else str(cell) for cell in cells]
+    return as_column(pool.cells(name) if name in pool.names else [None] * len(pool))

@@ -90,7 +90,7 @@ class Space:
     @property
     def is_open(self) -> bool:
         """Whether the candidates were drawn from a search space, which has many more."""
-        return self.bounds is not None
+        return self.prior.is_open
 
     @cached_property
     def features_alone(self) -> Self:

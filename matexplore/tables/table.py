@@ -210,6 +210,15 @@ class Table:
         return InputError(f"{self.place(row, column)}: {cause}")
 
 
+def as_column(cells: Sequence[str | float | None]) -> Sequence[str]:
+    """Cells that have been read before, as a table's column again."""
+    import numpy as np
+
+    if not any(isinstance(cell, str) for cell in cells):
+        return Numbers(np.array(cells, dtype=float))
+    return ["" if cell is None else str(cell) for cell in cells]
+
+
 def cells_at(cells: Sequence[str], rows: Sequence[int]) -> Sequence[str]:
     return cells.take(rows) if isinstance(cells, Numbers) else [cells[row] for row in rows]
 
