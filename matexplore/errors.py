@@ -46,6 +46,21 @@ class OracleError(MatexploreError):
     """A calculator or program gave no result for one candidate."""
 
 
+class OracleChangedError(InputError):
+    """A program or calculator is not the one that gave the results so far."""
+
+    def __init__(self, results: str, earlier: str, now: str) -> None:
+        super().__init__(results, earlier, now)
+
+    def __str__(self) -> str:
+        results, earlier, now = self.args
+        change = "which has changed since" if earlier == now else f"and not from {now}"
+        return (
+            f"{results} came from {earlier}, {change}; go back to that, or start anew. If both "
+            "give comparable results, add --allow-changed, or in Python allow_changed=True"
+        )
+
+
 class ConvergenceError(MatexploreError, RuntimeError):
     """A numerical method did not reach its tolerance, so its result was withheld."""
 

@@ -1,10 +1,10 @@
 """Spreading independent jobs over this machine's cores with joblib, or over a Dask cluster."""
 
+import logging
 import os
-import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, wait
+from concurrent.futures import BrokenExecutor
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from functools import partial
@@ -66,33 +66,6 @@ def spread(function: Callable[[T], R], items: Iterable[T], *, is_long: bool = Fa
     yield from _on_dask(alone, items, asked.client) if asked.client else _here(alone, items, count)
 
 
-def as_finished(
-    jobs: Iterable[tuple[T, Callable[[], R]]], count: int
-) -> Iterator[tuple[T, R | Exception]]:
-    """Keep `count` jobs going, and yield each one's key with its result or error as it ends.
-
-    The next job is asked for only once a result has been taken. Several run in threads, which
-    suits jobs that wait for a program, or else on the cluster that `workers` names.
-    """
-    client, stream = (_WORKERS.get() or _Workers()).client, iter(jobs)
-    if count == 1:
-        yield from ((key, _outcome(job)) for key, job in stream)
-        return
-    submit = client.get_executor(pure=False).submit if client else _in_thread
-    running: dict[Future[Any], T] = {}
-    while True:
-        running |= {submit(_outcome, job): key for key, job in islice(stream, count - len(running))}
-        if not running:
-            return
-        for future in wait(running, return_when=FIRST_COMPLETED).done:
-            error = future.exception()
-            if error is not None and type(error).__name__ != "KilledWorker":
-                raise WorkerError(
-                    f"the cluster failed ({one_line(error)}); repeat the command, and it goes on"
-                ) from error
-            yield running.pop(future), error if isinstance(error, Exception) else future.result()
-
-
 def thread_count() -> int:
     """The cores that compiled loops may use: as many as `workers` says, or else all."""
     return (_WORKERS.get() or _Workers()).jobs or _cores()
@@ -105,31 +78,31 @@ def _cores() -> int:
     return max(int(cpu_count()) // int(os.environ.get("LOCAL_WORLD_SIZE", 1)), 1)
 
 
-def cluster_size() -> int | None:
-    """The threads of the Dask cluster that `workers` names, if it names one."""
-    client = (_WORKERS.get() or _Workers()).client
-    return client and max(sum(client.nthreads().values()), 2)
+def threads_each(jobs: int) -> int:
+    """For one of so many jobs on this machine: its share of the cores, unless the user has said."""
+    chosen = os.environ.get("OMP_NUM_THREADS", "")
+    if chosen.isdecimal() and int(chosen):
+        return int(chosen)
+    return max(thread_count() // jobs, 1)
 
 
-def _outcome(job: Callable[[], R]) -> R | Exception:
+def cluster() -> Any:
+    """The client of the Dask cluster that `workers` names, or None."""
+    return (_WORKERS.get() or _Workers()).client
+
+
+def cluster_threads() -> int:
+    """That cluster's threads at this moment."""
     try:
-        return job()
-    except Exception as error:  # whatever the user's code raises
-        return error
+        return int(sum(cluster().nthreads().values()))
+    except Exception as error:  # a lost connection shows as errors of many kinds
+        raise cluster_failure(error) from error
 
 
-def _in_thread(function: Callable[[T], R], item: T) -> "Future[R]":
-    """A daemon, unlike an executor's, so that Ctrl-C does not wait for a calculation to end."""
-    future: Future[R] = Future()
-
-    def work() -> None:
-        try:
-            future.set_result(function(item))
-        except BaseException as error:
-            future.set_exception(error)
-
-    threading.Thread(target=work, daemon=True).start()
-    return future
+def cluster_failure(error: BaseException) -> WorkerError:
+    return WorkerError(
+        f"the cluster failed ({one_line(error)}); repeat the command, and it goes on from there"
+    )
 
 
 def _alone(function: Callable[[T], R], item: T) -> R:
@@ -140,10 +113,19 @@ def _alone(function: Callable[[T], R], item: T) -> R:
 def _here(function: Callable[[T], R], items: Iterator[T], count: int) -> Iterator[R]:
     from joblib import Parallel, delayed
 
+    from matexplore.processes import end_with_parent
+
     # Lists, because joblib would pull from an iterator in a thread of its own.
     while wave := list(islice(items, _JOBS_PER_WORKER * count)):
         try:
-            run = Parallel(count, return_as="generator", batch_size=1, max_nbytes=None)
+            run = Parallel(
+                n_jobs=count,
+                return_as="generator",
+                batch_size=1,
+                max_nbytes=None,
+                initializer=end_with_parent,
+                initargs=(os.getpid(),),
+            )
             yield from run(map(delayed(function), wave))
         except BrokenExecutor as error:
             raise WorkerError(
@@ -162,19 +144,27 @@ def _on_dask(function: Callable[[T], R], items: Iterator[T], client: Any) -> Ite
             futures = [client.submit(partial(function, item), pure=False) for item in wave]
             yield from (future.result() for future in futures)
     except (CancelledError, CommClosedError, KilledWorker) as error:
-        raise WorkerError(
-            f"the cluster failed ({one_line(error)}); repeat the command, and it goes on from there"
-        ) from error
+        raise cluster_failure(error) from error
 
 
-def _connect(address: str) -> Any:
+@contextmanager
+def _connect(address: str) -> Iterator[Any]:
+    """Dask's own pages about a lost scheduler are held back, as our error says the same."""
     try:
         from distributed import Client
     except ImportError as error:
         raise InputError("--scheduler needs Dask: pip install 'matexplore[cluster]'") from error
     try:
-        return Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
+        client = Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError) as error:
         raise InputError(
             f"{address}: no Dask scheduler answers ({one_line(error)}); check the address"
         ) from error
+    log = logging.getLogger("distributed.client")
+    was_disabled = log.disabled
+    log.disabled = True
+    try:
+        with client:
+            yield client
+    finally:
+        log.disabled = was_disabled

@@ -113,7 +113,7 @@ def backtest(
             raise InputError("in a search space, give a function as labels, and a count as known")
         if min(trials, runs, batch) < 1 or (isinstance(known, int) and known < 0):
             raise InputError("a backtest needs runs, trials and a batch of at least 1")
-        plan = loop.Plan(trials, batch, same=same)
+        plan = loop.Plan(trials, batch, same=same, is_backtest=True)
         begin = _Search(pool, {}, goals, strategy, options, filters, plan, device).campaign
         prices = {first: 1.0, **costs} if costs else {}
         return SpaceSearch(begin, labels, goals, conditions, prices, known, plan).table(runs, seed)
@@ -165,7 +165,7 @@ def backtest(
         strategy,
         options,
         filters,
-        loop.Plan(max(trials, 0), max(batch, 1), same=same),
+        loop.Plan(max(trials, 0), max(batch, 1), same=same, is_backtest=True),
         device,
     )
     offered = pd.Series(np.frombuffer(search.campaign(0).state().available(), bool), labelled.ids)

@@ -281,22 +281,34 @@ class Campaign(Tabular):
         trials: int = 30,
         batch: int = 1,
         *,
-        jobs: int = 1,
+        jobs: int | None = 1,
         same: str | None = None,
         stop_at: float | None = None,
+        competitors: Structures | None = None,
+        allow_changed: bool = False,
     ) -> pd.DataFrame:
         """Make `trials` measurements with `oracle`, and return them as `observations` does.
 
         `oracle(candidate)` gets a `Candidate`, and returns anything that `record` takes as a
-        result. An exception, NaN or None is a failed run, which this loop does not try again.
-        Suggestions come `batch` at a time, alike in `same`, and any that are already pending go
-        first. `jobs` measurements run at once: in threads, or on the cluster that `workers` names.
-        The loop ends early once `chance_of_better` is at most `stop_at`.
+        result. An exception, NaN or None is a failed run, which this loop does not try again; but
+        an oracle that only raises stops the loop with an error. Suggestions come `batch` at a time,
+        alike in `same`. `jobs` measurements run at once: in threads, or on the cluster that
+        `workers` names, where None means as many as it has threads. The loop ends early once
+        `chance_of_better` is at most `stop_at`.
+
+        With a `Calculator`, `competitors` are the known compounds from which `e_above_hull`
+        follows. A calculator or program that has changed is refused, unless you `allow_changed`.
 
         Each result is stored at once. If the loop is interrupted, the same call finishes it.
         """
         plan = loop.Plan(
-            operator.index(trials), operator.index(batch), operator.index(jobs), same, stop_at
+            trials=operator.index(trials),
+            batch=operator.index(batch),
+            jobs=None if jobs is None else operator.index(jobs),
+            same=same,
+            stop_at=stop_at,
+            competitors=competitors,
+            allow_changed=allow_changed,
         )
         _, after = loop.run(self, oracle, plan)
         with self.ledger() as ledger:
@@ -544,6 +556,16 @@ class Campaign(Tabular):
         """Write FOLDER/ID/POSCAR for each id; or structure.cif, for partial occupancies."""
         with self.ledger() as ledger:
             export.write_structures(ledger, map(str, ids), folder, force)
+
+    def relaxed(self) -> dict[str, Structure]:
+        """The crystals that loops have relaxed, by id. Their `properties` hold their results."""
+        with self.ledger() as ledger:
+            return export.relaxed(ledger)
+
+    def export_relaxed(self, path: PathLike, *, force: bool = False) -> int:
+        """Write those crystals with their results as extended XYZ, and return their number."""
+        check_output(path, export.RELAXED, [self.path], force)
+        return export.write_relaxed(self.relaxed(), path, force)
 
     def settings(self, name: str) -> dict[str, Datum]:
         """A candidate's own columns, such as its recipe or formula, without measured properties."""

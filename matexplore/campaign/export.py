@@ -2,26 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING
 
 from matexplore.campaign import status
 from matexplore.campaign.state import State
+from matexplore.campaign.store import loop_tables
 from matexplore.campaign.store.ledger import Ledger, Observation, Suggestion
 from matexplore.errors import InputError
 from matexplore.files import PathLike
-from matexplore.outputs import Kind, write_new_files
+from matexplore.outputs import XYZ_SUFFIXES, Kind, write_new_files
 from matexplore.tables.names import paired
 from matexplore.tables.numbers import with_bound
 from matexplore.tables.results import BOUND_STATUSES, RETRACTED
 
 if TYPE_CHECKING:
     import pandas as pd
+    from pymatgen.core import Structure
 
 RESULTS = Kind("an export")
 FRONT = Kind("a Pareto front")
 PREDICTIONS = Kind("a table of predictions")
 SUGGESTIONS = Kind("a table of suggestions")
+RELAXED = Kind("a file of relaxed crystals", XYZ_SUFFIXES, is_collected=True)
 
 
 def observations(ledger: Ledger, history: bool, after: int = 0) -> pd.DataFrame:
@@ -93,6 +97,45 @@ def write_structures(ledger: Ledger, ids: Iterable[str], folder: PathLike, force
         file, text = structure_text(structure_from_json(stored))
         texts[f"{name}/{file}"] = text
     write_new_files(folder, texts, force)
+
+
+def relaxed(ledger: Ledger) -> dict[str, Structure]:
+    """The latest of each candidate, with the mean of each property's results."""
+    from matexplore.crystals.cell import structure_from_json
+
+    state = State.of(ledger)
+    ids = {entry.row: entry.id for entry in state.current}
+    latest = {crystal.row: crystal for crystal in loop_tables.relaxed_crystals(ledger.db)}
+    found = {}
+    for row, crystal in latest.items():
+        if row is None or row not in ids:
+            continue
+        structure = structure_from_json(loop_tables.relaxed_json(ledger.db, crystal.number))
+        for number in state.properties:
+            result = state.results(number).get(row)
+            if result is not None and result.is_exact:
+                structure.properties[state.name(number)] = result.value
+        found[ids[row]] = structure
+    return found
+
+
+def write_relaxed(structures: Mapping[str, Structure], path: PathLike, force: bool) -> int:
+    """In extended XYZ, `energy` means that of the cell, so a campaign's is `energy_per_atom`."""
+    from matexplore.crystals import write
+
+    if not structures:
+        raise InputError(
+            "the campaign holds no relaxed crystal; `run` keeps those of a calculator, and any "
+            "CONTCAR that a program leaves"
+        )
+    frames = []
+    for name, structure in structures.items():
+        atoms = write.as_atoms(structure)
+        for key, value in structure.properties.items():
+            atoms.info["energy_per_atom" if key == "energy" else re.sub(r"\W+", "_", key)] = value
+        atoms.info["id"] = name
+        frames.append(atoms)
+    return write.write_structures(frames, path, RELAXED, force)
 
 
 def _frame(rows: list[Observation] | list[Suggestion], fields: tuple[str, ...]) -> pd.DataFrame:

@@ -4,26 +4,33 @@ from __future__ import annotations
 
 import logging
 import math
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Callable
+from contextlib import closing, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from matexplore.campaign import record
-from matexplore.campaign.state import State
-from matexplore.errors import InputError, MatexploreError, PoolExhaustedError, one_line
-from matexplore.oracles.task import Task
-from matexplore.parallel import as_finished
+from matexplore.campaign.loop_setup import Setup, forget_fruitless, set_up
+from matexplore.campaign.store import loop_tables
+from matexplore.campaign.store.ledger import Ledger
+from matexplore.campaign.store.loop_tables import Competitor, Waiting
+from matexplore.errors import InputError, OracleChangedError, PoolExhaustedError
+from matexplore.oracles.answers import measurements
+from matexplore.oracles.isolation import cause_of
+from matexplore.oracles.runner import PATIENCE, Job, only_loop, run_jobs
+from matexplore.oracles.slots import Slots
+from matexplore.oracles.task import BuiltInOracle, Relaxed, Task
 from matexplore.progress import track
-from matexplore.tables.cells import FAILED, outcome
-from matexplore.tables.names import error_bars_among, find
+from matexplore.tables.cells import FAILED
+from matexplore.tables.names import find, listed
 from matexplore.tables.results import Measurement
 
 if TYPE_CHECKING:
     from pymatgen.core import Structure
 
     from matexplore.campaign.campaign import Campaign
+    from matexplore.crystals.read import Structures
     from matexplore.features.base import Datum
 
 log = logging.getLogger(__name__)
@@ -57,145 +64,314 @@ Oracle = Callable[[Any], Any]
 
 @dataclass(frozen=True)
 class Plan:
-    """The arguments of `Campaign.run`."""
+    """The arguments of `Campaign.run`. In a backtest, answers may lack without anything amiss."""
 
     trials: int
     batch: int = 1
-    jobs: int = 1
+    jobs: int | None = 1
     same: str | None = None
     stop_at: float | None = None
+    competitors: Structures | None = None
+    allow_changed: bool = False
+    is_backtest: bool = False
 
     def __post_init__(self) -> None:
-        if self.trials < 0 or min(self.batch, self.jobs) < 1:
+        if self.trials < 0 or self.batch < 1 or (self.jobs is not None and self.jobs < 1):
             raise InputError("run needs a number of trials, and a batch and jobs of at least 1")
         if not 0 <= (self.stop_at or 0) < 1:
             raise InputError("--stop-at is a probability below 1, such as 0.1")
+
+    @property
+    def patience(self) -> float:
+        """A short loop is stopped too if all its runs crash, unless that is a single run."""
+        if self.is_backtest:
+            return math.inf
+        return self.trials if 1 < self.trials < PATIENCE else PATIENCE
+
+
+class _Trial(NamedTuple):
+    suggestion: int
+    candidate: Candidate
+
+
+class _Results(NamedTuple):
+    """A run's results, the one that was asked for first, and any relaxed crystal and energy."""
+
+    rows: list[Measurement]
+    structure: Structure | None = None
+    energy: float | None = None
 
 
 def run(campaign: Campaign, oracle: Oracle, plan: Plan) -> tuple[list[tuple[str, str]], int]:
     """The ids and properties that this call tried, and the number of the last observation before
     the loop began.
-
-    The file holds how far the loop has come, and that changes together with each result.
     """
     if not callable(oracle):
         raise InputError("run needs a function, which it calls with each candidate")
-    with campaign.ledger(write=True) as ledger:
-        loop, state = ledger.loop(), State.of(ledger)
-        if check := getattr(oracle, "check", None):
-            check(
-                [*map(state.name, [*state.asked, *state.fidelities])],
-                bool(ledger.some_structures(1)),
-            )
-        if loop.get("trials") != plan.trials or loop["done"] >= plan.trials:
-            loop = {"trials": plan.trials, "done": 0, "after": ledger.count_observations()}
-            ledger.keep(loop=loop)
-        elif loop["done"]:
-            log.info("going on after %d of %d trials", loop["done"], plan.trials)
-    # A calculation that fails would fail again, and use up the trials.
-    failed = {e.id for e in state.current if e.status == FAILED and e.number > loop["after"]}
-    running, tried, left = set[str](), list[tuple[str, str]](), plan.trials - loop["done"]
-
-    def jobs() -> Iterator[tuple[Candidate, Callable[[], Any]]]:
-        for candidate in _candidates(campaign, state, plan, left, running, failed):
-            running.add(candidate.id)
-            yield candidate, partial(oracle, candidate if plan.jobs == 1 else Task.of(candidate))
-
-    for candidate, answer in track(as_finished(jobs(), plan.jobs), "Trials", left):
-        tried.append((candidate.id, candidate.property))
-        if fault := _store(campaign, candidate, answer, loop | {"done": loop["done"] + len(tried)}):
-            log.warning("%r failed: %s", candidate.id, fault)
-            failed.add(candidate.id)
-        running.discard(candidate.id)
-    if len(tried) < left:
-        with campaign.ledger(write=True) as ledger:
-            ledger.keep(loop={})
-    return tried, loop["after"]
+    path = campaign.path and campaign.path.resolve()
+    with only_loop(path.with_name(f".{path.name}.lock"), path.name) if path else nullcontext():
+        setup = set_up(campaign, oracle, plan.competitors, plan.allow_changed)
+        with campaign.ledger() as ledger:
+            with_crystals = bool(ledger.some_structures(1))
+        is_function = not isinstance(oracle, BuiltInOracle)
+        slots = Slots(plan.jobs, may_stay=is_function, with_crystals=with_crystals)
+        work = _Trials(campaign, oracle, plan, setup, must_travel=not slots.is_in_this_thread)
+        with closing(run_jobs(work, slots, plan.patience)) as finished:
+            trials = (about.candidate for about in finished if isinstance(about, _Trial))
+            tried = [(one.id, one.property) for one in track(trials, "Trials", work.left)]
+        work.end()
+    return tried, work.progress["after"]
 
 
-def _candidates(
-    campaign: Campaign, state: State, plan: Plan, count: int, running: set[str], failed: set[str]
-) -> Iterator[Candidate]:
-    """Each is chosen only when it is asked for, from the results that are in by then."""
-    names = [*state.asked, *(number for _, number in state.limits)]
-    for started in range(count):
-        with campaign.ledger() as ledger:  # someone may have recorded or withdrawn one meanwhile
-            waiting = [(i, state.name(n)) for i, n in ledger.waiting() if i not in running]
-        if not waiting:
-            reason = "as no candidate is left"
-            chance = None if plan.stop_at is None else campaign.chance_of_better()
-            if chance is not None and chance <= (plan.stop_at or 0):
-                reason = f"as a better candidate is only {chance:.0%} likely"
-            else:
-                with suppress(PoolExhaustedError):
-                    picks = campaign.pick(
-                        min(plan.batch, count - started), avoid=failed, same=plan.same
-                    )
-                    waiting = list(zip(picks.chosen.ids, picks.properties, strict=True))
-        if not waiting:
-            done = plan.trials - count + started
-            log.warning("stopped after %d of %d trials, %s", done, plan.trials, reason)
-            return
-        name, asked = waiting[0]
-        wanted = dict.fromkeys(map(state.name, names)) if asked == state.name(names[0]) else [asked]
-        yield Candidate(name, asked, campaign, tuple(wanted))
+class _Trials:
+    """A campaign's work for the runner: its trials, and the competitors that they need.
 
-
-def _store(campaign: Campaign, candidate: Candidate, answer: Any, progress: dict[str, int]) -> str:
-    """Record the oracle's answer or a failed run, and return the cause of the latter."""
-    if isinstance(answer, Exception):
-        fault = f"{type(answer).__name__}: " * (not isinstance(answer, MatexploreError)) + one_line(
-            answer
-        )
-    else:
-        try:
-            rows = _results(candidate, answer)
-            _record(campaign, candidate, rows, progress)
-            return "the oracle says so" * any(row.status == FAILED for row in rows)
-        except InputError as error:
-            fault = f"{error}" + f" (the oracle gave {answer!r:.300})" * isinstance(answer, Mapping)
-    _record(campaign, candidate, [Measurement.of(candidate.id, FAILED, note=fault)], progress)
-    return fault
-
-
-def _results(candidate: Candidate, answer: Any) -> list[Measurement]:
-    """A further property that is no result, such as a path or NaN, goes into the note.
-
-    So does every value beside a status of "failed" or "impossible".
+    The file holds how far the loop has come, and that changes together with each result.
     """
-    given = answer if isinstance(answer, Mapping) else {candidate.property: answer}
-    values = {str(key): _plain(value) for key, value in given.items()}
-    status = find(values, "status")
-    if status is not None and (end := outcome(str(values[status]).strip())):
-        note = "; ".join(f"{key}: {value}" for key, value in values.items() if key != status)
-        return [Measurement.of(candidate.id, end, note=note)]
-    if (main := find(values, candidate.property)) is None:
-        raise InputError(f"there is no value for {candidate.property!r}")
-    bars = error_bars_among(values)
-    if main not in bars and (plain := find(values, "sd")):
-        bars[main] = plain
-    rows, remarks = [], []
-    for key in (key for key in values if key not in bars.values()):
+
+    def __init__(
+        self, campaign: Campaign, oracle: Oracle, plan: Plan, setup: Setup, must_travel: bool
+    ) -> None:
+        self._campaign = campaign
+        self._oracle = oracle
+        self._plan = plan
+        self._setup = setup
+        self._stability = setup.stability
+        self._must_travel = must_travel
+        self._running: set[int] = set()  # suggestions
+        self._running_competitors: set[Competitor] = set()
+        self._crashes: dict[int, int] = {}  # the observation of each suggestion that crashed
+        self._told_lacking: set[str] = set()
+        self._stopped_since: str | None = None
+        with campaign.ledger(write=True) as ledger:
+            self.progress = _begun_or_resumed(ledger, plan.trials)
+            self._update_hull(ledger)
+        self._state = campaign.state()
+        # A calculation that fails would fail again, and use up the trials.
+        in_this_loop = (e for e in self._state.current if e.number > self.progress["after"])
+        self._avoided = {entry.id for entry in in_this_loop if entry.status == FAILED}
+
+    @property
+    def left(self) -> int:
+        """The trials that have yet to start."""
+        return self._plan.trials - self.progress["done"] - len(self._running)
+
+    def next_job(self) -> Job[Any] | None:
+        """Each candidate is chosen only when a slot is free, from the results in by then."""
+        oracle = self._oracle
+        if isinstance(oracle, BuiltInOracle) and oracle.fingerprint() != self._setup.fingerprint:
+            raise OracleChangedError("this loop's results", oracle.label, oracle.label)
+        while True:
+            with self._campaign.ledger(write=True) as ledger:
+                # Someone may have recorded, withdrawn or filtered out one meanwhile.
+                waiting = self._waiting(ledger)[: self.left]
+                ready = self._first_ready(ledger, waiting)
+                if isinstance(ready, Competitor):
+                    self._running_competitors.add(ready)
+                    return self._competitor_job(ledger, ready)
+            if ready is not None:
+                self._running.add(ready.number)
+                return self._trial_job(ready)
+            if not self._pick(min(self._plan.batch, self.left - len(waiting))):
+                return None
+
+    def store(self, about: _Trial | Competitor, result: Any) -> None:
+        if isinstance(about, Competitor):
+            self._store_competitor(about, result)
+            return
+        if not isinstance(result, Exception):
+            try:
+                self._record(about.candidate, result)
+            except InputError as error:  # such as a negative value on a logarithmic scale
+                result = error
+        if isinstance(result, Exception):
+            failure = Measurement.of(about.candidate.id, FAILED, note=cause_of(result))
+            self._crashes[about.suggestion] = self._record(about.candidate, _Results([failure]))
+        self._running.remove(about.suggestion)
+
+    def control_job(self) -> Job[Any] | None:
+        """The latest candidate with a value; by choice, one that this oracle gave."""
+        with self._campaign.ledger() as ledger:
+            by_loops = loop_tables.computed(ledger.db)
+            asked = [*self._state.asked, *self._state.fidelities]
+            known = [e for e in ledger.current() if e.value is not None and e.property in asked]
+            competitor = self._stability and self._stability.computed_competitor(ledger)
+            if not known:
+                return self._competitor_job(ledger, competitor) if competitor else None
+        entry = max(known, key=lambda e: (by_loops.get(e.number) == self._setup.number, e.number))
+        log.info("after several failures, %r is run again to see if the oracle works", entry.id)
+        return self._trial_job(Waiting(0, entry.row, entry.id, entry.property))
+
+    def take_back(self, crashed: list[_Trial | Competitor]) -> None:
+        suggestions = [about.suggestion for about in crashed if isinstance(about, _Trial)]
+        with self._campaign.ledger(write=True) as ledger:
+            current = {entry.number for entry in ledger.current()}
+            for suggestion in suggestions:
+                if self._crashes[suggestion] in current:
+                    ledger.retract(self._crashes[suggestion])
+                loop_tables.reopen(ledger.db, suggestion)
+            if self._setup.fingerprint:
+                forget_fruitless(ledger, [self._setup.number])
+            ledger.settle()
+            ledger.keep(loop=self.progress | {"done": self.progress["done"] - len(suggestions)})
+
+    def end(self) -> None:
+        if self.left:
+            done, trials = self.progress["done"], self._plan.trials
+            log.warning("stopped after %d of %d trials, as %s", done, trials, self._stopped_since)
+            with self._campaign.ledger(write=True) as ledger:
+                ledger.keep(loop={})
+
+    def _waiting(self, ledger: Ledger) -> list[Waiting]:
+        """The loop's own suggestions that have not started."""
+        waiting = [one for one in loop_tables.waiting(ledger.db) if one.number not in self._running]
+        excluded = ledger.excluded() if waiting else b""
+        barred = [one for one in waiting if excluded[one.row : one.row + 1] == b"\1"]
+        for one in barred:
+            ledger.withdraw(one.id)
+        return [one for one in waiting if one not in barred]
+
+    def _first_ready(self, ledger: Ledger, waiting: list[Waiting]) -> Competitor | Waiting | None:
+        """A candidate starts once the competitors in its chemical system are computed."""
+        for one in [None, *waiting]:
+            missing = self._missing_competitors(ledger, one)
+            for competitor in missing:
+                if competitor not in self._running_competitors:
+                    return competitor
+            if one is not None and not missing:
+                return one
+        return None
+
+    def _missing_competitors(self, ledger: Ledger, one: Waiting | None) -> list[Competitor]:
+        """For a suggestion, or with None for the candidates that have been relaxed."""
+        if self._stability is None:
+            return []
+        from matexplore.campaign.stability import check_competitors_cover, system_of
+
+        if one is None:
+            return self._stability.missing(ledger, self._stability.systems_of_finds(ledger))
+        check_competitors_cover(ledger, one.row)
+        return self._stability.missing(ledger, [system_of(ledger.formula(one.row) or "")])
+
+    def _pick(self, count: int) -> bool:
+        """Whether more suggestions could be made."""
+        if count < 1 or self._stopped_since:
+            return False
+        chance = None if self._plan.stop_at is None else self._campaign.chance_of_better()
+        if chance is not None and chance <= (self._plan.stop_at or 0):
+            self._stopped_since = f"a better candidate is only {chance:.0%} likely"
+            return False
         try:
-            row = Measurement.of(candidate.id, values[key], values.get(bars.get(key, "")))
-            rows.append(replace(row, property=None if key == main else key))
-        except InputError:
-            if key == main:
-                raise
-            remarks.append(f"{key}: {values[key]}")
-    return [replace(row, note="; ".join(remarks)) for row in rows]
+            self._campaign.pick(
+                count, avoid=self._avoided, same=self._plan.same, oracle=self._setup.number
+            )
+        except PoolExhaustedError:
+            self._stopped_since = "no candidate is left"
+        return self._stopped_since is None
+
+    def _competitor_job(self, ledger: Ledger, competitor: Competitor) -> Job[Any]:
+        assert self._stability is not None and isinstance(self._oracle, BuiltInOracle)
+        return Job(
+            competitor, partial(self._oracle.relax, self._stability.task(ledger, competitor))
+        )
+
+    def _trial_job(self, waiting: Waiting) -> Job[Any]:
+        asked = self._state.name(waiting.property)
+        wanted = (asked,) if waiting.property in self._state.fidelities else self._setup.wanted
+        candidate = Candidate(waiting.id, asked, self._campaign, wanted)
+        task: Candidate | Task = candidate
+        if self._stability is not None:
+            own = tuple(name for name in wanted if name != self._stability.name) or ("energy",)
+            task = replace(candidate, property=own[0], wanted=own)
+        if self._must_travel:
+            task = Task.of(task)
+        return Job(_Trial(waiting.number, candidate), partial(_ask, self._oracle, task))
+
+    def _store_competitor(self, competitor: Competitor, result: Relaxed | Exception) -> None:
+        assert self._stability is not None
+        self._running_competitors.remove(competitor)
+        with self._campaign.ledger(write=True) as ledger:
+            if isinstance(result, Exception):
+                log.warning("the hull lacks %r, which failed: %s", competitor.id, cause_of(result))
+                self._stability.pass_over(competitor)
+            else:
+                self._stability.add_competitor(ledger, competitor, result)
+            self._update_hull(ledger)
+
+    def _record(self, candidate: Candidate, results: _Results) -> int:
+        """Returns the number of the first observation."""
+        progress = self.progress | {"done": self.progress["done"] + 1}
+        with self._campaign.ledger(write=True) as ledger:
+            rows = self._named_rows(ledger, candidate, results)
+            before = ledger.count_observations()
+            record.results(ledger, self._campaign.stored_pool, rows)
+            loop_tables.note_computed(ledger.db, after=before, oracle=self._setup.number)
+            if results.structure is not None:
+                from matexplore.crystals.cell import Cell
+
+                loop_tables.add_relaxed(
+                    ledger.db,
+                    row=ledger.row_of(candidate.id),
+                    observations=range(before + 1, ledger.count_observations() + 1),
+                    oracle=self._setup.number,
+                    energy=results.energy,
+                    text=Cell.of(results.structure).to_json(),
+                )
+                self._update_hull(ledger)
+            ledger.keep(loop=progress)
+        self.progress = progress
+        self._tell_of(candidate, rows)
+        return before + 1
+
+    def _named_rows(
+        self, ledger: Ledger, candidate: Candidate, results: _Results
+    ) -> list[Measurement]:
+        """The results with their properties' names, and with the height above the hull."""
+        is_named = ledger.properties()[ledger.settings().property] is not None
+        asked = candidate.property if is_named else None
+        if self._stability is None or results.energy is None:
+            return [replace(row, property=row.property or asked) for row in results.rows]
+        own = [name for name in candidate.wanted if name != self._stability.name]
+        rows = [replace(row, property=name) for name, row in zip(own, results.rows, strict=False)]
+        if self._stability.name in candidate.wanted:
+            relaxed = Relaxed(results.energy, results.structure)
+            rows.append(self._stability.measurement(ledger, candidate.id, relaxed))
+        return rows
+
+    def _update_hull(self, ledger: Ledger) -> None:
+        if self._stability is not None and self._stability.update(ledger):
+            self._campaign.stored_pool.reconsider(ledger, [self._stability.name])
+
+    def _tell_of(self, candidate: Candidate, rows: list[Measurement]) -> None:
+        """Warn of a failure, and once of each wanted property that an answer lacks."""
+        if failure := next((row for row in rows if row.status == FAILED), None):
+            log.warning("%r failed: %s", candidate.id, failure.note or "the oracle says so")
+            self._avoided.add(candidate.id)
+        given = [row.property or candidate.property for row in rows]
+        lacking = {name for name in candidate.wanted if not find(given, name)} - self._told_lacking
+        if lacking and rows[0].value is not None and not self._plan.is_backtest:
+            message = "the oracle gave nothing for %s; let it return a dictionary with each of %s"
+            log.warning(message, listed(sorted(lacking)), listed(candidate.wanted))
+            self._told_lacking |= lacking
 
 
-def _plain(value: Any) -> Any:
-    """The number in an array or tensor of one element."""
-    return value.item() if math.prod(getattr(value, "shape", [0])) == 1 else value
-
-
-def _record(
-    campaign: Campaign, candidate: Candidate, rows: list[Measurement], progress: dict[str, int]
-) -> None:
-    with campaign.ledger(write=True) as ledger:
-        asked = candidate.property if ledger.properties()[ledger.settings().property] else None
-        rows = [replace(row, property=row.property or asked) for row in rows]
-        record.results(ledger, campaign.stored_pool, rows)
+def _begun_or_resumed(ledger: Ledger, trials: int) -> dict[str, int]:
+    """How many `trials` are `done`, and the number of the observation that they come `after`."""
+    progress = ledger.loop()
+    if progress.get("trials") != trials or progress["done"] >= trials:
+        progress = {"trials": trials, "done": 0, "after": ledger.count_observations()}
         ledger.keep(loop=progress)
+    elif progress["done"]:
+        log.info("going on after %d of %d trials", progress["done"], trials)
+    if others := len(ledger.waiting()) - len(loop_tables.waiting(ledger.db)):
+        log.info("%d pending suggestions are left to whoever asked for them", others)
+    return progress
+
+
+def _ask(oracle: Oracle, task: Candidate | Task) -> _Results:
+    """An answer that cannot be read is an exception here, like a crash."""
+    if not isinstance(oracle, BuiltInOracle):
+        return _Results(measurements(task.id, task.property, oracle(task)))
+    answer = oracle.compute(task)
+    rows = measurements(task.id, task.property, answer.values)
+    return _Results(rows, answer.structure, answer.energy)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from matexplore.campaign.recommend import Advisor, Columns, prediction_columns
 from matexplore.campaign.state import State
+from matexplore.campaign.store import loop_tables
 from matexplore.campaign.store.ledger import Ledger
 from matexplore.campaign.stored_pool import StoredPool
 from matexplore.errors import InputError
@@ -39,10 +40,12 @@ def pick(
     same: str | None = None,
     among: Collection[int] | None = None,
     fixed: Mapping[str, Any] | None = None,
+    oracle: int | None = None,
 ) -> Picks:
     """As `Campaign.suggest`, but none of the ids to `avoid`.
 
     In a pool they are `among` these rows, and in a search space they have the `fixed` settings.
+    With the number of an `oracle` they are a loop's, and otherwise a person's.
     """
     if not 1 <= count <= MAX_BATCH:
         raise InputError(f"cannot suggest {count} candidates; ask for 1 to {MAX_BATCH:,}")
@@ -69,6 +72,8 @@ def pick(
             predicted = (columns[key].tolist() for key in ("mean", "sd", "low", "high"))
             picks = zip(rows, numbers, zip(*predicted, strict=True), strict=True)
             ledger.suggest(picks, choice.method, choice.sampler, state.seed, choice.warm_start)
+            if oracle is not None:
+                loop_tables.claim_latest(ledger.db, len(rows), oracle)
             return Picks(state, chosen, columns, asked)
 
 

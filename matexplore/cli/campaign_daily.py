@@ -184,6 +184,9 @@ def export(
         bool, Option("--predictions", help="Write a prediction for every candidate instead.")
     ] = False,
     front: Annotated[bool, Option("--front", help="Write the Pareto front instead.")] = False,
+    relaxed: Annotated[
+        bool, Option("--relaxed", help="Write the relaxed crystals instead, to an .extxyz file.")
+    ] = False,
     name: Annotated[
         str | None, Option("--property", help="What to predict, if not the goal's property.")
     ] = None,
@@ -191,6 +194,12 @@ def export(
     force: options.Force = False,
 ) -> None:
     """Write the observations as a table, oldest first, or the predictions."""
+    if relaxed:
+        if output is None or history or predictions or front or name:
+            raise InputError("--relaxed goes with -o FILE.extxyz, and with no other choice")
+        count = Campaign.open(file).export_relaxed(output, force=force)
+        print(f"Wrote {count:,} relaxed crystals to {output}.")
+        return
     table = Campaign.open(file, device=device).export(
         output,
         history=history,

@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
-import os
+import signal
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -13,15 +17,13 @@ from matexplore.cli import ce_options, options
 from matexplore.cli.numeric import count_option, number_option
 from matexplore.cli.printing import print_table, records
 from matexplore.errors import InputError
-from matexplore.parallel import cluster_size, workers
+from matexplore.parallel import threads_each, workers
 from matexplore.tables.cells import MEASURED
 
 if TYPE_CHECKING:
     from matexplore.oracles import Calculator, Program
 
-CalculatorName = Annotated[
-    str | None, Option("--calculator", help="emt, chgnet, sevennet or mace.")
-]
+CalculatorName = Annotated[str | None, Option("--calculator", help="emt, chgnet or sevennet.")]
 Command = Annotated[
     str | None,
     Option(
@@ -33,6 +35,13 @@ Timeout = Annotated[float | None, number_option(help="Seconds after which a run 
 AtOnce = Annotated[
     int | None,
     count_option("--jobs", help="Runs at a time: 1, or else as many as a cluster takes."),
+]
+AllowChanged = Annotated[
+    bool,
+    Option(
+        "--allow-changed",
+        help="Go on with a changed program or calculator, whose results are comparable.",
+    ),
 ]
 
 
@@ -47,17 +56,37 @@ def run(
         float | None,
         number_option(help="Stop once a better candidate is at most this likely, as in 0.1."),
     ] = None,
+    competitors: Annotated[
+        list[Path] | None,
+        Option(metavar="STRUCTURES", help="The known compounds, for e_above_hull (repeatable)."),
+    ] = None,
+    references: Annotated[
+        list[Path] | None,
+        Option(metavar="STRUCTURES", help="Your own ground states of elements (repeatable)."),
+    ] = None,
     timeout: Timeout = None,
     jobs: AtOnce = None,
+    allow_changed: AllowChanged = False,
     scheduler: options.Scheduler = None,
     device: options.Device = None,
 ) -> None:
     """Suggest, compute and record in a loop. If it is interrupted, the same command goes on."""
     campaign = Campaign.open(file, device=device)
-    with workers(scheduler=scheduler):
-        jobs = cluster_size() or 1 if jobs is None else jobs
-        oracle = named_oracle(calculator, command, Path(f"{file}.runs"), timeout, device, jobs)
-        table = campaign.run(oracle, trials, batch, jobs=jobs, same=same, stop_at=stop_at)
+    local_jobs = None if scheduler else jobs
+    oracle = named_oracle(
+        calculator, command, Path(f"{file}.runs"), timeout, device, local_jobs, references
+    )
+    with _ending_in_order(), workers(scheduler=scheduler):
+        table = campaign.run(
+            oracle,
+            trials=trials,
+            batch=batch,
+            jobs=jobs,
+            same=same,
+            stop_at=stop_at,
+            competitors=competitors or None,
+            allow_changed=allow_changed,
+        )
     if len(table):
         shown = table[["id", "property", "value", "status"]]
         print_table(records(shown.assign(status=shown["status"].replace(MEASURED, None))))
@@ -74,16 +103,37 @@ def named_oracle(
     folder: Path,
     timeout: float | None,
     device: str | None,
-    jobs: int,
+    local_jobs: int | None,
+    references: list[Path] | None = None,
 ) -> Calculator | Program:
     from matexplore.oracles import Calculator, Program
 
     if (calculator is None) == (command is None):
         raise InputError("give either --calculator NAME or --command PROGRAM")
     if command is not None:
-        return Program(command, folder.absolute(), timeout)
-    threads = max((os.cpu_count() or 1) // jobs, 1) if jobs > 1 else None
-    return Calculator(calculator, timeout, device, threads)
+        if references:
+            raise InputError("--references goes with --calculator")
+        return Program(command, folder=folder, timeout=timeout)
+    return Calculator(
+        calculator,
+        timeout=timeout,
+        device=device,
+        threads=threads_each(local_jobs) if local_jobs else None,
+        references=references or None,
+    )
+
+
+@contextmanager
+def _ending_in_order() -> Iterator[None]:
+    """On SIGTERM or SIGHUP, the command ends its programs before it ends itself, as on Ctrl-C."""
+    with ExitStack() as stack:
+        is_main = threading.current_thread() is threading.main_thread()
+        for name in ("SIGTERM", "SIGHUP") if is_main else ():
+            number = getattr(signal, name, None)  # Windows has no SIGHUP
+            if number and signal.getsignal(number) == signal.SIG_DFL:  # and nohup ignores it
+                signal.signal(number, lambda caught, frame: sys.exit(128 + caught))
+                stack.callback(signal.signal, number, signal.SIG_DFL)
+        yield
 
 
 def run_alloy(
@@ -110,6 +160,7 @@ def run_alloy(
     prior: ce_options.Prior = None,
     timeout: Timeout = None,
     jobs: AtOnce = None,
+    allow_changed: AllowChanged = False,
     seed: options.Seed = 0,
     scheduler: options.Scheduler = None,
     device: options.Device = None,
@@ -117,12 +168,15 @@ def run_alloy(
     """Choose, relax and fit until the hull is confirmed. The same command goes on after a kill."""
     from matexplore.expansion import ClusterExpansion, MappingLimits, ground_states
     from matexplore.oracles import find_hull
+    from matexplore.oracles.hull_folder import HullFolder
 
-    with workers(scheduler=scheduler):
-        jobs = cluster_size() or 1 if jobs is None else jobs
+    oracle = named_oracle(
+        calculator, command, output / "work", timeout, device, None if scheduler else jobs
+    )
+    with _ending_in_order(), workers(scheduler=scheduler):
         model, is_confirmed, orderings = find_hull(
             ce_options.parent(lattice, a, c, species),
-            named_oracle(calculator, command, output / "work", timeout, device, jobs),
+            oracle,
             output,
             structures,
             max_cells=max_cells,
@@ -132,21 +186,22 @@ def run_alloy(
             ewald=ewald,
             prior=ClusterExpansion.load(prior) if prior else None,
             jobs=jobs,
+            allow_changed=allow_changed,
             seed=seed,
             device=device,
         )
     table = ground_states(model, orderings, least_probability=1, seed=seed, device=device).table
     print_table(records(table.drop(columns=["unit", "run", "above_hull"]).reset_index()))
-    state = (
-        "The hull is confirmed"
-        if is_confirmed
-        else "The budget is spent, and the hull is not confirmed"
-    )
-    error = (
-        ""
-        if model.training.rmse is None
-        else f" The held-out RMSE is {model.training.rmse:.2g} eV {model.unit}."
-    )
-    print(
-        f"\n{state}, with {model.training.structures} of {len(orderings)} orderings fitted.{error}"
-    )
+    folder = HullFolder(output)
+    crashed = len(folder.crashed())
+    state = "The hull is confirmed" if is_confirmed else "The hull is not confirmed"
+    spent = len(folder.computed()) + len(folder.off_lattice()) + crashed
+    if spent >= structures and not is_confirmed:
+        state = "The budget is spent, and the hull is not confirmed"
+    sentences = [f"{state}, with {model.training.structures} of {len(orderings)} orderings fitted."]
+    if crashed:
+        runs = "1 run" if crashed == 1 else f"{crashed} runs"
+        sentences.append(f"{runs} failed (see {folder.failed}); the same command tries again.")
+    if model.training.rmse is not None:
+        sentences.append(f"The held-out RMSE is {model.training.rmse:.2g} eV {model.unit}.")
+    print("\n" + " ".join(sentences))

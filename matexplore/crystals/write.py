@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from ase import Atoms
@@ -10,6 +11,7 @@ from ase.io.extxyz import write_extxyz
 from monty.io import zopen
 from pymatgen.core import Structure
 
+from matexplore.crystals.species import CHARGES, SPINS, species_of
 from matexplore.errors import InputError
 from matexplore.files import PathLike
 from matexplore.outputs import XYZ_SUFFIXES, Kind, writing
@@ -47,5 +49,45 @@ def structure_text(structure: Structure) -> tuple[str, str]:
         warnings.simplefilter("ignore")  # of repeated labels, and of He's electronegativity
         if not structure.is_ordered:
             return "structure.cif", str(CifWriter(structure, significant_figures=12))
-        by_element = structure.get_sorted_structure(key=lambda site: site.specie.symbol)
-        return "POSCAR", Poscar(by_element).get_str()
+        return "POSCAR", Poscar(by_element(structure)).get_str()
+
+
+def by_element(structure: Structure) -> Structure:
+    """An ordered structure with its sites as in its POSCAR. Each element keeps its order."""
+    return structure.get_sorted_structure(key=lambda site: site.specie.symbol)
+
+
+def site_states(structure: Structure) -> dict[str, list[float]]:
+    """Each site's oxidation state as `charges` and moment as `spins`, if any site states one."""
+    held = [species_of(species) for species in structure.species]
+    spins = [species.spin or 0.0 for species in held]
+    moments = structure.site_properties.get("magmom")
+    if not any(spins) and moments is not None:
+        spins = [_collinear(moment) for moment in moments]
+    states = {"charges": [species.charge or 0.0 for species in held], "spins": spins}
+    return {name: list(map(float, values)) for name, values in states.items() if any(values)}
+
+
+def as_atoms(structure: Structure) -> Atoms:
+    """An ordered structure, with its spins and charges for a calculator and for our readers."""
+    states = site_states(structure)
+    atoms = Atoms(
+        numbers=structure.atomic_numbers,
+        cell=structure.lattice.matrix,
+        scaled_positions=structure.frac_coords,
+        pbc=True,
+        magmoms=states.get("spins"),
+        charges=states.get("charges"),
+    )
+    if "charges" in states:
+        atoms.set_array(CHARGES, np.array(states["charges"]))
+    spins = np.array([species_of(species).spin for species in structure.species], dtype=float)
+    if not np.isnan(spins).all():
+        atoms.set_array(SPINS, spins)
+    return atoms
+
+
+def _collinear(moment: Any) -> float:
+    """A number as it is, and a vector as its length, with the sign of its largest component."""
+    vector = np.ravel(getattr(moment, "moment", moment) if moment is not None else 0).astype(float)
+    return float(np.copysign(np.linalg.norm(vector), vector[abs(vector).argmax()]))

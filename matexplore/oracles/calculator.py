@@ -2,135 +2,253 @@
 
 from __future__ import annotations
 
+import hashlib
 import json
-import os
-import subprocess
-import sys
+import math
 import threading
-from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable
 from contextlib import suppress
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, field
+from functools import partial
 from importlib.util import find_spec
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from matexplore.errors import InputError, OracleError
-from matexplore.oracles import processes
-from matexplore.oracles.task import Relaxed
-from matexplore.tables.names import find
+from matexplore.oracles import potentials, references
+from matexplore.oracles.isolation import SLOT, cause_of, check_timeout, isolated
+from matexplore.oracles.potentials import POTENTIALS
+from matexplore.oracles.task import Answer, BuiltInOracle, Relaxed
+from matexplore.parallel import threads_each
+from matexplore.tables.cells import FAILED
+from matexplore.tables.names import find, paired
 
 if TYPE_CHECKING:
+    from ase import Atoms
     from pymatgen.core import Structure
 
-    from matexplore.oracles.relaxation import Laboratory
+    from matexplore.crystals.read import Structures
+    from matexplore.oracles.relaxation import Relaxation
 
-PACKAGES = {"emt": "ase", "chgnet": "chgnet", "sevennet": "sevenn", "mace": "mace"}
-PROPERTIES = ("formation_energy", "volume", "bulk_modulus", "energy")
+FORMATION_ENERGY = "formation_energy"
+PROPERTIES = (FORMATION_ENERGY, "energy", "volume", "bulk_modulus", "shear_modulus")
 
-_IDLE: dict[tuple[object, ...], list[subprocess.Popen[str]]] = defaultdict(list)
+_SAME_ENERGY = 0.005  # eV an atom, between two versions of a package with the same weights
+_LEAST_MOMENT = 0.1  # Bohr magnetons; the sign of a smaller one says nothing
 _ONE_AT_A_TIME = threading.Lock()  # an ASE calculator keeps the state of its latest atoms
 
 
 @dataclass(frozen=True)
-class Calculator:
+class Calculator(BuiltInOracle):
     """An oracle that relaxes a candidate's cell and atoms, and computes the properties asked for.
 
     Those are `formation_energy` and `energy` in eV an atom, `volume` in Å^3 an atom, and
-    `bulk_modulus` in GPa. `name` is "emt", "chgnet", "sevennet" or "mace", or an ASE calculator of
-    your own. A named one is stopped after `timeout` seconds, and uses `threads` of the CPU or else
-    the GPU `device`.
+    `bulk_modulus` and `shear_modulus` in GPa. `name` is "emt", "chgnet" or "sevennet", or an ASE
+    calculator of your own. A named one is stopped after `timeout` seconds, and uses `threads` of
+    the CPU or else the GPU `device`.
+
+    Formation energies refer to the elements' ground states. For an element of which `references`
+    holds structures, the lowest of those is taken.
     """
 
     name: Any
     timeout: float | None = None
     device: str | None = None
     threads: int | None = None
+    references: Structures | None = None
+    _given: dict[str, list[Structure]] = field(
+        default_factory=dict, init=False, repr=False, compare=False
+    )
+    _elemental_energies: dict[str, float] = field(
+        default_factory=dict, init=False, repr=False, compare=False
+    )
 
     def __post_init__(self) -> None:
-        processes.check_timeout(self.timeout)
-        if hasattr(self.name, "get_potential_energy"):
-            if self.timeout:
-                raise InputError("only a named calculator can be stopped; leave out the timeout")
-            return
-        if (name := str(self.name).lower()) not in PACKAGES:
-            raise InputError(f"there is no calculator {self.name!r}; use {', '.join(PACKAGES)}")
-        if not find_spec(PACKAGES[name]):
-            raise InputError(f"{name} is not installed: pip install 'matexplore[{name}]'")
-        object.__setattr__(self, "name", name)
+        check_timeout(self.timeout)
+        if not hasattr(self.name, "get_potential_energy"):
+            object.__setattr__(self, "name", _known_name(str(self.name)))
+        elif self.timeout:
+            raise InputError("only a named calculator can be stopped; leave out the timeout")
+        if self.references is not None:
+            self._given.update(references.read_references(self.references))
 
-    def check(self, properties: Sequence[str], has_structures: bool) -> None:
-        """Refuse a campaign for which every trial would fail."""
-        if not has_structures:
-            raise InputError("a calculator needs structures, and this campaign holds none")
-        for name in (name for name in properties if not find(PROPERTIES, name)):
-            raise InputError(
-                f"a calculator gives {', '.join(PROPERTIES)}, and not {name!r}; name the goal's "
-                "property, with: goal FILE --property NAME"
-            )
+    @property
+    def is_named(self) -> bool:
+        return isinstance(self.name, str)
 
-    def __call__(self, candidate: Any) -> dict[str, float]:
+    @property
+    def label(self) -> str:
+        if self.is_named:
+            return f"{self.name} {POTENTIALS[self.name].version}"
+        return type(self.name).__name__
+
+    def fingerprint(self) -> str:
+        """Of the package's version, or of your own calculator's class and parameters; and of the
+        references that you gave.
+        """
+        from matexplore.crystals.cell import Cell
+
+        parameters = {} if self.is_named else dict(getattr(self.name, "parameters", None) or {})
+        given = [Cell.of(one).to_json() for forms in self._given.values() for one in forms]
+        text = json.dumps([self.label, parameters, sorted(given)], sort_keys=True, default=_plain)
+        return hashlib.sha256(text.encode()).hexdigest()
+
+    def compute(self, candidate: Any) -> Answer:
         names = candidate.wanted or [candidate.property]
-        known = {name: key for name in names if (key := find(PROPERTIES, name))}
-        found = self._ask(candidate.structure, list(known.values()))
-        return {name: found[key] for name, key in known.items()}
+        self.check_gives(names)
+        spellings = paired(names, PROPERTIES)
+        structure, relaxation = self._relax(candidate.structure, wanted=list(spellings.values()))
+        found: dict[str, float | str] = {
+            "energy": relaxation.energy / len(structure),
+            "volume": structure.volume / len(structure),
+        }
+        if FORMATION_ENERGY in spellings.values():
+            found[FORMATION_ENERGY] = self.formation_energy(structure, relaxation.energy)
+        for name, modulus in relaxation.moduli.items():
+            found[name] = (
+                f"{FAILED}, as it is mechanically unstable" if modulus is None else modulus
+            )
+        values = {name: found[key] for name, key in spellings.items()}
+        return Answer(values=values, structure=structure, energy=relaxation.energy)
 
     def relax(self, candidate: Any) -> Relaxed:
         """The cell's total energy, and its relaxed structure."""
+        structure, relaxation = self._relax(candidate.structure, wanted=[])
+        return Relaxed(energy=relaxation.energy, structure=structure)
+
+    def formation_energy(self, structure: Structure, energy: float) -> float:
+        """In eV an atom, of a relaxed structure with this total energy."""
+        symbols = [site.specie.symbol for site in structure]
+        self.prepare_references(symbols)
+        if self.is_named and POTENTIALS[self.name].needs_corrections:
+            energy += potentials.materials_project_correction(structure)
+        elements = math.fsum(self._elemental_energies[symbol] for symbol in symbols)
+        return (energy - elements) / len(structure)
+
+    def check_gives(self, properties: Iterable[str]) -> None:
+        """Refuse any property that a calculator cannot give."""
+        for name in properties:
+            if not find(PROPERTIES, name):
+                raise InputError(
+                    f"a calculator gives {', '.join(PROPERTIES)} and e_above_hull, but not "
+                    f"{name!r}; put the goals, limits and costs on those"
+                )
+
+    def prepare_references(self, symbols: Iterable[str]) -> None:
+        """Find the energy of each element's ground state, and refuse those without a sound one."""
+        needed = sorted(set(symbols) - self._elemental_energies.keys())
+        if not needed:
+            return
+        table = self._shipped_energies()
+        forms = {symbol: self._forms(symbol, is_shipped=symbol in table) for symbol in needed}
+        if lacking := [symbol for symbol in needed if not forms[symbol] and symbol not in table]:
+            raise InputError(
+                f"{self.label} has no sound reference for {', '.join(lacking)}; give each one's "
+                "ground state among the references, or filter out its candidates"
+            )
+        for symbol in needed:
+            energy = self._lowest(symbol, forms[symbol]) if forms[symbol] else table[symbol]
+            self._elemental_energies[symbol] = energy
+
+    def _shipped_energies(self) -> dict[str, float]:
+        """None of them, if another version of the package gives copper another energy."""
+        shipped = references.shipped(self.name) if self.is_named else {"energies": {}}
+        energies: dict[str, float] = shipped["energies"]
+        if energies and shipped["version"] != POTENTIALS[self.name].version:
+            copper = self._lowest("Cu", self._forms("Cu", is_shipped=False))
+            if abs(copper - energies["Cu"]) > _SAME_ENERGY:
+                return {}
+        return energies
+
+    def _forms(self, symbol: str, is_shipped: bool) -> list[Atoms]:
+        """The structures that must be relaxed to find the element's energy."""
+        from matexplore.crystals.write import as_atoms
+
+        if symbol in self._given:
+            return [as_atoms(structure) for structure in self._given[symbol]]
+        simple = None if is_shipped else references.simple_ground_state(symbol)
+        return [] if simple is None else [simple]
+
+    def _lowest(self, symbol: str, forms: list[Atoms]) -> float:
+        try:
+            return min(self._relax_atoms(atoms, wanted=[]).energy / len(atoms) for atoms in forms)
+        except Exception as error:  # calculators raise errors of every kind
+            raise InputError(
+                f"pure {symbol} could not be computed as a reference ({cause_of(error)}); give "
+                "its ground state among the references, or filter out its candidates"
+            ) from error
+
+    def _relax(self, given: Structure | None, wanted: list[str]) -> tuple[Structure, Relaxation]:
+        """The relaxed structure keeps its oxidation states, and its spins unless they turned."""
         from pymatgen.core import Structure
 
-        found, given = self._ask(candidate.structure, []), candidate.structure
-        relaxed = Structure(found["cell"], given.species, found["positions"])
-        return Relaxed(found["energy"] * len(given), relaxed)
+        from matexplore.crystals.write import as_atoms
 
-    def _ask(self, structure: Structure, wanted: list[str]) -> dict[str, Any]:
-        if not structure.is_ordered:
-            raise OracleError("a calculator cannot take a site that is partly occupied")
-        cell, positions = structure.lattice.matrix.tolist(), structure.frac_coords.tolist()
-        request = {
-            "numbers": structure.atomic_numbers,
-            "cell": cell,
-            "positions": positions,
-            "wanted": wanted,
-        }
-        if not isinstance(self.name, str):
+        if given is None or not given.is_ordered:
+            raise OracleError("a calculator needs a structure without partly occupied sites")
+        relaxation = self._relax_atoms(as_atoms(given), wanted)
+        relaxed = Structure(relaxation.cell, given.species, relaxation.positions)
+        # The named calculators are blind to spins, and CHGNet gives only the moments' sizes.
+        if not self.is_named and relaxation.moments is not None:
+            _take_moments(relaxed, relaxation.moments)
+        return relaxed, relaxation
+
+    def _relax_atoms(self, atoms: Atoms, wanted: Collection[str]) -> Relaxation:
+        if not self.is_named:
+            from matexplore.oracles.relaxation import relax
+
             with _ONE_AT_A_TIME:
-                return self._laboratory.answer(**request)
-        idle, process = _IDLE[self.name, self.device, self.threads], None
-        with suppress(IndexError):
-            process = idle.pop()
-        process, line = process or self._worker(), ""
-        assert process.stdin and process.stdout
-        with processes.limited(process, self.timeout), suppress(BrokenPipeError):
-            print(json.dumps(request), file=process.stdin, flush=True)
-            line = process.stdout.readline()
-        if not line:
-            processes.end(process)
-            raise OracleError(f"{self.name} crashed, perhaps short of memory")
-        idle.append(process)
-        if "error" in (found := json.loads(line)):
-            raise OracleError(found["error"])
-        return dict(found)
+                return relax(self.name, atoms, wanted)
+        device = self.device or "cpu"
+        try:
+            return isolated(
+                partial(_relax_by_name, self.name, device, atoms, wanted),
+                timeout=self.timeout,
+                threads=self.threads or threads_each(SLOT.get().jobs),
+                prepare=partial(_load, self.name, device),
+            )
+        except OracleError as error:
+            raise OracleError(f"{self.name}: {error}") from None
 
-    @cached_property
-    def _laboratory(self) -> Laboratory:
-        from matexplore.oracles.relaxation import Laboratory
 
-        return Laboratory(self.name)
+def _known_name(given: str) -> str:
+    name = given.lower()
+    if name not in POTENTIALS:
+        raise InputError(
+            f"there is no calculator {given!r}; use {', '.join(POTENTIALS)}, or in Python give "
+            "any ASE calculator"
+        )
+    if not find_spec(POTENTIALS[name].package):
+        raise InputError(f"{name} is not installed: pip install 'matexplore[{name}]'")
+    return name
 
-    def _worker(self) -> subprocess.Popen[str]:
-        # -P keeps the user's folder off the path, where a file could pass for a module.
-        command = [
-            sys.executable,
-            "-P",
-            "-m",
-            "matexplore.oracles.worker",
-            self.name,
-            self.device or "cpu",
-        ]
-        paths = [str(Path(__file__).parents[2]), *filter(None, [os.environ.get("PYTHONPATH")])]
-        settings = {"PYTHONPATH": os.pathsep.join(paths)}
-        settings |= {"OMP_NUM_THREADS": str(self.threads)} if self.threads else {}
-        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
-        return processes.start(command, env=os.environ | settings, **pipes)
+
+def _load(name: str, device: str) -> None:
+    import matexplore.oracles.relaxation  # noqa: F401, so that its import is not timed
+
+    potentials.loaded(name, device)
+
+
+def _relax_by_name(name: str, device: str, atoms: Atoms, wanted: Collection[str]) -> Relaxation:
+    from matexplore.oracles.relaxation import relax
+
+    return relax(potentials.loaded(name, device), atoms, wanted)
+
+
+def _take_moments(structure: Structure, moments: Any) -> None:
+    """A spin that has turned over makes it another ordering, to which the energy belongs."""
+    from pymatgen.core import Species
+
+    if moments.shape != (len(structure),):  # they are not collinear
+        return
+    for index, (species, moment) in enumerate(zip(structure.species, moments, strict=True)):
+        spin = getattr(species, "spin", None) or 0
+        if spin * moment < 0 and abs(moment) > _LEAST_MOMENT:
+            structure.replace(index, Species(species.symbol, species.oxi_state, spin=-spin))
+    structure.add_site_property("magmom", moments.tolist())
+
+
+def _plain(parameter: Any) -> Any:
+    """A parameter as JSON. An object's text may hold its address, so its class stands for it."""
+    with suppress(AttributeError):
+        return parameter.tolist()
+    return str(parameter) if hasattr(parameter, "__fspath__") else type(parameter).__name__

@@ -1,42 +1,46 @@
 """From a lattice to its confirmed hull: choose, relax, map, fit and repeat."""
 
-import json
 import logging
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 from itertools import islice
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
-from matexplore.crystals.write import write_structures
+from matexplore.crystals.species import parse_species
 from matexplore.devices import Device
-from matexplore.errors import InputError, one_line
+from matexplore.errors import InputError, OracleChangedError, OracleError
 from matexplore.expansion import (
     ClusterExpansion,
     MappingLimits,
     Ordering,
     ParentLattice,
     enumerate_orderings,
-    map_structure,
+    ground_states,
 )
 from matexplore.expansion.hull import above_hull
 from matexplore.expansion.lattice.compositions import shares
 from matexplore.expansion.lattice.region import Concentrations
 from matexplore.expansion.next_structures import MAX_CANDIDATES, pick_for_error, pick_for_hull
-from matexplore.files import PathLike, replacing
-from matexplore.oracles.task import Relaxed, Task
-from matexplore.outputs import XYZ_SUFFIXES, Kind, check_folder
-from matexplore.parallel import as_finished
+from matexplore.files import PathLike
+from matexplore.oracles.calculator import Calculator
+from matexplore.oracles.hull_folder import HullFolder
+from matexplore.oracles.runner import Job, run_jobs
+from matexplore.oracles.slots import Slots
+from matexplore.oracles.task import BuiltInOracle, Relaxed, Task
 
 log = logging.getLogger(__name__)
 
-_FORMAT = 1
-_FIRST, _FEWEST, _BATCH = 10, 24, 4  # structures
+# Numbers of structures.
+_FIRST = 10  # before the first fit
+_FEWEST = 24  # before a fit's error bars may end the loop
+_BATCH = 4  # picked from one fit, at least
 _SMALLEST = 30  # cells that are computed unasked, being cheap and often ground states
-_UNLIKELY = 0.01
-_RUN = Kind("a computed structure", XYZ_SUFFIXES, is_kept=True)
+_UNLIKELY = 0.01  # the chance of being a ground state below which an ordering is left
 
 
 class HullRun(NamedTuple):
@@ -59,7 +63,8 @@ def find_hull(
     limits: MappingLimits | None = None,
     ewald: bool = False,
     prior: ClusterExpansion | None = None,
-    jobs: int = 1,
+    jobs: int | None = 1,
+    allow_changed: bool = False,
     seed: int = 0,
     device: Device = None,
 ) -> HullRun:
@@ -67,133 +72,230 @@ def find_hull(
 
     The candidates are the orderings of up to `max_cells`, by default of up to eight mixing sites.
     With the `aim` "hull" the loop ends once no other has a chance of 1% of being a ground state;
-    with "error" it spends the budget on lowering the model's error. `folder` gets each result as
-    it comes, and `model.json`. The same call goes on from there, also with a larger budget.
+    with "error" it spends the budget on lowering the model's error. The hull is confirmed if each
+    of its ground states was computed, and no ordering that failed has such a chance either.
+
+    `folder` gets each result as it comes, and `model.json`. The same call goes on from there, also
+    with a larger budget, and tries the failed runs again. `jobs` and `allow_changed` are as in
+    `Campaign.run`.
     """
-    if aim not in ("hull", "error") or structures < 4 or jobs < 1:
+    if aim not in ("hull", "error") or structures < 4 or (jobs is not None and jobs < 1):
         raise InputError("the aim is hull or error, with at least 4 structures and 1 job")
     most = max_cells or max(8 // lattice.active, 2)
     stream = enumerate_orderings(lattice, most, concentrations=concentrations, device=device)
-    orderings = [o for o in islice(stream, MAX_CANDIDATES + 1) if o.formula()]
+    orderings = [one for one in islice(stream, MAX_CANDIDATES + 1) if one.formula()]
     if not 2 < len(orderings) <= MAX_CANDIDATES:
         raise InputError(f"there must be 3 to {MAX_CANDIDATES:,} candidates; change --max-cells")
-    folder, named = _claimed(Path(folder), lattice, oracle), {o.name(): o for o in orderings}
-    options: dict[str, Any] = {"per_cell": True, "mixing": True, "limits": limits, "ewald": ewald}
-    options |= {"prior": prior, "seed": seed, "device": device}
-    fit = partial(ClusterExpansion.fit, folder / "runs", lattice, "energy", **options)
-
-    def compute(wanted: list[Ordering]) -> set[str]:
-        """Those that are new, as far as the budget goes. Returns the names of all that are done."""
-        done = {p.stem for kind in ("runs", "failed") for p in (folder / kind).glob("[!.]*.*")}
-        new = [o for o in wanted if o.name() not in done][: max(structures - len(done), 0)]
-        tasks = (Task(o.name(), "energy", o.to_structure()) for o in new)
-        for name, result in as_finished(((t.id, partial(oracle.relax, t)) for t in tasks), jobs):
-            _record(folder, lattice, named[name], result, limits)
-            done.add(name)
-        if not any((folder / "runs").iterdir()):
-            raise InputError(
-                f"every run failed; see {folder / 'failed'}, and empty it to try again"
-            )
-        log.info("%d of at most %d structures are computed", len(done), structures)
-        return done
-
-    queue = _first(orderings, structures)
-    while True:
-        done = compute(queue)
-        free = [ordering for name, ordering in named.items() if name not in done]
-        picks = partial(_picks, free, len(done), aim, jobs, seed, device)
-        is_spent = len(done) >= structures
-        if is_spent or not (queue := picks(model := fit(folds=0))):
-            # The error bars that end the loop are first tested on held-out structures.
-            queue = picks(model := fit(keep_ground_states=aim == "hull"))
-        model.save(folder / "model.json")
-        if is_spent or not queue:
-            return HullRun(model, not queue, orderings)
-
-
-def _first(orderings: list[Ordering], budget: int) -> list[Ordering]:
-    """The corners of the compositions, each in its smallest cell, and then small cells."""
-    x = shares(orderings)
-    is_corner = above_hull(x, -np.square(x).sum(1, keepdims=True))[:, 0] == 0
-    distinct = np.unique(x[is_corner].round(9), axis=0, return_index=True)[1]
-    corners = np.flatnonzero(is_corner)[distinct].tolist()
-    count = max(_FIRST, len(corners) + 4, min(budget // 4, _SMALLEST))
-    return [orderings[row] for row in islice(dict.fromkeys([*corners, *range(len(x))]), count)]
-
-
-def _picks(
-    free: list[Ordering],
-    done: int,
-    aim: str,
-    jobs: int,
-    seed: int,
-    device: Device,
-    model: ClusterExpansion,
-) -> list[Ordering]:
-    """The next batch, after so many are `done`. It is empty once the hull is confirmed."""
-    if not free:
-        return []
-    X, count = model.space.correlations(free, device=device).cpu(), max(_BATCH, jobs, done // 12)
-    if aim == "error" or done < _FEWEST // 2:
-        return [free[row] for row in pick_for_error(model.result, X, count)[0]]
-    known, generator = model.fitted_to(), torch.Generator().manual_seed((seed + done) % 2**64)
-    rows, chances = pick_for_hull(
-        model.result, X, shares(free), (known.shares, known.values), count, generator
+    has_spins = any(parse_species(name).spin for choices in lattice.species for name in choices)
+    if has_spins and isinstance(oracle, Calculator) and oracle.is_named:
+        log.warning("%s is blind to spins, so their orderings get equal energies", oracle.name)
+    results = HullFolder(folder)
+    fit = partial(
+        ClusterExpansion.fit,
+        results.runs,
+        lattice,
+        "energy",
+        per_cell=True,
+        mixing=True,
+        limits=limits,
+        ewald=ewald,
+        prior=prior,
+        seed=seed,
+        device=device,
     )
-    return [] if done >= _FEWEST and max(chances) < _UNLIKELY else [free[row] for row in rows]
+    search = _Search(orderings, budget=structures, aim=aim, fit=fit, seed=seed, device=device)
+    with results.claimed(lattice, oracle, allow_changed):
+        work = _Orderings(search, oracle, results, limits)
+        try:
+            list(run_jobs(work, Slots(jobs, may_stay=False, with_crystals=True)))
+        except OracleError as error:
+            raise OracleError(f"the hull is not confirmed; {error}") from error
+        model = work.tested_model()
+        return HullRun(model, is_confirmed=work.is_confirmed(model), orderings=orderings)
 
 
-def _claimed(folder: Path, lattice: ParentLattice, oracle: Any) -> Path:
-    """Energies of two methods or lattices must not meet in one folder."""
-    method = getattr(oracle, "command", None) or getattr(oracle, "name", None)
-    about = {
-        "format_version": _FORMAT,
-        "species": lattice.species,
-        "cell": lattice.cell.round(4).tolist(),
-        "positions": lattice.positions.round(4).tolist(),
-        "oracle": method
-        if isinstance(method, str | list | tuple)
-        else type(method or oracle).__name__,
-    }
-    text, file = json.dumps(about, indent=1), folder / "run.json"
-    if file.is_file() and file.read_bytes() != text.encode():
-        raise InputError(f"{folder}: holds the run of another lattice or oracle; name a new folder")
-    if not file.is_file() and folder.exists() and (folder.is_file() or any(folder.iterdir())):
-        raise InputError(f"{folder}: already exists, and holds no run; name a new folder")
-    check_folder(folder)
-    folder.mkdir(parents=True, exist_ok=True)
-    with replacing(file) as scratch:
-        scratch.write_text(text)
-    for name in "runs", "failed":
-        (folder / name).mkdir(exist_ok=True)
-    return folder
+@dataclass(frozen=True)
+class _Search:
+    """What is to be found, and how the next orderings are chosen."""
+
+    orderings: list[Ordering]
+    budget: int
+    aim: str
+    fit: Callable[..., ClusterExpansion]
+    seed: int
+    device: Device
+
+    def first(self) -> list[Ordering]:
+        """The corners of the compositions, each in its smallest cell, and then small cells."""
+        x = shares(self.orderings)
+        is_corner = above_hull(x, -np.square(x).sum(1, keepdims=True))[:, 0] == 0
+        distinct = np.unique(x[is_corner].round(9), axis=0, return_index=True)[1]
+        corners = np.flatnonzero(is_corner)[distinct].tolist()
+        count = max(_FIRST, len(corners) + _BATCH, min(self.budget // 4, _SMALLEST))
+        rows = dict.fromkeys([*corners, *range(len(x))])
+        return [self.orderings[row] for row in islice(rows, count)]
+
+    def picks(self, model: ClusterExpansion, free: list[Ordering], done: int) -> list[Ordering]:
+        """The next batch, after so many are `done`. It is empty once none of the `free` matters."""
+        if not free:
+            return []
+        count = max(_BATCH, done // 12)
+        if self.aim == "error" or done < _FEWEST // 2:
+            X = model.space.correlations(free, device=self.device).cpu()
+            return [free[row] for row in pick_for_error(model.result, X, count)[0]]
+        likeliest = self.likeliest(model, free, count, done)
+        if done < _FEWEST or max(chance for _, chance in likeliest) >= _UNLIKELY:
+            return [ordering for ordering, _ in likeliest]
+        return []
+
+    def likeliest(
+        self, model: ClusterExpansion, among: list[Ordering], count: int, done: int
+    ) -> list[tuple[Ordering, float]]:
+        """So many orderings, each with its chance of being a ground state."""
+        known = model.fitted_to()
+        rows, chances = pick_for_hull(
+            model.result,
+            model.space.correlations(among, device=self.device).cpu(),
+            compositions=shares(among),
+            known=(known.shares, known.values),
+            count=count,
+            generator=torch.Generator().manual_seed((self.seed + done) % 2**64),
+        )
+        return [(among[row], chance) for row, chance in zip(rows, chances, strict=True)]
+
+    def not_computed(self, model: ClusterExpansion) -> list[str]:
+        """The names of the model's ground states that it was not fitted to."""
+        table = ground_states(model, self.orderings, draws=1, device=self.device).table
+        return list(table.index[table["note"] == "not computed"])
 
 
-def _record(
-    folder: Path,
-    lattice: ParentLattice,
-    ordering: Ordering,
-    result: Relaxed | Exception,
-    limits: MappingLimits | None,
-) -> None:
-    """A structure that has relaxed off the lattice is kept among the failures, with its energy."""
-    from pymatgen.io.ase import AseAtomsAdaptor
+class _Orderings:
+    """An alloy's work for the runner. A free slot is filled from a fit to the results so far."""
 
-    name, kind = ordering.name(), "runs"
-    if isinstance(result, Exception):
-        log.warning("%s failed: %s", name, one_line(result))
-        with replacing(folder / "failed" / f"{name}.txt") as scratch:
-            scratch.write_text(f"{result}\n", encoding="utf-8")
-        return
-    ideal = ordering.to_structure()
-    structure = ideal if result.structure is None else result.structure
-    if structure.atomic_numbers == ideal.atomic_numbers:  # a program's files lack the charges
-        structure = type(ideal)(structure.lattice, ideal.species, structure.frac_coords)
-    try:
-        map_structure(lattice, structure, name, limits)
-    except InputError as error:
-        log.warning("left out: %s", error)
-        kind = "failed"
-    atoms = AseAtomsAdaptor.get_atoms(structure, msonable=False)
-    atoms.info = {"id": name, "energy": result.energy}
-    write_structures([atoms], folder / kind / f"{name}.extxyz", _RUN, False)
+    def __init__(
+        self, search: _Search, oracle: Any, folder: HullFolder, limits: MappingLimits | None
+    ) -> None:
+        self._search = search
+        self._oracle = oracle
+        self._folder = folder
+        self._limits = limits
+        self._fingerprint = self._current_fingerprint()
+        self._named = {ordering.name(): ordering for ordering in search.orderings}
+        self._with_result = folder.computed() | folder.off_lattice()
+        self._started = set(self._with_result)  # the budget counts these
+        self._running: set[str] = set()
+        again = [self._named[name] for name in sorted(folder.crashed() & self._named.keys())]
+        self._queue = deque([*search.first(), *again])
+        self._fitted_at = -1  # the number of results at the latest quick fit
+        self._quick_model: ClusterExpansion | None = None
+        self._tested_model: ClusterExpansion | None = None
+
+    def next_job(self) -> Job[Ordering] | None:
+        if self._current_fingerprint() != self._fingerprint:
+            raise OracleChangedError("this loop's results", self._oracle.label, self._oracle.label)
+        if len(self._started) >= self._search.budget:
+            return None
+        self._queue = deque(one for one in self._queue if one.name() not in self._started)
+        if not self._queue:
+            self._queue = deque(self._next_batch())
+        if not self._queue:
+            return None
+        ordering = self._queue.popleft()
+        self._started.add(ordering.name())
+        self._running.add(ordering.name())
+        return self._job(ordering)
+
+    def store(self, about: Ordering, result: Relaxed | Exception) -> None:
+        self._folder.store(about, result, self._limits)
+        self._running.remove(about.name())
+        if not isinstance(result, Exception):
+            self._with_result.add(about.name())
+            self._tested_model = None
+
+    def control_job(self) -> Job[Ordering] | None:
+        """The smallest cell that has a result."""
+        done = (ordering for name, ordering in self._named.items() if name in self._with_result)
+        if (ordering := next(done, None)) is None:
+            return None
+        log.info("after several failures, %s is run again to see if that works", ordering.name())
+        return self._job(ordering)
+
+    def take_back(self, crashed: list[Ordering]) -> None:
+        """Every command tries the crashed runs again, so there is nothing to undo."""
+
+    def tested_model(self) -> ClusterExpansion:
+        """A fit whose error bars are tested on held-out structures. It is saved."""
+        if self._tested_model is None:
+            self._tested_model = self._fit(keep_ground_states=self._search.aim == "hull")
+        return self._tested_model
+
+    def is_confirmed(self, model: ClusterExpansion) -> bool:
+        """Warns of the failed runs that leave it in doubt."""
+        if self._search.picks(model, self._free(), len(self._with_result)):
+            return False
+        doubts = self._search.not_computed(model)
+        failed = (self._folder.crashed() | self._folder.off_lattice()) & self._named.keys()
+        if among := [self._named[name] for name in sorted(failed)]:
+            chances = self._search.likeliest(model, among, len(among), len(self._with_result))
+            is_too_early = len(self._folder.computed()) < _FEWEST
+            doubts += [one.name() for one, chance in chances if is_too_early or chance >= _UNLIKELY]
+        if doubts:
+            named = ", ".join(dict.fromkeys(doubts))
+            log.warning("these may be ground states, but have no energy on the lattice: %s", named)
+        return not doubts
+
+    def _next_batch(self) -> list[Ordering]:
+        done = len(self._with_result)
+        free = self._free()
+        if not free:
+            return []
+        if done != self._fitted_at:
+            self._fitted_at = done
+            self._quick_model = self._quick_fit()
+        if self._quick_model is None:
+            return free[:1] if done < _FEWEST else []  # small cells are needed in any case
+        batch = self._search.picks(self._quick_model, free, done)
+        if batch or self._running:
+            return batch
+        model = self.tested_model()
+        wanted = {ordering.name(): ordering for ordering in self._search.picks(model, free, done)}
+        if not wanted:
+            names = (name for name in self._search.not_computed(model) if name in self._named)
+            wanted = {name: self._named[name] for name in names if name not in self._started}
+        return list(wanted.values())
+
+    def _quick_fit(self) -> ClusterExpansion | None:
+        """None while runs are going on that it cannot do without, such as an end member's."""
+        if self._running and len(self._with_result) < _FIRST:
+            return None
+        try:
+            return self._fit(folds=0)
+        except InputError:
+            if self._running:
+                return None
+            raise
+
+    def _fit(self, **options: Any) -> ClusterExpansion:
+        done = len(self._with_result)
+        log.info("%d of at most %d structures are computed", done, self._search.budget)
+        try:
+            model = self._search.fit(**options)
+        except InputError as error:
+            if not (failed := self._folder.crashed() | self._folder.off_lattice()):
+                raise
+            raise InputError(
+                f"no fit is possible after {len(failed)} failed runs, whose causes are in "
+                f"{self._folder.failed}: {error}"
+            ) from error
+        model.save(self._folder.model)
+        return model
+
+    def _free(self) -> list[Ordering]:
+        return [ordering for name, ordering in self._named.items() if name not in self._started]
+
+    def _job(self, ordering: Ordering) -> Job[Ordering]:
+        task = Task(id=ordering.name(), property="energy", structure=ordering.to_structure())
+        return Job(ordering, partial(self._oracle.relax, task))
+
+    def _current_fingerprint(self) -> str:
+        return self._oracle.fingerprint() if isinstance(self._oracle, BuiltInOracle) else ""

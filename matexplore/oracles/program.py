@@ -3,35 +3,48 @@
 from __future__ import annotations
 
 import json
+import logging
+import os
 import re
 import shlex
-import shutil
+import signal
 import subprocess
 import tempfile
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from matexplore.errors import InputError, OracleError
 from matexplore.files import PathLike
-from matexplore.oracles import processes
-from matexplore.oracles.task import Relaxed
-from matexplore.tables.grammar import finite
+from matexplore.oracles.answers import read_answer, verdict
+from matexplore.oracles.command import fingerprint_of, words_of
+from matexplore.oracles.isolation import check_timeout, isolated, last_lines
+from matexplore.oracles.task import Answer, BuiltInOracle, Relaxed, Task
+from matexplore.tables.cells import outcome
 from matexplore.tables.names import find
 
-_RELAXED = ("CONTCAR", "relaxed.extxyz", "relaxed.cif", "relaxed.json")
-_TAIL = 1 << 16  # bytes
+if TYPE_CHECKING:
+    from pymatgen.core import Structure
+
+log = logging.getLogger(__name__)
+
+_RELAXED_FILES = ("CONTCAR", "relaxed.extxyz", "relaxed.cif", "relaxed.json")
+_OUTPUT_FILE = "output.txt"
+_ERRORS_FILE = "errors.txt"
+_DIGITS_BY_CHANCE = 3  # two properties that agree in more digits are one and the same
 
 
 @dataclass(frozen=True)
-class Program:
+class Program(BuiltInOracle):
     """An oracle that runs `command` with three more arguments: a file, the id and the property.
 
-    Each run gets a new folder inside `folder`. That holds `candidate.json`, with the id, properties
-    and settings, and any structure as `POSCAR`; the file is the latter if there is one. No shell is
-    involved. The last line that the program prints is its result: what `record` takes, or a JSON
-    object by property. A run that fails, or outlasts `timeout` seconds, is a failed run.
+    Each run starts in a new folder inside `folder`. That holds `candidate.json`, with the id,
+    properties and settings, and any structure as `POSCAR`; the file is the latter if there is one.
+    No shell is involved. The last line that the program prints is its answer: a number, a bound,
+    "failed", "impossible", or a JSON object by property. It is run again for each wanted property
+    that its answer lacks. A run that crashes, or outlasts `timeout` seconds, has failed.
     """
 
     command: str | Sequence[str]
@@ -39,59 +52,140 @@ class Program:
     timeout: float | None = None
 
     def __post_init__(self) -> None:
-        processes.check_timeout(self.timeout)
-        try:
-            words = shlex.split(self.command) if isinstance(self.command, str) else [*self.command]
-        except ValueError as error:
-            raise InputError(f"the command {self.command!r} has an unclosed quote") from error
-        if not words or not shutil.which(words[0]):
-            raise InputError(
-                f"{self.command!r} is no program that can be run; give its path, as in "
-                "./measure.sh, "
-                "and make it executable, or begin with its interpreter"
-            )
-        object.__setattr__(self, "command", tuple(map(str, words)))
+        check_timeout(self.timeout)
+        object.__setattr__(self, "command", words_of(self.command))
+        object.__setattr__(self, "folder", Path(self.folder).absolute())
 
-    def __call__(self, candidate: Any) -> Any:
-        return self._run(candidate)[0]
+    @property
+    def label(self) -> str:
+        return shlex.join(self.command)
+
+    def fingerprint(self) -> str:
+        """Of the command's words, and of the contents of the programs and scripts among them."""
+        return fingerprint_of(self.command)
+
+    def compute(self, candidate: Any) -> Answer:
+        task = Task.of(candidate)
+        values, folder = self._run(task)
+        if verdict(values) or outcome(values[find(values, task.property) or ""]):
+            return Answer(values)
+        for name in task.wanted:
+            if find(values, name) is None:
+                values = self._further(replace(task, property=name), values) | values
+        try:
+            return Answer(values, structure=_relaxed_in(folder, task.structure))
+        except InputError as error:
+            log.warning("%r: its relaxed structure is not kept, since %s", task.id, error)
+            return Answer(values)
 
     def relax(self, candidate: Any) -> Relaxed:
-        """The result is the cell's total energy. The program may leave a CONTCAR in its folder."""
-        from matexplore.crystals.read import iter_structures
+        """The answer is the cell's total energy. The program may leave a CONTCAR in its folder."""
+        task = Task.of(candidate)
+        values, folder = self._run(task)
+        energy = None if verdict(values) else values[find(values, task.property) or ""]
+        if not isinstance(energy, float):
+            raise OracleError(f"the program gave no energy, but {values}; see {folder}")
+        return Relaxed(energy=energy, structure=_relaxed_in(folder, task.structure))
 
-        answer, folder = self._run(candidate)
-        energy = answer.get(find(answer, "energy")) if isinstance(answer, dict) else answer
-        files = [folder / name for name in _RELAXED if (folder / name).is_file()]
-        relaxed = next(iter_structures(files[0], on_lattice=True))[1] if files else None
-        return Relaxed(finite(energy, "the program's energy"), relaxed)
+    def _further(self, task: Task, known: dict[str, Any]) -> dict[str, Any]:
+        """The answer about one more property."""
+        try:
+            values, _ = self._run(task)
+        except OracleError as error:
+            raise OracleError(f"asked for {task.property!r} as well, {error}") from None
+        if ending := verdict(values):
+            return {task.property: ending}
+        value = values[find(values, task.property) or ""]
+        is_exact = isinstance(value, float) and float(f"{value:.{_DIGITS_BY_CHANCE}g}") != value
+        if is_exact and len(values) == 1 and value in known.values():
+            raise OracleError(
+                f"the program gave {value} for {task.property!r} too; let it read the property "
+                "from its last argument, or print a JSON object by property"
+            )
+        return values
 
-    def _run(self, candidate: Any) -> tuple[Any, Path]:
+    def _run(self, task: Task) -> tuple[dict[str, Any], Path]:
+        """The answer by property, and the run's folder."""
         Path(self.folder).mkdir(parents=True, exist_ok=True)
-        stem = re.sub(r"[^\w.]+", "-", candidate.id).strip("-.")[:60]
-        folder = Path(tempfile.mkdtemp(prefix=f"{stem}-", dir=self.folder)).absolute()
-        about = {"id": candidate.id, "property": candidate.property, "wanted": candidate.wanted}
-        file = folder / "candidate.json"
-        file.write_text(json.dumps(about | {"settings": dict(candidate.settings)}, indent=2))
-        if candidate.structure is not None:
-            from matexplore.crystals.write import structure_text
-
-            name, text = structure_text(candidate.structure)
-            (file := folder / name).write_text(text)
-        output, errors = folder / "output.txt", folder / "errors.txt"
-        with output.open("wb") as out, errors.open("wb") as err:
-            arguments = [*self.command, str(file), candidate.id, candidate.property]
-            process = processes.start(arguments, stdin=subprocess.DEVNULL, stdout=out, stderr=err)
-            with processes.limited(process, self.timeout):
-                status = process.wait()
-            processes.end(process)
-        if status or not (line := _last_line(output)):
-            cause = f"ended with the status {status}" if status else "printed no result"
-            said = f" ({last[:200]})" if (last := _last_line(errors)) else ""
-            raise OracleError(f"the program {cause}{said}; see {errors}")
-        return json.loads(line) if line.startswith("{") else line, folder
+        stem = re.sub(r"[^\w.]+", "-", task.id).strip("-.")[:60]
+        folder = Path(tempfile.mkdtemp(prefix=f"{stem}-", dir=self.folder))
+        arguments = [*self.command, str(_write_input(task, folder)), task.id, task.property]
+        environment = {**os.environ, "PWD": str(folder)}
+        try:
+            status = isolated(
+                partial(_execute, arguments, folder, environment), timeout=self.timeout
+            )
+            printed = last_lines(folder / _OUTPUT_FILE)
+            if status or not printed:
+                said = last_lines(folder / _ERRORS_FILE) or printed
+                cause = f"it {_ending(status)}"
+                raise OracleError(f"{cause} ({said[-1][:300]})" if said else cause)
+            return read_answer(printed[-1], asked=task.property, wanted=task.wanted), folder
+        except OracleError as error:
+            raise OracleError(f"the program gave no result: {error}; see {folder}") from None
 
 
-def _last_line(path: Path) -> str:
-    with path.open("rb") as file:
-        file.seek(max(path.stat().st_size - _TAIL, 0))
-        return file.read().decode(errors="replace").strip().rpartition("\n")[2].strip()
+def _write_input(task: Task, folder: Path) -> Path:
+    """Returns the file that the program is given."""
+    about: dict[str, Any] = {
+        "id": task.id,
+        "property": task.property,
+        "wanted": task.wanted or [task.property],
+        "settings": dict(task.settings),
+    }
+    file = folder / "candidate.json"
+    given = file
+    if task.structure is not None:
+        from matexplore.crystals.write import by_element, site_states, structure_text
+
+        name, text = structure_text(task.structure)
+        given = folder / name
+        given.write_text(text, encoding="utf-8")
+        if task.structure.is_ordered:
+            about |= site_states(by_element(task.structure))
+    file.write_text(json.dumps(about, indent=2), encoding="utf-8")
+    return given
+
+
+def _execute(arguments: list[str], folder: Path, environment: dict[str, str]) -> int:
+    """Runs in a worker, and returns the exit status once nothing of the program is left."""
+    from matexplore.processes import end_family
+
+    with (folder / _OUTPUT_FILE).open("wb") as output, (folder / _ERRORS_FILE).open("wb") as errors:
+        status = subprocess.call(
+            arguments,
+            cwd=folder,
+            env=environment,
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=errors,
+            process_group=0 if os.name == "posix" else None,  # or its `kill 0` ends the worker
+        )
+    end_family(os.getpid())
+    return status
+
+
+def _ending(status: int) -> str:
+    if status < 0:
+        return f"ended with the status {status}, {signal.strsignal(-status)}"
+    return f"ended with the status {status}" if status else "printed nothing"
+
+
+def _relaxed_in(folder: Path, given: Structure | None) -> Structure | None:
+    """What the program left. A file without spins and charges gets those that were given."""
+    files = [folder / name for name in _RELAXED_FILES if (folder / name).is_file()]
+    if not files:
+        return None
+    from pymatgen.core import Structure
+
+    from matexplore.crystals.read import iter_structures
+    from matexplore.crystals.write import by_element, site_states
+
+    *_, (_, relaxed) = iter_structures(files[0], on_lattice=True, strict=True)
+    if given is None or not (given.is_ordered and relaxed.is_ordered) or site_states(relaxed):
+        return relaxed
+    given = by_element(given)
+    relaxed = by_element(relaxed)
+    if relaxed.atomic_numbers != given.atomic_numbers:
+        return relaxed
+    return Structure(relaxed.lattice, given.species, relaxed.frac_coords)

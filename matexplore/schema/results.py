@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from matexplore.errors import InputError
 from matexplore.tables import numbers
-from matexplore.tables.cells import MEASURED, is_missing, is_no_number, is_pending, outcome
+from matexplore.tables.cells import SOUND_STATUSES, is_missing, is_no_number, is_pending, outcome
 from matexplore.tables.names import (
     NOTES,
     column_key,
@@ -23,10 +23,9 @@ from matexplore.tables.table import Numbers, Table
 
 log = logging.getLogger(__name__)
 
-_SOUND = ["", MEASURED, "ok", "done", "complete", "completed", "finished", "success", "successful"]
-_SOUND += ["valid", "good", "pass", "passed", "accepted"]
 # The statuses under which a value counts, and the sign that each gives it.
-_SIGNS = dict.fromkeys(_SOUND, "") | {column_key(v): sign for sign, v in BOUND_STATUSES.items()}
+_SIGNS = dict.fromkeys(SOUND_STATUSES, "")
+_SIGNS |= {column_key(status): sign for sign, status in BOUND_STATUSES.items()}
 
 
 class Sheet(NamedTuple):

@@ -6,6 +6,9 @@ from collections.abc import Iterable
 from matexplore.tables import numbers
 
 MEASURED, FAILED, IMPOSSIBLE = "measured", "failed", "impossible"
+# The statuses under which a value counts.
+SOUND_STATUSES = ["", MEASURED, "ok", "done", "complete", "completed", "finished", "converged"]
+SOUND_STATUSES += ["success", "successful", "valid", "good", "pass", "passed", "accepted"]
 UNCALCULATED = "(a formula with no stored value)"  # stands for such a cell of a workbook
 
 MISSING = frozenset(["", "NaN", "nan", "NAN", "Nan", "NA", "<NA>", "n/a", "N/A", "N/a", "#N/A"])

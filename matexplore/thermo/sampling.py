@@ -20,7 +20,7 @@ from matexplore.expansion.lattice.parent import Floats, Integers
 from matexplore.expansion.lattice.region import Concentrations, Region, checked_limits
 from matexplore.expansion.lattice.supercells import Repeats, given_supercell
 from matexplore.expansion.model import ClusterExpansion
-from matexplore.parallel import cluster_size, spread
+from matexplore.parallel import cluster, spread
 from matexplore.progress import track
 from matexplore.thermo import lockstep
 from matexplore.thermo.chains import MAX_SITES, Chains, System, card_for
@@ -126,7 +126,7 @@ def monte_carlo(
     is_in_step = not card_for(device) and lockstep.pays(sites, moves, counts, 2 * len(betas))
     # A cluster gets the fewest states that make a batch, and this machine what its memory takes.
     each = LANES // 2 if is_in_step else 1
-    if not cluster_size():
+    if not cluster():
         each *= max(_BYTES // (each * (200 * len(sites) + 100 * min(sweeps, _MOST_SAMPLES))), 1)
     jobs = np.searchsorted(ladders, ladders) // each
     batches = [
@@ -136,9 +136,7 @@ def monte_carlo(
     states = betas.tolist(), potentials.tolist(), mu is None
     held = Checkpoints(model, (sites.cell, counts, states, sweeps, per, seed, each, is_in_step))
     sample = partial(_sampled, sweeps=sweeps, seed=seed % 2**64, device=device, held=held)
-    results = [
-        one for batch in (spread if cluster_size() else map)(sample, batches) for one in batch
-    ]
+    results = [one for batch in (spread if cluster() else map)(sample, batches) for one in batch]
     held.forget()
 
     table = pd.DataFrame([figures for figures, _ in results])

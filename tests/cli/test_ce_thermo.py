@@ -67,12 +67,12 @@ def test_the_alloy_loop_goes_on_with_a_larger_budget_and_only_with_its_own_oracl
     assert len(before) == 11
     assert all(path.stat().st_mtime_ns == stamp for path, stamp in before.items())
     assert ClusterExpansion.load("loop/model.json").training.structures > 20
-    assert "another lattice or oracle" in cli(f"{RUN} --command {sys.executable}", fails=True)
+    assert "came from emt" in cli(f"{RUN} --command {sys.executable}", fails=True)
 
 
 def test_a_program_that_always_fails_ends_the_alloy_loop(cli):
-    assert "every run failed" in cli(f"{RUN} --command false", fails=True)
-    assert len(list(Path("loop/failed").iterdir())) == 29
+    assert "5 runs in a row failed" in cli(f"{RUN} --command false", fails=True)
+    assert len(list(Path("loop/failed").iterdir())) == 5
 
 
 def test_a_prototype_leads_to_the_stiffest_compound(cli):

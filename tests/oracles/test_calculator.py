@@ -1,3 +1,8 @@
+import os
+from functools import partial
+
+import numpy as np
+import psutil
 import pytest
 from ase import units
 from ase.build import bulk
@@ -5,8 +10,11 @@ from ase.calculators.emt import EMT
 from ase.eos import calculate_eos
 from pymatgen.core import Structure
 
-from matexplore import Calculator, Campaign, MatexploreError, Maximize
-from matexplore.oracles import Task, calculator
+from matexplore import Calculator, Campaign, MatexploreError, Maximize, Pool
+from matexplore.oracles import Task
+from matexplore.oracles.isolation import isolated
+from matexplore.oracles.relaxation import shear_modulus
+from matexplore.parallel import threads_each
 
 WANTED = ("formation_energy", "volume", "bulk_modulus")
 
@@ -30,17 +38,90 @@ def test_the_properties_are_those_of_the_equation_of_state(name):
     assert (found["volume"], found["bulk_modulus"]) == pytest.approx((volume, modulus), rel=0.02)
 
 
-def test_a_failure_a_crash_and_a_time_out_each_leave_it_working():
-    oracle = Calculator("emt")
+def test_the_shear_modulus_is_hills_mean_of_constants_from_the_energy():
+    atoms = bulk("Cu", cubic=True, a=(4 * equation_of_state(bulk("Cu"))[0]) ** (1 / 3))
+
+    def curvature(direction, step=0.005):
+        energies = []
+        for size in (-step, 0, step):
+            strained = atoms.copy()
+            strained.set_cell(atoms.cell @ (np.eye(3) + size * direction), scale_atoms=True)
+            energies.append(EMT().get_potential_energy(strained))
+        return np.diff(energies, 2)[0] / step**2 / atoms.get_volume() / units.GPa
+
+    c11_less_c12 = curvature(np.diag([1, -1, 0])) / 2
+    c44 = curvature(np.array([[0, 0.5, 0], [0.5, 0, 0], [0, 0, 0]]))
+    voigt = (c11_less_c12 + 3 * c44) / 5
+    reuss = 5 * c11_less_c12 * c44 / (4 * c44 + 3 * c11_less_c12)
+    turned = bulk("Cu")
+    turned.rotate(37, (1, 2, 3), rotate_cell=True)
+    found = Calculator("emt")(Task("x", "shear_modulus", Structure.from_ase_atoms(turned)))
+    assert found["shear_modulus"] == pytest.approx((voigt + reuss) / 2, rel=0.02)
+
+
+def test_a_crystal_that_gives_way_has_no_shear_modulus():
+    assert shear_modulus(np.diag([100.0, 100, 100, 50, 50, -1])) is None
+    simple_cubic = Structure.from_ase_atoms(bulk("Cu", "sc", a=2.4))
+    found = Calculator("emt")(Task("x", "shear_modulus", simple_cubic))
+    assert found["shear_modulus"].startswith("failed")
+
+
+def test_a_failure_a_lost_worker_and_a_time_out_each_leave_it_working():
+    oracle = Calculator("emt", threads=7)
     with pytest.raises(MatexploreError, match=r"emt: .*Fe"):
         oracle(task(bulk("Fe")))
-    for process in calculator._IDLE["emt", None, None]:
-        process.kill()
-    with pytest.raises(MatexploreError, match="crashed"):
-        oracle(task(bulk("Cu")))
+    psutil.Process(isolated(os.getpid, timeout=None, threads=7)).kill()
     with pytest.raises(MatexploreError, match="time-out"):
-        Calculator("emt", timeout=0.01)(task(bulk("Cu")))
+        Calculator("emt", timeout=0.01, threads=7)(task(bulk("Cu").repeat(4)))
     assert oracle(task(bulk("Cu")))["formation_energy"] == pytest.approx(0, abs=1e-4)
+
+
+def test_a_crash_shows_its_cause():
+    def crash():
+        os.write(2, b"libblas: illegal instruction set\n")
+        os.abort()
+
+    with pytest.raises(MatexploreError, match=r"SIGABRT.*libblas: illegal"):
+        isolated(crash, timeout=None)
+    with pytest.raises(MatexploreError, match=r"EXIT\(3\)"):
+        isolated(partial(os._exit, 3), timeout=None)
+
+
+def test_threads_follow_the_allowed_cores_and_the_users_setting(monkeypatch):
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    monkeypatch.setattr(os, "cpu_count", lambda: 128)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda pid: {0}, raising=False)
+    assert threads_each(jobs=4) == 1
+    monkeypatch.setenv("OMP_NUM_THREADS", "3")
+    assert threads_each(jobs=4) == 3
+    assert isolated(partial(os.getenv, "OMP_NUM_THREADS"), timeout=None, threads=5) == "5"
+
+
+def test_an_element_without_a_sound_reference_is_refused_until_one_is_given():
+    carbides = {
+        metal: Structure.from_ase_atoms(bulk(metal + "C", "rocksalt", a=4.1))
+        for metal in ("Ni", "Cu", "Pt")
+    }
+    campaign = Campaign(Pool.from_structures(carbides), {"formation_energy": Maximize()})
+    with pytest.raises(MatexploreError, match="no sound reference for C;"):
+        campaign.run(Calculator("emt"))
+    assert campaign.suggestions().empty
+    diamond = Structure.from_ase_atoms(bulk("C"))
+    oracle = Calculator("emt", references={"diamond": diamond})
+    assert oracle(Task("x", "formation_energy", diamond)) == {"formation_energy": 0}
+    assert campaign.run(oracle, trials=1)["value"].notna().all()
+    with pytest.raises(MatexploreError, match="only ordered structures of pure elements"):
+        Calculator("emt", references=carbides)
+
+
+def test_another_calculator_or_other_parameters_are_noticed():
+    metals = {name: Structure.from_ase_atoms(bulk(name)) for name in ("Ni", "Cu", "Pt", "Al")}
+    campaign = Campaign(Pool.from_structures(metals), {"volume": Maximize()})
+    campaign.run(Calculator(EMT()), trials=1)
+    campaign.run(Calculator(EMT()), trials=1)
+    for other in (Calculator("emt"), Calculator(EMT(asap_cutoff=True))):
+        with pytest.raises(MatexploreError, match="came from EMT"):
+            campaign.run(other, trials=1)
 
 
 def test_a_campaign_that_it_cannot_serve_is_refused_at_once(pool):

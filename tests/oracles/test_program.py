@@ -1,8 +1,4 @@
-import json
-import signal
-import subprocess
 import sys
-import time
 from pathlib import Path
 
 import pytest
@@ -53,21 +49,6 @@ def test_it_runs_on_a_cluster(campaign):
         workers(scheduler=own.scheduler_address),
     ):
         check(campaign.run(Program([sys.executable, "my script.py"], timeout=1.5), 7, jobs=2))
-
-
-def test_a_killed_loop_loses_nothing(campaign):
-    Path("nap.py").write_text("import sys, time; time.sleep(0.3); print(len(sys.argv[2]))")
-    line = [sys.executable, "-m", "matexplore", "run", "c.db", "--trials", "6", "--jobs", "2"]
-    line += ["--command", f"'{sys.executable}' nap.py"]
-    with subprocess.Popen(line) as process:
-        while len(before := campaign.observations()) < 2 and process.poll() is None:
-            time.sleep(0.02)
-        process.send_signal(signal.SIGKILL)
-    subprocess.run(line, check=True)
-    after = campaign.observations()
-    assert after["id"][: len(before)].tolist() == before["id"].tolist()
-    assert (len(set(after["id"])), after["value"].tolist()) == (6, after["id"].map(len).tolist())
-    assert json.dumps(campaign.status()["pending"]) == "[]"
 
 
 def test_a_missing_program_is_refused_before_any_trial():

@@ -145,6 +145,15 @@ class Ledger:
         """How far the latest closed loop has come."""
         return dict(self._kept("loop", {}))
 
+    def candidates_with_competitors(self) -> int | None:
+        """How many candidates there were when competitors were last given, if any ever were."""
+        count: int | None = self._kept("candidates_with_competitors", None)
+        return count
+
+    def formula(self, row: int) -> str | None:
+        text: str | None = self._one("SELECT composition FROM candidates WHERE row = ?", row)
+        return text
+
     def structure(self, row: int) -> str | None:
         text: str | None = self._one("SELECT json FROM structures WHERE row = ?", row)
         return text

@@ -112,11 +112,10 @@ CREATE TABLE related_results (
 -- The programs and calculators of closed loops. The fingerprint changes when one does.
 CREATE TABLE oracles (number INTEGER PRIMARY KEY, label TEXT NOT NULL, fingerprint TEXT NOT NULL);
 
--- The suggestions that a loop has taken up, and the observations that it made.
+-- The suggestions that a loop has made, and its observations.
 CREATE TABLE runs (
     suggestion INTEGER PRIMARY KEY REFERENCES suggestions,
-    oracle INTEGER NOT NULL REFERENCES oracles,
-    owner TEXT NOT NULL       -- which loop
+    oracle INTEGER NOT NULL REFERENCES oracles
 );
 CREATE TABLE computed (
     observation INTEGER PRIMARY KEY REFERENCES observations,
@@ -126,18 +125,20 @@ CREATE TABLE computed (
 -- Known compounds, against which a candidate's stability is judged.
 CREATE TABLE competitors (
     number INTEGER PRIMARY KEY,
-    id TEXT NOT NULL UNIQUE,
+    id TEXT NOT NULL,
     composition TEXT NOT NULL,
     json TEXT NOT NULL        -- as in structures
 );
 
--- A candidate or a competitor after relaxation, with its total energy in eV.
+-- A candidate or a competitor after relaxation, with its total energy in eV if that is known.
 CREATE TABLE relaxed (
     number INTEGER PRIMARY KEY,
     row INTEGER REFERENCES candidates,
     competitor INTEGER REFERENCES competitors,
     oracle INTEGER NOT NULL REFERENCES oracles,
     energy REAL,
-    json TEXT,                -- as in structures, or NULL if the relaxation failed
+    json TEXT NOT NULL,       -- as in structures
+    first_observation INTEGER REFERENCES observations,  -- of a candidate's run
+    last_observation INTEGER REFERENCES observations,
     CHECK ((row IS NULL) != (competitor IS NULL))
 );

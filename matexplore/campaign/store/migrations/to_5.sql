@@ -21,8 +21,7 @@ CREATE TABLE related_results (
 CREATE TABLE oracles (number INTEGER PRIMARY KEY, label TEXT NOT NULL, fingerprint TEXT NOT NULL);
 CREATE TABLE runs (
     suggestion INTEGER PRIMARY KEY REFERENCES suggestions,
-    oracle INTEGER NOT NULL REFERENCES oracles,
-    owner TEXT NOT NULL
+    oracle INTEGER NOT NULL REFERENCES oracles
 );
 CREATE TABLE computed (
     observation INTEGER PRIMARY KEY REFERENCES observations,
@@ -30,7 +29,7 @@ CREATE TABLE computed (
 );
 CREATE TABLE competitors (
     number INTEGER PRIMARY KEY,
-    id TEXT NOT NULL UNIQUE,
+    id TEXT NOT NULL,
     composition TEXT NOT NULL,
     json TEXT NOT NULL
 );
@@ -40,7 +39,9 @@ CREATE TABLE relaxed (
     competitor INTEGER REFERENCES competitors,
     oracle INTEGER NOT NULL REFERENCES oracles,
     energy REAL,
-    json TEXT,
+    json TEXT NOT NULL,
+    first_observation INTEGER REFERENCES observations,
+    last_observation INTEGER REFERENCES observations,
     CHECK ((row IS NULL) != (competitor IS NULL))
 );
 
