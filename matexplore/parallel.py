@@ -101,7 +101,8 @@ def cluster_threads() -> int:
 
 def cluster_failure(error: BaseException) -> WorkerError:
     return WorkerError(
-        f"the cluster failed ({one_line(error)}); repeat the command, and it goes on from there"
+        f"the cluster failed ({one_line(error)}); check that its scheduler runs, and repeat "
+        "the command, which goes on from there"
     )
 
 

@@ -15,9 +15,10 @@ from matexplore.campaign.loop_setup import Setup, forget_fruitless, set_up
 from matexplore.campaign.store import loop_tables
 from matexplore.campaign.store.ledger import Ledger
 from matexplore.campaign.store.loop_tables import Competitor, Waiting
-from matexplore.errors import InputError, OracleChangedError, PoolExhaustedError
+from matexplore.errors import InputError, PoolExhaustedError
 from matexplore.oracles.answers import measurements
 from matexplore.oracles.isolation import cause_of
+from matexplore.oracles.program import check_not_edited
 from matexplore.oracles.runner import PATIENCE, Job, only_loop, run_jobs
 from matexplore.oracles.slots import Slots
 from matexplore.oracles.task import BuiltInOracle, Relaxed, Task
@@ -158,9 +159,7 @@ class _Trials:
 
     def next_job(self) -> Job[Any] | None:
         """Each candidate is chosen only when a slot is free, from the results in by then."""
-        oracle = self._oracle
-        if isinstance(oracle, BuiltInOracle) and oracle.fingerprint() != self._setup.fingerprint:
-            raise OracleChangedError("this loop's results", oracle.label, oracle.label)
+        check_not_edited(self._oracle, self._setup.fingerprint)
         while True:
             with self._campaign.ledger(write=True) as ledger:
                 # Someone may have recorded, withdrawn or filtered out one meanwhile.

@@ -97,7 +97,7 @@ def views_of(pool: Pool, inputs: Sequence[str]) -> Views | None:
 def problem_of(state: State, pool: Pool, space: Space, hints: Iterable[Hint]) -> Problem:
     device = space.x.device
     for limit, number in state.limits:
-        if number not in state.asked and not state.measured(number):
+        if state.done and number not in state.asked and not state.measured(number):
             log.warning("no %s is recorded, so %r cannot steer yet", limit.name, limit.text)
     numbers = dict.fromkeys([*state.goals, *(n for _, n in state.limits), *state.fidelities])
     return Problem(

@@ -86,6 +86,7 @@ class Stability:
         self._competitors: dict[System, list[Competitor]] = defaultdict(list)
         for competitor in loop_tables.competitors(ledger.db):
             self._competitors[system_of(competitor.formula)].append(competitor)
+        self._formulas = loop_tables.formulas(ledger.db)
         self._failed: set[int] = set()  # competitors; the next command tries them again
         self._compounds: dict[int, Compound] = {}  # by the number of the relaxed crystal
         self._settled: dict[System, object] = {}  # what each hull was last made from
@@ -182,10 +183,13 @@ class Stability:
         return Measurement(name, round(height, _DIGITS), note=note, property=self.name)
 
     def _crystals(self, ledger: Ledger) -> list[RelaxedCrystal]:
-        """Energies of two calculators must never meet in one hull."""
-        return [
-            one for one in loop_tables.relaxed_crystals(ledger.db) if one.oracle == self._oracle
-        ]
+        """Energies of two calculators must never meet in one hull.
+
+        A find that is filtered out may lack a reference, and no hull needs it then.
+        """
+        own = [c for c in loop_tables.relaxed_crystals(ledger.db) if c.oracle == self._oracle]
+        covered = self._calculator.elements_with_references()
+        return [c for c in own if c.row is None or system_of(self._formulas[c.row]) <= covered]
 
     def _by_system(self, ledger: Ledger) -> dict[System, list[RelaxedCrystal]]:
         by_system = defaultdict(list)

@@ -92,7 +92,7 @@ def run(
         print_table(records(shown.assign(status=shown["status"].replace(MEASURED, None))))
         print()
     if len(table) and table["value"].isna().all():
-        raise InputError(f"every run failed, the last since {table['note'].iloc[-1]}")
+        raise InputError(f"every run failed; the last has the note: {table['note'].iloc[-1]}")
     campaign.chance_of_better()
     print(campaign)
 

@@ -82,19 +82,21 @@ class Calculator(BuiltInOracle):
         return type(self.name).__name__
 
     def fingerprint(self) -> str:
-        """Of the package's version, or of your own calculator's class and parameters; and of the
-        references that you gave.
+        """Of the package's version, or of your own calculator's class, parameters and weights; and
+        of the references that you gave.
         """
         from matexplore.crystals.cell import Cell
 
-        parameters = {} if self.is_named else dict(getattr(self.name, "parameters", None) or {})
+        own = [] if self.is_named else [_parameters(self.name), _weights(self.name)]
         given = [Cell.of(one).to_json() for forms in self._given.values() for one in forms]
-        text = json.dumps([self.label, parameters, sorted(given)], sort_keys=True, default=_plain)
+        text = json.dumps([self.label, own, sorted(given)], sort_keys=True, default=_plain)
         return hashlib.sha256(text.encode()).hexdigest()
 
     def compute(self, candidate: Any) -> Answer:
         names = candidate.wanted or [candidate.property]
         self.check_gives(names)
+        if candidate.structure is not None and not candidate.structure.is_ordered:
+            return Answer({candidate.property: f"{FAILED}, as a site is partly occupied"})
         spellings = paired(names, PROPERTIES)
         structure, relaxation = self._relax(candidate.structure, wanted=list(spellings.values()))
         found: dict[str, float | str] = {
@@ -132,6 +134,10 @@ class Calculator(BuiltInOracle):
                     f"a calculator gives {', '.join(PROPERTIES)} and e_above_hull, but not "
                     f"{name!r}; put the goals, limits and costs on those"
                 )
+
+    def elements_with_references(self) -> set[str]:
+        """Those that have been prepared so far."""
+        return set(self._elemental_energies)
 
     def prepare_references(self, symbols: Iterable[str]) -> None:
         """Find the energy of each element's ground state, and refuse those without a sound one."""
@@ -245,6 +251,23 @@ def _take_moments(structure: Structure, moments: Any) -> None:
         if spin * moment < 0 and abs(moment) > _LEAST_MOMENT:
             structure.replace(index, Species(species.symbol, species.oxi_state, spin=-spin))
     structure.add_site_property("magmom", moments.tolist())
+
+
+def _parameters(calculator: Any) -> dict[str, Any]:
+    return dict(getattr(calculator, "parameters", None) or {})
+
+
+def _weights(calculator: Any) -> str:
+    """A digest of the PyTorch networks that it holds, alone or in a list, as MACE's does."""
+    held = []
+    for _, value in sorted(vars(calculator).items()):
+        held += value if isinstance(value, list) else [value]
+    networks = [part for part in held if hasattr(part, "named_parameters")]
+    digest = hashlib.sha256()
+    for network in networks:
+        for _, weights in network.named_parameters():
+            digest.update(weights.detach().float().cpu().numpy().tobytes())
+    return digest.hexdigest()
 
 
 def _plain(parameter: Any) -> Any:

@@ -13,7 +13,7 @@ import torch
 
 from matexplore.crystals.species import parse_species
 from matexplore.devices import Device
-from matexplore.errors import InputError, OracleChangedError, OracleError
+from matexplore.errors import InputError, OracleError
 from matexplore.expansion import (
     ClusterExpansion,
     MappingLimits,
@@ -29,9 +29,10 @@ from matexplore.expansion.next_structures import MAX_CANDIDATES, pick_for_error,
 from matexplore.files import PathLike
 from matexplore.oracles.calculator import Calculator
 from matexplore.oracles.hull_folder import HullFolder
+from matexplore.oracles.program import Program, check_not_edited
 from matexplore.oracles.runner import Job, run_jobs
 from matexplore.oracles.slots import Slots
-from matexplore.oracles.task import BuiltInOracle, Relaxed, Task
+from matexplore.oracles.task import Relaxed, Task
 
 log = logging.getLogger(__name__)
 
@@ -179,7 +180,7 @@ class _Orderings:
         self._oracle = oracle
         self._folder = folder
         self._limits = limits
-        self._fingerprint = self._current_fingerprint()
+        self._fingerprint = oracle.fingerprint() if isinstance(oracle, Program) else ""
         self._named = {ordering.name(): ordering for ordering in search.orderings}
         self._with_result = folder.computed() | folder.off_lattice()
         self._started = set(self._with_result)  # the budget counts these
@@ -191,8 +192,7 @@ class _Orderings:
         self._tested_model: ClusterExpansion | None = None
 
     def next_job(self) -> Job[Ordering] | None:
-        if self._current_fingerprint() != self._fingerprint:
-            raise OracleChangedError("this loop's results", self._oracle.label, self._oracle.label)
+        check_not_edited(self._oracle, self._fingerprint)
         if len(self._started) >= self._search.budget:
             return None
         self._queue = deque(one for one in self._queue if one.name() not in self._started)
@@ -296,6 +296,3 @@ class _Orderings:
     def _job(self, ordering: Ordering) -> Job[Ordering]:
         task = Task(id=ordering.name(), property="energy", structure=ordering.to_structure())
         return Job(ordering, partial(self._oracle.relax, task))
-
-    def _current_fingerprint(self) -> str:
-        return self._oracle.fingerprint() if isinstance(self._oracle, BuiltInOracle) else ""

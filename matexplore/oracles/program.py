@@ -16,7 +16,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from matexplore.errors import InputError, OracleError
+from matexplore.errors import InputError, OracleChangedError, OracleError
 from matexplore.files import PathLike
 from matexplore.oracles.answers import read_answer, verdict
 from matexplore.oracles.command import fingerprint_of, words_of
@@ -123,6 +123,12 @@ class Program(BuiltInOracle):
             return read_answer(printed[-1], asked=task.property, wanted=task.wanted), folder
         except OracleError as error:
             raise OracleError(f"the program gave no result: {error}; see {folder}") from None
+
+
+def check_not_edited(oracle: object, fingerprint: str) -> None:
+    """Stop a loop whose program is no longer the one that it began with."""
+    if isinstance(oracle, Program) and oracle.fingerprint() != fingerprint:
+        raise OracleChangedError("this loop's results", earlier=oracle.label, now=oracle.label)
 
 
 def _write_input(task: Task, folder: Path) -> Path:

@@ -69,9 +69,10 @@ def run_jobs(work: Work[T], slots: Slots, patience: float = PATIENCE) -> Generat
     crashes: list[_Crash] = []
     failed_control: Exception | None = None
     stop: MatexploreError | None = None
+    must_wait = False  # for a result, before anything more can start
     with closing(slots):
         while True:
-            while stop is None and failed_control is None and slots.has_room():
+            while not (must_wait or stop or failed_control) and slots.has_room():
                 is_control = len(crashes) >= patience
                 if is_control and any(started.is_control for started in running.values()):
                     break
@@ -80,12 +81,14 @@ def run_jobs(work: Work[T], slots: Slots, patience: float = PATIENCE) -> Generat
                 except MatexploreError as error:
                     job, stop = None, error
                 if job is None:
+                    must_wait = True
                     break
                 running[slots.start(job.call)] = _Started(job, next(clock), is_control)
             if not running:
                 break
             for future, result in slots.finished():
                 job, began, is_control = running.pop(future)
+                must_wait = False
                 if not isinstance(result, Exception):
                     crashes = [crash for crash in crashes if crash.ended > began]
                 elif is_control:

@@ -79,7 +79,8 @@ class Slots:
         self._cancelled.set()
         if self._client is None:
             wait(self.running, timeout=_CLOSING_SECONDS)
-        for future in self.running if self._client is not None else ():
+            return
+        for future in self.running:
             future.cancel()
 
     def _result(self, future: "Future[Any]") -> Any:
@@ -104,8 +105,9 @@ class Slots:
 
 def _import_ahead(with_crystals: bool) -> None:
     """If two threads import parts of one library at once, either may get it half made."""
+    names = ["joblib", *_FOR_CRYSTALS] if with_crystals else ["joblib"]
     with _IMPORTING:
-        for name in ["joblib", *_FOR_CRYSTALS] if with_crystals else ["joblib"]:
+        for name in names:
             import_module(name)
 
 

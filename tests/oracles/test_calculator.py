@@ -8,11 +8,12 @@ from ase import units
 from ase.build import bulk
 from ase.calculators.emt import EMT
 from ase.eos import calculate_eos
-from pymatgen.core import Structure
+from pymatgen.core import Lattice, Structure
 
 from matexplore import Calculator, Campaign, MatexploreError, Maximize, Pool
-from matexplore.oracles import Task
+from matexplore.oracles import Task, references
 from matexplore.oracles.isolation import isolated
+from matexplore.oracles.potentials import materials_project_correction
 from matexplore.oracles.relaxation import shear_modulus
 from matexplore.parallel import threads_each
 
@@ -124,6 +125,18 @@ def test_another_calculator_or_other_parameters_are_noticed():
             campaign.run(other, trials=1)
 
 
+def test_other_weights_are_noticed():
+    import torch
+
+    def fingerprint(weight):
+        own = EMT()
+        own.models = [torch.nn.Linear(1, 1, bias=False)]
+        torch.nn.init.constant_(own.models[0].weight, weight)
+        return Calculator(own).fingerprint()
+
+    assert fingerprint(1) == fingerprint(1) != fingerprint(2)
+
+
 def test_a_campaign_that_it_cannot_serve_is_refused_at_once(pool):
     with pytest.raises(MatexploreError, match="needs structures"):
         Campaign(pool, Maximize(), property_name="volume").run(Calculator("emt"))
@@ -134,3 +147,40 @@ def test_chgnet_comes_near_what_dft_gives_for_magnesia():
     found = Calculator("chgnet", threads=1)(task(bulk("MgO", "rocksalt", 4.1)))
     # The Materials Project has -3.05 eV an atom, 9.6 Å^3 an atom and 151 GPa.
     assert [found[name] for name in WANTED] == pytest.approx([-3.05, 9.6, 151], rel=0.2)
+
+
+@pytest.mark.parametrize(("name", "package"), [("chgnet", "chgnet"), ("sevennet", "sevenn")])
+def test_formation_energies_are_on_the_scale_of_dft(name, package):
+    pytest.importorskip(package)
+    hexagonal = Lattice.hexagonal
+    crystals = {  # from handbooks, with the Materials Project's formation energies
+        ("P6/mmm", 3.03, 3.23, "Ti B", (0, 0, 0), (1 / 3, 2 / 3, 0.5)): -1.06,
+        ("P6_3/mmc", 2.46, 6.71, "C C", (0, 0, 0.25), (1 / 3, 2 / 3, 0.25)): 0,
+        ("P3_121", 4.46, 5.93, "Te", (0.263, 0, 1 / 3)): 0,
+        ("P6_3mc", 3.25, 5.21, "Zn O", (1 / 3, 2 / 3, 0), (1 / 3, 2 / 3, 0.382)): -1.79,
+    }
+    for (group, a, c, symbols, *sites), dft in crystals.items():
+        crystal = Structure.from_spacegroup(group, hexagonal(a, c), symbols.split(), sites)
+        found = Calculator(name, threads=1)(Task("x", "formation_energy", crystal))
+        assert found["formation_energy"] == pytest.approx(dft, abs=0.07 if dft else 0.02), symbols
+
+
+def test_the_corrections_are_those_that_wang_published():
+    def correction(formula):
+        return materials_project_correction(
+            Structure.from_ase_atoms(bulk(formula, "rocksalt", 4.2))
+        )
+
+    assert correction("MgO") == pytest.approx(-0.687)
+    assert correction("NiO") == pytest.approx(-0.687 - 2.541)
+    assert correction("NiAl") == 0
+
+
+def test_shipped_energies_serve_another_version_only_if_copper_agrees(monkeypatch):
+    copper = Calculator("emt").relax(task(bulk("Cu"))).energy
+    table = {"version": "0.1", "energies": {"Cu": copper, "B": -6.0}}
+    monkeypatch.setattr(references, "shipped", lambda name: table)
+    Calculator("emt").prepare_references(["B"])
+    table["energies"]["Cu"] += 0.05
+    with pytest.raises(MatexploreError, match="no sound reference for B"):
+        Calculator("emt").prepare_references(["B"])

@@ -1,5 +1,6 @@
 """Compositions of orderings, and the end members that mixing energies refer to."""
 
+import logging
 from collections.abc import Sequence
 from functools import lru_cache
 
@@ -10,6 +11,8 @@ from matexplore.errors import InputError
 from matexplore.expansion.lattice.ordering import Ordering
 from matexplore.expansion.lattice.parent import Floats, Integers, ParentLattice
 from matexplore.expansion.lattice.supercells import Supercell
+
+log = logging.getLogger(__name__)
 
 
 @lru_cache(maxsize=8)
@@ -59,6 +62,9 @@ def check_extent(orderings: Sequence[Ordering], values: Floats, per_cell: bool) 
     x = shares(orderings)
     if (spare := len(values) - x.shape[1]) < 2:
         return
+    if np.ptp(values) == 0:
+        log.warning("every structure has the value %g; check where that comes from", values[0])
+        return
     margin = 20 if spare > 5 else 2000  # few values can fit either way by chance
     flat, growing = (
         np.square(values - a @ np.linalg.lstsq(a, values, rcond=None)[0]).sum()
@@ -68,4 +74,7 @@ def check_extent(orderings: Sequence[Ordering], values: Floats, per_cell: bool) 
     if not per_cell and growing < flat / margin:
         raise InputError("the values grow with the size of the cell; for totals, give --per-cell")
     if per_cell and flat < growing / margin:
-        raise InputError("the values do not grow with the cell, so are no totals; omit --per-cell")
+        raise InputError(
+            "the values do not grow with the cell, so are no totals; give totals, or in `ce fit` "
+            "omit --per-cell"
+        )
