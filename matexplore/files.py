@@ -8,6 +8,7 @@ import time
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
 
 from matexplore.errors import unwritable
@@ -39,6 +40,15 @@ def cache_folder(name: str) -> Path | None:
     with suppress(OSError):
         Path(home, name).mkdir(mode=0o700, parents=True, exist_ok=True)
     return Path(home, name)
+
+
+@cache
+def source_digest(folder: str = "") -> str:
+    """Changes with any of the package's code, or with that in one of its folders."""
+    digest = hashlib.sha256()
+    for source in sorted((Path(__file__).parent / folder).rglob("*.py")):
+        digest.update(source.read_bytes())
+    return digest.hexdigest()
 
 
 @contextmanager

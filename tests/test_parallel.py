@@ -59,7 +59,7 @@ def test_a_backtest_outlives_a_lost_worker(pool, answers, cluster, tmp_path, mon
     finished = []
 
     def kill_one_midway():
-        while not (done := list(tmp_path.glob("backtests/*.json"))):
+        while not (done := list(tmp_path.glob("backtests/*/*.json"))):
             time.sleep(0.01)
         os.kill(next(iter(cluster.workers.values())).pid, signal.SIGKILL)
         finished.append(len(done))

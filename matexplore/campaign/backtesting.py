@@ -12,7 +12,6 @@ import numpy as np
 import pandas as pd
 
 from matexplore.campaign import aims, loop
-from matexplore.campaign.backtest_cache import FinishedRuns
 from matexplore.campaign.backtest_function import SpaceSearch, Truth, answers_of
 from matexplore.campaign.backtest_scores import Scoring
 from matexplore.campaign.campaign import Campaign, RelatedSource
@@ -29,6 +28,7 @@ from matexplore.pool.pool import Pool
 from matexplore.pool.replicates import Result
 from matexplore.pool.search_space.space import SearchSpace
 from matexplore.progress import track
+from matexplore.resume import FinishedParts
 from matexplore.schema.columns import OUTCOME
 from matexplore.search.goals import Goal, is_built_in
 from matexplore.search.method_options import Strategy
@@ -263,7 +263,7 @@ def _all_runs(search: _Search, starts: list[Start]) -> list[Picks]:
     # What a user's goal or method does cannot be told from its name, so such runs are not kept.
     is_kept = all(map(is_built_in, search.goals.values())) and isinstance(how.method, str)
     is_kept = is_kept and not search.options["related"]  # whose files may have changed
-    finished = FinishedRuns(search.pool, replace(search, pool=None, device=None), is_kept)
+    finished = FinishedParts("backtests" if is_kept else None, replace(search, device=None))
     picks = [finished.recall(start) for start in starts]
     left = [run for run, ids in enumerate(picks) if ids is None]
     if len(left) < len(starts):
@@ -285,7 +285,7 @@ def _all_runs(search: _Search, starts: list[Start]) -> list[Picks]:
         picks[run] = ids
         finished.keep(starts[run], ids)
     finished.forget()
-    return [ids or [] for ids in picks]
+    return [[(name, asked) for name, asked in made] for made in picks]
 
 
 def _start(offered: pd.Index, known: int | Collection[str], seed: int) -> Start:

@@ -23,10 +23,14 @@ from matexplore.tables.write import write_table
 log = logging.getLogger(__name__)
 
 _STATES = Kind("a table of states")
-_TABLES = {name: Kind(f"a table of {name}") for name in ("boundaries", "points", "isotherms")}
+_TABLES = {
+    name: Kind(f"a table of {name.replace('_', ' ')}")
+    for name in ("boundaries", "points", "isotherms", "free_energies")
+}
 
 Temperatures = Annotated[str, Option(help="In K: a list as in 300,400, or FIRST:LAST:STEP.")]
 EnergyUnit = Annotated[str, Option(help="Of the model: eV, meV, Ry, mRy, Ha, kJ/mol, J/mol or K.")]
+Cores = Annotated[int | None, count_option("--jobs", help="Cores to use; else all.")]
 Fixed = Annotated[
     list[str] | None,
     Option(
@@ -50,6 +54,9 @@ def monte_carlo(
     sweeps: Annotated[
         int, count_option(help="Trials for each site, in each of a state's two chains.")
     ] = 2000,
+    free_energy: Annotated[
+        bool, Option("--free-energy", help="Add free energies and entropies, which takes longer.")
+    ] = False,
     output: options.Output = None,
     snapshots: Annotated[
         Path | None, Option(help="An .extxyz file for each state's last configuration.")
@@ -57,6 +64,7 @@ def monte_carlo(
     energy_unit: EnergyUnit = "eV",
     per: ce_options.Per = None,
     seed: options.Seed = 0,
+    jobs: Cores = None,
     scheduler: options.Scheduler = None,
     device: options.Device = None,
     force: options.Force = False,
@@ -69,13 +77,14 @@ def monte_carlo(
     potentials = {
         name: scan(text, f"mu of {name}") for name, text in options.pairs(mu, "Au=0.1").items()
     }
-    with workers(scheduler=scheduler):
+    with workers(jobs=jobs, scheduler=scheduler):
         found = matexplore.thermo.monte_carlo(
             expansion,
             ce_options.repeats(supercell),
             _temperatures(temperatures),
             concentrations=ce_options.limits(concentration) or None,
             mu=potentials or None,
+            free_energy=free_energy,
             sweeps=sweeps,
             energy_unit=energy_unit,
             per=per,
@@ -94,6 +103,9 @@ def monte_carlo(
     hidden = r"_sd$|^alpha[^1]|^(?:discarded_sweeps|energy_unit|mu_convention)$"
     print_table(records(found.table.loc[:, ~found.table.columns.str.contains(hidden)]))
     print(f"\nEnergies in {energy_unit}, heat capacities in k and shares are for one mixing site.")
+    if len(transitions := found.transitions):
+        print("\nTransitions in this cell, which may lie a few percent from a large crystal's:")
+        print_table(records(transitions))
     if potentials:
         print(f"mu: {found.table['mu_convention'].iloc[0]}.")
 
@@ -117,6 +129,7 @@ def phase_diagram(
     energy_unit: EnergyUnit = "eV",
     per: ce_options.Per = None,
     seed: options.Seed = 0,
+    jobs: Cores = None,
     scheduler: options.Scheduler = None,
     device: options.Device = None,
     force: options.Force = False,
@@ -130,7 +143,7 @@ def phase_diagram(
     if output.is_dir():
         tables = [(output / f"{name}.csv", kind) for name, kind in _TABLES.items()]
         check_outputs([(page, PAGE), *tables], [model], force)
-    with workers(scheduler=scheduler):
+    with workers(jobs=jobs, scheduler=scheduler):
         found = matexplore.thermo.phase_diagram(
             expansion,
             _temperatures(temperatures),

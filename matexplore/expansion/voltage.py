@@ -1,5 +1,7 @@
 """Voltages of an intercalation compound against the metal of its ion."""
 
+import re
+
 import numpy as np
 
 from matexplore.crystals.species import parse_species
@@ -8,6 +10,8 @@ from matexplore.expansion.lattice.compositions import components
 from matexplore.expansion.lattice.parent import Floats, ParentLattice
 from matexplore.expansion.lattice.region import intrinsic
 from matexplore.expansion.model import ClusterExpansion
+
+_NEARLY_ZERO = 0.01  # of the values' range, which allows for rounding in a table
 
 
 def ion_of(lattice: ParentLattice, name: str) -> tuple[Floats, float]:
@@ -19,6 +23,26 @@ def ion_of(lattice: ParentLattice, name: str) -> tuple[Floats, float]:
     return np.array([species in own for species in held], float), asked.charge or own[
         0
     ].charge or usual
+
+
+def check_fixes_voltage(model: ClusterExpansion, metal: tuple[str, float]) -> None:
+    """Refuse values from which the energy of taking up the ion has been subtracted."""
+    name, energy = metal
+    if model.examples is not None:
+        known = model.examples
+        ions = (known.shares @ ion_of(model.space.lattice, name)[0]).round(12)
+        given = known.values + known.shares @ model.plane
+        ends = [given[ions == end].min() for end in (ions.min(), ions.max())]
+        if max(map(abs, ends)) <= _NEARLY_ZERO * np.ptp(given):
+            raise InputError(
+                f"the fitted values are zero both with and without {name}, as mixing energies "
+                "are, so they fix no voltage; fit total energies"
+            )
+    if energy and re.search("formation|mixing", model.training.property, re.IGNORECASE):
+        raise InputError(
+            f"the model is of {model.training.property!r}, on whose scale the metal has no total "
+            f"energy; fit total energies, or for formation energies from the elements give {name}=0"
+        )
 
 
 def voltages(
@@ -36,6 +60,7 @@ def voltages(
     """
     lattice = model.space.lattice
     is_ion, charge = ion_of(lattice, metal[0])
+    check_fixes_voltage(model, metal)
     ions = (shares @ is_ion * lattice.active).round(12)
     if intrinsic(shares[is_stable])[0].shape[1] != 1 or not np.ptp(ions[is_stable]):
         raise InputError(f"a voltage needs ground states on one line along which {metal[0]} varies")

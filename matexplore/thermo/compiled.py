@@ -5,19 +5,21 @@ from typing import Any
 
 from numba.core.caching import FunctionCache
 
+from matexplore.files import source_digest
+
+
+class _Cache(FunctionCache):
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        with suppress(OSError):
+            super().save_overload(signature, compiled)
+
+    def _index_key(self, signature: Any, codegen: Any) -> Any:
+        """numba looks only at a kernel's own file, and not at those of what it calls."""
+        return super()._index_key(signature, codegen), source_digest("thermo")
+
 
 def cached(kernel: Any) -> Any:
     """A decorator in place of `cache=True`, which raises on a read-only or full disk."""
-    try:
-        cache = FunctionCache(kernel.py_func)
-    except RuntimeError:  # numba has found no folder that it may write to
-        return kernel
-    save = cache.save_overload
-
-    def save_if_possible(signature: Any, compiled: Any) -> None:
-        with suppress(OSError):
-            save(signature, compiled)
-
-    cache.save_overload = save_if_possible
-    kernel._cache = cache  # as `enable_caching` does, which takes no cache of ours
+    with suppress(RuntimeError):  # numba has found no folder that it may write to
+        kernel._cache = _Cache(kernel.py_func)  # as `enable_caching` does
     return kernel

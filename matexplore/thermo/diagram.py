@@ -15,17 +15,17 @@ from matexplore.devices import Device
 from matexplore.errors import InputError
 from matexplore.expansion.lattice.compositions import components
 from matexplore.expansion.model import ClusterExpansion
-from matexplore.expansion.voltage import ion_of
+from matexplore.expansion.voltage import check_fixes_voltage, ion_of
 from matexplore.parallel import spread
 from matexplore.progress import track
+from matexplore.resume import FinishedParts
 from matexplore.thermo.chains import MAX_SITES
-from matexplore.thermo.checkpoints import Checkpoints
 from matexplore.thermo.critical import critical_point
 from matexplore.thermo.isotherm import FIRST_ORDER, UNRESOLVED, isotherm
 from matexplore.thermo.phases import DISORDERED, Binary
 from matexplore.thermo.sampling import convention
 from matexplore.thermo.units import boltzmann, checked_temperatures
-from matexplore.thermo.zero_kelvin import find_ground_states
+from matexplore.thermo.zero_kelvin import Line, find_ground_states
 
 MAX_TEMPERATURES, _LEAST = 200, 200  # the latter in sites
 _SHALLOW = 0.01  # in kT at the lowest temperature: too small a gain for a phase of its own
@@ -55,6 +55,7 @@ class PhaseDiagram:
     `points` has the critical points, and the highest temperature of each ordered phase. `fields`
     has the stretch of x in which each phase is alone, and `isotherms` has mu, and any voltage,
     against x. `ground_states` has those that were followed. `mu_convention` says what mu means.
+    `free_energies` has each phase's, with its entropy in k, for one mixing site.
     """
 
     species: str
@@ -64,6 +65,7 @@ class PhaseDiagram:
     isotherms: pd.DataFrame
     ground_states: pd.DataFrame
     mu_convention: str
+    free_energies: pd.DataFrame
 
     def __repr__(self) -> str:
         return repr(self.boundaries)
@@ -91,6 +93,7 @@ def phase_diagram(
     as in `ground_states`, and adds voltages. The rest is as in `monte_carlo`. An interrupted call
     goes on where it was.
     """
+    held = FinishedParts("simulations", request=locals() | {"device": None})
     levels, k, lattice = (
         checked_temperatures(temperatures),
         boltzmann(energy_unit),
@@ -106,6 +109,8 @@ def phase_diagram(
             "sites and at least 32 sweeps"
         )
     scale, ion = model.per_cell(per) / lattice.active, metal and ion_of(lattice, metal[0])
+    if metal:
+        check_fixes_voltage(model, metal)
     eci = model.result.eci.numpy() * scale
     line, hull = find_ground_states(model, eci, max_cells, _SHALLOW * k * min(levels))
     binary = Binary.of(model, eci, line, hull, sites)
@@ -114,7 +119,6 @@ def phase_diagram(
     root = np.zeros((len(model.space), model.result.root.shape[1]))
     root[model.result.support.numpy()] = model.result.root.numpy() * scale
     sweeps = sweeps or binary.sweeps
-    held = Checkpoints(model, (hull.energies.tolist(), sites, sweeps, k, seed))
     common: dict[str, Any] = {"binary": binary, "sweeps": sweeps, "device": device}
     cut = partial(_kept, held, seed, partial(isotherm, root=root, **common))
 
@@ -172,16 +176,28 @@ def phase_diagram(
             [(p.name, p.x, len(p.pattern)) for p in binary.phases], columns=["phase", "x", "sites"]
         ),
         f"mu is that of {species}, and the others' are 0; {convention(model, energy_unit)}",
+        _free_energies(cuts, line, names=components(lattice)[0]),
     )
 
 
-def _kept(held: Checkpoints, seed: int, work: Callable[..., Any], given: Any) -> Any:
+def _free_energies(cuts: list[tuple[float, Any]], line: Line, names: list[str]) -> pd.DataFrame:
+    """With each species' share of the mixing sites, as in `monte_carlo`."""
+    figures = ["free_energy", "free_energy_sd", "entropy", "entropy_sd"]
+    rows = [point | {"temperature": t} for t, own in cuts for point in own["points"]]
+    table = pd.DataFrame(rows, columns=["temperature", "phase", "x", *figures])
+    table[names] = ((line.origin + np.outer(table["x"], line.direction)) * line.room).round(12)
+    table[figures] *= line.room
+    table = table.drop_duplicates(["temperature", "phase", *names], ignore_index=True)
+    return table[["temperature", "phase", *names, *figures]]
+
+
+def _kept(held: FinishedParts, seed: int, work: Callable[..., Any], given: Any) -> Any:
     """`work` of one item, with random numbers of its own, unless an earlier run has done it."""
     name = hashlib.sha256(json.dumps(given).encode()).hexdigest()[:16]
     if (saved := held.recall(name)) is None:
-        found = work(given, rng=np.random.default_rng([seed % 2**64, int(name, 16)]))
-        held.keep(name, saved := {"text": np.array(json.dumps(found))})
-    return json.loads(saved["text"].item())
+        saved = [work(given, rng=np.random.default_rng([seed % 2**64, int(name, 16)]))]
+        held.keep(name, saved)
+    return saved[0]
 
 
 def _is_gap(row: dict[str, Any], tie: dict[str, Any]) -> bool:

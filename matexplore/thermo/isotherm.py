@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from itertools import pairwise
+from itertools import groupby, pairwise
 from typing import Any
 
 import numpy as np
@@ -11,17 +11,20 @@ import numpy as np
 from matexplore.devices import Device
 from matexplore.expansion.lattice.parent import Floats
 from matexplore.thermo.branches import Branch, Point, Sampler
+from matexplore.thermo.lower_hull import lower_hull
 from matexplore.thermo.phases import DISORDERED, Binary, Phase
 
 FIRST_ORDER, CONTINUOUS, WEAK, UNRESOLVED = "first order", "continuous", "weak", "unresolved"
 _DILUTE, _NARROW = 0.02, 0.04  # in composition
+_NEWTON_STEPS = 3  # the facet's slope is close already
 _TRIED = (0.5, 0.35, 0.65, 0.15, 0.85)  # places in a ground state's range of mu
 
 
 def isotherm(
     beta: float, binary: Binary, root: Floats, sweeps: int, rng: np.random.Generator, device: Device
 ) -> dict[str, Any]:
-    """Its `boundaries`, its stable `phases` in order, and their `curve` of x and mu.
+    """Its `boundaries`, its stable `phases` in order, and their `curve` of x and mu. `points` has
+    the free energies of all phases.
 
     root: (clusters, any), a root of the covariance of the ECIs
     """
@@ -39,7 +42,7 @@ def isotherm(
     first, last = binary.phases[0].x, binary.phases[-1].x
     rows = [_unresolved(max(x - _DILUTE, first), min(x + _DILUTE, last)) for x in strangers]
     if not branches:
-        return {"boundaries": [_unresolved(first, last)], "phases": [], "curve": []}
+        return {"boundaries": [_unresolved(first, last)], "phases": [], "curve": [], "points": []}
     stretches = _stable(branches, beta)
     for (low, _, end), (high, start, _) in pairwise(stretches):
         # In three dimensions a cubic term makes a transition first order, however small its jump.
@@ -53,6 +56,8 @@ def isotherm(
         for b, start, end in stretches
         for mu in [start, *b.mus[(b.mus > start) & (b.mus < end)], end]
     ]
+    rising = np.maximum.accumulate([x for x, _ in curve])  # x falls only by the runs' noise
+    curve = [(float(x), mu) for x, (_, mu) in zip(rising, curve, strict=True)]
     ends = (first, curve[0][0]), (curve[-1][0], last)
     rows += [_unresolved(*pair) for pair in ends if pair[1] - pair[0] > _NARROW]
     phases = [(b.phase.name, b.at("x", start), b.at("x", end)) for b, start, end in stretches]
@@ -61,8 +66,27 @@ def isotherm(
     return {
         "boundaries": sorted(rows, key=lambda row: row["x_low"]),
         "phases": phases,
+        "points": [point for branch in branches for point in _free_energies(branch, beta)],
         "curve": [(x, mu) for x, mu in curve[1:-1] if all(abs(x - w) > _DILUTE / 2 for w in walls)],
     }
+
+
+def _free_energies(branch: Branch, beta: float) -> list[dict[str, Any]]:
+    """For one site that can hold the species of x. The entropy is in k."""
+    rows = []
+    for point, omega, sd in zip(branch.points, branch.omega, branch.omega_sd, strict=True):
+        free_energy = omega + point.mu * point.x
+        rows.append(
+            {
+                "phase": branch.phase.name,
+                "x": point.x,
+                "free_energy": free_energy,
+                "free_energy_sd": sd,  # an error of x only moves the point along the curve
+                "entropy": (point.energy - free_energy) * beta,
+                "entropy_sd": np.hypot(point.energy_sd, sd) * beta,
+            }
+        )
+    return rows
 
 
 def _branches(
@@ -157,56 +181,50 @@ def _are_distinct(one: Branch, other: Branch, mu: float, beta: float) -> bool:
     return bool(gaps[0] > _DILUTE + 3 * errors[0] or heat > 0.06 / beta + 3 * errors[1])
 
 
-def _may_follow(one: Branch, other: Branch, mu: float) -> bool:
-    """At equilibrium, the composition never falls as mu rises."""
-    error = np.hypot(one.at("x_sd", mu), other.at("x_sd", mu))
-    return bool(other.at("x", mu) > one.at("x", mu) - error)
-
-
 def _stable(branches: list[Branch], beta: float) -> list[tuple[Branch, float, float]]:
-    """Each stable stretch, with its first and last mu. A branch gives way when it ends, or to one
-    that is lower and is another state.
+    """Each stable stretch, with its first and last mu.
+
+    They are the pieces of the lower convex hull of the free energy G = omega + mu x of all points.
     """
-    knots = np.unique(
-        np.concatenate(
-            [[*b.mus, b.mus[0] - _reach(b, 0), b.mus[-1] + _reach(b, -1)] for b in branches]
-        )
-    )
-    grid = np.interp(np.arange(0, len(knots) - 0.99, 1 / 16), range(len(knots)), knots)
-    values = np.array([b.potential(grid) for b in branches])
-    inside = np.array([(grid >= b.mus[0]) & (grid <= b.mus[-1]) for b in branches])
-    near = np.array(
-        [(grid >= b.mus[0] - _reach(b, 0)) & (grid <= b.mus[-1] + _reach(b, -1)) for b in branches]
-    )
-    values = np.where(near, values, np.inf)
-    stretches: list[tuple[Branch, float, float]] = []
-    now = -1
-    for column, mu in enumerate(grid.tolist()):
-        own = values[:, column]
-        if not np.isfinite(own).any():
-            now = -1
-            continue
-        rivals = [n for n in own.argsort() if own[n] < (own[now] if now >= 0 else np.inf)]
-        if now >= 0 and np.isfinite(own[now]):
-            rivals = [
-                n
-                for n in rivals
-                if _may_follow(branches[now], branches[n], mu)
-                and _are_distinct(branches[now], branches[n], mu, beta)
-            ]
-            heirs = [
-                n
-                for n in np.flatnonzero(inside[:, column])
-                if mu > branches[now].mus[-1]
-                and not _are_distinct(branches[now], branches[n], mu, beta)
-            ]
-            rivals = rivals or heirs
-        rivals = [n for n in rivals if mu <= branches[n].mus[-1] or not stretches]
-        if rivals:
-            stretches.append((branches[now := int(rivals[0])], mu, mu))
-        elif now >= 0 and np.isfinite(own[now]):
-            stretches[-1] = (*stretches[-1][:2], mu)
-    return stretches
+    owners = np.concatenate([np.full(len(b.points), n) for n, b in enumerate(branches)])
+    mus = np.concatenate([branch.mus for branch in branches])
+    x = np.array([point.x for branch in branches for point in branch.points])
+    free_energies = np.concatenate([branch.omega for branch in branches]) + mus * x
+    corners = lower_hull(x, free_energies)
+    pieces = [list(rows) for _, rows in groupby(corners, key=lambda row: owners[row])]
+    # Where two branches are one state, only noise decides which of them is the lower.
+    place = 1
+    while place < len(pieces) - 1:
+        before, inner, after = (branches[owners[rows[0]]] for rows in pieces[place - 1 : place + 2])
+        mu = float(np.median(mus[pieces[place]]))
+        if before is after and not _are_distinct(before, inner, mu, beta):
+            pieces[place - 1 : place + 2] = [pieces[place - 1] + pieces[place + 1]]
+        else:
+            place += 1
+    stable = [branches[owners[rows[0]]] for rows in pieces]
+    starts = [stable[0].mus[0]]
+    ends = []
+    for (low, high), (left, right) in zip(pairwise(stable), pairwise(pieces), strict=True):
+        tie = [left[-1], right[0]]
+        slope = float(np.diff(free_energies[tie])[0] / np.diff(x[tie])[0])
+        mu = max(_coexistence(low, high, slope, beta), starts[-1])
+        ends.append(min(mu, low.mus[-1] + _reach(low, -1)))
+        starts.append(max(mu, high.mus[0] - _reach(high, 0)))
+    ends.append(max(stable[-1].mus[-1], starts[-1]))
+    return list(zip(stable, map(float, starts), map(float, ends), strict=True))
+
+
+def _coexistence(low: Branch, high: Branch, mu: float, beta: float) -> float:
+    """Where their grand potentials cross, by Newton's method from the slope of the hull's facet."""
+    first, last = sorted([high.mus[0], low.mus[-1]])
+    if not _are_distinct(low, high, (first + last) / 2, beta):  # the potentials only touch
+        return float(np.clip(mu, first, last))
+    for _ in range(_NEWTON_STEPS):
+        jump = high.at("x", mu) - low.at("x", mu)
+        if jump < _DILUTE / 2:
+            break
+        mu += float((high.potential(np.array([mu])) - low.potential(np.array([mu])))[0]) / jump
+    return mu
 
 
 def _unresolved(
@@ -251,12 +269,7 @@ def _boundary(
             | {"x_low_sd": sd, "x_high_sd": sd, "kind": CONTINUOUS}
         ]
     sd = float(np.linalg.norm([np.interp(mu, b.mus, b.omega_sd) for b in (low, high)]))
-    misses = [
-        float(np.diff([b.potential(np.array([m]))[0] for b in (low, high)])[0])
-        for m in (end, start)
-    ]
-    is_crossed = misses[0] * misses[1] <= 0 or min(map(abs, misses)) < 3 * sd + 0.003 / beta
-    if not is_crossed or start > low.mus[-1] + 2 * _reach(low, -1) + 1e-3 / beta:
+    if start > end:  # the potentials cross beyond where one of the phases could be followed
         return [row]
     width, is_settled = max(right - left, 0.005), True
     (one, one_slope), (other, other_slope) = (_correlations(b, mu) for b in (low, high))

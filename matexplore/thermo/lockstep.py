@@ -5,6 +5,7 @@ sites, the chains are independent and each keeps its distribution, so their aver
 uncorrelated. The moves are flips or swaps, with no limits on the composition.
 """
 
+import logging
 import math
 from typing import Any, NamedTuple
 
@@ -12,6 +13,7 @@ import numba
 import numpy as np
 from numpy.typing import ArrayLike
 
+from matexplore.errors import one_line
 from matexplore.expansion.lattice.parent import Floats, Integers
 from matexplore.thermo.chains import System, in_threads
 from matexplore.thermo.compiled import cached
@@ -29,6 +31,8 @@ from matexplore.thermo.vectors import (
     viewed,
     widened,
 )
+
+log = logging.getLogger(__name__)
 
 _FEWEST_LANES = 24  # that make a useful trial in a step; fewer are quicker one by one
 _MOST_IN_RUN = 255  # terms, which a byte counts
@@ -60,6 +64,18 @@ def pays(sites: Sites, moves: Moves, counts: Integers, chains: int) -> bool:
     if (moves.sizes == 1).all():
         return chains >= _FEWEST_LANES
     return not moves.net.any() and min(chains, 2 * LANES) * _unlike(sites, counts) >= _FEWEST_LANES
+
+
+def compiles(system: System, moves: Moves, counts: Integers) -> bool:
+    """Whether this numba and this processor can run the kernel, which uses LLVM's own vectors."""
+    labels = system.sites.shuffled(counts, np.random.default_rng(0))
+    try:
+        Lockstep(system, moves, labels[None], seeds=[0], shared=0).run(1, betas=0, steps=1)
+    except Exception as error:  # LLVM's errors have no common class
+        message = "the vector kernel does not compile (%s), so the chains run one by one"
+        log.warning(message, one_line(error)[:100])
+        return False
+    return True
 
 
 def _unlike(sites: Sites, counts: Integers) -> float:

@@ -14,10 +14,16 @@ _DISAGREEMENT = 4  # standard errors
 
 
 def observed(
-    order: Order, series: Floats, snapshots: Labels, beta: float, mu: Floats, thinning: int
+    order: Order,
+    series: Floats,
+    snapshots: Labels,
+    beta: float,
+    mu: Floats,
+    thinning: int,
+    potentials: Floats | None = None,
 ) -> dict[str, Any]:
     """series: (2, samples, 2 + species), from `Chains.run`; snapshots: (2, any, sites), evenly
-    spaced.
+    spaced. potentials: (2, 2) has each chain's grand potential with its error, if they are known.
 
     The first chain started hot and the second cold. If they disagree, so much goes into the errors.
     """
@@ -41,6 +47,9 @@ def observed(
     flat = kept.reshape(-1, size)
     by_snapshot = {"order": order.long_range(flat), **order.warren_cowley(flat)}
     columns |= {name: values.reshape(2, -1) for name, values in by_snapshot.items()}
+    if potentials is not None:
+        columns["free_energy"] = potentials[:, :1] + shares @ mu
+        columns["entropy"] = (grand / size - potentials[:, :1]) * beta
     figures: dict[str, Any] = {}
     for name, values in columns.items():
         (hot, one), (cold, other) = (
@@ -48,6 +57,10 @@ def observed(
         )
         figures[name] = (hot + cold) / 2
         figures[f"{name}_sd"] = max(np.hypot(one, other), abs(hot - cold) * _is_apart(values)) / 2
+    if potentials is not None:
+        error = np.hypot(*potentials[:, 1]) / 2
+        figures["free_energy_sd"] = np.hypot(figures["free_energy_sd"], error)
+        figures["entropy_sd"] = np.hypot(figures["entropy_sd"], error * beta)
     is_steady = start <= length // 2 and not any(
         map(_is_apart, np.moveaxis(watched[:, start:], -1, 0))
     )
@@ -55,7 +68,17 @@ def observed(
         len(own) / inefficiency(own) for chain in watched[:, start:] for own in chain.T
     )
     is_settled = bool(is_steady and independent >= _FEWEST_INDEPENDENT)
+    is_canonical = not np.ptp(shares, axis=(0, 1)).any()
+    figures["split"] = is_canonical and any(order.is_split(chain) for chain in kept)
     return figures | {"discarded_sweeps": start * thinning, "equilibrated": is_settled}
+
+
+def stable_chain(potentials: Floats) -> int | None:
+    """The chain whose grand potential is clearly the lower, if one's is. potentials: (2, 2)"""
+    (hot, one), (cold, other) = potentials
+    if abs(hot - cold) <= _DISAGREEMENT * np.hypot(one, other) + 1e-9 * abs(hot):
+        return None
+    return int(cold < hot)
 
 
 def _is_apart(values: Floats) -> bool:

@@ -4,12 +4,17 @@ from functools import cached_property
 from itertools import combinations
 
 import numpy as np
+from ase.geometry import minkowski_reduce
 from scipy.sparse import csr_array
 
 from matexplore.expansion.clusters import orbits
 from matexplore.expansion.lattice.compositions import components
 from matexplore.expansion.lattice.parent import Floats, Integers, ParentLattice
 from matexplore.thermo.sites import Labels, Sites
+
+_SHORTEST_WAVE = 3.5  # in site distances; a shorter one is a superlattice, and not two phases
+_CRITICAL_EXPONENTS = {2: 0.875, 3: 0.654}  # the Ising model's gamma / (nu d), by dimension d
+_SPLIT = 0.35  # about what the Ising model has just below its critical point
 
 
 def shell_radii(lattice: ParentLattice, order: int, count: int) -> Floats:
@@ -70,6 +75,20 @@ class Order:
         stars = np.array([np.bincount(self._stars, row) for row in powers])
         return np.asarray(np.sqrt(stars.max(1) / stars.sum(1).clip(min=1e-9)))
 
+    def is_split(self, labels: Labels) -> bool:
+        """Whether the composition varies across the cell, as it does between two phases.
+
+        The structure factor of the longest waves grows like the number of sites N in two phases,
+        more slowly at a critical point, and not at all in one phase.
+        """
+        deviations = self.deviations(labels)
+        powers = self.powers(deviations.sum(2, keepdims=True)) / self.sites.lattice.active
+        total = np.square(deviations).sum((1, 2, 3)).clip(min=1e-9)
+        factors = len(self.sites) * powers[:, self._longest_waves].max(1, initial=0) / total
+        is_solid = np.linalg.matrix_rank(self._waves - self._waves.round(), tol=1e-9) == 3
+        exponent = _CRITICAL_EXPONENTS[3 if is_solid else 2]
+        return bool(factors.mean() > _SPLIT * len(self.sites) ** exponent)
+
     def has_cubic_term(self, labels: Labels) -> bool:
         """Whether three waves in the star of the strongest in labels: (sites,) add up to none.
 
@@ -124,6 +143,17 @@ class Order:
     def _waves(self) -> Floats:
         """(cells, 3): the wave vectors that fit the cell, in reciprocal units of the parent."""
         return np.asarray(self.sites.cell.cells @ np.linalg.inv(self.sites.cell.matrix).T)
+
+    @cached_property
+    def _longest_waves(self) -> Integers:
+        """Those that span the whole cell once."""
+        lattice = self.sites.lattice
+        reduced, change = minkowski_reduce(lattice.cell)
+        waves = self._waves @ change.T
+        numbers = np.linalg.norm((waves - waves.round()) @ np.linalg.inv(reduced).T, axis=1)
+        least = numbers[numbers > 1e-9].min(initial=np.inf)
+        limit = min(1.5 * least, 1 / (_SHORTEST_WAVE * lattice.spacing))
+        return np.flatnonzero((numbers > 1e-9) & (numbers <= limit))
 
     @cached_property
     def _stars(self) -> Integers:

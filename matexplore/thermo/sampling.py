@@ -22,13 +22,16 @@ from matexplore.expansion.lattice.supercells import Repeats, given_supercell
 from matexplore.expansion.model import ClusterExpansion
 from matexplore.parallel import cluster, spread
 from matexplore.progress import track
+from matexplore.resume import FinishedParts
 from matexplore.thermo import lockstep
 from matexplore.thermo.chains import MAX_SITES, Chains, System, card_for
-from matexplore.thermo.checkpoints import Checkpoints
+from matexplore.thermo.cold_start import GroundStates
+from matexplore.thermo.free_energy import grand_potential
 from matexplore.thermo.moves import Moves, moves_keeping
-from matexplore.thermo.observables import observed
+from matexplore.thermo.observables import observed, stable_chain
 from matexplore.thermo.order import Order
-from matexplore.thermo.sites import Sites
+from matexplore.thermo.sites import Labels, Sites
+from matexplore.thermo.transitions import transitions
 from matexplore.thermo.units import MAX_STATES, boltzmann, checked_temperatures
 from matexplore.thermo.vectors import LANES
 
@@ -42,10 +45,17 @@ _SAVE_SECONDS, _BYTES = 30, 1 << 29
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Samples:
-    """What `monte_carlo` found: a row of `table` for each state, and its last configuration."""
+    """What `monte_carlo` found: a row of `table` for each state, and its last configuration.
+
+    `transitions` has the temperature at which a scan loses its order, or two phases mix.
+    """
 
     table: pd.DataFrame
     snapshots: list[Ordering]
+
+    @property
+    def transitions(self) -> pd.DataFrame:
+        return transitions(self.table)
 
     def __repr__(self) -> str:
         return repr(self.table)
@@ -53,7 +63,10 @@ class Samples:
 
 @dataclass(frozen=True)
 class _Batch:
-    """Some ladders of states. betas, ladders: (states,); mus: (states, species)"""
+    """Some ladders of states. betas, ladders: (states,); mus: (states, species)
+
+    cold: (states, sites) has the ground states, if any is known that fits the cell.
+    """
 
     system: System
     moves: Moves
@@ -63,6 +76,8 @@ class _Batch:
     mus: Floats
     ladders: Integers
     is_in_step: bool
+    cold: Labels | None
+    with_free_energy: bool
 
 
 def monte_carlo(
@@ -73,6 +88,7 @@ def monte_carlo(
     concentrations: Mapping[str, float] | Concentrations | None = None,
     mu: Mapping[str, float | Sequence[float]] | None = None,
     sweeps: int = 2000,
+    free_energy: bool = False,
     energy_unit: str = "eV",
     per: str | None = None,
     seed: int = 0,
@@ -84,9 +100,14 @@ def monte_carlo(
     combination. A configuration has the weight exp(-(E - sum of mu N) / kT), where E is the model's
     own value, in `energy_unit`. `per` is as in `ClusterExpansion.per_cell`.
 
-    Each state has a chain that starts hot and one that starts cold, of `sweeps` trials for each
-    site. Neighbouring temperatures exchange replicas. An interrupted call goes on where it was.
+    Each state has a chain that starts at random and one that starts in the ground state, of
+    `sweeps` trials for each site. Neighbouring temperatures exchange replicas. An interrupted call
+    goes on where it was.
+
+    With `free_energy`, the table also has that and the `entropy` in k, for one mixing site. Where
+    the two chains stay in different phases, a row is then that of the stable one.
     """
+    request = dict(locals())
     lattice, levels, k = (
         model.space.lattice,
         checked_temperatures(temperatures),
@@ -124,26 +145,40 @@ def monte_carlo(
     betas, ladders = 1 / (k * np.array(levels)[level]), which * len(levels) + level // _LADDER
     moves = moves_keeping(sites, kept)
     is_in_step = not card_for(device) and lockstep.pays(sites, moves, counts, 2 * len(betas))
+    is_in_step = is_in_step and lockstep.compiles(system, moves, counts)
     # A cluster gets the fewest states that make a batch, and this machine what its memory takes.
     each = LANES // 2 if is_in_step else 1
     if not cluster():
         each *= max(_BYTES // (each * (200 * len(sites) + 100 * min(sweeps, _MOST_SAMPLES))), 1)
     jobs = np.searchsorted(ladders, ladders) // each
+    ground_states = GroundStates(model, system, line)
+    if mu is None:
+        mixture = ground_states.at_counts(counts, np.random.default_rng(seed % 2**64))
+        cold = None if mixture is None else mixture[None]
+    else:
+        cold = ground_states.at_potentials(potentials)
     batches = [
-        _Batch(system, moves, counts, r, betas[r], potentials[which[r]], ladders[r], is_in_step)
-        for r in np.split(np.arange(len(jobs)), np.flatnonzero(np.diff(jobs)) + 1)
+        _Batch(
+            system=system,
+            moves=moves,
+            counts=counts,
+            states=rows,
+            betas=betas[rows],
+            mus=potentials[which[rows]],
+            ladders=ladders[rows],
+            is_in_step=is_in_step,
+            cold=None if cold is None else cold[which[rows]],
+            with_free_energy=free_energy,
+        )
+        for rows in np.split(np.arange(len(jobs)), np.flatnonzero(np.diff(jobs)) + 1)
     ]
-    states = betas.tolist(), potentials.tolist(), mu is None
-    held = Checkpoints(model, (sites.cell, counts, states, sweeps, per, seed, each, is_in_step))
+    held = FinishedParts("simulations", [request, each, is_in_step])
     sample = partial(_sampled, sweeps=sweeps, seed=seed % 2**64, device=device, held=held)
     results = [one for batch in (spread if cluster() else map)(sample, batches) for one in batch]
     held.forget()
 
     table = pd.DataFrame([figures for figures, _ in results])
-    if mu is None:
-        table = table.drop(
-            columns=[name for name in table if str(name).startswith("susceptibility")]
-        )
+    table = table.drop(columns=["susceptibility", "susceptibility_sd"] if mu is None else "split")
     about: dict[str, Any] = {"temperature": np.array(levels)[level]}
     about |= {} if mu is None else {f"mu_{n}": potentials[which, i] for i, n in enumerate(names)}
     table = pd.concat([pd.DataFrame(about), table], axis=1).assign(energy_unit=energy_unit)
@@ -184,7 +219,7 @@ def _potentials(sites: Sites, mu: Mapping[str, Any]) -> Floats:
 
 
 def _sampled(
-    batch: _Batch, sweeps: int, seed: int, device: Device, held: Checkpoints
+    batch: _Batch, sweeps: int, seed: int, device: Device, held: FinishedParts
 ) -> list[tuple[dict[str, Any], np.ndarray]]:
     """Each state's figures and last labels."""
     sites, count, name = batch.system.sites, len(batch.states), batch.states[0]
@@ -197,6 +232,8 @@ def _sampled(
         np.array([sites.shuffled(batch.counts, g) for g in rngs]),
         [g.integers(1 << 63) for g in rngs],
     )
+    if batch.cold is not None:
+        labels[count:] = batch.cold
     given = batch.system, batch.moves, labels, seeds
     chains = lockstep.Lockstep(*given, seed) if batch.is_in_step else Chains(*given, device=device)
     betas, mus, luck = (
@@ -213,11 +250,11 @@ def _sampled(
         "series": series,
         "snapshots": snapshots,
     }
-    if saved := held.recall(name):
+    if saved := held.recall_arrays(name):
         chains.restore(saved)
         progress = {key: saved[key] for key in progress}
         log.info("going on after %d of %d sweeps", saved["done"] * length * thinning, sweeps)
-    else:
+    elif batch.cold is None:  # then the cold chains are annealed
         for factor in np.geomspace(0.5, 2, 16):
             chains.run(max(sweeps // 160, 1), betas * np.repeat([0, factor], count), mus)
     done, chain, series, snapshots = progress.values()
@@ -236,16 +273,45 @@ def _sampled(
         first = first[np.log(luck[first, block]) < np.diff(betas)[first] * np.diff(grand)[first]]
         chain[first], chain[first + 1] = chain[first + 1], chain[first]
         if time.monotonic() - latest > _SAVE_SECONDS or block + 1 == blocks:
-            held.keep(name, chains.saved() | progress | {"done": block + 1})
+            held.keep_arrays(name, chains.saved() | progress | {"done": block + 1})
             latest = time.monotonic()
     order = Order(sites, _SHELLS)
-    return [
-        (
-            observed(order, series[n::count], snapshots[n::count], betas[n], mus[n], thinning),
-            snapshots[n + count, -1],
-        )
-        for n in range(count)
-    ]
+    results = []
+    for n in track(range(count), "Free energies") if batch.with_free_energy else range(count):
+        own_series = series[n::count]
+        own_snapshots = snapshots[n::count]
+        potentials = None
+        if batch.with_free_energy:
+            potentials = _grand_potentials(batch, n, own_snapshots[:, -1], sweeps, seed, device)
+            if (stable := stable_chain(potentials)) is not None:  # the other is metastable
+                own_series = _in_halves(own_series[stable])
+                own_snapshots = _in_halves(own_snapshots[stable])
+                potentials = np.tile(potentials[stable] * [1, 2**0.5], (2, 1))
+        figures = observed(order, own_series, own_snapshots, betas[n], mus[n], thinning, potentials)
+        results.append((figures, own_snapshots[1, -1]))
+    return results
+
+
+def _grand_potentials(
+    batch: _Batch, place: int, labels: Labels, sweeps: int, seed: int, device: Device
+) -> Floats:
+    """(2, 2): with its error, that of each chain of one state, whose labels are (2, sites)."""
+    integrate = partial(
+        grand_potential,
+        batch.system,
+        batch.moves,
+        beta=batch.betas[place],
+        mu=batch.mus[place],
+        sweeps=sweeps,
+        rng=np.random.default_rng([seed, batch.states[place], 2]),  # the chains have 0 and 1
+        device=device,
+    )
+    return np.array([integrate(own) for own in labels])
+
+
+def _in_halves(samples: np.ndarray) -> np.ndarray:
+    """One chain's samples, as if they were two chains'."""
+    return np.stack(np.split(samples[len(samples) % 2 :], 2))
 
 
 def _warn(model: ClusterExpansion, table: pd.DataFrame, names: list[str]) -> None:
@@ -253,6 +319,11 @@ def _warn(model: ClusterExpansion, table: pd.DataFrame, names: list[str]) -> Non
         first = restless.filter(regex="^mu_").iloc[0]
         state = "".join(f", {name} = {mu:g}" for name, mu in first[first != 0].items())
         message = "%d of %d states have not equilibrated, such as that at %g K%s; raise --sweeps"
+        if "free_energy" not in table:
+            message += ", or let --free-energy choose between two phases"
         log.warning(message, len(restless), len(table), restless["temperature"].iloc[0], state)
+    if "split" in table and table["split"].any():
+        message = "up to %g K the cell has split into two phases, so its averages are a mixture's"
+        log.warning(message, table["temperature"][table["split"]].max())
     if count := (table[names].to_numpy() @ model.region().below.T > 0.01).any(1).sum():
         log.warning("%d states lie beyond the compositions that the model was fitted to", count)

@@ -21,7 +21,9 @@ Labels = NDArray[np.uint8]
 
 @dataclass(frozen=True, eq=False)
 class Sites:
-    """Sites with the same choice of species are a sublattice. A *slot* is one species on one."""
+    """Sites with the same choice of species, and the same occupancies if there are any, are a
+    sublattice. A *slot* is one species on one.
+    """
 
     lattice: ParentLattice
     cell: Supercell
@@ -31,13 +33,25 @@ class Sites:
 
     @cached_property
     def choices(self) -> list[tuple[str, ...]]:
-        return list(dict.fromkeys(self.lattice.species[: self.lattice.active]))
+        return [names for names, _ in dict.fromkeys(self._contents)]
+
+    @cached_property
+    def occupancies(self) -> list[tuple[float, ...]]:
+        """Of each sublattice's choices; empty if the lattice has none."""
+        return [shares for _, shares in dict.fromkeys(self._contents)]
+
+    @cached_property
+    def _contents(self) -> list[tuple[tuple[str, ...], tuple[float, ...]]]:
+        """The species and occupancies of each mixing site in a primitive cell."""
+        names = self.lattice.species[: self.lattice.active]
+        return list(zip(names, self.lattice.occupancies or [()] * len(names), strict=False))
 
     @cached_property
     def first_slots(self) -> Integers:
         """(sites,): the slot of each one's label 0."""
         starts = np.cumsum([0, *map(len, self.choices)])
-        own = [starts[self.choices.index(c)] for c in self.lattice.species[: self.lattice.active]]
+        kinds = list(dict.fromkeys(self._contents))
+        own = [starts[kinds.index(content)] for content in self._contents]
         return np.tile(own, self.cell.size)
 
     @cached_property

@@ -13,10 +13,10 @@ from matexplore.errors import InputError
 from matexplore.expansion.clusters import orbits
 from matexplore.expansion.lattice.ordering import Ordering
 from matexplore.expansion.lattice.parent import Floats, Integers, ParentLattice
-from matexplore.expansion.lattice.region import Region
 from matexplore.expansion.lattice.supercells import Repeats, compact_supercells, given_supercell
 from matexplore.thermo.compiled import cached
 from matexplore.thermo.metropolis import GOLDEN, scrambled
+from matexplore.thermo.occupancies import lattice_to_fill, slot_counts
 from matexplore.thermo.order import instances, shell_radii
 from matexplore.thermo.sites import Labels, Sites
 
@@ -57,7 +57,7 @@ class _Counting(NamedTuple):
 
 def sqs(
     lattice: ParentLattice,
-    concentrations: Mapping[str, Any],
+    concentrations: Mapping[str, Any] | None = None,
     *,
     supercell: Repeats | None = None,
     cells: int | None = None,
@@ -70,7 +70,12 @@ def sqs(
 
     Give a `supercell`, or a number of primitive `cells`, whose most compact shapes are tried.
     Annealing swaps atoms `steps` times to lower the sum of the deviations' sizes.
+
+    If the lattice's file states occupancies, each site keeps its own, and the primitive cell is
+    that of the partly ordered crystal. `concentrations` are then needed only for another alloy.
     """
+    concentrations = concentrations or {}
+    lattice = lattice_to_fill(lattice, concentrations)
     if (supercell is None) == (cells is None):
         raise InputError("give either --supercell or --cells")
     if not (1 <= pairs <= MAX_SHELLS and 0 <= triplets <= MAX_SHELLS // 2 and steps > 0):
@@ -85,7 +90,7 @@ def sqs(
     else:
         raise InputError(f"--cells is for 1 to {MAX_SITES:,} mixing sites")
     rng = np.random.default_rng(seed % 2**64)
-    counts = Sites(lattice, shapes[0]).fixed(Region.neutral(lattice).equal, concentrations)
+    counts = slot_counts(Sites(lattice, shapes[0]), concentrations)
     shells = _shells(lattice, 2, pairs) + _shells(lattice, 3, triplets)
 
     def annealed(sites: Sites, length: int) -> tuple[float, Sites, Labels, Floats, Integers]:

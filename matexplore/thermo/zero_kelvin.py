@@ -1,7 +1,8 @@
 """The ground states of a binary: small ones by enumeration, and larger ones by annealing."""
 
+import math
 from dataclasses import dataclass
-from itertools import chain, product
+from itertools import compress, islice, product
 from typing import Self
 
 import numpy as np
@@ -9,7 +10,6 @@ from scipy.linalg import null_space
 
 from matexplore.errors import InputError
 from matexplore.expansion.clusters import orbits
-from matexplore.expansion.hull import above_hull
 from matexplore.expansion.lattice.canonical import canonical
 from matexplore.expansion.lattice.compositions import components, end_members, shares
 from matexplore.expansion.lattice.enumeration import enumerate_orderings
@@ -18,12 +18,15 @@ from matexplore.expansion.lattice.parent import Floats, ParentLattice
 from matexplore.expansion.lattice.region import Region, intrinsic
 from matexplore.expansion.lattice.supercells import Supercell, turned
 from matexplore.expansion.model import ClusterExpansion
+from matexplore.expansion.next_structures import MAX_CANDIDATES
 from matexplore.thermo.annealing import anneal
 from matexplore.thermo.chains import Chains, System
+from matexplore.thermo.lower_hull import lower_hull
 from matexplore.thermo.moves import Moves, moves_keeping
 from matexplore.thermo.sites import Sites
 
-_ENOUGH_ORDERINGS, _MOST_CELLS = 1500, 24
+_ENOUGH_ORDERINGS = 1500  # their energies take under a second
+_LISTED_SITES = 16  # larger ground states are left to annealing
 _ANNEALED_SITES, _REPEATS = 128, range(2, 7)
 _TRIES, _SWEEPS = 3, 150  # of annealing, in each cell and at each chemical potential
 
@@ -90,7 +93,8 @@ def find_ground_states(
     """`eci` gives a mixing site's energy. An annealed ordering counts if it is lower by `depth`."""
     if model.examples:
         _direction(model.examples.shares)  # before the search
-    line = Line.through(small := _candidates(model, max_cells), model.region())
+    small = small_orderings(model, model.region(), max_cells)
+    line = Line.through(small, model.region())
 
     def placed(orderings: list[Ordering]) -> tuple[Floats, Floats]:
         energies = model.space.correlations(orderings, device="cpu").numpy() @ eci
@@ -137,49 +141,49 @@ def _direction(held: Floats) -> Floats:
     return np.asarray(axes[0])
 
 
-def _candidates(model: ClusterExpansion, max_cells: int | None) -> list[Ordering]:
-    """Smallest first. Without `max_cells`, sizes are added until there are enough."""
-    found, count, region = end_members(model.space.lattice), 0, model.region()
-    for size in range(1, (max_cells or _MOST_CELLS) + 1):
-        try:
-            new = list(
-                enumerate_orderings(
-                    model.space.lattice,
-                    size,
-                    min_cells=size,
-                    neutral=model.is_neutral,
-                    device="cpu",
-                )
-            )
-        except InputError:  # too many
-            if max_cells or not model.examples:
-                raise
-            break
-        found, count = found + new, count + len(new)
-        if not max_cells and (count > _ENOUGH_ORDERINGS or size * model.space.lattice.active >= 16):
-            break
-    found = sorted(
-        chain(found, model.examples.distinct.orderings if model.examples else []),
-        key=lambda o: o.supercell.size,
+def small_orderings(
+    model: ClusterExpansion, region: Region, max_cells: int | None = None
+) -> list[Ordering]:
+    """Those in the region that may be ground states: small ones, and the fitted. Smallest first."""
+    lattice = model.space.lattice
+    listed = _up_to(model, max_cells) if max_cells else _enough(model)
+    fitted = model.examples.distinct.orderings if model.examples else []
+    found = sorted([*end_members(lattice), *listed, *fitted], key=lambda one: one.supercell.size)
+    return list(compress(found, region.holds(shares(found))))
+
+
+def _up_to(model: ClusterExpansion, max_cells: int) -> list[Ordering]:
+    stream = enumerate_orderings(
+        model.space.lattice, max_cells, neutral=model.is_neutral, device="cpu"
     )
-    return [o for o, is_inside in zip(found, region.holds(shares(found)), strict=True) if is_inside]
+    found = list(islice(stream, MAX_CANDIDATES + 1))
+    if len(found) > MAX_CANDIDATES:
+        raise InputError(f"there are over {MAX_CANDIDATES:,} orderings; lower --max-cells")
+    return found
+
+
+def _enough(model: ClusterExpansion) -> list[Ordering]:
+    """Sizes are added until there are enough orderings, or too many to list."""
+    lattice = model.space.lattice
+    found: list[Ordering] = []
+    for size in range(1, max(math.ceil(_LISTED_SITES / lattice.active), 1) + 1):
+        try:
+            stream = enumerate_orderings(
+                lattice, size, min_cells=size, neutral=model.is_neutral, device="cpu"
+            )
+        except InputError:
+            break
+        found += islice(stream, MAX_CANDIDATES)
+        if len(found) > _ENOUGH_ORDERINGS:
+            break
+    return found
 
 
 def _corners(x: Floats, energies: Floats) -> list[int]:
     """The hull's vertices, rising in x. Of equal orderings, the first is taken."""
     rest = energies - np.polyval(np.polyfit(x, energies, 1), x)
-    small = 1e-6 * np.ptp(rest) + 1e-12 * abs(energies).max()
-    (low,) = (above_hull(np.c_[x, 1 - x], rest[:, None])[:, 0] <= small).nonzero()
-    rows: list[int] = []
-    for row in low[np.unique(x[low], return_index=True)[1]].tolist():
-        while (
-            len(rows) > 1
-            and rest[rows[-1]]
-            > np.interp(x[rows[-1]], x[[rows[-2], row]], rest[[rows[-2], row]]) - small
-        ):
-            rows.pop()
-        rows.append(row)
-    return rows
+    rounding = 1e-6 * np.ptp(rest) + 1e-12 * abs(energies).max()
+    return lower_hull(x, rest, depth=rounding)
 
 
 def coupled_axes(model: ClusterExpansion) -> np.ndarray:

@@ -4,6 +4,7 @@ import torch
 from ase.neighborlist import neighbor_list
 from pymatgen.analysis.ewald import EwaldSummation
 
+from matexplore.errors import InputError
 from matexplore.expansion import (
     ClusterExpansion,
     ClusterSpace,
@@ -115,6 +116,18 @@ def test_voltages_are_differences_of_total_energies():
     lithium = np.array([1 - o.labels.mean() for o in orderings])
     step = each[lithium == 0.25].min() - each[lithium == 0].min()
     assert table.query("Li == 0")["voltage"].item() == pytest.approx(-1.9 - step / 0.25, abs=1e-4)
+
+
+@pytest.mark.parametrize("mixing", [False, True])
+def test_mixing_energies_fix_no_voltage(mixing):
+    lattice = ParentLattice.of(*ROCKSALT, ["Li,Vac", "S"])
+    orderings = list(enumerate_orderings(lattice, 4))
+    space = ClusterSpace.within(lattice, [3.1])
+    each = space.correlations(orderings).numpy() @ [-0.3, 0, 0.3]
+    totals = each * [o.supercell.size for o in orderings]
+    model = fitted(orderings, totals, space, per_cell=True, mixing=mixing)
+    with pytest.raises(InputError, match="fix no voltage"):
+        ground_states(model, orderings, metal=("Li", -1.9))
 
 
 def test_a_good_cheap_model_is_trusted_and_a_useless_one_is_not():

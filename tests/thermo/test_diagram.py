@@ -3,12 +3,16 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 
+from matexplore import workers
 from matexplore.errors import InputError
 from matexplore.expansion import ClusterSpace, Ordering, ParentLattice, Supercell
 from matexplore.expansion.lattice.canonical import primitive
-from matexplore.thermo import phase_diagram, sqs
+from matexplore.thermo import diagram, phase_diagram, sqs
 from matexplore.thermo.chains import System
+from matexplore.thermo.lower_hull import lower_hull
 from matexplore.thermo.phases import Phase
 from matexplore.thermo.sites import Sites
 from matexplore.thermo.zero_kelvin import find_ground_states
@@ -42,6 +46,94 @@ def test_b2_orders_continuously_and_a_voltage_follows_mu(ising):
     curve = found.isotherms
     assert np.interp(0.5, curve["Li"], curve["voltage"]) == pytest.approx(-2, abs=0.01)
     assert curve["voltage"].is_monotonic_decreasing
+
+
+@given(st.lists(st.tuples(st.integers(0, 12), st.integers(-9, 9)), min_size=1, max_size=12))
+def test_the_lower_hull_is_convex_and_lies_under_every_point(points):
+    x, energies = np.transpose(points).astype(float)
+    corners = lower_hull(x, energies, depth=1e-9)
+    assert (x[corners[0]], x[corners[-1]]) == (x.min(), x.max())
+    assert (np.diff(np.diff(energies[corners]) / np.diff(x[corners])) > 0).all()
+    assert (np.interp(x, x[corners], energies[corners]) <= energies + 1e-9).all()
+
+
+@pytest.mark.parametrize("temperature", [20, 60])
+def test_the_cold_metamagnet_has_a_first_order_boundary_to_each_end_member(ising, temperature):
+    model = ising("square")
+    space = ClusterSpace.within(model.space.lattice, [4.3])
+    eci, root = torch.tensor([0, 0, 200 * K, -100 * K]).double(), 1e-9 * torch.eye(4).double()
+    result = replace(model.result, support=torch.arange(4), eci=eci, root=root)
+    found = phase_diagram(
+        replace(model, space=space, result=result), [temperature], sites=400, sweeps=100
+    )
+    ties = found.boundaries
+    assert ties["kind"].tolist() == ["first order"] * 2
+    assert ties[["x_low", "x_high"]].to_numpy().ravel() == pytest.approx([0, 0.5, 0.5, 1], abs=0.01)
+    assert ties["mu"].tolist() == pytest.approx([-800 * K, 800 * K], rel=0.01)
+    assert found.isotherms["x"].is_monotonic_increasing
+    lowest = found.free_energies.nsmallest(1, "free_energy")
+    assert lowest[["Au", "free_energy"]].to_numpy()[0] == pytest.approx([0.5, -300 * K], rel=0.01)
+
+
+def test_only_the_same_request_goes_on_from_an_interrupted_diagram(ising, monkeypatch, tmp_path):
+    monkeypatch.setenv("MATEXPLORE_CACHE", str(tmp_path))
+    space = ClusterSpace.within(ParentLattice.named("hcp", 3, ["Cu", "Au"]), [2])
+    model = ising("bcc")
+    result = replace(model.result, support=torch.arange(2), root=torch.eye(2).double())
+    model = replace(
+        model,
+        space=space,
+        result=replace(result, eci=torch.tensor([0, 0.0]).double()),
+        training=replace(model.training, per_cell=False),
+    )
+    real, calls = diagram.isotherm, []
+
+    def interrupted(*arguments, **options):
+        calls.append(None)
+        if len(calls) == 2:
+            raise KeyboardInterrupt
+        return real(*arguments, **options)
+
+    def run(per):
+        with workers(jobs=1):
+            phase_diagram(model, [500, 600], sites=200, sweeps=32, max_cells=1, per=per)
+        return len(calls)
+
+    monkeypatch.setattr(diagram, "isotherm", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        run("cell")
+    assert (run("atom"), run("cell")) == (4, 5)
+
+
+def test_a_huge_max_cells_is_refused(ising):
+    with pytest.raises(InputError, match="already about"):
+        phase_diagram(ising("bcc"), [500], max_cells=1000)
+
+
+def b2_file(folder, corner, centre):
+    axes = "2.9 2.9 2.9 90 90 90\n1 0 0\n0 1 0\n0 0 1\n"
+    (folder / "rndstr.in").write_text(f"{axes}0 0 0 {corner}\n0.5 0.5 0.5 {centre}\n")
+    return ParentLattice.read(folder / "rndstr.in")
+
+
+@pytest.mark.parametrize("shares", [None, {"Al": 0.4375}])
+def test_a_quasirandom_structure_keeps_the_occupancy_of_each_site(tmp_path, shares):
+    lattice = b2_file(tmp_path, "Fe=0.875,Al=0.125", "Al=0.75,Fe=0.25")
+    atoms = sqs(lattice, shares, supercell=[4, 4, 2], steps=2000).ordering.to_atoms()
+    is_corner = np.isclose(np.cos(2 * np.pi * atoms.positions[:, 0] / 2.9), 1)
+    is_iron = atoms.symbols == "Fe"
+    assert (len(atoms), is_iron[is_corner].sum(), is_iron[~is_corner].sum()) == (64, 28, 8)
+    assert lattice.active == 1  # an expansion still sees bcc
+    with pytest.raises(InputError, match="site by site"):
+        sqs(lattice, {"Al": 0.25}, supercell=[4, 4, 2])
+    with pytest.raises(InputError, match="whole numbers"):
+        sqs(lattice, cells=3)
+
+
+def test_a_concentration_replaces_only_the_occupancies_of_its_own_sites(tmp_path):
+    lattice = b2_file(tmp_path, "Li=0.5,Vac=0.5", "Ni=0.75,Mn=0.25")
+    assert sqs(lattice, cells=8, steps=100).ordering.formula() == "Li4Mn2Ni6"
+    assert sqs(lattice, {"Li": 0.25}, cells=8, steps=100).ordering.formula() == "Li2Mn2Ni6"
 
 
 @pytest.mark.parametrize("seed", range(3))

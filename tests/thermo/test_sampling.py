@@ -1,16 +1,21 @@
 import itertools
+from dataclasses import replace
 
 import numpy as np
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.integrate import quad
 from scipy.signal import lfilter
-from scipy.special import softmax
+from scipy.special import logsumexp, softmax
 
 from matexplore.errors import InputError
-from matexplore.expansion import Ordering, ParentLattice, Supercell
+from matexplore.expansion import ClusterSpace, Ordering, ParentLattice, Supercell
 from matexplore.expansion.lattice.compositions import components, shares
 from matexplore.thermo import lockstep, monte_carlo, sampling, sqs
+from matexplore.thermo.chains import System
+from matexplore.thermo.cold_start import GroundStates
 from matexplore.thermo.order import Order
 from matexplore.thermo.sites import Sites
 from matexplore.thermo.statistics import mean_and_sd
@@ -42,16 +47,90 @@ def test_averages_are_those_of_the_exact_sum(small, is_canonical, fewest_lanes, 
         energies, x = (part[(abs(x - chosen) < 1e-6).all(1)] for part in (energies, x))
         room = 2 if "F-" in names else 1
         options = {"concentrations": dict(zip(names, x[0] * room, strict=True))}
-    table = monte_carlo(model, cell, [700, 1100, 2000], sweeps=12_000, **options).table
+    options |= {"sweeps": 12_000, "free_energy": True}
+    table = monte_carlo(model, cell, [700, 1100, 2000], **options).table
     assert table["equilibrated"].all()
     for _, row in table.iterrows():
         grand = size * (energies - mu * x[:, 1]) / (K * row["temperature"])
         weights = softmax(-grand)
         heat = weights @ np.square(grand - weights @ grand) / size
         exact = {"energy": weights @ energies, names[1]: weights @ x[:, 1], "heat_capacity": heat}
+        exact["entropy"] = (logsumexp(-grand) + weights @ grand) / size
+        exact["free_energy"] = exact["energy"] - K * row["temperature"] * exact["entropy"]
+        assert row["entropy_sd"] < 0.02
         for name, value in exact.items():
             assert abs(row[name] - value) <= 4 * row[f"{name}_sd"] + 1e-7, name
         assert row["heat_capacity_sd"] < 0.1 * heat
+
+
+@pytest.mark.parametrize("temperature", [200, 260])
+def test_the_free_energy_is_onsagers_on_both_sides_of_the_transition(ising, temperature):
+    coupling = 2 * 100 / temperature
+    modulus = 2 * np.sinh(coupling) / np.cosh(coupling) ** 2
+    rest = quad(
+        lambda angle: np.log(0.5 + np.sqrt(1 - (modulus * np.sin(angle)) ** 2) / 2), 0, np.pi
+    )
+    exact = -K * temperature * (np.log(2 * np.cosh(coupling)) + rest[0] / (2 * np.pi))
+    found = monte_carlo(
+        ising("square", -1), [24, 24, 1], [temperature], mu={"Au": 0}, free_energy=True
+    )
+    assert found.table["free_energy"].item() == pytest.approx(exact, rel=0.004)
+
+
+@pytest.fixture
+def l12(ising):
+    """On fcc, with J1 = 100 K and J2 = -50 K. L1_2 takes over from copper at mu = -24 J1."""
+    model = ising("bcc")
+    space = ClusterSpace.within(ParentLattice.named("fcc", 4, ["Cu", "Au"]), [4.1])
+    eci = torch.tensor([0, 0, 600 * K, -150 * K], dtype=torch.float64)
+    return replace(model, space=space, result=replace(model.result, eci=eci))
+
+
+def test_a_metastable_state_is_not_equilibrated_and_its_free_energy_rules_it_out(l12):
+    options = {"mu": {"Au": -2340 * K}, "sweeps": 300}
+    assert not monte_carlo(l12, [8, 8, 8], [80], **options).table["equilibrated"].item()
+    stable = monte_carlo(l12, [8, 8, 8], [80], free_energy=True, **options).table
+    assert stable[["Au", "order"]].to_numpy()[0] == pytest.approx([0.25, 1], abs=0.005)
+
+
+@given(
+    st.sampled_from([(2, 0, 1, 0, 0, 2), (2, 1, 1, 0, 0, 4), (4, 0, 3, 1, 0, 1)]), st.floats(-1, 1)
+)
+def test_the_cold_start_is_the_lowest_of_all_configurations(ising, cell, mu):
+    model = ising("bcc", -1)
+    sites = Sites(model.space.lattice, Supercell(*cell))
+    system = System.of(model.space, model.result.eci.numpy(), sites)
+    every = np.array(list(itertools.product([0, 1], repeat=len(sites))), np.uint8)
+    ground_states = GroundStates(model, system, line=np.zeros((0, 2)))
+    found = ground_states.at_potentials(np.array([[0, mu / 8]]))
+    least, own = (system.energies(rows) - mu / 8 * rows.sum(1) for rows in (every, found))
+    assert own[0] == pytest.approx(least.min())
+    counts = np.array([len(sites) - 1, 1])
+    assert ground_states.at_counts(counts, np.random.default_rng(0)).sum() == 1
+
+
+@pytest.mark.parametrize(("sign", "change"), [(1, "two phases mix"), (-1, "order is lost")])
+def test_a_scan_gives_onsagers_temperature_and_only_a_demixed_cell_is_split(ising, sign, change):
+    def scan(temperatures):
+        model, half = ising("square", sign), {"Au": 0.5}
+        return monte_carlo(model, [30, 30, 1], temperatures, concentrations=half, sweeps=1000)
+
+    found = scan(range(150, 320, 20))
+    assert found.transitions["change"].tolist() == [change]
+    assert found.transitions["temperature"].item() == pytest.approx(227, abs=14)
+    assert found.table["split"].tolist()[::4] == [sign == 1, False, False]
+    assert scan(range(350, 500, 30)).transitions.empty
+
+
+def test_chains_run_one_by_one_if_the_vector_kernel_does_not_compile(ising, monkeypatch, caplog):
+    def refuse(*arguments):
+        raise RuntimeError("LLVM ERROR")
+
+    monkeypatch.setattr(lockstep, "_advance", refuse)
+    found = monte_carlo(
+        ising("bcc"), [4, 4, 4], [5000], mu={"Au": np.linspace(-2, 2, 20)}, sweeps=64
+    )
+    assert found.table["Au"].is_monotonic_increasing and "does not compile" in caplog.text
 
 
 def test_the_order_of_b2_and_of_a_hot_alloy(ising):

@@ -18,6 +18,7 @@ _LINE = re.compile(r"\S[^\r\n]*")
 _END = re.compile(r"(?m)^[ \t]*end[ \t\r]*$")
 # A label may also carry a suffix, as in Ag_T, and an occupancy, as in Ag=0.5.
 _SPECIES = re.compile(rf"({SPELLING})[^,;/\s]*")
+_OCCUPANCY = re.compile(r"=\s*(\d*\.?\d+|\d+\.)(?=[,;/\s]|$)")
 
 
 def parse_sites(text: str) -> tuple[NDArray[np.float64], NDArray[np.float64], list[list[str]]]:
@@ -34,6 +35,18 @@ def parse_sites(text: str) -> tuple[NDArray[np.float64], NDArray[np.float64], li
     positions = np.array([row[:3] for row in rows[3:]], dtype=float) @ np.linalg.inv(vectors)
     species = [[found[1] for found in _SPECIES.finditer(" ".join(row[3:]))] for row in rows[3:]]
     return vectors @ axes, positions, species
+
+
+def parse_occupancies(text: str, sites: int) -> list[list[float]] | None:
+    """The share of each species on each site, as in Ag=0.75; None unless every choice has one."""
+    found = []
+    for line in _LINE.findall(text)[-sites:]:
+        shares = _OCCUPANCY.findall(line)
+        choices = len(_SPECIES.findall(" ".join(line.split()[3:])))
+        if choices > 1 and len(shares) != choices:
+            return None
+        found.append([float(share) for share in shares] or [1.0])
+    return found
 
 
 def parse_run(content: bytes, companions: Mapping[str, bytes]) -> Iterator[Entry[Cell]]:

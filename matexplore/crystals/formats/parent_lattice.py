@@ -1,6 +1,7 @@
 """Files that describe a parent lattice: which species each site may hold."""
 
 import json
+from collections import defaultdict
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -9,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from matexplore.crystals.formats import casm
-from matexplore.crystals.formats.atat import parse_sites
+from matexplore.crystals.formats.atat import parse_occupancies, parse_sites
 from matexplore.crystals.formats.entry import SizeError
 from matexplore.crystals.read import iter_structures
 from matexplore.crystals.species import VACANCY, species_of
@@ -20,11 +21,15 @@ _FULL = 0.99  # occupancies such as 0.333 three times are meant to fill their si
 
 
 class Sites(NamedTuple):
-    """cell: (3, 3), a vector in each row, in Å; positions: (sites, 3), fractional."""
+    """cell: (3, 3), a vector in each row, in Å; positions: (sites, 3), fractional.
+
+    `occupancies` has the share of each of a site's `species`, if the file states them.
+    """
 
     cell: NDArray[np.float64]
     positions: NDArray[np.float64]
     species: list[list[str]]
+    occupancies: list[list[float]] | None = None
 
 
 def read_sites(path: PathLike) -> Sites:
@@ -33,7 +38,9 @@ def read_sites(path: PathLike) -> Sites:
     """
     if Path(path).suffix.lower() == ".in":
         try:
-            return Sites(*parse_sites(Path(path).read_text(encoding="utf-8-sig")))
+            text = Path(path).read_text(encoding="utf-8-sig")
+            cell, positions, species = parse_sites(text)
+            return Sites(cell, positions, species, parse_occupancies(text, len(species)))
         except OSError as error:
             raise unreadable(path, error) from error
         except SizeError as error:
@@ -60,11 +67,20 @@ def read_sites(path: PathLike) -> Sites:
     (_, structure), *others = iter_structures(path, on_lattice=True, strict=True)
     if others:
         raise InputError(f"{path}: holds {len(others) + 1} structures; a lattice is one")
-    species = [
-        [
-            *dict.fromkeys(str(species_of(s)) for s in site.species),
-            *[VACANCY] * (site.species.num_atoms < _FULL),
-        ]
-        for site in structure
-    ]
-    return Sites(structure.lattice.matrix, structure.frac_coords, species)
+    contents = [_contents(site.species) for site in structure]
+    return Sites(
+        cell=structure.lattice.matrix,
+        positions=structure.frac_coords,
+        species=[list(shares) for shares in contents],
+        occupancies=[list(shares.values()) for shares in contents],
+    )
+
+
+def _contents(held: Any) -> dict[str, float]:
+    """A site's share of each species, and of vacancies, from pymatgen's Composition."""
+    shares: dict[str, float] = defaultdict(float)
+    for species, share in held.items():
+        shares[str(species_of(species))] += share
+    if held.num_atoms < _FULL:
+        shares[VACANCY] += 1 - held.num_atoms
+    return shares

@@ -5,7 +5,7 @@ A site of the crystal is four integers: its cell's three coordinates, and its nu
 
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
@@ -26,6 +26,7 @@ KINDS = ("bcc", "fcc", "sc", "hcp", "diamond")
 MAX_SITES = 1000
 MAX_SPECIES = 32
 _SYMMETRY_TOLERANCE = 4e-3  # of the cube root of a site's volume: about 0.01 Å
+_OCCUPANCY_DIGITS = 4  # sites that agree in so many are alike
 _VACUUM = 2.5  # a gap of this many site distances, and over 7 Å, holds no bond
 
 
@@ -37,6 +38,10 @@ class ParentLattice:
 
     cell: (3, 3), a vector in each row, in Å; positions: (sites, 3), fractional
     rotations: (operations, 3, 3) and translations: (operations, 3) act on fractional columns.
+
+    If its file states occupancies, `occupied` is the lattice with those: its `occupancies` give the
+    share of each of a site's `species`, and sites that differ in them are not equivalent. An
+    expansion ignores that, and a quasirandom structure follows it.
     """
 
     cell: Floats
@@ -44,6 +49,8 @@ class ParentLattice:
     species: tuple[tuple[str, ...], ...]
     rotations: Integers
     translations: Floats
+    occupancies: tuple[tuple[float, ...], ...] | None = None
+    occupied: "ParentLattice | None" = None
 
     @classmethod
     def named(cls, kind: str, a: float, species: Sequence[str], c: float | None = None) -> Self:
@@ -76,14 +83,24 @@ class ParentLattice:
                     "give partial occupancies or a lat.in alone"
                 )
             if species:
-                sites = sites._replace(species=[list(_choice(species))] * len(sites.species))
-            return cls.of(*sites)
+                return cls.of(sites.cell, sites.positions, [species] * len(sites.species))
+            lattice = cls.of(sites.cell, sites.positions, sites.species)
+            return replace(lattice, occupied=cls.of(*sites)) if sites.occupancies else lattice
         except InputError as error:
             raise InputError(f"{path}: {error}") from error
 
     @classmethod
-    def of(cls, cell: ArrayLike, positions: ArrayLike, species: Sequence[Sequence[str]]) -> Self:
-        """From any cell, with fractional positions. It is reduced to a primitive one."""
+    def of(
+        cls,
+        cell: ArrayLike,
+        positions: ArrayLike,
+        species: Sequence[Sequence[str]],
+        occupancies: Sequence[Sequence[float]] | None = None,
+    ) -> Self:
+        """From any cell, with fractional positions. It is reduced to a primitive one.
+
+        `occupancies`, which are for quasirandom structures, give the share of each of `species`.
+        """
         cell, positions = np.array(cell, dtype=float), np.array(positions, dtype=float)
         if cell.shape != (3, 3) or positions.shape != (len(species), 3):
             raise InputError("a lattice needs three cell vectors, and species for each position")
@@ -94,8 +111,9 @@ class ParentLattice:
         # Sites with the same choice of species must number those in the same order.
         choices: dict[frozenset[str], tuple[str, ...]] = {}
         listed = [choices.setdefault(frozenset(names), names) for names in map(_choice, species)]
-        kinds = sorted(choices.values(), key=lambda names: len(names) == 1)
-        if not kinds or len(kinds[0]) == 1:
+        contents = list(zip(listed, _shares(species, occupancies, listed), strict=True))
+        kinds = sorted(dict.fromkeys(contents), key=lambda kind: len(kind[0]) == 1)
+        if not kinds or len(kinds[0][0]) == 1:
             raise InputError(
                 "no site has a choice of species; give --species for a pure element, "
                 "and for a compound partial occupancies or a lat.in"
@@ -106,7 +124,7 @@ class ParentLattice:
         apart = np.linalg.norm((gaps - gaps.round()) @ cell, axis=-1)
         if (apart < 10 * tolerance).sum() > len(positions):
             raise InputError("two sites of the lattice coincide; list their species as one")
-        crystal = cell, positions, np.array([kinds.index(names) for names in listed])
+        crystal = cell, positions, np.array([kinds.index(content) for content in contents])
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", DeprecationWarning)  # it will raise, not return None
             primitive = spglib.standardize_cell(crystal, True, no_idealize=True, symprec=tolerance)
@@ -116,12 +134,14 @@ class ParentLattice:
         if symmetry is None:
             raise InputError("the lattice's symmetry cannot be found; give it with more digits")
         order = np.argsort(kind, kind="stable")
+        names, shares = zip(*(kinds[number] for number in kind[order]), strict=True)
         return cls(
-            cell,
-            positions[order],
-            tuple(kinds[number] for number in kind[order]),
-            symmetry["rotations"].astype(np.int64),
-            symmetry["translations"],
+            cell=cell,
+            positions=positions[order],
+            species=names,
+            rotations=symmetry["rotations"].astype(np.int64),
+            translations=symmetry["translations"],
+            occupancies=None if occupancies is None else shares,
         )
 
     @cached_property
@@ -188,6 +208,21 @@ class ParentLattice:
             site = np.linalg.norm((gaps - gaps.round()) @ self.cell, axis=-1).argmin(1)
             images.append(np.c_[gaps[np.arange(len(site)), site].round(), site])
         return np.array(images, dtype=np.int64)
+
+
+def _shares(
+    species: Sequence[Sequence[str]],
+    occupancies: Sequence[Sequence[float]] | None,
+    listed: list[tuple[str, ...]],
+) -> list[tuple[float, ...]]:
+    """Each site's occupancies in the order of its `listed` species; none if none are given."""
+    if occupancies is None:
+        return [()] * len(listed)
+    found = []
+    for given, shares, names in zip(species, occupancies, listed, strict=True):
+        by_name = dict(zip(_choice(given), shares, strict=True))
+        found.append(tuple(round(float(by_name[name]), _OCCUPANCY_DIGITS) for name in names))
+    return found
 
 
 def _choice(names: Sequence[str]) -> tuple[str, ...]:
