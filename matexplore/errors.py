@@ -46,6 +46,18 @@ class OracleError(MatexploreError):
     """A calculator or program gave no result for one candidate."""
 
 
+class PartialAnswerError(OracleError):
+    """A program gave some `values` by property, and then crashed on the property `lacking`."""
+
+    def __init__(self, message: str, values: dict[str, object], lacking: str) -> None:
+        super().__init__(message, values, lacking)
+        self.values = values
+        self.lacking = lacking
+
+    def __str__(self) -> str:
+        return str(self.args[0])
+
+
 class OracleChangedError(InputError):
     """A program or calculator is not the one that gave the results so far."""
 

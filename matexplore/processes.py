@@ -35,7 +35,7 @@ def end_family(leader: int) -> None:
         waited = time.monotonic() - began
         if waited > 2 * _GRACE_SECONDS:  # it belongs to another user, or hangs on a disk
             return
-        for process in living:
+        for process in sorted(living, key=lambda one: one.pid):  # a script before its children
             with suppress(psutil.Error):
                 if waited > _GRACE_SECONDS:
                     process.kill()

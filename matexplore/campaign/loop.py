@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import logging
-import math
 from collections.abc import Callable
-from contextlib import closing, nullcontext
+from contextlib import closing, nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -15,14 +14,15 @@ from matexplore.campaign.loop_setup import Setup, forget_fruitless, set_up
 from matexplore.campaign.store import loop_tables
 from matexplore.campaign.store.ledger import Ledger
 from matexplore.campaign.store.loop_tables import Competitor, Waiting
-from matexplore.errors import InputError, PoolExhaustedError
+from matexplore.errors import InputError, MatexploreError, PartialAnswerError, PoolExhaustedError
 from matexplore.oracles.answers import measurements
 from matexplore.oracles.isolation import cause_of
 from matexplore.oracles.program import check_not_edited
-from matexplore.oracles.runner import PATIENCE, Job, only_loop, run_jobs
+from matexplore.oracles.runner import Job, only_loop, run_jobs
 from matexplore.oracles.slots import Slots
 from matexplore.oracles.task import BuiltInOracle, Relaxed, Task
 from matexplore.progress import track
+from matexplore.schema.columns import INPUT_ROLES
 from matexplore.tables.cells import FAILED
 from matexplore.tables.names import find, listed
 from matexplore.tables.results import Measurement
@@ -82,13 +82,6 @@ class Plan:
         if not 0 <= (self.stop_at or 0) < 1:
             raise InputError("--stop-at is a probability below 1, such as 0.1")
 
-    @property
-    def patience(self) -> float:
-        """A short loop is stopped too if all its runs crash, unless that is a single run."""
-        if self.is_backtest:
-            return math.inf
-        return self.trials if 1 < self.trials < PATIENCE else PATIENCE
-
 
 class _Trial(NamedTuple):
     suggestion: int
@@ -117,7 +110,7 @@ def run(campaign: Campaign, oracle: Oracle, plan: Plan) -> tuple[list[tuple[str,
         is_function = not isinstance(oracle, BuiltInOracle)
         slots = Slots(plan.jobs, may_stay=is_function, with_crystals=with_crystals)
         work = _Trials(campaign, oracle, plan, setup, must_travel=not slots.is_in_this_thread)
-        with closing(run_jobs(work, slots, plan.patience)) as finished:
+        with closing(run_jobs(work, slots, trusts=plan.is_backtest)) as finished:
             trials = (about.candidate for about in finished if isinstance(about, _Trial))
             tried = [(one.id, one.property) for one in track(trials, "Trials", work.left)]
         work.end()
@@ -141,7 +134,7 @@ class _Trials:
         self._must_travel = must_travel
         self._running: set[int] = set()  # suggestions
         self._running_competitors: set[Competitor] = set()
-        self._crashes: dict[int, int] = {}  # the observation of each suggestion that crashed
+        self._crashes: dict[int, range] = {}  # the observations of each suggestion that crashed
         self._told_lacking: set[str] = set()
         self._stopped_since: str | None = None
         with campaign.ledger(write=True) as ledger:
@@ -184,8 +177,8 @@ class _Trials:
             except InputError as error:  # such as a negative value on a logarithmic scale
                 result = error
         if isinstance(result, Exception):
-            failure = Measurement.of(about.candidate.id, FAILED, note=cause_of(result))
-            self._crashes[about.suggestion] = self._record(about.candidate, _Results([failure]))
+            crash = _Results(_rows_of_crash(about.candidate, result))
+            self._crashes[about.suggestion] = self._record(about.candidate, crash)
         self._running.remove(about.suggestion)
 
     def control_job(self) -> Job[Any] | None:
@@ -206,8 +199,8 @@ class _Trials:
         with self._campaign.ledger(write=True) as ledger:
             current = {entry.number for entry in ledger.current()}
             for suggestion in suggestions:
-                if self._crashes[suggestion] in current:
-                    ledger.retract(self._crashes[suggestion])
+                for observation in current.intersection(self._crashes[suggestion]):
+                    ledger.retract(observation)
                 loop_tables.reopen(ledger.db, suggestion)
             if self._setup.fingerprint:
                 forget_fruitless(ledger, [self._setup.number])
@@ -266,6 +259,10 @@ class _Trials:
             )
         except PoolExhaustedError:
             self._stopped_since = "no candidate is left"
+            if barred := self._campaign.state().excluded.count(1):
+                self._stopped_since += (
+                    f" but {barred:,} that filters, or limits on the pool's own columns, rule out"
+                )
         return self._stopped_since is None
 
     def _competitor_job(self, ledger: Ledger, competitor: Competitor) -> Job[Any]:
@@ -297,13 +294,14 @@ class _Trials:
                 self._stability.add_competitor(ledger, competitor, result)
             self._update_hull(ledger)
 
-    def _record(self, candidate: Candidate, results: _Results) -> int:
-        """Returns the number of the first observation."""
+    def _record(self, candidate: Candidate, results: _Results) -> range:
+        """Returns the numbers of the observations."""
         progress = self.progress | {"done": self.progress["done"] + 1}
         with self._campaign.ledger(write=True) as ledger:
             rows = self._named_rows(ledger, candidate, results)
             before = ledger.count_observations()
             record.results(ledger, self._campaign.stored_pool, rows)
+            observations = range(before + 1, ledger.count_observations() + 1)
             loop_tables.note_computed(ledger.db, after=before, oracle=self._setup.number)
             if results.structure is not None:
                 from matexplore.crystals.cell import Cell
@@ -311,7 +309,7 @@ class _Trials:
                 loop_tables.add_relaxed(
                     ledger.db,
                     row=ledger.row_of(candidate.id),
-                    observations=range(before + 1, ledger.count_observations() + 1),
+                    observations=observations,
                     oracle=self._setup.number,
                     energy=results.energy,
                     text=Cell.of(results.structure).to_json(),
@@ -320,7 +318,7 @@ class _Trials:
             ledger.keep(loop=progress)
         self.progress = progress
         self._tell_of(candidate, rows)
-        return before + 1
+        return observations
 
     def _named_rows(
         self, ledger: Ledger, candidate: Candidate, results: _Results
@@ -329,7 +327,8 @@ class _Trials:
         is_named = ledger.properties()[ledger.settings().property] is not None
         asked = candidate.property if is_named else None
         if self._stability is None or results.energy is None:
-            return [replace(row, property=row.property or asked) for row in results.rows]
+            rows = _without_echoes(ledger, results.rows)
+            return [replace(row, property=row.property or asked) for row in rows]
         own = [name for name in candidate.wanted if name != self._stability.name]
         rows = [replace(row, property=name) for name, row in zip(own, results.rows, strict=False)]
         if self._stability.name in candidate.wanted:
@@ -344,7 +343,9 @@ class _Trials:
     def _tell_of(self, candidate: Candidate, rows: list[Measurement]) -> None:
         """Warn of a failure, and once of each wanted property that an answer lacks."""
         if failure := next((row for row in rows if row.status == FAILED), None):
-            log.warning("%r failed: %s", candidate.id, failure.note or "the oracle says so")
+            part = f" for {failure.property}" if failure.property and len(rows) > 1 else ""
+            reason = failure.note.removeprefix(f"{FAILED}, as ") or "the oracle says so"
+            log.warning("%r failed%s: %s", candidate.id, part, reason)
             self._avoided.add(candidate.id)
         given = [row.property or candidate.property for row in rows]
         lacking = {name for name in candidate.wanted if not find(given, name)} - self._told_lacking
@@ -365,6 +366,27 @@ def _begun_or_resumed(ledger: Ledger, trials: int) -> dict[str, int]:
     if others := len(ledger.waiting()) - len(loop_tables.waiting(ledger.db)):
         log.info("%d pending suggestions are left to whoever asked for them", others)
     return progress
+
+
+def _rows_of_crash(candidate: Candidate, error: Exception) -> list[Measurement]:
+    """The failure, after any values that came before it."""
+    failure = Measurement.of(candidate.id, FAILED, note=cause_of(error))
+    if isinstance(error, PartialAnswerError):
+        with suppress(MatexploreError):
+            given = measurements(candidate.id, candidate.property, error.values)
+            return [*given, replace(failure, property=error.lacking)]
+    return [failure]
+
+
+def _without_echoes(ledger: Ledger, rows: list[Measurement]) -> list[Measurement]:
+    """An answer may repeat the id or the settings. As new properties they would leave the model."""
+    schema = ledger.schema()
+    inputs = [*schema.named(*INPUT_ROLES), "id", schema.id or "id"]
+
+    def is_echo(name: str | None) -> bool:
+        return bool(name and find(inputs, name) and not ledger.find_property(name))
+
+    return [row for row in rows if not is_echo(row.property)]
 
 
 def _ask(oracle: Oracle, task: Candidate | Task) -> _Results:

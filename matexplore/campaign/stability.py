@@ -59,6 +59,10 @@ def read_competitors(source: Structures, formulas: Iterable[str]) -> list[tuple[
     read = list(iter_converted(source, described))
     kept = [(name, held.formula, held.text) for name, held in read if held.text]
     log.info("%d of the %d competitors lie in a candidate's chemical system", len(kept), len(read))
+    held = {system_of(formula) for _, formula, _ in kept}
+    if bare := [one for one in systems if len(one) > 1 and held.isdisjoint(subsystems(one))]:
+        message = "%d of the %d chemical systems, such as %s, have no competitor but their elements"
+        log.warning(message, len(bare), len(systems), min("-".join(sorted(one)) for one in bare))
     return kept
 
 
@@ -83,10 +87,11 @@ class Stability:
         self.name = name
         self._calculator = calculator
         self._oracle = oracle
+        self._formulas = loop_tables.formulas(ledger.db)
+        loop_tables.add_competitors(ledger.db, self._finds_of_others(ledger))
         self._competitors: dict[System, list[Competitor]] = defaultdict(list)
         for competitor in loop_tables.competitors(ledger.db):
             self._competitors[system_of(competitor.formula)].append(competitor)
-        self._formulas = loop_tables.formulas(ledger.db)
         self._failed: set[int] = set()  # competitors; the next command tries them again
         self._compounds: dict[int, Compound] = {}  # by the number of the relaxed crystal
         self._settled: dict[System, object] = {}  # what each hull was last made from
@@ -155,6 +160,14 @@ class Stability:
         ledger.settle()
         return changed
 
+    def _finds_of_others(self, ledger: Ledger) -> Iterable[tuple[str, str, str]]:
+        """What an earlier oracle relaxed must be relaxed again, and so joins the competitors."""
+        ids = {entry.row: entry.id for entry in ledger.history()}
+        for crystal in loop_tables.relaxed_crystals(ledger.db):
+            if crystal.row in self._formulas and crystal.oracle != self._oracle:
+                text = loop_tables.relaxed_json(ledger.db, crystal.number)
+                yield ids[crystal.row], self._formulas[crystal.row], text
+
     def _new_heights(self, ledger: Ledger) -> Iterable[tuple[int, Measurement]]:
         """Of the finds in each system whose hull is complete, and may have changed."""
         by_system = self._by_system(ledger)
@@ -176,10 +189,11 @@ class Stability:
                 yield row, self._measurement(ids[row], height, system)
 
     def _measurement(self, name: str, height: float, system: System) -> Measurement:
-        lacking = [
-            one.id for one in within(system, self._competitors) if one.number in self._failed
-        ]
+        known = within(system, self._competitors)
+        lacking = [one.id for one in known if one.number in self._failed]
         note = f"it may be higher, as the hull lacks {', '.join(lacking)}" if lacking else ""
+        if len(system) > 1 and not known:
+            note = "it may be higher, as no competitor lies in its chemical system"
         return Measurement(name, round(height, _DIGITS), note=note, property=self.name)
 
     def _crystals(self, ledger: Ledger) -> list[RelaxedCrystal]:

@@ -21,6 +21,7 @@ from matexplore.tables.results import Measurement
 
 # No comma and no space, since "3,7" and "12 345.6" may each be two numbers. D is Fortran's E.
 _NUMBER = re.compile(r"([<>]?) ?([-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eEdD][-+]?[0-9]+)?)")
+_ENDING = re.compile(r"(?:failed|impossible)\s*(?:[:,.;(].*)?", re.IGNORECASE)  # with any reason
 
 
 def read_answer(line: str, asked: str, wanted: tuple[str, ...]) -> dict[str, Any]:
@@ -38,7 +39,15 @@ def read_answer(line: str, asked: str, wanted: tuple[str, ...]) -> dict[str, Any
 
 
 def verdict(values: Mapping[str, Any]) -> str | None:
-    """ "failed" or "impossible" if the status says so. An unknown status is an error."""
+    """ "failed" or "impossible" if the status says so. An unknown status is an error.
+
+    An `error` in words counts as a failure too, as does a flag such as `converged` that is false.
+    """
+    for name, value in values.items():
+        is_denied = value is False and column_key(name) in SOUND_STATUSES
+        is_error = column_key(name) == "error" and isinstance(value, str) and value.strip()
+        if is_denied or is_error:
+            return FAILED
     key = find(values, "status")
     if key is None or values[key] is None:
         return None
@@ -71,6 +80,8 @@ def measurements(name: str, asked: str, answer: Any) -> list[Measurement]:
     rows = []
     remarks = {}
     for key in sorted(values.keys() - error_bars.values(), key=[main, *values].index):
+        if key != main and isinstance(values[key], bool) and column_key(key) in SOUND_STATUSES:
+            continue
         try:
             row = Measurement.of(name, values[key], sd=values.get(error_bars.get(key, "")))
         except InputError:
@@ -95,7 +106,7 @@ def _result(value: Any, name: str) -> float | str:
     if value is None:
         return FAILED
     text = value.strip() if isinstance(value, str) else json.dumps(value)
-    if outcome(text):
+    if _ENDING.fullmatch(text):
         return text
     found = _NUMBER.fullmatch(text)
     number = float(found[2].lower().replace("d", "e")) if found else math.nan

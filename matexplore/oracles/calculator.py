@@ -77,9 +77,12 @@ class Calculator(BuiltInOracle):
 
     @property
     def label(self) -> str:
+        label = type(self.name).__name__
         if self.is_named:
-            return f"{self.name} {POTENTIALS[self.name].version}"
-        return type(self.name).__name__
+            label = f"{self.name} {POTENTIALS[self.name].version}"
+        if self._given:
+            label += f" with given references for {', '.join(sorted(self._given))}"
+        return label
 
     def fingerprint(self) -> str:
         """Of the package's version, or of your own calculator's class, parameters and weights; and

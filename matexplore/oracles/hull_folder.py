@@ -3,10 +3,11 @@
 import json
 import logging
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from matexplore.crystals.read import iter_structures
 from matexplore.crystals.write import as_atoms, write_structures
 from matexplore.errors import InputError, OracleChangedError
 from matexplore.expansion import MappingLimits, Ordering, ParentLattice, map_structure
@@ -83,6 +84,15 @@ class HullFolder:
         atoms.info = {"id": name, "energy": result.energy}
         write_structures([atoms], folder / f"{name}.extxyz", _RUN, force=False)
         cause_file.unlink(missing_ok=True)
+
+    def readmit(self, lattice: ParentLattice, limits: MappingLimits | None) -> None:
+        """Take in the structures that were left out under tighter limits than these."""
+        for name in self.off_lattice():
+            file = self.failed / f"{name}.extxyz"
+            with suppress(InputError):
+                ((_, structure),) = iter_structures(file, on_lattice=True, strict=True)
+                map_structure(lattice, structure, name, limits)
+                file.replace(self.runs / file.name)
 
     def _check_same(
         self, held: dict[str, Any], about: dict[str, Any], oracle: Any, allow_changed: bool

@@ -106,6 +106,7 @@ def find_hull(
     )
     search = _Search(orderings, budget=structures, aim=aim, fit=fit, seed=seed, device=device)
     with results.claimed(lattice, oracle, allow_changed):
+        results.readmit(lattice, limits)
         work = _Orderings(search, oracle, results, limits)
         try:
             list(run_jobs(work, Slots(jobs, may_stay=False, with_crystals=True)))
@@ -241,7 +242,8 @@ class _Orderings:
             doubts += [one.name() for one, chance in chances if is_too_early or chance >= _UNLIKELY]
         if doubts:
             named = ", ".join(dict.fromkeys(doubts))
-            log.warning("these may be ground states, but have no energy on the lattice: %s", named)
+            message = "these may be ground states, but failed or relaxed to something else: %s"
+            log.warning(message, named)
         return not doubts
 
     def _next_batch(self) -> list[Ordering]:

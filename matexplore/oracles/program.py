@@ -16,8 +16,8 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from matexplore.errors import InputError, OracleChangedError, OracleError
-from matexplore.files import PathLike
+from matexplore.errors import InputError, OracleChangedError, OracleError, PartialAnswerError
+from matexplore.files import PathLike, head
 from matexplore.oracles.answers import read_answer, verdict
 from matexplore.oracles.command import fingerprint_of, words_of
 from matexplore.oracles.isolation import check_timeout, isolated, last_lines
@@ -33,7 +33,7 @@ log = logging.getLogger(__name__)
 _RELAXED_FILES = ("CONTCAR", "relaxed.extxyz", "relaxed.cif", "relaxed.json")
 _OUTPUT_FILE = "output.txt"
 _ERRORS_FILE = "errors.txt"
-_DIGITS_BY_CHANCE = 3  # two properties that agree in more digits are one and the same
+_EQUAL_BY_CHANCE = range(-9, 11)  # two properties that share any other value are one and the same
 
 
 @dataclass(frozen=True)
@@ -92,16 +92,17 @@ class Program(BuiltInOracle):
         try:
             values, _ = self._run(task)
         except OracleError as error:
-            raise OracleError(f"asked for {task.property!r} as well, {error}") from None
+            raise PartialAnswerError(str(error), known, lacking=task.property) from None
         if ending := verdict(values):
             return {task.property: ending}
         value = values[find(values, task.property) or ""]
-        is_exact = isinstance(value, float) and float(f"{value:.{_DIGITS_BY_CHANCE}g}") != value
-        if is_exact and len(values) == 1 and value in known.values():
-            raise OracleError(
-                f"the program gave {value} for {task.property!r} too; let it read the property "
+        is_telling = isinstance(value, float) and value not in _EQUAL_BY_CHANCE
+        if is_telling and len(values) == 1 and value in known.values():
+            message = (
+                f"the program gave {value:g} for {task.property!r} too; let it read the property "
                 "from its last argument, or print a JSON object by property"
             )
+            raise PartialAnswerError(message, known, lacking=task.property)
         return values
 
     def _run(self, task: Task) -> tuple[dict[str, Any], Path]:
@@ -179,7 +180,7 @@ def _ending(status: int) -> str:
 
 def _relaxed_in(folder: Path, given: Structure | None) -> Structure | None:
     """What the program left. A file without spins and charges gets those that were given."""
-    files = [folder / name for name in _RELAXED_FILES if (folder / name).is_file()]
+    files = [folder / name for name in _RELAXED_FILES if head(folder / name, size=1)]
     if not files:
         return None
     from pymatgen.core import Structure
@@ -188,10 +189,13 @@ def _relaxed_in(folder: Path, given: Structure | None) -> Structure | None:
     from matexplore.crystals.write import by_element, site_states
 
     *_, (_, relaxed) = iter_structures(files[0], on_lattice=True, strict=True)
-    if given is None or not (given.is_ordered and relaxed.is_ordered) or site_states(relaxed):
+    if given is None or not (given.is_ordered and relaxed.is_ordered):
         return relaxed
-    given = by_element(given)
-    relaxed = by_element(relaxed)
-    if relaxed.atomic_numbers != given.atomic_numbers:
+    if sorted(relaxed.atomic_numbers) != sorted(given.atomic_numbers):
+        raise OracleError(
+            f"{files[0]} holds {relaxed.formula}, but the program was given {given.formula}; "
+            "check that its potentials follow the order of the POSCAR"
+        )
+    if site_states(relaxed):
         return relaxed
-    return Structure(relaxed.lattice, given.species, relaxed.frac_coords)
+    return Structure(relaxed.lattice, by_element(given).species, by_element(relaxed).frac_coords)

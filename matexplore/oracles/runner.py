@@ -6,6 +6,7 @@ a job that went well before is repeated as a control. If that fails too, or ther
 oracle is at fault: the crashes are taken back, and the loop stops.
 """
 
+import re
 from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import Future
 from contextlib import closing, contextmanager
@@ -20,7 +21,8 @@ from matexplore.oracles.slots import Slots
 
 T = TypeVar("T")
 
-PATIENCE = 5  # crashes in a row; where half of all runs crash, one start in 32 has as many
+_PATIENCE = 5  # crashes in a row; where half of all runs crash, one start in 32 has as many
+_PATIENCE_AT_THE_END = 3  # crashes with one cause, since no later run can speak for them
 
 
 @dataclass(frozen=True)
@@ -59,50 +61,96 @@ class _Started(NamedTuple):
     is_control: bool
 
 
-def run_jobs(work: Work[T], slots: Slots, patience: float = PATIENCE) -> Generator[T, None, None]:
+class _Watch:
+    """The crashes that no later job has spoken for, and what they say of the oracle."""
+
+    def __init__(self, trusts: bool) -> None:
+        self.crashes: list[_Crash] = []
+        self.failed_control: Exception | None = None
+        self._trusts = trusts
+        self._is_over = False
+
+    @property
+    def is_in_doubt(self) -> bool:
+        """Whether nothing but a control may start."""
+        if self._trusts:
+            return False
+        latest = self.crashes[-_PATIENCE_AT_THE_END:]
+        are_alike = len({_without_details(crash.error) for crash in latest}) == 1
+        ends_badly = self._is_over and len(latest) == _PATIENCE_AT_THE_END and are_alike
+        return ends_badly or len(self.crashes) >= _PATIENCE
+
+    def note(self, started: _Started, result: Any, now: int) -> None:
+        if not isinstance(result, Exception):
+            self.crashes = [crash for crash in self.crashes if crash.ended > started.began]
+        elif started.is_control:
+            self.failed_control = result
+        else:
+            self.crashes.append(_Crash(started.job.about, result, ended=now))
+        if not self.crashes:  # a later success has outweighed any control
+            self.failed_control = None
+
+    def note_end_of_work(self) -> None:
+        self._is_over = True
+
+    def error(self) -> OracleError:
+        also = "" if self.failed_control is None else ", as did one that had gone well before"
+        return OracleError(
+            f"stopped, since {len(self.crashes)} runs in a row failed{also}. The last: "
+            f"{cause_of(self.crashes[-1].error)}. They say nothing about the candidates, so mend "
+            "the cause and repeat the command, which tries them again"
+        )
+
+
+def run_jobs(work: Work[T], slots: Slots, trusts: bool = False) -> Generator[T, None, None]:
     """Do all the work, and yield what each job was about once its result is stored.
 
-    After an error, the jobs that are running still end and are stored before it is raised.
+    An oracle that the caller `trusts` is never found to be broken.
     """
+    watch = _Watch(trusts)
     clock = count()
+    with closing(slots):
+        yield from _while_jobs_are_left(work, slots, watch, clock)
+        if not (watch.is_in_doubt or watch.failed_control):
+            watch.note_end_of_work()
+            if watch.is_in_doubt:
+                yield from _while_jobs_are_left(work, slots, watch, clock)
+    if watch.is_in_doubt or watch.failed_control:
+        work.take_back([crash.about for crash in watch.crashes])
+        raise watch.error() from watch.crashes[-1].error
+
+
+def _while_jobs_are_left(
+    work: Work[T], slots: Slots, watch: _Watch, clock: Iterator[int]
+) -> Iterator[T]:
+    """After an error, the jobs that are running still end and are stored before it is raised."""
     running: dict[Future[Any], _Started] = {}
-    crashes: list[_Crash] = []
-    failed_control: Exception | None = None
     stop: MatexploreError | None = None
     must_wait = False  # for a result, before anything more can start
-    with closing(slots):
-        while True:
-            while not (must_wait or stop or failed_control) and slots.has_room():
-                is_control = len(crashes) >= patience
-                if is_control and any(started.is_control for started in running.values()):
-                    break
-                try:
-                    job = work.control_job() if is_control else work.next_job()
-                except MatexploreError as error:
-                    job, stop = None, error
-                if job is None:
-                    must_wait = True
-                    break
-                running[slots.start(job.call)] = _Started(job, next(clock), is_control)
-            if not running:
-                break
-            for future, result in slots.finished():
-                job, began, is_control = running.pop(future)
-                must_wait = False
-                if not isinstance(result, Exception):
-                    crashes = [crash for crash in crashes if crash.ended > began]
-                elif is_control:
-                    failed_control = result
-                else:
-                    crashes.append(_Crash(job.about, result, ended=next(clock)))
-                if not crashes:  # a later success has outweighed any control
-                    failed_control = None
+    while True:
+        while not (must_wait or stop or watch.failed_control) and slots.has_room():
+            is_control = watch.is_in_doubt
+            job = None
+            try:
                 if not is_control:
-                    work.store(job.about, result)
-                    yield job.about
-    if failed_control is not None or len(crashes) >= patience:
-        work.take_back([crash.about for crash in crashes])
-        raise _broken(crashes, failed_control) from crashes[-1].error
+                    job = work.next_job()
+                elif not any(started.is_control for started in running.values()):
+                    job = work.control_job()
+            except MatexploreError as error:
+                stop = error
+            if job is None:
+                must_wait = True
+            else:
+                running[slots.start(job.call)] = _Started(job, next(clock), is_control)
+        if not running:
+            break
+        for future, result in slots.finished():
+            started = running.pop(future)
+            must_wait = False
+            watch.note(started, result, now=next(clock))
+            if not started.is_control:
+                work.store(started.job.about, result)
+                yield started.job.about
     if stop is not None:
         raise stop
 
@@ -125,10 +173,6 @@ def only_loop(lock_file: Path, guarded: object) -> Iterator[None]:
         lock.release()
 
 
-def _broken(crashes: list[_Crash], failed_control: Exception | None) -> OracleError:
-    also = "" if failed_control is None else ", as did one that had gone well before"
-    return OracleError(
-        f"stopped, since {len(crashes)} runs in a row failed{also}. The last: "
-        f"{cause_of(crashes[-1].error)}. They say nothing about the candidates, so mend the cause "
-        "and repeat the command, which tries them again"
-    )
+def _without_details(error: Exception) -> str:
+    """Its cause without the run's folder, and without numbers such as times and ids."""
+    return re.sub(r"; see .*|\d+", "", cause_of(error))

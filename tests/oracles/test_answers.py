@@ -25,6 +25,9 @@ def test_a_number_is_read_exactly_in_any_usual_format(number, form):
         ('{"y": ">3", "status": "OK"}', ("measured", ">", 3, None)),
         ('{"y": 2, "sd": 0.5, "log": "a b"}', ("measured", "", 2, 0.5)),
         ("Failed: no convergence", ("failed", "", None, None)),
+        ('{"y": 6, "converged": false}', ("failed", "", None, None)),
+        ('{"y": 6, "error": "not converged"}', ("failed", "", None, None)),
+        ('{"y": 6, "error": null, "success": true}', ("measured", "", 6, None)),
         ('{"y": null}', ("failed", "", None, None)),
         ('{"y": 1.5, "Status": "FAILED"}', ("failed", "", None, None)),
         ('{"status": "impossible"}', ("impossible", "", None, None)),
@@ -37,6 +40,7 @@ def test_each_form_of_the_grammar(line, expected):
 @pytest.mark.parametrize(
     "line",
     [
+        "Failed to check out a licence",
         *("12 345.6", "3,7", "1,234.5", "1_000", "5 eV", "nan", "1e999", "0x10", "done", "[1]"),
         *('{"y": true}', '{"y": [1]}', '{"y": NaN}', '{"y": "1 2"}', '{"z": 1}', '{"y": 1'),
         *('{"y": 1, "status": "error"}', '{"y": 1, "status": 0}', '{"y": 1, "z": "3,7"}'),

@@ -9,7 +9,7 @@ from ase.calculators.emt import EMT
 from pymatgen.core import Lattice, Species, Structure
 
 from matexplore import Calculator, MatexploreError, Program
-from matexplore.expansion import ParentLattice, ground_states
+from matexplore.expansion import MappingLimits, ParentLattice, ground_states
 from matexplore.oracles import Task, find_hull
 from matexplore.oracles.task import Relaxed
 
@@ -42,7 +42,7 @@ def test_a_failed_ground_state_leaves_the_hull_in_doubt_until_it_is_computed(tmp
     victim = min(name for name in hull(whole) if "Cu" in name and "Au" in name)
     oracle = Unrelaxed(lambda task: 1 / (task.id != victim))
     assert not find_hull(fcc("Cu", "Au"), oracle, tmp_path / "a", max_cells=4).is_confirmed
-    assert f"no energy on the lattice: {victim}" in caplog.text
+    assert f"relaxed to something else: {victim}" in caplog.text
     mended = find_hull(fcc("Cu", "Au"), Unrelaxed(), tmp_path / "a", max_cells=4)
     assert whole.is_confirmed and mended.is_confirmed and hull(mended) == hull(whole)
     assert not list((tmp_path / "a/failed").iterdir())
@@ -90,6 +90,28 @@ def test_a_folder_takes_one_loop_and_one_program(script):
             find_hull(fcc("Cu", "Au"), Unrelaxed(), "b", max_cells=3)
 
     assert find_hull(fcc("Cu", "Au"), Unrelaxed(second_loop), "b", max_cells=3).is_confirmed
+
+
+def test_a_contcar_of_other_atoms_is_a_failed_run(script):
+    program = Program(script(f'sed s/Au/Cu/g "$1" > CONTCAR; {ENERGY}'))
+    gold = Structure(Lattice.cubic(3), ["Au"], [[0, 0, 0]])
+    with pytest.raises(MatexploreError, match="holds Cu1, but the program was given Au1"):
+        program.relax(Task("x", "energy", gold))
+
+
+def test_wider_limits_take_in_what_was_left_out(tmp_path):
+    class Stretching(Unrelaxed):
+        def relax(self, task):
+            strain = [0.1 * (len(self.asked) == 4), 0, 0]
+            return Relaxed(super().relax(task).energy, task.structure.copy().apply_strain(strain))
+
+    def fitted(max_strain):
+        limits = MappingLimits(max_strain)
+        found = find_hull(fcc("Cu", "Au"), oracle, tmp_path, max_cells=3, limits=limits)
+        return found.model.training.structures
+
+    oracle = Stretching()
+    assert (fitted(0.02), fitted(0.2), len(oracle.asked)) == (9, 10, 10)
 
 
 def test_a_folder_of_version_1_goes_on(script):

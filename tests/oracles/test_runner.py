@@ -110,9 +110,28 @@ def test_each_of_several_outcomes_is_asked_for(script, line):
 def test_one_number_is_not_stored_as_every_outcome(script, line, caplog):
     campaign = line({"a": Maximize(), "b": Minimize()})
     with pytest.raises(MatexploreError, match="for 'b' too"):
-        campaign.run(Program(script('echo "$2.2345"')), trials=2)
+        campaign.run(Program(script('echo "$2.2"')), trials=3)
     assert len(campaign.run(lambda candidate: {"a": 1.0}, trials=2)) == 2
     assert caplog.text.count("gave nothing for 'b'") == 1
+
+
+def test_a_crash_on_the_second_outcome_keeps_the_first(script, line):
+    campaign = line({"a": Maximize(), "b": Minimize()})
+    made = campaign.run(Program(script("[ $3 = a ] && echo 4.5")), trials=1)
+    assert made[["property", "status"]].to_numpy().tolist() == [["a", "measured"], ["b", "failed"]]
+
+
+def test_an_answer_may_repeat_the_id_and_the_settings(line):
+    campaign = line({"y": Maximize()})
+    made = campaign.run(lambda one: {"y": 1.0, "id": one.id, "z": 2.0, **one.settings}, trials=3)
+    assert set(made["property"]) == {"y", "z"} and "T" in campaign.suggest(1)
+
+
+def test_an_oracle_that_breaks_in_the_last_trials_is_noticed(line):
+    campaign, answers = line(), [1.0] * 4
+    with pytest.raises(MatexploreError, match="3 runs in a row"):
+        campaign.run(lambda candidate: answers.pop(), trials=7)
+    assert campaign.run(lambda candidate: 2.0, trials=7)["value"].tolist() == [1] * 4 + [2] * 3
 
 
 def test_a_second_loop_is_refused_and_a_persons_suggestions_stay(line):

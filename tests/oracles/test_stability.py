@@ -118,6 +118,18 @@ def test_a_find_raises_earlier_ones_until_it_is_retracted(pool):
     assert heights(campaign) == {other: alone} and list(campaign.relaxed()) == [other]
 
 
+def test_the_finds_of_an_earlier_calculator_stay_in_the_hull(pool):
+    stable, other = "cesiumchloride-CuAu", "rocksalt-CuAu"
+    campaign = Campaign(pool, {"e_above_hull": Minimize()})
+    campaign.reserve(*(name for name in pool.ids if name != stable))
+    made = campaign.run(Calculator("emt"), trials=1, competitors={"far": KNOWN["far"]})
+    assert "no competitor lies" in made["note"].item()
+    campaign.withdraw(other)
+    campaign.run(Calculator(EMT()), trials=1, allow_changed=True)
+    both = exact_heights({name: CANDIDATES[name] for name in (stable, other)})
+    assert heights(campaign) == pytest.approx(both, abs=1e-4)
+
+
 def test_competitors_are_computed_when_needed_and_kept_and_retried(pool, truth):
     campaign = Campaign(pool, {"volume": Maximize()}, method="random")
     campaign.reserve(*(name for name in pool.ids if "CuAu" not in name))

@@ -133,3 +133,12 @@ def test_rules_cut_a_grid_that_is_too_large_to_list():
     assert len(table) == 10 and table["id"].iloc[-1] == 2 * 300 * 150 + 1
     assert len(mixture(list("ABC"), 0.1, where="A <= 2*B")) == 44
     assert len(mixture([f"p{n}" for n in range(30)], 0.01, at_most=2)) == 30 + 435 * 99
+
+
+def test_a_mixed_valence_is_balanced():
+    from pymatgen.core import Lattice, Structure
+
+    sites = [[0, 0, 0], [0.625] * 3, [0.387] * 3]
+    spinel = Structure.from_spacegroup("Fd-3m", Lattice.cubic(8.08), ["Mg", "Al", "O"], sites)
+    made = substitute({"spinel": spinel.get_primitive_structure()}, {"Mg": "Li", "Al": "Mn,Ga"})
+    assert list(made) == ["LiMn2O4"]

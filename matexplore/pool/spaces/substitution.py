@@ -13,6 +13,7 @@ from pymatgen.analysis.structure_matcher import StructureMatcher
 from pymatgen.core import Composition, Element, Structure
 
 from matexplore.crystals.read import Structures, read_structures
+from matexplore.crystals.write import site_states
 from matexplore.errors import InputError
 from matexplore.pool.filters import element_symbols
 from matexplore.pool.spaces.combinations import check_count
@@ -43,6 +44,8 @@ def substitute(
     `balanced`, an ionic compound whose known oxidation states cannot add up to zero.
     """
     given = read_structures(prototypes)
+    if any("spins" in site_states(one) for one in given.values() if one.is_ordered):
+        log.warning("the prototypes' spins are not carried over to the new crystals")
     found: dict[str, Structure] = {}
     by_formula: dict[str, list[Structure]] = defaultdict(list)
     unbalanced = []
@@ -90,7 +93,7 @@ def _swaps(given: Mapping[str, Structure], elements: Elements) -> list[tuple[str
         choices[name] = {site.specie.symbol: [site.specie.symbol] for site in structure}
     roles = {role for own in choices.values() for role in own}
     if isinstance(elements, Mapping):
-        by_role = {_symbols(role)[0]: _symbols(texts) for role, texts in elements.items()}
+        by_role = {role: _symbols(new) for old, new in elements.items() for role in _symbols(old)}
     else:
         by_role = dict.fromkeys(roles, _symbols(elements))
     if absent := sorted(by_role.keys() - roles):
@@ -122,10 +125,10 @@ def _symbols(texts: str | Iterable[str]) -> list[str]:
 
 
 def _may_be_neutral(counts: Mapping[str, int]) -> bool:
-    """With one state for each element, and the most electronegative as an anion.
+    """With the most electronegative element as an anion.
 
-    Alloys pass. So does a compound such as HfN, whose spare electrons make it a metal: one of a d
-    or f metal that is no oxide or halide.
+    Alloys pass. A d or f metal may mix its states, as in LiMn2O4. Unless it is in an oxide or a
+    halide, it may also keep spare electrons that make the compound a metal, as in HfN.
     """
     elements = [Element(symbol) for symbol in counts]
     if len(elements) == 1 or all(e.is_metal or e.is_metalloid for e in elements):
@@ -134,9 +137,10 @@ def _may_be_neutral(counts: Mapping[str, int]) -> bool:
     states = [[q for q in _states(e.symbol) if e is not anion or q < 0] for e in elements]
     charges = [math.fsum(map(operator.mul, way, counts.values())) for way in product(*states)]
     is_salt = anion.symbol == "O" or anion.is_halogen
-    if not is_salt and any(map(_has_open_shell, elements)):
-        return any(charge >= 0 for charge in charges)
-    return 0 in charges
+    if not any(map(_has_open_shell, elements)):
+        return 0 in charges
+    is_reduced_enough = not is_salt or any(charge <= 0 for charge in charges)
+    return is_reduced_enough and any(charge >= 0 for charge in charges)
 
 
 def _has_open_shell(element: Element) -> bool:
