@@ -28,7 +28,7 @@ def plot_diagram(axes: Axes, diagram: PhaseDiagram) -> None:
     """Draw a `PhaseDiagram` on Matplotlib's axes."""
     table, levels = diagram.boundaries, np.unique(diagram.fields["temperature"])
     for _, rows in table[table["kind"] != "unresolved"].groupby(["phase_low", "phase_high"]):
-        for field in _connected(rows):
+        for field in _connected(rows, table["temperature"].unique()):
             _draw_field(axes, field)
     if len(open_ := table[table["kind"] == "unresolved"]):
         axes.hlines(
@@ -90,12 +90,17 @@ def _draw_field(axes: Axes, rows: pd.DataFrame) -> None:
         )
 
 
-def _connected(rows: pd.DataFrame) -> list[pd.DataFrame]:
-    """The rows of one pair of phases, as lines. A row joins the nearest line that ends below it."""
+def _connected(rows: pd.DataFrame, levels: np.ndarray) -> list[pd.DataFrame]:
+    """The rows of one pair of phases, as lines.
+
+    A row joins the nearest line that ends at the next of the `levels` below it, so that nothing is
+    drawn across a temperature at which the boundary is unresolved.
+    """
     runs: list[list[int]] = []
     middles, heights = (rows["x_low"] + rows["x_high"]) / 2, rows["temperature"]
     for row in rows.index:
-        below = [run for run in runs if heights[run[-1]] < heights[row]]
+        previous = levels[levels < heights[row]].max(initial=0)
+        below = [run for run in runs if heights[run[-1]] == previous]
         nearest = min(below, key=lambda run: abs(middles[run[-1]] - middles[row]), default=None)
         if nearest and abs(middles[nearest[-1]] - middles[row]) < 0.15:
             nearest.append(row)

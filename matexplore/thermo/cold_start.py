@@ -33,22 +33,46 @@ class GroundStates:
         if self._orderings:
             correlations = model.space.correlations(self._orderings, device="cpu").numpy()
             self._energies = correlations @ system.eci
+            self._shares = shares(self._orderings)
 
     def at_potentials(self, mus: Floats) -> Labels | None:
         """(states, sites) for mus: (states, species); None if no ordering fits."""
         if not self._orderings:
             return None
-        grand = self._energies - mus @ shares(self._orderings).T
+        grand = self._energies - mus @ self._shares.T
         rows, which = np.unique(grand.argmin(1), return_inverse=True)
         return np.array([self._filled(self._orderings[row]) for row in rows])[which]
 
     def at_counts(self, counts: Integers, rng: np.random.Generator) -> Labels | None:
         """(sites,): slabs of the phases that coexist at these counts; None if none can."""
+        species = np.eye(len(self._sites.species))
+        labels = self._slabs(kept=species, counts=counts, mu=np.zeros(len(species)))
+        return None if labels is None else _with_counts(self._sites, labels, counts, rng)
+
+    def at_both(
+        self, kept: Floats, counts: Integers, region: Region, mus: Floats, rng: np.random.Generator
+    ) -> Labels | None:
+        """(states, sites), where the sums `kept` are as in `counts`, and the rest follows `mus`."""
+        sites = self._sites
+        found = []
+        for mu in mus:
+            if (labels := self._slabs(kept, counts, mu)) is None:
+                return None
+            own = np.bincount(sites.first_slots + labels, minlength=len(counts))
+            found.append(_with_counts(sites, labels, sites.filling(region, near=own), rng))
+        return np.array(found)
+
+    def _slabs(self, kept: Floats, counts: Integers, mu: Floats) -> Labels | None:
+        """The lowest mixture whose sums kept @ shares are those of the counts."""
         if not self._orderings:
             return None
         sites = self._sites
-        composition = sites.species @ counts / len(sites)
-        mixture = linprog(self._energies, A_eq=shares(self._orderings).T, b_eq=composition).x
+        sums = np.vstack([kept, np.ones(len(mu))])
+        mixture = linprog(
+            self._energies - self._shares @ mu,
+            A_eq=sums @ self._shares.T,
+            b_eq=sums @ sites.species @ counts / len(sites),
+        ).x
         if mixture is None:
             return None
         rows = np.flatnonzero(mixture > 1e-9)
@@ -57,7 +81,7 @@ class GroundStates:
         for row, cell in zip(rows, starts.round().astype(int), strict=True):
             start = cell * sites.lattice.active
             labels[start:] = self._filled(self._orderings[row])[start:]
-        return _with_counts(sites, labels, counts, rng)
+        return labels
 
     def _filled(self, ordering: Ordering) -> Labels:
         lattice = ordering.lattice

@@ -9,8 +9,8 @@ import numpy as np
 from matexplore.errors import InputError
 from matexplore.expansion.lattice.compositions import components
 from matexplore.expansion.lattice.parent import Integers, ParentLattice
-from matexplore.expansion.lattice.region import TYPED, Region, checked_limits
-from matexplore.thermo.sites import Sites
+from matexplore.expansion.lattice.region import TYPED, Region
+from matexplore.thermo.sites import Sites, single_shares
 
 log = logging.getLogger(__name__)
 
@@ -23,9 +23,8 @@ def lattice_to_fill(lattice: ParentLattice, concentrations: Mapping[str, Any]) -
     if occupied is None:
         return lattice
     stated = _mean_shares(occupied)
-    ends = {name: (x, x) if np.ndim(x) == 0 else tuple(x) for name, x in concentrations.items()}
-    asked = checked_limits(lattice, ends)
-    if all(abs(end - stated[name]) <= TYPED for name in asked for end in asked[name]):
+    asked = single_shares(lattice, concentrations)
+    if all(abs(share - stated[name]) <= TYPED for name, (share, _) in asked.items()):
         return occupied
     contents = set(zip(occupied.species, occupied.occupancies or (), strict=True))
     if occupied is lattice or len(contents) > len(set(occupied.species)):
@@ -51,7 +50,7 @@ def slot_counts(sites: Sites, concentrations: Mapping[str, Any]) -> Integers:
     except InputError:
         if lattice.occupied is None:
             raise
-    named = checked_limits(lattice, dict.fromkeys(concentrations, (0, 1))).keys()
+    named = single_shares(lattice, concentrations).keys()
     changed = {name for choice in sites.choices if named & set(choice) for name in choice}
     kept = {name: x for name, x in _mean_shares(lattice.occupied).items() if name not in changed}
     return sites.fixed(neutral.equal, {**kept, **concentrations})

@@ -30,7 +30,7 @@ from matexplore.thermo.free_energy import grand_potential
 from matexplore.thermo.moves import Moves, moves_keeping
 from matexplore.thermo.observables import observed, stable_chain
 from matexplore.thermo.order import Order
-from matexplore.thermo.sites import Labels, Sites
+from matexplore.thermo.sites import Labels, Sites, single_shares
 from matexplore.thermo.transitions import transitions
 from matexplore.thermo.units import MAX_STATES, boltzmann, checked_temperatures
 from matexplore.thermo.vectors import LANES
@@ -80,6 +80,21 @@ class _Batch:
     with_free_energy: bool
 
 
+@dataclass(frozen=True)
+class _Ensemble:
+    """What the states hold fixed, and their chemical `potentials`: (states, species).
+
+    The sums kept @ counts of species stay as in `counts`: (slots,). Where only some species are
+    fixed, `partly_fixed` has the counts that this allows.
+    """
+
+    counts: Integers
+    kept: Floats
+    potentials: Floats
+    is_canonical: bool = False
+    partly_fixed: Region | None = None
+
+
 def monte_carlo(
     model: ClusterExpansion,
     supercell: Repeats,
@@ -98,7 +113,8 @@ def monte_carlo(
 
     `mu` gives one value or several for some species, and the others' are 0; a state is each
     combination. A configuration has the weight exp(-(E - sum of mu N) / kT), where E is the model's
-    own value, in `energy_unit`. `per` is as in `ClusterExpansion.per_cell`.
+    own value, in `energy_unit`. `per` is as in `ClusterExpansion.per_cell`. With both, the species
+    in `concentrations` keep their shares, and the others vary.
 
     Each state has a chain that starts at random and one that starts in the ground state, of
     `sweeps` trials for each site. Neighbouring temperatures exchange replicas. An interrupted call
@@ -117,23 +133,14 @@ def monte_carlo(
         Sites(lattice, given_supercell(lattice, supercell, MAX_SITES)),
         components(lattice)[0],
     )
-    if (concentrations is None) == (mu is None):
-        raise InputError("give either --concentration or --mu" + ", not both" * (mu is not None))
+    if concentrations is None and mu is None:
+        raise InputError("give either --concentration or --mu, or each for some of the species")
     if sweeps < 16:
         raise InputError("give at least 16 sweeps")
     line = model.region().equal
-    if mu is None:
-        counts, kept, potentials = (
-            sites.fixed(line, concentrations or {}),
-            np.eye(len(names)),
-            np.zeros((1, len(names))),
-        )
-    else:
-        counts, kept, potentials = (
-            sites.filling(Region(line, line[:0])),
-            line,
-            _potentials(sites, mu),
-        )
+    ensemble = _ensemble(sites, line, concentrations or {}, mu)
+    counts = ensemble.counts
+    potentials = ensemble.potentials
     if len(potentials) * len(levels) > MAX_STATES:
         raise InputError(
             f"those are {len(potentials) * len(levels):,} states, and the limit is {MAX_STATES:,}"
@@ -143,7 +150,7 @@ def monte_carlo(
     )
     which, level = np.indices((len(potentials), len(levels))).reshape(2, -1)
     betas, ladders = 1 / (k * np.array(levels)[level]), which * len(levels) + level // _LADDER
-    moves = moves_keeping(sites, kept)
+    moves = moves_keeping(sites, ensemble.kept)
     is_in_step = not card_for(device) and lockstep.pays(sites, moves, counts, 2 * len(betas))
     is_in_step = is_in_step and lockstep.compiles(system, moves, counts)
     # A cluster gets the fewest states that make a batch, and this machine what its memory takes.
@@ -151,12 +158,7 @@ def monte_carlo(
     if not cluster():
         each *= max(_BYTES // (each * (200 * len(sites) + 100 * min(sweeps, _MOST_SAMPLES))), 1)
     jobs = np.searchsorted(ladders, ladders) // each
-    ground_states = GroundStates(model, system, line)
-    if mu is None:
-        mixture = ground_states.at_counts(counts, np.random.default_rng(seed % 2**64))
-        cold = None if mixture is None else mixture[None]
-    else:
-        cold = ground_states.at_potentials(potentials)
+    cold = _cold_starts(GroundStates(model, system, line), ensemble, seed)
     batches = [
         _Batch(
             system=system,
@@ -202,6 +204,41 @@ def convention(model: ClusterExpansion, unit: str) -> str:
     return (
         f"weight exp(-(E - mu N)/kT), so a higher mu favours its species; in {unit} an "
         f"atom; E is {zero}"
+    )
+
+
+def _ensemble(
+    sites: Sites, line: Floats, concentrations: Mapping[str, Any], mu: Mapping[str, Any] | None
+) -> _Ensemble:
+    """`line` has the sums of counts that the model keeps at zero, such as the charge."""
+    names = components(sites.lattice)[0]
+    species = np.eye(len(names))
+    if mu is None:
+        counts = sites.fixed(line, concentrations)
+        return _Ensemble(counts, species, np.zeros((1, len(names))), is_canonical=True)
+    region = Region(line, line[:0])
+    if not concentrations:
+        return _Ensemble(sites.filling(region), line, _potentials(sites, mu))
+    limits = single_shares(sites.lattice, concentrations)
+    region &= sites.counted(limits)
+    kept = np.vstack([line, species[[names.index(name) for name in limits]]])
+    changes = moves_keeping(sites, kept).net @ sites.species.T
+    for name in checked_limits(sites.lattice, dict.fromkeys(mu, (0, 1))):
+        if not changes[:, names.index(name)].any():
+            raise InputError(f"those concentrations fix the share of {name}, so it takes no mu")
+    return _Ensemble(sites.filling(region), kept, _potentials(sites, mu), partly_fixed=region)
+
+
+def _cold_starts(ground_states: GroundStates, ensemble: _Ensemble, seed: int) -> Labels | None:
+    """(chemical potentials, sites)"""
+    rng = np.random.default_rng(seed % 2**64)
+    if ensemble.is_canonical:
+        mixture = ground_states.at_counts(ensemble.counts, rng)
+        return None if mixture is None else mixture[None]
+    if ensemble.partly_fixed is None:
+        return ground_states.at_potentials(ensemble.potentials)
+    return ground_states.at_both(
+        ensemble.kept, ensemble.counts, ensemble.partly_fixed, ensemble.potentials, rng
     )
 
 

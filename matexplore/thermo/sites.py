@@ -19,6 +19,15 @@ from matexplore.expansion.lattice.supercells import Supercell
 Labels = NDArray[np.uint8]
 
 
+def single_shares(lattice: ParentLattice, concentrations: Mapping[str, Any]) -> Concentrations:
+    """Each is given as one number, or as a range whose ends are the same."""
+    ends = {name: (x, x) if np.ndim(x) == 0 else tuple(x) for name, x in concentrations.items()}
+    limits = checked_limits(lattice, ends)
+    if any(low != high for low, high in limits.values()):
+        raise InputError("give each --concentration as one share, and not as a range")
+    return limits
+
+
 @dataclass(frozen=True, eq=False)
 class Sites:
     """Sites with the same choice of species, and the same occupancies if there are any, are a
@@ -84,12 +93,13 @@ class Sites:
             rows += [low / len(self) - (own := np.equal(names, name)), own - high / len(self)]
         return Region(np.zeros((0, len(names))), np.reshape(rows, (-1, len(names))))
 
-    def filling(self, region: Region) -> Integers:
-        """(slots,): counts that lie in `region`, as near to equal shares as that allows."""
+    def filling(self, region: Region, near: Integers | None = None) -> Integers:
+        """(slots,): counts that lie in `region`, nearest to `near` or else to equal shares."""
         from scipy.optimize import LinearConstraint, milp
 
         slots, room = len(self.sublattices), np.bincount(self.sublattices[self.first_slots])
         even, unit = (room / np.bincount(self.sublattices))[self.sublattices], np.eye(slots)
+        even = even if near is None else near.astype(float)
         owners = np.equal.outer(range(len(room)), self.sublattices) * 1.0
         demands = [
             (owners, room, room),
@@ -115,16 +125,14 @@ class Sites:
 
     def fixed(self, line: Floats, concentrations: Mapping[str, Any]) -> Integers:
         """(slots,): the counts that these shares leave, among those with line @ counts = 0."""
-        ends = {name: (x, x) if np.ndim(x) == 0 else tuple(x) for name, x in concentrations.items()}
-        limits, names = checked_limits(self.lattice, ends), components(self.lattice)[0]
+        limits = single_shares(self.lattice, concentrations)
+        names = components(self.lattice)[0]
         sums = np.equal.outer(range(len(self.choices)), self.sublattices)
         stated = (
             np.vstack([np.eye(len(names))[list(map(names.index, limits))], line]) @ self.species
         )
         known = np.linalg.matrix_rank(np.vstack([sums, stated]), 1e-9)
         is_whole = known == np.linalg.matrix_rank(np.vstack([sums, self.species]))
-        if any(low != high for low, high in limits.values()):
-            raise InputError("give each --concentration as one share, and not as a range")
         if not is_whole:
             free = ", ".join(name for name in names if name not in limits)
             raise InputError(

@@ -63,6 +63,22 @@ def test_averages_are_those_of_the_exact_sum(small, is_canonical, fewest_lanes, 
         assert row["heat_capacity_sd"] < 0.1 * heat
 
 
+def test_some_species_keep_their_share_while_the_others_follow_mu(small):
+    model, cell = small
+    energies, x, size = every_configuration(model, cell)
+    names = components(model.space.lattice)[0]
+    options = {"concentrations": {names[0]: 0.5}, "mu": {names[1]: 0.03}, "sweeps": 12_000}
+    if len(names) == 2:
+        with pytest.raises(InputError, match="takes no mu"):
+            monte_carlo(model, cell, [1500], **options)
+        return
+    is_kept = np.isclose(x[:, 0], 0.25 if "F-" in names else 0.5)
+    weights = softmax(-size * (energies - 0.03 * x[:, 1])[is_kept] / (K * 1500))
+    row = monte_carlo(model, cell, [1500], **options).table.iloc[0]
+    for name, values in [("energy", energies), (names[0], x[:, 0]), (names[1], x[:, 1])]:
+        assert abs(row[name] - weights @ values[is_kept]) <= 4 * row[f"{name}_sd"] + 1e-7, name
+
+
 @pytest.mark.parametrize("temperature", [200, 260])
 def test_the_free_energy_is_onsagers_on_both_sides_of_the_transition(ising, temperature):
     coupling = 2 * 100 / temperature
