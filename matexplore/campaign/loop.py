@@ -4,28 +4,24 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Callable
-from contextlib import closing, nullcontext, suppress
+from contextlib import closing, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from matexplore.campaign import record
+from matexplore.campaign.loop_results import Recorder, Results, ask, results_of_crash
 from matexplore.campaign.loop_setup import Setup, forget_fruitless, set_up
 from matexplore.campaign.store import loop_tables
 from matexplore.campaign.store.ledger import Ledger
 from matexplore.campaign.store.loop_tables import Competitor, Waiting
-from matexplore.errors import InputError, MatexploreError, PartialAnswerError, PoolExhaustedError
-from matexplore.oracles.answers import measurements
+from matexplore.errors import InputError, PoolExhaustedError
 from matexplore.oracles.isolation import cause_of
 from matexplore.oracles.program import check_not_edited
 from matexplore.oracles.runner import Job, only_loop, run_jobs
 from matexplore.oracles.slots import Slots
 from matexplore.oracles.task import BuiltInOracle, Relaxed, Task
 from matexplore.progress import track
-from matexplore.schema.columns import INPUT_ROLES
 from matexplore.tables.cells import FAILED
-from matexplore.tables.names import find, listed
-from matexplore.tables.results import Measurement
 
 if TYPE_CHECKING:
     from pymatgen.core import Structure
@@ -88,14 +84,6 @@ class _Trial(NamedTuple):
     candidate: Candidate
 
 
-class _Results(NamedTuple):
-    """A run's results, the one that was asked for first, and any relaxed crystal and energy."""
-
-    rows: list[Measurement]
-    structure: Structure | None = None
-    energy: float | None = None
-
-
 def run(campaign: Campaign, oracle: Oracle, plan: Plan) -> tuple[list[tuple[str, str]], int]:
     """The ids and properties that this call tried, and the number of the last observation before
     the loop began.
@@ -135,11 +123,11 @@ class _Trials:
         self._running: set[int] = set()  # suggestions
         self._running_competitors: set[Competitor] = set()
         self._crashes: dict[int, range] = {}  # the observations of each suggestion that crashed
-        self._told_lacking: set[str] = set()
+        self._recorder = Recorder(campaign.stored_pool, setup)
         self._stopped_since: str | None = None
         with campaign.ledger(write=True) as ledger:
             self.progress = _begun_or_resumed(ledger, plan.trials)
-            self._update_hull(ledger)
+            self._recorder.update_hull(ledger)
         self._state = campaign.state()
         # A calculation that fails would fail again, and use up the trials.
         in_this_loop = (e for e in self._state.current if e.number > self.progress["after"])
@@ -177,7 +165,7 @@ class _Trials:
             except InputError as error:  # such as a negative value on a logarithmic scale
                 result = error
         if isinstance(result, Exception):
-            crash = _Results(_rows_of_crash(about.candidate, result))
+            crash = results_of_crash(about.candidate, result)
             self._crashes[about.suggestion] = self._record(about.candidate, crash)
         self._running.remove(about.suggestion)
 
@@ -281,7 +269,7 @@ class _Trials:
             task = replace(candidate, property=own[0], wanted=own)
         if self._must_travel:
             task = Task.of(task)
-        return Job(_Trial(waiting.number, candidate), partial(_ask, self._oracle, task))
+        return Job(_Trial(waiting.number, candidate), partial(ask, self._oracle, task))
 
     def _store_competitor(self, competitor: Competitor, result: Relaxed | Exception) -> None:
         assert self._stability is not None
@@ -292,67 +280,19 @@ class _Trials:
                 self._stability.pass_over(competitor)
             else:
                 self._stability.add_competitor(ledger, competitor, result)
-            self._update_hull(ledger)
+            self._recorder.update_hull(ledger)
 
-    def _record(self, candidate: Candidate, results: _Results) -> range:
+    def _record(self, candidate: Candidate, results: Results) -> range:
         """Returns the numbers of the observations."""
         progress = self.progress | {"done": self.progress["done"] + 1}
         with self._campaign.ledger(write=True) as ledger:
-            rows = self._named_rows(ledger, candidate, results)
-            before = ledger.count_observations()
-            record.results(ledger, self._campaign.stored_pool, rows)
-            observations = range(before + 1, ledger.count_observations() + 1)
-            loop_tables.note_computed(ledger.db, after=before, oracle=self._setup.number)
-            if results.structure is not None:
-                from matexplore.crystals.cell import Cell
-
-                loop_tables.add_relaxed(
-                    ledger.db,
-                    row=ledger.row_of(candidate.id),
-                    observations=observations,
-                    oracle=self._setup.number,
-                    energy=results.energy,
-                    text=Cell.of(results.structure).to_json(),
-                )
-                self._update_hull(ledger)
+            rows, observations = self._recorder.record(ledger, candidate, results)
             ledger.keep(loop=progress)
         self.progress = progress
-        self._tell_of(candidate, rows)
-        return observations
-
-    def _named_rows(
-        self, ledger: Ledger, candidate: Candidate, results: _Results
-    ) -> list[Measurement]:
-        """The results with their properties' names, and with the height above the hull."""
-        is_named = ledger.properties()[ledger.settings().property] is not None
-        asked = candidate.property if is_named else None
-        if self._stability is None or results.energy is None:
-            rows = _without_echoes(ledger, results.rows)
-            return [replace(row, property=row.property or asked) for row in rows]
-        own = [name for name in candidate.wanted if name != self._stability.name]
-        rows = [replace(row, property=name) for name, row in zip(own, results.rows, strict=False)]
-        if self._stability.name in candidate.wanted:
-            relaxed = Relaxed(results.energy, results.structure)
-            rows.append(self._stability.measurement(ledger, candidate.id, relaxed))
-        return rows
-
-    def _update_hull(self, ledger: Ledger) -> None:
-        if self._stability is not None and self._stability.update(ledger):
-            self._campaign.stored_pool.reconsider(ledger, [self._stability.name])
-
-    def _tell_of(self, candidate: Candidate, rows: list[Measurement]) -> None:
-        """Warn of a failure, and once of each wanted property that an answer lacks."""
-        if failure := next((row for row in rows if row.status == FAILED), None):
-            part = f" for {failure.property}" if failure.property and len(rows) > 1 else ""
-            reason = failure.note.removeprefix(f"{FAILED}, as ") or "the oracle says so"
-            log.warning("%r failed%s: %s", candidate.id, part, reason)
+        if any(row.status == FAILED for row in rows):
             self._avoided.add(candidate.id)
-        given = [row.property or candidate.property for row in rows]
-        lacking = {name for name in candidate.wanted if not find(given, name)} - self._told_lacking
-        if lacking and rows[0].value is not None and not self._plan.is_backtest:
-            message = "the oracle gave nothing for %s; let it return a dictionary with each of %s"
-            log.warning(message, listed(sorted(lacking)), listed(candidate.wanted))
-            self._told_lacking |= lacking
+        self._recorder.tell_of(candidate, rows, may_lack=self._plan.is_backtest)
+        return observations
 
 
 def _begun_or_resumed(ledger: Ledger, trials: int) -> dict[str, int]:
@@ -366,33 +306,3 @@ def _begun_or_resumed(ledger: Ledger, trials: int) -> dict[str, int]:
     if others := len(ledger.waiting()) - len(loop_tables.waiting(ledger.db)):
         log.info("%d pending suggestions are left to whoever asked for them", others)
     return progress
-
-
-def _rows_of_crash(candidate: Candidate, error: Exception) -> list[Measurement]:
-    """The failure, after any values that came before it."""
-    failure = Measurement.of(candidate.id, FAILED, note=cause_of(error))
-    if isinstance(error, PartialAnswerError):
-        with suppress(MatexploreError):
-            given = measurements(candidate.id, candidate.property, error.values)
-            return [*given, replace(failure, property=error.lacking)]
-    return [failure]
-
-
-def _without_echoes(ledger: Ledger, rows: list[Measurement]) -> list[Measurement]:
-    """An answer may repeat the id or the settings. As new properties they would leave the model."""
-    schema = ledger.schema()
-    inputs = [*schema.named(*INPUT_ROLES), "id", schema.id or "id"]
-
-    def is_echo(name: str | None) -> bool:
-        return bool(name and find(inputs, name) and not ledger.find_property(name))
-
-    return [row for row in rows if not is_echo(row.property)]
-
-
-def _ask(oracle: Oracle, task: Candidate | Task) -> _Results:
-    """An answer that cannot be read is an exception here, like a crash."""
-    if not isinstance(oracle, BuiltInOracle):
-        return _Results(measurements(task.id, task.property, oracle(task)))
-    answer = oracle.compute(task)
-    rows = measurements(task.id, task.property, answer.values)
-    return _Results(rows, answer.structure, answer.energy)

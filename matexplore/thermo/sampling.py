@@ -1,12 +1,10 @@
 """Canonical and semi-grand Monte Carlo at many temperatures and chemical potentials at once."""
 
 import logging
-import math
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import product
 from typing import Any
 
 import numpy as np
@@ -17,7 +15,7 @@ from matexplore.errors import InputError
 from matexplore.expansion.lattice.compositions import components
 from matexplore.expansion.lattice.ordering import Ordering
 from matexplore.expansion.lattice.parent import Floats, Integers
-from matexplore.expansion.lattice.region import Concentrations, Region, checked_limits
+from matexplore.expansion.lattice.region import Concentrations
 from matexplore.expansion.lattice.supercells import Repeats, given_supercell
 from matexplore.expansion.model import ClusterExpansion
 from matexplore.parallel import cluster, spread
@@ -26,11 +24,12 @@ from matexplore.resume import FinishedParts
 from matexplore.thermo import lockstep
 from matexplore.thermo.chains import MAX_SITES, Chains, System, card_for
 from matexplore.thermo.cold_start import GroundStates
+from matexplore.thermo.conditions import cold_starts, conditions_of
 from matexplore.thermo.free_energy import grand_potential
 from matexplore.thermo.moves import Moves, moves_keeping
 from matexplore.thermo.observables import observed, stable_chain
 from matexplore.thermo.order import Order
-from matexplore.thermo.sites import Labels, Sites, single_shares
+from matexplore.thermo.sites import Labels, Sites
 from matexplore.thermo.transitions import transitions
 from matexplore.thermo.units import MAX_STATES, boltzmann, checked_temperatures
 from matexplore.thermo.vectors import LANES
@@ -80,21 +79,6 @@ class _Batch:
     with_free_energy: bool
 
 
-@dataclass(frozen=True)
-class _Ensemble:
-    """What the states hold fixed, and their chemical `potentials`: (states, species).
-
-    The sums kept @ counts of species stay as in `counts`: (slots,). Where only some species are
-    fixed, `partly_fixed` has the counts that this allows.
-    """
-
-    counts: Integers
-    kept: Floats
-    potentials: Floats
-    is_canonical: bool = False
-    partly_fixed: Region | None = None
-
-
 def monte_carlo(
     model: ClusterExpansion,
     supercell: Repeats,
@@ -138,9 +122,9 @@ def monte_carlo(
     if sweeps < 16:
         raise InputError("give at least 16 sweeps")
     line = model.region().equal
-    ensemble = _ensemble(sites, line, concentrations or {}, mu)
-    counts = ensemble.counts
-    potentials = ensemble.potentials
+    conditions = conditions_of(sites, line, concentrations or {}, mu)
+    counts = conditions.counts
+    potentials = conditions.potentials
     if len(potentials) * len(levels) > MAX_STATES:
         raise InputError(
             f"those are {len(potentials) * len(levels):,} states, and the limit is {MAX_STATES:,}"
@@ -150,7 +134,7 @@ def monte_carlo(
     )
     which, level = np.indices((len(potentials), len(levels))).reshape(2, -1)
     betas, ladders = 1 / (k * np.array(levels)[level]), which * len(levels) + level // _LADDER
-    moves = moves_keeping(sites, ensemble.kept)
+    moves = moves_keeping(sites, conditions.kept)
     is_in_step = not card_for(device) and lockstep.pays(sites, moves, counts, 2 * len(betas))
     is_in_step = is_in_step and lockstep.compiles(system, moves, counts)
     # A cluster gets the fewest states that make a batch, and this machine what its memory takes.
@@ -158,7 +142,7 @@ def monte_carlo(
     if not cluster():
         each *= max(_BYTES // (each * (200 * len(sites) + 100 * min(sweeps, _MOST_SAMPLES))), 1)
     jobs = np.searchsorted(ladders, ladders) // each
-    cold = _cold_starts(GroundStates(model, system, line), ensemble, seed)
+    cold = cold_starts(GroundStates(model, system, line), conditions, seed)
     batches = [
         _Batch(
             system=system,
@@ -205,54 +189,6 @@ def convention(model: ClusterExpansion, unit: str) -> str:
         f"weight exp(-(E - mu N)/kT), so a higher mu favours its species; in {unit} an "
         f"atom; E is {zero}"
     )
-
-
-def _ensemble(
-    sites: Sites, line: Floats, concentrations: Mapping[str, Any], mu: Mapping[str, Any] | None
-) -> _Ensemble:
-    """`line` has the sums of counts that the model keeps at zero, such as the charge."""
-    names = components(sites.lattice)[0]
-    species = np.eye(len(names))
-    if mu is None:
-        counts = sites.fixed(line, concentrations)
-        return _Ensemble(counts, species, np.zeros((1, len(names))), is_canonical=True)
-    region = Region(line, line[:0])
-    if not concentrations:
-        return _Ensemble(sites.filling(region), line, _potentials(sites, mu))
-    limits = single_shares(sites.lattice, concentrations)
-    region &= sites.counted(limits)
-    kept = np.vstack([line, species[[names.index(name) for name in limits]]])
-    changes = moves_keeping(sites, kept).net @ sites.species.T
-    for name in checked_limits(sites.lattice, dict.fromkeys(mu, (0, 1))):
-        if not changes[:, names.index(name)].any():
-            raise InputError(f"those concentrations fix the share of {name}, so it takes no mu")
-    return _Ensemble(sites.filling(region), kept, _potentials(sites, mu), partly_fixed=region)
-
-
-def _cold_starts(ground_states: GroundStates, ensemble: _Ensemble, seed: int) -> Labels | None:
-    """(chemical potentials, sites)"""
-    rng = np.random.default_rng(seed % 2**64)
-    if ensemble.is_canonical:
-        mixture = ground_states.at_counts(ensemble.counts, rng)
-        return None if mixture is None else mixture[None]
-    if ensemble.partly_fixed is None:
-        return ground_states.at_potentials(ensemble.potentials)
-    return ground_states.at_both(
-        ensemble.kept, ensemble.counts, ensemble.partly_fixed, ensemble.potentials, rng
-    )
-
-
-def _potentials(sites: Sites, mu: Mapping[str, Any]) -> Floats:
-    """(combinations, species)"""
-    names = components(sites.lattice)[0]
-    named = list(checked_limits(sites.lattice, dict.fromkeys(mu, (0, 1))))
-    values = [[x] if isinstance(x, int | float) else x for x in mu.values()]
-    if not 0 < math.prod(map(len, values)) <= MAX_STATES or not all(
-        not isinstance(x, str) and math.isfinite(x) for own in values for x in own
-    ):
-        raise InputError(f"--mu takes 1 to {MAX_STATES:,} numbers, as in Au=-0.1:0.1:0.02")
-    ways = np.array(list(product(*values)), float)
-    return np.asarray(ways @ np.eye(len(names))[list(map(names.index, named))])
 
 
 def _sampled(
