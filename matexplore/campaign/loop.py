@@ -170,11 +170,13 @@ class _Trials:
         self._running.remove(about.suggestion)
 
     def control_job(self) -> Job[Any] | None:
-        """The latest candidate with a value; by choice, one that this oracle gave."""
+        """The latest candidate with values and no failure; by choice, one that this oracle gave."""
         with self._campaign.ledger() as ledger:
             by_loops = loop_tables.computed(ledger.db)
             asked = [*self._state.asked, *self._state.fidelities]
-            known = [e for e in ledger.current() if e.value is not None and e.property in asked]
+            current = ledger.current()
+            failed = {entry.row for entry in current if entry.value is None}
+            known = [e for e in current if e.property in asked and e.row not in failed]
             competitor = self._stability and self._stability.computed_competitor(ledger)
             if not known:
                 return self._competitor_job(ledger, competitor) if competitor else None

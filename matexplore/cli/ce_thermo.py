@@ -104,7 +104,7 @@ def monte_carlo(
     print_table(records(found.table.loc[:, ~found.table.columns.str.contains(hidden)]))
     print(f"\nEnergies in {energy_unit}, heat capacities in k and shares are for one mixing site.")
     if len(transitions := found.transitions):
-        print("\nTransitions in this cell, which may lie a few percent from a large crystal's:")
+        print("\nTransitions in this cell. A small cell shifts them, so try a larger one too.")
         print_table(records(transitions))
     if potentials:
         print(f"mu: {found.table['mu_convention'].iloc[0]}.")

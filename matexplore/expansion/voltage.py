@@ -1,5 +1,6 @@
 """Voltages of an intercalation compound against the metal of its ion."""
 
+import logging
 import re
 
 import numpy as np
@@ -10,6 +11,8 @@ from matexplore.expansion.lattice.compositions import components
 from matexplore.expansion.lattice.parent import Floats, ParentLattice
 from matexplore.expansion.lattice.region import intrinsic
 from matexplore.expansion.model import ClusterExpansion
+
+log = logging.getLogger(__name__)
 
 _NEARLY_ZERO = 0.01  # of the values' range, which allows for rounding in a table
 
@@ -38,6 +41,8 @@ def check_fixes_voltage(model: ClusterExpansion, metal: tuple[str, float]) -> No
                 f"the fitted values are zero both with and without {name}, as mixing energies "
                 "are, so they fix no voltage; fit total energies"
             )
+        if given.min() > energy and abs(given).max() <= 2 * np.ptp(given):
+            log.warning("the fitted values look like mixing energies; a voltage needs totals")
     if energy and re.search("formation|mixing", model.training.property, re.IGNORECASE):
         raise InputError(
             f"the model is of {model.training.property!r}, on whose scale the metal has no total "

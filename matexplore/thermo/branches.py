@@ -39,6 +39,7 @@ class Point(NamedTuple):
     holds: bool
     snapshots: Labels
     snapshot_x: Floats
+    grand_sd: float  # of energy - mu x
 
 
 @dataclass(frozen=True, eq=False)
@@ -122,6 +123,7 @@ class Sampler:
             holds,
             np.array(snapshots[1::2]),
             np.array([part[2, -1] for part in parts[1::2]]),
+            grand_sd=mean_and_sd(energy - mu * x)[1],
         )
         return found, len(x) / max(inefficiency(x), inefficiency(energy))
 

@@ -1,7 +1,9 @@
 """The ground state of a supercell at given conditions, from which one chain of a state starts."""
 
+from itertools import compress
+
 import numpy as np
-from scipy.optimize import linprog
+from scipy.optimize import OptimizeResult, linprog
 
 from matexplore.expansion.lattice.compositions import shares
 from matexplore.expansion.lattice.ordering import Ordering
@@ -29,11 +31,24 @@ class GroundStates:
         for cell in {ordering.supercell for ordering in listed}:
             fitting = np.flatnonzero(~cell.number(turned).any(1))
             self._operations[cell] = int(fitting[0]) if len(fitting) else None
-        self._orderings = [one for one in listed if self._operations[one.supercell] is not None]
-        if self._orderings:
-            correlations = model.space.correlations(self._orderings, device="cpu").numpy()
-            self._energies = correlations @ system.eci
-            self._shares = shares(self._orderings)
+        fits = np.array([self._operations[one.supercell] is not None for one in listed], bool)
+        self._all_energies = model.space.correlations(listed, device="cpu").numpy() @ system.eci
+        self._all_shares = shares(listed) if listed else np.zeros((0, len(self._sites.species)))
+        self._listed = listed
+        self._fits = fits
+        self._orderings = list(compress(listed, fits))
+        self._energies = self._all_energies[fits]
+        self._shares = self._all_shares[fits]
+
+    def misfit(self, kept: Floats, counts: Integers, mu: Floats, depth: float) -> Ordering | None:
+        """A ground state that does not fit the cell, if without such ones it is `depth` higher."""
+        every = self._mixture(self._all_energies, self._all_shares, kept, counts, mu)
+        if every is None:
+            return None
+        fitting = self._mixture(self._energies, self._shares, kept, counts, mu)
+        if fitting is not None and fitting.fun < every.fun + depth:
+            return None
+        return self._listed[int(np.where(self._fits, -1, every.x).argmax())]
 
     def at_potentials(self, mus: Floats) -> Labels | None:
         """(states, sites) for mus: (states, species); None if no ordering fits."""
@@ -64,17 +79,10 @@ class GroundStates:
 
     def _slabs(self, kept: Floats, counts: Integers, mu: Floats) -> Labels | None:
         """The lowest mixture whose sums kept @ shares are those of the counts."""
-        if not self._orderings:
-            return None
         sites = self._sites
-        sums = np.vstack([kept, np.ones(len(mu))])
-        mixture = linprog(
-            self._energies - self._shares @ mu,
-            A_eq=sums @ self._shares.T,
-            b_eq=sums @ sites.species @ counts / len(sites),
-        ).x
-        if mixture is None:
+        if (lowest := self._mixture(self._energies, self._shares, kept, counts, mu)) is None:
             return None
+        mixture = lowest.x
         rows = np.flatnonzero(mixture > 1e-9)
         starts = np.append(0, mixture[rows].cumsum()[:-1]) * sites.cell.size
         labels = np.empty(len(sites), np.uint8)
@@ -82,6 +90,17 @@ class GroundStates:
             start = cell * sites.lattice.active
             labels[start:] = self._filled(self._orderings[row])[start:]
         return labels
+
+    def _mixture(
+        self, energies: Floats, x: Floats, kept: Floats, counts: Integers, mu: Floats
+    ) -> OptimizeResult | None:
+        """The parts `x` of these orderings in the lowest mixture, and its grand energy `fun`."""
+        if not len(energies):
+            return None
+        sums = np.vstack([kept, np.ones(len(mu))])
+        wanted = sums @ self._sites.species @ counts / len(self._sites)
+        found = linprog(energies - x @ mu, A_eq=sums @ x.T, b_eq=wanted)
+        return found if found.success else None
 
     def _filled(self, ordering: Ordering) -> Labels:
         lattice = ordering.lattice

@@ -83,7 +83,7 @@ def _free_energies(branch: Branch, beta: float) -> list[dict[str, Any]]:
                 "free_energy": free_energy,
                 "free_energy_sd": sd,  # an error of x only moves the point along the curve
                 "entropy": (point.energy - free_energy) * beta,
-                "entropy_sd": np.hypot(point.energy_sd, sd) * beta,
+                "entropy_sd": np.hypot(point.grand_sd, sd) * beta,
             }
         )
     return rows

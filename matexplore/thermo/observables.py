@@ -10,6 +10,7 @@ from matexplore.thermo.sites import Labels
 from matexplore.thermo.statistics import inefficiency, mean_and_sd, settled_from
 
 _FEWEST_INDEPENDENT = 10  # samples of each chain
+_JUDGED = 16  # of the cold chain's last snapshots, for whether there is long-range order
 _DISAGREEMENT = 4  # standard errors
 
 
@@ -43,7 +44,9 @@ def observed(
     columns = {"energy": series[:, start:, 0] / size}
     columns |= {name: shares[..., n] for n, name in enumerate(order.names)}
     columns["heat_capacity"] = variance(grand) * beta**2 / size
-    columns["susceptibility"] = variance(shares[..., -1]) * size * beta
+    varying = np.flatnonzero(np.ptp(shares, axis=(0, 1)))
+    last = varying[-1] if len(varying) else -1
+    columns["susceptibility"] = variance(shares[..., last]) * size * beta
     flat = kept.reshape(-1, size)
     by_snapshot = {"order": order.long_range(flat), **order.warren_cowley(flat)}
     columns |= {name: values.reshape(2, -1) for name, values in by_snapshot.items()}
@@ -68,8 +71,8 @@ def observed(
         len(own) / inefficiency(own) for chain in watched[:, start:] for own in chain.T
     )
     is_settled = bool(is_steady and independent >= _FEWEST_INDEPENDENT)
-    is_canonical = not np.ptp(shares, axis=(0, 1)).any()
-    figures["split"] = is_canonical and any(order.is_split(chain) for chain in kept)
+    figures["split"] = not len(varying) and any(order.is_split(chain) for chain in kept)
+    figures["ordered"] = order.is_ordered(flat[-_JUDGED:])
     return figures | {"discarded_sweeps": start * thinning, "equilibrated": is_settled}
 
 

@@ -78,7 +78,7 @@ def _rounded_occupancies(sites: Sites) -> Integers:
         counts = np.floor(exact).astype(int)
         counts[np.argsort(counts - exact, kind="stable")[: room - counts.sum()]] += 1
         miss = abs(counts - exact).max() / room
-        if miss > _ROUNDING or (exact[counts == 0] > 0).any():
+        if round(miss, 9) > _ROUNDING or (exact[counts == 0] > 0).any():
             raise InputError(
                 f"{room} sites cannot have the occupancies {stated}; choose a supercell in which "
                 "they are whole numbers of sites"

@@ -14,7 +14,8 @@ from matexplore.thermo.sites import Labels, Sites
 
 _SHORTEST_WAVE = 3.5  # in site distances; a shorter one is a superlattice, and not two phases
 _CRITICAL_EXPONENTS = {2: 0.875, 3: 0.654}  # the Ising model's gamma / (nu d), by dimension d
-_SPLIT = 0.35  # about what the Ising model has just below its critical point
+_PEAK = 0.35  # times N to that power: one wave's structure factor just below a critical point
+_NOISE = 7  # the largest structure factor among many waves of a random alloy stays below this
 
 
 def shell_radii(lattice: ParentLattice, order: int, count: int) -> Floats:
@@ -79,15 +80,29 @@ class Order:
         """Whether the composition varies across the cell, as it does between two phases.
 
         The structure factor of the longest waves grows like the number of sites N in two phases,
-        more slowly at a critical point, and not at all in one phase.
+        more slowly at a critical point, and not at all in one phase. A dilute alloy counts as a
+        smaller cell, with as many of the rarer atoms.
         """
         deviations = self.deviations(labels)
         powers = self.powers(deviations.sum(2, keepdims=True)) / self.sites.lattice.active
         total = np.square(deviations).sum((1, 2, 3)).clip(min=1e-9)
         factors = len(self.sites) * powers[:, self._longest_waves].max(1, initial=0) / total
-        is_solid = np.linalg.matrix_rank(self._waves - self._waves.round(), tol=1e-9) == 3
-        exponent = _CRITICAL_EXPONENTS[3 if is_solid else 2]
-        return bool(factors.mean() > _SPLIT * len(self.sites) ** exponent)
+        size = min(4 * total.mean(), len(self.sites))
+        return bool(factors.mean() > max(_PEAK * size**self._critical_exponent, _NOISE))
+
+    def is_ordered(self, labels: Labels) -> bool:
+        """Whether a superlattice reflection is stronger than it would be at a critical point.
+
+        Both the strongest wave and its whole star must be, since a large star gathers noise.
+        """
+        powers = self.powers(self.deviations(labels))
+        factors = len(self.sites) * powers / powers.sum(1, keepdims=True).clip(min=1e-9)
+        factors[:, self._longest_waves] = 0
+        strongest = self._stars[factors.argmax(1)]
+        stars = (factors * (self._stars == strongest[:, None])).sum(1)
+        critical = len(self.sites) ** self._critical_exponent
+        is_peak = factors.max(1).mean() > max(_PEAK * critical, _NOISE)
+        return bool(is_peak and stars.mean() > critical)
 
     def has_cubic_term(self, labels: Labels) -> bool:
         """Whether three waves in the star of the strongest in labels: (sites,) add up to none.
@@ -143,6 +158,11 @@ class Order:
     def _waves(self) -> Floats:
         """(cells, 3): the wave vectors that fit the cell, in reciprocal units of the parent."""
         return np.asarray(self.sites.cell.cells @ np.linalg.inv(self.sites.cell.matrix).T)
+
+    @cached_property
+    def _critical_exponent(self) -> float:
+        is_solid = np.linalg.matrix_rank(self._waves - self._waves.round(), tol=1e-9) == 3
+        return _CRITICAL_EXPONENTS[3 if is_solid else 2]
 
     @cached_property
     def _longest_waves(self) -> Integers:

@@ -24,7 +24,7 @@ from matexplore.resume import FinishedParts
 from matexplore.thermo import lockstep
 from matexplore.thermo.chains import MAX_SITES, Chains, System, card_for
 from matexplore.thermo.cold_start import GroundStates
-from matexplore.thermo.conditions import cold_starts, conditions_of
+from matexplore.thermo.conditions import Conditions, cold_starts, conditions_of
 from matexplore.thermo.free_energy import grand_potential
 from matexplore.thermo.moves import Moves, moves_keeping
 from matexplore.thermo.observables import observed, stable_chain
@@ -38,6 +38,7 @@ log = logging.getLogger(__name__)
 
 _LADDER = 16  # temperatures that exchange replicas
 _SNAPSHOTS, _MOST_BLOCKS, _SHELLS = 32, 256, 3
+_SHALLOW = 0.01  # in kT a site: too small a gain for a ground state to matter
 _MOST_SAMPLES = 20_000  # kept of each chain
 _SAVE_SECONDS, _BYTES = 30, 1 << 29
 
@@ -142,7 +143,8 @@ def monte_carlo(
     if not cluster():
         each *= max(_BYTES // (each * (200 * len(sites) + 100 * min(sweeps, _MOST_SAMPLES))), 1)
     jobs = np.searchsorted(ladders, ladders) // each
-    cold = cold_starts(GroundStates(model, system, line), conditions, seed)
+    ground_states = GroundStates(model, system, line)
+    cold = cold_starts(ground_states, conditions, seed)
     batches = [
         _Batch(
             system=system,
@@ -169,6 +171,7 @@ def monte_carlo(
     about |= {} if mu is None else {f"mu_{n}": potentials[which, i] for i, n in enumerate(names)}
     table = pd.concat([pd.DataFrame(about), table], axis=1).assign(energy_unit=energy_unit)
     _warn(model, table, names)
+    _warn_of_misfit(ground_states, conditions, table[table["ordered"]], k)
     snapshots = [sites.ordering(labels) for _, labels in results]
     return Samples(
         table if mu is None else table.assign(mu_convention=convention(model, energy_unit)),
@@ -226,7 +229,9 @@ def _sampled(
     if saved := held.recall_arrays(name):
         chains.restore(saved)
         progress = {key: saved[key] for key in progress}
-        log.info("going on after %d of %d sweeps", saved["done"] * length * thinning, sweeps)
+        log.info(
+            "going on after %d of %d sweeps", min(saved["done"] * length * thinning, sweeps), sweeps
+        )
     elif batch.cold is None:  # then the cold chains are annealed
         for factor in np.geomspace(0.5, 2, 16):
             chains.run(max(sweeps // 160, 1), betas * np.repeat([0, factor], count), mus)
@@ -255,7 +260,12 @@ def _sampled(
         own_snapshots = snapshots[n::count]
         potentials = None
         if batch.with_free_energy:
-            potentials = _grand_potentials(batch, n, own_snapshots[:, -1], sweeps, seed, device)
+            part = "grand potentials", int(batch.states[n])
+            if (kept := held.recall(part)) is None:
+                ends = own_snapshots[:, -1]
+                kept = _grand_potentials(batch, n, ends, sweeps, seed, device).tolist()
+                held.keep(part, kept)
+            potentials = np.array(kept)
             if (stable := stable_chain(potentials)) is not None:  # the other is metastable
                 own_series = _in_halves(own_series[stable])
                 own_snapshots = _in_halves(own_snapshots[stable])
@@ -285,6 +295,26 @@ def _grand_potentials(
 def _in_halves(samples: np.ndarray) -> np.ndarray:
     """One chain's samples, as if they were two chains'."""
     return np.stack(np.split(samples[len(samples) % 2 :], 2))
+
+
+def _warn_of_misfit(
+    ground_states: GroundStates, conditions: Conditions, ordered: pd.DataFrame, k: float
+) -> None:
+    """An ordered state in a cell that its ground state does not fit is full of faults."""
+    if ordered.empty:
+        return
+    potentials = ordered.filter(regex="^mu_")
+    mus = np.unique(potentials, axis=0) if potentials.shape[1] else conditions.potentials
+    depth = _SHALLOW * k * ordered["temperature"].min()
+    for mu in mus:
+        if lacking := ground_states.misfit(conditions.kept, conditions.counts, mu, depth):
+            log.warning(
+                "the ground state %s does not fit this supercell, so the ordered states may be "
+                "wrong; choose repeats that hold its %d primitive cells",
+                lacking.formula(),
+                lacking.supercell.size,
+            )
+            return
 
 
 def _warn(model: ClusterExpansion, table: pd.DataFrame, names: list[str]) -> None:

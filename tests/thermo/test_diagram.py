@@ -130,6 +130,17 @@ def test_a_quasirandom_structure_keeps_the_occupancy_of_each_site(tmp_path, shar
         sqs(lattice, cells=3)
 
 
+def test_few_vacancies_and_fractions_are_occupancies_too(tmp_path):
+    from pymatgen.core import Lattice, Structure
+
+    sites = [[0, 0, 0], [0.5, 0.5, 0.5]]
+    Structure(Lattice.cubic(3), ["Ti", {"C": 0.99}], sites).to(tmp_path / "carbide.cif")
+    carbide = sqs(ParentLattice.read(tmp_path / "carbide.cif"), supercell=[5, 5, 4], steps=10)
+    assert carbide.ordering.formula() == "C99Ti100"
+    thirds = b2_file(tmp_path, "Cu=1/3,Au=2/3", "Ni=2.5e-1,Mn=.75")
+    assert sqs(thirds, cells=12, steps=10).ordering.formula() == "Au8Cu4Mn9Ni3"
+
+
 def test_a_concentration_replaces_only_the_occupancies_of_its_own_sites(tmp_path):
     lattice = b2_file(tmp_path, "Li=0.5,Vac=0.5", "Ni=0.75,Mn=0.25")
     assert sqs(lattice, cells=8, steps=100).ordering.formula() == "Li4Mn2Ni6"

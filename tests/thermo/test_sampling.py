@@ -138,6 +138,22 @@ def test_a_scan_gives_onsagers_temperature_and_only_a_demixed_cell_is_split(isin
     assert scan(range(350, 500, 30)).transitions.empty
 
 
+def test_the_transition_lies_in_the_step_in_which_order_is_lost(ising):
+    found = monte_carlo(ising("bcc", -1), [8, 8, 8], [400, 500, 580, 900], mu={"Au": 0}, sweeps=400)
+    assert found.transitions["temperature"].tolist() == [740]  # it is 635 K in a large crystal
+
+
+def test_a_precipitate_is_a_second_phase_and_no_order(ising):
+    found = monte_carlo(ising("square"), [30, 30, 1], [60, 400], concentrations={"Au": 0.1})
+    assert found.transitions["change"].tolist() == ["two phases mix"]
+
+
+@pytest.mark.parametrize("repeats", [6, 7])
+def test_a_cell_that_cannot_hold_the_ground_state_is_named(ising, caplog, repeats):
+    monte_carlo(ising("bcc", -1), [repeats] * 3, [100], mu={"Au": 0}, sweeps=200)
+    assert ("AuCu does not fit" in caplog.text) == (repeats == 7)
+
+
 def test_chains_run_one_by_one_if_the_vector_kernel_does_not_compile(ising, monkeypatch, caplog):
     def refuse(*arguments):
         raise RuntimeError("LLVM ERROR")

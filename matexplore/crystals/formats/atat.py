@@ -1,7 +1,9 @@
 """ATAT's `lat.in` and `str.out`, and the files that a finished run leaves beside the latter."""
 
+import logging
 import re
 from collections.abc import Iterator, Mapping
+from fractions import Fraction
 from itertools import islice
 
 import numpy as np
@@ -13,12 +15,14 @@ from matexplore.crystals.cell import Cell, as_pymatgen
 from matexplore.crystals.formats.entry import Entry, SizeError, attempt, check_sites
 from matexplore.crystals.species import SPELLING, VACANCY, parse_species
 
+log = logging.getLogger(__name__)
+
 RELAXED = "relaxed_structure"  # the property that holds str_relax.out, or None
 _LINE = re.compile(r"\S[^\r\n]*")
 _END = re.compile(r"(?m)^[ \t]*end[ \t\r]*$")
 # A label may also carry a suffix, as in Ag_T, and an occupancy, as in Ag=0.5.
 _SPECIES = re.compile(rf"({SPELLING})[^,;/\s]*")
-_OCCUPANCY = re.compile(r"=\s*(\d*\.?\d+|\d+\.)(?=[,;/\s]|$)")
+_OCCUPANCY = re.compile(r"=\s*(\d+/[1-9]\d*|(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d\d?)?)(?=[,;/\s]|$)")
 
 
 def parse_sites(text: str) -> tuple[NDArray[np.float64], NDArray[np.float64], list[list[str]]]:
@@ -44,8 +48,10 @@ def parse_occupancies(text: str, sites: int) -> list[list[float]] | None:
         shares = _OCCUPANCY.findall(line)
         choices = len(_SPECIES.findall(" ".join(line.split()[3:])))
         if choices > 1 and len(shares) != choices:
+            if "=" in text:
+                log.warning("the lattice's occupancies are passed over, as %r lacks some", line)
             return None
-        found.append([float(share) for share in shares] or [1.0])
+        found.append([float(Fraction(share)) for share in shares] or [1.0])
     return found
 
 

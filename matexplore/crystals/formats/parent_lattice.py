@@ -18,6 +18,7 @@ from matexplore.errors import InputError, one_line, unreadable
 from matexplore.files import PathLike
 
 _FULL = 0.99  # occupancies such as 0.333 three times are meant to fill their site
+_FULL_ALONE = 0.996  # for one species, which has no such rounding
 
 
 class Sites(NamedTuple):
@@ -81,6 +82,6 @@ def _contents(held: Any) -> dict[str, float]:
     shares: dict[str, float] = defaultdict(float)
     for species, share in held.items():
         shares[str(species_of(species))] += share
-    if held.num_atoms < _FULL:
+    if held.num_atoms < (_FULL if len(held) > 1 else _FULL_ALONE):
         shares[VACANCY] += 1 - held.num_atoms
     return shares
