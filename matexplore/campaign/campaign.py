@@ -15,7 +15,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypeAlias, cast
 
-from matexplore.campaign import aims, export, intake, loop, record, reimport, status
+from matexplore.campaign import aims, export, intake, record, reimport, status
 from matexplore.campaign.aims import Goals
 from matexplore.campaign.reimport import Imported, Treatment
 from matexplore.campaign.settings import OwnParts, Settings
@@ -301,6 +301,8 @@ class Campaign(Tabular):
 
         Each result is stored at once. If the loop is interrupted, the same call finishes it.
         """
+        from matexplore.campaign import loop
+
         plan = loop.Plan(
             trials=operator.index(trials),
             batch=operator.index(batch),
