@@ -8,15 +8,16 @@ import multiprocessing
 import os
 import re
 import shutil
+import signal
 import sys
 import tempfile
 import threading
 import time
 import weakref
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import BrokenExecutor, CancelledError, Future, wait
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import partial
@@ -100,12 +101,13 @@ class _Worker:
         environment = {"PYTHONSAFEPATH": "1"}
         if threads is not None:
             environment["OMP_NUM_THREADS"] = str(threads)
-        self._pool = ProcessPoolExecutor(
-            max_workers=1,
-            initializer=_begin,
-            initargs=(os.getpid(), self._folder),
-            env=environment,
-        )
+        with _hang_up_blocked():
+            self._pool = ProcessPoolExecutor(
+                max_workers=1,
+                initializer=_begin,
+                initargs=(os.getpid(), self._folder),
+                env=environment,
+            )
 
     def answers(self) -> bool:
         """Whether it is still there. The system may have killed it while it was idle."""
@@ -163,6 +165,19 @@ class _Worker:
             end_family(int((self._folder / _PID_FILE).read_text()))
         self._pool.shutdown(kill_workers=True)
         self._remove_folder()
+
+
+@contextmanager
+def _hang_up_blocked() -> Iterator[None]:
+    """A pool starts a process that tidies up after us, which must outlast a closed terminal."""
+    if os.name != "posix":
+        yield
+        return
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGHUP})
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
 
 def _wait(future: "Future[Any]", timeout: float | None) -> None:
