@@ -27,7 +27,7 @@ def diagram_page(diagram: PhaseDiagram) -> str:
 def plot_diagram(axes: Axes, diagram: PhaseDiagram) -> None:
     """Draw a `PhaseDiagram` on Matplotlib's axes."""
     table, levels = diagram.boundaries, np.unique(diagram.fields["temperature"])
-    for _, rows in table[table["kind"] != "unresolved"].groupby(["phase_low", "phase_high"]):
+    for _, rows in table.groupby(["phase_low", "phase_high"]):
         for field in _connected(rows, table["temperature"].unique()):
             _draw_field(axes, field)
     if len(open_ := table[table["kind"] == "unresolved"]):
@@ -74,7 +74,14 @@ def plot_diagram(axes: Axes, diagram: PhaseDiagram) -> None:
 
 
 def _draw_field(axes: Axes, rows: pd.DataFrame) -> None:
-    """One pair of phases: dashed where the transition is continuous, and else solid."""
+    """One pair of phases: dashed where the transition is continuous, and else solid.
+
+    Across what is unresolved, the lines are dotted and nothing is shaded.
+    """
+    for side in "x_low", "x_high":
+        axes.plot(rows[side], rows["temperature"], ":", color="0.55", lw=1)
+    rows = rows.copy()
+    rows.loc[rows["kind"] == "unresolved", ["x_low", "x_high"]] = np.nan
     t, is_tie = rows["temperature"], rows["kind"] == "first order"
     blue: dict[str, Any] = {"color": COLORS[1]}
     axes.fill_betweenx(t, rows["x_low"], rows["x_high"], alpha=0.15, lw=0, **blue)
@@ -94,7 +101,7 @@ def _connected(rows: pd.DataFrame, levels: np.ndarray) -> list[pd.DataFrame]:
     """The rows of one pair of phases, as lines.
 
     A row joins the nearest line that ends at the next of the `levels` below it, so that nothing is
-    drawn across a temperature at which the boundary is unresolved.
+    drawn across a temperature at which the two phases do not meet.
     """
     runs: list[list[int]] = []
     middles, heights = (rows["x_low"] + rows["x_high"]) / 2, rows["temperature"]

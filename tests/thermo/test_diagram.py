@@ -208,3 +208,23 @@ def test_the_best_cell_of_sixteen_atoms_is_random_in_four_shells():
     found = sqs(ParentLattice.named("fcc", 4, ["Cu", "Au"]), {"Au": 0.5}, cells=16, steps=200_000)
     assert found.ordering.formula() == "Au8Cu8"
     assert not found.table["largest_deviation"].any()
+
+
+def test_nothing_is_shaded_across_an_unresolved_temperature():
+    import pandas as pd
+    from matplotlib.figure import Figure
+
+    from matexplore.report import plot_diagram
+
+    kinds = ["first order", "first order", "unresolved", "first order"]
+    ties = {"temperature": [100, 200, 300, 400], "x_low": 0.1, "x_high": 0.4, "kind": kinds}
+    names = {"phase_low": "disordered", "phase_high": "AuCu"}
+    numbers = pd.DataFrame(ties | names).reindex(columns=diagram.BOUNDARIES)
+    fields = pd.DataFrame(ties | {"phase": "AuCu"})
+    ends = pd.DataFrame({"x": [0, 1]})
+    points = pd.DataFrame(columns=diagram.POINTS)
+    axes = Figure().subplots()
+    plot_diagram(axes, diagram.PhaseDiagram("Au", numbers, points, fields, None, ends, "", None))
+    shaded = axes.collections[0].get_paths()
+    is_shaded = [any(path.contains_point((0.25, t)) for path in shaded) for t in (150, 250, 350)]
+    assert is_shaded == [True, False, False]
