@@ -35,7 +35,7 @@ def words_of(command: str | Sequence[str]) -> tuple[str, ...]:
 
 
 def fingerprint_of(words: Sequence[str]) -> str:
-    """The program and its scripts count by their contents, and other files by their names.
+    """The program and its scripts count by their contents, and other files by their paths.
 
     The contents of those others are left out, because a program may well write to them.
     """
@@ -43,12 +43,8 @@ def fingerprint_of(words: Sequence[str]) -> str:
     parts = [_digest(Path(shutil.which(program) or program))]
     for word in arguments:
         option, path = _option_and_path(word)
-        if not _is_path(path):
-            parts.append(word)
-        elif _is_code(Path(path)):
-            parts.append(option + _digest(Path(path)))
-        else:
-            parts.append(option + Path(path).name)
+        is_code = _is_path(path) and _is_code(Path(path))
+        parts.append(option + _digest(Path(path)) if is_code else word)
     return hashlib.sha256(repr(parts).encode()).hexdigest()
 
 

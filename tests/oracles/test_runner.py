@@ -79,16 +79,16 @@ def test_a_short_loop_and_a_mended_script_leave_no_failures(script, line):
 
 def test_a_changed_program_is_noticed_but_not_its_log_or_its_place(script, line):
     campaign = line()
-    Path("log").touch()
+    log = Path("log").absolute()  # which the first run creates
     body = 'echo x >> "$1"; echo 1'
-    campaign.run(Program(f"{script(body)} log"), trials=1)
-    campaign.run(Program(f"{script(body, name='copy.sh')} log"), trials=1)
-    changed = Program(f"{script(body + '.5')} log")
+    campaign.run(Program(f"{script(body)} {log}"), trials=2)
+    campaign.run(Program(f"{script(body, name='copy.sh')} {log}"), trials=1)
+    changed = Program(f"{script(body + '.5')} {log}")
     with pytest.raises(MatexploreError, match="has changed"):
         campaign.run(changed, trials=1)
     campaign.run(changed, trials=1, allow_changed=True)
     campaign.run(changed, trials=1)
-    assert list(values(campaign).values()) == [1, 1, 1.5, 1.5]
+    assert list(values(campaign).values()) == [1, 1, 1, 1.5, 1.5]
 
 
 def test_a_program_that_is_edited_under_a_running_loop_stops_it(script, line):
