@@ -51,6 +51,7 @@ def inputs(cli, cifs):
 
 
 def numbers(text):
+    text = re.sub(r"\d{4}-\d\d-\d\dT\S+", "", text)  # the clock moves on between the two runs
     return np.array(re.findall(r"-?\d+\.?\d*(?:e[+-]?\d+)?", text), dtype=float)
 
 
