@@ -111,3 +111,10 @@ def unwritable(path: object, error: OSError) -> InputError:
 def one_line(error: BaseException) -> str:
     """Another library's message, fit to quote inside ours."""
     return " ".join(str(error).split())[:300] or type(error).__name__
+
+
+def cause_of(error: BaseException) -> str:
+    """One line, with the kind of the error unless it is one of ours."""
+    if isinstance(error, MatexploreError):
+        return " ".join(str(error).split())
+    return f"{type(error).__name__}: {one_line(error)}"

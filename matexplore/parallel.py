@@ -93,8 +93,15 @@ def cluster() -> Any:
 
 def cluster_threads() -> int:
     """That cluster's threads at this moment."""
-    try:
+    with cluster_explained():
         return int(sum(cluster().nthreads().values()))
+
+
+@contextmanager
+def cluster_explained() -> Iterator[None]:
+    """Turns whatever a call to the cluster raises into one line."""
+    try:
+        yield
     except Exception as error:  # a lost connection shows as errors of many kinds
         raise cluster_failure(error) from error
 

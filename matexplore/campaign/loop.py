@@ -14,8 +14,7 @@ from matexplore.campaign.loop_setup import Setup, forget_fruitless, set_up
 from matexplore.campaign.store import loop_tables
 from matexplore.campaign.store.ledger import Ledger
 from matexplore.campaign.store.loop_tables import Competitor, Waiting
-from matexplore.errors import InputError, PoolExhaustedError
-from matexplore.oracles.isolation import cause_of
+from matexplore.errors import InputError, PoolExhaustedError, cause_of
 from matexplore.oracles.program import check_not_edited
 from matexplore.oracles.runner import Job, only_loop, run_jobs
 from matexplore.oracles.slots import Slots

@@ -13,9 +13,8 @@ from matexplore.campaign.loop_setup import Setup
 from matexplore.campaign.store import loop_tables
 from matexplore.campaign.store.ledger import Ledger
 from matexplore.campaign.stored_pool import StoredPool
-from matexplore.errors import MatexploreError, PartialAnswerError
+from matexplore.errors import MatexploreError, PartialAnswerError, cause_of
 from matexplore.oracles.answers import measurements
-from matexplore.oracles.isolation import cause_of
 from matexplore.oracles.task import BuiltInOracle, Relaxed
 from matexplore.schema.columns import INPUT_ROLES
 from matexplore.tables.cells import FAILED

@@ -47,7 +47,9 @@ def set_up(
     hull_name = None
     found = None
     if isinstance(oracle, Calculator):
-        wanted, hull_name = _served_by(oracle, campaign, wanted, has_new=competitors is not None)
+        wanted, hull_name = _served_by(
+            oracle, campaign, state, wanted, has_new=competitors is not None
+        )
     elif competitors is not None:
         raise InputError(
             "competitors are relaxed by a calculator, and not by a program or function"
@@ -91,7 +93,7 @@ def forget_fruitless(ledger: Ledger, oracles: Iterable[int]) -> None:
 
 
 def _served_by(
-    calculator: Calculator, campaign: Campaign, aims: list[str], has_new: bool
+    calculator: Calculator, campaign: Campaign, state: State, aims: list[str], has_new: bool
 ) -> tuple[list[str], str | None]:
     """The properties that it is to give, and the spelling of e_above_hull if that is among any.
 
@@ -100,7 +102,6 @@ def _served_by(
     from matexplore.campaign import stability
 
     with campaign.ledger() as ledger:
-        state = State.of(ledger)
         formulas = loop_tables.formulas(ledger.db)
         if not formulas:
             raise InputError("a calculator needs structures, and this campaign holds none")

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import logging
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Iterable, Mapping
+from functools import cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from matexplore.campaign.store import loop_tables
@@ -40,6 +41,7 @@ class _Described(NamedTuple):
     text: str = ""
 
 
+@cache
 def system_of(formula: str) -> System:
     return elements_in(formula) or frozenset()
 
@@ -137,17 +139,16 @@ class Stability:
         (height,) = heights_above_hull([compound], rivals)
         return self._measurement(name, height, compound.system)
 
-    def update(self, ledger: Ledger) -> Collection[str]:
+    def update(self, ledger: Ledger) -> bool:
         """Correct the heights that a lower hull has changed, and add those that earlier finds lack.
 
-        Returns the ids of these candidates. A height that a person has recorded stays.
+        Returns whether there were any. A height that a person has recorded stays.
         """
         number = ledger.find_property(self.name)
         assert number is not None
         heights = {entry.row: entry for entry in ledger.current() if entry.property == number}
         by_loops = loop_tables.computed(ledger.db)
         before = ledger.count_observations()
-        changed = []
         for row, measurement in self._new_heights(ledger):
             held = heights.get(row)
             if held is not None:
@@ -155,10 +156,9 @@ class Stability:
                 if is_same or by_loops.get(held.number) != self._oracle:
                     continue
             ledger.observe(measurement, number, supersedes=held and held.number)
-            changed.append(measurement.id)
         loop_tables.note_computed(ledger.db, after=before, oracle=self._oracle)
         ledger.settle()
-        return changed
+        return ledger.count_observations() > before
 
     def _finds_of_others(self, ledger: Ledger) -> Iterable[tuple[str, str, str]]:
         """What an earlier oracle relaxed must be relaxed again, and so joins the competitors."""

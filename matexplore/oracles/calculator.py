@@ -13,9 +13,9 @@ from functools import partial
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
-from matexplore.errors import InputError, OracleError
+from matexplore.errors import InputError, OracleError, cause_of
 from matexplore.oracles import potentials, references
-from matexplore.oracles.isolation import SLOT, cause_of, check_timeout, isolated
+from matexplore.oracles.isolation import SLOT, check_timeout, isolated
 from matexplore.oracles.potentials import POTENTIALS
 from matexplore.oracles.task import Answer, BuiltInOracle, Relaxed
 from matexplore.parallel import threads_each

@@ -12,7 +12,7 @@ from pathlib import Path
 from matexplore.errors import InputError
 from matexplore.files import head
 
-_SCRIPT_SUFFIXES = ".awk .bash .bat .cmd .jar .jl .js .m .pl .ps1 .py .r .rb .sh .tcl .zsh"
+_SCRIPT_SUFFIXES = ".awk .bash .bat .cmd .exe .jar .jl .js .m .pl .ps1 .py .r .rb .sh .tcl .zsh"
 _KEPT_BACKSLASH = "\0"  # stands in while shlex splits, as no command can hold it
 
 
@@ -79,7 +79,7 @@ def _has_separator(word: str) -> bool:
 
 
 def _is_code(path: Path) -> bool:
-    is_script = path.suffix.lower() in _SCRIPT_SUFFIXES.split() or path.suffix.lower() == ".exe"
+    is_script = path.suffix.lower() in _SCRIPT_SUFFIXES.split()
     return is_script or head(path, 4).startswith((b"#!", b"\x7fELF"))
 
 

@@ -9,10 +9,9 @@ from typing import Any
 
 from matexplore.crystals.read import iter_structures
 from matexplore.crystals.write import as_atoms, write_structures
-from matexplore.errors import InputError, OracleChangedError
+from matexplore.errors import InputError, OracleChangedError, cause_of
 from matexplore.expansion import MappingLimits, Ordering, ParentLattice, map_structure
 from matexplore.files import PathLike, replacing
-from matexplore.oracles.isolation import cause_of
 from matexplore.oracles.runner import only_loop
 from matexplore.oracles.task import BuiltInOracle, Relaxed
 from matexplore.outputs import XYZ_SUFFIXES, Kind, check_folder

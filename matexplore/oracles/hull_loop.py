@@ -4,7 +4,7 @@ import logging
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache, partial
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -191,6 +191,8 @@ class _Orderings:
         self._fitted_at = -1  # the number of results at the latest quick fit
         self._quick_model: ClusterExpansion | None = None
         self._tested_model: ClusterExpansion | None = None
+        # The last batch and the verdict both ask this of the last model.
+        self._not_computed = lru_cache(maxsize=1)(search.not_computed)
 
     def next_job(self) -> Job[Ordering] | None:
         check_not_edited(self._oracle, self._fingerprint)
@@ -234,7 +236,7 @@ class _Orderings:
         """Warns of the failed runs that leave it in doubt."""
         if self._search.picks(model, self._free(), len(self._with_result)):
             return False
-        doubts = self._search.not_computed(model)
+        doubts = list(self._not_computed(model))
         failed = (self._folder.crashed() | self._folder.off_lattice()) & self._named.keys()
         if among := [self._named[name] for name in sorted(failed)]:
             chances = self._search.likeliest(model, among, len(among), len(self._with_result))
@@ -262,7 +264,7 @@ class _Orderings:
         model = self.tested_model()
         wanted = {ordering.name(): ordering for ordering in self._search.picks(model, free, done)}
         if not wanted:
-            names = (name for name in self._search.not_computed(model) if name in self._named)
+            names = (name for name in self._not_computed(model) if name in self._named)
             wanted = {name: self._named[name] for name in names if name not in self._started}
         return list(wanted.values())
 

@@ -24,7 +24,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
-from matexplore.errors import InputError, MatexploreError, OracleError, one_line
+from matexplore.errors import InputError, OracleError, cause_of
 
 R = TypeVar("R")
 
@@ -66,7 +66,8 @@ def isolated(
     """
     worker = _idle_worker(threads)
     try:
-        worker.call(prepare or os.getpid, timeout=None)
+        if prepare is not None:
+            worker.call(prepare, timeout=None)
         return worker.call(call, timeout=timeout)
     finally:
         if worker.is_sound:
@@ -82,11 +83,15 @@ def last_lines(path: Path) -> list[str]:
 
 
 def _idle_worker(threads: int | None) -> "_Worker":
-    with suppress(IndexError):
-        while not (worker := _IDLE[threads].pop()).answers():
-            pass
-        return worker
-    return _Worker(threads)
+    """One that has just answered. The system may have killed others while they were idle."""
+    while True:
+        try:
+            worker = _IDLE[threads].pop()
+        except IndexError:
+            break
+        with suppress(OracleError):
+            return worker.pinged()
+    return _Worker(threads).pinged()
 
 
 class _Worker:
@@ -109,11 +114,9 @@ class _Worker:
                 env=environment,
             )
 
-    def answers(self) -> bool:
-        """Whether it is still there. The system may have killed it while it was idle."""
-        with suppress(OracleError):
-            self.call(os.getpid, timeout=None)
-        return self.is_sound
+    def pinged(self) -> "_Worker":
+        self.call(os.getpid, timeout=None)
+        return self
 
     def call(self, function: Callable[[], R], timeout: float | None) -> R:
         (self._folder / _ERRORS_FILE).write_bytes(b"")
@@ -212,10 +215,3 @@ def _explained(function: Callable[[], R]) -> R | OracleError:
         return function()
     except (Exception, SystemExit) as error:  # calculators raise errors of every kind
         return OracleError(cause_of(error))
-
-
-def cause_of(error: BaseException) -> str:
-    """One line, with the kind of the error unless it is one of ours."""
-    if isinstance(error, MatexploreError):
-        return " ".join(str(error).split())
-    return f"{type(error).__name__}: {one_line(error)}"

@@ -15,8 +15,7 @@ from itertools import count
 from pathlib import Path
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
-from matexplore.errors import InputError, MatexploreError, OracleError
-from matexplore.oracles.isolation import cause_of
+from matexplore.errors import InputError, MatexploreError, OracleError, cause_of
 from matexplore.oracles.slots import Slots
 
 T = TypeVar("T")

@@ -3,13 +3,12 @@
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
-from contextlib import contextmanager
 from importlib import import_module
 from typing import Any
 
 from matexplore.errors import OracleError
 from matexplore.oracles.isolation import SLOT, Slot
-from matexplore.parallel import cluster, cluster_failure, cluster_threads
+from matexplore.parallel import cluster, cluster_explained, cluster_failure, cluster_threads
 
 _LOOK_SECONDS = 1  # between looks for workers that have joined a cluster
 _CLOSING_SECONDS = 5  # for cancelled jobs to end their programs
@@ -52,7 +51,7 @@ class Slots:
         """The future's result is that of `call`, or the exception that it raised."""
         future: Future[Any] = Future()
         if self._client is not None:
-            with self._cluster_explained():
+            with cluster_explained():
                 future = self._client.get_executor(pure=False).submit(
                     _on_cluster, call, self._with_crystals
                 )
@@ -88,19 +87,11 @@ class Slots:
             return future.result()
         from distributed import KilledWorker
 
-        with self._cluster_explained():
+        with cluster_explained():
             try:
                 return future.result()
             except KilledWorker:
                 return OracleError("every Dask worker that took it up died")
-
-    @staticmethod
-    @contextmanager
-    def _cluster_explained() -> Iterator[None]:
-        try:
-            yield
-        except Exception as error:  # a lost connection shows as errors of many kinds
-            raise cluster_failure(error) from error
 
 
 def _import_ahead(with_crystals: bool) -> None:

@@ -16,6 +16,7 @@ from scipy.interpolate import CubicHermiteSpline
 from matexplore.devices import Device
 from matexplore.expansion.lattice.parent import Floats
 from matexplore.thermo.chains import Chains
+from matexplore.thermo.order import CRITICAL_EXPONENTS
 from matexplore.thermo.phases import Binary, Phase
 from matexplore.thermo.sites import Labels
 from matexplore.thermo.statistics import inefficiency, mean_and_sd
@@ -130,7 +131,9 @@ class Sampler:
     def _is_own(self, snapshots: Labels) -> bool:
         """At a critical point, the order in a cell has the size that Ising's exponents give."""
         (own, other), count = self.phase.order_in(snapshots), snapshots.shape[1]
-        critical = 1.1 * count**-0.173 if self.binary.dimensions > 2 else count**-0.0625
+        is_solid = self.binary.dimensions > 2
+        exponent = (CRITICAL_EXPONENTS[3 if is_solid else 2] - 1) / 2  # of an amplitude
+        critical = (1.1 if is_solid else 1) * count**exponent
         return bool(other < critical < own)
 
     def anchor(self, beta: float, mu: float, is_cooled: bool) -> tuple[float, float]:

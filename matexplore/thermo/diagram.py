@@ -25,10 +25,9 @@ from matexplore.thermo.isotherm import FIRST_ORDER, UNRESOLVED, isotherm
 from matexplore.thermo.phases import DISORDERED, Binary
 from matexplore.thermo.sampling import convention
 from matexplore.thermo.units import boltzmann, checked_temperatures
-from matexplore.thermo.zero_kelvin import Line, find_ground_states
+from matexplore.thermo.zero_kelvin import SHALLOW, Line, find_ground_states
 
 MAX_TEMPERATURES, _LEAST = 200, 200  # the latter in sites
-_SHALLOW = 0.01  # in kT at the lowest temperature: too small a gain for a phase of its own
 BOUNDARIES = (
     "temperature",
     "x_low",
@@ -112,7 +111,7 @@ def phase_diagram(
     if metal:
         check_fixes_voltage(model, metal)
     eci = model.result.eci.numpy() * scale
-    line, hull = find_ground_states(model, eci, max_cells, _SHALLOW * k * min(levels))
+    line, hull = find_ground_states(model, eci, max_cells, SHALLOW * k * min(levels))
     binary = Binary.of(model, eci, line, hull, sites)
     if ion and abs(ion[0] @ line.direction) < 1e-9:
         raise InputError("a voltage needs an ion whose share varies along the diagram")

@@ -13,7 +13,7 @@ from matexplore.expansion.lattice.parent import Floats, Integers, ParentLattice
 from matexplore.thermo.sites import Labels, Sites
 
 _SHORTEST_WAVE = 3.5  # in site distances; a shorter one is a superlattice, and not two phases
-_CRITICAL_EXPONENTS = {2: 0.875, 3: 0.654}  # the Ising model's gamma / (nu d), by dimension d
+CRITICAL_EXPONENTS = {2: 0.875, 3: 0.654}  # the Ising model's gamma / (nu d), by dimension d
 _PEAK = 0.35  # times N to that power: one wave's structure factor just below a critical point
 _NOISE = 7  # the largest structure factor among many waves of a random alloy stays below this
 
@@ -162,7 +162,7 @@ class Order:
     @cached_property
     def _critical_exponent(self) -> float:
         is_solid = np.linalg.matrix_rank(self._waves - self._waves.round(), tol=1e-9) == 3
-        return _CRITICAL_EXPONENTS[3 if is_solid else 2]
+        return CRITICAL_EXPONENTS[3 if is_solid else 2]
 
     @cached_property
     def _longest_waves(self) -> Integers:

@@ -33,12 +33,12 @@ from matexplore.thermo.sites import Labels, Sites
 from matexplore.thermo.transitions import transitions
 from matexplore.thermo.units import MAX_STATES, boltzmann, checked_temperatures
 from matexplore.thermo.vectors import LANES
+from matexplore.thermo.zero_kelvin import SHALLOW
 
 log = logging.getLogger(__name__)
 
 _LADDER = 16  # temperatures that exchange replicas
 _SNAPSHOTS, _MOST_BLOCKS, _SHELLS = 32, 256, 3
-_SHALLOW = 0.01  # in kT a site: too small a gain for a ground state to matter
 _MOST_SAMPLES = 20_000  # kept of each chain
 _SAVE_SECONDS, _BYTES = 30, 1 << 29
 
@@ -255,30 +255,44 @@ def _sampled(
             latest = time.monotonic()
     order = Order(sites, _SHELLS)
     results = []
-    for n in track(range(count), "Free energies") if batch.with_free_energy else range(count):
-        own_series = series[n::count]
-        own_snapshots = snapshots[n::count]
+    numbers = track(range(count), "Free energies") if batch.with_free_energy else range(count)
+    for number in numbers:
+        own_series = series[number::count]
+        own_snapshots = snapshots[number::count]
         potentials = None
         if batch.with_free_energy:
-            part = "grand potentials", int(batch.states[n])
-            if (kept := held.recall(part)) is None:
-                ends = own_snapshots[:, -1]
-                kept = _grand_potentials(batch, n, ends, sweeps, seed, device).tolist()
-                held.keep(part, kept)
-            potentials = np.array(kept)
+            ends = own_snapshots[:, -1]
+            potentials = _grand_potentials(batch, number, ends, sweeps, seed, device, held)
             if (stable := stable_chain(potentials)) is not None:  # the other is metastable
                 own_series = _in_halves(own_series[stable])
                 own_snapshots = _in_halves(own_snapshots[stable])
                 potentials = np.tile(potentials[stable] * [1, 2**0.5], (2, 1))
-        figures = observed(order, own_series, own_snapshots, betas[n], mus[n], thinning, potentials)
+        figures = observed(
+            order,
+            own_series,
+            own_snapshots,
+            beta=betas[number],
+            mu=mus[number],
+            thinning=thinning,
+            potentials=potentials,
+        )
         results.append((figures, own_snapshots[1, -1]))
     return results
 
 
 def _grand_potentials(
-    batch: _Batch, place: int, labels: Labels, sweeps: int, seed: int, device: Device
+    batch: _Batch,
+    place: int,
+    labels: Labels,
+    sweeps: int,
+    seed: int,
+    device: Device,
+    held: FinishedParts,
 ) -> Floats:
     """(2, 2): with its error, that of each chain of one state, whose labels are (2, sites)."""
+    part = "grand potentials", int(batch.states[place])
+    if (kept := held.recall(part)) is not None:
+        return np.array(kept)
     integrate = partial(
         grand_potential,
         batch.system,
@@ -289,7 +303,9 @@ def _grand_potentials(
         rng=np.random.default_rng([seed, batch.states[place], 2]),  # the chains have 0 and 1
         device=device,
     )
-    return np.array([integrate(own) for own in labels])
+    found = [integrate(own) for own in labels]
+    held.keep(part, found)
+    return np.array(found)
 
 
 def _in_halves(samples: np.ndarray) -> np.ndarray:
@@ -305,7 +321,7 @@ def _warn_of_misfit(
         return
     potentials = ordered.filter(regex="^mu_")
     mus = np.unique(potentials, axis=0) if potentials.shape[1] else conditions.potentials
-    depth = _SHALLOW * k * ordered["temperature"].min()
+    depth = SHALLOW * k * ordered["temperature"].min()
     for mu in mus:
         if lacking := ground_states.misfit(conditions.kept, conditions.counts, mu, depth):
             log.warning(

@@ -25,6 +25,8 @@ from matexplore.thermo.lower_hull import lower_hull
 from matexplore.thermo.moves import Moves, moves_keeping
 from matexplore.thermo.sites import Sites
 
+SHALLOW = 0.01  # in kT a site, at the lowest temperature: too small a gain to matter
+
 _ENOUGH_ORDERINGS = 1500  # their energies take under a second
 _LISTED_SITES = 16  # larger ground states are left to annealing
 _ANNEALED_SITES, _REPEATS = 128, range(2, 7)
