@@ -24,10 +24,10 @@ from ase.neighborlist import neighbor_list
 
 from matexplore.expansion import ClusterSpace, ParentLattice, Supercell
 from matexplore.thermo import sqs
-from matexplore.thermo.chains import Chains, System
-from matexplore.thermo.lockstep import Lockstep
-from matexplore.thermo.moves import moves_keeping
-from matexplore.thermo.sites import Sites
+from matexplore.thermo.engine.chains import Chains, System
+from matexplore.thermo.engine.lockstep import Lockstep
+from matexplore.thermo.engine.moves import moves_keeping
+from matexplore.thermo.engine.sites import Sites
 
 RESULTS, KT = Path(__file__).parent / "results", 600 * 8.617333262e-5
 CUBE = np.array([[-1, 1, 1], [1, -1, 1], [1, 1, -1]])

@@ -4,7 +4,7 @@ import logging
 import os
 import time
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import BrokenExecutor
+from concurrent.futures import BrokenExecutor, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from functools import partial
@@ -64,6 +64,15 @@ def spread(function: Callable[[T], R], items: Iterable[T], *, is_long: bool = Fa
                 break
     alone = partial(_alone, function)
     yield from _on_dask(alone, items, asked.client) if asked.client else _here(alone, items, count)
+
+
+def on_threads(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+    """The same on threads, for a `function` that spends its time in compiled loops."""
+    pool = ThreadPoolExecutor(thread_count())
+    try:
+        yield from pool.map(partial(_alone, function), items)
+    finally:
+        pool.shutdown(cancel_futures=True)
 
 
 def thread_count() -> int:

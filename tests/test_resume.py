@@ -29,7 +29,7 @@ def test_a_compiled_kernel_follows_a_change_in_another_file(tmp_path):
     shutil.copytree(source, package, ignore=shutil.ignore_patterns("__pycache__"))
     (package / "thermo/kernel.py").write_text(
         "import numba\n"
-        "from matexplore.thermo.compiled import cached\n"
+        "from matexplore.thermo.engine.compiled import cached\n"
         "from matexplore.thermo.constant import VALUE\n"
         "kernel = cached(numba.njit(lambda: VALUE))\n"
     )

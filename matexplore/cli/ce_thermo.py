@@ -17,7 +17,7 @@ from matexplore.cli.printing import print_table, records
 from matexplore.errors import InputError
 from matexplore.outputs import Kind, check_folder, check_output, check_outputs, write_bytes
 from matexplore.parallel import workers
-from matexplore.tables.grammar import scan
+from matexplore.tables.grammar import finite, scan
 from matexplore.tables.write import write_table
 
 log = logging.getLogger(__name__)
@@ -37,6 +37,17 @@ Fixed = Annotated[
         "--concentration", metavar="SPECIES=SHARE", help="As in Au=0.25 or Au=1/3 (repeatable)."
     ),
 ]
+Ratio = Annotated[
+    list[str] | None,
+    Option(metavar="A:B=PARTS", help="Two species keep a ratio, as in Ni:Mn=3:1 (repeatable)."),
+]
+Freeze = Annotated[
+    str | None,
+    Option(
+        metavar="SPECIES=FILE",
+        help="The sites that can hold this species stay as in that structure, as in Mn=POSCAR.",
+    ),
+]
 
 
 def monte_carlo(
@@ -51,6 +62,8 @@ def monte_carlo(
             help="Chemical potentials, as in Au=-0.1:0.1:0.02 (repeatable). Higher favours it.",
         ),
     ] = None,
+    ratio: Ratio = None,
+    freeze: Freeze = None,
     sweeps: Annotated[
         int, count_option(help="Trials for each site, in each of a state's two chains.")
     ] = 2000,
@@ -72,7 +85,9 @@ def monte_carlo(
     """Sample thermal averages at a fixed composition, or at fixed chemical potentials."""
     from matexplore.expansion.picked_structures import ORDERINGS, write_orderings
 
-    check_outputs([(output, _STATES), (snapshots, ORDERINGS)], [model], force)
+    frozen = _frozen(freeze)
+    inputs = [model, frozen[1]] if frozen else [model]
+    check_outputs([(output, _STATES), (snapshots, ORDERINGS)], inputs, force)
     expansion = matexplore.expansion.ClusterExpansion.load(model)
     potentials = {
         name: scan(text, f"mu of {name}") for name, text in options.pairs(mu, "Au=0.1").items()
@@ -84,6 +99,8 @@ def monte_carlo(
             _temperatures(temperatures),
             concentrations=ce_options.limits(concentration) or None,
             mu=potentials or None,
+            ratios=_ratios(ratio),
+            freeze=frozen,
             free_energy=free_energy,
             sweeps=sweeps,
             energy_unit=energy_unit,
@@ -114,13 +131,16 @@ def phase_diagram(
     model: ce_options.Model,
     temperatures: Temperatures,
     output: Annotated[Path, Option("--output", "-o", help="The folder for the page and tables.")],
+    concentration: Fixed = None,
+    ratio: Ratio = None,
+    freeze: Freeze = None,
     sites: Annotated[
         int | None,
-        count_option(help="About how many mixing sites each cell has; else 2,000 or 7,000."),
+        count_option(help="About how many mixing sites the larger cells have; else up to 8,000."),
     ] = None,
     sweeps: Annotated[
         int | None,
-        count_option(help="Trials for each site at each chemical potential; else 150 to 500."),
+        count_option(help="Trials for each site in the shortest runs; else 96 or 192."),
     ] = None,
     max_cells: Annotated[
         int | None, count_option(help="Of the orderings searched for ground states.")
@@ -134,7 +154,7 @@ def phase_diagram(
     device: options.Device = None,
     force: options.Force = False,
 ) -> None:
-    """Work out a binary's phase diagram. If it is interrupted, the same command goes on."""
+    """Work out a binary's phase diagram, or a ternary's isothermal sections."""
     from matexplore.report.diagram_page import diagram_page
     from matexplore.report.pages import PAGE
 
@@ -147,6 +167,9 @@ def phase_diagram(
         found = matexplore.thermo.phase_diagram(
             expansion,
             _temperatures(temperatures),
+            concentrations=ce_options.limits(concentration),
+            ratios=_ratios(ratio),
+            freeze=_frozen(freeze),
             sites=sites,
             sweeps=sweeps,
             max_cells=max_cells,
@@ -159,17 +182,17 @@ def phase_diagram(
     output.mkdir(parents=True, exist_ok=True)
     for name, kind in _TABLES.items():
         table = getattr(found, name)
-        stated = table.assign(mu_convention=found.mu_convention) if "mu" in table else table
+        has_mu = table.columns.str.match("mu($|_)").any()
+        stated = table.assign(mu_convention=found.mu_convention) if has_mu else table
         write_table(stated, output / f"{name}.csv", kind, force)
     write_bytes(page, diagram_page(found).encode(), PAGE, force)
-    shown = found.boundaries[["temperature", "x_low", "x_high", "phase_low", "phase_high", "kind"]]
-    for table in filter(len, (shown.round(3), found.points)):
-        print_table(records(table))
-        print()
-    if not len(shown):
-        print("There is one phase throughout.")
-    print(f"x is the share of {found.species} on the sites that can hold it.")
-    if (shown["kind"] == "unresolved").any():
+    if found.is_ternary:
+        _print_ternary(found)
+    else:
+        _print_binary(found)
+    if concentration or ratio:
+        print("Each phase keeps the fixed shares, so no tie line leaves this cut.")
+    if (found.boundaries["kind"] == "unresolved").any():
         print("More --sweeps or --sites may settle the unresolved stretches.")
     if voltage:
         print(f"The voltages are on the page, and in {output / 'isotherms.csv'}.")
@@ -218,6 +241,45 @@ def sqs(
         write_orderings([(found.ordering.formula(), found.ordering)], output, force)
     print_table(records(found.table.rename(columns={"distance": "distance/Å"})))
     log.info("wrote %s in %s", found.ordering.formula(), output)
+
+
+def _print_binary(found: matexplore.thermo.PhaseDiagram) -> None:
+    shown = found.boundaries[["temperature", "x_low", "x_high", "phase_low", "phase_high", "kind"]]
+    points = found.points[["kind", "phase", "temperature", "temperature_sd", "x"]]
+    for table in filter(len, (shown.round(3), points)):
+        print_table(records(table))
+        print()
+    if not len(shown):
+        print("There is one phase throughout.")
+    print(f"x is the share of {found.species} on the sites that can hold it.")
+
+
+def _print_ternary(found: matexplore.thermo.PhaseDiagram) -> None:
+    """How many rows each set of phases has, since a section has hundreds."""
+    table = found.boundaries
+    if table.empty:
+        print("There is one phase throughout.")
+        return
+    phases = table.filter(like="phase_").apply(lambda row: " + ".join(row.dropna()), axis=1)
+    counts = table.assign(phases=phases).groupby(["temperature", "kind", "phases"]).size()
+    print_table(records(counts.reset_index(name="rows")))
+
+
+def _ratios(texts: list[str] | None) -> dict[tuple[str, str], float]:
+    found = {}
+    for names, parts in options.pairs(texts, "Ni:Mn=3:1").items():
+        first, _, second = names.partition(":")
+        numbers = [finite(part, f"the ratio {names}") for part in parts.split(":")]
+        if not second or len(numbers) > 2 or min(numbers) <= 0:
+            raise InputError("a ratio is of two species and above zero, as in Ni:Mn=3:1")
+        found[first.strip(), second.strip()] = numbers[0] / [*numbers, 1][1]
+    return found
+
+
+def _frozen(text: str | None) -> tuple[str, Path] | None:
+    for name, file in options.pairs([text] if text else None, "Mn=POSCAR").items():
+        return name, Path(file).expanduser()
+    return None
 
 
 def _temperatures(text: str) -> Sequence[float]:

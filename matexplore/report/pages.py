@@ -21,9 +21,11 @@ def render(template: str, **values: object) -> str:
     return environment.get_template(template).render(**values)
 
 
-def image(draw: Callable[..., None], *arguments: object) -> str:
+def image(
+    draw: Callable[..., None], *arguments: object, size: tuple[float, float] = (5, 3.7)
+) -> str:
     """The address of a picture, which `draw` makes from axes and the arguments."""
-    figure, content = Figure(figsize=(5, 3.7), layout="constrained"), io.BytesIO()
+    figure, content = Figure(figsize=size, layout="constrained"), io.BytesIO()
     draw(figure.subplots(), *arguments)
     figure.savefig(content, format="png", dpi=150)
     return "data:image/png;base64," + base64.b64encode(content.getvalue()).decode()

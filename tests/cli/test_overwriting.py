@@ -12,7 +12,7 @@ from numba.core.caching import FunctionCache
 
 import matexplore
 from matexplore.cli.app import app
-from matexplore.thermo.compiled import cached
+from matexplore.thermo.engine.compiled import cached
 
 FCC = "--lattice fcc --a 4 --species Ag,Pd"
 BACKTEST = "backtest --pool pool.csv --labels answers.csv --maximize --runs 1 --trials 1"

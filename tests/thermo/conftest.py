@@ -1,8 +1,16 @@
 import numpy as np
 import pytest
 import torch
+from ase.neighborlist import neighbor_list
 
-from matexplore.expansion import ClusterExpansion, ClusterSpace, Fit, FitRecord, ParentLattice
+from matexplore.expansion import (
+    ClusterExpansion,
+    ClusterSpace,
+    Fit,
+    FitRecord,
+    ParentLattice,
+    enumerate_orderings,
+)
 
 K = 8.617333262e-5
 ROCKSALT = 2.1 * (1 - np.eye(3)), [[0, 0, 0], [0.5, 0.5, 0.5]]
@@ -39,5 +47,39 @@ def ising():
         lattice = square if kind == "square" else ParentLattice.named(kind, 3.4, species)
         bonds = {"square": 2, "bcc": 4}[kind]
         return model_of(ClusterSpace.within(lattice, [3.1]), [0, 0, -sign * bonds * 100 * K], sd)
+
+    return build
+
+
+@pytest.fixture(scope="session")
+def fitted():
+    """The pair expansion of a function that gives the energy of an ordering's cell."""
+
+    def build(lattice, cutoff, energy):
+        orderings = {own.name(): own for own in enumerate_orderings(lattice, 3)}
+        return ClusterExpansion.fit(
+            {name: own.to_structure() for name, own in orderings.items()},
+            ClusterSpace.within(lattice, [cutoff]),
+            "energy",
+            labels={name: energy(own) for name, own in orderings.items()},
+            per_cell=True,
+            folds=0,
+        )
+
+    return build
+
+
+@pytest.fixture(scope="session")
+def potts(fitted):
+    """Each bond between like neighbours gains 100 K."""
+
+    def energy(ordering):
+        atoms = ordering.to_atoms()
+        one, other = (atoms.numbers[side] for side in neighbor_list("ij", atoms, 3.1))
+        return -100 * K * (one == other).sum() / 2
+
+    def build(kind, species=("Cu", "Ag", "Au")):
+        cell = np.diag([3, 3, {"square": 20, "sc": 3}[kind]])
+        return fitted(ParentLattice.of(cell, [[0, 0, 0]], [species]), cutoff=3.1, energy=energy)
 
     return build

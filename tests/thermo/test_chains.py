@@ -9,12 +9,12 @@ import numpy as np
 import pytest
 
 from matexplore.expansion import Supercell
-from matexplore.thermo import lockstep
-from matexplore.thermo.chains import Chains, System, card_for
-from matexplore.thermo.lockstep import Lockstep
-from matexplore.thermo.moves import moves_keeping
-from matexplore.thermo.sites import Sites
-from matexplore.thermo.vectors import LANES, store
+from matexplore.thermo.engine import lockstep
+from matexplore.thermo.engine.chains import Chains, System, card_for
+from matexplore.thermo.engine.lockstep import Lockstep
+from matexplore.thermo.engine.moves import moves_keeping
+from matexplore.thermo.engine.sites import Sites
+from matexplore.thermo.engine.vectors import LANES, store
 
 
 def started(model, repeats, is_canonical, count):

@@ -13,12 +13,13 @@ from scipy.special import logsumexp, softmax
 from matexplore.errors import InputError
 from matexplore.expansion import ClusterSpace, Ordering, ParentLattice, Supercell
 from matexplore.expansion.lattice.compositions import components, shares
-from matexplore.thermo import lockstep, monte_carlo, sampling, sqs
-from matexplore.thermo.chains import System
-from matexplore.thermo.cold_start import GroundStates
-from matexplore.thermo.order import Order
-from matexplore.thermo.sites import Sites
-from matexplore.thermo.statistics import mean_and_sd
+from matexplore.thermo import monte_carlo, sqs, thermal_averages
+from matexplore.thermo.engine import lockstep
+from matexplore.thermo.engine.chains import System
+from matexplore.thermo.engine.sites import Sites
+from matexplore.thermo.sampling.cold_start import GroundStates
+from matexplore.thermo.sampling.order import Order
+from matexplore.thermo.sampling.statistics import mean_and_sd
 
 K = 8.617333262e-5
 
@@ -216,8 +217,8 @@ def test_an_interrupted_run_goes_on_to_the_same_result(ising, monkeypatch, caplo
 
     whole = run()
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(sampling, "track", interrupted)
-        patch.setattr(sampling, "_SAVE_SECONDS", -1)
+        patch.setattr(thermal_averages, "track", interrupted)
+        patch.setattr(thermal_averages, "_SAVE_SECONDS", -1)
         run()
     with caplog.at_level("INFO", "matexplore"):
         assert run().equals(whole)

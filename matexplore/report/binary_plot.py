@@ -1,0 +1,186 @@
+"""A binary's phase diagram, drawn as in a handbook, and its isotherms."""
+
+from __future__ import annotations
+
+import re
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+
+from matexplore.report.backtest_plot import COLORS
+from matexplore.thermo.diagram.lines import lines_of
+
+if TYPE_CHECKING:
+    from matexplore.thermo import PhaseDiagram
+
+LINE = COLORS[1]
+SHADE = "#dbe8f4"
+GREY = "0.55"
+
+_MARKERS = {"critical point": "o", "tricritical point": "^", "critical end point": "s"}
+_DOME_EXPONENT = 1 / 3  # near a critical point, a gap's width goes as this power of Tc - T
+_ROOMY = 0.24  # in x: a field in which a name fits across
+_SUBSCRIPTS = str.maketrans("0123456789", "₀₁₂₃₄₅₆₇₈₉")
+
+
+def plot_binary(axes: Axes, diagram: PhaseDiagram) -> None:
+    table, points = diagram.boundaries, diagram.points
+    temperatures = sorted(set(diagram.fields["temperature"]))
+    for line in lines_of(table, temperatures):
+        _draw_line(axes, _closed(line, points, temperatures))
+        _draw_errors(axes, line)
+        _name_two_phases(axes, line)
+    unresolved = table[table["kind"] == "unresolved"]
+    if len(unresolved):
+        stretches = (unresolved[name] for name in ("temperature", "x_low", "x_high"))
+        axes.hlines(*stretches, color=GREY, lw=2.5, ls=(0, (1, 0.6)), label="unresolved")
+    reactions = points.dropna(subset="x_low")
+    axes.hlines(reactions["temperature"], reactions["x_low"], reactions["x_high"], color=LINE, lw=1)
+    for kind, marker in _MARKERS.items():
+        if len(own := points[points["kind"] == kind]):
+            place = own["x"], own["temperature"], own["temperature_sd"]
+            axes.errorbar(*place, fmt=f"k{marker}", ms=4, lw=1, label=kind)
+    _name_fields(axes, diagram.fields)
+
+    if axes.get_legend_handles_labels()[0]:
+        axes.legend(frameon=False, fontsize=7)
+    ends = diagram.fields["x_low"].min(), diagram.fields["x_high"].max()
+    axes.set(xlabel=f"share of {diagram.species}", ylabel="temperature, K", xlim=ends)
+    axes.update_datalim([(ends[0], temperature) for temperature in temperatures])
+    axes.margins(y=0.03)
+    axes.autoscale_view()
+
+
+def plot_isotherms(axes: Axes, diagram: PhaseDiagram) -> None:
+    table = diagram.isotherms
+    has_voltage = "voltage" in table
+    across, up = table.columns[-2:]
+    levels = table["temperature"].unique()
+    for level in levels[:: max(len(levels) // 5, 1)]:
+        own = table[table["temperature"] == level]
+        axes.plot(own[across], own[up], lw=1, label=f"{level:g} K")
+        axes.legend(frameon=False, fontsize=7)
+    axes.set(
+        xlabel=f"share of {across if has_voltage else diagram.species}",
+        ylabel="voltage, V" if has_voltage else "chemical potential",
+    )
+
+
+def label(phase: str) -> str:
+    """With the formula's numbers as subscripts, and so a screw axis's."""
+    formula, *group = phase.split(" ", maxsplit=1)
+    screws = [re.sub(r"_\d", lambda found: found[0][1].translate(_SUBSCRIPTS), g) for g in group]
+    return " ".join([formula.translate(_SUBSCRIPTS), *screws])
+
+
+def _closed(line: pd.DataFrame, points: pd.DataFrame, temperatures: list[float]) -> pd.DataFrame:
+    """The line's rows, with more that lead to the points at its ends or on it."""
+    rows = line[["temperature", "x_low", "x_high", "kind"]].to_dict("records")
+    bounds = [0, *temperatures, np.inf]
+    for end, step in (line.iloc[0], -1), (line.iloc[-1], 1):
+        beyond = bounds[bounds.index(end["temperature"]) + step]
+        reach = points["temperature_sd"] * 1.001
+        is_next = (points["temperature"] - end["temperature"]).abs() <= reach
+        is_top = (points["kind"] == "critical point") & (points["temperature"] <= beyond)
+        is_beyond = step * (points["temperature"] - end["temperature"]) > 0
+        near = points[is_beyond & (is_next | is_top)].sort_values("x_low")  # reactions first
+        leads = (_lead(end, point) for point in near.itertuples())
+        rows += next(filter(None, leads), [])
+    for point in points[points["kind"] == "tricritical point"].itertuples():
+        is_own = (point.phase_low, point.phase_high) == tuple(
+            line.iloc[0][["phase_low", "phase_high"]]
+        )
+        is_free = not (line["temperature"] == point.temperature).any()
+        if is_own and is_free and not (line["kind"] == "unresolved").any():
+            rows.append(_row(point.temperature, point.x, point.x, "first order"))
+    return pd.DataFrame(rows).sort_values("temperature", kind="stable")
+
+
+def _lead(end: pd.Series, point: Any) -> list[dict[str, Any]]:
+    """The rows that take the end of a line to a point; none if that is not its point."""
+    phases = end["phase_low"], end["phase_high"]
+    if point.kind == "critical point":
+        if phases != (point.phase,) * 2 or not end["x_low"] - 0.1 < point.x < end["x_high"] + 0.1:
+            return []
+        parts = np.linspace(1, 0, 12)[1:]
+        temperatures = point.temperature + (end["temperature"] - point.temperature) * parts**3
+        widths = (parts**3) ** _DOME_EXPONENT
+        lows, highs = (point.x + (end[side] - point.x) * widths for side in ("x_low", "x_high"))
+        return [_row(*row, end["kind"]) for row in zip(temperatures, lows, highs, strict=True)]
+    if point.kind == "highest":
+        is_own = point.phase in phases
+        return [_row(point.temperature, point.x, point.x, end["kind"])] if is_own else []
+    choices = [
+        ((point.phase_low, point.phase), point.x_low, point.x),
+        ((point.phase, point.phase_high), point.x, point.x_high),
+        ((point.phase_low, point.phase_high), point.x_low, point.x_high),
+    ]
+    for pair, low, high in choices:
+        if pair == phases and abs(end["x_low"] - low) + abs(end["x_high"] - high) < 0.15:
+            is_single = end["x_low"] == end["x_high"]
+            ends = (point.x, point.x) if is_single else (low, high)
+            return [_row(point.temperature, *ends, end["kind"])]
+    return []
+
+
+def _row(temperature: float, low: float, high: float, kind: str) -> dict[str, Any]:
+    return {"temperature": temperature, "x_low": low, "x_high": high, "kind": kind}
+
+
+def _draw_line(axes: Axes, rows: pd.DataFrame) -> None:
+    """Dashed where the transition is continuous, and dotted and unshaded where it is unresolved."""
+    for first in range(len(rows) - 1):
+        step = rows.iloc[first : first + 2]
+        kinds = set(step["kind"])
+        style: dict[str, Any] = {"color": LINE, "ls": "--" if kinds == {"continuous"} else "-"}
+        sides = [step["x_low"], step["x_high"]]
+        if "unresolved" in kinds:
+            style = {"color": GREY, "ls": ":"}
+        elif "first order" in kinds:
+            axes.fill_betweenx(step["temperature"], *sides, color=SHADE, lw=0.3, zorder=0)
+        for side in sides[: 1 if sides[0].equals(sides[1]) else 2]:
+            axes.plot(side, step["temperature"], lw=1, **style)
+
+
+def _draw_errors(axes: Axes, line: pd.DataFrame) -> None:
+    known = line[line["kind"] != "unresolved"]
+    temperatures = known["temperature"]
+    axes.hlines(temperatures, known["x_low"], known["x_high"], color=LINE, lw=0.3, alpha=0.4)
+    for side in "x_low", "x_high":
+        x, spread = known[side], known[f"{side}_eci_sd"].fillna(0)
+        axes.hlines(temperatures, x - spread, x + spread, color=COLORS[0], lw=2.5, alpha=0.4)
+        axes.errorbar(x, temperatures, xerr=known[f"{side}_sd"], fmt=".", color=LINE, lw=0.6, ms=2)
+
+
+def _name_two_phases(axes: Axes, line: pd.DataFrame) -> None:
+    roomy = line[(line["kind"] == "first order") & (line["x_high"] - line["x_low"] > _ROOMY / 2)]
+    if len(roomy):
+        formulas = (label(name).split()[0] for name in roomy.iloc[0][["phase_low", "phase_high"]])
+        _write(axes, "\n+ ".join(formulas), roomy, is_upright=False)
+
+
+def _name_fields(axes: Axes, fields: pd.DataFrame) -> None:
+    for name, rows in fields.groupby("phase"):
+        widths = (rows["x_high"] - rows["x_low"]).round(1)
+        if name == "disordered":
+            rows = rows[widths == widths.max()].tail(1)
+        _write(axes, label(str(name)), rows, is_upright=widths.max() < _ROOMY)
+
+
+def _write(axes: Axes, text: str, rows: pd.DataFrame, is_upright: bool) -> None:
+    """In the middle of the field whose stretches are `rows`."""
+    temperature = (rows["temperature"].min() + rows["temperature"].max()) / 2
+    row = rows.iloc[int((rows["temperature"] - temperature).abs().argmin())]
+    axes.text(
+        (row["x_low"] + row["x_high"]) / 2,
+        temperature,
+        text,
+        size=7,
+        ha="center",
+        va="center",
+        rotation=90 if is_upright else 0,
+        parse_math=False,
+        bbox={"facecolor": "white", "alpha": 0.6, "pad": 0.5, "lw": 0},
+    )

@@ -1,0 +1,132 @@
+"""An isothermal section on the Gibbs triangle, or on a square for two sublattices."""
+
+from __future__ import annotations
+
+from itertools import combinations
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from scipy.cluster.hierarchy import fclusterdata
+from scipy.sparse.csgraph import minimum_spanning_tree
+from scipy.spatial import ConvexHull
+
+from matexplore.expansion.lattice.parent import Floats
+from matexplore.report.binary_plot import GREY, LINE, SHADE, label
+
+if TYPE_CHECKING:
+    from matexplore.thermo import PhaseDiagram
+
+_TRIANGLE = np.array([[0, 0], [1, 0], [0.5, 0.75**0.5]])
+_THREE_PHASES = "#f6dcb8"
+_NEIGHBOURS = 0.16  # on the page: twice the spacing of the sampled states
+
+
+def plot_section(axes: Axes, diagram: PhaseDiagram, temperature: float) -> None:
+    corners = diagram.corners
+    species = list(corners.columns)
+    to_page = _projection(diagram)
+    _draw_frame(axes, corners, to_page)
+
+    rows = diagram.boundaries[diagram.boundaries["temperature"] == temperature]
+    shares = rows[[f"{name}_{corner}" for corner in (1, 2, 3) for name in species]]
+    ends = shares.to_numpy(float).reshape(len(rows), 3, len(species)) @ to_page
+    phases = rows[["phase_1", "phase_2", "phase_3"]].to_numpy()
+    families: dict[tuple[str, frozenset[str]], list[Floats]] = {}
+    for kind, names, own in zip(rows["kind"], phases, ends, strict=True):
+        if kind == "three phases":
+            axes.fill(*own.T, color=_THREE_PHASES, ec=LINE, lw=1, zorder=1.5, label=kind)
+            for side in map(list, combinations(range(3), 2)):
+                families.setdefault(("first order", frozenset(names[side])), []).append(own[side])
+        elif kind == "unresolved":
+            axes.plot(*own[:2].T, color=GREY, lw=1.5, ls=(0, (1, 0.6)), label=kind)
+        else:
+            pair = frozenset(names[:2])
+            line = "first order" if kind == "first order" else "no jump"
+            families.setdefault((line if kind != "continuous" else kind, pair), []).append(own[:2])
+    for (kind, _), lines in families.items():
+        _draw_family(axes, np.array(lines), kind)
+
+    fields = diagram.fields[diagram.fields["temperature"] == temperature]
+    for name, states in fields.groupby("phase"):
+        _name_fields(axes, str(name), states[species].to_numpy() @ to_page)
+    handles, labels = axes.get_legend_handles_labels()
+    if entries := dict(zip(labels, handles, strict=True)):
+        place = {"loc": "upper left", "bbox_to_anchor": (0.8 if len(corners) == 3 else 1, 1)}
+        axes.legend(entries.values(), entries.keys(), frameon=False, fontsize=7, **place)
+    axes.set_title(f"{temperature:g} K", loc="left")
+
+
+def _projection(diagram: PhaseDiagram) -> Floats:
+    """(species, 2): from shares to the page."""
+    corners = diagram.corners.to_numpy()
+    if len(corners) == 3:
+        places = _TRIANGLE[np.argsort(np.lexsort(-corners.T[::-1]))]
+    else:
+        across = diagram.corners[diagram.species.split(" and ")].to_numpy()
+        places = (across - across.min(0)) / np.ptp(across, axis=0)
+    return np.linalg.lstsq(corners, places, rcond=None)[0]
+
+
+def _draw_frame(axes: Axes, corners: pd.DataFrame, to_page: Floats) -> None:
+    """With a mark at each tenth of an edge, and the composition at each corner."""
+    corners = corners.iloc[ConvexHull(corners.to_numpy() @ to_page).vertices]
+    places = corners.to_numpy() @ to_page
+    axes.fill(*places.T, fill=False, color="black", lw=1, zorder=3)
+    for start, end in zip(places, np.roll(places, -1, axis=0), strict=True):
+        outward = np.array([end[1] - start[1], start[0] - end[0]]) / np.linalg.norm(end - start)
+        for mark in np.linspace(start, end, 11)[1:-1]:
+            axes.plot(*np.transpose([mark, mark + 0.012 * outward]), color="black", lw=0.6)
+    for place, (_, shares) in zip(places, corners.iterrows(), strict=True):
+        held = shares[shares > 0]
+        is_even = np.ptp(held.to_numpy()) < 1e-6
+        text = ", ".join(
+            f"{name}" if is_even else f"{name} {own:.3g}" for name, own in held.items()
+        )
+        is_above = place[1] > places[:, 1].mean()
+        above = place[1] + (0.04 if is_above else -0.05)
+        axes.text(place[0], above, text, ha="center", va="center", parse_math=False)
+    axes.set(aspect="equal", xlim=(-0.1, 1.1), ylim=(-0.09, places[:, 1].max() + 0.08))
+    axes.set_axis_off()
+
+
+def _draw_family(axes: Axes, lines: Floats, kind: str) -> None:
+    """lines: (any, 2, 2) are the tie lines of one pair of phases, or points of one transition.
+
+    Each is joined to its neighbours, either way round.
+    """
+    is_tie = kind == "first order"
+    for line in lines:
+        if is_tie:
+            axes.plot(*line.T, color=LINE, lw=0.4, label="tie line")
+        else:
+            axes.plot(*line[0], ".", color=LINE, ms=2)
+    turns = np.stack([lines, lines[:, ::-1]])
+    gaps = np.linalg.norm(lines[None, :, None] - turns[:, None], axis=-1).max(-1)
+    tree = minimum_spanning_tree(gaps.min(0) + 1e-6)
+    for one, other in zip(*tree.nonzero(), strict=True):
+        if gaps[:, one, other].min() > _NEIGHBOURS:
+            continue
+        first, second = lines[one], turns[gaps[:, one, other].argmin(), other]
+        if is_tie:
+            axes.fill(*np.vstack([first, second[::-1]]).T, color=SHADE, lw=0.3, zorder=0)
+        for end in (0, 1) if is_tie else (0,):
+            style = "--" if kind == "continuous" else "-"
+            name = None if is_tie else {"continuous": kind}.get(kind, "weak")
+            axes.plot(*np.transpose([first[end], second[end]]), style, color=LINE, lw=1, label=name)
+
+
+def _name_fields(axes: Axes, name: str, places: Floats) -> None:
+    """Once in each patch of a phase's states, places: (any, 2)."""
+    patches = np.ones(len(places))
+    if len(places) > 1:
+        patches = fclusterdata(places, t=_NEIGHBOURS, criterion="distance")
+    for patch in np.unique(patches):
+        own = places[patches == patch]
+        middle = own[np.linalg.norm(own - own.mean(0), axis=1).argmin()]
+        box = {"facecolor": "white", "alpha": 0.7, "pad": 0.5, "lw": 0}
+        text = label(name).replace(" ", "\n")
+        axes.text(
+            *middle, text, size=6, ha="center", va="center", parse_math=False, bbox=box, zorder=4
+        )

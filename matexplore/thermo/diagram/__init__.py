@@ -1,0 +1,1 @@
+"""Phase diagrams: the hull of free energies, its boundaries, and their special points."""

@@ -1,0 +1,168 @@
+"""From an expansion of an alloy's energy to its phase diagram."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import pandas as pd
+
+from matexplore.devices import Device
+from matexplore.errors import InputError
+from matexplore.expansion.lattice.compositions import components
+from matexplore.expansion.lattice.parent import Floats
+from matexplore.expansion.lattice.region import Concentrations
+from matexplore.expansion.model import ClusterExpansion
+from matexplore.expansion.voltage import check_fixes_voltage, ion_of
+from matexplore.resume import FinishedParts
+from matexplore.thermo.diagram.binary import binary_diagram
+from matexplore.thermo.diagram.boundaries import FIRST_ORDER
+from matexplore.thermo.diagram.eci_errors import eci_errors
+from matexplore.thermo.diagram.solver import FEWEST_SITES, Solver
+from matexplore.thermo.diagram.tables import POINTS, BinaryTables, PhaseDiagram, TernaryTables
+from matexplore.thermo.engine.chains import MAX_SITES
+from matexplore.thermo.free_energies.section import Section
+from matexplore.thermo.sampling.constraints import Freeze, Ratios, frozen_sites
+from matexplore.thermo.sampling.small_orderings import SHALLOW
+from matexplore.thermo.sampling.units import boltzmann, checked_temperatures, convention
+
+MAX_TEMPERATURES = 200
+_MOST_SITES = MAX_SITES // 2  # a cell that fits a phase may be larger than was asked for
+_FEWEST_SWEEPS = 32
+_MOST_SWEEPS = 10_000  # the longest runs are 16 times as long, and their series must fit in memory
+
+
+def phase_diagram(
+    model: ClusterExpansion,
+    temperatures: Sequence[float],
+    *,
+    concentrations: Mapping[str, float] | Concentrations | None = None,
+    ratios: Ratios | None = None,
+    freeze: Freeze | None = None,
+    sites: int | None = None,
+    sweeps: int | None = None,
+    max_cells: int | None = None,
+    metal: tuple[str, float] | None = None,
+    energy_unit: str = "eV",
+    per: str | None = None,
+    seed: int = 0,
+    device: Device = None,
+) -> PhaseDiagram:
+    """The diagram of a binary at `temperatures` in K, or a ternary's section at each of them.
+
+    It stays within the fitted compositions. `concentrations`, `ratios` and `freeze` cut a model
+    with more species down to a line or a plane, and every phase keeps to them.
+
+    Boundaries are sampled in cells of about `sites` mixing sites, and the rest in a quarter of
+    that. The shortest run has `sweeps`, and those at boundaries 4 or 16 times as many. The defaults
+    are 2,000 to 8,000, and 96 or 192, as the model is dear or cheap. Ground states are sought among
+    the fitted structures and the orderings of up to `max_cells`, by default a few thousand, and by
+    annealing in cells of up to 128 sites. `metal` is as in `ground_states`, and adds voltages. The
+    rest is as in `monte_carlo`. An interrupted call goes on where it was.
+    """
+    frozen = frozen_sites(model.space.lattice, freeze)
+    finished = FinishedParts("simulations", request=locals() | {"freeze": None})
+    levels = checked_temperatures(temperatures)
+    _check_sizes(levels, sites, sweeps)
+    k = boltzmann(energy_unit)
+    scale = model.per_cell(per) / model.space.lattice.active
+    section = Section.of(model, concentrations or {}, ratios or {}, frozen)
+    if metal:
+        _check_voltage(model, section, metal)
+    solver = Solver.of(
+        model,
+        eci=model.result.eci.numpy() * scale,
+        section=section,
+        k=k,
+        depth=SHALLOW * k * min(levels),
+        sites=sites,
+        sweeps=sweeps,
+        max_cells=max_cells,
+        finished=finished,
+        seed=seed,
+        device=device,
+    )
+
+    tables: BinaryTables | TernaryTables
+    if len(section.axes) == 1:
+        tables = BinaryTables(solver)
+        readings, special = binary_diagram(solver, levels)
+        boundaries = _with_eci_errors(tables.boundaries(readings), solver, _root(model) * scale)
+        points = tables.points(special)
+    else:
+        tables = TernaryTables(solver)
+        readings = solver.solve(levels, title="Sections")
+        boundaries = tables.boundaries(readings)
+        points = pd.DataFrame(columns=list(POINTS))
+    finished.forget()
+
+    isotherms = tables.isotherms({level: readings[level] for level in levels})
+    if metal:
+        to_ev = boltzmann("eV") / k
+        isotherms = _with_voltages(isotherms, section, metal, model.plane * scale, to_ev)
+    species = " and ".join(section.names)
+    return PhaseDiagram(
+        species=species,
+        boundaries=boundaries,
+        points=points,
+        fields=tables.fields(readings),
+        isotherms=isotherms,
+        ground_states=tables.ground_states(),
+        mu_convention=(
+            f"mu is that of {species}, and the others' are 0; {convention(model, energy_unit)}"
+        ),
+        free_energies=tables.free_energies(readings),
+        corners=tables.corners(),
+    )
+
+
+def _check_sizes(temperatures: list[float], sites: int | None, sweeps: int | None) -> None:
+    has_sites = sites is None or FEWEST_SITES <= sites <= _MOST_SITES
+    has_sweeps = sweeps is None or _FEWEST_SWEEPS <= sweeps <= _MOST_SWEEPS
+    if len(temperatures) > MAX_TEMPERATURES or not (has_sites and has_sweeps):
+        raise InputError(
+            f"a diagram takes up to {MAX_TEMPERATURES} temperatures, {FEWEST_SITES} to "
+            f"{_MOST_SITES:,} sites and {_FEWEST_SWEEPS} to {_MOST_SWEEPS:,} sweeps"
+        )
+
+
+def _check_voltage(model: ClusterExpansion, section: Section, metal: tuple[str, float]) -> None:
+    is_ion = ion_of(section.lattice, metal[0])[0]
+    check_fixes_voltage(model, metal)
+    if len(section.axes) > 1:
+        raise InputError(
+            "a voltage needs one line of compositions, and this model has a plane; fix a "
+            "--concentration or a --ratio, or --freeze a sublattice"
+        )
+    if abs(section.directions[0] @ is_ion) < 1e-9:
+        raise InputError("a voltage needs an ion whose share varies along the diagram")
+
+
+def _root(model: ClusterExpansion) -> Floats:
+    """(clusters, any): a root of the covariance of all the ECIs."""
+    root = np.zeros((len(model.space), model.result.root.shape[1]))
+    root[model.result.support.numpy()] = model.result.root.numpy()
+    return root
+
+
+def _with_eci_errors(boundaries: pd.DataFrame, solver: Solver, root: Floats) -> pd.DataFrame:
+    ties = boundaries[boundaries["kind"] == FIRST_ORDER]
+    betas = dict(zip(ties["boundary"], 1 / (solver.k * ties["temperature"]), strict=True))
+    errors = np.reshape(list(eci_errors(solver.sampler, betas, root).values()), (-1, 2))
+    table = boundaries.drop(columns="boundary")
+    for side, own in zip(("x_low", "x_high"), errors.T, strict=True):
+        table[f"{side}_eci_sd"] = pd.Series(own, index=ties.index)
+    return table
+
+
+def _with_voltages(
+    isotherms: pd.DataFrame, section: Section, metal: tuple[str, float], plane: Floats, to_ev: float
+) -> pd.DataFrame:
+    """plane: (species,) is what a fit of mixing energies has taken from each species' site."""
+    name, metal_energy = metal
+    is_ion, charge = ion_of(section.lattice, name)
+    (direction,) = section.directions
+    slopes = isotherms["mu"] * section.rooms[0] + plane @ direction
+    ion_potentials = slopes * to_ev / (direction @ is_ion)
+    ion_room = np.isin(components(section.lattice)[1], np.flatnonzero(is_ion)).any(1).mean()
+    shares = section.shares(isotherms[["x"]].to_numpy(float)) @ is_ion / ion_room
+    voltages = (metal_energy - ion_potentials) / charge
+    return isotherms.assign(**{name: shares.clip(0, 1), "voltage": voltages})

@@ -1,0 +1,338 @@
+"""Which runs one temperature needs next, until the hull of its free energies is settled.
+
+1. Each facet that is too wide is sampled at its own slope, by a chain from each of its corners.
+   Either they meet in a state that splits the facet, or they stay apart, and it is a tie line.
+2. A phase whose grand potential is in doubt is anchored.
+3. The runs around each boundary are repeated for longer in a larger cell, and longer still if they
+   neither show a clear jump nor rule one out.
+"""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from itertools import combinations
+
+import numpy as np
+
+from matexplore.expansion.lattice.parent import Floats
+from matexplore.thermo.diagram.surface import (
+    COARSE,
+    FINE,
+    JUMP,
+    NARROWEST_GAP,
+    UNSAMPLED,
+    Crossing,
+    Edge,
+    Node,
+    Surface,
+    Tie,
+)
+from matexplore.thermo.free_energies.ground_states import GroundState
+from matexplore.thermo.free_energies.integration import place
+from matexplore.thermo.free_energies.pinning import NODES
+from matexplore.thermo.free_energies.sampler import Effort, Run
+from matexplore.thermo.free_energies.states import State, coexist, distance, separation
+from matexplore.thermo.free_energies.symmetry import (
+    Occupations,
+    Symmetry,
+    is_subgroup,
+    may_be_continuous,
+)
+
+CLEAR_JUMP = 8  # standard deviations, which no longer run will close
+
+_MOST_ROUNDS = 16  # of new nodes at one level; halving reaches the resolution in about eight
+_WIDE = 0.1  # in composition: a facet that could hide a whole phase
+_SAME_SLOPE = 0.02  # in kT
+_STEEPEST = 1000  # in kT beyond its corners' fields: such a facet is a sliver along the rim
+_DOUBTFUL = 0.01  # in kT: an error of a grand potential that could change which phase is stable
+_ANCHOR_NOISE = 3  # in kT, over the root of all the trials of an anchor
+_WANTED_ERROR = 0.002  # of the end of a tie line
+
+
+@dataclass(frozen=True, eq=False)
+class Visit:
+    """Chains at one field, which make a new node or one that `replaces` another."""
+
+    field: Floats
+    level: int
+    starts: list[Occupations]
+    replaces: Node | None = None
+
+
+class Isotherm:
+    """`survey` is the surface as the shortest runs in the smallest cells left it."""
+
+    def __init__(
+        self,
+        beta: float,
+        ground_states: Sequence[GroundState],
+        disordered: Sequence[Occupations],
+        efforts: Sequence[Effort],
+        dimensions: int,
+    ) -> None:
+        """`disordered` is a random alloy at the composition of each ground state.
+
+        The sites interact in so many `dimensions`.
+        """
+        self.beta = beta
+        self._ground_states = ground_states
+        self._disordered = disordered
+        self._efforts = efforts
+        self._dimensions = dimensions
+        self._nodes: list[Node] = []
+        self._anchors: dict[State, tuple[float, float]] = {}
+        self._rounds = Counter[int]()
+        self.surface = self._surface()
+        self.survey: Surface | None = None
+
+    def wanted(self) -> tuple[list[Visit], list[State]]:
+        """The next visits, and the states to anchor. With neither, it is done."""
+        if visits := self._refinements():
+            return visits, self._unanchored_phases()
+        if doubtful := self._doubtful_states():
+            return [], doubtful
+        self.survey = self.survey or self.surface
+        return self._repeats(), []
+
+    def runs(self, visit: Visit) -> list[Run]:
+        return [Run(start, self.beta, visit.field, visit.level) for start in visit.starts]
+
+    def anchor_run(self, state: State) -> Run:
+        return Run(state.occupations, self.beta, state.field, state.level)
+
+    def add(
+        self, found: dict[Visit, list[State | None]], anchors: dict[State, tuple[float, float]]
+    ) -> None:
+        self._rounds.update({visit.level for visit in found if visit.replaces is None})
+        for visit, states in found.items():
+            if visit.replaces is not None:
+                self._nodes.remove(visit.replaces)
+            self._nodes.append(Node(visit.field, visit.level, _distinct(states)))
+        self._anchors |= anchors
+        self.surface = self._surface()
+
+    def _surface(self) -> Surface:
+        return Surface(self._nodes, self._anchors, self._ground_states, self.beta)
+
+    def _refinements(self) -> list[Visit]:
+        surface = self.surface
+        visits: list[Visit] = []
+        taken = _Fields(self._nodes, surface.dimension)
+        for facet, slope in zip(surface.facets, surface.hull.slopes, strict=True):
+            edges = list(combinations(facet, 2))
+            crossings = [surface.crossings[edge] for edge in edges if edge in surface.crossings]
+            ties = [crossing.tie for crossing in crossings if crossing.tie]
+            rough = [edge for edge in edges if self._is_rough(edge)]
+            is_triangle = len(ties) == len(edges) > 1
+            if not (rough or is_triangle or any(tie.reach > 1 for tie in ties)):
+                continue
+            level = max([0, *map(_level, crossings)])
+            if self._rounds[level] >= _MOST_ROUNDS:
+                continue
+            for field in self._fields(facet, slope, rough, level, taken):
+                visits.append(Visit(field, level, self._starts(facet, field, level)))
+        return visits
+
+    def _is_rough(self, edge: Edge) -> bool:
+        """Whether a state between its ends is still to be sought."""
+        dimension = self.surface.dimension
+        if (crossing := self.surface.crossings.get(edge)) is None:
+            is_rim = UNSAMPLED in (edge[0].level, edge[1].level)
+            return distance(*edge) > (FINE if is_rim else COARSE)[dimension]
+        if crossing.tie:
+            return False
+        return crossing.width > FINE[dimension] + crossing.blur or crossing.has_jump
+
+    def _fields(
+        self, facet: Sequence[State], slope: Floats, rough: list[Edge], level: int, taken: "_Fields"
+    ) -> list[Floats]:
+        """Its slope. If that is mostly noise or has not split it, some between its ends' fields."""
+        sampled = [corner for corner in facet if corner.level != UNSAMPLED]
+        width = max(distance(*edge) for edge in rough or combinations(facet, 2))
+        unseen = 0.5 / (self._efforts[level].sites * max(width, 1e-3))  # by a cell of this size
+        is_telling = not rough or width > _WIDE or len(sampled) < len(facet)
+        steepness = min((abs(slope - corner.field).max() for corner in sampled), default=0)
+        is_sliver = steepness > _STEEPEST and len(sampled) == len(facet)
+        if is_telling and not is_sliver and taken.claim(slope, level, max(unseen, _SAME_SLOPE)):
+            return [slope]
+
+        rough = [edge for edge in rough if UNSAMPLED not in (edge[0].level, edge[1].level)]
+        if not rough:
+            return []
+        one, other = edge = max(rough, key=lambda edge: distance(*edge))
+        step = other.field - one.field
+        is_boundary = edge in self.surface.crossings and len(slope) == 1
+        parts = (0.5, 0.25, 0.75) if is_boundary else (0.5,)
+        near = max(unseen, 0.1 * float(np.linalg.norm(step)))
+        fields = [one.field + part * step for part in parts]
+        return [field for field in fields if taken.claim(field, level, near)]
+
+    def _starts(self, facet: Sequence[State], field: Floats, level: int) -> list[Occupations]:
+        """Its corners. In a wide one, the ground state and a random alloy also challenge them."""
+        starts = [corner.occupations for corner in _unlike(facet)]
+        if level > 0 or max(distance(*edge) for edge in combinations(facet, 2)) <= _WIDE:
+            return starts
+        grand = [self.beta * own.energy - field @ own.x for own in self._ground_states]
+        coldest = int(np.argmin(grand))
+        for challenger in self._ground_states[coldest].occupations, self._disordered[coldest]:
+            if all(challenger.symmetry != start.symmetry for start in starts):
+                starts.append(challenger)
+        return starts
+
+    def _doubts(self) -> dict[State, float]:
+        """The errors of the states that may be stable, where an anchor would be much surer."""
+        surface = self.surface
+        doubts = {}
+        for state, height in zip(surface.states, surface.heights(), strict=True):
+            error = surface.error(state)
+            is_loose = error > max(_DOUBTFUL, 2 * self._anchor_noise(state))
+            if is_loose and height < 2 * error and state not in self._anchors:
+                doubts[state] = error
+        return doubts
+
+    def _unanchored_phases(self) -> list[State]:
+        """One state of each symmetry whose grand potential is in doubt throughout."""
+        surface = self.surface
+        doubts = self._doubts()
+        known = {own.symmetry for own in surface.states if surface.error(own) <= _DOUBTFUL}
+        known |= {state.symmetry for state in self._anchors}
+        firsts = {state.symmetry: state for state in sorted(doubts, key=lambda s: -doubts[s])}
+        return [state for symmetry, state in firsts.items() if symmetry not in known]
+
+    def _doubtful_states(self) -> list[State]:
+        """The worst of each symmetry, and then those that make the ends of tie lines uncertain."""
+        surface = self.surface
+        doubts = self._doubts()
+        ties = [crossing.tie for crossing in surface.crossings.values() if crossing.tie]
+        for tie in ties if not doubts else []:
+            if max(errors_from_potentials(tie)) > _WANTED_ERROR:
+                for state in tie.states:
+                    is_loose = surface.error(state) > 1.5 * self._anchor_noise(state)
+                    if is_loose and state not in self._anchors:
+                        doubts[state] = surface.error(state)
+        worst: dict[tuple[Symmetry, bytes], State] = {}
+        for state in sorted(doubts, key=doubts.__getitem__):
+            worst[state.symmetry, np.floor(3 * state.x).tobytes()] = state  # in each third of x
+        return list(worst.values())
+
+    def _anchor_noise(self, state: State) -> float:
+        trials = NODES * state.sites * self._efforts[state.level].sweeps
+        return float(_ANCHOR_NOISE / np.sqrt(trials))
+
+    def _repeats(self) -> list[Visit]:
+        surface = self.surface
+        repeats: dict[Node, Visit] = {}
+        for crossing in surface.crossings.values():
+            if any(end.level == UNSAMPLED for end in crossing.ends):
+                continue
+            tie = crossing.tie
+            is_clear = tie is not None and separation(*tie.states) >= CLEAR_JUMP
+            nodes = nodes_around(surface, crossing)
+            if tie and is_clear:
+                nodes = [surface.node_of[state] for state in tie.states]
+            is_decided = is_clear or (tie is None and self._needs_no_jump(crossing))
+            least = min(node.level for node in nodes)
+            level = 1 if is_decided or least == 0 else len(self._efforts) - 1
+            for node in nodes:
+                if node.level < level and node not in repeats:
+                    sides = _unlike([*(tie.states if tie else crossing.ends), *node.states])
+                    starts = [side.occupations for side in sides]
+                    repeats[node] = Visit(node.field, level, starts, replaces=node)
+        return list(repeats.values())
+
+    def _needs_no_jump(self, crossing: Crossing) -> bool:
+        """Whether its kind is known: it has no jump, or symmetry says that it must have one."""
+        one, other = (end.occupations for end in crossing.ends)
+        if one.symmetry == other.symmetry or may_be_continuous(one, other, self._dimensions):
+            return is_smooth(self.surface, crossing)
+        return is_narrow(crossing.width, crossing.blur, self.surface.dimension)
+
+
+class _Fields:
+    """Those at which there is a node, or is about to be."""
+
+    def __init__(self, nodes: Sequence[Node], dimension: int) -> None:
+        self._fields = np.reshape([node.field for node in nodes], (-1, dimension))
+        self._levels = np.array([node.level for node in nodes])
+
+    def claim(self, field: Floats, level: int, near: float) -> bool:
+        """Add it, unless one that is as near has had as much effort."""
+        is_near = np.linalg.norm(self._fields - field, axis=1) <= near
+        if (is_near & (self._levels >= level)).any():
+            return False
+        self._fields = np.vstack([self._fields, field])
+        self._levels = np.append(self._levels, level)
+        return True
+
+
+def nodes_around(surface: Surface, crossing: Crossing) -> list[Node]:
+    """Those of its ends and its tie, those between, and those with a state next to an end."""
+    one, other = crossing.ends
+    states = [one, other, *(crossing.tie.states if crossing.tie else [])]
+    nodes = [surface.node_of[state] for state in states] + surface.nodes_between(one, other)
+    misses = np.linalg.norm(surface.places[:, None] - [place(one), place(other)], axis=2).min(1)
+    nodes += [surface.node_of[surface.states[row]] for row in np.flatnonzero(misses < FINE[1])]
+    return list(dict.fromkeys(nodes))
+
+
+def is_smooth(surface: Surface, crossing: Crossing) -> bool:
+    """Whether it is narrow and without a jump, and chains from its two sides came together."""
+    if not is_narrow(crossing.width, crossing.blur, surface.dimension) or crossing.has_jump:
+        return False
+    sides = {end.symmetry for end in crossing.ends}
+    for node in nodes_around(surface, crossing):
+        for one, other in combinations(node.states, 2):
+            if {one.symmetry, other.symmetry} == sides and coexist(one, other, least=JUMP):
+                return False
+    return True
+
+
+def is_narrow(width: float, blur: float, dimension: int) -> bool:
+    """Whether a stretch is too short to hold anything that the cell could show."""
+    return width <= 2.5 * (FINE[dimension] + blur)
+
+
+def errors_from_potentials(tie: Tie) -> list[float]:
+    """How far the error of the two grand potentials moves each end of the tie line."""
+    across = tie.states[1].x - tie.states[0].x
+    shift = tie.error * across / max(across @ across, 1e-12)
+    return [float(np.linalg.norm(state.response[:-1] @ shift)) for state in tie.states]
+
+
+def _level(crossing: Crossing) -> int:
+    if crossing.tie:
+        return crossing.tie.level
+    return max(end.level for end in crossing.ends)
+
+
+def _unlike(states: Iterable[State]) -> list[State]:
+    """Without those that would begin a chain in the same way as an earlier one."""
+    kept: list[State] = []
+    for state in states:
+        alike = (own for own in kept if own.symmetry == state.symmetry)
+        if all(distance(own, state) > NARROWEST_GAP for own in alike):
+            kept.append(state)
+    return kept
+
+
+def _distinct(states: Iterable[State | None]) -> tuple[State, ...]:
+    """Chains that ended in one state are pooled.
+
+    Order spreads slowly from many nuclei. So a chain in which it has nearly spread is only lagging,
+    if another has that order throughout.
+    """
+    kept: list[State] = []
+    for state in filter(None, states):
+        for row, own in enumerate(kept):
+            if own.symmetry == state.symmetry and separation(own, state) < JUMP:
+                kept[row] = own.pooled(state)
+                break
+        else:
+            kept.append(state)
+    return tuple(state for state in kept if not any(_lags(state, other) for other in kept))
+
+
+def _lags(state: State, other: State) -> bool:
+    lattice = state.occupations.lattice
+    return state.is_critical and is_subgroup(lattice, low=other.symmetry, high=state.symmetry)

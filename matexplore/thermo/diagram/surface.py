@@ -1,0 +1,250 @@
+"""The lower convex hull of one temperature's free energies, and where it passes between phases."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import combinations, permutations
+
+import numpy as np
+
+from matexplore.expansion.lattice.parent import Floats
+from matexplore.thermo.free_energies.ground_states import GroundState
+from matexplore.thermo.free_energies.integration import integrate, place
+from matexplore.thermo.free_energies.lower_hull import LowerHull
+from matexplore.thermo.free_energies.states import State, coexist, distance, separation
+
+# In composition, by its dimension: the spacing of states within a phase, and at its boundaries.
+COARSE = {1: 0.04, 2: 0.08}
+FINE = {1: 0.01, 2: 0.025}
+NARROWEST_GAP = 0.04  # between two phases of one symmetry
+
+# In standard deviations of a cell's fluctuations, as `separation` gives them.
+JUMP = 3  # more than this is not what a continuous transition shows
+TWO_PEAKS = 4  # the histograms of two such states hardly overlap
+
+UNSAMPLED = -1  # the level of a ground state that stands in for a state
+
+_LONGEST_SHIFT = 0.3  # of the field, over which a state's response is taken to be linear
+_SAME_WEIGHT = 4  # in kT for the whole cell
+
+Edge = tuple[State, State]
+
+
+@dataclass(frozen=True, eq=False)
+class Node:
+    """The different states in which the chains at one field have stayed."""
+
+    field: Floats
+    level: int
+    states: tuple[State, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Tie:
+    """Two phases that were seen at one field, as far as their cell can tell fields apart.
+
+    Their grand potentials are equal at `field`, and `error` is that of their difference.
+    """
+
+    states: Edge
+    field: Floats
+    error: float
+
+    @property
+    def level(self) -> int:
+        return min(state.level for state in self.states)
+
+    @property
+    def sampled_field(self) -> Floats:
+        return (self.states[0].field + self.states[1].field) / 2
+
+    @cached_property
+    def reach(self) -> float:
+        """How far `field` is from there, in units of what linear response may bridge."""
+        shift = self.field - self.sampled_field
+        moves = [np.linalg.norm(state.response[:-1] @ shift) for state in self.states]
+        in_x = 2 * max(moves) / FINE[len(shift)]
+        return float(max(in_x, np.linalg.norm(shift) / _LONGEST_SHIFT))
+
+
+@dataclass(frozen=True, eq=False)
+class Crossing:
+    """An edge of the hull whose ends differ in symmetry or by a jump, with any proof of a jump."""
+
+    ends: Edge
+    tie: Tie | None
+
+    @property
+    def width(self) -> float:
+        return distance(*self.ends)
+
+    @property
+    def blur(self) -> float:
+        """How far the composition fluctuates at its ends, which no cell this size can resolve."""
+        return float(max(np.sqrt(end.covariance[:-1, :-1].trace()) for end in self.ends))
+
+    @property
+    def has_jump(self) -> bool:
+        return coexist(*self.ends, least=JUMP)
+
+
+class Surface:
+    """The `anchors` may include states that their nodes have since replaced.
+
+    A ground state is a point of the hull until a state near it has been sampled. So the hull spans
+    the whole section from the start, and no end member or compound is lost.
+    """
+
+    def __init__(
+        self,
+        nodes: Sequence[Node],
+        anchors: Mapping[State, tuple[float, float]],
+        ground_states: Sequence[GroundState],
+        beta: float,
+    ) -> None:
+        self.nodes = list(nodes)
+        self.node_of = {state: node for node in nodes for state in node.states}
+        self.states = list(self.node_of)
+        self.dimension = len(ground_states[0].x)
+        known = list(dict.fromkeys([*self.states, *anchors]))
+        self._rows = {state: row for row, state in enumerate(known)}
+        self._potentials = integrate(known, anchors) if known else None
+
+        seeds = [_seed(ground_state, beta) for ground_state in ground_states]
+        self.points = [*self.states, *self._unexplored(seeds)]
+        if not _spans(self.points):
+            self.points = [*self.states, *seeds]
+        x = np.array([point.x for point in self.points])
+        self.hull = LowerHull.of(x, np.array(list(map(self.free_energy, self.points))))
+        self.facets = [tuple(self.points[row] for row in facet) for facet in self.hull.facets]
+        self.edges = list(dict.fromkeys(e for f in self.facets for e in combinations(f, 2)))
+        self.stable = [self.points[row] for row in self.hull.corners]
+        self.crossings = {
+            edge: Crossing(edge, self._tie(edge)) for edge in self.edges if self._is_crossing(*edge)
+        }
+
+    def grand_potential(self, state: State) -> float:
+        if self._potentials is None or state.level == UNSAMPLED:
+            return state.grand_energy
+        return float(self._potentials.values[self._rows[state]])
+
+    def free_energy(self, state: State) -> float:
+        return self.grand_potential(state) + float(state.field @ state.x)
+
+    def error(self, state: State, other: State | None = None) -> float:
+        """Of its grand potential, or of the difference to that of the other."""
+        assert self._potentials is not None
+        rows = [self._rows[own] for own in (state, other) if own is not None]
+        signs = np.array([1, -1][: len(rows)])
+        variance = signs @ self._potentials.covariance[np.ix_(rows, rows)] @ signs
+        return float(np.sqrt(max(variance, 0)))
+
+    @cached_property
+    def places(self) -> Floats:
+        """(states, d)"""
+        return np.reshape(list(map(place, self.states)), (-1, self.dimension))
+
+    def heights(self) -> Floats:
+        """(states,): their free energies above the hull."""
+        x = np.reshape([state.x for state in self.states], (-1, self.dimension))
+        return np.array(list(map(self.free_energy, self.states))) - self.hull.at(x)
+
+    def nodes_between(self, one: State, other: State) -> list[Node]:
+        radius = np.linalg.norm(other.field - one.field) / 2
+        misses = np.linalg.norm(self._fields - (one.field + other.field) / 2, axis=1)
+        return [self.nodes[row] for row in np.flatnonzero(misses < radius)]
+
+    @cached_property
+    def _fields(self) -> Floats:
+        return np.reshape([node.field for node in self.nodes], (-1, self.dimension))
+
+    def _is_crossing(self, one: State, other: State) -> bool:
+        width = distance(one, other)
+        if UNSAMPLED in (one.level, other.level):
+            return width > COARSE[self.dimension]
+        if one.symmetry != other.symmetry:
+            return True
+        if width > NARROWEST_GAP and separation(one, other) >= JUMP:
+            return True
+        # Where no chain stayed in any phase, there may be one that is not known.
+        is_wide = width > COARSE[self.dimension]
+        return is_wide and any(not node.states for node in self.nodes_between(one, other))
+
+    def _unexplored(self, seeds: list[State]) -> list[State]:
+        def replaces(state: State, seed: State) -> bool:
+            is_lower = self.free_energy(state) <= seed.grand_energy
+            return is_lower or state.symmetry == seed.symmetry
+
+        x = np.reshape([state.x for state in self.states], (-1, self.dimension))
+        left = []
+        for seed in seeds:
+            near = np.flatnonzero(np.linalg.norm(x - seed.x, axis=1) <= FINE[self.dimension])
+            if not any(replaces(self.states[row], seed) for row in near):
+                left.append(seed)
+        return left
+
+    @cached_property
+    def _pairs(self) -> tuple[list[Edge], Floats]:
+        """The states that last side by side, either way round, and their x: (pairs, 2, d)."""
+        pairs = [pair for node in self.nodes for pair in permutations(node.states, 2)]
+        pairs = [pair for pair in pairs if coexist(*pair, least=TWO_PEAKS)]
+        x = np.reshape([[one.x, other.x] for one, other in pairs], (-1, 2, self.dimension))
+        return pairs, x
+
+    def _tie(self, edge: Edge) -> Tie | None:
+        """The best pair of states that are like the edge's ends, if those differ by a jump too."""
+        one, other = edge
+        if UNSAMPLED in (one.level, other.level) or separation(one, other) < JUMP:
+            return None
+        pairs, x = self._pairs
+        misses = np.linalg.norm(x - [one.x, other.x], axis=2)
+        most = COARSE[self.dimension]
+        if one.symmetry == other.symmetry:
+            most = min(most, distance(one, other) / 2)
+        candidates = [pairs[row] for row in np.flatnonzero(misses.max(1) <= most)]
+        if _share_a_field(one, other) and coexist(one, other, least=TWO_PEAKS):
+            candidates.append(edge)
+        ties = {}
+        for first, second in candidates:
+            if (first.symmetry, second.symmetry) == (one.symmetry, other.symmetry):
+                tie = self._tie_of(first, second)
+                # A longer run in a larger cell is worth a little distance.
+                steps = min(tie.reach, 10) - 2 * tie.level
+                miss = distance(first, one) + distance(second, other)
+                ties[tie] = miss + FINE[self.dimension] * steps
+        return min(ties, key=ties.__getitem__, default=None)
+
+    def _tie_of(self, one: State, other: State) -> Tie:
+        across = other.x - one.x
+        field = (one.field + other.field) / 2
+        excess = self.free_energy(other) - self.free_energy(one) - field @ across
+        return Tie(
+            states=(one, other),
+            field=field + excess * across / max(across @ across, 1e-12),
+            error=self.error(one, other),
+        )
+
+
+def _share_a_field(one: State, other: State) -> bool:
+    """Whether the step between their fields hardly changes their relative weights in the cell."""
+    step = other.field - one.field
+    width = max(distance(one, other), FINE[1])
+    return bool(min(one.sites, other.sites) * np.linalg.norm(step) * width <= _SAME_WEIGHT)
+
+
+def _seed(ground_state: GroundState, beta: float) -> State:
+    size = len(ground_state.x) + 1
+    return State(
+        occupations=ground_state.occupations,
+        field=np.zeros(size - 1),
+        means=np.append(ground_state.x, beta * ground_state.energy),
+        errors=np.zeros(size),
+        covariance=np.zeros((size, size)),
+        sites=1,
+        level=UNSAMPLED,
+    )
+
+
+def _spans(points: list[State]) -> bool:
+    x = np.array([point.x for point in points])
+    return bool(np.linalg.matrix_rank(x - x[0], 1e-6) == x.shape[1])

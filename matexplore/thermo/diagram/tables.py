@@ -1,0 +1,254 @@
+"""A phase diagram's tables, in the model's unit and the user's species."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from matexplore.expansion.lattice.compositions import components
+from matexplore.expansion.lattice.parent import Floats
+from matexplore.thermo.diagram.boundaries import FIRST_ORDER, Boundary, Reading
+from matexplore.thermo.diagram.points import Point
+from matexplore.thermo.diagram.solver import Solver
+from matexplore.thermo.diagram.surface import FINE
+from matexplore.thermo.free_energies.states import distance
+
+BOUNDARIES = (
+    "temperature",
+    "x_low",
+    "x_high",
+    "x_low_sd",
+    "x_high_sd",
+    "phase_low",
+    "phase_high",
+    "kind",
+    "x_low_eci_sd",
+    "x_high_eci_sd",
+    "mu",
+    "latent_heat",
+)
+POINTS = (
+    "kind",
+    "phase",
+    "temperature",
+    "temperature_sd",
+    "x",
+    "x_low",
+    "x_high",
+    "phase_low",
+    "phase_high",
+    "reaction",
+)
+_LOOSE = 0.03  # in kT: a free energy with a larger error is little more than a guess
+
+Readings = Mapping[float, Reading]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class PhaseDiagram:
+    """What `phase_diagram` found. x is the share of `species` on the sites that can hold it.
+
+    `boundaries` has a row for each tie line, transition without one, and unresolved stretch.
+    `points` has the critical, tricritical and invariant points, and the highest temperature of each
+    ordered phase. `fields` has the stretch of x in which each phase is alone, and `isotherms` has
+    mu, and any voltage, against x. `ground_states` has those that were followed. `mu_convention`
+    says what mu means. `free_energies` has each phase's, with its entropy in k, for one mixing
+    site. `corners` has each species' share of the mixing sites at the diagram's ends or corners.
+
+    In a ternary's sections, `species` names two, and the tables have every species' share in place
+    of x. `boundaries` also has the three-phase triangles, `fields` has a row for each stable state,
+    and there are no `points`.
+    """
+
+    species: str
+    boundaries: pd.DataFrame
+    points: pd.DataFrame
+    fields: pd.DataFrame
+    isotherms: pd.DataFrame
+    ground_states: pd.DataFrame
+    mu_convention: str
+    free_energies: pd.DataFrame
+    corners: pd.DataFrame
+
+    @property
+    def is_ternary(self) -> bool:
+        return len(self.corners) > 2
+
+    def __repr__(self) -> str:
+        return repr(self.boundaries)
+
+
+class Tables:
+    """The tables that binaries and ternaries share."""
+
+    def __init__(self, solver: Solver) -> None:
+        self._solver = solver
+        self._section = solver.sampler.section
+        self._species = components(self._section.lattice)[0]
+
+    def free_energies(self, readings: Readings) -> pd.DataFrame:
+        rows = []
+        for temperature, reading in sorted(readings.items()):
+            surface = reading.surface
+            kt = self._solver.k * temperature
+            for state in sorted(surface.states, key=lambda state: state.x.tolist()):
+                if (error := surface.error(state)) > _LOOSE:
+                    continue
+                alike = [own for own in reading.phases if own.symmetry == state.symmetry]
+                nearest = min(alike, key=lambda own: distance(own, state), default=None)
+                name = self._solver.names.of(state.symmetry, state.x)
+                rows.append(
+                    {
+                        "temperature": temperature,
+                        "phase": reading.phases[nearest] if nearest else name,
+                        **self._shares(state.x),
+                        "free_energy": kt * surface.free_energy(state),
+                        "free_energy_sd": kt * error,  # that of x only moves it along the curve
+                        "entropy": state.grand_energy - surface.grand_potential(state),
+                        "entropy_sd": np.hypot(state.errors[-1], error),
+                    }
+                )
+        figures = ["free_energy", "free_energy_sd", "entropy", "entropy_sd"]
+        table = pd.DataFrame(rows, columns=["temperature", "phase", *self._species, *figures])
+        return table.drop_duplicates(["temperature", "phase", *self._species], ignore_index=True)
+
+    def ground_states(self) -> pd.DataFrame:
+        rows = []
+        for own in self._solver.ground_states:
+            if own.ordering is not None:
+                name = self._solver.names.of(own.occupations.symmetry, own.x)
+                place = {"x": own.x[0]} if len(own.x) == 1 else self._shares(own.x)
+                rows.append({"phase": name, **place, "sites": len(own.ordering.labels)})
+        return pd.DataFrame(rows)
+
+    def corners(self) -> pd.DataFrame:
+        return pd.DataFrame(self._section.frame.round(9) + 0.0, columns=self._species)
+
+    def _shares(self, x: Floats) -> dict[str, float]:
+        shares = self._section.shares(x).clip(0, 1).round(9) + 0.0
+        return dict(zip(self._species, shares.tolist(), strict=True))
+
+    def _mu(self, field: Floats | None, temperature: float) -> Floats:
+        """(d,)"""
+        known = np.full(len(self._section.axes), np.nan) if field is None else field
+        return known * self._solver.k * temperature / self._section.rooms
+
+
+class BinaryTables(Tables):
+    def boundaries(self, readings: Readings) -> pd.DataFrame:
+        """With each `Boundary` itself in the column `boundary`."""
+        rows = [
+            self._row(boundary, temperature)
+            for temperature, reading in sorted(readings.items())
+            for boundary in reading.boundaries
+        ]
+        return pd.DataFrame(rows, columns=[*BOUNDARIES, "boundary"])
+
+    def fields(self, readings: Readings) -> pd.DataFrame:
+        first, last = np.sort(self._section.corner_x[:, 0])[[0, -1]]
+        rows = []
+        for temperature, reading in sorted(readings.items()):
+            start, name = first, next(iter(reading.phases.values()), None)
+            for boundary in reading.boundaries:
+                rows.append((temperature, boundary.phases[0], start, boundary.x[0, 0]))
+                start, name = boundary.x[1, 0], boundary.phases[1]
+            rows.append((temperature, name, start, last))
+        return pd.DataFrame(rows, columns=["temperature", "phase", "x_low", "x_high"])
+
+    def isotherms(self, readings: Readings) -> pd.DataFrame:
+        rows = [
+            (temperature, x, self._mu(np.array([field]), temperature)[0])
+            for temperature, reading in sorted(readings.items())
+            for x, field in self._curve(reading)
+        ]
+        return pd.DataFrame(rows, columns=["temperature", "x", "mu"])
+
+    def points(self, points: list[Point]) -> pd.DataFrame:
+        rows = [[getattr(point, name) for name in POINTS] for point in points]
+        table = pd.DataFrame(rows, columns=list(POINTS))
+        return table.sort_values(["kind", "x"], ignore_index=True)
+
+    def _row(self, boundary: Boundary, temperature: float) -> dict[str, Any]:
+        row = {
+            "temperature": temperature,
+            "x_low": boundary.x[0, 0],
+            "x_high": boundary.x[1, 0],
+            "x_low_sd": boundary.errors[0, 0],
+            "x_high_sd": boundary.errors[1, 0],
+            "phase_low": boundary.phases[0],
+            "phase_high": boundary.phases[1],
+            "kind": boundary.kind,
+            "mu": self._mu(boundary.field, temperature)[0],
+            "boundary": boundary,
+        }
+        if boundary.kind == FIRST_ORDER:
+            low, high = boundary.states
+            entropy = (high.grand_energy - low.grand_energy) / self._section.rooms[0]
+            row["latent_heat"] = entropy * self._solver.k * temperature
+        return row
+
+    def _curve(self, reading: Reading) -> list[tuple[float, float]]:
+        """x and the field, which both rise."""
+        ties = [own for own in reading.boundaries if own.kind == FIRST_ORDER]
+        plateaus = [(*tie.x[:, 0], tie.field[0]) for tie in ties if tie.field is not None]
+        frame = self._section.x(self._section.frame)[:, 0]
+        walls = [x for x in self._section.corner_x[:, 0] if abs(x - frame).min() > 1e-6]
+        points = [(field, x) for low, high, field in plateaus for x in (low, high)]
+        for state in reading.phases:
+            x, field = state.x[0], state.field[0]
+            # At the end of the fitted range, the field only presses on it.
+            is_pressed = any(abs(x - wall) < FINE[1] for wall in walls)
+            is_stable = all(x <= low if field < at else x >= high for low, high, at in plateaus)
+            if is_stable and not is_pressed:
+                points.append((field, x))
+        fields, compositions = np.reshape(sorted(points), (-1, 2)).T
+        rising = np.maximum.accumulate(compositions)  # x falls only by the runs' noise
+        return list(zip(rising.tolist(), fields.tolist(), strict=True))
+
+
+class TernaryTables(Tables):
+    def boundaries(self, readings: Readings) -> pd.DataFrame:
+        rows = [
+            self._row(boundary, temperature)
+            for temperature, reading in sorted(readings.items())
+            for boundary in reading.boundaries
+        ]
+        shares = [f"{name}_{corner}" for corner in (1, 2, 3) for name in self._species]
+        columns = ["temperature", "kind", "phase_1", "phase_2", "phase_3", *shares]
+        columns += [f"{share}_sd" for share in shares]
+        return pd.DataFrame(rows, columns=[*columns, *self._potential_names])
+
+    def fields(self, readings: Readings) -> pd.DataFrame:
+        return self.isotherms(readings).drop(columns=self._potential_names)
+
+    def isotherms(self, readings: Readings) -> pd.DataFrame:
+        rows = [
+            [
+                temperature,
+                name,
+                *self._shares(state.x).values(),
+                *self._mu(state.field, temperature),
+            ]
+            for temperature, reading in sorted(readings.items())
+            for state, name in reading.phases.items()
+        ]
+        columns = ["temperature", "phase", *self._species, *self._potential_names]
+        return pd.DataFrame(rows, columns=columns).sort_values(columns, ignore_index=True)
+
+    @property
+    def _potential_names(self) -> list[str]:
+        return [f"mu_{name}" for name in self._section.names]
+
+    def _row(self, boundary: Boundary, temperature: float) -> dict[str, Any]:
+        row: dict[str, Any] = {"temperature": temperature, "kind": boundary.kind}
+        row |= zip(self._potential_names, self._mu(boundary.field, temperature), strict=True)
+        for corner, phase in enumerate(boundary.phases):
+            row[f"phase_{corner + 1}"] = phase
+            errors = np.linalg.norm(boundary.errors[corner] * self._section.directions.T, axis=1)
+            shares = self._shares(boundary.x[corner])
+            for (name, share), error in zip(shares.items(), errors, strict=True):
+                row[f"{name}_{corner + 1}"] = share
+                row[f"{name}_{corner + 1}_sd"] = error
+        return row

@@ -1,0 +1,1 @@
+"""The Monte Carlo engine: tables of energies, moves, kernels and chains."""

@@ -1,0 +1,1 @@
+"""Free energies of phases, by thermodynamic integration between sampled states."""

@@ -1,0 +1,201 @@
+"""The symmetry of a phase, from the mean occupations of its sites."""
+
+import warnings
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from typing import Self
+
+import numpy as np
+import spglib
+from scipy.special import entr
+
+from matexplore.expansion.lattice.canonical import primitive
+from matexplore.expansion.lattice.ordering import Ordering
+from matexplore.expansion.lattice.parent import Floats, Integers, ParentLattice
+from matexplore.expansion.lattice.supercells import Supercell, sites_of, stabilizer, turned
+from matexplore.thermo.engine.sites import Labels, Sites
+from matexplore.thermo.sampling.order import Order
+
+STILL = 0.002  # a site's variance counts as at least this, so that one stray atom is no order
+_TOLERANCE = 0.01  # of the distance between sites, for spglib
+_MOST_COMPONENTS = 3  # in three dimensions, fluctuations make a larger order parameter jump
+
+
+@dataclass(frozen=True)
+class Symmetry:
+    """What tells phases apart, however they are turned or shifted.
+
+    `unit` is the first of the equivalent unit cells, which has so many symmetry `operations`.
+    `multiplicities` are the numbers of equivalent mixing sites in it.
+    """
+
+    space_group: str
+    unit: Supercell
+    operations: int
+    multiplicities: tuple[int, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Occupations:
+    """shares: (sites, labels) in the phase's unit cell. Sites in one of the `orbits` are alike."""
+
+    lattice: ParentLattice
+    unit: Supercell
+    shares: Floats
+    orbits: tuple[int, ...]
+
+    @classmethod
+    def measured(cls, sites: Sites, halves: Floats, threshold: float) -> Self:
+        """From two independent means, halves: (2, sites, labels), whose product is free of noise.
+
+        An operation is broken if that accounts for more than `threshold` of the variance that the
+        sites would have with it. In a ground state it accounts for all.
+        """
+        lattice = sites.lattice
+        unit = sites.cell
+        is_kept = _are_kept(_translations(lattice, unit), sites, halves, threshold)
+        for shift in sites.cell.cells[is_kept]:
+            if unit.number(shift):
+                unit = Supercell.of([*unit.matrix.tolist(), shift.tolist()])
+        halves = folded(halves, cell=sites.cell, unit=unit)
+
+        operations = _operations(lattice, unit)
+        is_kept = _are_kept(operations, Sites(lattice, unit, sites.frozen), halves, threshold)
+        orbits = np.arange(operations.shape[1])
+        while (orbits != (lowest := orbits[operations[is_kept]].min(0))).any():
+            orbits = lowest
+        orbits = np.unique(orbits, return_inverse=True)[1]
+        is_member = np.equal.outer(np.unique(orbits), orbits)
+        by_orbit = is_member @ halves.mean(0) / is_member.sum(1, keepdims=True)
+        unit, own = _smallest(lattice, unit, tuple(orbits.tolist()))
+        return cls(lattice=lattice, unit=unit, shares=by_orbit[list(own)], orbits=own)
+
+    @classmethod
+    def exact(cls, sites: Sites, shares: Floats) -> Self:
+        return cls.measured(sites, np.stack([shares, shares]), threshold=1e-9)
+
+    @classmethod
+    def of(cls, ordering: Ordering) -> Self:
+        labels = max(map(len, ordering.lattice.species))
+        sites = Sites(ordering.lattice, ordering.supercell)
+        return cls.exact(sites, shares=np.eye(labels)[ordering.labels])
+
+    @cached_property
+    def symmetry(self) -> Symmetry:
+        return _symmetry(self.lattice, self.unit, self.orbits)
+
+    @cached_property
+    def entropy(self) -> float:
+        """In k, for one site, if the sites were independent. The real one is no larger."""
+        return float(entr(self.shares).sum(1).mean())
+
+    def drawn(self, sites: Sites, rng: np.random.Generator) -> Labels:
+        """A single domain of the phase in any cell that repeats its unit."""
+        by_cell = self.shares.cumsum(1)[:, :-1].reshape(self.unit.size, -1)
+        limits = by_cell[self.unit.number(sites.cell.cells)].reshape(len(sites), -1)
+        chances = rng.uniform(1e-9, 1 - 1e-9, size=(len(sites), 1))
+        return sites.with_frozen((chances > limits).sum(1).astype(np.uint8))
+
+
+def folded(values: Floats, cell: Supercell, unit: Supercell) -> Floats:
+    """(any, sites of the unit, labels): the means of values: (any, sites of the cell, labels)."""
+    by_cell = values.reshape(len(values), cell.size, -1)[:, _by_place(cell, unit)]
+    means = by_cell.reshape(len(values), unit.size, -1, by_cell.shape[2]).mean(2, dtype=float)
+    return np.asarray(means.reshape(len(values), -1, values.shape[2]))
+
+
+@lru_cache(maxsize=4096)
+def is_subgroup(lattice: ParentLattice, low: Symmetry, high: Symmetry) -> bool:
+    """Whether `low` may come from `high` by losing operations, as far as their cells show."""
+    fits = any(not unit.number(low.unit.matrix).any() for unit in turned(lattice, high.unit))
+    index = _index(low, high)
+    return fits and index > 1 and index.is_integer()
+
+
+def may_be_continuous(one: Occupations, other: Occupations, dimensions: int) -> bool:
+    """By Landau's conditions, which two-dimensional fluctuations can overcome but for the first.
+
+    One group is a subgroup of the other. If it has lost more than half of the operations, no three
+    of its superlattice waves add up to none, which would be a cubic term, and they are few.
+    """
+    low, high = (one, other) if _index(one.symmetry, other.symmetry) > 1 else (other, one)
+    if not is_subgroup(low.lattice, low.symmetry, high.symmetry):
+        return False
+    if dimensions < 3 or _index(low.symmetry, high.symmetry) == 2:
+        return True
+    order = Order(Sites(low.lattice, low.unit))
+    powers = order.powers(low.shares[None])[0]
+    steps = order.waves @ high.unit.matrix.T
+    is_new = abs(steps - steps.round()).max(1) > 1e-6
+    if not is_new.any():
+        return False
+    size = low.unit.size
+    strongest = (order.waves[(powers * is_new).argmax()] * size).round()
+    star = np.unique(strongest @ low.lattice.rotations % size, axis=0)
+    has_cubic_term = not ((star[0] + star[:, None] + star) % size).any(-1).all()
+    return len(star) <= _MOST_COMPONENTS and not has_cubic_term
+
+
+def _index(low: Symmetry, high: Symmetry) -> float:
+    """How many domains of `low` there are in `high`."""
+    return high.operations * low.unit.size / (low.operations * high.unit.size)
+
+
+def _are_kept(images: Integers, sites: Sites, halves: Floats, threshold: float) -> np.ndarray:
+    """(operations,), for images: (operations, sites)."""
+    moved = halves[:, images]
+    changes = (moved - halves[:, None]) / 2
+    broken = (changes[0] * changes[1]).sum((1, 2))
+    means = (moved + halves[:, None]).mean(0)[:, ~sites.is_frozen] / 2
+    variances = (means * (1 - means) + STILL).sum((1, 2))
+    moves_frozen = (abs(changes[0][:, sites.is_frozen]) > 0.25).any((1, 2))
+    return np.asarray((broken <= threshold * variances) & ~moves_frozen)
+
+
+@lru_cache(maxsize=256)
+def _by_place(cell: Supercell, unit: Supercell) -> Integers:
+    return unit.number(cell.cells).argsort(kind="stable")
+
+
+@lru_cache(maxsize=256)
+def _translations(lattice: ParentLattice, cell: Supercell) -> Integers:
+    """(cells, sites): where each takes the sites."""
+    sites = sites_of(cell, lattice.active)
+    return cell.number(cell.cells[:, None] + sites[:, :3]) * lattice.active + sites[:, 3]
+
+
+@lru_cache(maxsize=256)
+def _operations(lattice: ParentLattice, cell: Supercell) -> Integers:
+    """(operations, sites): the same for all that map the cell onto itself."""
+    images = lattice.images(sites_of(cell, lattice.active))[stabilizer(lattice, cell)]
+    turns = cell.number(images[..., :3]) * lattice.active + images[..., 3]
+    return _translations(lattice, cell)[:, turns].reshape(-1, turns.shape[1])
+
+
+@lru_cache(maxsize=4096)
+def _smallest(
+    lattice: ParentLattice, cell: Supercell, orbits: tuple[int, ...]
+) -> tuple[Supercell, tuple[int, ...]]:
+    """Two operations can add up to a translation that was itself taken for broken."""
+    small = primitive(Ordering(lattice, cell, np.array(orbits)))
+    return small.supercell, tuple(small.labels.tolist())
+
+
+@lru_cache(maxsize=4096)
+def _symmetry(lattice: ParentLattice, unit: Supercell, orbits: tuple[int, ...]) -> Symmetry:
+    own = np.array(orbits)
+    kinds = np.tile([lattice.species.index(names) for names in lattice.species], (unit.size, 1))
+    kinds[:, : lattice.active] = len(lattice.species) + own.reshape(unit.size, -1)
+    vectors = unit.matrix @ lattice.cell
+    positions = lattice.cartesian(sites_of(unit, len(lattice.species))) @ np.linalg.inv(vectors)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", DeprecationWarning)  # it will raise, not return None
+        found = spglib.get_spacegroup(
+            (vectors, positions, kinds.ravel()), symprec=_TOLERANCE * lattice.spacing
+        )
+    return Symmetry(
+        space_group=(found or "P1").split()[0],
+        unit=min(turned(lattice, unit)),
+        operations=int((own[_operations(lattice, unit)] == own).all(1).sum()),
+        multiplicities=tuple(sorted(np.bincount(own).tolist())),
+    )

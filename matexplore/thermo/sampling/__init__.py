@@ -1,0 +1,1 @@
+"""Thermal states: what they hold fixed, where they start, and their averages."""
