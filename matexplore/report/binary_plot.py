@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 LINE = COLORS[1]
 SHADE = "#dbe8f4"
 GREY = "0.55"
+DOTTED = (0, (1, 0.6))
 
 _MARKERS = {"critical point": "o", "tricritical point": "^", "critical end point": "s"}
 _DOME_EXPONENT = 1 / 3  # near a critical point, a gap's width goes as this power of Tc - T
@@ -34,8 +35,15 @@ def plot_binary(axes: Axes, diagram: PhaseDiagram) -> None:
         _name_two_phases(axes, line)
     unresolved = table[table["kind"] == "unresolved"]
     if len(unresolved):
-        stretches = (unresolved[name] for name in ("temperature", "x_low", "x_high"))
-        axes.hlines(*stretches, color=GREY, lw=2.5, ls=(0, (1, 0.6)), label="unresolved")
+        axes.hlines(
+            y=unresolved["temperature"],
+            xmin=unresolved["x_low"],
+            xmax=unresolved["x_high"],
+            color=GREY,
+            lw=2.5,
+            ls=DOTTED,
+            label="unresolved",
+        )
     reactions = points.dropna(subset="x_low")
     axes.hlines(reactions["temperature"], reactions["x_low"], reactions["x_high"], color=LINE, lw=1)
     for kind, marker in _MARKERS.items():
@@ -77,7 +85,7 @@ def label(phase: str) -> str:
 
 def _closed(line: pd.DataFrame, points: pd.DataFrame, temperatures: list[float]) -> pd.DataFrame:
     """The line's rows, with more that lead to the points at its ends or on it."""
-    rows = line[["temperature", "x_low", "x_high", "kind"]].to_dict("records")
+    rows: list[Any] = line[["temperature", "x_low", "x_high", "kind"]].to_dict("records")
     bounds = [0, *temperatures, np.inf]
     for end, step in (line.iloc[0], -1), (line.iloc[-1], 1):
         beyond = bounds[bounds.index(end["temperature"]) + step]
@@ -87,7 +95,8 @@ def _closed(line: pd.DataFrame, points: pd.DataFrame, temperatures: list[float])
         is_beyond = step * (points["temperature"] - end["temperature"]) > 0
         near = points[is_beyond & (is_next | is_top)].sort_values("x_low")  # reactions first
         leads = (_lead(end, point) for point in near.itertuples())
-        rows += next(filter(None, leads), [])
+        rows += next((lead for lead in leads if lead), [])
+    point: Any
     for point in points[points["kind"] == "tricritical point"].itertuples():
         is_own = (point.phase_low, point.phase_high) == tuple(
             line.iloc[0][["phase_low", "phase_high"]]
@@ -139,7 +148,9 @@ def _draw_line(axes: Axes, rows: pd.DataFrame) -> None:
         if "unresolved" in kinds:
             style = {"color": GREY, "ls": ":"}
         elif "first order" in kinds:
-            axes.fill_betweenx(step["temperature"], *sides, color=SHADE, lw=0.3, zorder=0)
+            axes.fill_betweenx(
+                step["temperature"], sides[0], sides[1], color=SHADE, lw=0.3, zorder=0
+            )
         for side in sides[: 1 if sides[0].equals(sides[1]) else 2]:
             axes.plot(side, step["temperature"], lw=1, **style)
 

@@ -13,7 +13,7 @@ from scipy.sparse.csgraph import minimum_spanning_tree
 from scipy.spatial import ConvexHull
 
 from matexplore.expansion.lattice.parent import Floats
-from matexplore.report.binary_plot import GREY, LINE, SHADE, label
+from matexplore.report.binary_plot import DOTTED, GREY, LINE, SHADE, label
 
 if TYPE_CHECKING:
     from matexplore.thermo import PhaseDiagram
@@ -40,7 +40,7 @@ def plot_section(axes: Axes, diagram: PhaseDiagram, temperature: float) -> None:
             for side in map(list, combinations(range(3), 2)):
                 families.setdefault(("first order", frozenset(names[side])), []).append(own[side])
         elif kind == "unresolved":
-            axes.plot(*own[:2].T, color=GREY, lw=1.5, ls=(0, (1, 0.6)), label=kind)
+            axes.plot(*own[:2].T, color=GREY, lw=1.5, ls=DOTTED, label=kind)
         else:
             pair = frozenset(names[:2])
             line = "first order" if kind == "first order" else "no jump"
@@ -53,8 +53,13 @@ def plot_section(axes: Axes, diagram: PhaseDiagram, temperature: float) -> None:
         _name_fields(axes, str(name), states[species].to_numpy() @ to_page)
     handles, labels = axes.get_legend_handles_labels()
     if entries := dict(zip(labels, handles, strict=True)):
-        place = {"loc": "upper left", "bbox_to_anchor": (0.8 if len(corners) == 3 else 1, 1)}
-        axes.legend(entries.values(), entries.keys(), frameon=False, fontsize=7, **place)
+        axes.legend(
+            handles=list(entries.values()),
+            loc="upper left",
+            bbox_to_anchor=(0.8 if len(corners) == 3 else 1, 1),
+            frameon=False,
+            fontsize=7,
+        )
     axes.set_title(f"{temperature:g} K", loc="left")
 
 
@@ -128,5 +133,13 @@ def _name_fields(axes: Axes, name: str, places: Floats) -> None:
         box = {"facecolor": "white", "alpha": 0.7, "pad": 0.5, "lw": 0}
         text = label(name).replace(" ", "\n")
         axes.text(
-            *middle, text, size=6, ha="center", va="center", parse_math=False, bbox=box, zorder=4
+            middle[0],
+            middle[1],
+            text,
+            size=6,
+            ha="center",
+            va="center",
+            parse_math=False,
+            bbox=box,
+            zorder=4,
         )

@@ -1,7 +1,7 @@
 """The fields and boundaries that a settled hull shows, each with its kind and its errors."""
 
 from dataclasses import dataclass, replace
-from itertools import combinations
+from itertools import combinations, permutations
 
 import numpy as np
 from scipy.cluster.hierarchy import DisjointSet
@@ -19,6 +19,8 @@ THREE_PHASES = "three phases"
 CONTINUOUS = "continuous"
 WEAK = "weak"
 UNRESOLVED = "unresolved"
+
+_FURTHEST_SHIFT = 0.1  # in composition: a boundary that is further away is another one
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,21 +76,28 @@ def with_size_errors(reading: Reading, smaller: Reading) -> Reading:
     """
     found = []
     for boundary in reading.boundaries:
-        moves = []
-        for other in smaller.boundaries:
-            for order in range(len(other.phases)), range(len(other.phases))[::-1]:
-                if tuple(other.phases[n] for n in order) == boundary.phases:
-                    moves.append(other.x[list(order)] - boundary.x)
-        size = np.full_like(boundary.x, FINE[boundary.x.shape[1]])
-        move = abs(min(moves, key=lambda move: abs(move).sum(), default=size))
-        # In a plane the other may lie further along the same line, which is no error.
-        if boundary.x.shape[1] > 1 and boundary.kind != THREE_PHASES:
-            across = boundary.x[1] - boundary.x[0]
-            direction = across / max(np.linalg.norm(across), 1e-12)
-            move = np.minimum(np.outer(move @ abs(direction), abs(direction)), FINE[2])
-        errors = np.hypot(boundary.errors, move.clip(max=2 * COARSE[1]))
+        errors = np.hypot(boundary.errors, _shift(boundary, smaller.boundaries))
         found.append(replace(boundary, errors=errors))
     return replace(reading, boundaries=found)
+
+
+def _shift(boundary: Boundary, others: list[Boundary]) -> Floats:
+    """(phases, d): from the nearest of the others with its phases, or else the resolution."""
+    dimension = boundary.x.shape[1]
+    moves = []
+    for other in others:
+        for order in map(list, permutations(range(len(other.phases)))):
+            is_alike = tuple(other.phases[n] for n in order) == boundary.phases
+            if is_alike and other.kind != UNRESOLVED:
+                moves.append(abs(other.x[order] - boundary.x))
+    near = [move for move in moves if move.max() <= _FURTHEST_SHIFT]
+    move = min(near, key=np.sum, default=np.full_like(boundary.x, FINE[dimension]))
+    if dimension == 1 or boundary.kind == THREE_PHASES:
+        return move
+    # In a plane the other may lie further along the same line, which is no error.
+    across = abs(boundary.x[1] - boundary.x[0])
+    direction = across / max(float(np.linalg.norm(across)), 1e-12)
+    return np.asarray(np.minimum(np.outer(move @ direction, direction), FINE[dimension]))
 
 
 def _fields(surface: Surface, names: Names) -> dict[State, str]:
@@ -100,7 +109,7 @@ def _fields(surface: Surface, names: Names) -> dict[State, str]:
     members: dict[State, list[State]] = {}
     for state in surface.stable:
         members.setdefault(fields[state], []).append(state)
-    phases = {}
+    phases: dict[State, str] = {}
     for root, states in members.items():
         x = np.array([state.x for state in states])
         phases |= dict.fromkeys(states, names.of(root.symmetry, (x.min(0) + x.max(0)) / 2))
@@ -130,8 +139,9 @@ def _without_jump(boundary: Boundary, is_smooth: bool, dimensions: int) -> Bound
     """An unresolved stretch as a transition at one composition, if it is narrow enough."""
     one, other = boundary.states
     width = abs(boundary.x[1] - boundary.x[0])
+    length = float(np.linalg.norm(width))
     blur = Crossing((one, other), tie=None).blur
-    if one.symmetry == other.symmetry or not is_narrow(np.linalg.norm(width), blur, len(width)):
+    if one.symmetry == other.symmetry or not is_narrow(length, blur, len(width)):
         return boundary
     is_allowed = may_be_continuous(one.occupations, other.occupations, dimensions)
     if is_allowed and not is_smooth:
@@ -183,11 +193,9 @@ def _thinned(boundaries: list[Boundary]) -> list[Boundary]:
 
 
 def _rising(boundary: Boundary) -> Boundary:
-    """Its ends by rising x; in a plane, by the name of the phase first."""
-    keys = [state.x.tolist() for state in boundary.states]
-    if boundary.x.shape[1] > 1 and boundary.phases[0] != boundary.phases[1]:
-        keys = list(boundary.phases)  # type: ignore[arg-type]
-    return boundary if keys[0] <= keys[1] else _reversed(boundary)
+    """Its ends by the name of the phase, and then by x."""
+    one, other = zip(boundary.phases, boundary.x.tolist(), strict=True)
+    return boundary if one <= other else _reversed(boundary)
 
 
 def _reversed(boundary: Boundary) -> Boundary:

@@ -27,7 +27,7 @@ from matexplore.thermo.sampling.units import boltzmann, checked_temperatures, co
 MAX_TEMPERATURES = 200
 _MOST_SITES = MAX_SITES // 2  # a cell that fits a phase may be larger than was asked for
 _FEWEST_SWEEPS = 32
-_MOST_SWEEPS = 10_000  # the longest runs are 16 times as long, and their series must fit in memory
+_MOST_SWEEPS = 10_000  # the longest runs are 64 times as long, and their series must fit in memory
 
 
 def phase_diagram(

@@ -8,7 +8,7 @@
 """
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import combinations
 
@@ -31,10 +31,9 @@ from matexplore.thermo.free_energies.ground_states import GroundState
 from matexplore.thermo.free_energies.integration import place
 from matexplore.thermo.free_energies.pinning import NODES
 from matexplore.thermo.free_energies.sampler import Effort, Run
-from matexplore.thermo.free_energies.states import State, coexist, distance, separation
+from matexplore.thermo.free_energies.states import State, coexist, distance, lags, separation
 from matexplore.thermo.free_energies.symmetry import (
     Occupations,
-    Symmetry,
     is_subgroup,
     may_be_continuous,
 )
@@ -43,6 +42,7 @@ CLEAR_JUMP = 8  # standard deviations, which no longer run will close
 
 _MOST_ROUNDS = 16  # of new nodes at one level; halving reaches the resolution in about eight
 _WIDE = 0.1  # in composition: a facet that could hide a whole phase
+_NEXT_TO = 0.02  # in composition: a longer run may well move a boundary so far
 _SAME_SLOPE = 0.02  # in kT
 _STEEPEST = 1000  # in kT beyond its corners' fields: such a facet is a sliver along the rim
 _DOUBTFUL = 0.01  # in kT: an error of a grand potential that could change which phase is stable
@@ -108,7 +108,7 @@ class Isotherm:
         for visit, states in found.items():
             if visit.replaces is not None:
                 self._nodes.remove(visit.replaces)
-            self._nodes.append(Node(visit.field, visit.level, _distinct(states)))
+            self._nodes.append(Node(visit.field, visit.level, _distinct(visit.starts, states)))
         self._anchors |= anchors
         self.surface = self._surface()
 
@@ -161,9 +161,11 @@ class Isotherm:
         if not rough:
             return []
         one, other = edge = max(rough, key=lambda edge: distance(*edge))
+        parts = [0.5]
+        if edge in self.surface.crossings and len(slope) == 1:
+            one, other = self.surface.steepest_step(edge)
+            parts = [0.5, 0.25, 0.75]
         step = other.field - one.field
-        is_boundary = edge in self.surface.crossings and len(slope) == 1
-        parts = (0.5, 0.25, 0.75) if is_boundary else (0.5,)
         near = max(unseen, 0.1 * float(np.linalg.norm(step)))
         fields = [one.field + part * step for part in parts]
         return [field for field in fields if taken.claim(field, level, near)]
@@ -187,7 +189,7 @@ class Isotherm:
         for state, height in zip(surface.states, surface.heights(), strict=True):
             error = surface.error(state)
             is_loose = error > max(_DOUBTFUL, 2 * self._anchor_noise(state))
-            if is_loose and height < 2 * error and state not in self._anchors:
+            if is_loose and height < 2 * error and not self._is_anchored(state):
                 doubts[state] = error
         return doubts
 
@@ -197,11 +199,11 @@ class Isotherm:
         doubts = self._doubts()
         known = {own.symmetry for own in surface.states if surface.error(own) <= _DOUBTFUL}
         known |= {state.symmetry for state in self._anchors}
-        firsts = {state.symmetry: state for state in sorted(doubts, key=lambda s: -doubts[s])}
-        return [state for symmetry, state in firsts.items() if symmetry not in known]
+        unknown = {own: doubt for own, doubt in doubts.items() if own.symmetry not in known}
+        return _best_to_anchor(unknown, group_of=lambda state: state.symmetry)
 
     def _doubtful_states(self) -> list[State]:
-        """The worst of each symmetry, and then those that make the ends of tie lines uncertain."""
+        """Those that may be stable, and then those that make the ends of tie lines uncertain."""
         surface = self.surface
         doubts = self._doubts()
         ties = [crossing.tie for crossing in surface.crossings.values() if crossing.tie]
@@ -209,12 +211,16 @@ class Isotherm:
             if max(errors_from_potentials(tie)) > _WANTED_ERROR:
                 for state in tie.states:
                     is_loose = surface.error(state) > 1.5 * self._anchor_noise(state)
-                    if is_loose and state not in self._anchors:
+                    if is_loose and not self._is_anchored(state):
                         doubts[state] = surface.error(state)
-        worst: dict[tuple[Symmetry, bytes], State] = {}
-        for state in sorted(doubts, key=doubts.__getitem__):
-            worst[state.symmetry, np.floor(3 * state.x).tobytes()] = state  # in each third of x
-        return list(worst.values())
+        # One for each symmetry in each third of the compositions.
+        return _best_to_anchor(doubts, lambda state: (state.symmetry, *np.floor(3 * state.x)))
+
+    def _is_anchored(self, state: State) -> bool:
+        """Whether one like it is. If that has left a doubt, so would another."""
+        alike = (own for own in self._anchors if own.symmetry == state.symmetry)
+        near = (own for own in alike if distance(own, state) < COARSE[len(state.x)])
+        return any(own.level >= state.level for own in near)
 
     def _anchor_noise(self, state: State) -> float:
         trials = NODES * state.sites * self._efforts[state.level].sweeps
@@ -245,7 +251,8 @@ class Isotherm:
         """Whether its kind is known: it has no jump, or symmetry says that it must have one."""
         one, other = (end.occupations for end in crossing.ends)
         if one.symmetry == other.symmetry or may_be_continuous(one, other, self._dimensions):
-            return is_smooth(self.surface, crossing)
+            is_agreed = not _both_sides(self.surface, crossing)
+            return is_agreed and is_smooth(self.surface, crossing)
         return is_narrow(crossing.width, crossing.blur, self.surface.dimension)
 
 
@@ -272,7 +279,7 @@ def nodes_around(surface: Surface, crossing: Crossing) -> list[Node]:
     states = [one, other, *(crossing.tie.states if crossing.tie else [])]
     nodes = [surface.node_of[state] for state in states] + surface.nodes_between(one, other)
     misses = np.linalg.norm(surface.places[:, None] - [place(one), place(other)], axis=2).min(1)
-    nodes += [surface.node_of[surface.states[row]] for row in np.flatnonzero(misses < FINE[1])]
+    nodes += [surface.node_of[surface.states[row]] for row in np.flatnonzero(misses < _NEXT_TO)]
     return list(dict.fromkeys(nodes))
 
 
@@ -280,12 +287,15 @@ def is_smooth(surface: Surface, crossing: Crossing) -> bool:
     """Whether it is narrow and without a jump, and chains from its two sides came together."""
     if not is_narrow(crossing.width, crossing.blur, surface.dimension) or crossing.has_jump:
         return False
+    return not any(coexist(*pair, least=JUMP) for pair in _both_sides(surface, crossing))
+
+
+def _both_sides(surface: Surface, crossing: Crossing) -> list[Edge]:
+    """The pairs of chains near it that kept the symmetries of its two sides at one field."""
     sides = {end.symmetry for end in crossing.ends}
-    for node in nodes_around(surface, crossing):
-        for one, other in combinations(node.states, 2):
-            if {one.symmetry, other.symmetry} == sides and coexist(one, other, least=JUMP):
-                return False
-    return True
+    nodes = nodes_around(surface, crossing)
+    pairs = (pair for node in nodes for pair in combinations(node.states, 2))
+    return [(one, other) for one, other in pairs if {one.symmetry, other.symmetry} == sides]
 
 
 def is_narrow(width: float, blur: float, dimension: int) -> bool:
@@ -296,8 +306,23 @@ def is_narrow(width: float, blur: float, dimension: int) -> bool:
 def errors_from_potentials(tie: Tie) -> list[float]:
     """How far the error of the two grand potentials moves each end of the tie line."""
     across = tie.states[1].x - tie.states[0].x
-    shift = tie.error * across / max(across @ across, 1e-12)
+    shift = tie.error * across / max(float(across @ across), 1e-12)
     return [float(np.linalg.norm(state.response[:-1] @ shift)) for state in tie.states]
+
+
+def _best_to_anchor(
+    doubts: dict[State, float], group_of: Callable[[State], Hashable]
+) -> list[State]:
+    """Of each group's most doubtful states the most ordered, for which pinning is surest."""
+    groups: dict[Hashable, list[State]] = {}
+    for state in doubts:
+        groups.setdefault(group_of(state), []).append(state)
+    found = []
+    for states in groups.values():
+        worst = max(doubts[state] for state in states)
+        doubtful = [state for state in states if doubts[state] > worst / 2]
+        found.append(min(doubtful, key=lambda own: (own.is_critical, own.occupations.entropy)))
+    return found
 
 
 def _level(crossing: Crossing) -> int:
@@ -316,23 +341,24 @@ def _unlike(states: Iterable[State]) -> list[State]:
     return kept
 
 
-def _distinct(states: Iterable[State | None]) -> tuple[State, ...]:
+def _distinct(starts: list[Occupations], ends: list[State | None]) -> tuple[State, ...]:
     """Chains that ended in one state are pooled.
 
-    Order spreads slowly from many nuclei. So a chain in which it has nearly spread is only lagging,
-    if another has that order throughout.
+    Order that grows from many nuclei is slow to spread and keeps faults. So a chain in which it has
+    to grow is left out, if another had that order from its start.
     """
+    chains = [(start, end) for start, end in zip(starts, ends, strict=True) if end]
+    lasting = {end.symmetry for start, end in chains if end.symmetry == start.symmetry}
     kept: list[State] = []
-    for state in filter(None, states):
+    for start, state in chains:
+        has_melted = is_subgroup(start.lattice, low=start.symmetry, high=state.symmetry)
+        has_grown = state.symmetry != start.symmetry and not has_melted
+        if has_grown and state.symmetry in lasting:
+            continue
         for row, own in enumerate(kept):
             if own.symmetry == state.symmetry and separation(own, state) < JUMP:
                 kept[row] = own.pooled(state)
                 break
         else:
             kept.append(state)
-    return tuple(state for state in kept if not any(_lags(state, other) for other in kept))
-
-
-def _lags(state: State, other: State) -> bool:
-    lattice = state.occupations.lattice
-    return state.is_critical and is_subgroup(lattice, low=other.symmetry, high=state.symmetry)
+    return tuple(state for state in kept if not any(lags(state, other) for other in kept))

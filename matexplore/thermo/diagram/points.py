@@ -63,10 +63,10 @@ def special_points(boundaries: pd.DataFrame, fields: pd.DataFrame) -> list[Point
 
 def temperatures_to_add(boundaries: pd.DataFrame, fields: pd.DataFrame) -> list[float]:
     """The middle of each wide step across which the diagram changes."""
-    sequences = {
-        temperature: [name for name, _ in groupby(rows["phase"])]
-        for temperature, rows in fields.groupby("temperature")
-    }
+    sequences: dict[float, list[str]] = {}
+    for temperature in set(fields["temperature"]):
+        names = fields["phase"][fields["temperature"] == temperature]
+        sequences[temperature] = [name for name, _ in groupby(names)]
     points = special_points(boundaries, fields)
     found = []
     for low, high in pairwise(sorted(sequences)):
@@ -96,7 +96,7 @@ def _summits(
 
 def _reactions(boundaries: pd.DataFrame, temperatures: list[float]) -> Iterator[Point]:
     """On one side a phase lies between two others, and on the other those two meet across it."""
-    rows = {
+    rows: dict[float, list[Any]] = {
         own: list(boundaries[boundaries["temperature"] == own].itertuples()) for own in temperatures
     }
     for low, high in pairwise(temperatures):

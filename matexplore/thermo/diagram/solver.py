@@ -6,6 +6,7 @@ from itertools import islice
 from typing import Self
 
 import numpy as np
+from scipy.optimize import nnls
 from threadpoolctl import threadpool_limits
 
 from matexplore.devices import Device
@@ -24,7 +25,7 @@ from matexplore.thermo.free_energies.ground_states import (
     find_ground_states,
     random_occupations,
 )
-from matexplore.thermo.free_energies.sampler import Effort, Sampler
+from matexplore.thermo.free_energies.sampler import Effort, Run, Sampler
 from matexplore.thermo.free_energies.section import Section
 from matexplore.thermo.free_energies.states import State
 from matexplore.thermo.free_energies.symmetry import Occupations
@@ -37,7 +38,9 @@ FEWEST_SITES = 200
 _CHEAP = {2: Effort(sites=2304, sweeps=384), 3: Effort(sites=8000, sweeps=192)}
 _DEAR = Effort(sites=2000, sweeps=96)
 _FEW_CLUSTERS = 60  # for each site
-_STEP = 4  # from one effort to the next: first in both sites and sweeps, and then in sweeps
+_STEP = 4  # from the survey to the boundaries, in both sites and sweeps
+# Times the survey's sweeps. A flat cell is wider, so that order takes longer to cross it.
+_LONGEST = {2: 64, 3: 16}
 
 
 @dataclass(frozen=True, eq=False)
@@ -116,7 +119,8 @@ class Solver:
             reported = max(done, reported)
 
     def _advance(self, work: dict[Isotherm, tuple[list[Visit], list[State]]]) -> None:
-        runs, anchor_runs = [], []
+        runs: list[Run] = []
+        anchor_runs: list[Run] = []
         for isotherm, (visits, doubtful) in work.items():
             runs += [run for visit in visits for run in isotherm.runs(visit)]
             anchor_runs += map(isotherm.anchor_run, doubtful)
@@ -140,8 +144,6 @@ def _level(visits: Sequence[Visit], doubtful: Sequence[State]) -> int:
 
 
 def _random_alloy(section: Section, x: Floats) -> Occupations:
-    from scipy.optimize import nnls
-
     corners = np.c_[section.corner_x, np.ones(len(section.corners))]
     weights = nnls(corners.T, np.append(x, 1))[0]
     return random_occupations(section, weights @ section.corners)
@@ -154,13 +156,12 @@ def _efforts(
     space = model.space
     clusters = space.to_frame().query("order > 1")["multiplicity"].sum() / space.lattice.active
     is_quick = has_vector_kernel(section.moves, section.walls, device=None) and not space.ewald
-    usual = _DEAR
-    if is_quick and clusters < _FEW_CLUSTERS:
-        usual = _CHEAP[max(int(coupled_axes(model).sum()), 2)]
+    dimensions = max(int(coupled_axes(model).sum()), 2)
+    usual = _CHEAP[dimensions] if is_quick and clusters < _FEW_CLUSTERS else _DEAR
     sites = sites or usual.sites
     sweeps = sweeps or usual.sweeps
     return [
         Effort(sites=max(sites // _STEP, FEWEST_SITES), sweeps=sweeps),
         Effort(sites=sites, sweeps=_STEP * sweeps),
-        Effort(sites=sites, sweeps=_STEP**2 * sweeps),
+        Effort(sites=sites, sweeps=_LONGEST[dimensions] * sweeps),
     ]

@@ -3,9 +3,10 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import combinations, permutations
+from itertools import combinations, pairwise
 
 import numpy as np
+from scipy.spatial import KDTree
 
 from matexplore.expansion.lattice.parent import Floats
 from matexplore.thermo.free_energies.ground_states import GroundState
@@ -154,6 +155,13 @@ class Surface:
         misses = np.linalg.norm(self._fields - (one.field + other.field) / 2, axis=1)
         return [self.nodes[row] for row in np.flatnonzero(misses < radius)]
 
+    def steepest_step(self, edge: Edge) -> Edge:
+        """Along one composition: the neighbours between its ends' fields that differ most in x."""
+        between = [state for node in self.nodes_between(*edge) for state in node.states]
+        in_order = sorted({*edge, *between}, key=lambda state: (state.field[0], state.x[0]))
+        steps = [(one, other) for one, other in pairwise(in_order) if one.field != other.field]
+        return max(steps, key=lambda step: distance(*step), default=edge)
+
     @cached_property
     def _fields(self) -> Floats:
         return np.reshape([node.field for node in self.nodes], (-1, self.dimension))
@@ -186,8 +194,8 @@ class Surface:
     @cached_property
     def _pairs(self) -> tuple[list[Edge], Floats]:
         """The states that last side by side, either way round, and their x: (pairs, 2, d)."""
-        pairs = [pair for node in self.nodes for pair in permutations(node.states, 2)]
-        pairs = [pair for pair in pairs if coexist(*pair, least=TWO_PEAKS)]
+        pairs = [pair for pair in _sharing_a_field(self.states) if coexist(*pair, least=TWO_PEAKS)]
+        pairs += [(other, one) for one, other in pairs]
         x = np.reshape([[one.x, other.x] for one, other in pairs], (-1, 2, self.dimension))
         return pairs, x
 
@@ -202,8 +210,6 @@ class Surface:
         if one.symmetry == other.symmetry:
             most = min(most, distance(one, other) / 2)
         candidates = [pairs[row] for row in np.flatnonzero(misses.max(1) <= most)]
-        if _share_a_field(one, other) and coexist(one, other, least=TWO_PEAKS):
-            candidates.append(edge)
         ties = {}
         for first, second in candidates:
             if (first.symmetry, second.symmetry) == (one.symmetry, other.symmetry):
@@ -220,16 +226,23 @@ class Surface:
         excess = self.free_energy(other) - self.free_energy(one) - field @ across
         return Tie(
             states=(one, other),
-            field=field + excess * across / max(across @ across, 1e-12),
+            field=field + excess * across / max(float(across @ across), 1e-12),
             error=self.error(one, other),
         )
 
 
-def _share_a_field(one: State, other: State) -> bool:
-    """Whether the step between their fields hardly changes their relative weights in the cell."""
-    step = other.field - one.field
-    width = max(distance(one, other), FINE[1])
-    return bool(min(one.sites, other.sites) * np.linalg.norm(step) * width <= _SAME_WEIGHT)
+def _sharing_a_field(states: Sequence[State]) -> list[Edge]:
+    """The pairs between whose fields their relative weights in the cell hardly change."""
+    fields = np.array([state.field for state in states])
+    x = np.array([state.x for state in states])
+    sites = np.array([state.sites for state in states])
+    furthest = _SAME_WEIGHT / (sites.min() * FINE[1])
+    one, other = KDTree(fields).query_pairs(furthest, output_type="ndarray").T
+    steps = np.linalg.norm(fields[one] - fields[other], axis=1)
+    widths = np.linalg.norm(x[one] - x[other], axis=1).clip(min=FINE[1])
+    is_shared = np.minimum(sites[one], sites[other]) * steps * widths <= _SAME_WEIGHT
+    rows = sorted(zip(one[is_shared], other[is_shared], strict=True))
+    return [(states[first], states[second]) for first, second in rows]
 
 
 def _seed(ground_state: GroundState, beta: float) -> State:

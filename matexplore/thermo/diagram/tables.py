@@ -9,7 +9,7 @@ import pandas as pd
 
 from matexplore.expansion.lattice.compositions import components
 from matexplore.expansion.lattice.parent import Floats
-from matexplore.thermo.diagram.boundaries import FIRST_ORDER, Boundary, Reading
+from matexplore.thermo.diagram.boundaries import FIRST_ORDER, UNRESOLVED, Boundary, Reading
 from matexplore.thermo.diagram.points import Point
 from matexplore.thermo.diagram.solver import Solver
 from matexplore.thermo.diagram.surface import FINE
@@ -150,7 +150,7 @@ class BinaryTables(Tables):
         first, last = np.sort(self._section.corner_x[:, 0])[[0, -1]]
         rows = []
         for temperature, reading in sorted(readings.items()):
-            start, name = first, next(iter(reading.phases.values()), None)
+            start, name = first, next(iter(reading.phases.values()), UNRESOLVED)
             for boundary in reading.boundaries:
                 rows.append((temperature, boundary.phases[0], start, boundary.x[0, 0]))
                 start, name = boundary.x[1, 0], boundary.phases[1]

@@ -47,7 +47,7 @@ class System:
     @property
     def term_count(self) -> int:
         """The products that a trial sums, which is what its time follows."""
-        return max(np.count_nonzero(values) for _, values in self.terms)
+        return max(int(np.count_nonzero(values)) for _, values in self.terms)
 
     def correlations(self, labels: Labels) -> Floats:
         """(replicas, clusters), for labels: (replicas, sites)."""

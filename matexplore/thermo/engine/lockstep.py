@@ -286,15 +286,15 @@ def _advance(
         found = series[sample]
         store(found, 0, energy)
         differences = zero
-        for row in range(len(pattern)):
-            differences += widened(load(held, row) ^ load(pattern, row), np.float32)
+        for place in range(len(pattern)):
+            differences += widened(load(held, place) ^ load(pattern, place), np.float32)
         store(found, 1, widened(differences / 2, np.float64))
-        for basis in range(active):
-            for label in range(sublattices[basis, 1]):
-                column = U(2) + sublattices[basis, 0] + label
+        for offset in range(active):
+            for label in range(sublattices[offset, 1]):
+                column = U(2) + sublattices[offset, 0] + label
                 total = zero
-                for site in range(basis, size, active):
-                    total += widened(load(held, site * kinds + label), np.float32)
+                for place in range(offset, size, active):
+                    total += widened(load(held, place * kinds + label), np.float32)
                 store(found, column, load(found, column) + widened(total, np.float64))
     shared[0] = seed
     store(energies, 0, energy)

@@ -7,6 +7,7 @@ Each of three kinds of knowledge enters with its own error:
   between them, so that a step across a first-order transition counts for nothing.
 """
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import combinations, pairwise, permutations
@@ -16,11 +17,12 @@ from scipy.linalg import cho_factor, cho_solve
 from scipy.spatial import Delaunay, KDTree
 
 from matexplore.expansion.lattice.parent import Floats
-from matexplore.thermo.free_energies.states import State, jumps
+from matexplore.thermo.free_energies.states import State, distance, jumps
 from matexplore.thermo.free_energies.symmetry import Symmetry, is_subgroup
 
 _FIELD_WEIGHT = 0.02  # a change of x that is as far as 1 kT of the field
 _EXACT = 1e-5  # in kT: no figure is trusted further
+_FAR = 0.3  # in x: over such a step, the slopes at its ends say nothing of its shape
 _SHAPE_ERROR = 0.1  # of what the rule of an exponential adds to the lower end's value
 
 
@@ -73,7 +75,7 @@ def step_between(one: State, other: State) -> tuple[float, float]:
     """
     step = other.field - one.field
     rise = float(step @ (other.x - one.x))
-    first_slope, last_slope = (step @ state.response[:-1] @ step for state in (one, other))
+    first_slope, last_slope = (float(step @ own.response[:-1] @ step) for own in (one, other))
     rate = float(np.clip((last_slope - first_slope) / max(rise, 1e-12), -500, 500))
     part = 1 / rate - 1 / np.expm1(rate) if abs(rate) > 1e-3 else 0.5
     change = -(step @ one.x + part * rise)
@@ -83,12 +85,15 @@ def step_between(one: State, other: State) -> tuple[float, float]:
     # Where x rises less than either slope says, it stands still somewhere between.
     standstill = max(1 - rise / max(min(first_slope, last_slope), 1e-12), 0)
     shape = abs(shape) + abs(rise) * min(standstill, 1) ** 2 / 3
+    shape += abs(rise) * min(distance(one, other) / _FAR, 1) ** 3 / 3
     jump = jumps(one, other)
     unknown_place = np.linalg.norm(jump[:-1]) * np.linalg.norm(step) / 3
     hysteresis = jump @ jump / 2
+    if one.symmetry != other.symmetry:  # one may be metastable, by as much as their energies differ
+        fluctuations = np.sqrt((one.covariance + other.covariance).diagonal() / 2)
+        hysteresis += np.linalg.norm((jump - fluctuations).clip(min=0))
     # A state's noise enters the steps on both of its sides.
-    error = np.linalg.norm([2**0.5 * noise, shape, unknown_place, hysteresis])
-    return float(change), float(error)
+    return float(change), math.hypot(2**0.5 * noise, shape, unknown_place, hysteresis)
 
 
 def _neighbours(states: Sequence[State]) -> set[tuple[int, int]]:

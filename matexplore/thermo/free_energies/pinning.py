@@ -23,6 +23,9 @@ from matexplore.thermo.sampling.statistics import mean_and_sd
 
 NODES = 12  # of Gauss's rule, each of which is a chain
 
+_DRIFT_NOISE = 5  # errors of the result: two standard errors of the drift, which has fewer samples
+_LEFT = 2  # times the drift that was seen; against transfer matrices, no more was left
+
 
 def grand_potentials(
     system: System,
@@ -39,7 +42,8 @@ def grand_potentials(
     """(states, 2): each one's for one site, and its standard error.
 
     patterns: (states, sites) has a configuration of each; betas: (states,); mus: (states, species).
-    A quarter of the `sweeps` is left for each node to settle.
+    A quarter of the `sweeps` is left for each node to settle. In a cold and crowded state, chains
+    leave the pattern only slowly, and the error then covers how they still drift.
     """
     nodes, weights = np.polynomial.legendre.leggauss(NODES)
     t = np.tile((nodes + 1) / 2, len(patterns))
@@ -48,10 +52,16 @@ def grand_potentials(
     starts = patterns.repeat(NODES, axis=0)
     chains = batch_of(system, moves, starts, rng=rng, walls=walls, device=device)
     series = chains.run(sweeps, betas=t * chain_betas, mus=chain_mus, pins=-2 * np.log(t))
-    series = series[:, sweeps // 4 :]
+    series = series[:, sweeps // 8 :]
+    settled = sweeps // 4 - sweeps // 8
 
     grand_energies = series[..., 0] - np.einsum("cns,cs->cn", series[..., 2:], chain_mus)
     integrands = grand_energies - 2 * series[..., 1] / (t * chain_betas)[:, None]
-    figures = np.array([mean_and_sd(own) for own in integrands]).reshape(-1, NODES, 2)
+    figures = np.array([mean_and_sd(own[settled:]) for own in integrands]).reshape(-1, NODES, 2)
     terms = figures * weights[:, None] / (2 * len(system.sites))
-    return np.c_[terms[..., 0].sum(1), np.linalg.norm(terms[..., 1], axis=1)]
+    noise = np.linalg.norm(terms[..., 1], axis=1)
+
+    late = integrands[:, sweeps // 2 - sweeps // 8 :].mean(1)
+    drifts = (integrands[:, :settled].mean(1) - late).reshape(-1, NODES) @ weights
+    unexplained = abs(drifts) / (2 * len(system.sites)) - _DRIFT_NOISE * noise
+    return np.c_[terms[..., 0].sum(1), np.hypot(noise, _LEFT * unexplained.clip(min=0))]

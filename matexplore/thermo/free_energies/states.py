@@ -5,12 +5,13 @@ is mu / kT if the species can sit on every site. A state's grand energy is E / k
 """
 
 from dataclasses import dataclass, replace
+from itertools import permutations
 from typing import Self
 
 import numpy as np
 
 from matexplore.expansion.lattice.parent import Floats
-from matexplore.thermo.free_energies.symmetry import Occupations, Symmetry
+from matexplore.thermo.free_energies.symmetry import Occupations, Symmetry, is_subgroup
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,7 +63,24 @@ class State:
 
 def coexist(one: State, other: State, least: float) -> bool:
     """Whether they are two settled phases, at a `separation` of at least so much."""
-    return not (one.is_critical or other.is_critical) and separation(one, other) >= least
+    is_unsettled = (one.is_critical or other.is_critical) and _are_related(one, other)
+    return not is_unsettled and separation(one, other) >= least
+
+
+def lags(state: State, other: State) -> bool:
+    """Whether order has nearly spread through its cell, and the other has order throughout.
+
+    Order spreads slowly from many nuclei, so such a chain has not yet settled.
+    """
+    lattice = state.occupations.lattice
+    return state.is_critical and is_subgroup(lattice, low=other.symmetry, high=state.symmetry)
+
+
+def _are_related(one: State, other: State) -> bool:
+    """Whether one could turn into the other little by little."""
+    lattice = one.occupations.lattice
+    orders = permutations([one.symmetry, other.symmetry])
+    return one.symmetry == other.symmetry or any(is_subgroup(lattice, *own) for own in orders)
 
 
 def distance(one: State, other: State) -> float:

@@ -90,8 +90,13 @@ class Occupations:
         return float(entr(self.shares).sum(1).mean())
 
     def drawn(self, sites: Sites, rng: np.random.Generator) -> Labels:
-        """A single domain of the phase in any cell that repeats its unit."""
-        by_cell = self.shares.cumsum(1)[:, :-1].reshape(self.unit.size, -1)
+        """A single domain of the phase in any cell that repeats its unit.
+
+        It is drawn with fewer defects than it has. A chain soon makes those that
+        belong there, but may never lose one that was put among the wrong neighbours.
+        """
+        shares = self.shares**2 / (self.shares**2).sum(1, keepdims=True)
+        by_cell = shares.cumsum(1)[:, :-1].reshape(self.unit.size, -1)
         limits = by_cell[self.unit.number(sites.cell.cells)].reshape(len(sites), -1)
         chances = rng.uniform(1e-9, 1 - 1e-9, size=(len(sites), 1))
         return sites.with_frozen((chances > limits).sum(1).astype(np.uint8))
