@@ -13,7 +13,7 @@ from matexplore.thermo.diagram.points import CRITICAL, Point, special_points, te
 from matexplore.thermo.diagram.solver import Solver
 from matexplore.thermo.diagram.tables import BinaryTables
 
-_HALVINGS = 5  # of a step across which the diagram changes
+_REFINEMENTS = 4  # of a step across which the diagram changes
 _NEARLY_CLOSED = 0.6  # in x: the top of a wider gap lies far above it
 _BEYOND = 1.08  # times the highest temperature, up to which a gap's top is sought
 _SHOULDER = 0.95  # of the critical temperature: a tie line that shows the shape of the dome
@@ -24,7 +24,7 @@ def binary_diagram(
 ) -> tuple[dict[float, Reading], list[Point]]:
     tables = BinaryTables(solver)
     readings = solver.solve(temperatures, title="Isotherms")
-    for _ in range(_HALVINGS):
+    for _ in range(_REFINEMENTS):
         added = temperatures_to_add(tables.boundaries(readings), tables.fields(readings))
         readings |= solver.solve(added, title="Refining")
 

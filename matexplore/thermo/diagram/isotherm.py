@@ -99,7 +99,7 @@ class Isotherm:
         return [Run(start, self.beta, visit.field, visit.level) for start in visit.starts]
 
     def anchor_run(self, state: State) -> Run:
-        return Run(state.occupations, self.beta, state.field, state.level)
+        return Run(state.occupations, self.beta, state.field, _anchor_level(state))
 
     def add(
         self, found: dict[Visit, list[State | None]], anchors: dict[State, tuple[float, float]]
@@ -220,10 +220,10 @@ class Isotherm:
         """Whether one like it is. If that has left a doubt, so would another."""
         alike = (own for own in self._anchors if own.symmetry == state.symmetry)
         near = (own for own in alike if distance(own, state) < COARSE[len(state.x)])
-        return any(own.level >= state.level for own in near)
+        return any(own.level >= _anchor_level(state) for own in near)
 
     def _anchor_noise(self, state: State) -> float:
-        trials = NODES * state.sites * self._efforts[state.level].sweeps
+        trials = NODES * state.sites * self._efforts[_anchor_level(state)].sweeps
         return float(_ANCHOR_NOISE / np.sqrt(trials))
 
     def _repeats(self) -> list[Visit]:
@@ -323,6 +323,11 @@ def _best_to_anchor(
         doubtful = [state for state in states if doubts[state] > worst / 2]
         found.append(min(doubtful, key=lambda own: (own.is_critical, own.occupations.entropy)))
     return found
+
+
+def _anchor_level(state: State) -> int:
+    """The longest runs are for slow ordering, which a pinned chain does not have."""
+    return min(state.level, 1)
 
 
 def _level(crossing: Crossing) -> int:

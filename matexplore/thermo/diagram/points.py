@@ -1,5 +1,6 @@
 """The points at which a binary's diagram changes, each between two of its isotherms."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import groupby, pairwise
@@ -20,6 +21,7 @@ INVARIANT = "invariant point"
 CRITICAL_END = "critical end point"
 
 _CLOSE = 1.012  # the ratio of two temperatures between which nothing more is sought
+_MOST_PARTS = 4  # of a step at a time: isotherms share batches, so three cost little more than one
 _TRICRITICAL_CLOSE = 1.03  # a finite cell blurs such a point over about as much
 
 
@@ -62,22 +64,29 @@ def special_points(boundaries: pd.DataFrame, fields: pd.DataFrame) -> list[Point
 
 
 def temperatures_to_add(boundaries: pd.DataFrame, fields: pd.DataFrame) -> list[float]:
-    """The middle of each wide step across which the diagram changes."""
+    """Those that divide each wide step across which the diagram changes."""
     sequences: dict[float, list[str]] = {}
     for temperature in set(fields["temperature"]):
         names = fields["phase"][fields["temperature"] == temperature]
         sequences[temperature] = [name for name, _ in groupby(names)]
     points = special_points(boundaries, fields)
-    found = []
+    found: list[float] = []
     for low, high in pairwise(sorted(sequences)):
         kinds = {point.kind for point in points if low == point.low or high == point.high}
         if sequences[low] != sequences[high] or kinds & {INVARIANT, CRITICAL_END}:
-            is_wide = high > _CLOSE * low
+            close = _CLOSE
+        elif TRICRITICAL in kinds:
+            close = _TRICRITICAL_CLOSE
         else:
-            is_wide = TRICRITICAL in kinds and high > _TRICRITICAL_CLOSE * low
-        if is_wide:
-            found.append((low + high) / 2)
+            continue
+        parts = min(math.ceil(math.log(high / low, close)), _MOST_PARTS)
+        found += np.linspace(low, high, parts + 1)[1:-1].round(_decimals(high)).tolist()
     return found
+
+
+def _decimals(temperature: float) -> int:
+    """For four significant digits."""
+    return 3 - math.floor(math.log10(temperature))
 
 
 def _summits(

@@ -35,8 +35,8 @@ FEWEST_SITES = 200
 
 # Ordering is often weakly first order, which only a large cell shows. A model with many clusters
 # cannot afford one.
-_CHEAP = {2: Effort(sites=2304, sweeps=384), 3: Effort(sites=8000, sweeps=192)}
-_DEAR = Effort(sites=2000, sweeps=96)
+_CHEAP = {2: Effort(sites=2304, sweeps=288), 3: Effort(sites=8000, sweeps=144)}
+_DEAR = Effort(sites=2000, sweeps=72)
 _FEW_CLUSTERS = 60  # for each site
 _STEP = 4  # from the survey to the boundaries, in both sites and sweeps
 # Times the survey's sweeps. A flat cell is wider, so that order takes longer to cross it.

@@ -9,9 +9,10 @@ from matexplore.thermo.engine.lockstep import Lockstep
 from matexplore.thermo.engine.moves import Moves
 from matexplore.thermo.engine.sites import Labels
 
-# A step of all lanes takes as long as this many single trials, with few terms and with many.
-_CHEAP_STEP = 2
-_DEAR_STEP = 10
+# The vector kernel does as much for any number of chains as the other does for so many, with few
+# terms and with many. Its steps are slower, but it takes the sites in turn and has hops.
+_CHEAP_STEP = 0.5
+_DEAR_STEP = 5
 _HALFWAY_TERMS = 200
 
 

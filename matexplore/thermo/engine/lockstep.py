@@ -2,7 +2,11 @@
 
 Each has its own temperature, chemical potentials and random numbers for acceptance. Given the
 sites, the chains are independent and each keeps its distribution, so their averages are
-uncorrelated. The moves are flips or swaps, with no limits on the composition.
+uncorrelated. The moves are flips or swaps, with no limits on the composition. The sites are taken
+in turn, so that a chain forgets its past in half the sweeps that random sites would need.
+
+Among the flips there are a few hops, which are swaps of neighbours. In a cold, crowded phase an
+atom can then move aside, where by flips it would first have to leave.
 """
 
 import logging
@@ -38,6 +42,8 @@ log = logging.getLogger(__name__)
 
 _FEWEST_LANES = 24  # that make a useful trial in a step; fewer are quicker one by one
 _MOST_IN_RUN = 255  # terms, which a byte counts
+_HOP_EVERY = 8  # steps; a hop takes as long as two flips
+_SKIP_EVERY = 8  # sites, on average; else flips that cost nothing would go round in a cycle
 _HALF_ROOT = 0x3F3504F3  # the bits of sqrt(1/2)
 
 
@@ -48,7 +54,8 @@ class _Tables(NamedTuple):
     each point into that, or just past its end for none. Run n has the terms from runs[.., n], and
     each negative one adds worth[.., n] to levels: (.., labels). A label's runs are those from ends:
     (.., labels + 1). sublattices: (.., 3) has the first slot, the number of labels and that of
-    sites, which are in fellows: (active, any). `mobile` lists the sites that are not frozen.
+    sites, which are in fellows: (active, any). `mobile` lists the sites that are not frozen, and
+    `neighbours` is as in `Sites`.
     """
 
     levels: np.ndarray
@@ -60,6 +67,7 @@ class _Tables(NamedTuple):
     sublattices: np.ndarray
     fellows: np.ndarray
     mobile: np.ndarray
+    neighbours: np.ndarray
 
 
 _TABLES: WeakKeyDictionary[System, _Tables] = WeakKeyDictionary()
@@ -195,6 +203,7 @@ def _tables(terms: list[Terms], sites: Sites) -> _Tables:
         np.array(list(zip(first, kinds, map(len, fellows), strict=False)), np.uint64),
         stacked(fellows).astype(np.uint32),
         np.flatnonzero(~sites.is_frozen).astype(np.uint32),
+        sites.neighbours.astype(np.uint32),
     )
 
 
@@ -217,7 +226,7 @@ def _log_uniform(luck: Any) -> Any:
 @numba.njit(nogil=True, error_model="numpy")
 def _advance(
     tables: Any,
-    swaps: bool,
+    only_swaps: bool,
     held: Any,
     luck: Any,
     energies: Any,
@@ -235,18 +244,30 @@ def _advance(
 
     A flip turns a site's rows round, and a swap exchanges them with another's. `local` is scratch.
     """
-    levels, near, factors, runs, worth, ends, sublattices, fellows, mobile = tables
+    levels, near, factors, runs, worth, ends, sublattices, fellows, mobile, neighbours = tables
     (active, kinds), size = (U(levels.shape[0]), U(levels.shape[1])), U(near.shape[0])
     seed, energy, zero = shared[0], load(energies, 0), filled(np.float32(0))
-    before, count = U(near.shape[1] + 1), U(2 if swaps else 1)
+    before = U(near.shape[1] + 1)
     for sample in range(len(series)):
-        for _ in range(steps):
+        seed += GOLDEN
+        cursor = scrambled(seed) % U(len(mobile))
+        for step in range(steps):
             seed += GOLDEN
             one, other = divmod(scrambled(seed), U(1 << 32))
-            first = U(mobile[(one * U(len(mobile))) >> U(32)])
+            cursor += U(2 if one % U(_SKIP_EVERY) == 0 else 1)
+            if cursor >= len(mobile):
+                cursor %= U(len(mobile))
+            first = U(mobile[cursor])
             own = first % active if active > 1 else U(0)
             slot, labels, room = sublattices[own, 0], sublattices[own, 1], sublattices[own, 2]
-            picked = first, U(fellows[own, (other * room) >> U(32)])
+            is_hop = not only_swaps and step % _HOP_EVERY == _HOP_EVERY - 1
+            if is_hop:
+                second = U(neighbours[first, (other * U(neighbours.shape[1])) >> U(32)])
+            else:
+                second = U(fellows[own, (other * room) >> U(32)])
+            picked = first, second
+            swaps = only_swaps or is_hop
+            count = U(2 if swaps else 1)
             turn = U(1) + ((other * (labels - U(1))) >> U(32))
             for n in range(count):
                 for label in range(labels):
@@ -259,7 +280,8 @@ def _advance(
                 for j in range(U(near.shape[1])):
                     store(local, j + U(1), load(held, near[site, j]))
                 for label in range(labels):
-                    source = (U(1) - n) * kinds + label if swaps else (label + turn) % labels
+                    turned = label + turn if label + turn < labels else label + turn - labels
+                    source = (U(1) - n) * kinds + label if swaps else turned
                     new, row = load(local, before + source), site * kinds + label
                     gain = widened(new, np.float32) - widened(load(held, row), np.float32)
                     store(held, row, new)

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from ase.geometry import minkowski_reduce
 from numpy.typing import NDArray
 
 from matexplore.errors import InputError
@@ -17,6 +18,8 @@ from matexplore.expansion.lattice.region import Concentrations, Region, checked_
 from matexplore.expansion.lattice.supercells import Supercell
 
 Labels = NDArray[np.uint8]
+
+_NEAR = 1.45  # times the shortest distance: two shells of a cubic lattice
 
 
 def single_shares(lattice: ParentLattice, concentrations: Mapping[str, Any]) -> Concentrations:
@@ -99,6 +102,27 @@ class Sites:
     def _frozen_labels(self) -> Labels:
         """(sites,), of which only the frozen ones count."""
         return self.tiled(self.frozen.ordering) if self.frozen else np.zeros(len(self), np.uint8)
+
+    @cached_property
+    def neighbours(self) -> Integers:
+        """(sites, any): the near sites on each one's sublattice, padded with the site itself."""
+        lattice = self.lattice
+        active = lattice.active
+        reach = (1 + _NEAR) * np.linalg.norm(minkowski_reduce(lattice.cell)[0], axis=1).min()
+        cells = lattice.cells_within(reach)
+        around = np.c_[cells.repeat(active, axis=0), np.tile(range(active), len(cells))]
+        origins = lattice.positions[:active] @ lattice.cell
+        lengths = np.linalg.norm(lattice.cartesian(around) - origins[:, None], axis=2)
+        slots = self.first_slots[:active]
+        lengths[(slots[:, None] != slots[around[:, 3]]) | (lengths < 1e-6)] = np.inf
+        nearest = np.array([lengths[slots == slot].min() for slot in slots])
+        is_near = lengths < _NEAR * nearest[:, None]
+
+        found = np.arange(len(self))[:, None].repeat(is_near.sum(1).max(), axis=1)
+        for basis, own in enumerate(is_near):
+            homes = self.cell.number(self.cell.cells[:, None] + around[own, :3])
+            found[basis::active, : own.sum()] = homes * active + around[own, 3]
+        return found
 
     def with_frozen(self, labels: Labels) -> Labels:
         """The same, but for the frozen sites, which get their own."""

@@ -18,7 +18,7 @@ from matexplore.thermo.sampling.order import CRITICAL_EXPONENTS, Order
 
 # By dimension: about half of what the Ising model's order has at its critical point, so that a
 # phase with several domains or a third species reaches it there too.
-_CRITICAL_AMPLITUDES = {2: 0.45, 3: 0.8}
+_CRITICAL_AMPLITUDES = {2: 0.7, 3: 0.8}
 _PERIODS = (1, 2, 3, 4, 6)  # of the phases that are recognised without being ground states
 _FEWEST_REPEATS = 3  # of such a period along each edge of the cell
 _NEARLY = 0.25  # of the critical order: correlations that reach across much of the cell

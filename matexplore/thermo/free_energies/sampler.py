@@ -173,9 +173,10 @@ class Sampler:
 
 
 def _unless_finished(work: Work, finished: FinishedParts, batch: Batch) -> Any:
-    if (found := finished.recall(batch.seed)) is None:
+    part = batch.seed, batch.runs  # another processor's rounding may have led to other runs
+    if (found := finished.recall(part)) is None:
         found = work(batch)
-        finished.keep(batch.seed, found)
+        finished.keep(part, found)
     return found
 
 
