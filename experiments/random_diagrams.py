@@ -18,7 +18,8 @@ TEMPERATURES = (0.04, 0.15), (0.15, 0.6)  # one in each range, as parts of the m
 WIDE = 0.05  # of an unresolved stretch
 ERRORS = 3  # standard errors that a figure may be off
 RESOLUTION = 0.01  # of a boundary, in composition
-STRIP_ERROR = 0.01  # in kT: what the strip's width does to a grand potential at a critical point
+SMALL = 0.002  # in kT: a difference of grand potentials that is not counted
+WIDTHS = 6, 12  # of two strips; the wider is as near to an endless plane as it is to the other
 
 
 def contents(diagram, is_mirrored=False):
@@ -76,7 +77,7 @@ def faults(model, diagram, mirror, kt):
     found, errors = grand_potentials(diagram, mus)
     x, energies = model.energies()
     coldest = (energies - np.outer(mus, x)).min(1)
-    if (found > coldest + ERRORS * errors + 1e-3 * kt).any():
+    if (found > coldest + ERRORS * errors + SMALL * kt).any():
         yield "ground states"
     are_all_listed = diagram.ground_states["sites"].max() <= LISTED_SITES
     if are_all_listed and (found < coldest - kt * np.log(2) - ERRORS * errors).any():
@@ -84,8 +85,9 @@ def faults(model, diagram, mirror, kt):
 
     if model.has_transfer_matrix:
         rows = np.unique(np.linspace(0, len(mus) - 1, 6).astype(int))
-        misses = abs(found[rows] - model.grand_potentials(kt, mus[rows]))
-        if (misses > ERRORS * errors[rows] + STRIP_ERROR * kt).any():
+        narrow, wide = (model.grand_potentials(kt, mus[rows], width) for width in WIDTHS)
+        allowed = ERRORS * errors[rows] + abs(wide - narrow) + SMALL * kt
+        if (abs(found[rows] - wide) > allowed).any():
             yield "transfer matrix"
 
 

@@ -25,7 +25,6 @@ LATTICES = {
     "hcp": (2**0.5, 1, 12, 6, 24),
 }
 LISTED_SITES = 6  # the orderings of up to so many sites have their energies summed directly
-STRIP = 12  # sites across, which fits the periods 2, 3, 4 and 6
 
 
 @dataclass(frozen=True)
@@ -81,9 +80,9 @@ class SpinModel:
         """Whether it is flat, and couples only neighbouring rows."""
         return self.kind == "square" or (self.kind == "triangular" and not self.second)
 
-    def grand_potentials(self, kt, mus):
+    def grand_potentials(self, kt, mus, width):
         """In eV for one site of an endless strip, by the transfer matrix from row to row."""
-        spins = 2.0 * (np.arange(2**STRIP)[:, None] >> np.arange(STRIP) & 1) - 1
+        spins = 2.0 * (np.arange(2**width)[:, None] >> np.arange(width) & 1) - 1
         shifted = np.roll(spins, -1, axis=1)
         bonds = spins * shifted
         energies = self.first * (bonds.sum(1)[:, None] + spins @ spins.T)
@@ -100,7 +99,7 @@ class SpinModel:
             matrix = np.exp(exponents - exponents.max())
             operator = LinearOperator(matrix.shape, matvec=matrix.dot, dtype=float)
             largest = abs(eigs(operator, k=1, tol=1e-4, v0=np.ones(len(matrix)))[0][0])
-            found.append(-kt * (np.log(largest) + exponents.max()) / STRIP)
+            found.append(-kt * (np.log(largest) + exponents.max()) / width)
         return np.array(found)
 
 

@@ -10,7 +10,8 @@ from matexplore.expansion import ParentLattice, enumerate_orderings
 
 K = 8.617333262e-5  # eV/K
 J = 100 * K  # so that a temperature in K is 100 kT/J
-LATTICES = {"square": (3.0, 3.0), "bcc": (3.0, 2.6), "fcc": (4.0, 2.83)}  # edge, bond
+# The cube's edge, and the bond.
+LATTICES = {"square": (3.0, 3.0), "sc": (3.0, 3.0), "bcc": (3.0, 2.6), "fcc": (4.0, 2.83)}
 
 
 def fit_arguments(

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from scipy.interpolate import make_splrep
 
 from matexplore.report.backtest_plot import COLORS
 from matexplore.thermo.diagram.lines import lines_of
@@ -22,7 +23,10 @@ DOTTED = (0, (1, 0.6))
 
 _MARKERS = {"critical point": "o", "tricritical point": "^", "critical end point": "s"}
 _DOME_EXPONENT = 1 / 3  # near a critical point, a gap's width goes as this power of Tc - T
+_DEGREE = 2  # of the spline through a transition
+_SCATTER = 0.6  # of the error bars, the rest of which is a shift that neighbours share
 _ROOMY = 0.24  # in x: a field in which a name fits across
+_NEARLY_WIDEST = 0.6  # a name is written where its field has so much of its greatest width
 _SUBSCRIPTS = str.maketrans("0123456789", "₀₁₂₃₄₅₆₇₈₉")
 
 
@@ -30,7 +34,7 @@ def plot_binary(axes: Axes, diagram: PhaseDiagram) -> None:
     table, points = diagram.boundaries, diagram.points
     temperatures = sorted(set(diagram.fields["temperature"]))
     for line in lines_of(table, temperatures):
-        _draw_line(axes, _closed(line, points, temperatures))
+        _draw_line(axes, _closed(_smoothed(line), points, temperatures))
         _draw_errors(axes, line)
         _name_two_phases(axes, line)
     unresolved = table[table["kind"] == "unresolved"]
@@ -83,6 +87,23 @@ def label(phase: str) -> str:
     return " ".join([formula.translate(_SUBSCRIPTS), *screws])
 
 
+def _smoothed(line: pd.DataFrame) -> pd.DataFrame:
+    """A transition without a jump is noisy, and its line passes within the errors of its points."""
+    line = line.copy()
+    rows = line[line["kind"].isin(["continuous", "weak"])]
+    if len(rows) > _DEGREE + 1:
+        spline = make_splrep(
+            rows["temperature"],
+            rows["x_low"],
+            w=1 / rows["x_low_sd"].clip(lower=1e-3),
+            k=_DEGREE,
+            s=len(rows) * _SCATTER**2,
+        )
+        for side in "x_low", "x_high":
+            line.loc[rows.index, side] = spline(rows["temperature"])
+    return line
+
+
 def _closed(line: pd.DataFrame, points: pd.DataFrame, temperatures: list[float]) -> pd.DataFrame:
     """The line's rows, with more that lead to the points at its ends or on it."""
     rows: list[Any] = line[["temperature", "x_low", "x_high", "kind"]].to_dict("records")
@@ -96,14 +117,12 @@ def _closed(line: pd.DataFrame, points: pd.DataFrame, temperatures: list[float])
         near = points[is_beyond & (is_next | is_top)].sort_values("x_low")  # reactions first
         leads = (_lead(end, point) for point in near.itertuples())
         rows += next((lead for lead in leads if lead), [])
+    phases = line["phase_low"].iloc[0], line["phase_high"].iloc[0]
     point: Any
     for point in points[points["kind"] == "tricritical point"].itertuples():
-        is_own = (point.phase_low, point.phase_high) == tuple(
-            line.iloc[0][["phase_low", "phase_high"]]
-        )
-        is_free = not (line["temperature"] == point.temperature).any()
-        if is_own and is_free and not (line["kind"] == "unresolved").any():
-            rows.append(_row(point.temperature, point.x, point.x, "first order"))
+        is_within = (line["temperature"] - point.temperature).abs() < 0.999 * point.temperature_sd
+        if (point.phase_low, point.phase_high) == phases and not is_within.any():
+            rows.append(_row(point.temperature, point.x, point.x, "continuous"))
     return pd.DataFrame(rows).sort_values("temperature", kind="stable")
 
 
@@ -174,10 +193,11 @@ def _name_two_phases(axes: Axes, line: pd.DataFrame) -> None:
 
 def _name_fields(axes: Axes, fields: pd.DataFrame) -> None:
     for name, rows in fields.groupby("phase"):
-        widths = (rows["x_high"] - rows["x_low"]).round(1)
-        if name == "disordered":
-            rows = rows[widths == widths.max()].tail(1)
-        _write(axes, label(str(name)), rows, is_upright=widths.max() < _ROOMY)
+        widths = rows["x_high"] - rows["x_low"]
+        widest = rows[widths >= _NEARLY_WIDEST * widths.max()]
+        if name == "disordered":  # which may lie on both sides of other fields
+            widest = widest.tail(1)
+        _write(axes, label(str(name)), widest, is_upright=widths.max() < _ROOMY)
 
 
 def _write(axes: Axes, text: str, rows: pd.DataFrame, is_upright: bool) -> None:

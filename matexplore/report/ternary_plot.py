@@ -10,7 +10,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from scipy.cluster.hierarchy import fclusterdata
 from scipy.sparse.csgraph import minimum_spanning_tree
-from scipy.spatial import ConvexHull
+from scipy.spatial import ConvexHull, distance_matrix
 
 from matexplore.expansion.lattice.parent import Floats
 from matexplore.report.binary_plot import DOTTED, GREY, LINE, SHADE, label
@@ -33,20 +33,23 @@ def plot_section(axes: Axes, diagram: PhaseDiagram, temperature: float) -> None:
     shares = rows[[f"{name}_{corner}" for corner in (1, 2, 3) for name in species]]
     ends = shares.to_numpy(float).reshape(len(rows), 3, len(species)) @ to_page
     phases = rows[["phase_1", "phase_2", "phase_3"]].to_numpy()
-    families: dict[tuple[str, frozenset[str]], list[Floats]] = {}
+    ties: list[tuple[frozenset[str], Floats]] = []
+    transitions: dict[tuple[str, frozenset[str]], list[Floats]] = {}
     for kind, names, own in zip(rows["kind"], phases, ends, strict=True):
         if kind == "three phases":
             axes.fill(*own.T, color=_THREE_PHASES, ec=LINE, lw=1, zorder=1.5, label=kind)
-            for side in map(list, combinations(range(3), 2)):
-                families.setdefault(("first order", frozenset(names[side])), []).append(own[side])
+            sides = map(list, combinations(range(3), 2))
+            ties += [(frozenset(names[side]), own[side]) for side in sides]
+        elif kind == "first order":
+            ties.append((frozenset(names[:2]), own[:2]))
         elif kind == "unresolved":
             axes.plot(*own[:2].T, color=GREY, lw=1.5, ls=DOTTED, label=kind)
         else:
-            pair = frozenset(names[:2])
-            line = "first order" if kind == "first order" else "no jump"
-            families.setdefault((line if kind != "continuous" else kind, pair), []).append(own[:2])
-    for (kind, _), lines in families.items():
-        _draw_family(axes, np.array(lines), kind)
+            transitions.setdefault((kind, frozenset(names[:2])), []).append(own[0])
+    if ties:
+        _draw_ties(axes, pairs=[pair for pair, _ in ties], lines=np.array([own for _, own in ties]))
+    for (kind, _), places in transitions.items():
+        _draw_transition(axes, np.array(places), kind)
 
     fields = diagram.fields[diagram.fields["temperature"] == temperature]
     for name, states in fields.groupby("phase"):
@@ -96,30 +99,38 @@ def _draw_frame(axes: Axes, corners: pd.DataFrame, to_page: Floats) -> None:
     axes.set_axis_off()
 
 
-def _draw_family(axes: Axes, lines: Floats, kind: str) -> None:
-    """lines: (any, 2, 2) are the tie lines of one pair of phases, or points of one transition.
-
-    Each is joined to its neighbours, either way round.
-    """
-    is_tie = kind == "first order"
+def _draw_ties(axes: Axes, pairs: list[frozenset[str]], lines: Floats) -> None:
+    """lines: (any, 2, 2) join those `pairs` of phases. The field between neighbours is shaded."""
     for line in lines:
-        if is_tie:
-            axes.plot(*line.T, color=LINE, lw=0.4, label="tie line")
-        else:
-            axes.plot(*line[0], ".", color=LINE, ms=2)
-    turns = np.stack([lines, lines[:, ::-1]])
-    gaps = np.linalg.norm(lines[None, :, None] - turns[:, None], axis=-1).max(-1)
-    tree = minimum_spanning_tree(gaps.min(0) + 1e-6)
-    for one, other in zip(*tree.nonzero(), strict=True):
-        if gaps[:, one, other].min() > _NEIGHBOURS:
-            continue
-        first, second = lines[one], turns[gaps[:, one, other].argmin(), other]
-        if is_tie:
-            axes.fill(*np.vstack([first, second[::-1]]).T, color=SHADE, lw=0.3, zorder=0)
-        for end in (0, 1) if is_tie else (0,):
-            style = "--" if kind == "continuous" else "-"
-            name = None if is_tie else {"continuous": kind}.get(kind, "weak")
-            axes.plot(*np.transpose([first[end], second[end]]), style, color=LINE, lw=1, label=name)
+        axes.plot(*line.T, color=LINE, lw=0.4, label="tie line")
+    either_way = np.stack([lines, lines[:, ::-1]])
+    gaps = np.linalg.norm(lines[None, :, None] - either_way[:, None], axis=-1).max(-1)
+    lengths = np.linalg.norm(lines[:, 0] - lines[:, 1], axis=1)
+    # One end of a fan of tie lines may pass through a transition that has no jump.
+    is_alongside = gaps.min(0) < np.minimum.outer(lengths, lengths) / 2
+    is_same = np.array([[one == other for other in pairs] for one in pairs])
+    shares_one = np.array([[bool(one & other) for other in pairs] for one in pairs])
+    may_join = is_same | (shares_one & is_alongside)
+    for one, other in _neighbours(np.where(may_join, gaps.min(0), np.inf)):
+        first = lines[one]
+        second = either_way[gaps[:, one, other].argmin(), other]
+        axes.fill(*np.vstack([first, second[::-1]]).T, color=SHADE, lw=0.3, zorder=0)
+        for end in 0, 1:
+            axes.plot(*np.transpose([first[end], second[end]]), color=LINE, lw=1)
+
+
+def _draw_transition(axes: Axes, places: Floats, kind: str) -> None:
+    """places: (any, 2) lie on one transition without a jump."""
+    axes.plot(*places.T, ".", color=LINE, ms=2)
+    style = "--" if kind == "continuous" else "-"
+    for pair in _neighbours(distance_matrix(places, places)):
+        axes.plot(*places[list(pair)].T, style, color=LINE, lw=1, label=kind)
+
+
+def _neighbours(gaps: Floats) -> list[tuple[int, int]]:
+    """The shortest steps that join all that are near each other, for gaps: (any, any)."""
+    tree = minimum_spanning_tree(np.where(gaps <= _NEIGHBOURS, gaps + 1e-6, 0))
+    return list(zip(*tree.nonzero(), strict=True))
 
 
 def _name_fields(axes: Axes, name: str, places: Floats) -> None:

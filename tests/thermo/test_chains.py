@@ -41,6 +41,16 @@ def test_the_summed_changes_are_the_energy(small, repeats, is_canonical):
         assert (last[:, 2:] == system.sites.species.T[slots].sum(1)).all()
 
 
+def test_each_site_is_as_often_its_neighbours_neighbour(small):
+    """Else a hop and its reverse would not be tried equally often."""
+    sites = started(small[0], [4, 3, 4], is_canonical=False, count=1)[0].sites
+    tries = np.zeros((len(sites), len(sites)))
+    np.add.at(tries, (np.arange(len(sites))[:, None], sites.neighbours), 1)
+    assert (tries == tries.T).all()
+    assert (tries.sum(1) - tries.diagonal() >= 12).all()
+    assert (sites.first_slots[sites.neighbours] == sites.first_slots[:, None]).all()
+
+
 def test_a_chain_in_step_does_not_depend_on_its_neighbours(ising):
     system, moves, labels, seeds = started(ising("bcc"), [3, 3, 3], False, 70)
     whole = Lockstep(system, moves, labels, seeds, 5).run(4, 10.0)

@@ -52,8 +52,8 @@ def phase_diagram(
     with more species down to a line or a plane, and every phase keeps to them.
 
     Boundaries are sampled in cells of about `sites` mixing sites, and the rest in a quarter of
-    that. The shortest run has `sweeps`, and those at boundaries 4 or 16 times as many. The defaults
-    are 2,000 to 8,000, and 96 or 192, as the model is dear or cheap. Ground states are sought among
+    that. The shortest run has `sweeps`, and those at boundaries 4 to 64 times as many. The defaults
+    are 2,000 to 8,000, and 72 to 288, as the model is dear or cheap. Ground states are sought among
     the fitted structures and the orderings of up to `max_cells`, by default a few thousand, and by
     annealing in cells of up to 128 sites. `metal` is as in `ground_states`, and adds voltages. The
     rest is as in `monte_carlo`. An interrupted call goes on where it was.

@@ -53,7 +53,7 @@ def critical_point(
     start = Estimate(beta=first, mu=field / first, x=float(tie.x.mean()))
 
     survey, longer = sampler.efforts[:2]
-    effort = Effort(sites=min(survey.sites, _MOST_SITES), sweeps=longer.sweeps)
+    effort = replace(longer, sites=min(survey.sites, _MOST_SITES))
     found = _estimates(sampler, tie, start, effort, limits=(least_beta / 1.05, beta * 1.05))
     if len(found) < _REPEATS:
         return None

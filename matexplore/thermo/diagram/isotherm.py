@@ -10,7 +10,7 @@
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
-from itertools import combinations
+from itertools import combinations, islice
 
 import numpy as np
 
@@ -44,6 +44,7 @@ _MOST_ROUNDS = 16  # of new nodes at one level; halving reaches the resolution i
 _WIDE = 0.1  # in composition: a facet that could hide a whole phase
 _NEXT_TO = 0.02  # in composition: a longer run may well move a boundary so far
 _SAME_SLOPE = 0.02  # in kT
+_PUSHES = 0.5, 2, 8  # in kT: the steps of the field that are tried in turn
 _STEEPEST = 1000  # in kT beyond its corners' fields: such a facet is a sliver along the rim
 _DOUBTFUL = 0.01  # in kT: an error of a grand potential that could change which phase is stable
 _ANCHOR_NOISE = 3  # in kT, over the root of all the trials of an anchor
@@ -157,9 +158,10 @@ class Isotherm:
         if is_telling and not is_sliver and taken.claim(slope, level, max(unseen, _SAME_SLOPE)):
             return [slope]
 
+        is_open = bool(rough)
         rough = [edge for edge in rough if UNSAMPLED not in (edge[0].level, edge[1].level)]
         if not rough:
-            return []
+            return _towards_unsampled(facet, slope, level, taken) if is_open else []
         one, other = edge = max(rough, key=lambda edge: distance(*edge))
         parts = [0.5]
         if edge in self.surface.crossings and len(slope) == 1:
@@ -271,6 +273,21 @@ class _Fields:
         self._fields = np.vstack([self._fields, field])
         self._levels = np.append(self._levels, level)
         return True
+
+
+def _towards_unsampled(
+    facet: Sequence[State], slope: Floats, level: int, taken: _Fields
+) -> list[Floats]:
+    """Where no chain settled at a facet's slope, a field that favours each of its ground states."""
+    middle = np.mean([corner.x for corner in facet], axis=0)
+    found = []
+    for corner in facet:
+        if corner.level == UNSAMPLED:
+            direction = (corner.x - middle) / np.linalg.norm(corner.x - middle)
+            fields = (slope + step * direction for step in _PUSHES)
+            free = (field for field in fields if taken.claim(field, level, near=_PUSHES[0] / 2))
+            found += list(islice(free, 1))
+    return found
 
 
 def nodes_around(surface: Surface, crossing: Crossing) -> list[Node]:

@@ -12,7 +12,6 @@ import pandas as pd
 from matexplore.thermo.diagram.boundaries import CONTINUOUS, FIRST_ORDER, UNRESOLVED
 from matexplore.thermo.diagram.lines import lines_of
 from matexplore.thermo.diagram.names import DISORDERED
-from matexplore.thermo.diagram.surface import FINE
 
 HIGHEST = "highest"
 CRITICAL = "critical point"
@@ -20,6 +19,7 @@ TRICRITICAL = "tricritical point"
 INVARIANT = "invariant point"
 CRITICAL_END = "critical end point"
 
+_NEAR = 0.03  # in x: about two errors of a boundary without a jump
 _CLOSE = 1.012  # the ratio of two temperatures between which nothing more is sought
 _MOST_PARTS = 4  # of a step at a time: isotherms share batches, so three cost little more than one
 _TRICRITICAL_CLOSE = 1.03  # a finite cell blurs such a point over about as much
@@ -120,7 +120,7 @@ def _reactions(boundaries: pd.DataFrame, temperatures: list[float]) -> Iterator[
                         phase=left.phase_high,
                         low=low,
                         high=high,
-                        x=(left.x_high + right.x_low) / 2,
+                        x=np.clip((left.x_high + right.x_low) / 2, tie.x_low, tie.x_high),
                         x_low=tie.x_low,
                         x_high=tie.x_high,
                         phase_low=tie.phase_low,
@@ -135,9 +135,9 @@ def _spans(tie: Any, left: Any, right: Any) -> bool:
         return False
     if tie.kind in (UNRESOLVED, CONTINUOUS):
         return False
-    middle = (left.x_high + right.x_low) / 2
-    if not tie.x_low - 2 * FINE[1] < middle < tie.x_high + 2 * FINE[1]:
+    if tie.x_low > right.x_low + _NEAR or tie.x_high < left.x_high - _NEAR:
         return False
+    middle = (left.x_high + right.x_low) / 2
     # With an outer phase like the middle one, the tie line may be just one of the two.
     is_left = right.phase_low == tie.phase_high and tie.x_high < (middle + right.x_high) / 2
     is_right = left.phase_high == tie.phase_low and tie.x_low > (middle + left.x_low) / 2
@@ -155,14 +155,14 @@ def _tricritical_points(boundaries: pd.DataFrame, temperatures: list[float]) -> 
         if len(changes) % 2 == 0:
             continue
         below, above = known.iloc[changes[0]], known.iloc[changes[-1] + 1]
-        smooth = above if is_jump[0] else below
+        tie = below if is_jump[0] else above
         ordered = [own for own in below[["phase_low", "phase_high"]] if own != DISORDERED]
         yield Point(
             kind=TRICRITICAL,
             phase=ordered[0],
             low=below["temperature"],
             high=above["temperature"],
-            x=smooth["x_low"],
+            x=(tie["x_low"] + tie["x_high"]) / 2,  # its middle moves far less than its ends
             phase_low=below["phase_low"],
             phase_high=below["phase_high"],
         )

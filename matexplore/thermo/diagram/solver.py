@@ -1,7 +1,7 @@
 """Isotherms of one model, whose runs go into shared batches."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Self
 
@@ -33,10 +33,10 @@ from matexplore.thermo.sampling.small_orderings import small_orderings
 
 FEWEST_SITES = 200
 
-# Ordering is often weakly first order, which only a large cell shows. A model with many clusters
-# cannot afford one.
-_CHEAP = {2: Effort(sites=2304, sweeps=288), 3: Effort(sites=8000, sweeps=144)}
-_DEAR = Effort(sites=2000, sweeps=72)
+# The sites of the larger cell and the sweeps of the survey, by dimension. Ordering is often weakly
+# first order, which only a large cell shows. A model with many clusters cannot afford one.
+_CHEAP = {2: (2304, 288), 3: (8000, 144)}
+_DEAR = 2000, 72
 _FEW_CLUSTERS = 60  # for each site
 _STEP = 4  # from the survey to the boundaries, in both sites and sweeps
 # Times the survey's sweeps. A flat cell is wider, so that order takes longer to cross it.
@@ -157,11 +157,13 @@ def _efforts(
     clusters = space.to_frame().query("order > 1")["multiplicity"].sum() / space.lattice.active
     is_quick = has_vector_kernel(section.moves, section.walls, device=None) and not space.ewald
     dimensions = max(int(coupled_axes(model).sum()), 2)
-    usual = _CHEAP[dimensions] if is_quick and clusters < _FEW_CLUSTERS else _DEAR
-    sites = sites or usual.sites
-    sweeps = sweeps or usual.sweeps
+    is_cheap = is_quick and clusters < _FEW_CLUSTERS
+    usual_sites, usual_sweeps = _CHEAP[dimensions] if is_cheap else _DEAR
+    sites = sites or usual_sites
+    sweeps = sweeps or usual_sweeps
+    longer = Effort(sites=sites, sweeps=_STEP * sweeps, watched=_STEP * sweeps)
     return [
-        Effort(sites=max(sites // _STEP, FEWEST_SITES), sweeps=sweeps),
-        Effort(sites=sites, sweeps=_STEP * sweeps),
-        Effort(sites=sites, sweeps=_LONGEST[dimensions] * sweeps),
+        Effort(sites=max(sites // _STEP, FEWEST_SITES), sweeps=sweeps, watched=sweeps),
+        longer,
+        replace(longer, sweeps=_LONGEST[dimensions] * sweeps),
     ]

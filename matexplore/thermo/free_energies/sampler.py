@@ -23,8 +23,7 @@ from matexplore.thermo.free_energies.states import State
 from matexplore.thermo.free_energies.symmetry import Occupations
 
 _BLOCKS = 8  # of a run, from whose means come its errors
-_SETTLING_BLOCKS = 4  # before those
-_SNAPSHOTS = 2  # in each block
+_SNAPSHOTS = 16  # of a run, from which comes its symmetry
 _DRIFT = 2  # the blocks' means may spread so many times as far as the values within one
 _SINGLE_CHAINS = 12  # in a batch without the vector kernel, so that threads share the work
 _CARD_CHAINS = 2048
@@ -32,8 +31,15 @@ _CARD_CHAINS = 2048
 
 @dataclass(frozen=True)
 class Effort:
+    """The first third of the `sweeps` is left for a chain to settle.
+
+    Its symmetry is taken as from a run of `watched` sweeps at the end. Over a longer time one domain
+    may give way to another, and their order would cancel.
+    """
+
     sites: int
     sweeps: int
+    watched: int
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,6 +60,7 @@ class Batch:
     cell: Cell
     runs: Sequence[Run]
     sweeps: int
+    watched: int
     seed: list[int]
     device: Device
 
@@ -127,6 +134,7 @@ class Sampler:
             cell=self.cells.holding(runs[0].start.unit, effort.sites),
             runs=runs,
             sweeps=effort.sweeps,
+            watched=effort.watched,
             seed=[self._seed, self._batches],
             device=self._device,
         )
@@ -183,17 +191,19 @@ def _unless_finished(work: Work, finished: FinishedParts, batch: Batch) -> Any:
 def _averages(batch: Batch) -> list[dict[str, Any] | None]:
     chains = batch.started(np.random.default_rng(batch.seed))
     sites = batch.cell.system.sites
-    length = max(round(batch.sweeps / (_BLOCKS + _SETTLING_BLOCKS) / _SNAPSHOTS), 1)
-    batch.sampled(chains, _SETTLING_BLOCKS * _SNAPSHOTS * length)
-    parts = []
+    settling = batch.sweeps // 3
+    length = max((batch.watched - batch.watched // 3) // _SNAPSHOTS, 1)
+    unwatched = max(batch.sweeps - settling - _SNAPSHOTS * length, 0) // _BLOCKS * _BLOCKS
+    batch.sampled(chains, settling)
+    parts = [batch.sampled(chains, unwatched)]
     counts = np.zeros((2, max(map(len, sites.choices)), len(batch.runs), len(sites)), np.uint8)
     for half in counts:
-        for _ in range(_BLOCKS * _SNAPSHOTS // 2):
+        for _ in range(_SNAPSHOTS // 2):
             parts.append(batch.sampled(chains, length))
             labels = chains.labels
             for label, own in enumerate(half):
                 own += labels == label
-    halves = counts.transpose(2, 0, 3, 1) / np.float32(len(parts) / 2)
+    halves = counts.transpose(2, 0, 3, 1) / np.float32(_SNAPSHOTS / 2)
     phases = batch.cell.phases(halves)
 
     series = np.hstack(parts)
