@@ -85,7 +85,8 @@ class SpinModel:
         spins = 2.0 * (np.arange(2**width)[:, None] >> np.arange(width) & 1) - 1
         shifted = np.roll(spins, -1, axis=1)
         bonds = spins * shifted
-        energies = self.first * (bonds.sum(1)[:, None] + spins @ spins.T)
+        in_row = bonds.sum(1)
+        energies = self.first * ((in_row[:, None] + in_row) / 2 + spins @ spins.T)
         if self.kind == "square":
             energies += self.second * (spins @ shifted.T + shifted @ spins.T)
             energies += self.triplet * (bonds @ (spins + shifted).T + (spins + shifted) @ bonds.T)

@@ -77,7 +77,8 @@ def test_hard_hexagons_order_continuously_at_baxters_density():
     outer = phase_diagram(model, [40]).boundaries.iloc[[0, -1]]
     density = (5 - 5**0.5) / 10
     assert outer["kind"].tolist() == ["continuous"] * 2
-    assert outer["x_low"].tolist() == pytest.approx([density, 1 - density], abs=0.015)
+    assert (abs(outer["x_low"] - [density, 1 - density]) < 1.5 * outer["x_low_sd"]).all()
+    assert (outer["x_low_sd"] < 0.025).all()
 
 
 @pytest.mark.parametrize("number", [0, 1, 2])
@@ -90,11 +91,11 @@ def test_a_random_model_has_what_holds_for_any_model(number):
 def test_a_crowded_cold_phase_has_the_transfer_matrixs_free_energy():
     """By flips alone it is stuck, and misses by 0.06 kT."""
     model = SpinModel("square", first=1, second=0.14, triplet=0)
-    found = phase_diagram(model.expansion(), [21], sites=900, sweeps=100)
+    found = phase_diagram(model.expansion(), [21])
     mus = K * 21 * np.array([-35.0, 35.0])
     exact = model.grand_potentials(K * 21, mus, width=12)
     assert random_diagrams.grand_potentials(found, mus)[0] == pytest.approx(
-        exact, abs=0.02 * K * 21
+        exact, abs=0.01 * K * 21
     )
 
 

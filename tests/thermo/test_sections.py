@@ -45,7 +45,9 @@ def test_a_ternarys_free_energy_is_ideal_when_it_is_hot(potts):
     table = phase_diagram(potts("sc"), [20_000], sites=400, sweeps=64).free_energies
     shares = table[["Cu", "Ag", "Au"]].to_numpy().clip(min=1e-12)
     assert len(table) > 50
-    assert table["entropy"].to_numpy() == pytest.approx(-(shares * np.log(shares)).sum(1), abs=0.02)
+    misses = abs(table["entropy"] + (shares * np.log(shares)).sum(1))
+    assert (misses < 3 * table["entropy_sd"]).all()
+    assert misses.median() < 0.003
 
 
 def test_four_species_must_be_cut_and_then_keep_their_ratio(potts):

@@ -216,7 +216,7 @@ def _along_line(
     """
     ends = [sorted(edge, key=lambda end: end.x[0]) for edge in surface.crossings]
     in_order = sorted(zip(ends, surface.crossings, boundaries, strict=True), key=_lower_end)
-    found: list[Boundary] = []
+    groups: list[list[Boundary]] = []
     dropped: list[State] = []
     latest = None
     for (low, high), edge, boundary in in_order:
@@ -224,13 +224,14 @@ def _along_line(
         if (
             latest
             and _is_flicker(latest, low)
-            and FIRST_ORDER not in (boundary.kind, found[-1].kind)
+            and FIRST_ORDER not in (boundary.kind, groups[-1][-1].kind)
         ):
             dropped += [state for state in phases if latest.x <= state.x <= low.x]
-            found[-1] = _joined(found[-1], boundary, dimensions)
+            groups[-1].append(boundary)
         else:
-            found.append(boundary)
+            groups.append([boundary])
         latest = high
+    found = [_joined(group, dimensions) for group in groups]
     found = [own for own in found if not _is_within_one_phase(own)]
     kept = sorted(set(phases) - set(dropped), key=lambda state: (state.x[0], state.field[0]))
     return Reading(surface, _without_overlap(found), _sampled({own: phases[own] for own in kept}))
@@ -245,20 +246,23 @@ def _lower_end(row: tuple[list[State], object, Boundary]) -> float:
     return float(row[0][0].x[0])
 
 
-def _joined(first: Boundary, second: Boundary, dimensions: int) -> Boundary:
-    states = first.states[0], second.states[1]
-    fields = [own.field for own in (first, second) if own.field is not None]
+def _joined(group: list[Boundary], dimensions: int) -> Boundary:
+    if len(group) == 1:
+        return group[0]
+    first, last = group[0], group[-1]
+    states = first.states[0], last.states[1]
+    fields = [own.field for own in group if own.field is not None]
     whole = Boundary(
         kind=UNRESOLVED,
         states=states,
-        phases=(first.phases[0], second.phases[1]),
+        phases=(first.phases[0], last.phases[1]),
         x=np.array([state.x for state in states]),
-        errors=np.array([first.errors[0], second.errors[1]]),
-        field=np.mean(fields, axis=0) if len(fields) == 2 else None,
+        errors=np.array([first.errors[0], last.errors[1]]),
+        field=np.mean(fields, axis=0) if len(fields) == len(group) else None,
     )
     if whole.field is None:
         return whole
-    return _without_jump(whole, UNRESOLVED not in (first.kind, second.kind), dimensions)
+    return _without_jump(whole, all(own.kind != UNRESOLVED for own in group), dimensions)
 
 
 def _is_within_one_phase(boundary: Boundary) -> bool:

@@ -254,7 +254,9 @@ class Isotherm:
         one, other = (end.occupations for end in crossing.ends)
         if one.symmetry == other.symmetry or may_be_continuous(one, other, self._dimensions):
             is_agreed = not _both_sides(self.surface, crossing)
-            return is_agreed and is_smooth(self.surface, crossing)
+            # A composition that wanders further may be that of a chain on its way across a gap.
+            is_still = crossing.blur <= FINE[self.surface.dimension]
+            return is_agreed and is_still and is_smooth(self.surface, crossing)
         return is_narrow(crossing.width, crossing.blur, self.surface.dimension)
 
 

@@ -33,8 +33,8 @@ _CARD_CHAINS = 2048
 class Effort:
     """The first third of the `sweeps` is left for a chain to settle.
 
-    Its symmetry is taken as from a run of `watched` sweeps at the end. Over a longer time one domain
-    may give way to another, and their order would cancel.
+    Its symmetry is taken as from a run of `watched` sweeps at the end. Over a longer time one
+    domain may give way to another, and their order would cancel.
     """
 
     sites: int
