@@ -81,6 +81,15 @@ def test_hard_hexagons_order_continuously_at_baxters_density():
     assert (outer["x_low_sd"] < 0.025).all()
 
 
+@pytest.mark.parametrize("seed", [0, 2])
+def test_a_phase_is_found_just_below_its_highest_temperature(seed):
+    """It is 0.02 wide, and lower than the disordered phase by 0.002 kT."""
+    model = SpinModel("sc", first=1, second=0.2, triplet=0).expansion()
+    fields = phase_diagram(model, [121], seed=seed).fields
+    found = [fields.query(f"x_low < {x} < x_high")["phase"].item() for x in (0.25, 0.75)]
+    assert found == ["AuCu3 (Im-3m)", "Au3Cu (Im-3m)"]
+
+
 @pytest.mark.parametrize("number", [0, 1, 2])
 def test_a_random_model_has_what_holds_for_any_model(number):
     for isotherm in random_diagrams.checked(number, draw=7):

@@ -2,15 +2,16 @@
 
 1. Each facet that is too wide is sampled at its own slope, by a chain from each of its corners.
    Either they meet in a state that splits the facet, or they stay apart, and it is a tie line.
+   Then each ground state is tried at its own composition.
 2. A phase whose grand potential is in doubt is anchored.
 3. The runs around each boundary are repeated for longer in a larger cell, and longer still if they
-   neither show a clear jump nor rule one out.
+   neither show a clear jump nor rule one out. So are those of a phase that is nearly stable.
 """
 
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
-from itertools import combinations, islice
+from itertools import chain, combinations, islice
 
 import numpy as np
 
@@ -26,6 +27,7 @@ from matexplore.thermo.diagram.surface import (
     Node,
     Surface,
     Tie,
+    region_of,
 )
 from matexplore.thermo.free_energies.ground_states import GroundState
 from matexplore.thermo.free_energies.integration import place
@@ -84,12 +86,13 @@ class Isotherm:
         self._nodes: list[Node] = []
         self._anchors: dict[State, tuple[float, float]] = {}
         self._rounds = Counter[int]()
+        self._has_challenged = False
         self.surface = self._surface()
         self.survey: Surface | None = None
 
     def wanted(self) -> tuple[list[Visit], list[State]]:
         """The next visits, and the states to anchor. With neither, it is done."""
-        if visits := self._refinements():
+        if visits := self._refinements() or self._challenges():
             return visits, self._unanchored_phases()
         if doubtful := self._doubtful_states():
             return [], doubtful
@@ -133,6 +136,22 @@ class Isotherm:
                 continue
             for field in self._fields(facet, slope, rough, level, taken):
                 visits.append(Visit(field, level, self._starts(facet, field, level)))
+        return visits
+
+    def _challenges(self) -> list[Visit]:
+        """Once, a chain from each ground state that is not yet seen at its own composition.
+
+        Just below its highest temperature, a phase is narrower than the spacing of the states.
+        """
+        if self._has_challenged:
+            return []
+        self._has_challenged = True
+        surface = self.surface
+        visits = []
+        for own in self._ground_states:
+            alike = [one for one in surface.states if one.symmetry == own.occupations.symmetry]
+            if all(np.linalg.norm(one.x - own.x) > FINE[surface.dimension] for one in alike):
+                visits.append(Visit(surface.hull.slope_at(own.x), 0, [own.occupations]))
         return visits
 
     def _is_rough(self, edge: Edge) -> bool:
@@ -205,18 +224,17 @@ class Isotherm:
         return _best_to_anchor(unknown, group_of=lambda state: state.symmetry)
 
     def _doubtful_states(self) -> list[State]:
-        """Those that may be stable, and then those that make the ends of tie lines uncertain."""
+        """Those that may be stable, and then those that leave a tie line or a phase uncertain."""
         surface = self.surface
         doubts = self._doubts()
-        ties = [crossing.tie for crossing in surface.crossings.values() if crossing.tie]
-        for tie in ties if not doubts else []:
-            if max(errors_from_potentials(tie)) > _WANTED_ERROR:
-                for state in tie.states:
-                    is_loose = surface.error(state) > 1.5 * self._anchor_noise(state)
-                    if is_loose and not self._is_anchored(state):
-                        doubts[state] = surface.error(state)
-        # One for each symmetry in each third of the compositions.
-        return _best_to_anchor(doubts, lambda state: (state.symmetry, *np.floor(3 * state.x)))
+        if not doubts:
+            ties = [crossing.tie for crossing in surface.crossings.values() if crossing.tie]
+            pairs = [tie.states for tie in ties if max(errors_from_potentials(tie)) > _WANTED_ERROR]
+            for state in chain(*pairs, *surface.close_calls):
+                is_loose = surface.error(state) > 1.5 * self._anchor_noise(state)
+                if is_loose and not self._is_anchored(state):
+                    doubts[state] = surface.error(state)
+        return _best_to_anchor(doubts, group_of=region_of)
 
     def _is_anchored(self, state: State) -> bool:
         """Whether one like it is. If that has left a doubt, so would another."""
@@ -247,6 +265,11 @@ class Isotherm:
                     sides = _unlike([*(tie.states if tie else crossing.ends), *node.states])
                     starts = [side.occupations for side in sides]
                     repeats[node] = Visit(node.field, level, starts, replaces=node)
+        for pair in surface.close_calls:
+            starts = [state.occupations for state in pair]
+            for node in (surface.node_of[state] for state in pair):
+                if node.level == 0:
+                    repeats.setdefault(node, Visit(node.field, 1, starts, replaces=node))
         return list(repeats.values())
 
     def _needs_no_jump(self, crossing: Crossing) -> bool:

@@ -1,6 +1,6 @@
 """The lower convex hull of one temperature's free energies, and where it passes between phases."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations, pairwise
@@ -26,6 +26,7 @@ TWO_PEAKS = 4  # the histograms of two such states hardly overlap
 UNSAMPLED = -1  # the level of a ground state that stands in for a state
 
 _LONGEST_SHIFT = 0.3  # of the field, over which a state's response is taken to be linear
+_CLOSE_CALL = 2.5  # standard errors of a height above the hull
 _SAME_WEIGHT = 4  # in kT for the whole cell
 
 Edge = tuple[State, State]
@@ -150,6 +151,25 @@ class Surface:
         x = np.reshape([state.x for state in self.states], (-1, self.dimension))
         return np.array(list(map(self.free_energy, self.states))) - self.hull.at(x)
 
+    @cached_property
+    def close_calls(self) -> list[Edge]:
+        """For each phase that is off the hull by less than its errors: its best sampled state, and
+        the stable one beside that. Past its boundary, every phase goes on like this; that is none.
+        """
+        stable = [state for state in self.stable if state.level != UNSAMPLED]
+        x = np.reshape([state.x for state in stable], (-1, self.dimension))
+        found: dict[Hashable, Edge] = {}
+        heights = dict(zip(self.states, self.heights(), strict=True))
+        for state in sorted(heights, key=lambda own: (-own.level, heights[own])):
+            misses = np.linalg.norm(x - state.x, axis=1)
+            near = [stable[row] for row in np.flatnonzero(misses <= COARSE[self.dimension])]
+            if not near or any(own.symmetry == state.symmetry for own in near):
+                continue
+            winner = stable[misses.argmin()]
+            if heights[state] < _CLOSE_CALL * self.error(state, winner):
+                found.setdefault(region_of(state), (state, winner))
+        return list(found.values())
+
     def nodes_between(self, one: State, other: State) -> list[Node]:
         radius = np.linalg.norm(other.field - one.field) / 2
         misses = np.linalg.norm(self._fields - (one.field + other.field) / 2, axis=1)
@@ -229,6 +249,11 @@ class Surface:
             field=field + excess * across / max(float(across @ across), 1e-12),
             error=self.error(one, other),
         )
+
+
+def region_of(state: State) -> Hashable:
+    """Its symmetry and its third of the compositions, in which one state stands for the others."""
+    return state.symmetry, *np.floor(3 * state.x)
 
 
 def _sharing_a_field(states: Sequence[State]) -> list[Edge]:

@@ -43,6 +43,10 @@ class LowerHull:
         """The rows of the stable points."""
         return np.unique(self.facets)
 
+    def slope_at(self, x: Floats) -> Floats:
+        """(d,), for x: (d,)."""
+        return np.asarray(self.slopes[(self.slopes @ x + self.intercepts).argmax()])
+
     def at(self, x: Floats) -> Floats:
         """(points,): the hull's energy, for x: (points, d)."""
         return np.asarray((x @ self.slopes.T + self.intercepts).max(1))
