@@ -27,7 +27,7 @@ from matexplore.thermo.sampling.units import boltzmann, checked_temperatures, co
 MAX_TEMPERATURES = 200
 _MOST_SITES = MAX_SITES // 2  # a cell that fits a phase may be larger than was asked for
 _FEWEST_SWEEPS = 32
-_MOST_SWEEPS = 10_000  # the longest runs are 64 times as long, and their series must fit in memory
+_MOST_SWEEPS = 10_000  # the longest runs are 16 times as long, and their series must fit in memory
 
 
 def phase_diagram(
@@ -52,8 +52,8 @@ def phase_diagram(
     with more species down to a line or a plane, and every phase keeps to them.
 
     Boundaries are sampled in cells of about `sites` mixing sites, and the rest in a quarter of
-    that. The shortest run has `sweeps`, and those at boundaries 4 to 64 times as many. The defaults
-    are 2,000 to 8,000, and 72 to 288, as the model is dear or cheap. Ground states are sought among
+    that. The shortest run has `sweeps`, and those at boundaries 4 or 16 times as many. The defaults
+    are 2,000 to 8,000, and 72 to 1,152, as the model is dear or cheap. Ground states are sought among
     the fitted structures and the orderings of up to `max_cells`, by default a few thousand, and by
     annealing in cells of up to 128 sites. `metal` is as in `ground_states`, and adds voltages. The
     rest is as in `monte_carlo`. An interrupted call goes on where it was.

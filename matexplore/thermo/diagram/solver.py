@@ -34,13 +34,13 @@ from matexplore.thermo.sampling.small_orderings import small_orderings
 FEWEST_SITES = 200
 
 # The sites of the larger cell and the sweeps of the survey, by dimension. Ordering is often weakly
-# first order, which only a large cell shows. A model with many clusters cannot afford one.
-_CHEAP = {2: (2304, 288), 3: (8000, 144)}
+# first order, which only a large cell shows. A flat cell is wider, so that order takes longer to
+# cross it. A model with many clusters can afford neither.
+_CHEAP = {2: (2304, 1152), 3: (8000, 144)}
 _DEAR = 2000, 72
 _FEW_CLUSTERS = 60  # for each site
 _STEP = 4  # from the survey to the boundaries, in both sites and sweeps
-# Times the survey's sweeps. A flat cell is wider, so that order takes longer to cross it.
-_LONGEST = {2: 64, 3: 16}
+_LONGEST = 16  # times the survey's sweeps
 
 
 @dataclass(frozen=True, eq=False)
@@ -165,5 +165,5 @@ def _efforts(
     return [
         Effort(sites=max(sites // _STEP, FEWEST_SITES), sweeps=sweeps, watched=sweeps),
         longer,
-        replace(longer, sweeps=_LONGEST[dimensions] * sweeps),
+        replace(longer, sweeps=_LONGEST * sweeps),
     ]
