@@ -140,7 +140,7 @@ def phase_diagram(
     ] = None,
     sweeps: Annotated[
         int | None,
-        count_option(help="Trials for each site in the shortest runs; else 72 to 288."),
+        count_option(help="Trials for each site in the shortest runs; else 72 to 1,152."),
     ] = None,
     max_cells: Annotated[
         int | None, count_option(help="Of the orderings searched for ground states.")

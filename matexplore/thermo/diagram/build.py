@@ -53,10 +53,10 @@ def phase_diagram(
 
     Boundaries are sampled in cells of about `sites` mixing sites, and the rest in a quarter of
     that. The shortest run has `sweeps`, and those at boundaries 4 or 16 times as many. The defaults
-    are 2,000 to 8,000, and 72 to 1,152, as the model is dear or cheap. Ground states are sought among
-    the fitted structures and the orderings of up to `max_cells`, by default a few thousand, and by
-    annealing in cells of up to 128 sites. `metal` is as in `ground_states`, and adds voltages. The
-    rest is as in `monte_carlo`. An interrupted call goes on where it was.
+    are 2,000 to 8,000, and 72 to 1,152, as the model is dear or cheap. Ground states are sought
+    among the fitted structures and the orderings of up to `max_cells`, by default a few thousand,
+    and by annealing in cells of up to 128 sites. `metal` is as in `ground_states`, and adds
+    voltages. The rest is as in `monte_carlo`. An interrupted call goes on where it was.
     """
     frozen = frozen_sites(model.space.lattice, freeze)
     finished = FinishedParts("simulations", request=locals() | {"freeze": None})
