@@ -25,6 +25,7 @@ _MARKERS = {"critical point": "o", "tricritical point": "^", "critical end point
 _DOME_EXPONENT = 1 / 3  # near a critical point, a gap's width goes as this power of Tc - T
 _DEGREE = 2  # of the spline through a transition
 _SCATTER = 0.6  # of the error bars, the rest of which is a shift that neighbours share
+_LONGEST_LEAD = 0.15  # in x: near the flat top of a dome, a line runs far within one step
 _ROOMY = 0.24  # in x: a field in which a name fits across
 _NEARLY_WIDEST = 0.6  # a name is written where its field has so much of its greatest width
 _SUBSCRIPTS = str.maketrans("0123456789", "₀₁₂₃₄₅₆₇₈₉")
@@ -146,7 +147,8 @@ def _lead(end: pd.Series, point: Any) -> list[dict[str, Any]]:
         ((point.phase_low, point.phase_high), point.x_low, point.x_high),
     ]
     for pair, low, high in choices:
-        if pair == phases and abs(end["x_low"] - low) + abs(end["x_high"] - high) < 0.15:
+        miss = max(abs(end["x_low"] - low), abs(end["x_high"] - high))
+        if pair == phases and miss < _LONGEST_LEAD:
             is_single = end["x_low"] == end["x_high"]
             ends = (point.x, point.x) if is_single else (low, high)
             return [_row(point.temperature, *ends, end["kind"])]

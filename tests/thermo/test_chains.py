@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import numba
 import numpy as np
@@ -76,7 +77,7 @@ def test_the_logarithms_are_those_of_xoshiros_numbers():
 
 @pytest.mark.cuda
 @pytest.mark.parametrize("is_canonical", [False, True])
-def test_a_card_takes_the_steps_of_the_cpu(small, is_canonical):
+def test_a_card_takes_the_steps_of_the_cpu(small, is_canonical, caplog):
     if not card_for("cuda"):
         pytest.skip("numba cannot use the card")
     is_simulated = numba.config.ENABLE_CUDASIM
@@ -87,10 +88,25 @@ def test_a_card_takes_the_steps_of_the_cpu(small, is_canonical):
             for device in ("cpu", "cuda")
         )
     assert one == pytest.approx(other)
+    assert "on the CPU" not in caplog.text
+
+
+def test_a_card_whose_kernel_does_not_compile_gives_way_in_one_line(small, monkeypatch, caplog):
+    def run(*_):
+        raise RuntimeError("no such target")
+
+    given = started(small[0], [4, 3, 4], True, 2)
+    expected = Chains(*given).run(4, 3.0)
+    broken = SimpleNamespace(sent=np.copy, fetched=np.copy, run=run)
+    monkeypatch.setattr("matexplore.thermo.engine.chains.card_for", lambda _: broken)
+    chains = Chains(*given, device="cuda")
+    assert np.hstack([chains.run(2, 3.0), chains.run(2, 3.0)]) == pytest.approx(expected)
+    (line,) = caplog.messages
+    assert "no such target" in line
 
 
 def test_that_also_holds_in_numbas_simulator():
-    command = [sys.executable, "-m", "pytest", "-q", __file__, "-k", "card and True"]
+    command = [sys.executable, "-m", "pytest", "-q", __file__, "-k", "steps_of_the_cpu and True"]
     settings = os.environ | {"NUMBA_ENABLE_CUDASIM": "1"}
     done = subprocess.run(command, env=settings, capture_output=True, text=True, check=False)
     assert " passed" in done.stdout and not done.returncode, done.stdout

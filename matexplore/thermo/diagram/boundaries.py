@@ -69,7 +69,7 @@ def read(surface: Surface, names: Names, dimensions: int) -> Reading:
     return Reading(surface, found, _sampled(phases))
 
 
-def with_size_errors(reading: Reading, smaller: Reading) -> Reading:
+def with_size_errors(reading: Reading, smaller: Reading, dimensions: int) -> Reading:
     """Adds how far each boundary has moved from where smaller cells had it.
 
     A cell of four times the sites halves such a shift or better, so no more than that is left.
@@ -77,8 +77,19 @@ def with_size_errors(reading: Reading, smaller: Reading) -> Reading:
     found = []
     for boundary in reading.boundaries:
         errors = np.hypot(boundary.errors, _shift(boundary, smaller.boundaries))
-        found.append(replace(boundary, errors=errors))
+        found.append(_unless_unproven(replace(boundary, errors=errors), dimensions))
     return replace(reading, boundaries=found)
+
+
+def _unless_unproven(boundary: Boundary, dimensions: int) -> Boundary:
+    """A gap that is narrower than its errors is no evidence against a continuous transition."""
+    if boundary.kind != FIRST_ORDER:
+        return boundary
+    one, other = (state.occupations for state in boundary.states)
+    is_narrow = np.linalg.norm(boundary.x[1] - boundary.x[0]) < np.linalg.norm(boundary.errors)
+    if is_narrow and may_be_continuous(one, other, dimensions):
+        return replace(boundary, kind=UNRESOLVED)
+    return boundary
 
 
 def _shift(boundary: Boundary, others: list[Boundary]) -> Floats:

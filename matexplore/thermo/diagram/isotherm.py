@@ -5,11 +5,11 @@
    Then each ground state is tried at its own composition.
 2. A phase whose grand potential is in doubt is anchored.
 3. The runs around each boundary are repeated for longer in a larger cell, and longer still if they
-   neither show a clear jump nor rule one out. So are those of a phase that is nearly stable.
+   neither show a clear jump nor rule one out. So are those that could hide a boundary.
 """
 
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, combinations, islice
 
@@ -131,7 +131,8 @@ class Isotherm:
             is_triangle = len(ties) == len(edges) > 1
             if not (rough or is_triangle or any(tie.reach > 1 for tie in ties)):
                 continue
-            level = max([0, *map(_level, crossings)])
+            least = min(1, *(corner.level for corner in facet))
+            level = max([0, least, *map(_level, crossings)])
             if self._rounds[level] >= _MOST_ROUNDS:
                 continue
             for field in self._fields(facet, slope, rough, level, taken):
@@ -228,13 +229,20 @@ class Isotherm:
         surface = self.surface
         doubts = self._doubts()
         if not doubts:
-            ties = [crossing.tie for crossing in surface.crossings.values() if crossing.tie]
-            pairs = [tie.states for tie in ties if max(errors_from_potentials(tie)) > _WANTED_ERROR]
-            for state in chain(*pairs, *surface.close_calls):
+            for state in chain(*self._uncertain_boundaries(), *surface.close_calls):
                 is_loose = surface.error(state) > 1.5 * self._anchor_noise(state)
                 if is_loose and not self._is_anchored(state):
                     doubts[state] = surface.error(state)
         return _best_to_anchor(doubts, group_of=region_of)
+
+    def _uncertain_boundaries(self) -> Iterator[Edge]:
+        """An error of the grand potentials moves a tie line's ends, and can open a false gap."""
+        for edge, crossing in self.surface.crossings.items():
+            if crossing.tie:
+                if max(errors_from_potentials(crossing.tie)) > _WANTED_ERROR:
+                    yield crossing.tie.states
+            elif self._is_rough(edge) and UNSAMPLED not in (end.level for end in edge):
+                yield edge
 
     def _is_anchored(self, state: State) -> bool:
         """Whether one like it is. If that has left a doubt, so would another."""
@@ -257,7 +265,7 @@ class Isotherm:
             nodes = nodes_around(surface, crossing)
             if tie and is_clear:
                 nodes = [surface.node_of[state] for state in tie.states]
-            is_decided = is_clear or (tie is None and self._needs_no_jump(crossing))
+            is_decided = is_clear or self._is_kind_known(crossing)
             least = min(node.level for node in nodes)
             level = 1 if is_decided or least == 0 else len(self._efforts) - 1
             for node in nodes:
@@ -265,22 +273,33 @@ class Isotherm:
                     sides = _unlike([*(tie.states if tie else crossing.ends), *node.states])
                     starts = [side.occupations for side in sides]
                     repeats[node] = Visit(node.field, level, starts, replaces=node)
-        for pair in surface.close_calls:
-            starts = [state.occupations for state in pair]
-            for node in (surface.node_of[state] for state in pair):
-                if node.level == 0:
-                    repeats.setdefault(node, Visit(node.field, 1, starts, replaces=node))
+        for state, sides in self._suspects():
+            node = surface.node_of[state]
+            if node.level == 0:
+                starts = [side.occupations for side in _unlike(sides)]
+                repeats.setdefault(node, Visit(node.field, 1, starts, replaces=node))
         return list(repeats.values())
 
-    def _needs_no_jump(self, crossing: Crossing) -> bool:
-        """Whether its kind is known: it has no jump, or symmetry says that it must have one."""
+    def _suspects(self) -> Iterator[tuple[State, Sequence[State]]]:
+        """States that may hide a boundary, each with the phases that could meet there."""
+        surface = self.surface
+        for pair in surface.close_calls:
+            yield from ((state, pair) for state in pair)
+        for state in surface.stable:
+            if state.blur > COARSE[surface.dimension]:  # it may go to and fro across a gap
+                corners = chain(*(facet for facet in surface.facets if state in facet))
+                yield state, [own for own in corners if own is not state]
+
+    def _is_kind_known(self, crossing: Crossing) -> bool:
+        """Whether it has no jump, or symmetry says that it must have one."""
+        surface = self.surface
         one, other = (end.occupations for end in crossing.ends)
-        if one.symmetry == other.symmetry or may_be_continuous(one, other, self._dimensions):
-            is_agreed = not _both_sides(self.surface, crossing)
-            # A composition that wanders further may be that of a chain on its way across a gap.
-            is_still = crossing.blur <= FINE[self.surface.dimension]
-            return is_agreed and is_still and is_smooth(self.surface, crossing)
-        return is_narrow(crossing.width, crossing.blur, self.surface.dimension)
+        if one.symmetry != other.symmetry and not may_be_continuous(one, other, self._dimensions):
+            return bool(crossing.tie) or is_narrow(crossing.width, crossing.blur, surface.dimension)
+        if crossing.tie or _both_sides(surface, crossing):
+            return False
+        # A composition that wanders further may be that of a chain on its way across a gap.
+        return crossing.blur <= FINE[surface.dimension] and is_smooth(surface, crossing)
 
 
 class _Fields:

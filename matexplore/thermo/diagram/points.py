@@ -58,7 +58,7 @@ def special_points(boundaries: pd.DataFrame, fields: pd.DataFrame) -> list[Point
     temperatures = sorted(set(fields["temperature"]))
     return [
         *_summits(boundaries, fields, temperatures),
-        *_reactions(boundaries, temperatures),
+        *_reactions(boundaries, fields, temperatures),
         *_tricritical_points(boundaries, temperatures),
     ]
 
@@ -103,7 +103,9 @@ def _summits(
             yield Point(HIGHEST, phase=str(name), low=low, high=above[0], x=x)
 
 
-def _reactions(boundaries: pd.DataFrame, temperatures: list[float]) -> Iterator[Point]:
+def _reactions(
+    boundaries: pd.DataFrame, fields: pd.DataFrame, temperatures: list[float]
+) -> Iterator[Point]:
     """On one side a phase lies between two others, and on the other those two meet across it."""
     rows: dict[float, list[Any]] = {
         own: list(boundaries[boundaries["temperature"] == own].itertuples()) for own in temperatures
@@ -112,7 +114,7 @@ def _reactions(boundaries: pd.DataFrame, temperatures: list[float]) -> Iterator[
         for has, lacks, reaction in (high, low, "eutectoid"), (low, high, "peritectoid"):
             for left, right in pairwise(rows[has]):
                 for tie in rows[lacks]:
-                    if not _spans(tie, left, right):
+                    if not _spans(tie, left, right) or _outlasts(fields, tie, left, right):
                         continue
                     is_end = CONTINUOUS in (left.kind, right.kind)
                     yield Point(
@@ -127,6 +129,14 @@ def _reactions(boundaries: pd.DataFrame, temperatures: list[float]) -> Iterator[
                         phase_high=tie.phase_high,
                         reaction=None if is_end else reaction,
                     )
+
+
+def _outlasts(fields: pd.DataFrame, tie: Any, left: Any, right: Any) -> bool:
+    """Whether the phase between two rows is still there, beside the row `tie`."""
+    if left.phase_high in (tie.phase_low, tie.phase_high):
+        return False
+    own = fields[(fields["temperature"] == tie.temperature) & (fields["phase"] == left.phase_high)]
+    return bool(((own["x_low"] < right.x_low) & (own["x_high"] > left.x_high)).any())
 
 
 def _spans(tie: Any, left: Any, right: Any) -> bool:

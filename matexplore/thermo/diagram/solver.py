@@ -136,7 +136,7 @@ class Solver:
         dimensions = self.sampler.cells.dimensions
         reading = read(isotherm.surface, self.names, dimensions)
         survey = read(isotherm.survey or isotherm.surface, self.names, dimensions)
-        return with_size_errors(reading, smaller=survey)
+        return with_size_errors(reading, smaller=survey, dimensions=dimensions)
 
 
 def _level(visits: Sequence[Visit], doubtful: Sequence[State]) -> int:

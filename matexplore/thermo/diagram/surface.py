@@ -82,8 +82,7 @@ class Crossing:
 
     @property
     def blur(self) -> float:
-        """How far the composition fluctuates at its ends, which no cell this size can resolve."""
-        return float(max(np.sqrt(end.covariance[:-1, :-1].trace()) for end in self.ends))
+        return max(end.blur for end in self.ends)
 
     @property
     def has_jump(self) -> bool:
@@ -176,11 +175,19 @@ class Surface:
         return [self.nodes[row] for row in np.flatnonzero(misses < radius)]
 
     def steepest_step(self, edge: Edge) -> Edge:
-        """Along one composition: the neighbours between its ends' fields that differ most in x."""
+        """Along one composition: the neighbours between its ends' fields that differ most.
+
+        A change of symmetry counts for as much as the resolution in x.
+        """
+
+        def change(step: Edge) -> float:
+            is_crossing = step[0].symmetry != step[1].symmetry
+            return distance(*step) + (FINE[1] if is_crossing else 0)
+
         between = [state for node in self.nodes_between(*edge) for state in node.states]
         in_order = sorted({*edge, *between}, key=lambda state: (state.field[0], state.x[0]))
         steps = [(one, other) for one, other in pairwise(in_order) if one.field != other.field]
-        return max(steps, key=lambda step: distance(*step), default=edge)
+        return max(steps, key=change, default=edge)
 
     @cached_property
     def _fields(self) -> Floats:

@@ -6,13 +6,14 @@ import numpy as np
 
 from matexplore.expansion.lattice.parent import Floats
 from matexplore.thermo.engine.chains import Chains
+from matexplore.thermo.engine.lockstep import Lockstep
 from matexplore.thermo.engine.sites import Labels
 
 _COOLING = 300  # the first temperature over the last
 
 
 def anneal(
-    chains: Chains,
+    chains: Chains | Lockstep,
     sweeps: int,
     mus: Floats | None = None,
     aim: float | None = None,

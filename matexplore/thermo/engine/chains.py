@@ -134,7 +134,13 @@ class Chains:
         series, steps = np.empty((count, samples, 2 + len(sites.sublattices))), steps or len(sites)
         given = self._tables, self._moves, ensemble, self._state
         if self._card:
-            return sites.by_species(self._card.run(*given, series, steps))
+            try:
+                return sites.by_species(self._card.run(*given, series, steps))
+            except Exception as error:  # from compiling, before the state is touched
+                _warn_once(one_line(error)[:100])
+                given = tuple(type(own)(*map(self._card.fetched, own)) for own in given)
+                self._tables, self._moves, _, self._state = given
+                self._card = None
         entries = self._tables.partners.shape[1] + self._tables.worth.shape[1]
         in_threads(
             lambda first, last: metropolis.on_cpu(first, last, *given, series, steps),

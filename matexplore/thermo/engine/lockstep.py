@@ -98,7 +98,9 @@ class Lockstep:
     def __init__(
         self, system: System, moves: Moves, labels: Labels, seeds: ArrayLike, shared: int
     ) -> None:
-        self._sites, self._count = sites, _ = system.sites, len(labels)
+        self.system = system
+        self._sites = sites = system.sites
+        self._count = len(labels)
         if system not in _TABLES:
             _TABLES[system] = _tables(system.terms, sites)
         self._tables = _TABLES[system]

@@ -14,7 +14,8 @@ from matexplore.expansion.lattice.parent import Floats
 from matexplore.expansion.lattice.supercells import Supercell, turned
 from matexplore.expansion.model import ClusterExpansion
 from matexplore.thermo.engine.annealing import anneal
-from matexplore.thermo.engine.chains import Chains, System
+from matexplore.thermo.engine.batch import batch_of
+from matexplore.thermo.engine.chains import System
 from matexplore.thermo.engine.sites import Sites
 from matexplore.thermo.free_energies.lower_hull import LowerHull
 from matexplore.thermo.free_energies.section import Section
@@ -69,8 +70,7 @@ def find_ground_states(
         slopes = np.tile(rng.permutation(hull.slopes), (_TRIES, 1))[:_MOST_CHAINS]
         system = System.of(model.space, eci, sites)
         starts = np.array([sites.shuffled(counts, rng) for _ in slopes])
-        seeds = rng.integers(1 << 63, size=len(slopes))
-        chains = Chains(system, section.moves, starts, seeds, region=section.walls)
+        chains = batch_of(system, section.moves, starts, rng=rng, walls=section.walls)
         labels = anneal(chains, _SWEEPS, mus=section.potentials(slopes))[0]
         found = [sites.ordering(own) for own in labels]
         found_x = section.x(shares(found))

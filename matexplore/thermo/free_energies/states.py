@@ -49,6 +49,11 @@ class State:
         """(d + 1, d): the slopes of the means against the field."""
         return self.sites * self.covariance[:, :-1]
 
+    @property
+    def blur(self) -> float:
+        """How far the composition fluctuates. No cell of this size can resolve less."""
+        return float(np.sqrt(self.covariance[:-1, :-1].trace()))
+
     def pooled(self, other: Self) -> Self:
         """Two runs of the same state as one."""
         difference = (self.means - other.means) / 2
