@@ -1,6 +1,7 @@
 """The inner loops, against energies worked out from scratch and against each other."""
 
 import os
+import shutil
 import subprocess
 import sys
 from types import SimpleNamespace
@@ -11,7 +12,8 @@ import pytest
 
 from matexplore.expansion import Supercell
 from matexplore.thermo.engine import lockstep
-from matexplore.thermo.engine.chains import Chains, System, card_for
+from matexplore.thermo.engine.chains import Chains, System, _warn_once, card_for
+from matexplore.thermo.engine.compiled import _Files
 from matexplore.thermo.engine.lockstep import Lockstep
 from matexplore.thermo.engine.moves import moves_keeping
 from matexplore.thermo.engine.sites import Sites
@@ -97,6 +99,7 @@ def test_a_card_whose_kernel_does_not_compile_gives_way_in_one_line(small, monke
 
     given = started(small[0], [4, 3, 4], True, 2)
     expected = Chains(*given).run(4, 3.0)
+    _warn_once.cache_clear()
     broken = SimpleNamespace(sent=np.copy, fetched=np.copy, run=run)
     monkeypatch.setattr("matexplore.thermo.engine.chains.card_for", lambda _: broken)
     chains = Chains(*given, device="cuda")
@@ -110,3 +113,15 @@ def test_that_also_holds_in_numbas_simulator():
     settings = os.environ | {"NUMBA_ENABLE_CUDASIM": "1"}
     done = subprocess.run(command, env=settings, capture_output=True, text=True, check=False)
     assert " passed" in done.stdout and not done.returncode, done.stdout
+
+
+def test_kernels_that_are_compiled_at_once_never_share_a_file(tmp_path):
+    """Each writer sees an empty folder, as one does that begins before the other has finished."""
+    for layout in "CF":
+        (tmp_path / layout).mkdir()
+        _Files(str(tmp_path / layout), "kernel", source_stamp=None).save(
+            layout, f"code for {layout}"
+        )
+        shutil.copytree(tmp_path / layout, tmp_path / "shared", dirs_exist_ok=True)
+    shared = _Files(str(tmp_path / "shared"), "kernel", source_stamp=None)
+    assert [shared.load(layout) for layout in "CFA"] == ["code for C", "code for F", None]

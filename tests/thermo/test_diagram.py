@@ -23,7 +23,7 @@ def onsager(temperature, coupling=100):
 
 
 def test_the_square_lattice_has_onsagers_gap_and_critical_point(ising):
-    found = phase_diagram(ising("square", sd=2 * K), [160, 200, 260], sites=900, sweeps=150)
+    found = phase_diagram(ising("square", sd=2 * K), [160, 200, 260], sites=900, sweeps=600)
     ties = found.boundaries.query("temperature <= 200")
     assert ties["temperature"].tolist() == [160, 200]
     assert ties["x_low"].tolist() == pytest.approx(onsager(ties["temperature"]), abs=0.006)

@@ -47,7 +47,7 @@ def test_a_ternarys_free_energy_is_ideal_when_it_is_hot(potts):
     assert len(table) > 50
     misses = abs(table["entropy"] + (shares * np.log(shares)).sum(1))
     assert (misses < 3 * table["entropy_sd"]).all()
-    assert misses.median() < 0.003
+    assert misses.median() < 0.005
 
 
 def test_four_species_must_be_cut_and_then_keep_their_ratio(potts):

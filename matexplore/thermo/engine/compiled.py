@@ -1,21 +1,44 @@
 """Compiling with numba, whose cache saves time where it can be written and is else left out."""
 
+import hashlib
 from contextlib import suppress
 from typing import Any
 
-from numba.core.caching import FunctionCache
+import numba
+from numba.core.caching import FunctionCache, IndexDataCacheFile
 
 from matexplore.files import source_digest
 
 
+class _Files(IndexDataCacheFile):
+    """Each is named by all that its code depends on.
+
+    numba looks only at a kernel's own source file, and not at those of what it calls. It also
+    numbers its files, so that two processes which compile at once can store code for one type of
+    array under the entry for another.
+    """
+
+    def save(self, key: Any, compiled: Any) -> None:
+        self._save_data(self._name(key), compiled)
+
+    def load(self, key: Any) -> Any:
+        with suppress(OSError):
+            return self._load_data(self._name(key))
+        return None
+
+    def _name(self, key: Any) -> str:
+        origin = repr((key, numba.__version__, source_digest("thermo")))
+        return str(self._data_name(int(hashlib.sha256(origin.encode()).hexdigest()[:16], 16)))
+
+
 class _Cache(FunctionCache):
+    def __init__(self, function: Any) -> None:
+        super().__init__(function)
+        self._cache_file = _Files(self.cache_path, self._impl.filename_base, source_stamp=None)
+
     def save_overload(self, signature: Any, compiled: Any) -> None:
         with suppress(OSError):
             super().save_overload(signature, compiled)
-
-    def _index_key(self, signature: Any, codegen: Any) -> Any:
-        """numba looks only at a kernel's own file, and not at those of what it calls."""
-        return super()._index_key(signature, codegen), source_digest("thermo")
 
 
 def cached(kernel: Any) -> Any:

@@ -29,12 +29,12 @@ def _total(part: float) -> float:
 _together = sampler(WARP, _total, _wait)
 
 
-@cuda.jit(cache=True)
+@cuda.jit
 def on_cuda(tables: Any, moves: Any, ensemble: Any, state: Any, series: Any, steps: int) -> None:
     _together(cuda.blockIdx.x, cuda.threadIdx.x, tables, moves, ensemble, state, series, steps)
 
 
-@cuda.jit(cache=True)
+@cuda.jit
 def _nothing() -> None:
     pass
 
