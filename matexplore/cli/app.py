@@ -20,9 +20,10 @@ from matexplore.cli import (
     reports,
     spaces,
 )
+from matexplore.cli.repeated_options import StrictTyper
 from matexplore.errors import MatexploreError, memory_explained, one_line
 
-app = typer.Typer(
+app = StrictTyper(
     help="Says which crystal to measure next. Try `matexplore demo` first.",
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -51,12 +52,12 @@ app.command()(features.featurize)
 app.command()(features.predict)
 app.command()(features.pretrain)
 
-pool = typer.Typer(help="Write candidates that are not yet files.", rich_markup_mode=None)
+pool = StrictTyper(help="Write candidates that are not yet files.", rich_markup_mode=None)
 for command in (spaces.grid, spaces.mixture, spaces.formulas, spaces.substitute):
     pool.command()(command)
 app.add_typer(pool, name="pool")
 
-ce = typer.Typer(help="Cluster expansions of alloys.", rich_markup_mode=None)
+ce = StrictTyper(help="Cluster expansions of alloys.", rich_markup_mode=None)
 ce.command("enumerate")(ce_fit.enumerate_structures)
 ce.command()(ce_fit.fit)
 ce.command()(ce_fit.predict)

@@ -74,9 +74,9 @@ def test_what_the_data_cannot_determine_is_named(cli, energies):
     ("line", "cause"),
     [
         (f"ce fit all.extxyz {BCC} --property gap --cutoffs 5", "no structure has a label 'gap'"),
-        (f"{FIT} --cutoffs 1.6 --species Cu,Ni", "but the lattice has only Cu, Ni"),
-        (f"{FIT} --cutoffs 1.6 --lattice fcc", "off the lattice"),
-        (f"{FIT} --cutoffs 1.6 --lattice cubic", "no such file or lattice"),
+        (f"{FIT.replace('Fe,Co', 'Cu,Ni')} --cutoffs 1.6", "but the lattice has only Cu, Ni"),
+        (f"{FIT.replace('bcc', 'fcc')} --cutoffs 1.6", "off the lattice"),
+        (f"{FIT.replace('bcc', 'cubic')} --cutoffs 1.6", "no such file or lattice"),
         (f"{FIT} --cutoffs 12,12", "the limit is"),
         (f"{FIT} --cutoffs 5,x", "give a finite number"),
         (f"{FIT} --cutoffs 1.6 -o energies.csv", "also an input"),

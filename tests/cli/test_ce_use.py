@@ -12,7 +12,8 @@ from matexplore.demo.alloy import write_runs
 from matexplore.expansion import ClusterExpansion
 from matexplore.expansion.fitter import Fitter
 
-FIT = "ce fit runs --property energy --per-cell --mixing --folds 3 -o m.json"
+ANY_FOLDS = "ce fit runs --property energy --per-cell --mixing -o m.json"
+FIT = f"{ANY_FOLDS} --folds 3"
 
 
 @pytest.fixture
@@ -70,7 +71,7 @@ def test_failed_and_foreign_runs_are_named_and_left_out(cli, runs, caplog):
     ],
 )
 def test_a_mistake_is_one_line(cli, runs, line, cause):
-    cli(f"{FIT} --cutoffs 4 --folds 0")
+    cli(f"{ANY_FOLDS} --cutoffs 4 --folds 0")
     line = line.replace("runs/[2-9]", " ".join(f"runs/{n}" for n in range(2, 10)))
     assert cause in cli(line, fails=True).splitlines()[-1]
 
@@ -161,7 +162,7 @@ def test_intervals_that_prove_too_narrow_are_widened(cli, runs, monkeypatch):
         mean, sd = real(*arguments)
         return mean, sd / 10
 
-    cli(f"{FIT} --cutoffs 4,3 --folds 0")
+    cli(f"{ANY_FOLDS} --cutoffs 4,3 --folds 0")
     before = ClusterExpansion.load("m.json").predict("runs")["sd"]
     monkeypatch.setattr(Fitter, "held_out", overconfident)
     assert "widened" in cli(f"{FIT} --cutoffs 4,3")
