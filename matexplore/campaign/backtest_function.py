@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from itertools import product
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from matexplore.campaign import loop
+from matexplore.campaign.backtest_methods import name_run
 from matexplore.campaign.backtest_scores import Scoring
 from matexplore.campaign.campaign import Campaign
 from matexplore.campaign.state import derive_seed
@@ -52,11 +54,19 @@ def answers_of(truth: Truth, pool: Pool, names: Sequence[str]) -> dict[str, dict
     return answers
 
 
+class _Run(NamedTuple):
+    answers: pd.DataFrame  # by id, of the start and the trials
+    picks: list[tuple[str, str]]  # each trial's id and property
+    recipes: Any
+
+
 @dataclass(frozen=True)
 class SpaceSearch:
-    """`begin(seed)` gives a new campaign in the space, which has these goals, limits and costs."""
+    """`begin[label](seed)` gives a new campaign in the space, which searches with the method of
+    that label, and has these goals, limits and costs.
+    """
 
-    begin: Callable[[int], Campaign]
+    begin: Mapping[str, Callable[[int], Campaign]]
     truth: Truth
     goals: Mapping[str, Goal]
     limits: Sequence[Condition]
@@ -64,50 +74,73 @@ class SpaceSearch:
     known: int | TableSource
     plan: loop.Plan
 
-    def table(self, runs: int, seed: int) -> pd.DataFrame:
+    def table(self, runs: int, seed: int, *, is_comparison: bool) -> pd.DataFrame:
         """As `backtest` gives it."""
+        # A method that cannot serve the request is refused here, before the truth is asked.
+        campaigns = [begin(seed) for begin in self.begin.values()]
+        sample = self._answers(self._at_random(campaigns[0], _SAMPLE, seed))
         seeds = [derive_seed(seed, run) for run in range(runs)]
-        sample = self._answers(self._at_random(self.begin(seed), _SAMPLE, seed))
-        made = list(track(spread(self._run, seeds), "Runs", runs))
-        parts = [sample, *(answers for answers, _, _ in made)]
-        answers = pd.concat(part.add_prefix(f"{n} ", axis=0) for n, part in enumerate(parts))
+        by_run = list(track(spread(self._run_each_method, seeds), "Runs", runs))
+        keys = list(product(self.begin, range(runs)))
+        made = [by_run[run][label] for label, run in keys]
+        scoring = self._scoring(sample, made)
+        tables = []
+        for number, (label, run) in enumerate(keys):
+            answers, picks, recipes = made[number]
+            ids = [name for name, _ in picks]
+            table = scoring.table(
+                start=[f"{number} {name}" for name in answers.index.difference(ids)],
+                picks=[(f"{number} {name}", asked) for name, asked in picks],
+                seed=seeds[run],
+            )
+            table["id"] = ids
+            name_run(table, method=label if is_comparison else None, seed=seeds[run], run=run + 1)
+            named = pd.DataFrame(beside(table.columns, recipes), index=answers.index)
+            tables.append(table.join(named, on="id"))
+        return pd.concat(tables, ignore_index=True)
+
+    def _scoring(self, sample: pd.DataFrame, made: Sequence[_Run]) -> Scoring:
+        """One for all methods, so that their shares of the hypervolume are of the same whole.
+
+        Runs use the same ids for other points, so each id gets the number of its run in front.
+        """
+        parts = [run.answers.add_prefix(f"{number} ", axis=0) for number, run in enumerate(made)]
+        answers = pd.concat([sample.add_prefix("sample ", axis=0), *parts])
         count = answers[list(self.goals)].notna().all(axis=1)
         for limit in self.limits:
             if name := find(answers.columns, limit.name):
                 count &= answers[name].between(limit.low, limit.high)
         if not count.any():
             raise InputError("no point that was tried gives a result and keeps the limits")
-        offered = pd.Series(answers.index.str.startswith("0 "), answers.index)
-        scoring = Scoring(self.goals, answers, offered, count, self.costs)
-        tables = []
-        for run, (own, picks, recipes) in enumerate(made, start=1):
-            start = [f"{run} {name}" for name in own.index.difference([name for name, _ in picks])]
-            table = scoring.table(
-                start, [(f"{run} {n}", asked) for n, asked in picks], seeds[run - 1]
-            )
-            table["id"] = [name for name, _ in picks]
-            table.insert(0, "run", run)
-            named = pd.DataFrame(beside(table.columns, recipes), index=own.index)
-            tables.append(table.join(named, on="id"))
-        return pd.concat(tables, ignore_index=True)
+        offered = pd.Series(answers.index.str.startswith("sample "), answers.index)
+        return Scoring(self.goals, answers, offered, count, self.costs)
 
-    def _run(self, seed: int) -> tuple[pd.DataFrame, list[tuple[str, str]], Any]:
-        """Every candidate's answers, the trials' ids and properties, and the recipes."""
-        campaign = self.begin(seed)
+    def _run_each_method(self, seed: int) -> dict[str, _Run]:
+        """The truth is asked about the start only once, since it may be noisy or slow."""
+        campaigns = {
+            label: self._at_start(begin(seed), seed) for label, begin in self.begin.items()
+        }
+        first = next(iter(campaigns.values()))
+        with held_back("campaign.record", "campaign.loop", is_dropped=True):  # no value is a slip
+            known = answers_of(self.truth, first.pool, self._names(first))
+            return {label: self._run(campaign, known) for label, campaign in campaigns.items()}
+
+    def _at_start(self, campaign: Campaign, seed: int) -> Campaign:
         if not isinstance(self.known, int):
             campaign.add(self.known)
         elif self.known:
             self._at_random(campaign, self.known, seed)
-        with held_back("campaign.record", "campaign.loop", is_dropped=True):  # no value is a slip
-            first = answers_of(self.truth, campaign.pool, self._names(campaign))
-            campaign.record({name: first.get(name, FAILED) for name in campaign.pool.ids})
-            picks, _ = loop.run(campaign, lambda one: _asked(self.truth, one) or FAILED, self.plan)
+        return campaign
+
+    def _run(self, campaign: Campaign, known: Mapping[str, Mapping[str, Any]]) -> _Run:
+        campaign.record({name: known.get(name, FAILED) for name in campaign.pool.ids})
+        picks, _ = loop.run(campaign, lambda one: _asked(self.truth, one) or FAILED, self.plan)
         state = campaign.state()
         answers = pd.DataFrame(np.nan, campaign.pool.ids, self._names(campaign))
         for entry in state.current:
             if entry.value is not None and state.name(entry.property) in answers:
                 answers.loc[entry.id, state.name(entry.property)] = entry.value
-        return self._with_known(campaign, answers), picks, state.recipes(campaign.pool)
+        return _Run(self._with_known(campaign, answers), picks, state.recipes(campaign.pool))
 
     def _at_random(self, campaign: Campaign, count: int, seed: int) -> Campaign:
         assert campaign.space is not None

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -13,6 +13,12 @@ import pandas as pd
 
 from matexplore.campaign import aims, loop
 from matexplore.campaign.backtest_function import SpaceSearch, Truth, answers_of
+from matexplore.campaign.backtest_methods import (
+    Methods,
+    is_comparison,
+    name_run,
+    strategies_by_label,
+)
 from matexplore.campaign.backtest_scores import Scoring
 from matexplore.campaign.campaign import Campaign, RelatedSource
 from matexplore.campaign.state import derive_seed
@@ -41,7 +47,6 @@ from matexplore.tables.table import Table
 
 if TYPE_CHECKING:
     from matexplore.devices import Device
-    from matexplore.search.presets import Method
 
 log = logging.getLogger(__name__)
 
@@ -57,7 +62,7 @@ def backtest(
     goal: aims.Goals,
     *,
     property_name: str | None = None,
-    method: str | Method = "auto",
+    method: Methods = "auto",
     scale: str = "auto",
     sampler: str | None = None,
     parts: Iterable[str] = (),
@@ -95,10 +100,16 @@ def backtest(
     have; `random` is then a mean of 20 runs. With costs, `property` and `spent` follow, and
     `random` is for the same cost.
 
+    To compare methods, give `method` a list of them, or a mapping from labels to them. All have the
+    same start and seed in a run. The table then begins with `method` and `seed`, which is that of
+    the run's `Campaign`, and `summarize_backtest` gives the paired differences. `sampler` and
+    `parts` go to `discrete-bo`.
+
     Suggestions come `batch` at a time. An interrupted call goes on after its finished runs.
     """
     goals = {name or UNNAMED: one for name, one in aims.named(goal, property_name).items()}
-    (first, *_), conditions = goals, parse_all(limits)
+    first = next(iter(goals))
+    conditions = parse_all(limits)
     limited = [condition.name for condition in conditions]
     options = {
         "scale": scale,
@@ -107,16 +118,29 @@ def backtest(
         "related": related,
     }
     filters = {"exclude": exclude, "require": require, "where": where}
-    strategy = Strategy(goals[first], method, sampler, tuple(parts))
+    strategies = strategies_by_label(goals[first], method, sampler=sampler, parts=tuple(parts))
+    prices = {first: 1.0, **costs} if costs else {}
+    search_with = partial(_Search, goals=goals, options=options, filters=filters, device=device)
     if isinstance(pool, SearchSpace):
         if not callable(labels) or not (isinstance(known, int) or is_table(known)):
             raise InputError("in a search space, give a function as labels, and a count as known")
         if min(trials, runs, batch) < 1 or (isinstance(known, int) and known < 0):
             raise InputError("a backtest needs runs, trials and a batch of at least 1")
         plan = loop.Plan(trials, batch, same=same, is_backtest=True)
-        begin = _Search(pool, {}, goals, strategy, options, filters, plan, device).campaign
-        prices = {first: 1.0, **costs} if costs else {}
-        return SpaceSearch(begin, labels, goals, conditions, prices, known, plan).table(runs, seed)
+        begin = {
+            label: search_with(pool=pool, answers={}, strategy=strategy, plan=plan).campaign
+            for label, strategy in strategies.items()
+        }
+        in_space = SpaceSearch(
+            begin=begin,
+            truth=labels,
+            goals=goals,
+            limits=conditions,
+            costs=prices,
+            known=known,
+            plan=plan,
+        )
+        return in_space.table(runs, seed, is_comparison=is_comparison(method))
     if callable(labels):
         labels = answers_of(labels, pool, list(dict.fromkeys([*goals, *(costs or ()), *limited])))
     labels = read_table(labels) if is_table(labels) else labels
@@ -134,16 +158,15 @@ def backtest(
     answers = answers.loc[labelled.ids]
     for name in goals.keys() - given:
         _refuse_answers_as_inputs(labelled, answers[name].to_numpy())
-    strategy.check_cheap_labels(bool(pool.cheap_labels))
     property_name = None if first == UNNAMED else first
     ids: Any = (
         answers_in(pool, known, property_name, must_hold=True)[1] if is_table(known) else known
     )
     known = int(ids) if isinstance(ids, int | np.integer) else list(map(str, ids))
-    for name in (
-        [] if isinstance(known, int) else (name for name in known if name not in answers.index)
-    ):
-        raise InputError(f"the known id {name!r} has no label; remove it or add one")
+    if not isinstance(known, int):
+        for name in known:
+            if name not in answers.index:
+                raise InputError(f"the known id {name!r} has no label; remove it or add one")
     size = known if isinstance(known, int) else len(known)
     values = {
         i: {n: with_bound(r[i].bound, r[i].value) for n, r in typed.items()} for i in labelled.ids
@@ -158,17 +181,15 @@ def backtest(
         columns=columns,
         schema=labelled.schema.with_roles(dict.fromkeys(hidden, OUTCOME)),
     )
-    search = _Search(
-        light,
-        values,
-        goals,
-        strategy,
-        options,
-        filters,
-        loop.Plan(max(trials, 0), max(batch, 1), same=same, is_backtest=True),
-        device,
-    )
-    offered = pd.Series(np.frombuffer(search.campaign(0).state().available(), bool), labelled.ids)
+    plan = loop.Plan(max(trials, 0), max(batch, 1), same=same, is_backtest=True)
+    searches = {
+        label: search_with(pool=light, answers=values, strategy=strategy, plan=plan)
+        for label, strategy in strategies.items()
+    }
+    # A method that cannot serve the request is refused here, before another has taken hours.
+    for search in searches.values():
+        available = search.campaign(seed=0).state().available()
+    offered = pd.Series(np.frombuffer(available, bool), labelled.ids)
     if (
         min(trials, runs, batch) < 1
         or size < 0
@@ -179,9 +200,9 @@ def backtest(
             f"cannot make {runs} runs of {trials} trials, {batch} at a time, after {size} known "
             f"values on {offered.sum()} labelled candidates; change --runs, --trials or --known"
         )
-    strategy.check_size(len(labelled), len(labelled.feature_names), size + trials - 1)
+    for strategy in strategies.values():
+        strategy.check_size(len(labelled), len(labelled.feature_names), size + trials - 1)
     starts = [_start(offered.index[offered], known, derive_seed(seed, run)) for run in range(runs)]
-    picks = [search.run(starts[0])] if runs == 1 else _all_runs(search, starts)
 
     count = offered.copy()
     for limit in (limit for limit in conditions if find(typed, limit.name)):
@@ -189,12 +210,14 @@ def backtest(
         count &= np.array([Result.of([rows[name]]).keeps(limit) for name in labelled.ids])
     if not count.any():
         raise InputError("by the labels, no candidate keeps the limits; loosen them")
-    scoring = Scoring(goals, answers, offered, count, {first: 1.0, **costs} if costs else {})
-    tables = [
-        scoring.table(start, made, own) for (own, start), made in zip(starts, picks, strict=True)
-    ]
-    for run, table in enumerate(tables, start=1):
-        table.insert(0, "run", run)
+    scoring = Scoring(goals, answers, offered, count, prices)
+    tables = []
+    for label, picks in _all_runs(searches, starts).items():
+        shown = label if is_comparison(method) else None
+        for run, (run_seed, start) in enumerate(starts):
+            table = scoring.table(start, picks[run], run_seed)
+            name_run(table, method=shown, seed=run_seed, run=run + 1)
+            tables.append(table)
     table = pd.concat(tables, ignore_index=True)
     recipes = pd.DataFrame(beside(table.columns, labelled.recipes(list(typed))), index=labelled.ids)
     return table.join(recipes, on="id")
@@ -254,38 +277,52 @@ class _Search:
             torch.set_num_threads(threads)
 
 
-def _all_runs(search: _Search, starts: list[Start]) -> list[Picks]:
+def _all_runs(searches: Mapping[str, _Search], starts: list[Start]) -> dict[str, list[Picks]]:
+    """By method and run. Finished runs stay in the cache until every method is through."""
+    if len(searches) == len(starts) == 1:  # there is nothing to go on from
+        return {label: [search.run(starts[0])] for label, search in searches.items()}
+    finished = {label: _finished_runs(search, len(starts)) for label, search in searches.items()}
+    picks = {label: list(map(kept.recall, starts)) for label, kept in finished.items()}
+    if recalled := sum(len(runs) - runs.count(None) for runs in picks.values()):
+        log.info("going on after %d finished runs", recalled)
+    for label, search in searches.items():
+        left = [run for run, made in enumerate(picks[label]) if made is None]
+        jobs = [starts[run] for run in left]
+        results = map(search.run, jobs) if len(starts) == 1 else _spread_runs(search, jobs)
+        for run, made in zip(left, track(results, f"Runs of {label}", len(jobs)), strict=True):
+            picks[label][run] = made
+            finished[label].keep(starts[run], made)
+    for kept in finished.values():
+        kept.forget()
+    return picks
+
+
+def _finished_runs(search: _Search, runs: int) -> FinishedParts:
+    # What a user's goal or method does cannot be told from its name, so such runs are not kept.
+    is_kept = all(map(is_built_in, search.goals.values()))
+    is_kept = is_kept and isinstance(search.strategy.method, str)
+    is_kept = is_kept and not search.options["related"]  # whose files may have changed
+    # A lone run has every thread, and so may round differently from one of many.
+    request = {"search": replace(search, device=None), "is_alone": runs == 1}
+    return FinishedParts("backtests" if is_kept else None, request)
+
+
+def _spread_runs(search: _Search, starts: list[Start]) -> Iterator[Picks]:
     from joblib import cpu_count
 
     from matexplore.devices import resolve_device
 
-    how = search.strategy
-    # What a user's goal or method does cannot be told from its name, so such runs are not kept.
-    is_kept = all(map(is_built_in, search.goals.values())) and isinstance(how.method, str)
-    is_kept = is_kept and not search.options["related"]  # whose files may have changed
-    finished = FinishedParts("backtests" if is_kept else None, replace(search, device=None))
-    picks = [finished.recall(start) for start in starts]
-    left = [run for run, ids in enumerate(picks) if ids is None]
-    if len(left) < len(starts):
-        log.info("going on after %d finished runs", len(starts) - len(left))
-    jobs = [starts[run] for run in left]
-    is_long = len(jobs) * search.plan.trials * len(search.pool) > _LONG
+    is_long = len(starts) * search.plan.trials * len(search.pool) > _LONG
     # Processes that shared one GPU would only take turns on it. Unless one is named, all the cores
     # together are its rival.
-    each = how.seconds(
+    each = search.strategy.seconds(
         len(search.pool), len(search.pool.names), search.plan.trials, search.plan.batch
     )
-    device = resolve_device(search.device, each / min(cpu_count(), max(len(jobs), 1)))
-    search = replace(search, device=device)
-    is_shared = device.type == "cuda" and not is_spread_by_choice()
-    run_all = map if is_shared else partial(spread, is_long=is_long)
-    for run, ids in zip(
-        left, track(run_all(search.run_on_one_thread, jobs), "Runs", len(jobs)), strict=True
-    ):
-        picks[run] = ids
-        finished.keep(starts[run], ids)
-    finished.forget()
-    return [[(name, asked) for name, asked in made] for made in picks]
+    device = resolve_device(search.device, each / min(cpu_count(), max(len(starts), 1)))
+    run = replace(search, device=device).run_on_one_thread
+    if device.type == "cuda" and not is_spread_by_choice():
+        return map(run, starts)
+    return spread(run, starts, is_long=is_long)
 
 
 def _start(offered: pd.Index, known: int | Collection[str], seed: int) -> Start:

@@ -15,7 +15,7 @@ from matexplore.outputs import Kind, check_outputs
 from matexplore.parallel import workers
 from matexplore.pool.conditions import parse_all
 from matexplore.pool.read import incomplete_columns, property_in
-from matexplore.search.method_options import Strategy
+from matexplore.search.method_options import METHODS
 from matexplore.tables.names import find
 from matexplore.tables.read import read_tables, table_among
 
@@ -53,7 +53,14 @@ def backtest(
     cheap_table: options.CheapTable = None,
     related: options.Related = None,
     sheets: options.Sheets = None,
-    method: options.Method = "auto",
+    methods: Annotated[
+        list[str] | None,
+        Option(
+            "--method",
+            help=f"One of {', '.join(METHODS)}; else auto. Repeat it to compare others with the "
+            "first, from the same starts.",
+        ),
+    ] = None,
     sampler: options.Sampler = None,
     parts: options.Parts = None,
     seed: options.Seed = 0,
@@ -68,7 +75,8 @@ def backtest(
     plot: Annotated[Path | None, Option(help="A .png, .pdf or .svg of the curves.")] = None,
     force: options.Force = False,
 ) -> None:
-    """Replay a search on known answers, beside random search."""
+    """Replay one or more methods on known answers, beside random search."""
+    from matexplore.campaign.backtest_methods import strategies_by_label
     from matexplore.report.backtest_plot import (
         PLOT,
         check_plot_name,
@@ -79,7 +87,11 @@ def backtest(
     goal, prices = options.goal(target, window, maximize, minimize, goals), options.costs(costs)
     named = goal if isinstance(goal, dict) else {}
     first = next(iter(goal.values())) if isinstance(goal, dict) else goal
-    Strategy(first, method, sampler, parts or ()).check_cheap_labels(bool(cheap or cheap_table))
+    methods = list(dict.fromkeys(methods or ["auto"]))
+    is_comparison = len(methods) > 1
+    strategies = strategies_by_label(first, methods, sampler=sampler, parts=parts or ())
+    for strategy in strategies.values():
+        strategy.check_cheap_labels(bool(cheap or cheap_table))
     if plot:
         check_plot_name(plot)
     if options.space_among(pool):
@@ -126,7 +138,7 @@ def backtest(
             where=where or (),
             same=same,
             related=related or (),
-            method=method,
+            method=methods if is_comparison else methods[0],
             scale=scale or "auto",
             sampler=sampler,
             parts=parts or (),
@@ -138,17 +150,25 @@ def backtest(
             device=device,
         )
     if output:
-        emit(table, output, _TRIALS, force)
+        # As a number in a workbook, a seed would lose its last digits.
+        written = table.astype({"seed": str}) if is_comparison else table
+        emit(written, output, _TRIALS, force)
     if plot:
         plot_backtest(
             table,
-            None if len(named) > 1 else first,
-            method,
-            plot,
+            goal=None if len(named) > 1 else first,
+            method=None if is_comparison else methods[0],
+            path=plot,
             scale=scale or "auto",
             force=force,
         )
-    print_table(records(summarize_backtest(table).reset_index()))
+    # By trial, so that the last lines compare the methods at the end of the search.
+    summary = summarize_backtest(table).reset_index().sort_values("trial", kind="stable")
+    print_table(records(summary))
+    if is_comparison:
+        log.info(
+            "\nThe difference is a method's best minus that of %s in the same run.", methods[0]
+        )
 
 
 def _own_answers(pool: Any, names: list[str], limited: list[str]) -> dict[str, dict[str, Any]]:

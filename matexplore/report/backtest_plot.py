@@ -21,6 +21,7 @@ from matexplore.search.models.scales import AUTO, LOG, choose_scale
 PLOT = Kind("a plot", suffixes=(".png", ".pdf", ".svg"))
 # Okabe and Ito's palette, which readers with any common colour blindness can tell apart.
 COLORS = ("#D55E00", "#0072B2", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
+_MARKERS = (".", "x", "^")  # they tell curves apart once the colours have run out
 
 
 def summarize(runs: ArrayLike) -> pd.DataFrame:
@@ -63,8 +64,10 @@ def plot_curves(
     axes = figure.subplots()
     axes.plot(summarize(random)["mean"], "k--", label="random search")
     for number, (name, runs) in enumerate(curves.items()):
-        band, color = summarize(runs), COLORS[number % len(COLORS)]
-        axes.plot(band["mean"], color=color, label=name, marker=".")
+        band = summarize(runs)
+        color = COLORS[number % len(COLORS)]
+        marker = _MARKERS[number // len(COLORS) % len(_MARKERS)]
+        axes.plot(band["mean"], color=color, label=name, marker=marker)
         axes.fill_between(band.index, band["low"], band["high"], color=color, alpha=0.15, lw=0)
     axes.set(xlabel="trial", ylabel=ylabel, title=title)
     if log:
@@ -78,32 +81,73 @@ def plot_curves(
 
 
 def summarize_backtest(table: pd.DataFrame) -> pd.DataFrame:
-    """For each trial, the mean `best` with its 95% interval, and that of random search."""
-    summary = summarize(best_curves(table)).rename(columns={"mean": "best"})
-    return summary.assign(random=table.groupby("trial")["random"].mean())
+    """By trial, the mean `best` of a backtest's runs, its 95% interval from `low` to `high`, and
+    the mean for `random` search.
+
+    A table that begins with the column `method` is summarised by method and trial. In each of the
+    n runs, let d be a method's `best` minus the first method's. `difference` is the mean of d, and
+    `difference_se` its standard error, sd(d) / sqrt(n). With costs, the mean `spent` follows.
+    """
+    methods = _by_method(table)
+    if not methods:
+        return _summarize_method(table)
+    baseline = _best_curves(next(iter(methods.values())))
+    summaries = {}
+    for label, rows in methods.items():
+        differences = _best_curves(rows) - baseline
+        summary = _summarize_method(rows)
+        summary["difference"] = differences.mean()
+        summary["difference_se"] = differences.sem()
+        if {"property", "spent"} <= set(rows.columns):
+            summary["spent"] = rows.groupby("trial")["spent"].mean()
+        summaries[label] = summary
+    return pd.concat(summaries, names=["method"])
 
 
 def plot_backtest(
     table: pd.DataFrame,
     goal: Goal | None,
-    method: str,
+    method: str | None,
     path: PathLike,
     title: str = "",
     scale: str = AUTO,
     force: bool = False,
 ) -> None:
-    """`goal` is None for several goals."""
+    """Draw the mean `best` of each method in a backtest's table, beside random search.
+
+    `goal` is None for several goals. `method` names the curve of a single method, and is None for a
+    comparison, whose table has the names. With costs, random search spends what the first method
+    does.
+    """
+    methods = _by_method(table) or {method or "search": table}
+    first = next(iter(methods.values()))
+    if goal and scale == AUTO:
+        scale = choose_scale(table["value"])
     plot_curves(
-        {method: best_curves(table)},
+        {label: _best_curves(rows) for label, rows in methods.items()},
         path,
-        random=summarize_backtest(table)["random"],
+        random=_summarize_method(first)["random"],
         ylabel=f"{goal.score_name} so far" if goal else "share of the hypervolume",
         title=title,
-        log=bool(goal) and (choose_scale(table["value"]) if scale == AUTO else scale) == LOG,
+        log=bool(goal) and scale == LOG,
         force=force,
     )
 
 
-def best_curves(table: pd.DataFrame) -> pd.DataFrame:
+def _by_method(table: pd.DataFrame) -> dict[str, pd.DataFrame]:
+    """Empty unless it is a comparison. A later column called `method` is a setting of the pool."""
+    if table.columns[0] != "method":
+        return {}
+    return {str(label): rows for label, rows in table.groupby("method", sort=False)}
+
+
+def _summarize_method(rows: pd.DataFrame) -> pd.DataFrame:
+    curves = _best_curves(rows)
+    summary = summarize(curves).rename(columns={"mean": "best"})
+    summary.index = curves.columns  # the table may hold only some of the trials
+    return summary.assign(random=rows.groupby("trial")["random"].mean())
+
+
+def _best_curves(rows: pd.DataFrame) -> pd.DataFrame:
     """(runs, trials)"""
-    return table.pivot(index="run", columns="trial", values="best")
+    return rows.pivot(index="run", columns="trial", values="best")
