@@ -18,6 +18,7 @@ from matexplore.tables.read import read_tables
 log = logging.getLogger(__name__)
 
 _FEATURES = Kind("a table of features")
+_HISTORY = Kind("a table of epochs")
 _PREDICTIONS = Kind("a table of predictions")
 
 
@@ -96,6 +97,9 @@ def pretrain(
     init: Annotated[
         Path | None, Option(help="Start from a model, a CGCNN .pth.tar, or 'shipped'.")
     ] = None,
+    keep_labels: Annotated[
+        bool, Option(help="Whether to go on predicting the other labels of --init.")
+    ] = True,
     width: Annotated[int | None, count_option(help="Features of an atom; by default 64.")] = None,
     depth: Annotated[int | None, count_option(help="Convolutions; by default 4.")] = None,
     extended: Annotated[
@@ -105,6 +109,9 @@ def pretrain(
         bool, Option("--formulas", help="Learn from the compositions alone.")
     ] = False,
     epochs: Annotated[int, count_option(help="Passes over the training crystals.")] = 30,
+    refit: Annotated[
+        int, count_option(help="Further passes over all the crystals, after the test.")
+    ] = 0,
     batch_size: Annotated[int, count_option(help="Crystals in one step.")] = 32,
     learning_rate: Annotated[
         float | None, number_option(help="By default 0.003, or 0.0005 with --init.")
@@ -116,6 +123,9 @@ def pretrain(
         tuple[float, float, float],
         number_option(metavar="TRAIN VALID TEST", help="Shares for training, validation and test."),
     ] = (70, 15, 15),
+    history: Annotated[
+        Path | None, Option(help="A table to write, with each epoch's figures.")
+    ] = None,
     seed: options.Seed = 0,
     device: options.Device = None,
     force: options.Force = False,
@@ -125,18 +135,21 @@ def pretrain(
     If it is interrupted, the same command goes on from the last finished epoch.
     """
     (table,) = read_tables([labels], [sheet] if sheet else None)
-    record = matexplore.pretrain(
+    check_outputs([(history, _HISTORY)], [*structures, labels, init, output], force)
+    model = matexplore.pretrain(
         structures,
         label,
         output,
         labels=table,
         second_label=second_label,
         init=init,
+        keep_labels=keep_labels,
         width=width,
         depth=depth,
         extended=extended,
         formulas=formulas,
         epochs=epochs,
+        refit=refit,
         batch_size=batch_size,
         learning_rate=learning_rate,
         thin=thin,
@@ -144,9 +157,12 @@ def pretrain(
         seed=seed,
         device=device,
         force=force,
-    ).training
+    )
     if os.environ.get("RANK", "0") != "0":  # under torchrun, the first process reports
         return
+    if history:
+        emit(model.history, history, _HISTORY, force)
+    record = model.training
     print_rows(
         [
             ("crystals", "{:,} training, {:,} validation, {:,} test".format(*record["crystals"])),

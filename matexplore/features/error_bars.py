@@ -19,7 +19,7 @@ from matexplore.features.cgcnn.batch import OCCUPANTS, PackedGraphs
 _COVERAGE, _UNUSUAL = 0.9, 0.97  # shares of the validation crystals
 _RARE = 0.005  # of the crystals that hold the commonest element
 _FEWEST = 19  # validation values, to calibrate a label
-_MOST_REMEMBERED, _AXES, _NEIGHBORS, _CHUNK = 100_000, 64, 16, 256
+_MOST_REMEMBERED, _AXES, _NEIGHBORS, _CHUNK = 100_000, 48, 16, 256
 _STEP, _GAP = 1 / 16, -128  # of what is remembered, which takes a byte a number
 _FLOOR = 0.02  # of a label's sd; smaller errors count as alike
 _WIDTH, _BATCH, _PASSES, _SHRINKAGE = 128, 512, 10, 5.0
@@ -72,26 +72,50 @@ class ErrorBars:
         floors: Sequence[float],
     ) -> Self | None:
         """Each comes with its true labels: (n, labels), with NaN for gaps. None if too few."""
-        (known, labels), (unseen, truths) = training, validation
+        unseen, truths = validation
         if int(truths[:, 0].isfinite().sum()) < _FEWEST:
             return None
-        hidden, generator = known.hidden.double(), torch.Generator("cpu").manual_seed(0)
-        variances, axes = (part[..., -_AXES:] for part in torch.linalg.eigh(hidden.T.cov()))
-        axes = (axes / (variances + 1e-4 * variances.mean() + 1e-12).sqrt()).float()
-        kept = torch.randperm(len(hidden), generator=generator, device="cpu")[:_MOST_REMEMBERED]
-        center, unset = known.hidden.mean(0), axes.new_zeros(0)
-        memory = _to_bytes((known.hidden[kept] - center) @ axes), _to_bytes(labels[kept])
-        counts = known.elements.sum(0)
-        bars = cls(center, axes, *memory, axes.new_tensor(floors), counts, *[unset] * 4)
-        bars = bars._with_training_errors(known, labels, generator)
+        bars = cls._remembering(*training, floors=truths.new_tensor(floors))
         columns = [bars._calibrated(unseen, truths[:, n], n) for n in range(len(floors))]
         bars = replace(bars, weights=torch.stack(columns))
         return replace(bars, unusual=bars.half_widths(unseen, 1).quantile(_UNUSUAL))
 
+    def after_refit(self, known: Outcome, labels: Tensor) -> Self:
+        """For a network that has since learnt these crystals. The signs keep their weights."""
+        bars = self._remembering(known, labels, floors=self.floors)
+        return replace(bars, weights=self.weights, unusual=self.unusual)
+
+    @classmethod
+    def _remembering(cls, known: Outcome, labels: Tensor, floors: Tensor) -> Self:
+        """All but the `weights` and `unusual`."""
+        hidden = known.hidden.double()
+        generator = torch.Generator("cpu").manual_seed(0)
+        variances, axes = (part[..., -_AXES:] for part in torch.linalg.eigh(hidden.T.cov()))
+        axes = (axes / (variances + 1e-4 * variances.mean() + 1e-12).sqrt()).float()
+        kept = torch.randperm(len(hidden), generator=generator, device="cpu")[:_MOST_REMEMBERED]
+        center = known.hidden.mean(0)
+        unset = axes.new_zeros(0)
+        bars = cls(
+            center=center,
+            axes=axes,
+            places=_to_bytes((known.hidden[kept] - center) @ axes),
+            labels=_to_bytes(labels[kept]),
+            floors=floors,
+            element_counts=known.elements.sum(0),
+            inner=unset,
+            outer=unset,
+            weights=unset,
+            unusual=unset,
+        )
+        return bars._with_training_errors(known, labels, generator)
+
     def half_widths(self, outcome: Outcome, count: int) -> Tensor:
         """(n, count), of the first `count` labels. NaN for one with too few validation values."""
-        logs = [self._signs(outcome, label) @ self.weights[label] for label in range(count)]
-        return torch.stack(logs, dim=1).exp()
+        widths = torch.full_like(outcome.standard[:, :count], torch.nan)
+        for label in range(count):
+            if self.weights[label].isfinite().all():
+                widths[:, label] = (self._signs(outcome, label) @ self.weights[label]).exp()
+        return widths
 
     def is_unsure(self, outcome: Outcome, widths: Tensor) -> Tensor:
         """(n,), for the first label's widths: (n,). The validation set has too few crystals of rare
@@ -114,7 +138,7 @@ class ErrorBars:
         x, errors = self._inputs(known), (known.standard.maximum(self.floors) - labels).abs()
         inner = torch.randn(x.shape[1], _WIDTH, generator=generator, device="cpu") / x.shape[1]
         outer, level = x.new_zeros(_WIDTH + 1, labels.shape[1]), errors.nanmean(0) + _FLOOR
-        outer[-1] = level.log()
+        outer[-1] = level.log().nan_to_num()
 
         def loss() -> Tensor:
             rows = torch.randint(len(x), (_BATCH,), generator=generator, device="cpu")
@@ -155,7 +179,7 @@ class ErrorBars:
         """(signs,): the weights that give the logarithm of the half-width."""
         has = truths.isfinite()
         if (count := int(has.sum())) < _FEWEST:
-            return torch.nan * self._signs(Outcome(*(part[:1] for part in unseen)), label)[0]
+            return torch.nan * self._signs(Outcome(*(part[:1] for part in unseen)), label=0)[0]
         signs = self._signs(unseen := Outcome(*(part[has] for part in unseen)), label)
         errors = (unseen.standard[:, label].maximum(self.floors[label]) - truths[has]).abs()
         weights, level = torch.zeros_like(signs[0]), (errors.mean() + _FLOOR).log()

@@ -1,11 +1,13 @@
 """The labels that a network learns, each on a scale of its own."""
 
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 _MAX_EXPONENT = 80  # float32 ends at e^88
 
@@ -49,6 +51,18 @@ class LabelScaling:
             return labels.clamp(max=_MAX_EXPONENT).exp()
         return labels.clamp(min=0) if self.nonnegative else labels
 
+    def can_hold(self, labels: Tensor) -> bool:
+        """Whether it can give all of labels: (crystals,), which has NaN for gaps."""
+        if self.log:
+            return not (labels <= 0).any()
+        return not (self.nonnegative and (labels < 0).any())
+
+    def times(self, factor: float) -> Self:
+        """The scaling that makes a label so many times as large from the same output."""
+        if self.log:
+            return replace(self, mean=self.mean + math.log(factor))
+        return replace(self, mean=self.mean * factor, sd=self.sd * factor)
+
     @property
     def floor(self) -> float:
         """The output below which the label stays zero."""
@@ -56,7 +70,11 @@ class LabelScaling:
 
 
 def standardized(scalings: Sequence[LabelScaling], labels: Tensor) -> Tensor:
-    """Both are (crystals, labels). A value that a log scale cannot hold becomes a gap."""
+    """(crystals, scalings), from labels: (crystals, as many or fewer).
+
+    The missing labels become gaps, and so does a value that a log scale cannot hold.
+    """
+    labels = pad(labels, (0, len(scalings) - labels.shape[1]), value=torch.nan)
     columns = [scaling.standardize(labels[:, n]) for n, scaling in enumerate(scalings)]
     return (outputs := torch.stack(columns, dim=1)).where(outputs.isfinite(), torch.nan)
 

@@ -118,6 +118,20 @@ class KernelSum(torch.autograd.Function):
         return d_atoms, None, d_maps.sum(0), *(None for _ in rest)
 
 
+def try_out(card: torch.device, shape: torch.Size, needs_gradients: bool) -> None:
+    """Raises if the kernel cannot be compiled or launched, for a `bond_map` of this shape."""
+    columns, gaussians = shape
+    sizes = (1, 2, columns), (1, gaussians), shape, (1,)
+    inputs = [torch.zeros(size, dtype=torch.float32, device=card) for size in sizes]
+    edge = torch.zeros(1, dtype=torch.long, device=card)
+    inputs += [edge, edge, torch.arange(2, device=card)]
+    summed = inputs[0].new_zeros(1, columns // 2)
+    _launch(inputs, summed, summed, summed, is_backward=False)
+    if needs_gradients:
+        d_atoms, d_maps = torch.zeros_like(inputs[0]), torch.zeros_like(inputs[2])
+        _launch(inputs, summed, d_atoms, d_maps, is_backward=True)
+
+
 def _launch(inputs: list[Tensor], summed: Tensor, *gradients: Tensor, is_backward: bool) -> None:
     (nodes, width), gaussians = summed.shape, inputs[1].shape[1]
     # Three products in TF32 make one that is as exact as float32.

@@ -16,11 +16,10 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 from torch.nn.functional import embedding_bag
 
-from matexplore.errors import one_line
-
 log = logging.getLogger(__name__)
 
 _MOST_GAUSSIANS = 128  # that the kernel's registers hold
+_FIRST_WITH_TF32 = 8  # compute capability, from which the kernel's products use tensor cores
 _FLOOR = -30.0  # below it, sigmoid and softplus are zero to float32, and then denormal
 
 
@@ -70,22 +69,36 @@ def gated_sum(
 
 
 def has_kernel(bond_map: Tensor) -> bool:
-    """Whether the Triton kernel serves a layer with these weights."""
+    """Whether the Triton kernel serves a layer with these weights, under torch's present modes."""
     is_usual = bond_map.dtype == torch.float32 and bond_map.shape[1] <= _MOST_GAUSSIANS
-    return bond_map.is_cuda and is_usual and _runs_triton(bond_map.device)
+    if not (bond_map.is_cuda and is_usual):
+        return False
+    return _kernel_runs(
+        card=bond_map.device,
+        shape=bond_map.shape,
+        precision=torch.backends.cuda.matmul.fp32_precision,
+        needs_gradients=torch.is_grad_enabled(),
+    )
 
 
 @cache
-def _runs_triton(card: torch.device) -> bool:
-    """It needs a card with TF32, and a C compiler with Python's headers for its launcher."""
+def _kernel_runs(
+    card: torch.device, shape: torch.Size, precision: str, needs_gradients: bool
+) -> bool:
+    """Triton compiles a kernel for each set of these arguments, so each is tried on one edge."""
     try:
-        from triton.runtime import driver
+        from matexplore.features.cgcnn.edge_kernel import try_out
 
-        driver.active.get_current_target()  # which compiles some C
-    except Exception as error:  # of many kinds, by what is missing
-        log.info("the network runs more slowly without Triton (%s)", one_line(error)[:100])
+        try_out(card, shape, needs_gradients)
+    except Exception as error:  # of many kinds, by the card and by what is missing
+        _say_once(str(error).strip().rpartition("\n")[2][:100])  # Triton ends with the cause
         return False
-    return torch.cuda.get_device_capability(card)[0] >= 8
+    return torch.cuda.get_device_capability(card)[0] >= _FIRST_WITH_TF32
+
+
+@cache
+def _say_once(cause: str) -> None:
+    log.info("the network runs more slowly without its Triton kernel (%s)", cause)
 
 
 class _GatedSum(torch.autograd.Function):

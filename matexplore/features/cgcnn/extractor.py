@@ -24,6 +24,7 @@ from matexplore.files import PathLike
 from matexplore.outputs import write_bytes
 
 if TYPE_CHECKING:
+    import pandas as pd
     from torch_geometric.data import Data
 
 SHIPPED, SHIPPED_FORMULAS = "shipped", "shipped-formulas"
@@ -98,6 +99,14 @@ class Extractor:
     def crystal_graphs(self) -> GraphSettings:
         """How to read structures for it. A network for formulas takes only their compositions."""
         return GraphSettings() if self.network.architecture.reads_formulas else self.network.graph
+
+    @property
+    def history(self) -> pd.DataFrame:
+        """A row for each epoch of its training, with the figures that `on_epoch` got."""
+        import pandas as pd
+
+        columns = ["epoch", "learning_rate", "training_loss", "validation_mae"]
+        return pd.DataFrame(self.training.get("history", []), columns=columns)
 
     def to_bytes(self) -> bytes:
         """The content of its model file."""

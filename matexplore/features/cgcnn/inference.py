@@ -182,8 +182,7 @@ def _read_projection(path: PathLike, chosen: Extractor | None) -> tuple[Projecti
     fault = "was fitted to another model's features; give that with --model"
     if "model_settings" not in settings:  # version 1 only names its model, maybe a shipped one
         earlier = shipped_checkpoint().parent.glob("earlier/*.safetensors")
-        shipped = map(Extractor.load, [shipped_checkpoint(), *earlier])
-        candidates = [chosen] if chosen else shipped
+        candidates = [chosen] if chosen else map(Extractor.load, earlier)
     elif chosen:
         candidates = [chosen]
         fault = "was fitted to another model's features, and holds that model; leave out --model"

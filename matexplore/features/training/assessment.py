@@ -21,18 +21,18 @@ def assessed(
     inside the 90% intervals, and the error of the tenth with the widest over that of the rest.
     """
     labels = extractor.labels
-    known, unseen = (
-        (_outcome(extractor, part), standardized(labels, part.labels.cpu()).float())
-        for part in (training, validation)
+    bars = ErrorBars.fit(
+        training=_beside_labels(extractor, training),
+        validation=_beside_labels(extractor, validation),
+        floors=[label.floor for label in labels],
     )
-    bars = ErrorBars.fit(known, unseen, [label.floor for label in labels])
     outcome, truths = _outcome(extractor, test), test.labels.cpu()
     widths = bars.half_widths(outcome, len(labels)) if bars else outcome.standard * torch.nan
     low, middle, high = (
         restored(labels, outcome.standard + side * widths.nan_to_num()) for side in (-1, 0, 1)
     )
     guesses, figures = training.labels.cpu().nanmean(0), {}
-    for n, label in enumerate(labels):
+    for n, label in enumerate(labels[: truths.shape[1]]):
         has = truths[:, n].isfinite()
         truth, ends = truths[has, n], (low[has, n], high[has, n])
         errors = (middle[has, n] - truth).abs()
@@ -47,6 +47,20 @@ def assessed(
             "widest_tenth": _mean(ratios) if has_bars else None,
         }
     return replace(extractor, training=extractor.training | {"test": figures}, error_bars=bars)
+
+
+def with_bars_refitted(extractor: Extractor, examples: LabelledGraphs) -> Extractor:
+    """After the network has been trained on these, its error bars must remember them."""
+    if extractor.error_bars is None:
+        return extractor
+    bars = extractor.error_bars.after_refit(*_beside_labels(extractor, examples))
+    return replace(extractor, error_bars=bars)
+
+
+def _beside_labels(extractor: Extractor, examples: LabelledGraphs) -> tuple[Outcome, Tensor]:
+    return _outcome(extractor, examples), standardized(
+        extractor.labels, examples.labels.cpu()
+    ).float()
 
 
 @torch.no_grad()

@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import logging
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -34,6 +34,8 @@ log = logging.getLogger(__name__)
 
 _WEIGHT_DECAY = 0.1
 _SIDE_WEIGHT = 0.25  # of each label but the first, if it is as common as that
+
+Figures = dict[str, float]
 
 
 @dataclass(frozen=True)
@@ -70,8 +72,10 @@ class Schedule:
     thin: int | None = None
 
     def __post_init__(self) -> None:
-        if self.epochs < 1 or self.batch_size < 1 or not 0 < self.learning_rate < math.inf:
-            raise InputError("the epochs, batch size and learning rate must all be positive")
+        if self.epochs < 0:
+            raise InputError("the number of epochs cannot be negative")
+        if self.batch_size < 1 or not 0 < self.learning_rate < math.inf:
+            raise InputError("the batch size and the learning rate must be positive")
         if self.thin is not None and self.thin < 1:
             raise InputError("--thin is a number of edges, and must be positive")
 
@@ -124,7 +128,6 @@ def mean_absolute_error(extractor: Extractor, examples: LabelledGraphs) -> float
     return float(distributed.total(error)) / len(known)
 
 
-@memory_explained()
 def train(
     extractor: Extractor,
     training: LabelledGraphs,
@@ -132,21 +135,41 @@ def train(
     schedule: Schedule,
     generator: torch.Generator,
     resume: Path | None = None,
+    on_epoch: Callable[[Figures], object] | None = None,
 ) -> list[float]:
     """Train on the network's device and leave it with its best-validation weights.
 
-    Returns each epoch's validation error in the first label. The state is written to `resume` after
-    each epoch, and the same call goes on from there: on a CPU, to the same result as an unbroken
-    run. In a process group, each process takes a part of every batch, and the result is that of a
-    single one.
+    Those are the ones that it began with, if no epoch does better. Returns each epoch's validation
+    error in the first label. The state is written to `resume` after each epoch, and the same call
+    goes on from there: on a CPU, to the same result as an unbroken run. In a process group, each
+    process takes a part of every batch, and the result is that of a single one.
+
+    After each epoch, the first process calls `on_epoch` with a dictionary of its number `epoch`,
+    the `learning_rate` at its middle, the `training_loss` and the `validation_mae`. The first call
+    is for epoch 0, with only the `validation_mae` before any training.
     """
+    history = run_epochs(extractor, training, validation, schedule, generator, resume, on_epoch)
+    return [figures["validation_mae"] for figures in history[1:]]
+
+
+@memory_explained()
+def run_epochs(
+    extractor: Extractor,
+    training: LabelledGraphs,
+    validation: LabelledGraphs | None,
+    schedule: Schedule,
+    generator: torch.Generator,
+    resume: Path | None,
+    on_epoch: Callable[[Figures], object] | None,
+) -> list[Figures]:
+    """As `train`, but returns all the figures. Without `validation`, the last weights are kept."""
     network, device = extractor.network, extractor.network.element_table.device
-    if (missing := len(extractor.labels) - training.labels.shape[1]) < 0:
+    if len(extractor.labels) < training.labels.shape[1]:
         raise InputError(f"the network has {len(extractor.labels)} labels, and the examples more")
-    labels = nn.functional.pad(training.labels, (0, missing), value=torch.nan)
-    targets = standardized(extractor.labels, labels).to(device, torch.float32)
+    targets = standardized(extractor.labels, training.labels).to(device, torch.float32)
     training = LabelledGraphs(PackedGraphs.of(training.graphs).to(device), targets)
-    validation = replace(validation, graphs=PackedGraphs.of(validation.graphs).to(device))
+    if validation:
+        validation = replace(validation, graphs=PackedGraphs.of(validation.graphs).to(device))
     learner = Learner(extractor, targets.isfinite().float().mean(0))
     run = _run_id(extractor, training, schedule, generator)
     if distributed.from_first(run.encode(), device) != run.encode():
@@ -155,33 +178,59 @@ def train(
     saved = resume.read_bytes() if resume and resume.exists() else b""
     if saved := distributed.from_first(saved, device):
         state.restore(saved, resume)
-        log.info("resuming after epoch %d", len(state.errors))
+        log.info("resuming after epoch %d", len(state.history) - 1)
     is_alone = distributed.count() == 1
     model = learner if is_alone else DistributedDataParallel(learner)
-    step = Step(model, state.optimizers, is_replayed=is_alone and network.has_kernel)
+    with _tensor_float32():
+        step = Step(model, state.optimizers, is_replayed=is_alone and network.has_kernel)
 
-    for epoch in range(len(state.errors), schedule.epochs):
-        with _tensor_float32():
-            _train_epoch(step, training, schedule, epoch, generator)
-        error = mean_absolute_error(extractor, validation)
-        if not math.isfinite(error):
-            raise ConvergenceError(f"training diverged in epoch {epoch + 1}; lower the rate")
-        if error < min(state.errors, default=math.inf):
-            state.best = {name: tensor.clone() for name, tensor in network.state_dict().items()}
-        state.errors.append(error)
+    for epoch in range(len(state.history), schedule.epochs + 1):
+        figures: Figures = {"epoch": epoch}
+        if epoch > 0:
+            figures["learning_rate"] = schedule.rate((epoch - 0.5) / schedule.epochs)
+            with _tensor_float32():
+                loss = _train_epoch(step, training, schedule, epoch - 1, generator)
+            figures["training_loss"] = float(distributed.total(loss)) / distributed.count()
+        if validation:
+            error = mean_absolute_error(extractor, validation)
+            figures["validation_mae"] = error
+            if all(error < earlier["validation_mae"] for earlier in state.history):
+                state.best = {name: tensor.clone() for name, tensor in network.state_dict().items()}
+        if not all(map(math.isfinite, figures.values())):
+            raise ConvergenceError(f"training diverged in epoch {epoch}; lower the rate")
+        state.history.append(figures)
         if distributed.number() == 0:
-            if resume:
-                with replacing(resume) as scratch:
-                    scratch.write_bytes(state.to_bytes())
-            log.info("epoch %d/%d: validation MAE %.4f", epoch + 1, schedule.epochs, error)
-    network.load_state_dict(state.best)
-    return state.errors
+            _announce(state, schedule, resume, on_epoch)
+    if validation:
+        network.load_state_dict(state.best)
+    return state.history
+
+
+def _announce(
+    state: RunState,
+    schedule: Schedule,
+    resume: Path | None,
+    on_epoch: Callable[[Figures], object] | None,
+) -> None:
+    """Save and report the epoch that has just ended."""
+    figures = state.history[-1]
+    if resume and figures["epoch"] > 0:
+        with replacing(resume) as scratch:
+            scratch.write_bytes(state.to_bytes())
+    epoch = f"epoch {figures['epoch']}/{schedule.epochs}"
+    if "validation_mae" in figures:
+        log.info("%s: validation MAE %.4f", epoch, figures["validation_mae"])
+    elif "training_loss" in figures:
+        log.info("%s on all the data: training loss %.4f", epoch, figures["training_loss"])
+    if on_epoch:
+        on_epoch(dict(figures))
 
 
 def _train_epoch(
     step: Step, examples: LabelledGraphs, schedule: Schedule, epoch: int, generator: torch.Generator
-) -> None:
-    """Nothing in here reads a value back from the device, so the host can run ahead of it."""
+) -> Tensor:
+    """The mean loss. Nothing in here reads a value back from the device, so the host runs ahead."""
+    step.loss.zero_()
     graphs = PackedGraphs.of(examples.graphs)
     batches = schedule.batches(graphs.sizes[:, EDGES], generator)
     shown = (
@@ -194,6 +243,7 @@ def _train_epoch(
         targets = examples.labels[upload(mine, examples.labels.device)]
         rate = schedule.rate((epoch + (number + 0.5) / len(batches)) / schedule.epochs)
         step(graphs.cut(mine), targets, weight, rate)
+    return step.loss / len(batches)
 
 
 def _optimizers(learner: Learner) -> list[torch.optim.Optimizer]:
@@ -226,7 +276,7 @@ def _run_id(
     """Numbers enter rounded, so that machines with other arithmetic agree on the id."""
     graphs = PackedGraphs.of(training.graphs)
     length = float(graphs.tensors["distance"].sum(dtype=torch.float64))
-    digest = hashlib.sha256(f"{extractor.fingerprint()} {schedule} {length:.6g}".encode())
+    digest = hashlib.sha256(f"{schedule} {extractor.fingerprint()} {length:.6g}".encode())
     for tensor in (
         training.labels.nan_to_num(1e9).mul(100).round(),
         generator.get_state(),

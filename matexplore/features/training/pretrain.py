@@ -6,7 +6,7 @@ import hashlib
 import logging
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
@@ -24,9 +24,15 @@ from matexplore.features.cgcnn.formula_graph import FORMULA_GRAPH
 from matexplore.features.cgcnn.graph import GraphSettings
 from matexplore.features.cgcnn.network import CGCNN, Architecture
 from matexplore.features.labels import LabelScaling
-from matexplore.features.training import distributed, examples
-from matexplore.features.training.assessment import assessed
-from matexplore.features.training.loop import Schedule, mean_absolute_error, train
+from matexplore.features.training import distributed, examples, fine_tuning
+from matexplore.features.training.assessment import assessed, with_bars_refitted
+from matexplore.features.training.loop import (
+    Figures,
+    LabelledGraphs,
+    Schedule,
+    mean_absolute_error,
+    run_epochs,
+)
 from matexplore.files import PathLike
 from matexplore.outputs import check_output
 from matexplore.schema.labels import Labels
@@ -46,11 +52,13 @@ def pretrain(
     labels: Labels = None,
     second_label: str | None = None,
     init: PathLike | None = None,
+    keep_labels: bool = True,
     width: int | None = None,
     depth: int | None = None,
     extended: bool = False,
     formulas: bool = False,
     epochs: int = Schedule.epochs,
+    refit: int = 0,
     batch_size: int = Schedule.batch_size,
     learning_rate: float | None = None,
     thin: int | None = None,
@@ -58,6 +66,7 @@ def pretrain(
     seed: int = 0,
     device: Device = None,
     force: bool = False,
+    on_epoch: Callable[[Figures], object] | None = None,
 ) -> Extractor:
     """Train a network on one `label` or several, and save its best-validation weights as `output`.
 
@@ -66,14 +75,22 @@ def pretrain(
     columns of numbers. The first is the main one, and `second_label` names one more.
 
     With `formulas`, the network reads only each structure's composition. It does so too if
-    `structures` is a table of formulas and their labels. `init` is a model file or an original
-    CGCNN checkpoint to start from, and `extended` adds the layers that `Architecture` describes. If
-    interrupted, the same call resumes. Under `torchrun` the processes train one model. Without
-    `force`, `output` replaces nothing but an earlier model.
+    `structures` is a table of formulas and their labels. `extended` adds the layers that
+    `Architecture` describes. `init` is a model file or an original CGCNN checkpoint to start from,
+    whose other predictions are kept unless `keep_labels` is false.
+
+    Once the errors are measured and the error bars fitted, the network is trained for `refit` more
+    epochs on all the data. `on_epoch` gets each epoch's figures, as in `train`, and the result's
+    `history` is a table of them. If interrupted, the same call resumes. Under `torchrun` the
+    processes train one model. Without `force`, `output` replaces nothing but an earlier model.
     """
     if learning_rate is None:
         learning_rate = _FINE_TUNING_RATE if init else Schedule.learning_rate
     schedule = Schedule(epochs, batch_size, learning_rate, thin)
+    refit_rate = learning_rate if init else min(learning_rate, _FINE_TUNING_RATE)
+    refit_schedule = replace(schedule, epochs=refit, learning_rate=refit_rate)
+    if not (epochs or init):
+        raise InputError("a new network needs at least one epoch")
     resolve_device(device, work=0)  # a wrong name is refused before anything is read
     if len(split) != 3 or not all(0 < share < math.inf for share in split):
         raise InputError("the split needs three positive shares, such as 70 15 15")
@@ -97,41 +114,72 @@ def pretrain(
         names, every, made_of = examples.from_structures(
             given, names, labels, None if formulas else graph
         )
-    training, validation, test = parts = [
-        every.take(torch.tensor(rows, device="cpu"))
-        for rows in split_by_formula(made_of, split, seed)
-    ]
-    counts = torch.stack([part.labels.isfinite().sum(0) for part in parts])
-    for part, column in (counts == 0).nonzero().tolist():
-        if not (part and column):
-            raise InputError(f"too few crystals have {names[column]!r} to split them; give more")
-    network = _network(replace(architecture, labels=len(names)), graph, start, names, generator)
+    training, validation, test = _split(every, names, made_of, split, seed)
     seen = list(start.training.get("atomic_numbers", [])) if start else []
-    del every
-    seen += PackedGraphs.of(training.graphs).tensors["atomic_number"].unique().tolist()
-    resume = Path(f"{output}.resume")
+    everything = every if refit else None
+    del every  # the parts are copies
+    learnt = PackedGraphs.of((everything or training).graphs)
+    seen += learnt.tensors["atomic_number"].unique().tolist()
+    if start:
+        others = [own.name for own in start.labels if keep_labels and own.name not in names]
+        extractor = fine_tuning.adapted(start, architecture, names + others, training, generator)
+    else:
+        network = CGCNN(element_table(), graph, replace(architecture, labels=len(names)))
+        network.initialize(generator)
+        extractor = Extractor(network, list(map(LabelScaling.fit, names, training.labels.T)))
+
+    resume, refit_resume = Path(f"{output}.resume"), Path(f"{output}.refit.resume")
     edges = int(PackedGraphs.of(training.graphs).sizes[:, EDGES].sum())
-    with distributed.joined(resolve_device(device, 3 * epochs * network.seconds(edges))) as where:
-        extractor = Extractor(
-            network.to(where), list(map(LabelScaling.fit, names, training.labels.T))
-        )
-        errors = train(extractor, training, validation, schedule, generator, resume)
+    work = 3 * (epochs + refit) * extractor.network.seconds(edges)
+    with distributed.joined(resolve_device(device, work)) as where:
+        extractor.network.to(where)
+        to_refit = everything and fine_tuning.with_own_predictions(extractor, everything)
+        to_learn = fine_tuning.with_own_predictions(extractor, training)
+        history = run_epochs(extractor, to_learn, validation, schedule, generator, resume, on_epoch)
+        best = min(history, key=lambda figures: figures["validation_mae"])
         record = {
             **asdict(schedule),
+            "refit": refit,
             "seed": seed,
             "split": list(split),
             "crystals": [len(part.labels) for part in (training, validation, test)],
             "atomic_numbers": sorted(set(seen)),
-            "best_epoch": errors.index(min(errors)) + 1,
-            "validation_mae": min(errors),
+            "history": history,
+            "best_epoch": best["epoch"],
+            "validation_mae": best["validation_mae"],
             "test_mae": mean_absolute_error(extractor, test),
         }
         extractor = replace(extractor, training=record)
-        if distributed.number() == 0:
+        is_first = distributed.number() == 0
+        if is_first:
             extractor = assessed(extractor, training, validation, test)
+        if everything and to_refit:
+            run_epochs(extractor, to_refit, None, refit_schedule, generator, refit_resume, None)
+            extractor = with_bars_refitted(extractor, everything)
+        if is_first:
             extractor.save(output, force=force)
-            resume.unlink()
+            resume.unlink(missing_ok=True)
+            refit_resume.unlink(missing_ok=True)
     return extractor
+
+
+def _split(
+    every: LabelledGraphs,
+    names: Sequence[str],
+    formulas: Sequence[str],
+    shares: Sequence[float],
+    seed: int,
+) -> list[LabelledGraphs]:
+    """Training needs values of each label, and validation and test need them of the first."""
+    parts = [
+        every.take(torch.tensor(rows, device="cpu"))
+        for rows in split_by_formula(formulas, shares, seed)
+    ]
+    counts = torch.stack([part.labels.isfinite().sum(0) for part in parts])
+    for part, column in (counts == 0).nonzero().tolist():
+        if part == 0 or column == 0:
+            raise InputError(f"too few crystals have {names[column]!r} to split them; give more")
+    return parts
 
 
 def split_by_formula(
@@ -169,23 +217,3 @@ def _architecture(
     if formulas and not own.reads_formulas:
         raise InputError("the model of --init reads structures; start from 'shipped-formulas'")
     return replace(own, extended=own.extended or extended)
-
-
-def _network(
-    architecture: Architecture,
-    graph: GraphSettings,
-    start: Extractor | None,
-    names: Sequence[str],
-    generator: torch.Generator,
-) -> CGCNN:
-    """A label that the `start` knows keeps its head; the first label has its first in any case."""
-    network = CGCNN(start.network.element_table if start else element_table(), graph, architecture)
-    network.initialize(generator)
-    if start:
-        weights, known = start.network.state_dict(), [label.name for label in start.labels]
-        rows = [known.index(name) if name in known else 0 for name in names]
-        kept = torch.tensor([not n or name in known for n, name in enumerate(names)], device="cpu")
-        weights["output.weight"] = weights["output.weight"][rows] * kept[:, None]
-        weights["output.bias"] = weights["output.bias"][rows] * kept
-        network.load_state_dict(weights, strict=False)
-    return network

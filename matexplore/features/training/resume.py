@@ -13,13 +13,13 @@ from matexplore.features import tensorfile
 
 @dataclass
 class RunState:
-    """`run` identifies the data and settings; `errors` holds each finished epoch's."""
+    """`run` identifies the data and settings; `history` holds each finished epoch's figures."""
 
     run: str
     learner: torch.nn.Module
     optimizers: Sequence[torch.optim.Optimizer]
     generator: torch.Generator
-    errors: list[float] = field(default_factory=list)
+    history: list[dict[str, float]] = field(default_factory=list)
     best: dict[str, Tensor] = field(default_factory=dict)
 
     def to_bytes(self) -> bytes:
@@ -32,7 +32,7 @@ class RunState:
         for number, optimizer in enumerate(self.optimizers):
             groups |= {f"{number}.{k}": v for k, v in optimizer.state_dict()["state"].items()}
         tensors = {f"{group}/{k}": v for group, held in groups.items() for k, v in held.items()}
-        return tensorfile.pack("resume", tensors, {"run": self.run, "errors": self.errors})
+        return tensorfile.pack("resume", tensors, {"run": self.run, "history": self.history})
 
     def restore(self, content: bytes, origin: object) -> None:
         """Go back to a state from `to_bytes`, if it is of this run; `origin` names it in errors."""
@@ -46,7 +46,8 @@ class RunState:
         for key, tensor in tensors.items():
             group, name = key.split("/")
             groups[group][name] = tensor
-        self.errors, self.best = settings["errors"], groups.pop("best")
+        self.history = settings["history"]
+        self.best = groups.pop("best", {})
         self.learner.load_state_dict(groups.pop("learner"))
         self.generator.set_state(groups.pop("generator")["state"])
         for number, optimizer in enumerate(self.optimizers):

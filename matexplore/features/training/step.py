@@ -14,7 +14,10 @@ _HEADROOM = 1.15
 
 
 class Step:
-    """`model` gives each graph's loss. With `is_replayed`, it must run the edge sum's kernel."""
+    """`model` gives each graph's loss. With `is_replayed`, it must run the edge sum's kernel.
+
+    `loss` adds up the steps' weighted losses, on the device.
+    """
 
     def __init__(
         self, model: nn.Module, optimizers: Sequence[torch.optim.Optimizer], is_replayed: bool
@@ -22,6 +25,7 @@ class Step:
         self._model, self._optimizers = model, optimizers
         self._parameters = list(model.parameters())
         self._rate, self._weight = (self._parameters[0].new_zeros(()) for _ in range(2))
+        self.loss = self._parameters[0].new_zeros(())
         for group in (group for optimizer in optimizers for group in optimizer.param_groups):
             group["lr"] = self._rate
         self._run = _Replay(self._descend) if is_replayed else self._descend
@@ -38,11 +42,14 @@ class Step:
             # recorded, so the gradient goes through new leaves on the same memory.
             leaves = {k: p.detach().requires_grad_() for k, p in self._model.named_parameters()}
             losses = torch.func.functional_call(self._model, leaves, (batch, targets))
-            (self._weight * losses.sum()).backward()
+            loss = self._weight * losses.sum()
+            loss.backward()
             for parameter, leaf in zip(self._parameters, leaves.values(), strict=True):
                 parameter.grad = leaf.grad
         else:
-            (self._weight * self._model(batch, targets).sum()).backward()
+            loss = self._weight * self._model(batch, targets).sum()
+            loss.backward()
+        self.loss += loss.detach()
         nn.utils.clip_grad_norm_(self._parameters, 1.0, foreach=True)
         for optimizer in self._optimizers:
             optimizer.step()

@@ -54,35 +54,39 @@ def test_training_learns_and_the_file_predicts_in_the_labels_units(salts, tmp_pa
 
 
 def test_the_best_epoch_is_kept_and_not_the_last(salts, tmp_path, monkeypatch):
-    seen, scripted = [], iter([0.5, 0.1, 0.9])
+    seen, scripted = [], iter([0.7, 0.5, 0.1, 0.9])
 
     def error(extractor, _):
         seen.append(extractor.fingerprint())
         return next(scripted)
 
     monkeypatch.setattr(loop, "mean_absolute_error", error)
-    assert pretrain(salts, "ionicity", tmp_path / "m", epochs=3).fingerprint() == seen[1] != seen[2]
+    assert pretrain(salts, "ionicity", tmp_path / "m", epochs=3).fingerprint() == seen[2] != seen[3]
 
 
 def test_an_interrupted_run_resumes_to_the_same_weights(salts, tmp_path, monkeypatch):
     def start(name, **changes):
-        return pretrain(salts, "ionicity", tmp_path / name, epochs=4, device="cpu", **changes)
+        changes["device"] = "cpu"
+        return pretrain(salts, "ionicity", tmp_path / name, epochs=4, refit=3, **changes)
 
     unbroken, real, epochs = start("a"), loop._train_epoch, []
 
     def fragile(*arguments):
         epochs.append(arguments[3])
-        if len(epochs) == 3:
+        if len(epochs) in (3, 7):
             raise KeyboardInterrupt
-        real(*arguments)
+        return real(*arguments)
 
     monkeypatch.setattr(loop, "_train_epoch", fragile)
     with pytest.raises(KeyboardInterrupt):
         start("b")
     with pytest.raises(InputError, match="other data or settings"):
         start("b", seed=1)
-    assert start("b").fingerprint() == unbroken.fingerprint()
-    assert epochs == [0, 1, 2, 2, 3]
+    with pytest.raises(KeyboardInterrupt):
+        start("b")
+    assert start("b").to_bytes() == unbroken.to_bytes()
+    assert epochs == [0, 1, 2, 2, 3, 0, 1, 1, 2]
+    assert not list(tmp_path.glob("*resume"))
 
 
 def test_fine_tuning_starts_from_the_given_model_with_labels_from_a_table(salts, tmp_path):
@@ -93,6 +97,60 @@ def test_fine_tuning_starts_from_the_given_model_with_labels_from_a_table(salts,
     assert 40 < tuned.labels[0].mean < 56
     start = Extractor.load().network.hidden.weight
     torch.testing.assert_close(tuned.network.hidden.weight, start, atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize(
+    ("label", "unit"), [("band_gap", 1), ("band_gap", 1000), ("bulk_modulus_GPa", 10)]
+)
+def test_fine_tuning_begins_at_the_models_own_error_in_any_unit(salts, tmp_path, label, unit):
+    own = predict(salts, all=True).rename(columns={"prediction": "band_gap"})[label]
+    values = (own + 0.01) * np.random.default_rng(0).uniform(0.9, 1.1, len(own))
+    labels = (unit * values).to_dict()
+    tuned = pretrain(salts, label, tmp_path / "m", labels=labels, init="shipped", epochs=0)
+    found = predict(salts, model=tmp_path / "m")
+    assert found.to_numpy() == pytest.approx(unit * own.to_numpy(), rel=0.03, abs=1e-4)
+    assert tuned.training["best_epoch"] == 0
+
+
+def test_a_label_that_its_old_scale_cannot_hold_begins_from_a_regression(salts, tmp_path):
+    labels = (predict(salts, all=True)["bulk_modulus_GPa"] - 30).to_dict()
+    options = {"labels": labels, "init": "shipped", "epochs": 0}
+    figures = pretrain(salts, "bulk_modulus_GPa", tmp_path / "m", **options).training["test"]
+    assert figures["bulk_modulus_GPa"]["mae"] < 0.2 * figures["bulk_modulus_GPa"]["mae_of_mean"]
+
+
+def test_fine_tuning_keeps_the_other_predictions_unless_asked_not_to(salts, tmp_path):
+    before = predict(salts, all=True).rename(columns={"prediction": "band_gap"})
+    tuned = pretrain(salts, "ionicity", tmp_path / "m", init="shipped", epochs=10)
+    after = predict(salts, all=True, intervals=True, model=tmp_path / "m")
+    assert tuned.training["validation_mae"] < tuned.history["validation_mae"][0]
+    for name in "band_gap", "formation_energy_eV_atom", "bulk_modulus_GPa":
+        assert (after[name] - before[name]).abs().mean() < 0.2 * before[name].std()
+    assert list(tuned.training["test"]) == ["ionicity"]
+    alone = pretrain(salts, "ionicity", tmp_path / "a", init="shipped", epochs=1, keep_labels=False)
+    assert [label.name for label in alone.labels] == ["ionicity"]
+
+
+def test_a_refit_learns_the_held_out_crystals_and_keeps_the_tests_figures(salts, tmp_path):
+    noise = dict(zip(salts, np.random.default_rng(0).normal(size=len(salts)), strict=True))
+    options = {"labels": noise, "epochs": 2, "batch_size": 8, "split": (50, 25, 25)}
+    plain = pretrain(salts, "noise", tmp_path / "a", **options)
+    options |= {"init": tmp_path / "a", "epochs": 0, "learning_rate": 0.01}
+    refitted = pretrain(salts, "noise", tmp_path / "b", refit=150, **options)
+    assert refitted.training["test"] == plain.training["test"]
+    found = predict(salts, model=tmp_path / "b", intervals=True)
+    assert (found["prediction"] - pd.Series(noise)).abs().mean() < plain.training["test_mae"] / 4
+    assert len(refitted.error_bars.places) == len(salts)
+
+
+def test_each_epochs_figures_reach_the_callback_and_the_files_table(salts, tmp_path):
+    calls = []
+    pretrain(salts, "ionicity", tmp_path / "m", epochs=8, batch_size=8, on_epoch=calls.append)
+    table = Extractor.load(tmp_path / "m").history
+    pd.testing.assert_frame_equal(table, pd.DataFrame(calls)[table.columns])
+    assert table["epoch"].tolist() == list(range(9))
+    # The mean absolute value of a standardised label is about 0.8.
+    assert 1 > table["training_loss"][1] > 0.5 > table["training_loss"][8]
 
 
 def test_a_missing_label_is_named(salts, tmp_path):

@@ -1,0 +1,88 @@
+"""Where a network begins when it is trained from another one, and what it keeps of that."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from matexplore.features.cgcnn.extractor import Extractor
+from matexplore.features.cgcnn.network import CGCNN, Architecture
+from matexplore.features.labels import LabelScaling, restored
+from matexplore.features.training.loop import LabelledGraphs
+
+# The start's outputs are standardised, so this weighs as much as one crystal does.
+_RIDGE = 1.0
+
+
+@torch.no_grad()
+def adapted(
+    start: Extractor,
+    architecture: Architecture,
+    names: Sequence[str],
+    training: LabelledGraphs,
+    generator: torch.Generator,
+) -> Extractor:
+    """A copy of `start` that predicts the labels `names`, as well as it can without training.
+
+    `training` has values for the first of them, and the rest are labels that the start knows. A
+    known label keeps its output and its scale. Any other begins as the mixture of the start's
+    outputs that fits it best.
+    """
+    old = start.network
+    outputs = old.output(start.features(training.graphs)).cpu()
+    known = [label.name for label in start.labels]
+    scalings = []
+    mixtures = torch.zeros(len(names), len(known) + 1, device="cpu")  # the last is a constant
+    for row, name in enumerate(names):
+        is_given = row < training.labels.shape[1]
+        values = training.labels[:, row] if is_given else outputs.new_empty(0)
+        if name in known and start.labels[known.index(name)].can_hold(values):
+            column = known.index(name)
+            scalings.append(_in_unit_of(values, start.labels[column], outputs[:, column]))
+            mixtures[row, column] = 1
+        else:
+            scalings.append(LabelScaling.fit(name, values))
+            mixtures[row] = _regression(outputs, scalings[-1].standardize(values))
+
+    network = CGCNN(old.element_table, old.graph, replace(architecture, labels=len(names)))
+    network.initialize(generator)
+    weights = old.state_dict()
+    weights["output.weight"] = mixtures[:, :-1] @ old.output.weight
+    weights["output.bias"] = mixtures[:, :-1] @ old.output.bias + mixtures[:, -1]
+    network.load_state_dict(weights, strict=False)  # an extended network has further layers
+    return Extractor(network, scalings)
+
+
+@torch.no_grad()
+def with_own_predictions(extractor: Extractor, examples: LabelledGraphs) -> LabelledGraphs:
+    """The labels that the examples lack take the network's present predictions as their values.
+
+    Training then holds those predictions in place (Li and Hoiem 2016, Learning without forgetting).
+    """
+    given = examples.labels.shape[1]
+    if given == len(extractor.labels):
+        return examples
+    outputs = extractor.network.output(extractor.features(examples.graphs)).cpu()
+    predictions = restored(extractor.labels, outputs)[:, given:]
+    return replace(examples, labels=torch.cat([examples.labels, predictions], dim=1))
+
+
+def _in_unit_of(values: Tensor, scaling: LabelScaling, outputs: Tensor) -> LabelScaling:
+    """The scaling in the unit of these values, such as meV for eV, if that halves its error."""
+    has = values.isfinite().nonzero()[:, 0]
+    truths, predictions = values[has], scaling.restore(outputs[has])
+    factor = float(truths.abs().sum() / predictions.abs().sum())
+    is_better = (factor * predictions - truths).abs().sum() < (predictions - truths).abs().sum() / 2
+    return scaling.times(factor) if factor > 0 and is_better else scaling
+
+
+def _regression(outputs: Tensor, targets: Tensor) -> Tensor:
+    """(columns + 1,): ridge weights and a constant, from outputs: (n, columns) to targets: (n,)."""
+    has = targets.isfinite()
+    x, y = outputs[has].double(), targets[has].double()
+    centered = x - x.mean(0)
+    gram = centered.T @ centered + _RIDGE * torch.eye(x.shape[1], device="cpu")
+    weights = torch.linalg.solve(gram, centered.T @ y)
+    constant = y.mean() - x.mean(0) @ weights
+    return torch.cat([weights, constant[None]]).float()
