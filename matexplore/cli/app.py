@@ -4,6 +4,7 @@ import io
 import logging
 import sys
 from contextlib import suppress
+from typing import Annotated
 
 import typer
 
@@ -20,16 +21,41 @@ from matexplore.cli import (
     reports,
     spaces,
 )
+from matexplore.cli.help_pages import GroupedCommands
 from matexplore.cli.repeated_options import StrictTyper
 from matexplore.errors import MatexploreError, memory_explained, one_line
 
 app = StrictTyper(
-    help="Says which crystal to measure next. Try `matexplore demo` first.",
+    cls=GroupedCommands,
+    help=(
+        "Says which recipe, molecule or crystal to measure next, and takes an alloy from DFT "
+        "energies to its phase diagram. Try `matexplore demo` first."
+    ),
     add_completion=False,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
     context_settings={"help_option_names": ["--help"], "max_content_width": 100},
 )
+
+
+def _show_version(is_asked: bool) -> None:
+    if is_asked:
+        from importlib.metadata import version  # slow to import
+
+        print("matexplore", version("matexplore"))
+        raise typer.Exit
+
+
+@app.callback()
+def _before_any_command(
+    version: Annotated[
+        bool,
+        typer.Option("--version", help="Show the version and exit.", callback=_show_version),
+    ] = False,
+) -> None:
+    pass
+
+
 app.command()(demo.demo)
 app.command()(demo.challenge)
 app.command()(campaign_setup.init)
@@ -52,12 +78,16 @@ app.command()(features.featurize)
 app.command()(features.predict)
 app.command()(features.pretrain)
 
-pool = StrictTyper(help="Write candidates that are not yet files.", rich_markup_mode=None)
+pool = StrictTyper(
+    cls=GroupedCommands, help="Write candidates that are not yet files.", rich_markup_mode=None
+)
 for command in (spaces.grid, spaces.mixture, spaces.formulas, spaces.substitute):
     pool.command()(command)
 app.add_typer(pool, name="pool")
 
-ce = StrictTyper(help="Cluster expansions of alloys.", rich_markup_mode=None)
+ce = StrictTyper(
+    cls=GroupedCommands, help="Fit and use cluster expansions of alloys.", rich_markup_mode=None
+)
 ce.command("enumerate")(ce_fit.enumerate_structures)
 ce.command()(ce_fit.fit)
 ce.command()(ce_fit.predict)

@@ -4,7 +4,9 @@ from copy import copy
 from typing import Any
 
 import typer
-from typer.core import TyperCommand, TyperOption
+from typer.core import TyperOption
+
+from matexplore.cli.help_pages import GroupedOptions
 
 
 class StrictTyper(typer.Typer):
@@ -14,7 +16,7 @@ class StrictTyper(typer.Typer):
         return super().command(name, cls=_StrictCommand, **settings)
 
 
-class _StrictCommand(TyperCommand):
+class _StrictCommand(GroupedOptions):
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         # First, so that --help and other mistakes are answered as usual. Parsing empties its list.
         left_over = super().parse_args(ctx, list(args))

@@ -273,10 +273,10 @@ class Isotherm:
                     sides = _unlike([*(tie.states if tie else crossing.ends), *node.states])
                     starts = [side.occupations for side in sides]
                     repeats[node] = Visit(node.field, level, starts, replaces=node)
-        for state, sides in self._suspects():
+        for state, phases in self._suspects():
             node = surface.node_of[state]
             if node.level == 0:
-                starts = [side.occupations for side in _unlike(sides)]
+                starts = [phase.occupations for phase in _unlike(phases)]
                 repeats.setdefault(node, Visit(node.field, 1, starts, replaces=node))
         return list(repeats.values())
 
