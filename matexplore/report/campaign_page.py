@@ -35,6 +35,10 @@ from matexplore.tables.results import spelled
 _PREVIEW = 5  # suggestions, while none is pending
 _NEIGHBORS = 3
 _MOST_DOTS = 20_000
+_MAP_COMPONENTS = 8  # in the map of a grid; later ones would be too fine to see
+_SHRINK = 0.7  # from each to the next, so that the first still part the map into regions
+_GOLDEN_ANGLE = 2.4  # between their directions, which then never come to coincide
+_WIDEST_TABLE = 7  # columns, which fit across the page
 
 
 class _Panel(NamedTuple):
@@ -65,20 +69,22 @@ def campaign_page(campaign: Campaign) -> str:
         findings.append("Only Python has this campaign's method, so the model is the default one.")
 
     images = {"map": _map(state, models.problem.space.features, list(picks))}
-    first_skill = next(iter(skills.values()), None)
-    if first_skill is not None and len(first_skill.values) > 2:
-        images["parity"] = image(plots.parity, first_skill)
+    first = next(iter(skills), None)
+    if first is not None and len(skills[first].values) > 2:
+        images["parity"] = image(plots.parity, skills[first], first)
+    goals = list(map(state.name, state.goals))
     has_front = len(state.goals) > 1 and bool(state.front)
     if has_front:
-        images["front"] = image(plots.front, *_measured_pairs(state))
-    elif len(state.goals) == 1 and (progress := progress_of(state, models)):
+        images["front"] = image(plots.front, *_measured_pairs(state), goals)
+    progress = progress_of(state, models)
+    if progress:
         images["progress"] = image(plots.progress, *progress)
     judged = [name for name, skill in skills.items() if skill.can_be_judged]
     return render(
         "campaign.html",
         title=status.goals_in_words(state),
-        front=has_front and headed(status.front(state)),
-        goals=list(map(state.name, state.goals)),
+        front=has_front and _front(state, advisor.pool),
+        goals=goals,
         headline=headline,
         findings=findings,
         overview=status.overview(state),
@@ -159,7 +165,9 @@ def _panels(state: State, pool: Pool, models: Models, name: str) -> tuple[list[_
             rows = zip(effect.levels, effect.predictions.tolist(), strict=True)
             highest_first = sorted(rows, key=lambda row: row[1], reverse=True)
             return _Panel(effect.setting, share, None, [(effect.setting, name), *highest_first])
-        picture = image(plots.dependence, effect.levels, effect.predictions, every, is_log)
+        picture = image(
+            plots.dependence, effect.levels, effect.predictions, every, is_log, effect.setting, name
+        )
         return _Panel(effect.setting, share, picture, None)
 
     return list(map(panel, effects)), others
@@ -180,11 +188,11 @@ def _measured_pairs(state: State) -> tuple[plots.Array, plots.Array, list[bool]]
 def _map(state: State, x: Tensor, suggested: list[int]) -> str:
     results = state.results(state.asked[0])
     sample = x[:: len(x) // _MOST_DOTS + 1]
-    projection = Projection.fit(sample, 2)
+    projection = Projection.fit(sample, dim=_MAP_COMPONENTS)
+    view = _view(projection(sample).cpu().numpy())
 
     def placed(points: Tensor) -> plots.Array:
-        components = projection(points).cpu().numpy()
-        return np.pad(components, ((0, 0), (0, 2 - components.shape[1])))
+        return np.asarray(projection(points).cpu().numpy() @ view)
 
     return image(
         plots.pool_map,
@@ -193,7 +201,23 @@ def _map(state: State, x: Tensor, suggested: list[int]) -> str:
         np.array([result.value for result in results.values()]),
         placed(x[suggested]),
         state.scale(state.asked[0]) == LOG,
+        state.name(state.asked[0]),
     )
+
+
+def _view(components: plots.Array) -> plots.Array:
+    """(components, 2): the first two, or else an oblique view in which the later ones show too.
+
+    The principal components of a grid are its settings, and two of them put it on a few dots.
+    """
+    count = components.shape[1]
+    plain = np.eye(count, 2)
+    places = np.unique((components @ plain).round(6), axis=0)
+    if len(places) > len(components) / 2:
+        return plain
+    steps = np.arange(count)
+    directions = np.c_[np.cos(_GOLDEN_ANGLE * steps), np.sin(_GOLDEN_ANGLE * steps)]
+    return np.asarray(directions * _SHRINK ** steps[:, None])
 
 
 def _suggestions(state: State, pool: Pool, models: Models, picks: dict[int, str]) -> Rows:
@@ -222,7 +246,14 @@ def _suggestions(state: State, pool: Pool, models: Models, picks: dict[int, str]
     if state.results(state.asked[0]):
         columns["neighbours"] = [_neighbours(state, pool, models, row) for row in rows]
     records = [{name: cells[n] for name, cells in columns.items()} for n in range(len(rows))]
-    return headed(status.with_recipes(records, recipes))
+    table = headed(status.with_recipes(records, recipes))
+    is_too_wide = len(table[0]) > _WIDEST_TABLE >= len(table)
+    return list(zip(*table, strict=True)) if is_too_wide else table
+
+
+def _front(state: State, pool: Pool) -> Rows:
+    recipes = state.recipes(pool.take(state.front))
+    return headed(status.with_recipes(status.front(state), recipes))
 
 
 def _neighbours(state: State, pool: Pool, models: Models, row: int) -> str:

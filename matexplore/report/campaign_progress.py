@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from scipy.stats import rankdata
 
 from matexplore import draws
 from matexplore.campaign.backtest_scores import expected_best
@@ -12,29 +13,33 @@ from matexplore.campaign.state import State
 from matexplore.search.goals import best_so_far
 from matexplore.search.models.scales import LOG
 from matexplore.search.outcome_models import Models
+from matexplore.search.pareto import hypervolume, thinned_front
 
 Array = NDArray[np.float64]
 
 _MOST_SAMPLED = 100_000  # candidates, from which the course of random search is worked out
+_MOST_VOLUMES = 60  # each takes up to a few milliseconds
 
 
 class Progress(NamedTuple):
     """found, random: (trials,). `label` says what they hold."""
 
     found: Array
-    random: Array
+    random: Array | None
     label: str
     is_log: bool
 
 
 def progress_of(state: State, models: Models) -> Progress | None:
-    """For one goal. None until a trial counts."""
+    """None until a trial counts."""
     suggested = {entry.row for entry in state.suggestions}
     first = next((place for place, row in enumerate(state.done) if row in suggested), 0)
     trials = state.done[first:]
     confirmed = set(state.confirmed)
     if confirmed.isdisjoint(trials):
         return None
+    if len(state.goals) > 1:
+        return _of_front(state, first)
     goal = state.goal
     losses = _plausible_losses(state, models)
     typical = np.arange(len(losses))[models.problem.typical]
@@ -51,7 +56,25 @@ def progress_of(state: State, models: Models) -> Progress | None:
     random = (_median_best if is_log else expected_best)(sample, len(trials))
     found = best_so_far(goal, losses[trials])
     found = np.where(np.isfinite(found), found, np.nan)
-    return Progress(found, goal.score(random), goal.score_name, is_log)
+    return Progress(found, goal.score(random), f"{state.name()}: {goal.score_name}", is_log)
+
+
+def _of_front(state: State, first: int) -> Progress:
+    """The hypervolume after each candidate from the `first`, as a share of today's.
+
+    Each goal counts by its ranks among the results, so that no unit or scale outweighs another.
+    """
+    confirmed = set(state.confirmed)
+    counts = np.cumsum([row in confirmed for row in state.done])[first:]
+    losses = np.array([state.losses[row] for row in state.done if row in confirmed])
+    merits = rankdata(-losses, axis=0)
+    reference = np.zeros(merits.shape[1])
+    volumes = np.zeros(len(counts))
+    # A long campaign's curve rises in so many steps.
+    for place in np.unique(np.linspace(0, len(counts) - 1, _MOST_VOLUMES).astype(int)):
+        volumes[place:] = hypervolume(thinned_front(merits[: counts[place]]), reference)
+    rising = np.maximum.accumulate(volumes)  # a large front is thinned, and its volume is rough
+    return Progress(rising / rising[-1], None, "share of today's hypervolume", is_log=False)
 
 
 def _plausible_losses(state: State, models: Models) -> Array:

@@ -64,12 +64,18 @@ class Skill:
         return len(self.values) >= _FEWEST
 
     @property
+    def gain(self) -> tuple[float, float]:
+        """The least and the most by which the model's error may lie below that of the mean."""
+        gains = self.plain - self.errors
+        doubt = _STANDARD_ERRORS * gains.std(ddof=1) / np.sqrt(len(gains))
+        return gains.mean() - doubt, gains.mean() + doubt
+
+    @property
     def beats_the_mean(self) -> bool:
         if not self.can_be_judged:
             return False
-        gain = self.plain - self.errors
-        doubt = _STANDARD_ERRORS * gain.std(ddof=1) / np.sqrt(len(gain))
-        return bool(gain.mean() > max(_LEAST_GAIN * self.plain.mean(), doubt))
+        is_worth_having = self.errors.mean() < (1 - _LEAST_GAIN) * self.plain.mean()
+        return bool(is_worth_having and self.gain[0] > 0)
 
     def verdict(self) -> tuple[str, list[str]]:
         """A headline, and the findings behind it."""
@@ -84,11 +90,16 @@ class Skill:
         ]
         if self.beats_the_mean:
             return "The model predicts better than the mean", findings
+        most = self.gain[1]
+        if most > _LEAST_GAIN * self.plain.mean():
+            advice = "The difference is still within chance, and more measurements will settle it."
+            return "Too early to tell whether the model beats the mean", [*findings, advice]
         advice = (
-            "Any difference is within chance, so the suggestions may do no better than random "
-            "ones. Measure more, or try features or a cheap label that suit this property."
+            "So the suggestions may do no better than random ones. Measure more, or try features "
+            "or a cheap label that suit this property."
         )
-        return "The model predicts no better than the mean", [*findings, advice]
+        comparison = "worse" if most < 0 else "no better"
+        return f"The model predicts {comparison} than the mean", [*findings, advice]
 
     def _size(self, errors: Array) -> str:
         size = errors.mean()

@@ -1,18 +1,30 @@
 """Which predictions and features the measured values rise or fall with."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import stats
 
-from matexplore.features.base import COMPOSITION, DESCRIPTORS, ESTIMATES, MOLECULE, PREDICTIONS
+from matexplore.features.base import (
+    COMPOSITION,
+    DESCRIPTORS,
+    ESTIMATES,
+    FEATURES,
+    MOLECULE,
+    PREDICTIONS,
+)
 from matexplore.pool.pool import Pool
 from matexplore.pool.predictions import in_words
 from matexplore.schema.columns import COMPUTED
 from matexplore.tables.names import paired
 
-_FEWEST, _MOST_NAMED = 8, 2
-_FALSE_ALARMS = 0.025  # of each of the two kinds, however many columns it has
+Array = NDArray[np.float64]
+
+_FEWEST = 8  # values; with fewer, only a perfect order is beyond chance
+_MOST_NAMED = 3
+_FALSE_ALARMS = 0.05 / 3  # for each of the three roles, however many columns it has
+_NOTHING_LEFT = 1e-6  # ranks are whole numbers, so anything smaller is rounding
 _STATISTICS = {"mean": "mean", "spread": "spread in", "min": "lowest", "max": "highest"}
 _QUANTITIES = {"X": "electronegativity", "mendeleev_no": "Mendeleev number"}
 
@@ -20,34 +32,71 @@ _QUANTITIES = {"X": "electronegativity", "mendeleev_no": "Mendeleev number"}
 def influences(pool: Pool, values: Mapping[int, float], own: Collection[str]) -> list[str]:
     """Sentences on the strongest rank correlations that are beyond chance.
 
+    After the first, a column is named only for what it adds.
     `values` are by row, and `own` names the measured properties, whose columns prove nothing.
     """
     if len(values) < _FEWEST or len(set(values.values())) < 2:
         return []
-    measured, ranks = paired(own, pool.names).values(), stats.rankdata(list(values.values()))
-    kinds: dict[bool, dict[str, float]] = {True: {}, False: {}}
+    measured = paired(own, pool.names).values()
+    ranks = stats.rankdata(list(values.values()))
+    by_role: dict[str, dict[str, Array]] = {ESTIMATES: {}, PREDICTIONS: {}, FEATURES: {}}
     for key, block in pool.blocks.items():
         if key.startswith(MOLECULE):  # its components mean nothing to a reader
             continue
+        columns = by_role.get(block.role, by_role[FEATURES])
         for name, column in zip(block.names, block.values[list(values)].T, strict=True):
             if np.ptp(column) > 0 and name not in measured and not COMPUTED.fullmatch(name):
-                correlation = np.corrcoef(stats.rankdata(column), ranks)[0, 1]
-                kinds[block.role in (ESTIMATES, PREDICTIONS)][_described(name, key)] = correlation
-    sentences: list[str] = []
-    for is_prediction, found in kinds.items():
-        t = stats.t.isf(_FALSE_ALARMS / (2 * max(len(found), 1)), len(values) - 2)
-        strong = [n for n, r in found.items() if abs(r) > t / np.sqrt(t * t + len(values) - 2)]
-        if named := sorted(strong, key=lambda name: -abs(found[name]))[:_MOST_NAMED]:
-            parts = (
-                f"{'follows' if found[n] > 0 else 'runs against'} {n} "
-                f"(rank correlation {found[n]:.2f})"
-                for n in named
-            )
-            opening = "Among the features, it" if sentences else "So far, the property"
-            sentences.append(f"{opening} {' and '.join(parts)}.")
-        elif is_prediction and found:
-            sentences.append("So far, the property follows no single prediction beyond chance.")
+                columns[_described(name, key)] = stats.rankdata(column)
+
+    predictions = by_role[ESTIMATES] | by_role[PREDICTIONS]
+    named = _enough_by_itself(ranks, by_role[ESTIMATES], predictions)
+    for columns in predictions, by_role[FEATURES]:
+        while len(named) < _MOST_NAMED and (name := _strongest(ranks, columns, given=named)):
+            named[name] = columns[name]
+    if predictions and not named:
+        return ["So far, the property follows no single prediction beyond chance."]
+    sentences = []
+    for place, (name, column) in enumerate(named.items()):
+        correlation = _partial_correlation(ranks, column, given=list(named.values())[:place])
+        opening = "Apart from that, it" if place else "So far, the property"
+        verb = "follows" if correlation > 0 else "runs against"
+        sentences.append(f"{opening} {verb} {name} (rank correlation {correlation:.2f}).")
     return sentences
+
+
+def _enough_by_itself(
+    ranks: Array, estimates: Mapping[str, Array], predictions: Mapping[str, Array]
+) -> dict[str, Array]:
+    """An estimate of the property itself, if no other prediction adds to it.
+
+    Many predictions rise and fall together, and which of them leads is then a matter of chance.
+    """
+    name = _strongest(ranks, estimates, given={})
+    alone = {name: estimates[name]} if name else {}
+    return {} if _strongest(ranks, predictions, given=alone) else alone
+
+
+def _strongest(
+    ranks: Array, columns: Mapping[str, Array], given: Mapping[str, Array]
+) -> str | None:
+    """The column that adds most to the `given` ones, if that is beyond chance."""
+    known = list(given.values())
+    found = {name: abs(_partial_correlation(ranks, own, known)) for name, own in columns.items()}
+    freedom = len(ranks) - 2 - len(known)
+    t = stats.t.isf(_FALSE_ALARMS / (2 * max(len(found), 1)), freedom)
+    strong = [name for name in found if found[name] > t / np.sqrt(t * t + freedom)]
+    return max(strong, key=found.__getitem__, default=None)
+
+
+def _partial_correlation(one: Array, other: Array, given: Sequence[Array]) -> float:
+    """That of what a linear fit to the `given` columns leaves of each."""
+    design = np.column_stack([np.ones(len(one)), *given])
+    both = np.column_stack([one, other])
+    rests = both - design @ np.linalg.lstsq(design, both, rcond=None)[0]
+    sizes = np.linalg.norm(rests, axis=0)
+    if sizes.min() < _NOTHING_LEFT:
+        return 0.0
+    return float(rests[:, 0] @ rests[:, 1] / sizes.prod())
 
 
 def _described(name: str, block: str) -> str:

@@ -2,6 +2,7 @@
 
 import base64
 import io
+import warnings
 from collections.abc import Callable
 
 import jinja2
@@ -27,5 +28,8 @@ def image(
     """The address of a picture, which `draw` makes from axes and the arguments."""
     figure, content = Figure(figsize=size, layout="constrained"), io.BytesIO()
     draw(figure.subplots(), *arguments)
-    figure.savefig(content, format="png", dpi=150)
+    with warnings.catch_warnings():
+        # A user's name may be in a script that the font lacks. The page has it as text too.
+        warnings.filterwarnings("ignore", "Glyph .* missing from font")
+        figure.savefig(content, format="png", dpi=150)
     return "data:image/png;base64," + base64.b64encode(content.getvalue()).decode()

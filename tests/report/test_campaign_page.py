@@ -1,3 +1,4 @@
+import itertools
 import os
 import re
 import shutil
@@ -11,6 +12,8 @@ from matplotlib.figure import Figure
 from matexplore import Campaign, Maximize, Pool, Target, Window, write_report
 from matexplore.report.campaign_page import campaign_page
 from matexplore.report.campaign_progress import progress_of
+from matexplore.report.campaign_verdict import Skill
+from matexplore.report.influences import influences
 from matexplore.report.setting_effects import setting_effects
 
 NASTY = '<script>document.title="ran"</script><img src=x onerror="document.title=1">$\\x{{7*7}}$'
@@ -28,7 +31,55 @@ def test_the_verdict_tells_signal_from_noise_even_with_replicates(pool, answers)
     assert "Too few" in verdict(pool, dict(list(answers.items())[:5]), replicates=3)
     for seed in range(6):
         noise = dict(zip(pool.ids, np.random.default_rng(seed).normal(size=30), strict=False))
-        assert "no better than the mean" in verdict(pool, noise, replicates=1 + seed % 2)
+        assert "predicts better" not in verdict(pool, noise, replicates=1 + seed % 2)
+
+
+@pytest.mark.parametrize(
+    ("count", "ratio", "words"),
+    [
+        (200, 0.5, "predicts better"),
+        (10, 0.7, "Too early"),
+        (2000, 0.97, "no better"),
+        (200, 2, "worse"),
+    ],
+)
+def test_a_verdict_says_only_what_is_known(count, ratio, words):
+    plain = np.random.default_rng(0).exponential(size=count)
+    errors = ratio * plain[::-1]
+    skill = Skill(False, plain, plain, plain, plain, errors=errors, plain=plain)
+    assert words in skill.verdict()[0]
+
+
+def test_a_column_is_named_only_for_what_it_adds():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(rng.normal(size=(60, 3)), columns=["cause", "second", "idle"])
+    table["bystander"] = table["cause"] + 0.4 * rng.normal(size=60)
+    values = 2 * table["cause"] - table["second"]
+    one, other = influences(Pool.from_table(table), values.to_dict(), own=[])
+    assert "follows cause" in one
+    assert "runs against second" in other
+
+
+def test_a_grid_with_two_goals_has_a_whole_map_a_progress_curve_and_named_axes(monkeypatch):
+    drawn = {}
+
+    def image(draw, *arguments):
+        draw(axes := Figure().subplots(), *arguments)
+        drawn[draw.__name__] = axes
+        return "a picture"
+
+    monkeypatch.setattr("matexplore.report.campaign_page.image", image)
+    grid = pd.DataFrame(itertools.product(range(4), repeat=4), columns=list("abcd"))
+    pool = Pool.from_table(grid)
+    campaign = Campaign(pool, {"yield": Maximize(), "purity": Maximize()})
+    results = [(1, 1), (2, 3), (0, 0), (3, 2)]
+    for name, (one, other) in zip(pool.ids[::50], results, strict=False):
+        campaign.record({name: {"yield": one, "purity": other}})
+    campaign_page(campaign)
+    assert len(np.unique(drawn["pool_map"].lines[0].get_xydata().round(4), axis=0)) == len(grid)
+    assert (drawn["front"].get_xlabel(), drawn["front"].get_ylabel()) == ("yield", "purity")
+    # By ranks the results are (2, 2), (3, 4), (1, 1) and (4, 3).
+    assert drawn["progress"].lines[0].get_ydata() == pytest.approx(np.array([4, 12, 12, 15]) / 15)
 
 
 @pytest.mark.parametrize(
