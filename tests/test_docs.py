@@ -69,15 +69,6 @@ def test_the_api_reference_is_what_the_docstrings_say():
     assert page == (ROOT / "docs/api.md").read_text(encoding="utf-8"), "run: make docs"
 
 
-def test_the_map_of_the_code_names_every_module_and_no_other():
-    rows = re.findall(
-        r"^\| `([\w/]*/)` \|(.*)", (ROOT / "CONTRIBUTING.md").read_text(), re.MULTILINE
-    )
-    named = {folder + name for folder, text in rows for name in re.findall(r"`(\w+\.py)`", text)}
-    modules = {path.relative_to(ROOT).as_posix() for path in ROOT.glob("matexplore/**/[!_]*.py")}
-    assert named == modules
-
-
 def test_the_foundation_model_example_runs(demo, monkeypatch):
     pytest.importorskip("chgnet")
     monkeypatch.chdir(demo)

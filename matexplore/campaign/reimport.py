@@ -16,7 +16,7 @@ from matexplore.tables.table import Table
 
 log = logging.getLogger(__name__)
 
-Treatment = Literal["corrections", "replicates", "new"]
+Treatment = Literal["corrections", "replicates"]
 Key = Callable[[Measurement | Observation, int], Hashable]
 Fits = Callable[[Measurement, Observation], bool]
 
@@ -39,7 +39,8 @@ def import_sheet(
         raise InputError(f"cannot treat rows as {treat_as!r}, only as {get_args(Treatment)}")
     sheet, path = entries(ledger, measurements), table.path
     names = [path.name, table.worksheet, path.absolute().parent.name] if path else []
-    keeps_all, corrects = treat_as in ("replicates", "new"), treat_as == "corrections"
+    keeps_all = treat_as == "replicates"
+    corrects = treat_as == "corrections"
     own = ledger.imported_from(*names[: 3 if keeps_all else 2]) if names else set()
     history = [entry for entry in ledger.history() if not keeps_all or entry.number in own]
     # A value that the sheet itself has corrected may come back; one corrected by hand may not.

@@ -73,7 +73,7 @@ def test_another_sheet_may_repeat_a_result(campaign, load, caplog):
     assert load("1,2.26 2,failed", "february.csv") == (0, 2)
     assert "'2' stays pending" in caplog.text
     for expected in [(2, 0), (0, 2)]:
-        assert load("1,2.26 2,failed", "february.csv", treat_as="new") == expected
+        assert load("1,2.26 2,failed", "february.csv", treat_as="replicates") == expected
     assert campaign.status()["n_pending"] == 0
 
 
