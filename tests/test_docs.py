@@ -18,7 +18,7 @@ from matexplore.cli.app import run
 ROOT = Path(__file__).parents[1]
 PAGES = [
     *sorted(ROOT.glob("*.md")),
-    *sorted(ROOT.glob("docs/*.md")),
+    *sorted(ROOT.glob("docs/**/*.md")),
     ROOT / "checkpoints/README.md",
 ]
 
