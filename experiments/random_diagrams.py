@@ -125,7 +125,7 @@ def checked(number, draw, shown=False):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--models", type=int, default=40)
-    parser.add_argument("--draw", type=int, default=100, help="those below 100 served to debug")
+    parser.add_argument("--draw", type=int, default=101, help="those up to 100 served to debug")
     parser.add_argument("--output", type=Path, default=RESULTS / "random_diagrams.csv")
     options = parser.parse_args()
     jobs = (delayed(checked)(number, options.draw, shown=True) for number in range(options.models))

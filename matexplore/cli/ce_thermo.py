@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
@@ -19,6 +19,9 @@ from matexplore.outputs import Kind, check_folder, check_output, check_outputs, 
 from matexplore.parallel import workers
 from matexplore.tables.grammar import finite, scan
 from matexplore.tables.write import write_table
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 log = logging.getLogger(__name__)
 
@@ -117,8 +120,7 @@ def monte_carlo(
             for n, t in enumerate(found.table["temperature"])
         )
         write_orderings(zip(names, found.snapshots, strict=True), snapshots, force)
-    hidden = r"_sd$|^alpha[^1]|^(?:discarded_sweeps|energy_unit|mu_convention)$"
-    print_table(records(found.table.loc[:, ~found.table.columns.str.contains(hidden)]))
+    _print_states(found.table)
     print(f"\nEnergies in {energy_unit}, heat capacities in k and shares are for one mixing site.")
     if len(transitions := found.transitions):
         print("\nTransitions in this cell. A small cell shifts them, so try a larger one too.")
@@ -194,6 +196,12 @@ def phase_diagram(
         print("Each phase keeps the fixed shares, so no tie line leaves this cut.")
     if (found.boundaries["kind"] == "unresolved").any():
         print("More --sweeps or --sites may settle the unresolved stretches.")
+    if count := found.boundaries["beyond_fit"].sum():
+        log.warning(
+            "%d boundaries lead out of the fitted compositions, and so rest on extrapolation; "
+            "they are marked beyond_fit, and structures from out there would settle them",
+            count,
+        )
     if voltage:
         print(f"The voltages are on the page, and in {output / 'isotherms.csv'}.")
     log.info("wrote %s, and the tables beside it", page)
@@ -243,14 +251,33 @@ def sqs(
     log.info("wrote %s in %s", found.ordering.formula(), output)
 
 
+def _print_states(table: pd.DataFrame) -> None:
+    """Of the short-range order, only each pair's nearest shell that can hold it."""
+    alphas = table.filter(regex=r"^alpha\d+_.*(?<!_sd)$").dropna(axis=1, how="all")
+    nearest = {name.partition("_")[2]: name for name in alphas.columns[::-1]}
+    hidden = r"_sd$|^alpha|^(?:discarded_sweeps|energy_unit|mu_convention)$"
+    is_shown = ~table.columns.str.contains(hidden) | table.columns.isin(nearest.values())
+    print_table(records(table.loc[:, is_shown]))
+
+
+def _print_one_phase(found: matexplore.thermo.PhaseDiagram) -> None:
+    for name, rows in found.fields.groupby("phase"):
+        temperatures = rows["temperature"].unique()
+        is_always = len(temperatures) == found.fields["temperature"].nunique()
+        where = "throughout" if is_always else f"at {', '.join(f'{t:g}' for t in temperatures)} K"
+        print(f"There is one phase {where}: {name}.")
+
+
 def _print_binary(found: matexplore.thermo.PhaseDiagram) -> None:
     shown = found.boundaries[["temperature", "x_low", "x_high", "phase_low", "phase_high", "kind"]]
+    if (is_beyond := found.boundaries["beyond_fit"]).any():
+        shown = shown.assign(beyond_fit=is_beyond)
     points = found.points[["kind", "phase", "temperature", "temperature_sd", "x"]]
     for table in filter(len, (shown.round(3), points)):
         print_table(records(table))
         print()
     if not len(shown):
-        print("There is one phase throughout.")
+        _print_one_phase(found)
     print(f"x is the share of {found.species} on the sites that can hold it.")
 
 
@@ -258,7 +285,7 @@ def _print_ternary(found: matexplore.thermo.PhaseDiagram) -> None:
     """How many rows each set of phases has, since a section has hundreds."""
     table = found.boundaries
     if table.empty:
-        print("There is one phase throughout.")
+        _print_one_phase(found)
         return
     phases = table.filter(like="phase_").apply(lambda row: " + ".join(row.dropna()), axis=1)
     counts = table.assign(phases=phases).groupby(["temperature", "kind", "phases"]).size()

@@ -2,10 +2,11 @@
 
 import logging
 import re
+from collections import defaultdict
 
 import numpy as np
 
-from matexplore.crystals.species import parse_species
+from matexplore.crystals.species import VACANCY, parse_species
 from matexplore.errors import InputError
 from matexplore.expansion.lattice.compositions import components
 from matexplore.expansion.lattice.parent import Floats, ParentLattice
@@ -15,6 +16,7 @@ from matexplore.expansion.model import ClusterExpansion
 log = logging.getLogger(__name__)
 
 _NEARLY_ZERO = 0.01  # of the values' range, which allows for rounding in a table
+_ROUNDING = 1e-6  # of a change of composition
 
 
 def ion_of(lattice: ParentLattice, name: str) -> tuple[Floats, float]:
@@ -23,9 +25,23 @@ def ion_of(lattice: ParentLattice, name: str) -> tuple[Floats, float]:
     if not (own := [species for species in held if species.element == asked.element]):
         raise InputError(f"{name} is not among the species that mix, so it gives no voltage")
     usual = {"Mg": 2, "Ca": 2, "Zn": 2, "Al": 3}.get(asked.element, 1)
-    return np.array([species in own for species in held], float), asked.charge or own[
-        0
-    ].charge or usual
+    is_ion = np.array([species in own for species in held], float)
+    return is_ion, asked.charge or own[0].charge or usual
+
+
+def check_only_ion_varies(lattice: ParentLattice, name: str, change: Floats) -> None:
+    """An electrode takes up its ion and nothing else. change: (species,) is along its curve."""
+    by_element: dict[str, float] = defaultdict(float)
+    for species, step in zip(components(lattice)[0], change, strict=True):
+        if species != VACANCY:
+            by_element[parse_species(species).element] += step
+    del by_element[parse_species(name).element]
+    least = _ROUNDING * abs(change).max()
+    if others := [element for element, step in by_element.items() if abs(step) > least]:
+        raise InputError(
+            f"a voltage needs a host that stays the same, but here the amount of "
+            f"{' and '.join(others)} changes with that of {name}"
+        )
 
 
 def check_fixes_voltage(model: ClusterExpansion, metal: tuple[str, float]) -> None:
@@ -69,6 +85,7 @@ def voltages(
     ions = (shares @ is_ion * lattice.active).round(12)
     if intrinsic(shares[is_stable])[0].shape[1] != 1 or not np.ptp(ions[is_stable]):
         raise InputError(f"a voltage needs ground states on one line along which {metal[0]} varies")
+    check_only_ion_varies(lattice, metal[0], change=intrinsic(shares[is_stable])[1][0])
     totals = (values + shares @ model.plane) * model.per_cell(per)
     levels, first = np.unique(ions[is_stable], return_index=True)
     plateaus = np.append(

@@ -28,12 +28,15 @@ _SCATTER = 0.6  # of the error bars, the rest of which is a shift that neighbour
 _LONGEST_LEAD = 0.15  # in x: near the flat top of a dome, a line runs far within one step
 _ROOMY = 0.24  # in x: a field in which a name fits across
 _NEARLY_WIDEST = 0.6  # a name is written where its field has so much of its greatest width
+_CLEARANCE = 3  # pixels between a name and the frame
 _SUBSCRIPTS = str.maketrans("0123456789", "₀₁₂₃₄₅₆₇₈₉")
 
 
 def plot_binary(axes: Axes, diagram: PhaseDiagram) -> None:
     table, points = diagram.boundaries, diagram.points
     temperatures = sorted(set(diagram.fields["temperature"]))
+    ends = diagram.fields["x_low"].min(), diagram.fields["x_high"].max()
+    axes.set(xlabel=f"share of {diagram.species}", ylabel="temperature, K", xlim=ends)
     for line in lines_of(table, temperatures):
         _draw_line(axes, _closed(_smoothed(line), points, temperatures))
         _draw_errors(axes, line)
@@ -58,12 +61,11 @@ def plot_binary(axes: Axes, diagram: PhaseDiagram) -> None:
     _name_fields(axes, diagram.fields)
 
     if axes.get_legend_handles_labels()[0]:
-        axes.legend(frameon=False, fontsize=7)
-    ends = diagram.fields["x_low"].min(), diagram.fields["x_high"].max()
-    axes.set(xlabel=f"share of {diagram.species}", ylabel="temperature, K", xlim=ends)
+        axes.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=4, frameon=False, fontsize=7)
     axes.update_datalim([(ends[0], temperature) for temperature in temperatures])
     axes.margins(y=0.03)
     axes.autoscale_view()
+    _keep_names_inside(axes)
 
 
 def plot_isotherms(axes: Axes, diagram: PhaseDiagram) -> None:
@@ -136,7 +138,7 @@ def _lead(end: pd.Series, point: Any) -> list[dict[str, Any]]:
         parts = np.linspace(1, 0, 12)[1:]
         temperatures = point.temperature + (end["temperature"] - point.temperature) * parts**3
         widths = (parts**3) ** _DOME_EXPONENT
-        lows, highs = (point.x + (end[side] - point.x) * widths for side in ("x_low", "x_high"))
+        lows, highs = (_dome_side(end, side, point.x, widths) for side in ("x_low", "x_high"))
         return [_row(*row, end["kind"]) for row in zip(temperatures, lows, highs, strict=True)]
     if point.kind == "highest":
         is_own = point.phase in phases
@@ -153,6 +155,11 @@ def _lead(end: pd.Series, point: Any) -> list[dict[str, Any]]:
             ends = (point.x, point.x) if is_single else (low, high)
             return [_row(point.temperature, *ends, end["kind"])]
     return []
+
+
+def _dome_side(end: pd.Series, side: str, top: float, widths: np.ndarray) -> np.ndarray:
+    is_cut = np.isnan(end[f"{side}_sd"]) and end.get("beyond_fit")
+    return np.full_like(widths, end[side]) if is_cut else top + (end[side] - top) * widths
 
 
 def _row(temperature: float, low: float, high: float, kind: str) -> dict[str, Any]:
@@ -179,7 +186,9 @@ def _draw_line(axes: Axes, rows: pd.DataFrame) -> None:
 def _draw_errors(axes: Axes, line: pd.DataFrame) -> None:
     known = line[line["kind"] != "unresolved"]
     temperatures = known["temperature"]
-    axes.hlines(temperatures, known["x_low"], known["x_high"], color=LINE, lw=0.3, alpha=0.4)
+    is_alone = len(line) == 1  # so that no field is shaded around it
+    tie_style: dict[str, Any] = {"color": LINE, "lw": 1.5 if is_alone else 0.3}
+    axes.hlines(temperatures, known["x_low"], known["x_high"], **tie_style)
     for side in "x_low", "x_high":
         x, spread = known[side], known[f"{side}_eci_sd"].fillna(0)
         axes.hlines(temperatures, x - spread, x + spread, color=COLORS[0], lw=2.5, alpha=0.4)
@@ -200,6 +209,17 @@ def _name_fields(axes: Axes, fields: pd.DataFrame) -> None:
         if name == "disordered":  # which may lie on both sides of other fields
             widest = widest.tail(1)
         _write(axes, label(str(name)), widest, is_upright=widths.max() < _ROOMY)
+
+
+def _keep_names_inside(axes: Axes) -> None:
+    frame = axes.get_window_extent().padded(-_CLEARANCE)
+    for text in axes.texts:
+        box = text.get_window_extent()
+        across = max(frame.x0 - box.x0, 0) + min(frame.x1 - box.x1, 0)
+        up = max(frame.y0 - box.y0, 0) + min(frame.y1 - box.y1, 0)
+        place = axes.transData.transform(text.get_position()) + np.array([across, up])
+        x, temperature = axes.transData.inverted().transform(place)
+        text.set_position((x, temperature))
 
 
 def _write(axes: Axes, text: str, rows: pd.DataFrame, is_upright: bool) -> None:

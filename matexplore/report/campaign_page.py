@@ -246,7 +246,7 @@ def _suggestions(state: State, pool: Pool, models: Models, picks: dict[int, str]
     if state.results(state.asked[0]):
         columns["neighbours"] = [_neighbours(state, pool, models, row) for row in rows]
     records = [{name: cells[n] for name, cells in columns.items()} for n in range(len(rows))]
-    table = headed(status.with_recipes(records, recipes))
+    table = list(headed(status.with_recipes(records, recipes)))
     is_too_wide = len(table[0]) > _WIDEST_TABLE >= len(table)
     return list(zip(*table, strict=True)) if is_too_wide else table
 

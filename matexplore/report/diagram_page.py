@@ -19,6 +19,8 @@ _SIZE = (6.4, 4.8)  # in inches: room for the names of the fields
 
 def diagram_page(diagram: PhaseDiagram) -> str:
     boundaries = diagram.boundaries
+    is_beyond = boundaries["beyond_fit"]
+    boundaries = boundaries.assign(beyond_fit=is_beyond.map({True: "yes", False: None}))
     if diagram.is_ternary:
         temperatures = diagram.fields["temperature"].unique()
         pictures = [image(plot_section, diagram, own, size=_SIZE) for own in temperatures]

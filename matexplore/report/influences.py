@@ -51,8 +51,8 @@ def influences(pool: Pool, values: Mapping[int, float], own: Collection[str]) ->
     predictions = by_role[ESTIMATES] | by_role[PREDICTIONS]
     named = _enough_by_itself(ranks, by_role[ESTIMATES], predictions)
     for columns in predictions, by_role[FEATURES]:
-        while len(named) < _MOST_NAMED and (name := _strongest(ranks, columns, given=named)):
-            named[name] = columns[name]
+        while len(named) < _MOST_NAMED and (found := _strongest(ranks, columns, given=named)):
+            named[found] = columns[found]
     if predictions and not named:
         return ["So far, the property follows no single prediction beyond chance."]
     sentences = []

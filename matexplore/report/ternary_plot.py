@@ -8,8 +8,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.patches import PathPatch
+from matplotlib.path import Path
 from scipy.cluster.hierarchy import fclusterdata
-from scipy.sparse.csgraph import minimum_spanning_tree
+from scipy.sparse import csr_array
+from scipy.sparse.csgraph import connected_components, minimum_spanning_tree, shortest_path
 from scipy.spatial import ConvexHull, distance_matrix
 
 from matexplore.expansion.lattice.parent import Floats
@@ -21,6 +24,7 @@ if TYPE_CHECKING:
 _TRIANGLE = np.array([[0, 0], [1, 0], [0.5, 0.75**0.5]])
 _THREE_PHASES = "#f6dcb8"
 _NEIGHBOURS = 0.16  # on the page: twice the spacing of the sampled states
+_SMOOTHING = 0.035  # on the page: about the scatter of the points on a transition
 
 
 def plot_section(axes: Axes, diagram: PhaseDiagram, temperature: float) -> None:
@@ -28,6 +32,7 @@ def plot_section(axes: Axes, diagram: PhaseDiagram, temperature: float) -> None:
     species = list(corners.columns)
     to_page = _projection(diagram)
     _draw_frame(axes, corners, to_page)
+    _grey_out_unfitted(axes, corners.to_numpy() @ to_page, diagram.fitted.to_numpy() @ to_page)
 
     rows = diagram.boundaries[diagram.boundaries["temperature"] == temperature]
     shares = rows[[f"{name}_{corner}" for corner in (1, 2, 3) for name in species]]
@@ -111,7 +116,8 @@ def _draw_ties(axes: Axes, pairs: list[frozenset[str]], lines: Floats) -> None:
     is_same = np.array([[one == other for other in pairs] for one in pairs])
     shares_one = np.array([[bool(one & other) for other in pairs] for one in pairs])
     may_join = is_same | (shares_one & is_alongside)
-    for one, other in _neighbours(np.where(may_join, gaps.min(0), np.inf)):
+    tree = _tree(np.where(may_join, gaps.min(0), np.inf))
+    for one, other in zip(*tree.nonzero(), strict=True):
         first = lines[one]
         second = either_way[gaps[:, one, other].argmin(), other]
         axes.fill(*np.vstack([first, second[::-1]]).T, color=SHADE, lw=0.3, zorder=0)
@@ -120,17 +126,51 @@ def _draw_ties(axes: Axes, pairs: list[frozenset[str]], lines: Floats) -> None:
 
 
 def _draw_transition(axes: Axes, places: Floats, kind: str) -> None:
-    """places: (any, 2) lie on one transition without a jump."""
-    axes.plot(*places.T, ".", color=LINE, ms=2)
-    style = "--" if kind == "continuous" else "-"
-    for pair in _neighbours(distance_matrix(places, places)):
-        axes.plot(*places[list(pair)].T, style, color=LINE, lw=1, label=kind)
+    """places: (any, 2) lie on one transition without a jump, and scatter about its lines."""
+    axes.plot(*places.T, ".", color=LINE, ms=1.5, alpha=0.5)
+    gaps = distance_matrix(places, places)
+    weights = np.exp(-np.square(gaps / _SMOOTHING))
+    smooth = weights @ places / weights.sum(1, keepdims=True)
+    for path in _longest_paths(gaps):
+        line = np.vstack([places[path[0]], smooth[path], places[path[-1]]])
+        length = np.linalg.norm(np.diff(line, axis=0), axis=1).sum()
+        if gaps[path[0], path[-1]] < min(_NEIGHBOURS, length / 4):  # it closes around a field
+            line = smooth[[*path, path[0]]]
+        axes.plot(*line.T, "--" if kind == "continuous" else "-", color=LINE, lw=1, label=kind)
 
 
-def _neighbours(gaps: Floats) -> list[tuple[int, int]]:
+def _longest_paths(gaps: Floats) -> list[list[int]]:
+    """One through each group of neighbours, for gaps: (any, any). A transition has no branches."""
+    tree = _tree(gaps)
+    lengths, previous = shortest_path(tree, directed=False, return_predecessors=True)
+    _, groups = connected_components(tree, directed=False)
+    paths = []
+    for group in np.unique(groups):
+        members = np.flatnonzero(groups == group)
+        within = lengths[np.ix_(members, members)]
+        start, end = members[list(np.unravel_index(within.argmax(), within.shape))]
+        path = [end]
+        while path[-1] != start:
+            path.append(previous[start, path[-1]])
+        paths.append(path)
+    return paths
+
+
+def _grey_out_unfitted(axes: Axes, corners: Floats, fitted: Floats) -> None:
+    """corners, fitted: (any, 2) are on the page."""
+    outer, inner = ConvexHull(corners), ConvexHull(fitted)
+    if np.isclose(outer.volume, inner.volume):
+        return
+    rings = corners[outer.vertices], fitted[inner.vertices[::-1]]  # the second is a hole
+    outline = Path.make_compound_path(*(Path([*ring, ring[0]], closed=True) for ring in rings))
+    axes.add_patch(
+        PathPatch(outline, color="0.92", lw=0, alpha=0.85, zorder=2.5, label="not fitted")
+    )
+
+
+def _tree(gaps: Floats) -> csr_array:
     """The shortest steps that join all that are near each other, for gaps: (any, any)."""
-    tree = minimum_spanning_tree(np.where(gaps <= _NEIGHBOURS, gaps + 1e-6, 0))
-    return list(zip(*tree.nonzero(), strict=True))
+    return minimum_spanning_tree(np.where(gaps <= _NEIGHBOURS, gaps + 1e-6, 0))
 
 
 def _name_fields(axes: Axes, name: str, places: Floats) -> None:

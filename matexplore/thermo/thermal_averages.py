@@ -84,7 +84,7 @@ class _Batch:
 def monte_carlo(
     model: ClusterExpansion,
     supercell: Repeats,
-    temperatures: Sequence[float],
+    temperatures: float | Sequence[float],
     *,
     concentrations: Mapping[str, float] | Concentrations | None = None,
     mu: Mapping[str, float | Sequence[float]] | None = None,
@@ -113,7 +113,7 @@ def monte_carlo(
     With `free_energy`, the table also has that and the `entropy` in k, for one mixing site. Where
     the two chains stay in different phases, a row is then that of the stable one.
     """
-    frozen = frozen_sites(model.space.lattice, freeze)
+    frozen = frozen_sites(model.space.lattice, freeze, concentrations)
     request = locals() | {"freeze": None}  # its file may change, and what it holds is in `frozen`
     lattice, levels, k = (
         model.space.lattice,

@@ -162,7 +162,8 @@ def made_up_diagram(rows):
             stretches.append((temperature, *field))
     fields = pd.DataFrame(stretches, columns=["temperature", "phase", "x_low", "x_high"])
     points = [[getattr(own, name) for name in POINTS] for own in special_points(boundaries, fields)]
-    empty = PhaseDiagram("Au", *[pd.DataFrame()] * 5, "", pd.DataFrame(), pd.DataFrame(np.eye(2)))
+    corners = pd.DataFrame(np.eye(2))
+    empty = PhaseDiagram("Au", *[pd.DataFrame()] * 5, "", pd.DataFrame(), corners, corners)
     points = pd.DataFrame(points, columns=POINTS)
     return replace(empty, boundaries=boundaries, fields=fields, points=points)
 

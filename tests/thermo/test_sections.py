@@ -9,6 +9,7 @@ from matexplore.errors import InputError
 from matexplore.expansion import Ordering, ParentLattice, Supercell
 from matexplore.report import plot_diagram
 from matexplore.thermo import monte_carlo, phase_diagram
+from matexplore.thermo.free_energies.symmetry import Occupations
 
 K = 8.617333262e-5
 QUICK = {"sites": 1000, "sweeps": 64}
@@ -124,3 +125,42 @@ def test_metals_that_swap_at_a_fixed_share_follow_monte_carlo(cathode):
     assert shares == pytest.approx(2 * table["Li"], abs=0.015)
     with pytest.raises(InputError, match="needs one line"):
         phase_diagram(cathode, [900], metal=("Li", -2))
+
+
+def test_frozen_metals_and_the_pattern_that_they_force_are_no_order(cathode):
+    freeze = "Mn", stacked(cathode.space.lattice)
+    found = monte_carlo(cathode, [8, 8, 8], 300, mu={"Li": -5.15}, freeze=freeze, sweeps=200)
+    (row,) = found.table.itertuples()
+    assert not row.ordered
+    assert row.order < 0.3
+    with pytest.raises(InputError, match=r"frozen structure has Mn=0\.75"):
+        monte_carlo(cathode, [4, 4, 8], 300, concentrations={"Mn": 0.5, "Li": 0.5}, freeze=freeze)
+
+
+def test_a_cut_that_exchanges_the_metals_too_has_no_voltage(cathode):
+    with pytest.raises(InputError, match="amount of Ni and Mn changes"):
+        phase_diagram(cathode, [900], ratios={("Li", "Mn"): 1}, metal=("Li", -2))
+
+
+def test_one_pattern_on_two_sublattices_makes_two_phases(cathode):
+    cell = Supercell.of(np.diag([2, 1, 1]).tolist())
+    lithium, metals = (
+        Occupations.of(Ordering(cathode.space.lattice, cell, np.uint8(labels))).symmetry
+        for labels in ([0, 0, 1, 0], [0, 0, 0, 1])
+    )
+    assert lithium.space_group == metals.space_group
+    assert lithium != metals
+
+
+def test_a_chain_has_no_transition_and_its_exact_free_energy(fitted):
+    def energy(ordering):
+        atoms = ordering.to_atoms()
+        one, other = (atoms.numbers[side] for side in neighbor_list("ij", atoms, 3.1))
+        return 100 * K * np.where(one == other, 1, -1).sum() / 2
+
+    lattice = ParentLattice.of(np.diag([3, 4.5, 5.5]), [[0, 0, 0]], [["Cu", "Au"]])
+    found = phase_diagram(fitted(lattice, cutoff=3.1, energy=energy), [50], **QUICK)
+    assert found.boundaries.empty
+    assert set(found.free_energies["phase"]) == {"disordered"}
+    exact = -50 * K * np.log(2 * np.cosh(100 / 50))
+    assert found.free_energies["free_energy"].min() == pytest.approx(exact, abs=0.02 * 50 * K)

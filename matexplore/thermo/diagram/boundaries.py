@@ -5,10 +5,11 @@ from itertools import combinations, permutations
 
 import numpy as np
 from scipy.cluster.hierarchy import DisjointSet
+from scipy.spatial import KDTree
 
 from matexplore.expansion.lattice.parent import Floats
 from matexplore.thermo.diagram.isotherm import errors_from_potentials, is_narrow, is_smooth
-from matexplore.thermo.diagram.names import Names
+from matexplore.thermo.diagram.names import DISORDERED, Names
 from matexplore.thermo.diagram.surface import COARSE, FINE, UNSAMPLED, Crossing, Surface, Tie
 from matexplore.thermo.free_energies.integration import place
 from matexplore.thermo.free_energies.states import State
@@ -52,6 +53,8 @@ class Reading:
 
 def read(surface: Surface, names: Names, dimensions: int) -> Reading:
     """`dimensions` is the number in which the sites interact."""
+    if dimensions == 1:
+        return _of_chains(surface)
     phases = _fields(surface, names)
     boundaries = {
         edge: _boundary(surface, crossing, phases, dimensions)
@@ -67,6 +70,20 @@ def read(surface: Surface, names: Names, dimensions: int) -> Reading:
             triangles.append(_triangle(facet, slope, ties, phases))
     found = _thinned(list(boundaries.values())) + triangles
     return Reading(surface, found, _sampled(phases))
+
+
+def _of_chains(surface: Surface) -> Reading:
+    """Sites that interact along one line have no transition above 0 K, though a cell may order."""
+    stable = sorted(surface.stable, key=lambda state: state.x.tolist())
+    gaps = []
+    for edge, crossing in surface.crossings.items():
+        if crossing.width > COARSE[surface.dimension]:
+            ends = tuple(sorted(edge, key=stable.index))
+            x = np.array([end.x for end in ends])
+            errors = np.array([end.errors[:-1] for end in ends])
+            gaps.append(Boundary(UNRESOLVED, ends, (DISORDERED,) * 2, x, errors, field=None))
+    gaps.sort(key=lambda gap: gap.x.tolist())
+    return Reading(surface, gaps, _sampled(dict.fromkeys(stable, DISORDERED)))
 
 
 def with_size_errors(reading: Reading, smaller: Reading, dimensions: int) -> Reading:
@@ -117,6 +134,12 @@ def _fields(surface: Surface, names: Names) -> dict[State, str]:
     for one, other in surface.edges:
         if (one, other) not in surface.crossings and one.symmetry == other.symmetry:
             fields.merge(one, other)
+    if surface.dimension > 1:  # noise cuts small islands off a field's rim
+        tree = KDTree([state.x for state in surface.stable])
+        for first, second in sorted(tree.query_pairs(COARSE[surface.dimension])):
+            one, other = surface.stable[first], surface.stable[second]
+            if one.symmetry == other.symmetry:
+                fields.merge(one, other)
     members: dict[State, list[State]] = {}
     for state in surface.stable:
         members.setdefault(fields[state], []).append(state)

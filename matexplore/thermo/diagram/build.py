@@ -1,6 +1,7 @@
 """From an expansion of an alloy's energy to its phase diagram."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -11,11 +12,12 @@ from matexplore.expansion.lattice.compositions import components
 from matexplore.expansion.lattice.parent import Floats
 from matexplore.expansion.lattice.region import Concentrations
 from matexplore.expansion.model import ClusterExpansion
-from matexplore.expansion.voltage import check_fixes_voltage, ion_of
+from matexplore.expansion.voltage import check_fixes_voltage, check_only_ion_varies, ion_of
 from matexplore.resume import FinishedParts
 from matexplore.thermo.diagram.binary import binary_diagram
 from matexplore.thermo.diagram.boundaries import FIRST_ORDER
 from matexplore.thermo.diagram.eci_errors import eci_errors
+from matexplore.thermo.diagram.fitted_range import within_fit
 from matexplore.thermo.diagram.solver import FEWEST_SITES, Solver
 from matexplore.thermo.diagram.tables import POINTS, BinaryTables, PhaseDiagram, TernaryTables
 from matexplore.thermo.engine.chains import MAX_SITES
@@ -32,7 +34,7 @@ _MOST_SWEEPS = 10_000  # the longest runs are 16 times as long, and their series
 
 def phase_diagram(
     model: ClusterExpansion,
-    temperatures: Sequence[float],
+    temperatures: float | Sequence[float],
     *,
     concentrations: Mapping[str, float] | Concentrations | None = None,
     ratios: Ratios | None = None,
@@ -48,8 +50,9 @@ def phase_diagram(
 ) -> PhaseDiagram:
     """The diagram of a binary at `temperatures` in K, or a ternary's section at each of them.
 
-    It stays within the fitted compositions. `concentrations`, `ratios` and `freeze` cut a model
-    with more species down to a line or a plane, and every phase keeps to them.
+    It stays within the fitted compositions, and marks a tie line that leads out of them as
+    `beyond_fit`. `concentrations`, `ratios` and `freeze` cut a model with more species down to a
+    line or a plane, and every phase keeps to them.
 
     Boundaries are sampled in cells of about `sites` mixing sites, and the rest in a quarter of
     that. The shortest run has `sweeps`, and those at boundaries 4 or 16 times as many. The defaults
@@ -58,7 +61,7 @@ def phase_diagram(
     and by annealing in cells of up to 128 sites. `metal` is as in `ground_states`, and adds
     voltages. The rest is as in `monte_carlo`. An interrupted call goes on where it was.
     """
-    frozen = frozen_sites(model.space.lattice, freeze)
+    frozen = frozen_sites(model.space.lattice, freeze, concentrations)
     finished = FinishedParts("simulations", request=locals() | {"freeze": None})
     levels = checked_temperatures(temperatures)
     _check_sizes(levels, sites, sweeps)
@@ -94,24 +97,27 @@ def phase_diagram(
         points = pd.DataFrame(columns=list(POINTS))
     finished.forget()
 
-    isotherms = tables.isotherms({level: readings[level] for level in levels})
-    if metal:
-        to_ev = boltzmann("eV") / k
-        isotherms = _with_voltages(isotherms, section, metal, model.plane * scale, to_ev)
     species = " and ".join(section.names)
-    return PhaseDiagram(
+    whole = PhaseDiagram(
         species=species,
         boundaries=boundaries,
         points=points,
         fields=tables.fields(readings),
-        isotherms=isotherms,
+        isotherms=tables.isotherms({level: readings[level] for level in levels}),
         ground_states=tables.ground_states(),
         mu_convention=(
             f"mu is that of {species}, and the others' are 0; {convention(model, energy_unit)}"
         ),
         free_energies=tables.free_energies(readings),
         corners=tables.corners(),
+        fitted=tables.fitted(),
     )
+    diagram = within_fit(whole, section)
+    if not metal:
+        return diagram
+    to_ev = boltzmann("eV") / k
+    isotherms = _with_voltages(diagram.isotherms, section, metal, model.plane * scale, to_ev)
+    return replace(diagram, isotherms=isotherms)
 
 
 def _check_sizes(temperatures: list[float], sites: int | None, sweeps: int | None) -> None:
@@ -134,6 +140,7 @@ def _check_voltage(model: ClusterExpansion, section: Section, metal: tuple[str, 
         )
     if abs(section.directions[0] @ is_ion) < 1e-9:
         raise InputError("a voltage needs an ion whose share varies along the diagram")
+    check_only_ion_varies(section.lattice, metal[0], change=section.directions[0])
 
 
 def _root(model: ClusterExpansion) -> Floats:

@@ -155,7 +155,7 @@ def _efforts(
     """Of the survey, of the boundaries, and of those boundaries that are still unclear."""
     space = model.space
     clusters = space.to_frame().query("order > 1")["multiplicity"].sum() / space.lattice.active
-    is_quick = has_vector_kernel(section.moves, section.walls, device=None) and not space.ewald
+    is_quick = has_vector_kernel(section.moves, device=None) and not space.ewald
     dimensions = max(int(coupled_axes(model).sum()), 2)
     is_cheap = is_quick and clusters < _FEW_CLUSTERS
     usual_sites, usual_sweeps = _CHEAP[dimensions] if is_cheap else _DEAR

@@ -10,9 +10,9 @@ import pandas as pd
 from matexplore.expansion.lattice.compositions import components
 from matexplore.expansion.lattice.parent import Floats
 from matexplore.thermo.diagram.boundaries import FIRST_ORDER, UNRESOLVED, Boundary, Reading
+from matexplore.thermo.diagram.names import DISORDERED
 from matexplore.thermo.diagram.points import Point
 from matexplore.thermo.diagram.solver import Solver
-from matexplore.thermo.diagram.surface import FINE
 from matexplore.thermo.free_energies.states import distance
 
 BOUNDARIES = (
@@ -55,7 +55,8 @@ class PhaseDiagram:
     ordered phase. `fields` has the stretch of x in which each phase is alone, and `isotherms` has
     mu, and any voltage, against x. `ground_states` has those that were followed. `mu_convention`
     says what mu means. `free_energies` has each phase's, with its entropy in k, for one mixing
-    site. `corners` has each species' share of the mixing sites at the diagram's ends or corners.
+    site. `corners` has each species' share of the mixing sites at the diagram's ends or corners,
+    and `fitted` at those of the part that the model was fitted to, to which the tables keep.
 
     In a ternary's sections, `species` names two, and the tables have every species' share in place
     of x. `boundaries` also has the three-phase triangles, `fields` has a row for each stable state,
@@ -71,6 +72,7 @@ class PhaseDiagram:
     mu_convention: str
     free_energies: pd.DataFrame
     corners: pd.DataFrame
+    fitted: pd.DataFrame
 
     @property
     def is_ternary(self) -> bool:
@@ -99,6 +101,8 @@ class Tables:
                 alike = [own for own in reading.phases if own.symmetry == state.symmetry]
                 nearest = min(alike, key=lambda own: distance(own, state), default=None)
                 name = self._solver.names.of(state.symmetry, state.x)
+                if self._solver.sampler.cells.dimensions == 1:  # its order is the cell's alone
+                    name = DISORDERED
                 rows.append(
                     {
                         "temperature": temperature,
@@ -124,7 +128,13 @@ class Tables:
         return pd.DataFrame(rows)
 
     def corners(self) -> pd.DataFrame:
-        return pd.DataFrame(self._section.frame.round(9) + 0.0, columns=self._species)
+        return self._compositions(self._section.corners @ self._section.unit.species.T)
+
+    def fitted(self) -> pd.DataFrame:
+        return self._compositions(self._section.fitted)
+
+    def _compositions(self, shares: Floats) -> pd.DataFrame:
+        return pd.DataFrame(shares.round(9) + 0.0, columns=self._species)
 
     def _shares(self, x: Floats) -> dict[str, float]:
         shares = self._section.shares(x).clip(0, 1).round(9) + 0.0
@@ -193,15 +203,11 @@ class BinaryTables(Tables):
         """x and the field, which both rise."""
         ties = [own for own in reading.boundaries if own.kind == FIRST_ORDER]
         plateaus = [(*tie.x[:, 0], tie.field[0]) for tie in ties if tie.field is not None]
-        frame = self._section.x(self._section.frame)[:, 0]
-        walls = [x for x in self._section.corner_x[:, 0] if abs(x - frame).min() > 1e-6]
         points = [(field, x) for low, high, field in plateaus for x in (low, high)]
         for state in reading.phases:
             x, field = state.x[0], state.field[0]
-            # At the end of the fitted range, the field only presses on it.
-            is_pressed = any(abs(x - wall) < FINE[1] for wall in walls)
             is_stable = all(x <= low if field < at else x >= high for low, high, at in plateaus)
-            if is_stable and not is_pressed:
+            if is_stable:
                 points.append((field, x))
         fields, compositions = np.reshape(sorted(points), (-1, 2)).T
         rising = np.maximum.accumulate(compositions)  # x falls only by the runs' noise

@@ -3,7 +3,6 @@
 import numpy as np
 
 from matexplore.devices import Device
-from matexplore.expansion.lattice.region import Region
 from matexplore.thermo.engine.chains import Chains, System, card_for
 from matexplore.thermo.engine.lockstep import Lockstep
 from matexplore.thermo.engine.moves import Moves
@@ -16,9 +15,9 @@ _DEAR_STEP = 5
 _HALFWAY_TERMS = 200
 
 
-def has_vector_kernel(moves: Moves, walls: Region | None, device: Device) -> bool:
-    """It makes flips on the CPU, and knows no limits on the composition."""
-    return bool((moves.sizes == 1).all()) and walls is None and not card_for(device)
+def has_vector_kernel(moves: Moves, device: Device) -> bool:
+    """It makes flips on the CPU."""
+    return bool((moves.sizes == 1).all()) and not card_for(device)
 
 
 def batch_of(
@@ -27,16 +26,15 @@ def batch_of(
     labels: Labels,
     *,
     rng: np.random.Generator,
-    walls: Region | None = None,
     device: Device = None,
 ) -> Chains | Lockstep:
-    """Chains that begin at labels: (replicas, sites), and keep within any `walls`."""
+    """Chains that begin at labels: (replicas, sites)."""
     seeds = rng.integers(1 << 63, size=len(labels))
     shared = int(rng.integers(1 << 63))
     dearness = system.term_count / (system.term_count + _HALFWAY_TERMS)
     step = _CHEAP_STEP + dearness * (_DEAR_STEP - _CHEAP_STEP)
-    if len(labels) > step and has_vector_kernel(moves, walls, device):
+    if len(labels) > step and has_vector_kernel(moves, device):
         chains = Lockstep(system, moves, labels, seeds=seeds, shared=shared)
         if chains.compiles():
             return chains
-    return Chains(system, moves, labels, seeds=seeds, region=walls, device=device)
+    return Chains(system, moves, labels, seeds=seeds, device=device)

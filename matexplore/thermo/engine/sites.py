@@ -15,6 +15,7 @@ from matexplore.expansion.lattice.enumeration import count_bounds
 from matexplore.expansion.lattice.ordering import Ordering
 from matexplore.expansion.lattice.parent import Floats, Integers, ParentLattice
 from matexplore.expansion.lattice.region import Concentrations, Region, checked_limits
+from matexplore.expansion.lattice.space_groups import space_group
 from matexplore.expansion.lattice.supercells import Supercell
 
 Labels = NDArray[np.uint8]
@@ -102,6 +103,17 @@ class Sites:
     def _frozen_labels(self) -> Labels:
         """(sites,), of which only the frozen ones count."""
         return self.tiled(self.frozen.ordering) if self.frozen else np.zeros(len(self), np.uint8)
+
+    @cached_property
+    def kinds(self) -> Integers:
+        """(sites,): a number that those share which are equivalent, given any frozen sites."""
+        if self.frozen is None:
+            in_cell = self.lattice.images_in_cell[:, : self.lattice.active, 3].min(0)
+            return np.tile(in_cell, self.cell.size)
+        ordering = self.frozen.ordering
+        _, kinds = space_group(self.lattice, ordering.supercell, marks=ordering.labels.astype(int))
+        by_cell = kinds.reshape(ordering.supercell.size, -1)
+        return by_cell[ordering.supercell.number(self.cell.cells)].ravel()
 
     @cached_property
     def neighbours(self) -> Integers:

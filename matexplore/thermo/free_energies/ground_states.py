@@ -70,7 +70,7 @@ def find_ground_states(
         slopes = np.tile(rng.permutation(hull.slopes), (_TRIES, 1))[:_MOST_CHAINS]
         system = System.of(model.space, eci, sites)
         starts = np.array([sites.shuffled(counts, rng) for _ in slopes])
-        chains = batch_of(system, section.moves, starts, rng=rng, walls=section.walls)
+        chains = batch_of(system, section.moves, starts, rng=rng)
         labels = anneal(chains, _SWEEPS, mus=section.potentials(slopes))[0]
         found = [sites.ordering(own) for own in labels]
         found_x = section.x(shares(found))

@@ -14,7 +14,6 @@ import numpy as np
 
 from matexplore.devices import Device
 from matexplore.expansion.lattice.parent import Floats
-from matexplore.expansion.lattice.region import Region
 from matexplore.thermo.engine.batch import batch_of
 from matexplore.thermo.engine.chains import System
 from matexplore.thermo.engine.moves import Moves
@@ -36,7 +35,6 @@ def grand_potentials(
     mus: Floats,
     sweeps: int,
     rng: np.random.Generator,
-    walls: Region | None = None,
     device: Device = None,
 ) -> Floats:
     """(states, 2): each one's for one site, and its standard error.
@@ -50,7 +48,7 @@ def grand_potentials(
     chain_betas = betas.repeat(NODES)
     chain_mus = mus.repeat(NODES, axis=0)
     starts = patterns.repeat(NODES, axis=0)
-    chains = batch_of(system, moves, starts, rng=rng, walls=walls, device=device)
+    chains = batch_of(system, moves, starts, rng=rng, device=device)
     series = chains.run(sweeps, betas=t * chain_betas, mus=chain_mus, pins=-2 * np.log(t))
     series = series[:, sweeps // 8 :]
     settled = sweeps // 4 - sweeps // 8

@@ -77,8 +77,7 @@ class Batch:
         system = self.cell.system
         drawn = [run.start.drawn(system.sites, rng) for run in self.runs]
         labels = np.array([self.section.placed(system.sites, own, rng) for own in drawn])
-        moves, walls = self.section.moves, self.section.walls
-        return batch_of(system, moves, labels, rng=rng, walls=walls, device=self.device)
+        return batch_of(system, self.section.moves, labels, rng=rng, device=self.device)
 
     def sampled(self, chains: Chains | Lockstep, sweeps: int) -> Floats:
         """(runs, sweeps, d + 1): x and the grand energy."""
@@ -113,7 +112,7 @@ class Sampler:
         self._width = _SINGLE_CHAINS
         if card_for(device):
             self._width = _CARD_CHAINS
-        elif has_vector_kernel(section.moves, section.walls, device):
+        elif has_vector_kernel(section.moves, device):
             self._width = LANES
 
     def states(self, runs: Sequence[Run]) -> list[State | None]:
@@ -240,7 +239,6 @@ def _anchors(batch: Batch) -> list[list[float]]:
         mus=batch.mus,
         sweeps=batch.sweeps,
         rng=rng,
-        walls=batch.section.walls,
         device=batch.device,
     )
     return list((found * batch.betas[:, None]).tolist())

@@ -31,18 +31,16 @@ class Section:
     """A composition x: (d,) has the shares of the species `axes`, on the sites that can hold each.
 
     `unit` is the smallest cell, which is that of any frozen sites. corners: (any, slots) has the
-    slots' shares of the mixing sites at the section's corners. `walls` keep the chains to the
-    fitted compositions, if those are not all; frame: (any, species) has the corners without them.
-    A multiple of `grain` primitive cells can hold the
-    fixed shares exactly.
+    slots' shares of the mixing sites at the section's corners, and fitted: (any, species) has the
+    species' at the corners of the part that the model was fitted to. A multiple of `grain`
+    primitive cells can hold the fixed shares exactly.
     """
 
     unit: Sites
     corners: Floats
-    frame: Floats
+    fitted: Floats
     axes: list[int]
     region: Region
-    walls: Region | None
     grain: int
 
     @classmethod
@@ -57,11 +55,8 @@ class Section:
         cell = frozen.ordering.supercell if frozen else Supercell(1, 0, 1, 0, 0, 1)
         unit = Sites(lattice, cell, frozen)
         sums, grain = _fixed_sums(lattice, concentrations, ratios)
-        fitted = model.region()
-        region = fitted & Region(sums, sums[:0])
-        corners = _corners(unit, region)
-        shares = corners @ unit.species.T
-        axes = _independent_species(shares)
+        fitted = _corners(unit, model.region() & Region(sums, sums[:0])) @ unit.species.T
+        axes = _independent_species(fitted)
         if not axes:
             raise InputError("only one composition is left, so there is no diagram; use `ce mc`")
         if len(axes) > 2:
@@ -69,17 +64,16 @@ class Section:
                 f"this model's compositions vary in {len(axes)} directions, and a diagram has one "
                 "or two; fix a --concentration or a --ratio, or --freeze a sublattice"
             )
-        kept = Region(null_space(shares, _ROUNDING).T, sums[:0])
-        reachable = _corners(unit, kept) @ unit.species.T
-        is_whole = (reachable @ fitted.below.T <= _ROUNDING).all()
+        region = Region(null_space(fitted, _ROUNDING).T, sums[:0])
+        corners = _corners(unit, region)
+        repeats = [_cells_for(lattice, shares) for shares in corners @ unit.species.T]
         return cls(
             unit=unit,
             corners=corners,
-            frame=reachable,
+            fitted=fitted,
             axes=axes,
-            region=Region(kept.equal, fitted.below),
-            walls=None if is_whole else fitted,
-            grain=math.lcm(grain, *(_cells_for(lattice, own) for own in reachable)),
+            region=region,
+            grain=math.lcm(grain, *repeats),
         )
 
     @property

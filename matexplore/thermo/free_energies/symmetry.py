@@ -1,23 +1,21 @@
 """The symmetry of a phase, from the mean occupations of its sites."""
 
-import warnings
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import Self
 
 import numpy as np
-import spglib
 from scipy.special import entr
 
 from matexplore.expansion.lattice.canonical import primitive
 from matexplore.expansion.lattice.ordering import Ordering
 from matexplore.expansion.lattice.parent import Floats, Integers, ParentLattice
+from matexplore.expansion.lattice.space_groups import space_group
 from matexplore.expansion.lattice.supercells import Supercell, sites_of, stabilizer, turned
 from matexplore.thermo.engine.sites import Labels, Sites
 from matexplore.thermo.sampling.order import Order
 
 STILL = 0.002  # a site's variance counts as at least this, so that one stray atom is no order
-_TOLERANCE = 0.01  # of the distance between sites, for spglib
 _MOST_COMPONENTS = 3  # in three dimensions, fluctuations make a larger order parameter jump
 
 
@@ -26,13 +24,14 @@ class Symmetry:
     """What tells phases apart, however they are turned or shifted.
 
     `unit` is the first of the equivalent unit cells, which has so many symmetry `operations`.
-    `multiplicities` are the numbers of equivalent mixing sites in it.
+    `multiplicities` has, for each set of equivalent mixing sites in it, their kind in the lattice
+    and their number. So one pattern on two different sublattices makes two phases.
     """
 
     space_group: str
     unit: Supercell
     operations: int
-    multiplicities: tuple[int, ...]
+    multiplicities: tuple[tuple[int, int], ...]
 
 
 @dataclass(frozen=True, eq=False)
@@ -189,18 +188,11 @@ def _smallest(
 @lru_cache(maxsize=4096)
 def _symmetry(lattice: ParentLattice, unit: Supercell, orbits: tuple[int, ...]) -> Symmetry:
     own = np.array(orbits)
-    kinds = np.tile([lattice.species.index(names) for names in lattice.species], (unit.size, 1))
-    kinds[:, : lattice.active] = len(lattice.species) + own.reshape(unit.size, -1)
-    vectors = unit.matrix @ lattice.cell
-    positions = lattice.cartesian(sites_of(unit, len(lattice.species))) @ np.linalg.inv(vectors)
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", DeprecationWarning)  # it will raise, not return None
-        found = spglib.get_spacegroup(
-            (vectors, positions, kinds.ravel()), symprec=_TOLERANCE * lattice.spacing
-        )
+    _, first_sites, counts = np.unique(own, return_index=True, return_counts=True)
+    kinds = Sites(lattice, unit).kinds[first_sites]
     return Symmetry(
-        space_group=(found or "P1").split()[0],
+        space_group=space_group(lattice, unit, marks=own)[0],
         unit=min(turned(lattice, unit)),
         operations=int((own[_operations(lattice, unit)] == own).all(1).sum()),
-        multiplicities=tuple(sorted(np.bincount(own).tolist())),
+        multiplicities=tuple(sorted(zip(kinds.tolist(), counts.tolist(), strict=True))),
     )

@@ -2,18 +2,20 @@
 
 import math
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from matexplore.crystals.read import Structures
 from matexplore.errors import InputError
 from matexplore.expansion.lattice.canonical import primitive
-from matexplore.expansion.lattice.compositions import components
+from matexplore.expansion.lattice.compositions import components, shares
 from matexplore.expansion.lattice.mapping import read_orderings
 from matexplore.expansion.lattice.ordering import Ordering
 from matexplore.expansion.lattice.parent import Floats, ParentLattice
-from matexplore.expansion.lattice.region import checked_limits
-from matexplore.thermo.engine.sites import Frozen
+from matexplore.expansion.lattice.region import TYPED, checked_limits
+from matexplore.thermo.engine.sites import Frozen, single_shares
 
 Ratios = Mapping[tuple[str, str], float]
 """The first species' atoms over the second's."""
@@ -40,7 +42,10 @@ def ratio_sums(lattice: ParentLattice, ratios: Ratios) -> Floats:
     return sums
 
 
-def frozen_sites(lattice: ParentLattice, freeze: Freeze | None) -> Frozen | None:
+def frozen_sites(
+    lattice: ParentLattice, freeze: Freeze | None, concentrations: Mapping[str, Any] | None
+) -> Frozen | None:
+    """The `concentrations` must agree with it."""
     if freeze is None:
         return None
     name, structure = freeze
@@ -48,9 +53,25 @@ def frozen_sites(lattice: ParentLattice, freeze: Freeze | None) -> Frozen | None
     if is_frozen.all():
         raise InputError(f"every mixing site can hold {name}, so freezing them leaves none to vary")
     ordering = _one_ordering(lattice, structure)
+    _check_agreement(ordering, is_frozen, concentrations or {})
     labels = ordering.labels * np.tile(is_frozen, ordering.supercell.size)
     arrangement = primitive(Ordering(lattice, ordering.supercell, labels))
     return Frozen(ordering=arrangement, is_frozen=is_frozen)
+
+
+def _check_agreement(
+    ordering: Ordering, is_frozen: NDArray[np.bool_], concentrations: Mapping[str, Any]
+) -> None:
+    lattice = ordering.lattice
+    for name, (asked, _) in single_shares(lattice, concentrations).items():
+        number = species_number(lattice, name)
+        can_hold = (components(lattice)[1] == number).any(1)
+        held = shares([ordering])[0, number] / can_hold.mean()
+        if is_frozen[can_hold].all() and abs(held - asked) > TYPED:
+            raise InputError(
+                f"the frozen structure has {name}={held:.4g}, and not {asked:.4g}; leave out "
+                "that concentration"
+            )
 
 
 def _one_ordering(lattice: ParentLattice, structure: Ordering | Structures) -> Ordering:

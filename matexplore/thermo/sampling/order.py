@@ -121,12 +121,18 @@ class Order:
         return waves.reshape(len(waves), self.sites.cell.size, -1)
 
     def deviations(self, labels: Labels) -> Floats:
-        """(snapshots, cells, active, labels - 1): occupations less the mean of equal sites."""
-        active = self.sites.lattice.active
-        held = labels.reshape(len(labels), -1, active, 1) == np.arange(1, self._table.shape[1])
-        kinds = self.sites.lattice.images_in_cell[:, :active, 3].min(0)
-        alike = np.equal.outer(kinds, kinds)
-        return np.asarray(held - (alike / alike.sum(1, keepdims=True) @ held.mean(1))[:, None])
+        """(snapshots, cells, active, labels - 1): occupations less the mean of equivalent sites.
+
+        So neither frozen atoms nor the pattern that they force on the others count as order.
+        """
+        held = labels[..., None] == np.arange(1, self._table.shape[1])
+        _, kinds, counts = np.unique(self.sites.kinds, return_inverse=True, return_counts=True)
+        is_member = csr_array((np.ones(len(kinds)), (kinds, np.arange(len(kinds)))))
+        by_site = held.swapaxes(0, 1).reshape(len(kinds), -1)
+        means = (is_member @ by_site / counts[:, None])[kinds]
+        deviations = (by_site - means).reshape(len(kinds), len(labels), -1).swapaxes(0, 1)
+        shape = len(labels), self.sites.cell.size, self.sites.lattice.active, -1
+        return np.asarray(deviations.reshape(shape))
 
     @cached_property
     def radii(self) -> Floats:

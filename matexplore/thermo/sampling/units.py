@@ -42,8 +42,10 @@ def convention(model: ClusterExpansion, unit: str) -> str:
     )
 
 
-def checked_temperatures(temperatures: Sequence[float]) -> list[float]:
+def checked_temperatures(temperatures: float | Sequence[float]) -> list[float]:
     """In rising order."""
+    if isinstance(temperatures, int | float):
+        temperatures = [temperatures]
     if not 0 < len(temperatures) <= MAX_STATES:
         raise InputError(f"give 1 to {MAX_STATES:,} temperatures, as in 300,400 or 300:900:50")
     if not all(not isinstance(t, str) and 0 < t < 1e9 for t in temperatures):
