@@ -1,12 +1,15 @@
-"""Choosing where tensors live, and keeping a GPU busy without waiting for it."""
+"""Choosing where tensors live and on how many threads, and keeping a GPU busy without waiting."""
 
 import logging
 import math
 import os
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from functools import cache
 from typing import Any
 
 import torch
+from threadpoolctl import ThreadpoolController
 from torch import Tensor
 
 from matexplore.errors import InputError, one_line
@@ -18,6 +21,9 @@ Device = str | torch.device | None
 _START_SECONDS = 1.0  # CUDA and its libraries take 0.8 to 1.2 s to start on an H100
 _CACHE_ENTRIES = 1 << 21
 _LOOKS = frozenset(round(8 * 1.4**n) for n in range(17))
+# About a millisecond of one core, beside which it costs little to wake a thread and wait for it.
+_PRODUCTS_A_THREAD = 1 << 24
+_FEWEST_THREADS = 2  # the one count on which all small jobs have been timed
 
 
 def resolve_device(device: Device, work: float = math.inf) -> torch.device:
@@ -69,6 +75,29 @@ def _warned(card: torch.device) -> bool:
     if fault := _fault(card):
         log.warning("%s. Until then the CPU is used", fault)
     return bool(fault)
+
+
+@contextmanager
+def threads_for(products: int) -> Iterator[None]:
+    """Within this block, torch uses only the threads that a step of so many products can occupy.
+
+    It would share even the smallest step among all cores, and then spend its time waiting for them.
+    `torch.set_num_threads` is avoided: after it, MKL fails to invert a batch of large matrices.
+    """
+    present = torch.get_num_threads()
+    wanted = max(products // _PRODUCTS_A_THREAD, _FEWEST_THREADS)
+    with ExitStack() as limit:
+        if wanted < present:
+            limit.enter_context(_openmp().limit(limits=wanted))
+            # MKL keeps a number that the user has set, and two numbers would take turns at a loss.
+            if f"mkl_get_max_threads() : {present}\n" in torch.__config__.parallel_info():
+                limit.close()
+        yield
+
+
+@cache
+def _openmp() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="openmp")
 
 
 def spare_bytes(device: torch.device) -> int:

@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 
@@ -113,3 +114,29 @@ def test_a_campaign_on_a_table_needs_no_crystal_library(tmp_path):
         [sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True
     )
     assert done.returncode == 0, done.stderr
+
+
+THREADS_SEEN = """
+import sys
+import torch
+from threadpoolctl import threadpool_limits
+from matexplore.devices import threads_for
+
+torch.get_num_threads()  # at which torch sets its own number, once
+threadpool_limits(16, user_api="openmp")
+if sys.argv[1] == "fixed":
+    torch.set_num_threads(16)
+for products in (1, 5 << 24, 1 << 40):
+    with threads_for(products):
+        print(torch.get_num_threads())
+print(torch.get_num_threads())
+"""
+
+
+@pytest.mark.skipif(not torch.backends.mkl.is_available(), reason="needs torch with MKL")
+@pytest.mark.parametrize(("choice", "seen"), [("free", "2 5 16 16"), ("fixed", "16 16 16 16")])
+def test_small_steps_get_few_threads_unless_the_user_has_fixed_their_number(choice, seen):
+    settings = {key: value for key, value in os.environ.items() if key != "MKL_NUM_THREADS"}
+    command = [sys.executable, "-c", THREADS_SEEN, choice]
+    done = subprocess.run(command, env=settings, capture_output=True, text=True, check=True)
+    assert done.stdout.split() == seen.split()

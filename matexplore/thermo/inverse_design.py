@@ -4,9 +4,12 @@ import math
 from functools import partial
 
 import numpy as np
+import torch
 
 from matexplore.devices import Device
 from matexplore.errors import InputError
+from matexplore.expansion.clusters.space import ClusterSpace
+from matexplore.expansion.lattice.ordering import Ordering
 from matexplore.expansion.lattice.region import Concentrations
 from matexplore.expansion.lattice.supercells import Repeats, given_supercell
 from matexplore.expansion.model import ClusterExpansion
@@ -66,7 +69,19 @@ def design(
     chains = Chains(system, moves, starts, seeds, region=region, target=aim, device=device)
 
     best, least = anneal(chains, sweeps, aim=aim, shown=partial(track, description="Annealing"))
-    found = list(map(sites.ordering, best[least.argsort(kind="stable")]))
-    X = model.space.correlations(found, device="cpu")
-    chosen = [found[row] for row in unseen_rows(X[:0], X)[:count]]
+    ranked = list(map(sites.ordering, best[least.argsort(kind="stable")]))
+    chosen = _first_distinct(model.space, ranked, count)
     return Selection(chosen, model.describe(chosen, device="cpu"))
+
+
+def _first_distinct(space: ClusterSpace, ranked: list[Ordering], count: int) -> list[Ordering]:
+    """Up to `count` with different correlations, which are worked out only as far as needed."""
+    # Beside a row beyond any ordering's, rounding is judged on one scale, however few are compared.
+    beyond = torch.full((1, len(space)), 2.0, dtype=torch.float64, device="cpu")
+    X = beyond[:0]
+    rows: list[int] = []
+    while len(rows) < count and len(X) < len(ranked):
+        more = ranked[len(X) : 2 * len(X) + count]
+        X = torch.cat([X, space.correlations(more, device="cpu")])
+        rows = unseen_rows(beyond, X)
+    return [ranked[row] for row in rows[:count]]

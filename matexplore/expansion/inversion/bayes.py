@@ -19,7 +19,11 @@ from torch.nn.functional import pad, softplus
 from matexplore import linalg
 from matexplore.devices import upload
 from matexplore.expansion.inversion.model_size import size_by_evidence, subset_cost
-from matexplore.expansion.inversion.problem import InversionProblem, independent_columns
+from matexplore.expansion.inversion.problem import (
+    InversionProblem,
+    independent_columns,
+    threads_to_factor,
+)
 from matexplore.expansion.inversion.sparse import best_subsets
 from matexplore.expansion.inversion.stack import Stack
 from matexplore.optimize import Slope, minimize
@@ -89,10 +93,11 @@ def smooth_priors(
     """With no cluster singled out. `descriptors` and `guess` may be one for each problem."""
     (count, rows), width = stack.y.shape, stack.X.shape[-1]
     design = pad(descriptors, (1, 0), value=1.0).expand(count, -1, -1)
-    fits = [
-        _climb(part, upload(design[some], device), upload(guess.expand(count, -1)[some], device))
-        for some, part in stack.parts(rows * width, device)
-    ]
+    fits = []
+    with threads_to_factor(stack.X):
+        for some, part in stack.parts(rows * width, device):
+            start = upload(guess.expand(count, -1)[some], device)
+            fits.append(_climb(part, upload(design[some], device), start))
     return [Evidence(float(row[0]), row[2:], float(row[1])) for row in torch.cat(fits).cpu()]
 
 

@@ -20,7 +20,12 @@ from matexplore.expansion.inversion.model_size import (
     size_by_noise_floor,
 )
 from matexplore.expansion.inversion.options import MAX_TERMS, Genetics, check_rule, check_size
-from matexplore.expansion.inversion.problem import InversionProblem, SearchPath, as_tensors
+from matexplore.expansion.inversion.problem import (
+    InversionProblem,
+    SearchPath,
+    as_tensors,
+    threads_to_factor,
+)
 from matexplore.expansion.inversion.result import Fit, ridge_fit, subset_fit
 from matexplore.expansion.inversion.ridge_regression import validation_sets
 from matexplore.expansion.inversion.sparse import best_subsets
@@ -120,14 +125,15 @@ class Inverter:
         # An offset is no signal: once a constant is chosen, the rest is judged without it.
         given = [int(column) for column in fixed]
         constants = [((X[0] == X).all(0) & (X[0] != 0)).nonzero()[:1, 0].tolist() for X, _ in data]
-        fits = {} if self.method == "bayes" else solve(dict.fromkeys(range(len(data)), given))
-        again = {
-            n: given + constant
-            for n, constant in enumerate(constants)
-            if n not in fits
-            or set(constant).intersection(fits[n].support.tolist()).difference(given)
-        }
-        fits |= solve(again)
+        with threads_to_factor(first):
+            fits = {} if self.method == "bayes" else solve(dict.fromkeys(range(len(data)), given))
+            again = {
+                n: given + constant
+                for n, constant in enumerate(constants)
+                if n not in fits
+                or set(constant).intersection(fits[n].support.tolist()).difference(given)
+            }
+            fits |= solve(again)
         return [fits[n] for n in range(len(data))]
 
     def _problem(

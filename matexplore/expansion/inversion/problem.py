@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any, Self
@@ -10,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from matexplore.devices import upload
+from matexplore.devices import threads_for, upload
 from matexplore.errors import InputError, one_line
 from matexplore.expansion.inversion import ridge_regression
 from matexplore.expansion.inversion.options import MAX_TERMS
@@ -184,6 +185,12 @@ def as_tensors(X: Any, y: Any) -> tuple[Tensor, Tensor]:
     for row in (~((X.abs() < MAX_MAGNITUDE).all(1) & (y.abs() < MAX_MAGNITUDE))).nonzero()[:1]:
         raise InputError(f"row {int(row)} of X or y is not finite; correct or remove it")
     return X, y
+
+
+def threads_to_factor(X: Tensor) -> AbstractContextManager[None]:
+    """`threads_for` work whose largest step factors an X: (..., structures, clusters)."""
+    rows, columns = X.shape[-2:]
+    return threads_for(rows * columns * min(rows, columns))
 
 
 def row_groups(rows: Tensor) -> np.ndarray:

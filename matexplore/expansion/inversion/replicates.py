@@ -18,6 +18,7 @@ from matexplore.expansion.inversion.problem import (
     independent_columns,
     rounding_floor,
     row_groups,
+    threads_to_factor,
 )
 from matexplore.expansion.inversion.sparse import best_subsets
 from matexplore.expansion.inversion.stack import Stack
@@ -41,6 +42,12 @@ def invert_replicates(
     check_size("sparse", "evidence", *X.shape)
     work = _SECONDS_A_CLUSTER * len(ys) * X.shape[1]
     where = resolve_device(device or (home if home.type == "cuda" else None), work)
+    with threads_to_factor(X):
+        return _ecis(X, ys, fixed, where).to(home)
+
+
+def _ecis(X: Tensor, ys: Tensor, fixed: Sequence[int], where: torch.device) -> Tensor:
+    """X and ys are on the CPU, and only the search runs on `where`."""
     rows = np.sort(np.unique(row_groups(torch.cat([X, ys.T], 1)), return_index=True)[1])
     X, ys = X[rows], ys[:, rows]
     problem = InversionProblem.of(X, torch.arange(len(X)).to(X), fixed)
@@ -63,4 +70,4 @@ def invert_replicates(
     for eci, y, path, size in zip(ecis, ys, paths, likeliest_sizes(stack, squares), strict=True):
         columns, inverse = solver(frozenset(path.supports[size]))
         eci[columns] = inverse @ y
-    return ecis.to(home)
+    return ecis

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from matexplore import linalg
-from matexplore.devices import upload
+from matexplore.devices import threads_for, upload
 from matexplore.expansion.inversion.model_size import likeliest_sizes, sizes_to_search
 from matexplore.expansion.inversion.problem import DEPENDENT
 from matexplore.expansion.inversion.stack import Gram, Stack
@@ -42,7 +42,8 @@ def best_subsets(
     """
     entries = (_WIDTH * _USUAL_TERMS + stack.X.shape[-1] * (len(stack.X) > 1)) * stack.X.shape[-1]
     parts = stack.parts(entries, device)
-    return [found for rows, part in parts for found in _search(part, most, unexplained[rows])]
+    with threads_for(_WIDTH * _USUAL_TERMS**2 * stack.X.shape[-1]):  # what growing a beam takes
+        return [found for rows, part in parts for found in _search(part, most, unexplained[rows])]
 
 
 def _search(stack: Stack, most: int, unexplained: NDArray[np.float64]) -> list[Subsets]:

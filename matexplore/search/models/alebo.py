@@ -14,7 +14,7 @@ from gpytorch.means import ZeroMean
 from torch import Tensor
 
 from matexplore import draws
-from matexplore.devices import chunk_entries, upload
+from matexplore.devices import chunk_entries, threads_for, upload
 from matexplore.optimize import Slope, minimize
 from matexplore.search.models.evidence import evidence_terms, with_tangent
 from matexplore.search.models.kernels import rbf
@@ -115,7 +115,8 @@ class ALEBOGP(SingleTaskGP):
         high[-2:-1].fill_(
             5
         )  # s^2 stays where the fixed noise keeps the covariance well conditioned
-        values, found = minimize(self._slope, torch.stack(starts), -high, high, rounds=66)
+        with threads_for(len(self.train_targets) ** 3):
+            values, found = minimize(self._slope, torch.stack(starts), -high, high, rounds=66)
         self.set_hyperparameters(found[values.argmin()[None]][0])
 
     def laplace_sd(self) -> Tensor:

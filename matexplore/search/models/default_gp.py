@@ -123,7 +123,7 @@ class FittedGP(Fitted):
         return dict(zip(self.fidelities, medians.tolist(), strict=True))
 
     def mean_at(self, points: Tensor) -> Tensor:
-        return self.mixture.moments(points, torch.arange(len(points), device=points.device))[0]
+        return self.mixture.means(points)
 
     def posterior(self, rows: Tensor) -> Forecast:
         """Most of the noise is what the inputs miss, so a measured candidate keeps its own."""

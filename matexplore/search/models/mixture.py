@@ -1,5 +1,6 @@
 """A weighted average of a few GPs, conditioned on the same measurements."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
@@ -85,19 +86,21 @@ class Mixture:
 
     def moments(self, x: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
         """The mean and variance, without the noise, at `rows` of x: (any, columns)."""
-        entries = self.weights.numel()
-        size = max(chunk_entries(x.device, 1 << 16) // entries, 128)
-        starts = range(0, len(rows), size)
-        is_slow = len(rows) * entries > _SLOW_ENTRIES
         mean = x.new_empty(len(rows))
         variance = x.new_empty(len(rows))
-        steps = track(starts, "Predicting") if is_slow else starts
-        for start in steps:
-            part = slice(start, start + size)
+        for part in self._parts(len(rows), x.device):
             points = x.index_select(0, rows[part])
             cross = self.kernels.cross(self.measured, points)
             mean[part], variance[part] = self._conditioned(cross, self.kernels.variance(points))
         return mean, variance
+
+    def means(self, points: Tensor) -> Tensor:
+        """The first of `moments`, at points: (m, columns). Each costs n steps, and not n^2."""
+        mean = points.new_empty(len(points))
+        for part in self._parts(len(points), points.device):
+            cross = self.kernels.cross(self.measured, points[part])
+            mean[part] = self.probabilities @ (self.weights[:, None] @ cross)[:, 0]
+        return mean
 
     def candidate_moments(self, x: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
         """As `moments`, but with each candidate's own noise, as far as it has been measured."""
@@ -156,6 +159,13 @@ class Mixture:
             variance=self.kernels.variance(points)[0] - explained.square().sum(0) + jitter,
             jitter=jitter,
         )
+
+    def _parts(self, count: int, device: torch.device) -> Iterable[slice]:
+        """Of so many points: as many at a time as suit the device."""
+        entries = self.weights.numel()
+        size = max(chunk_entries(device, 1 << 16) // entries, 128)
+        parts = [slice(start, start + size) for start in range(0, count, size)]
+        return track(parts, "Predicting") if count * entries > _SLOW_ENTRIES else parts
 
     def _conditioned(self, cross: Tensor, prior: Tensor) -> tuple[Tensor, Tensor]:
         """The moments (m,), from the covariances cross: (members, n, m) and prior: (members, m)."""

@@ -5,8 +5,9 @@ from weakref import WeakKeyDictionary
 import torch
 from torch import Tensor
 
+from matexplore.devices import threads_for
 from matexplore.search.models.censoring import equivalent_values
-from matexplore.search.models.fit import KernelFit, Optimized, Sample, fit_kernels
+from matexplore.search.models.fit import MOST_TO_FIT, KernelFit, Optimized, Sample, fit_kernels
 from matexplore.search.models.kernels import Measurements
 from matexplore.search.models.mixture import Mixture
 from matexplore.search.models.prior import Prior
@@ -40,8 +41,9 @@ def fit_mixture(prior: Prior, measured: Measurements, readings: Readings) -> tup
 
 def _fitted(prior: Prior, measured: Measurements, readings: Readings) -> tuple[Mixture, Warp]:
     sample, warps = _sample_of(measured, readings)
-    optimized = _optimized(prior, measured, readings)
-    fit = fit_kernels(prior, sample, optimized)
+    with threads_for(min(len(measured.x), MOST_TO_FIT) ** 3):
+        optimized = _optimized(prior, measured, readings)
+        fit = fit_kernels(prior, sample, optimized)
     warp = warps[fit.warp]
     values = sample.warped[fit.warp]
     errors = sample.errors.expand_as(sample.warped)[fit.warp]
