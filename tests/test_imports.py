@@ -1,9 +1,10 @@
 import subprocess
 import sys
 
+import pandas as pd
 import pytest
 
-from matexplore import Campaign, Target
+from matexplore import Campaign, Maximize, Minimize, Pool, Target
 
 
 def loaded_by(code):
@@ -19,6 +20,17 @@ def test_quick_commands_load_nothing_heavy(pool, tmp_path, command):
     arguments = [str(tmp_path / "c.db") if word == "FILE" else word for word in command.split()]
     loaded = loaded_by(f"from matexplore.cli.app import run; assert run({arguments!r}) == 0")
     assert not loaded & {"torch", "numpy", "pandas", "pymatgen", "matplotlib"}
+
+
+def test_nor_do_they_for_a_pending_recipe_or_a_goal_that_the_pool_holds(tmp_path):
+    recipes = pd.DataFrame({"T": [300, 400, 500], "price": [3, 1, 2], "gas": ["air", "N2", "air"]})
+    path = str(tmp_path / "c.db")
+    goals = {"yield": Maximize(), "price": Minimize()}
+    campaign = Campaign(Pool.from_table(recipes), goals, path=path)
+    campaign.record({"1": 5})
+    campaign.reserve("2")
+    loaded = loaded_by(f"from matexplore.cli.app import run; assert run(['status', {path!r}]) == 0")
+    assert "numpy" not in loaded
 
 
 def test_numerical_cores_need_no_crystal_library_and_change_no_setting():

@@ -21,6 +21,7 @@ from matexplore.campaign.reimport import Imported, Treatment
 from matexplore.campaign.settings import OwnParts, Settings
 from matexplore.campaign.state import State
 from matexplore.campaign.status import Recipes
+from matexplore.campaign.store.candidate_rows import CandidateRows
 from matexplore.campaign.store.database import CAMPAIGN, Database
 from matexplore.campaign.store.ledger import Ledger, Observation
 from matexplore.campaign.store.related_tables import related_counts, write_related
@@ -31,6 +32,7 @@ from matexplore.files import PathLike
 from matexplore.outputs import check_output
 from matexplore.pool.conditions import parse_all
 from matexplore.pool.filters import Filters, Texts
+from matexplore.pool.listing import own_columns_of
 from matexplore.schema.columns import Schema
 from matexplore.search.goals import Goal
 from matexplore.search.method_options import Strategy
@@ -571,11 +573,9 @@ class Campaign(Tabular):
 
     def settings(self, name: str) -> dict[str, Datum]:
         """A candidate's own columns, such as its recipe or formula, without measured properties."""
-        from matexplore.campaign.store.pool_tables import read_candidates
-
         with self.ledger() as ledger:
-            candidate = read_candidates(ledger, [ledger.row_of(str(name))])
-            columns = candidate.own_columns(ledger.measured_names())
+            candidate = CandidateRows(ledger, [ledger.row_of(str(name))])
+            columns = own_columns_of(candidate, ledger.measured_names())
         return {key: cells[0] for key, cells in columns.items()}
 
     def suggestions(self) -> pd.DataFrame:

@@ -9,9 +9,11 @@ from statistics import median
 from typing import TYPE_CHECKING, Any, Self
 
 from matexplore.campaign.settings import Settings
+from matexplore.campaign.store.candidate_rows import CandidateRows
 from matexplore.campaign.store.ledger import Ledger, Observation, Suggestion
 from matexplore.campaign.store.related_tables import related_counts
 from matexplore.pool.conditions import Condition
+from matexplore.pool.listing import Listing, recipes_of
 from matexplore.pool.replicates import Result, shrunk
 from matexplore.pool.rules import Rule, parse_rules
 from matexplore.search import pareto
@@ -24,7 +26,6 @@ from matexplore.tables.results import UNNAMED
 
 if TYPE_CHECKING:
     from matexplore.features.base import Datum
-    from matexplore.pool.pool import Pool
 
 _FLIP = bytes.maketrans(b"\0\1", b"\1\0")
 _FEWEST_REPLICATED = 3  # candidates; the median of their scatters then survives one slip
@@ -144,8 +145,8 @@ class State:
         """Those of the properties, but for any goal that is known in advance."""
         return [self.name(number) for number in self.properties if number not in self.known_goals]
 
-    def recipes(self, pool: "Pool") -> "dict[str, list[Datum]]":
-        return pool.recipes(self.measured_names)
+    def recipes(self, pool: Listing) -> "dict[str, list[Datum]]":
+        return recipes_of(pool, self.measured_names)
 
     def measured(self, number: int | None = None) -> list[Observation]:
         """The observations that have a value or a bound."""
@@ -396,9 +397,7 @@ def _known_values(ledger: Ledger, current: list[Observation]) -> dict[int, dict[
     rows = list(dict.fromkeys(entry.row for entry in current)) if numbers else []
     if not rows:
         return {number: {} for number in numbers}
-    from matexplore.campaign.store.pool_tables import read_candidates
-
-    candidates = read_candidates(ledger, rows)
+    candidates = CandidateRows(ledger, rows)
     found = {}
     for number in numbers:
         cells = candidates.cells(ledger.properties()[number] or UNNAMED)

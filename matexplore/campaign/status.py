@@ -4,6 +4,7 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 from matexplore.campaign.state import State
+from matexplore.campaign.store.candidate_rows import CandidateRows
 from matexplore.campaign.store.ledger import Ledger
 from matexplore.display import Rows, headed, in_full, text
 from matexplore.schema.sheets import AS_SETTING
@@ -21,11 +22,7 @@ Recipes = dict[str, list[str | float | None]]  # the formula and each setting, f
 def recipes(ledger: Ledger, state: State, rows: Sequence[int]) -> Recipes:
     if not rows:
         return {}
-    from matexplore.campaign.store.pool_tables import read_candidates
-
-    places = {row: place for place, row in enumerate(dict.fromkeys(rows))}
-    columns = state.recipes(read_candidates(ledger, list(places)))
-    return {name: [cells[places[row]] for row in rows] for name, cells in columns.items()}
+    return state.recipes(CandidateRows(ledger, rows))
 
 
 def beside(names: Collection[str], recipes: Recipes) -> Recipes:

@@ -17,6 +17,7 @@ from matexplore.features.table import (
     unreadable_formulas,
 )
 from matexplore.files import PathLike
+from matexplore.pool.listing import SAME_ROWS
 from matexplore.schema.columns import (
     CATEGORY,
     FORMULA,
@@ -37,7 +38,6 @@ from matexplore.tables.table import Table
 log = logging.getLogger(__name__)
 
 FORMULA_MODEL = "formula model"  # in a pool's `featurizer`
-SAME_ROWS = "same rows"  # a column of the numbers of further rows with a candidate's settings
 MAX_FEATURES = 4096
 
 _ROLES_OF_BLOCKS = {base.CATEGORY: CATEGORY, base.FORMULA: FORMULA, base.MOLECULE: MOLECULE}

@@ -7,7 +7,6 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from decimal import Decimal
 from difflib import get_close_matches
 from functools import cached_property
 
@@ -19,8 +18,10 @@ from matexplore.display import text
 from matexplore.errors import InputError, UnknownIdError
 from matexplore.features.base import FEATURES, Datum
 from matexplore.pool.changing_columns import Results, changing_columns
-from matexplore.pool.from_table import SAME_ROWS, candidates_like
+from matexplore.pool.from_table import candidates_like
+from matexplore.pool.listing import SAME_ROWS
 from matexplore.pool.molecule_names import as_in_pool
+from matexplore.pool.nearness import Array, Neighbours, rounding_slack
 from matexplore.pool.pool import Pool
 from matexplore.pool.search_space.candidates import recipes_in, with_absent_parts
 from matexplore.schema.columns import CATEGORY, INPUT_ROLES
@@ -30,8 +31,6 @@ from matexplore.tables.names import listed, paired
 from matexplore.tables.table import Numbers, Table
 
 log = logging.getLogger(__name__)
-
-Array = NDArray[np.float64]
 
 _IDS = "\0ids"  # no column of the user's has this name
 _SHOWN = 10  # lines on rows that join the pool
@@ -154,7 +153,7 @@ class _Matcher:
         label, own = self.labels[row], self.rows.get(self.labels[row])
         if own is not None and self._fits(row, self.held[own], is_named=True).all():
             return own
-        is_whole = not self.lacking(row)
+        is_whole = self._is_whole[row]
         found = self._search(row) if is_whole or not label or self.formulas[row] else []
         if own is not None and self.keys.id != self.keys.formula:
             # A name stands for one recipe. A mere number may be the sheet's own.
@@ -173,19 +172,10 @@ class _Matcher:
 
     def admit(self, row: int) -> str:
         """An unused id for a row that fits no candidate, if it says all that a candidate needs."""
-        label, place, lacking = self.labels[row], self.table.place(row), self.lacking(row)
-        is_typo = label not in self.rows and label.casefold() in self._folded_ids
-        if label and (lacking or is_typo):
-            error = UnknownIdError.among(
-                label, self.pool.ids, place if self.table.lines[row] else ""
-            )
-            is_recipe = lacking and self._can_grow and (self.formulas[row] or self.keys.settings)
-            cure = f"; to add it, give {listed(lacking)}" * bool(is_recipe)
-            cure += "; --skip-unknown passes over such results" * bool(lacking and self.table.path)
-            raise UnknownIdError(f"{error}{cure}")
-        if lacking:
-            whole = f"or all of its settings; it lacks {listed(lacking)}" * self._can_grow
-            raise InputError(f"{place}: has no id of the pool; give one in a column 'id' {whole}")
+        label = self.labels[row]
+        is_typo = label and label not in self.rows and label.casefold() in self._folded_ids
+        if is_typo or not self._is_whole[row]:
+            raise self._refusal(row)
         schema = self.pool.schema
         name = self.formulas[row] if schema.id and schema.id == schema.formula else ""
         name = label if label and label != self.formulas[row] else name
@@ -196,14 +186,15 @@ class _Matcher:
         while name in self.taken:
             name = f"{stem}-{(copy := copy + 1)}"
         self.taken.add(name)
-        self._last_number = max(self._last_number, int(name) if name.isdecimal() else 0)
+        if name.isdecimal():
+            self._last_number = max(self._last_number, int(name))
         return name
 
     def check_words(self, row: int) -> None:
         """A result for Watre in a pool that has water is more often a slip than a discovery."""
         for place, (name, column) in enumerate(self.keys.settings.items()):
             is_category = self.pool.schema.roles[name] == CATEGORY
-            if not is_category or self.stated[row, place] in self.held[:, place]:
+            if not is_category or self.stated[row, place] in self._levels[place]:
                 continue
             cell, at = self.table.words(column)[row], self.table.place(row, column)
             words = [str(word) for word in {*self._cells(name), *self.pool.options(name)} if word]
@@ -254,14 +245,10 @@ class _Matcher:
             }
             coded = ([codes.get(words[cell], 0.0) for cell in cells] for cells in (held, stated))
             return np.array(next(coded)), np.array(next(coded)), np.zeros(len(stated))
-        values = self.table.numbers(column)
+        values = self.table.array(column) + 0.0  # which makes -0 into 0
         most = math.inf if self.pool.space is None else self.pool.space.tolerance(name)
-        slack = {value: min(_slack(value), most) for value in set(values) if value}
-        return (
-            np.array(self.pool.cells(name), dtype=float),
-            np.array(values, dtype=float) + 0.0,  # which makes -0 into 0
-            np.array([slack.get(value or 0.0, 0.0) for value in values]),
-        )
+        slack = np.minimum(rounding_slack(values), most)
+        return np.array(self.pool.cells(name), dtype=float), values, slack
 
     def _stated_formulas(self) -> list[str]:
         """An unknown id counts as a formula if it is one, unless the pool's ids only look so."""
@@ -313,32 +300,47 @@ class _Matcher:
 
     def _search(self, row: int) -> list[int]:
         """The candidates that fit best."""
-        stated = self.stated[row]
-        if np.isnan(stated).all():
+        if not self._may_be_held[row]:
             return []
-        found = self._exactly.get(np.nan_to_num(stated, nan=np.inf).tobytes(), [])
-        if not found and self._may_fit[row]:
-            near = np.flatnonzero(self._fits(row, self.held).all(1))
-            misses = np.nansum(abs(self.held[near] - stated) / (abs(stated) + self._noise), 1)
-            found = near[misses == misses.min(initial=np.inf)].tolist()
+        found = self._exactly.get(self._recipes[row].tobytes(), [])
+        if not found and self._neighbours.is_loose[row]:
+            found = self._nearest(row)
         # Words that are no features, such as the name of a ligand, still tell candidates apart.
         for name, column in self._shared.items() if len(found) > 1 else ():
             cell, held = self.table.columns[column][row], self._cells(name)
             found = [n for n in found if held[n] in (cell, *numbers.readings(cell))] or found
         return found
 
+    def _nearest(self, row: int) -> list[int]:
+        near = self._neighbours.of(row)
+        near = near[self._fits(row, self.held[near]).all(1)]
+        if len(near) < 2:
+            return list(near.tolist())
+        stated = self.stated[row]
+        misses = np.nansum(abs(self.held[near] - stated) / (abs(stated) + self._noise), 1)
+        return sorted(near[misses == misses.min()].tolist())
+
     def lacking(self, row: int) -> list[str]:
         """What a row would have to state to be a candidate of its own."""
-        if not self._can_grow:
-            return ["id"]
-        stated = dict(zip(self.keys.settings, self.stated[row].tolist(), strict=False))
-        names = [name for name in self._needed if math.isnan(stated.get(name, math.nan))]
-        formula = self.pool.schema.formula
-        return names + [formula] * (not self.formulas[row]) if formula is not None else names
+        return [name for name, is_lacking in self._gaps.items() if is_lacking[row]]
 
     def can_join(self, row: int) -> bool:
         is_readable = self.pool.schema.formula is None or elements_in(self.formulas[row])
-        return bool(is_readable) and not self.lacking(row)
+        return bool(is_readable) and self._is_whole[row]
+
+    def _refusal(self, row: int) -> InputError:
+        """Why a row that fits no candidate cannot become one."""
+        label, place, lacking = self.labels[row], self.table.place(row), self.lacking(row)
+        if not label:
+            whole = f"or all of its settings; it lacks {listed(lacking)}" if self._can_grow else ""
+            return InputError(f"{place}: has no id of the pool; give one in a column 'id' {whole}")
+        error = UnknownIdError.among(label, self.pool.ids, place if self.table.lines[row] else "")
+        message = str(error)
+        if lacking and self._can_grow and (self.formulas[row] or self.keys.settings):
+            message += f"; to add it, give {listed(lacking)}"
+        if lacking and self.table.path:
+            message += "; --skip-unknown passes over such results"
+        return UnknownIdError(message)
 
     def _conflict(self, row: int, own: int) -> InputError:
         differs = int(self._fits(row, self.held[own], is_named=True).argmin())
@@ -377,8 +379,25 @@ class _Matcher:
         return paired((name for name in names if name not in self.keys.settings), free)
 
     @cached_property
-    def _needed(self) -> list[str]:
-        return [name for name in self.pool.schema.settings if name not in self._shared]
+    def _gaps(self) -> dict[str, NDArray[np.bool_]]:
+        """For each column that a new candidate needs, the rows that leave it out."""
+        everywhere = np.ones(len(self.table), bool)
+        if not self._can_grow:
+            return {"id": everywhere}
+        schema = self.pool.schema
+        empty = dict(zip(self.keys.settings, np.isnan(self.stated).T, strict=False))
+        needed = [name for name in schema.settings if name not in self._shared]
+        gaps = {name: empty.get(name, everywhere) for name in needed}
+        if schema.formula is not None:
+            gaps[schema.formula] = np.array([not formula for formula in self.formulas], bool)
+        return gaps
+
+    @cached_property
+    def _is_whole(self) -> list[bool]:
+        is_whole = np.ones(len(self.table), bool)
+        for is_lacking in self._gaps.values():
+            is_whole &= ~is_lacking
+        return list(is_whole.tolist())
 
     @cached_property
     def _can_grow(self) -> bool:
@@ -413,21 +432,26 @@ class _Matcher:
         return found
 
     @cached_property
-    def _may_fit(self) -> NDArray[np.bool_]:
-        """(rows,): whether the pool is worth a pass for a row that has no exact match.
+    def _recipes(self) -> Array:
+        """The stated values, as `_exactly` spells them."""
+        return np.where(np.isnan(self.stated), np.inf, self.stated)
 
-        It is if each setting is near one of the pool's, and some setting is missing or inexact.
-        """
-        has_near, is_loose = np.ones(len(self.table), bool), np.zeros(len(self.table), bool)
-        for column in np.flatnonzero(~np.isnan(self.stated).all(0)):
-            levels, stated = np.unique(self.held[:, column]), self.stated[:, column]
-            reach = self.slack[:, column] + self._noise[column]
-            near = levels.searchsorted(stated + reach, "right") - levels.searchsorted(
-                stated - reach
-            )
-            has_near &= (near > 0) | np.isnan(stated)
-            is_loose |= (near > np.isin(stated, levels)) | np.isnan(stated)
-        return has_near & is_loose
+    @cached_property
+    def _neighbours(self) -> Neighbours:
+        return Neighbours(self.held, self.stated, self.slack, self._noise)
+
+    @cached_property
+    def _may_be_held(self) -> list[bool]:
+        is_blank = np.isnan(self.stated).all(1)
+        return list((self._neighbours.is_possible & ~is_blank).tolist())
+
+    @cached_property
+    def _levels(self) -> list[set[float]]:
+        """The held codes of each setting that is a word."""
+        return [
+            set(codes.tolist()) if is_word else set()
+            for codes, is_word in zip(self.held.T, self._are_words, strict=True)
+        ]
 
     @cached_property
     def _folded_ids(self) -> set[str]:
@@ -441,10 +465,3 @@ class _Matcher:
 def _folded(word: str) -> str:
     """Without letter case, and with the letters that look like digits as those."""
     return word.casefold().translate(str.maketrans("lo", "10"))
-
-
-def _slack(value: float) -> float:
-    """A value may have been rounded to the digits that it has, but to no fewer than three."""
-    typed = Decimal(repr(value))
-    last = min(int(typed.normalize().as_tuple().exponent), 0, typed.adjusted() - 2)
-    return max(0.5 * 10.0**last, 1e-7 * abs(value))  # it may also have been a float32

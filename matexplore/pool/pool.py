@@ -28,14 +28,15 @@ from matexplore.features.base import (
 from matexplore.files import PathLike
 from matexplore.outputs import PROJECTION_SUFFIX
 from matexplore.pool.arithmetic import evaluate
-from matexplore.pool.from_table import MAX_FEATURES, SAME_ROWS, candidates_in
+from matexplore.pool.from_table import MAX_FEATURES, candidates_in
+from matexplore.pool.listing import own_columns_of, recipes_of
 from matexplore.pool.predictions import predictions_in
 from matexplore.schema.columns import COMPUTED, MOLECULE, Schema
 from matexplore.schema.roles import stated_columns
 from matexplore.schema.smiles import canonical
 from matexplore.schema.words import word_keys
 from matexplore.tables.grammar import MAX_MAGNITUDE, finite
-from matexplore.tables.names import column_key, error_bar_keys, find, is_remark, paired
+from matexplore.tables.names import find, paired
 from matexplore.tables.read import TableSource, read_table
 from matexplore.tables.table import Table
 
@@ -51,7 +52,6 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 MAX_CANDIDATES = 10_000_000
-_MOST_SETTINGS = 32  # more columns than this describe a candidate, and are no recipe to follow
 _FROM_THE_CELL = ("density", "volume", "n_atoms")  # the columns that every structure gets
 OWN_LABEL = "label"  # in `featurizer`: that of a user's own
 _SHOWN_ROWS, _SHOWN_COLUMNS = 8, 8
@@ -286,23 +286,11 @@ class Pool(Tabular):
 
     def own_columns(self, measured: Collection[str] = ()) -> dict[str, list[Datum]]:
         """What the user's files say of each candidate, but for remarks and what is `measured`."""
-        names = dict.fromkeys([*self.schema.settings, *self.columns])
-        bars, results = error_bar_keys(*measured), paired(measured, names).values()
-        kept = (n for n in names if n not in results and column_key(n) not in bars)
-        columns = {n: self.cells(n) for n in kept if n != SAME_ROWS and not is_remark(n)}
-        is_listed = self.schema.formula in columns or not any(self.formulas)
-        return columns if is_listed else {"formula": list(self.formulas), **columns}
+        return own_columns_of(self, measured)
 
     def recipes(self, measured: Collection[str] = ()) -> dict[str, list[Datum]]:
         """What to make: the formula, where that is not the id, and the settings."""
-        results = paired(measured, self.schema.settings).values()
-        names = [name for name in self.schema.settings if name not in results]
-        if len(names) > _MOST_SETTINGS and self.schema.id is not None and not self.schema.is_drawn:
-            names = []
-        is_news = any(f not in (None, i) for f, i in zip(self.formulas, self.ids, strict=True))
-        formulas: dict[str, list[Datum]] = {"formula": list(self.formulas)} if is_news else {}
-        shown = [shown for name in names for shown in (self.schema.names_of(name), name) if shown]
-        return formulas | {name: self.cells(name) for name in shown}
+        return recipes_of(self, measured)
 
     def molecule_names(self, column: str) -> dict[str, str]:
         """By their SMILES, for those in a column of molecules that have one."""

@@ -97,27 +97,3 @@ def read_pool(ledger: Ledger, space: SearchSpace | None) -> Pool:
         schema=ledger.schema(),
         space=space,
     )
-
-
-def read_candidates(ledger: Ledger, rows: Sequence[int]) -> Pool:
-    """These distinct rows of the pool, at a cost that does not depend on its size."""
-    db, blocks = ledger.db, {}
-    query = "SELECT id, composition, columns FROM candidates WHERE row = ?"
-    ids, formulas, texts = zip(*(db.execute(query, (row,)).fetchone() for row in rows), strict=True)
-    others = [json.loads(text or "{}") for text in texts]
-    runs = defaultdict(list)
-    for number, name, first, names in db.execute(
-        "SELECT rowid, name, first_row, columns FROM feature_blocks ORDER BY rowid"
-    ):
-        runs[name, names].append((first, number))
-    for (name, names), starts in runs.items():
-        size, data = 8 * len(columns := json.loads(names)), bytearray()
-        for row in rows:
-            first, number = max(start for start in starts if start[0] <= row)
-            with db.blobopen("feature_blocks", "data", number, readonly=True) as blob:
-                blob.seek((row - first) * size)
-                data += blob.read(size)
-        blocks[name] = Block(columns, np.frombuffer(data, "<f8").reshape(len(rows), -1))
-    keys = dict.fromkeys(key for cells in others for key in cells)
-    columns = {key: [cells.get(key) for cells in others] for key in keys}
-    return Pool(ids, blocks, formulas=formulas, columns=columns, schema=ledger.schema())
