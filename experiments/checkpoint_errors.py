@@ -1,4 +1,4 @@
-"""The model card's errors: our model beside the original CGCNN's, on our test crystals."""
+"""The model card's figures, beyond those that `pretrain` prints."""
 
 import argparse
 from collections.abc import Sequence
@@ -6,10 +6,68 @@ from pathlib import Path
 
 import gap_data
 import pandas as pd
+from pymatgen.analysis.structure_matcher import StructureMatcher
 
 from matexplore import predict
 from matexplore.crystals import iter_structures
+from matexplore.demo.textbook import textbook_crystals
 from matexplore.features import Extractor
+
+NEAR = 0.7  # eV
+SWOLLEN = 1.2  # times a crystal's edges, which no training crystal is like
+
+
+def twins(textbook, database):
+    """For each textbook crystal that the database holds, its entry of the nearest density."""
+    by_formula = {}
+    for structure in database.values():
+        by_formula.setdefault(structure.reduced_formula, []).append(structure)
+    matcher = StructureMatcher()
+    found = {}
+    for name, own in textbook.items():
+        alike = [one for one in by_formula.get(own.reduced_formula, []) if matcher.fit(own, one)]
+        if alike:
+            found[name] = min(alike, key=lambda one: abs(one.density - own.density))
+    return found
+
+
+def gaps_of(structures):
+    return pd.Series({name: own.properties["band_gap"] for name, own in structures.items()})
+
+
+def figures(model):
+    data = gap_data.folder()
+    extractor = Extractor.load(model)
+    test_ids = gap_data.pretraining_parts(extractor)[2]
+    textbook = textbook_crystals()[0]
+    elements = {own.composition.chemical_system for own in textbook.values()}
+    kept = {
+        name: own
+        for name, own in iter_structures(data / "mp_gap")
+        if name in test_ids or own.composition.chemical_system in elements
+    }
+
+    test = {name: kept[name] for name in test_ids}
+    original = predict(test, model=data / "cgcnn_reference/band-gap.pth.tar")
+    yield "test error before the refit", extractor.training["test_mae"]
+    yield "test error of the original CGCNN", (original - gaps_of(test)).abs().mean()
+
+    relaxed = twins(textbook, kept)
+    measured = {name: textbook[name] for name in relaxed}
+    yield "textbook crystals in mp_gap", len(relaxed)
+    for cells, structures in ("relaxed", relaxed), ("measured", measured):
+        predicted = predict(structures, model=model)
+        errors = (predicted - gaps_of(relaxed)).abs()
+        yield f"of those, share within {NEAR} eV, in {cells} cells", (errors <= NEAR).mean()
+        yield f"cubic BN in its {cells} cell", predicted["BN"]
+        print(f"furthest off in {cells} cells:", errors.nlargest(5).round(2).to_dict())
+    yield "cubic BN by DFT", gaps_of(relaxed)["BN"]
+
+    for scale in 1, SWOLLEN:
+        scaled = {k: own.copy().scale_lattice(own.volume * scale**3) for k, own in measured.items()}
+        table = predict(scaled, model=model, intervals=True)
+        above = (table["high"] - table["prediction"]).median()
+        yield f"median half-width of their intervals, edges times {scale}", above
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -17,40 +75,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser.add_argument("--model", type=Path, help="trained on mp_gap; by default the shipped one")
     parser.add_argument("--output", type=Path, default=Path(__file__).parent / "results")
     args = parser.parse_args(arguments)
-    data, extractor = gap_data.folder(), Extractor.load(args.model)
-
-    parts = gap_data.pretraining_parts(extractor)
-    test = {name: s for name, s in iter_structures(data / "mp_gap") if name in parts[2]}
-    gaps = pd.Series({name: structure.properties["band_gap"] for name, structure in test.items()})
-    rows = []
-    for name, model in {
-        "ours": args.model,
-        "original": data / "cgcnn_reference/band-gap.pth.tar",
-    }.items():
-        error = (predict(test, model=model) - gaps).abs()
-        for kind, errors in {
-            "all": error,
-            "metals": error[gaps == 0],
-            "non-metals": error[gaps > 0],
-        }.items():
-            summary = {"mae": errors.mean(), "median": errors.median(), "worst": errors.max()}
-            rows.append({"model": name, "crystals": kind, "count": len(errors), **summary})
-    table = pd.DataFrame(rows)
+    table = pd.DataFrame(figures(args.model), columns=["quantity", "value"])
     table.to_csv(args.output / "checkpoint_errors.csv", index=False, float_format="%.4g")
     print(table.to_string(index=False, float_format="%.4g"))
-
-    highest = max(extractor.run(c.graph for c in part.values())[1].max() for part in parts)
-    print(f"mp_gap: predictions reach {highest:.2f} eV")
-    for path in sorted((data / "measured_gap").glob("*.extxyz.xz")):
-        predicted = predict(path, model=args.model)
-        own = pd.DataFrame({name: s.properties for name, s in iter_structures(path)}).T
-        bias = (predicted - own["band_gap"]).mean()
-        error = (predicted - own["band_gap_pbe"]).dropna().astype(float).abs()
-        print(
-            f"{path.name}: predictions reach {predicted.max():.2f} eV, lie {bias:+.2f} eV from "
-            f"the labels, and miss PBE by {error.mean():.2f} eV, at worst by",
-            error.nlargest(3).round(1).to_dict(),
-        )
 
 
 if __name__ == "__main__":

@@ -1,136 +1,151 @@
-"""Time each command and its Python call, on a small input and on ten times as much.
+"""Time each command and its Python call, at the usual size and at ten times that.
 
-A command's time is from start to exit. With `--earlier`, a checkout of another release runs the
-same command lines in the same run. Run it on an idle machine.
+A command's time is from start to exit, and its memory is the peak of its largest process. A Python
+call starts with the libraries loaded, and its memory is what it adds to them. Each has a process
+and a folder of its own. `challenge`, which waits for a player, is left out. Run this on an idle
+Linux machine.
 """
 
 import argparse
 import contextlib
-import io
+import importlib
+import logging
+import multiprocessing
 import os
+import resource
 import shlex
-import shutil
 import subprocess
 import sys
 import tempfile
 import time
-from itertools import islice
+import traceback
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import NamedTuple
 
-import numpy as np
 import pandas as pd
-from ase.io import write
+import psutil
+from command_inputs import Inputs
+from command_jobs import jobs
 
-from matexplore import Campaign, Maximize, Pool, featurize, predict
-from matexplore.expansion import (
-    ClusterExpansion,
-    ClusterSpace,
-    ParentLattice,
-    enumerate_orderings,
-    ground_states,
-    suggest,
-)
-from matexplore.thermo import design, monte_carlo, sqs
+RESULTS = Path(__file__).parent / "results" / "commands.csv"
+SCALES = (1, 10)
+# matexplore imports these when it first needs them, which a long session does not notice.
+LIBRARIES = ("ase.io.extxyz", "matplotlib.figure", "numba", "rdkit.Chem", "scipy.optimize")
+QUICK_SECONDS = 0.5  # a command this short is at the mercy of noise, so the best of a few counts
+QUICK_REPEATS = 3
 
-ROOT = Path(__file__).parents[1]
-FCC = "--lattice fcc --a 3.8 --species Cu,Au"
-
-
-def inputs(scale):
-    rng, lattice = np.random.default_rng(scale), ParentLattice.named("fcc", 3.8, ["Cu", "Au"])
-    table = pd.DataFrame(rng.normal(size=(10_000 * scale, 8)).round(5)).add_prefix("x")
-    table.rename_axis("id").rename(index="c{}".format).to_csv("pool.csv")
-    values = np.sin(table["x0"]) + table["x1"] * table["x2"] / 3
-    values[: 100 * scale].rename("y").rename(index="c{}".format).rename_axis("id").to_csv(
-        "known.csv"
-    )
-    orderings = list(islice(enumerate_orderings(lattice, 10), 60 * scale))
-    X = ClusterSpace.within(lattice, [6, 4]).correlations(orderings).numpy()
-    energies = X @ (0.05 / np.arange(1, X.shape[1] + 1) ** 2) + rng.normal(0, 0.001, len(X))
-    frames = [o.to_atoms() for o in orderings]
-    for number, (atoms, energy) in enumerate(zip(frames, energies, strict=True)):
-        atoms.info = {"id": f"s{number}", "e": energy}
-    write("runs.extxyz", frames)
-    write("one.cif", frames[5])
-    return lattice
+# Linux counts a parent's memory in the peak of its child, so a small process starts each command.
+LAUNCHER = """
+import resource, subprocess, sys, time
+began = time.perf_counter()
+subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True)
+used = resource.getrusage(resource.RUSAGE_CHILDREN)
+print(time.perf_counter() - began, used.ru_utime + used.ru_stime, used.ru_maxrss / 1024)
+"""
 
 
-def jobs(scale, lattice):
-    """A command line, and the same work in Python."""
-    cells, edge = (8, 6) if scale == 1 else (11, 13)
-    box, shares = f"{edge},{edge},{edge + edge % 2}", {"Au": 0.5}
-    repeats = list(map(int, box.split(",")))
-
-    state = "--temperatures 900 --concentration Au=0.5 --sweeps 400"
-
-    def begun():
-        Campaign(Pool.from_table("pool.csv"), Maximize(), path="p.db").record_table("known.csv")
-
-    def model():
-        return ClusterExpansion.load("m.json")
-
-    def candidates():
-        return (own := model()), enumerate_orderings(own.space.lattice, cells)
-
-    return {
-        "init c.db --pool pool.csv --measured known.csv --maximize": begun,
-        "suggest c.db -n 5": lambda: Campaign.open("p.db").suggest(5),
-        "record c.db c9999 0.5": lambda: Campaign.open("p.db").record({"c9999": 0.5}),
-        "status c.db": lambda: Campaign.open("p.db").status(),
-        "export c.db --predictions -o all.csv": lambda: Campaign.open("p.db").predict(),
-        "predict one.cif": lambda: predict("one.cif"),
-        "featurize runs.extxyz -o f.csv": lambda: featurize("runs.extxyz"),
-        f"ce enumerate {FCC} --max-cells {cells} -o all.extxyz": lambda: list(
-            enumerate_orderings(lattice, cells)
-        ),
-        f"ce fit runs.extxyz {FCC} --property e -o m.json": lambda: ClusterExpansion.fit(
-            "runs.extxyz", lattice, "e"
-        ),
-        "ce predict m.json all.extxyz -o p.csv": lambda: model().predict("all.extxyz"),
-        f"ce ground-states m.json --max-cells {cells}": lambda: ground_states(*candidates()),
-        f"ce suggest m.json --max-cells {cells}": lambda: suggest(*candidates()),
-        f"ce design m.json --supercell {box} --minimize --sweeps 5": lambda: design(
-            model(), repeats, -np.inf, sweeps=5
-        ),
-        f"ce mc m.json --supercell {box} {state}": lambda: monte_carlo(
-            model(), repeats, [900], concentrations=shares, sweeps=400
-        ),
-        f"ce sqs {FCC} --supercell {box} --concentration Au=0.5 -o s.extxyz": lambda: sqs(
-            lattice, shares, supercell=repeats
-        ),
-    }
+class Cost(NamedTuple):
+    seconds: float
+    cpu_seconds: float
+    peak_mib: float
 
 
-def command(line, checkout, folder):
-    """Seconds; NaN if that release has no such command."""
-    settings, began = os.environ | {"PYTHONPATH": str(checkout)}, time.perf_counter()
-    arguments = [sys.executable, "-m", "matexplore", *shlex.split(line)]
-    done = subprocess.run(
-        arguments, cwd=folder, env=settings, capture_output=True, check=checkout == ROOT
-    )
-    return np.nan if done.returncode else time.perf_counter() - began
+def in_a_fork(function: Callable[..., Cost | None], *arguments: object) -> Cost | None:
+    """So that no job finds what another has left in memory."""
+    receiver, sender = multiprocessing.Pipe(duplex=False)
+    child = os.fork()
+    if not child:
+        try:
+            sender.send(function(*arguments))
+        except Exception:
+            traceback.print_exc()
+        finally:
+            os._exit(0)  # an orderly exit would wait for idle workers, which end with their parent
+    os.waitpid(child, 0)
+    if not receiver.poll():
+        raise RuntimeError(f"{function.__name__}{arguments} failed")
+    return receiver.recv()
 
 
-def rows(earlier):
-    for scale in 1, 10:
-        with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
-            lattice = inputs(scale)
-            shutil.copytree(".", "earlier", ignore=shutil.ignore_patterns("earlier"))
-            for line, call in jobs(scale, lattice).items():
-                name = " ".join(line.split()[: 1 + line.startswith("ce ")])
-                row = {"command": name, "scale": scale, "seconds": command(line, ROOT, ".")}
-                began = time.perf_counter()
-                with contextlib.redirect_stdout(io.StringIO()):
-                    call()
-                row["in Python"] = time.perf_counter() - began
-                row |= {"earlier": command(line, earlier, "earlier")} if earlier else {}
-                print(row, flush=True)
-                yield row
+@contextlib.contextmanager
+def folder_for(name: str, inputs: Inputs) -> Iterator[None]:
+    words = shlex.split(jobs(inputs.scale)[name].line)
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+        in_a_fork(inputs.copy_here, [word.removeprefix("./") for word in words])
+        yield
+
+
+def command_cost(name: str, inputs: Inputs) -> Cost:
+    words = shlex.split(jobs(inputs.scale)[name].line)
+    command = [sys.executable, "-c", LAUNCHER, sys.executable, "-m", "matexplore", *words]
+    with folder_for(name, inputs):
+        done = subprocess.run(command, capture_output=True, text=True, check=False)
+    if done.returncode:
+        sys.exit(f"{name} failed:\n{done.stderr}")
+    return Cost(*map(float, done.stdout.split()))
+
+
+def call_cost(name: str, scale: int) -> Cost:
+    call = jobs(scale)[name].call
+    held = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    began = time.perf_counter()
+    call()
+    seconds = time.perf_counter() - began
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    family = [psutil.Process(), *psutil.Process().children(recursive=True)]
+    cpu_seconds = sum(sum(process.cpu_times()[:4]) for process in family)  # all since the fork
+    return Cost(seconds, cpu_seconds, peak_mib=(peak - held) / 1024)
+
+
+def measured(name: str, inputs: Inputs) -> dict[str, object]:
+    job = jobs(inputs.scale)[name]
+    if job.compiles and inputs.scale == SCALES[0]:
+        with folder_for(name, inputs):
+            in_a_fork(call_cost, name, inputs.scale)
+    costs = [command_cost(name, inputs)]
+    while costs[0].seconds < QUICK_SECONDS and len(costs) < QUICK_REPEATS:
+        costs.append(command_cost(name, inputs))
+    row = {"job": name, "scale": inputs.scale, **min(costs)._asdict()}
+    if job.call is not None:
+        with folder_for(name, inputs):
+            cost = in_a_fork(call_cost, name, inputs.scale)
+        row |= {f"python_{key}": value for key, value in cost._asdict().items()}
+    return row
+
+
+def store(row: dict[str, object], path: Path) -> None:
+    """In place of any earlier row of that job and scale. Rows are in the order of the jobs."""
+    earlier = pd.read_csv(path).to_dict("records") if path.exists() else []
+    rows = {(one.get("job"), one["scale"]): one for one in [*earlier, row]}
+    keys = [(name, scale) for name in jobs(SCALES[0]) for scale in SCALES]
+    table = pd.DataFrame([rows[key] for key in keys if key in rows])
+    table.round(3).to_csv(path, index=False)
+
+
+def main() -> None:
+    names = list(jobs(SCALES[0]))
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=names, default=names, metavar="NAME")
+    parser.add_argument("--output", type=Path, default=RESULTS, help="its other rows stay")
+    parser.epilog = f"The jobs are {', '.join(names)}."
+    args = parser.parse_args()
+    os.environ["MATEXPLORE_CACHE"] = "off"
+    logging.disable(logging.WARNING)
+    # It tidies up after the workers of a fork, and would say so each time.
+    os.environ["PYTHONWARNINGS"] = "ignore:resource_tracker"
+    for library in LIBRARIES:
+        importlib.import_module(library)
+    for scale in SCALES:
+        with tempfile.TemporaryDirectory() as folder:
+            inputs = Inputs(Path(folder), scale)
+            for name in filter(jobs(scale).__contains__, args.only):
+                row = measured(name, inputs)
+                store(row, args.output)
+                print(
+                    *(f"{x:.2f}" if isinstance(x, float) else x for x in row.values()), flush=True
+                )
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--earlier", type=lambda text: Path(text).resolve(), help="a checkout")
-    os.environ["MATEXPLORE_CACHE"] = "off"
-    table = pd.DataFrame(rows(parser.parse_args().earlier))
-    table.to_csv(ROOT / "experiments/results/commands.csv", index=False, float_format="%.3g")
+    main()

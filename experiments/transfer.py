@@ -29,8 +29,8 @@ class Study:
     starts: list[list[str]]
 
 
-def studies(unseen: Sequence[str], args: argparse.Namespace) -> Iterator[Study]:
-    """Three kinds of gap, then two other properties of crystals held out from pretraining."""
+def studies(crystal_ids: Sequence[str], args: argparse.Namespace) -> Iterator[Study]:
+    """Three kinds of gap, and then these crystals' density, which the network never learnt."""
     data = gap_data.folder()
     for name in ("adachi2021", "experiment", "gllbsc"):
         if name == "adachi2021":
@@ -43,13 +43,12 @@ def studies(unseen: Sequence[str], args: argparse.Namespace) -> Iterator[Study]:
         starts = [[pool.ids[row] for row in task["known_rows"]] for task in tasks]
         yield Study(name, pool, gaps, starts)
 
-    wanted, energy = set(unseen), "formation_energy_per_atom"
+    wanted = set(crystal_ids)
     every = iter_structures(data / "mp_gap")
-    held = read_structures({k: s for k, s in every if k in wanted and energy in s.properties})
+    held = read_structures({k: s for k, s in every if k in wanted})
     pool = Pool.from_structures(held, model=args.model)
     seeds = range(args.first, args.first + args.tasks)
     starts = [np.random.default_rng(s).permutation(pool.ids)[:KNOWN].tolist() for s in seeds]
-    yield Study("formation energy", pool, pd.Series(pool.column(energy)), starts)
     yield Study("density", pool, pd.Series({k: float(s.density) for k, s in held.items()}), starts)
 
 
@@ -98,8 +97,11 @@ def main(arguments: Sequence[str] | None = None) -> None:
     args = parser.parse_args(arguments)
     args.output.mkdir(parents=True, exist_ok=True)
 
-    training, _, test = gap_data.pretraining_parts(Extractor.load(args.model))
-    trained, run = {crystal.formula for crystal in training.values()}, Parallel(args.jobs)
+    extractor = Extractor.load(args.model)
+    training, validation, test = gap_data.pretraining_parts(extractor)
+    learnt = training | validation | test if extractor.training.get("refit") else training
+    trained = {crystal.formula for crystal in learnt.values()}
+    run = Parallel(args.jobs)
     predictions = []
     for study in studies(list(test), args):
         inside = pd.Series([f in trained for f in study.pool.formulas], index=study.pool.ids)
