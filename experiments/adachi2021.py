@@ -83,7 +83,8 @@ def figure_one(paper: Paper, args: argparse.Namespace) -> pd.DataFrame:
 
 
 def _row(runs: np.ndarray) -> dict[str, float]:
-    band, row = summarize(runs), {"runs": float(len(runs))}
+    band = summarize(runs)
+    row = {"runs": float(len(runs))}
     for trial in (10, TRIALS):
         mean, _, high = band.loc[trial]
         row |= {f"error_{trial}": mean, f"ci95_{trial}": high - mean}

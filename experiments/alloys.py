@@ -33,7 +33,10 @@ PEERS = (
     "rfe",
     "ardr",
 )  # omp is 100 times slower
-SHUFFLES, FEW, START, BATCH = 3, 80, 10, 5
+SHUFFLES = 3
+FEW = 80
+START = 10
+BATCH = 5
 
 Rows = np.ndarray
 
@@ -52,7 +55,8 @@ def held_out_error(alloy: Alloy, method: str, seen: Rows, held: Rows) -> float:
         alloy.shares
         @ torch.linalg.lstsq(alloy.shares[seen], alloy.y[seen], driver="gelsd").solution
     )
-    X, y = alloy.X.numpy(), (alloy.y - trend).numpy()
+    X = alloy.X.numpy()
+    y = (alloy.y - trend).numpy()
     logging.getLogger("trainstation").setLevel(logging.ERROR)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
@@ -61,8 +65,10 @@ def held_out_error(alloy: Alloy, method: str, seen: Rows, held: Rows) -> float:
 
 
 def beside_peers(name: str, args: argparse.Namespace) -> Iterator[dict[str, object]]:
-    alloy, rng = alloy_data.load(name), np.random.default_rng(args.seed)
-    groups, rows = row_groups(alloy.X), np.arange(len(alloy.y))
+    alloy = alloy_data.load(name)
+    rng = np.random.default_rng(args.seed)
+    groups = row_groups(alloy.X)
+    rows = np.arange(len(alloy.y))
     shuffles = [(rng.permutation(groups.max() + 1) % 10)[groups] for _ in range(SHUFFLES)]
     folds = [(rows[fold != k], rows[fold == k]) for fold in shuffles for k in range(10)]
     draws = [np.split(rng.permutation(rows), [FEW]) for _ in range(args.repeats)]
@@ -108,7 +114,8 @@ def error_replay(alloy: Alloy, seed: int) -> tuple[float, list[float]]:
     test, pool = np.split(
         np.random.default_rng(seed).permutation(len(alloy.y)), [len(alloy.y) // 4]
     )
-    known, errors = list(pool[:START]), []
+    known = list(pool[:START])
+    errors = []
     while len(known) <= FEW:
         fit = alloy.fit(known)
         errors.append(rmse(alloy.X[test] @ fit.eci - alloy.y[test]))
@@ -119,7 +126,9 @@ def error_replay(alloy: Alloy, seed: int) -> tuple[float, list[float]]:
 
 def hull_replay(alloy: Alloy, seed: int) -> tuple[int, int, float]:
     """The size of the DFT hull, the calculations that find all of it, and random order's mean."""
-    x, y, generator = alloy.shares.numpy(), alloy.y.numpy(), torch.manual_seed(seed)
+    x = alloy.shares.numpy()
+    y = alloy.y.numpy()
+    generator = torch.manual_seed(seed)
     wanted = set(np.flatnonzero(above_hull(x, y[:, None]) == 0))
     known = list(np.random.default_rng(seed).permutation(len(y))[:START])
     while not wanted <= set(known):
@@ -136,11 +145,9 @@ def hull_replay(alloy: Alloy, seed: int) -> tuple[int, int, float]:
 
 
 def replays(name: str, args: argparse.Namespace) -> dict[str, object]:
-    alloy, seeds, run = (
-        alloy_data.load(name),
-        range(args.seed, args.seed + args.repeats),
-        Parallel(args.jobs),
-    )
+    alloy = alloy_data.load(name)
+    seeds = range(args.seed, args.seed + args.repeats)
+    run = Parallel(args.jobs)
     random, curves = map(
         np.array, zip(*run(delayed(error_replay)(alloy, s) for s in seeds), strict=True)
     )

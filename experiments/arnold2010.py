@@ -32,7 +32,8 @@ def run_studies(args: argparse.Namespace) -> Tables:
         done = track(Parallel(args.jobs, return_as="generator")(jobs), study.__name__, len(jobs))
         return pd.DataFrame(row for rows in done for row in rows)
 
-    seeds, few = range(args.seeds), range(-(-args.seeds // 2))
+    seeds = range(args.seeds)
+    few = range(-(-args.seeds // 2))
     noises = [*SYSTEMATIC, *product("G", SIGMAS)]
     return {
         "noise_free": table(studies.rules, [*map(Case, SIZES), Case(80, draw=0)]),
@@ -86,7 +87,8 @@ def draw(transfer: pd.DataFrame, args: argparse.Namespace) -> None:
         kept = Memory(args.cache, verbose=0).cache(studies.paths)
         return {case: kept(case) for case in (Case(80, model, level, draw=0) for level in levels)}
 
-    rounded, gaussian = paths("R", 1.0), paths("G", *SIGMAS[:3])
+    rounded = paths("R", 1.0)
+    gaussian = paths("G", *SIGMAS[:3])
     drawn = [
         figures.databases(),
         figures.noise_model("R", (1.0,), 1.0),

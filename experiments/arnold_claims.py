@@ -18,7 +18,8 @@ def claims(tables: Tables) -> pd.DataFrame:
 
 
 def _recovery(tables: Tables) -> Iterator[Claim]:
-    style, smallest = tables["paper_style"]["exact"], tables["systematic"]
+    style = tables["paper_style"]["exact"]
+    smallest = tables["systematic"]
     yield _rates("No noise: always exact (VCX, GA)", tables["noise_free"].loc[[*BOTH]].mean(axis=1))
     given = [f"{method}, true size given" for method in BOTH]
     for model, level in [("R", 1.0), ("S", 2.0), ("G", 0.43)]:
@@ -35,7 +36,8 @@ def _recovery(tables: Tables) -> Iterator[Claim]:
 
 
 def _criteria(tables: Tables) -> Iterator[Claim]:
-    style, grid = tables["paper_style"]["exact"], tables["recovery"]["exact"]
+    style = tables["paper_style"]["exact"]
+    grid = tables["recovery"]["exact"]
     for model, level in [("R", 1.0), ("G", 0.2), ("G", 0.43)]:
         claim = f"{model}({level}): the fork marks the truth, on 80 in the paper's style"
         yield _rates(claim, [style[model, level, "fork"]])

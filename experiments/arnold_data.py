@@ -74,7 +74,9 @@ def database(size: int, pool: tuple[int, ...], draw: int | None) -> Database:
         else paper_style(size, draw)
     )
     correlations = _space(pool).correlations([*pure, *mixed], device="cpu")
-    iron, cobalt, rest = correlations[0], correlations[1], correlations[2:]
+    iron = correlations[0]
+    cobalt = correlations[1]
+    rest = correlations[2:]
     concentration = (1 + rest[:, 1]) / 2
     # Formation values: the straight line between the pure elements is taken from every column.
     X = (rest - iron - concentration[:, None] * (cobalt - iron))[:, 2:]
@@ -90,8 +92,13 @@ def paper_style(size: int, draw: int) -> list[Ordering]:
     in pairs with the species exchanged, and with every period equally likely.
     """
     normals = [(0, 0, 2), (1, 1, 0), (2, 2, 2)]  # as long as one over the layer spacing
-    b2, b11, c11b, d03, layered = (0, 1, 1), (0, 2, 2), (0, 2, 1), (2, 3, 1), (1, 1, 1)
-    rng, stackings = np.random.default_rng(draw), [b2, b11, c11b, d03, layered]
+    b2 = (0, 1, 1)
+    b11 = (0, 2, 2)
+    c11b = (0, 2, 1)
+    d03 = (2, 3, 1)
+    layered = (1, 1, 1)
+    rng = np.random.default_rng(draw)
+    stackings = [b2, b11, c11b, d03, layered]
     for period in rng.integers(3, 21, size=1000).tolist()[: 3 * size]:
         iron = int(rng.integers(1, period))
         stackings.append((int(rng.integers(3)), iron, period - iron))
@@ -108,14 +115,17 @@ def _cubic_orderings() -> list[Ordering]:
     """B32, A13B3 and A3B13, in 2 x 2 x 2 conventional cells."""
     supercell = Supercell.of((2 * np.linalg.inv(BCC.cell)).round().astype(int).tolist())
     points = supercell.cells @ BCC.cell % 2
-    height, centre = points.sum(1), points[:, 0] % 1 != 0
-    b32, faces = (height + 1.5 * centre).round() % 2, (height == 2) & ~centre
+    height = points.sum(1)
+    centre = points[:, 0] % 1 != 0
+    b32 = (height + 1.5 * centre).round() % 2
+    faces = (height == 2) & ~centre
     return [Ordering(BCC, supercell, labels.astype(np.uint8)) for labels in (b32, faces, ~faces)]
 
 
 @cache
 def _superlattice(normal: tuple[int, int, int], iron: int, cobalt: int) -> Ordering:
-    period, layer = iron + cobalt, (BCC.cell @ normal).round().astype(int)
+    period = iron + cobalt
+    layer = (BCC.cell @ normal).round().astype(int)
     supercell = next(s for s in all_supercells(period) if not (s.matrix @ layer % period).any())
     return Ordering(BCC, supercell, (supercell.cells @ layer % period >= iron).astype(np.uint8))
 

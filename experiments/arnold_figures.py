@@ -59,8 +59,10 @@ def set_counts() -> Figure:
     possible.semilogy(sizes, [float(math.comb(80, size)) for size in sizes], color=COLORS[0])
     possible.axhspan(1e3, 1e4, color=COLORS[1], alpha=0.3, lw=0)
     possible.set(xlabel="structures left out of 80", ylabel="possible validation sets")
-    case, generator = Case(80, "G", 0.43, draw=0), torch.Generator().manual_seed(0)
-    X, y = case.exact.X[:, case.exact.truth], case.values
+    case = Case(80, "G", 0.43, draw=0)
+    generator = torch.Generator().manual_seed(0)
+    X = case.exact.X[:, case.exact.truth]
+    y = case.values
     for count in (10, 100, 1000, 10_000):
         sets = [validation_sets(80, 10, count, generator) for _ in range(10)]
         errors = [float(prediction_error(X, y, sets=drawn)) for drawn in sets]

@@ -39,7 +39,8 @@ def paths(case: Case) -> dict[str, SearchPath]:
 
 def rules(case: Case) -> Rows:
     """Whether each search, cut off by each rule, gives exactly the five true clusters."""
-    problem, found = InversionProblem.of(case.exact.X, case.values), paths(case)
+    problem = InversionProblem.of(case.exact.X, case.values)
+    found = paths(case)
     picks: dict[str, tuple[str, Callable[[], int]]] = {
         "fork": ("ga", partial(size_by_fork, problem, found["ga"], found["vcx"]))
     }
@@ -63,7 +64,8 @@ def rules(case: Case) -> Rows:
 
 def random_hamiltonian(seed: int) -> Rows:
     """3, 5 or 8 clusters with ECIs of size 1 to 4, on 160 structures with a noise of 0.43."""
-    rng, X = np.random.default_rng(seed), Case(160).exact.X
+    rng = np.random.default_rng(seed)
+    X = Case(160).exact.X
     truth = sorted(rng.choice(X.shape[1], (3, 5, 8)[seed % 3], replace=False).tolist())
     eci = rng.uniform(1, 4, len(truth)) * rng.choice([-1, 1], len(truth))
     y = X[:, truth] @ X.new_tensor(eci) + 0.43 * X.new_tensor(rng.normal(size=len(X)))
@@ -100,11 +102,10 @@ def database_size(case: Case, seeds: int = 1000) -> Rows:
 
 def transfer(case: Case) -> Rows:
     """Figure 9: two choices from VCX's path, tried on ever more new structures of 9 or 10 atoms."""
-    problem, path = (
-        InversionProblem.of(case.exact.X, case.values),
-        inverted(case, "vcx").paths["vcx"],
-    )
-    new, generator = replace(case, size=2344), torch.Generator().manual_seed(case.seed)
+    problem = InversionProblem.of(case.exact.X, case.values)
+    path = inverted(case, "vcx").paths["vcx"]
+    new = replace(case, size=2344)
+    generator = torch.Generator().manual_seed(case.seed)
     order = 629 + torch.randperm(new.size - 629, generator=generator)
     above = [terms for terms, error in enumerate(path.errors) if error > case.level]
     sizes = {

@@ -31,11 +31,14 @@ LIMITS = {"lno": MappingLimits(0.1, 0.5), "lmo_drx": MappingLimits(displacement=
 
 def study(name, cutoffs):
     prim = alloy_data.path(f"cathodes/{name}_prim.json")
-    lattice, options = ParentLattice.read(prim), {"supercell_size": "O2-"}
+    lattice = ParentLattice.read(prim)
+    options = {"supercell_size": "O2-"}
     limits = LIMITS[name]
     theirs = ClusterSubspace.from_cutoffs(loadfn(prim), dict(enumerate(cutoffs, 2)), **options)
     theirs.add_external_term(EwaldTerm())
-    wrangler, orderings, unmapped = StructureWrangler(theirs), [], 0
+    wrangler = StructureWrangler(theirs)
+    orderings = []
+    unmapped = 0
     elements = set(loadfn(prim).composition.element_composition)
     for entry in loadfn(alloy_data.path(f"cathodes/{name}_entries.json.gz")):
         if not set(entry.structure.composition.element_composition) <= elements:
@@ -46,7 +49,8 @@ def study(name, cutoffs):
             unmapped += 1
             continue
         # On the ideal sites smol's matcher needs no search. The tutorial's set it maps by itself.
-        before, known = wrangler.num_structures, {}
+        before = wrangler.num_structures
+        known = {}
         if name != "lno":
             ideal = ordering.to_structure()
             entry = type(entry)(ideal, entry.uncorrected_energy)
@@ -55,7 +59,8 @@ def study(name, cutoffs):
         wrangler.add_entry(entry, verbose=False, **known)
         orderings += [ordering] * (wrangler.num_structures - before)
     space = ClusterSpace.within(lattice, cutoffs).with_ewald()
-    X, Z = space.correlations(orderings).numpy(), wrangler.feature_matrix
+    X = space.correlations(orderings).numpy()
+    Z = wrangler.feature_matrix
     y = 1000 * wrangler.get_property_vector("energy")  # meV a primitive cell
 
     def rmse(errors):
@@ -64,7 +69,8 @@ def study(name, cutoffs):
     def squares(A, fitted=slice(None), held=slice(None)):
         return A[held] @ np.linalg.lstsq(A[fitted], y[fitted], rcond=1e-9)[0] - y[held]
 
-    procedure, held_out = FitProcedure(space, torch.Generator().manual_seed(0)), []
+    procedure = FitProcedure(space, torch.Generator().manual_seed(0))
+    held_out = []
     for seed in range(3):
         for held in np.array_split(np.random.default_rng(seed).permutation(len(y)), 5):
             rest = np.setdiff1d(range(len(y)), held)

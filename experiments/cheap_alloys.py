@@ -12,13 +12,16 @@ from matexplore.expansion import ClusterExpansion, TrainingSet, enumerate_orderi
 from matexplore.oracles import Calculator, Task
 
 RESULTS = Path(__file__).parent / "results"
-SIZES, DRAWS, CHEAP = (20, 27, 40, 80), 8, 300
+SIZES = (20, 27, 40, 80)
+DRAWS = 8
+CHEAP = 300
 
 
 def cheap_model(name, calculator, folder):
     """Of the smallest orderings and a random share of larger ones. It is kept in `folder`."""
     if not (file := folder / f"{name}-{calculator}.json").exists():
-        lattice, rng = alloy_data.lattice(name), np.random.default_rng(0)
+        lattice = alloy_data.lattice(name)
+        rng = np.random.default_rng(0)
         orderings = list(enumerate_orderings(lattice, 6 if name == "CuAgAu" else 8))
         rows = [*range(30), *30 + rng.choice(len(orderings) - 30, CHEAP - 30, replace=False)]
         oracle = Calculator(calculator)
@@ -32,7 +35,8 @@ def cheap_model(name, calculator, folder):
 
 
 def study(name, calculator, folder):
-    prior, (file, key, _) = cheap_model(name, calculator, folder), alloy_data.SETS[name]
+    prior = cheap_model(name, calculator, folder)
+    (file, key, _) = alloy_data.SETS[name]
     structures = read_structures(alloy_data.path(file))
     alloy = TrainingSet.read(structures, prior.space.lattice, key)
     ids = alloy.table.index.to_numpy()

@@ -71,11 +71,13 @@ def main() -> None:
     parser.add_argument("--output", type=Path, default=Path(__file__).parent / "results")
     args = parser.parse_args()
 
-    paper, generator = adachi.load(), torch.Generator().manual_seed(0)
+    paper = adachi.load()
+    generator = torch.Generator().manual_seed(0)
     features = torch.from_numpy(paper.pool.features).to(resolve_device(args.device))
     gaps = features.new_tensor(list(paper.gaps.values()))
     known = torch.tensor([name in paper.known for name in paper.pool.ids], device=features.device)
-    x, reward = alebo_inputs(features), poisson_reward(Target(adachi.TARGET), gaps[known])
+    x = alebo_inputs(features)
+    reward = poisson_reward(Target(adachi.TARGET), gaps[known])
     model = ALEBOGP(x[known], standardize(reward[:, None]))
     model.fit(generator)
     # As in a search, the draw is made under one Laplace sample of the metric.

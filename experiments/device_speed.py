@@ -61,7 +61,8 @@ def problem(rows: int, columns: int, device: str) -> tuple[Tensor, Tensor]:
 
 def graphs(crystals: int, extractor: Extractor) -> PackedGraphs:
     """Random crystals of 24 atoms with no symmetry, the median size in the Materials Project."""
-    rng, grid = np.random.default_rng(0), np.indices((2, 3, 4)).reshape(3, -1).T / [2, 3, 4]
+    rng = np.random.default_rng(0)
+    grid = np.indices((2, 3, 4)).reshape(3, -1).T / [2, 3, 4]
     cell = Lattice.orthorhombic(5, 7.5, 10)
     made = (
         Structure(cell, rng.integers(3, 50, 24), grid + 0.02 * rng.random((24, 3)))
@@ -94,7 +95,8 @@ def featurising(crystals: int, device: str) -> Job:
 
 def correlations(count: int, device: str) -> Job:
     lattice = ParentLattice.named("fcc", 4.09, ["Ag", "Pd"])
-    space, cell = ClusterSpace.within(lattice, [13.5, 6.5, 6]), Supercell(4, 0, 4, 0, 0, 2)
+    space = ClusterSpace.within(lattice, [13.5, 6.5, 6])
+    cell = Supercell(4, 0, 4, 0, 0, 2)
     labels = np.random.default_rng(0).integers(2, size=(count, 32), dtype=np.uint8)
     return partial(
         space.correlations, [Ordering(lattice, cell, row) for row in labels], device=device
@@ -179,7 +181,8 @@ def timed(
         if size > least:
             prepare(least, device)().cpu()
         job = prepare(size, device)
-        began, result = time.perf_counter(), job().cpu()
+        began = time.perf_counter()
+        result = job().cpu()
     return time.perf_counter() - began, result
 
 
@@ -188,7 +191,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser.add_argument("--scale", type=float, default=1, help="a factor on every size")
     parser.add_argument("--no-tests", action="store_true")
     parser.add_argument("--output", type=Path, default=Path(__file__).parent / "results")
-    args, has_cuda, rows = parser.parse_args(arguments), torch.cuda.is_available(), []
+    args = parser.parse_args(arguments)
+    has_cuda = torch.cuda.is_available()
+    rows = []
     status = 0
     if has_cuda and not args.no_tests:
         command = [sys.executable, "-m", "pytest", "-q", "-m", "cuda"]
@@ -200,14 +205,17 @@ def main(arguments: Sequence[str] | None = None) -> None:
     ]
     print(*lines, sep="\n")
     for name, (prepare, least, size, large) in JOBS.items():
-        size, large = max(round(size * args.scale), least), round(large * args.scale)
+        size = max(round(size * args.scale), least)
+        large = round(large * args.scale)
         row = dict.fromkeys(["size", "cpu_s", "cuda_s", "difference", "large", "large_s"], np.nan)
-        row["size"], (row["cpu_s"], expected) = size, timed(prepare, least, size, "cpu")
+        row["size"] = size
+        (row["cpu_s"], expected) = timed(prepare, least, size, "cpu")
         if has_cuda:
             row["cuda_s"], found = timed(prepare, least, size, "cuda")
             row["difference"] = float((found - expected).norm() / expected.norm())
         if has_cuda and large:
-            row["large"], row["large_s"] = large, timed(prepare, least, large, "cuda")[0]
+            row["large"] = large
+            row["large_s"] = timed(prepare, least, large, "cuda")[0]
         cells = (f"{x:,}" if isinstance(x, int) else f"{x:.2g}" * (x == x) for x in row.values())
         lines.append(f"| {name} | {' | '.join(cells)} |")
         print(lines[-1], flush=True)

@@ -34,7 +34,8 @@ from matexplore.expansion import (
 )
 from matexplore.expansion.inversion import prediction_error, validation_sets
 
-A, SPECIES = 2.87, ["Fe", "Co"]
+A = 2.87
+SPECIES = ["Fe", "Co"]
 CUTOFFS = [12.0, 7.2, 5.0]
 
 T = TypeVar("T", ClusterSpace, ParentLattice)
@@ -43,13 +44,13 @@ Job = tuple[str, Callable[[], Any], Callable[[str], Any], Callable[[Any, Any], b
 
 def jobs() -> Iterator[Job]:
     """A name, the peer's way, ours on a device, and whether two results agree."""
-    lattice, primitive = ParentLattice.named("bcc", A, SPECIES), bulk("Fe", "bcc", a=A)
-    theirs, ours = (
-        icet.ClusterSpace(primitive, CUTOFFS, SPECIES),
-        ClusterSpace.within(lattice, CUTOFFS),
-    )
+    lattice = ParentLattice.named("bcc", A, SPECIES)
+    primitive = bulk("Fe", "bcc", a=A)
+    theirs = icet.ClusterSpace(primitive, CUTOFFS, SPECIES)
+    ours = ClusterSpace.within(lattice, CUTOFFS)
     orderings = list(enumerate_orderings(lattice, 8))
-    atoms, structures = [o.to_atoms() for o in orderings], [o.to_structure() for o in orderings]
+    atoms = [o.to_atoms() for o in orderings]
+    structures = [o.to_structure() for o in orderings]
 
     ours.correlations(orderings[:1])  # sets up its tables, as the peer has by now
 
@@ -73,11 +74,15 @@ def jobs() -> Iterator[Job]:
     if os.environ.get("MATEXPLORE_DATA"):
         yield mapping_job()
 
-    case, sets = Case(160, "G", 0.43), validation_sets(160, 10, 5000, torch.manual_seed(0))
-    X, y = case.exact.X[:, :20], case.values
+    case = Case(160, "G", 0.43)
+    sets = validation_sets(160, 10, 5000, torch.manual_seed(0))
+    X = case.exact.X[:, :20]
+    y = case.values
 
     def refit() -> float:
-        A, b, errors = X.numpy(), y.numpy(), []
+        A = X.numpy()
+        b = y.numpy()
+        errors = []
         for held in sets.numpy():
             rest = np.delete(A, held, 0), np.delete(b, held)
             eci = trainstation.fit(*rest, "least-squares", standardize=False, check_condition=False)
@@ -93,8 +98,10 @@ def jobs() -> Iterator[Job]:
 
 
 def mapping_job() -> Job:
-    path, lattice = alloy_data.path("CuAgAu_fcc_relaxed.extxyz"), alloy_data.lattice("CuAgAu")
-    atoms, structures = ase.io.read(path, ":"), list(read_structures(path).values())
+    path = alloy_data.path("CuAgAu_fcc_relaxed.extxyz")
+    lattice = alloy_data.lattice("CuAgAu")
+    atoms = ase.io.read(path, ":")
+    structures = list(read_structures(path).values())
     primitive = bulk("Cu", "fcc", a=4.0)
 
     def theirs() -> list[Atoms | None]:

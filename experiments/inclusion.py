@@ -14,7 +14,8 @@ from matexplore.expansion.inversion import UnresolvedError
 
 RESULTS = Path(__file__).parent / "results"
 POOLS = {"100": POOL, "1,000": LARGE_POOL}
-LEVELS, SEEDS = SIGMAS[:3], 4
+LEVELS = SIGMAS[:3]
+SEEDS = 4
 
 
 def rows():
@@ -34,7 +35,8 @@ def rows():
                     except UnresolvedError:
                         yield row | {"answer": "unresolved"}
                         continue
-                    truth, chosen = set(case.exact.truth), set(fit.support.tolist())
+                    truth = set(case.exact.truth)
+                    chosen = set(fit.support.tolist())
                     likely = set((fit.probability >= 0.9).nonzero()[:, 0].tolist())
                     answer = (
                         "unresolved" if fit.doubtful else "right" if chosen == truth else "wrong"

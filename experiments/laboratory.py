@@ -16,14 +16,17 @@ from matexplore import Campaign, Maximize, Minimize, Pool, spread
 from matexplore.search import hypervolume
 
 SIGNS = {"redoxmers": [-1, -1, -1], "dye_lasers": [1, -1, 1], "optical": [1, 1]}
-KNOWN, TRIALS, MOST_TRIALS = 10, 30, 400
+KNOWN = 10
+TRIALS = 30
+MOST_TRIALS = 400
 
 
 @cache
 def trade_off(name: str) -> tuple[Pool, pd.DataFrame, pd.DataFrame]:
     """The pool, the table that BayBE gets, and the answers."""
     table = pd.read_csv(gap_data.folder() / f"tradeoffs/{name}.csv")
-    inputs, answers = table.iloc[:, : -len(SIGNS[name])], table.iloc[:, -len(SIGNS[name]) :]
+    inputs = table.iloc[:, : -len(SIGNS[name])]
+    answers = table.iloc[:, -len(SIGNS[name]) :]
     if name != "optical":
         return (pool := Pool.from_table(inputs)), inputs, answers.set_axis(pool.ids)
     pool = pool_tasks.task("electron_mass", 0).pool
@@ -36,7 +39,8 @@ def ours(name: str, known: list[int]) -> list[int]:
     goals = {
         c: Maximize() if s > 0 else Minimize() for c, s in zip(answers, SIGNS[name], strict=True)
     }
-    campaign, by_id = Campaign(pool, goals), answers.to_dict("index")
+    campaign = Campaign(pool, goals)
+    by_id = answers.to_dict("index")
     campaign.record({pool.ids[row]: by_id[pool.ids[row]] for row in known})
     made = campaign.run(lambda candidate: by_id[candidate.id], TRIALS)
     return answers.index.get_indexer(made["id"].unique()).tolist()
@@ -58,7 +62,8 @@ def baybe(name: str, known: list[int]) -> list[int]:
     ]
     space = CustomDiscreteParameter("row", x).to_searchspace()
     campaign = Campaign(space, ParetoObjective(targets), allow_recommending_already_measured=False)
-    rows, new = [], known
+    rows = []
+    new = known
     with Settings(random_seed=0):
         while len(rows) < TRIALS:
             campaign.add_measurements(answers.iloc[new].assign(row=list(map(str, new))))
@@ -71,8 +76,10 @@ def search(method: Callable[[str, list[int]], list[int]], case: tuple[str, int])
     name, start = case
     merits = trade_off(name)[2].to_numpy() * SIGNS[name]
     known = np.random.default_rng([78, start]).choice(len(merits), KNOWN, replace=False).tolist()
-    began, rows = time.process_time(), method(name, known)
-    seconds, medians = time.process_time() - began, np.median(merits, axis=0)
+    began = time.process_time()
+    rows = method(name, known)
+    seconds = time.process_time() - began
+    medians = np.median(merits, axis=0)
     share = hypervolume(merits[known + rows], medians) / hypervolume(merits, medians)
     return {"pool": name, "method": method.__name__, "share": share, "seconds": seconds}
 
@@ -90,7 +97,8 @@ def trade_offs(starts: range, with_baybe: int) -> pd.DataFrame:
 def hours_to_the_best(cheap: str, case: tuple[int, list[int]]) -> dict:
     """With the starts at both fidelities, as in the paper. Only the mean costs are known ahead."""
     torch.set_num_threads(1)
-    (seed, start), (pool, table) = case, pool_tasks.frameworks()
+    (seed, start) = case
+    (pool, table) = pool_tasks.frameworks()
     names = ["high"] if cheap == "none" else ["high", "low"]
     values = table[[f"selectivity_{name}" for name in names]].set_axis(names, axis=1)
     hours = table[[f"cost_{name}_min" for name in names]].set_axis(names, axis=1) / 60
@@ -109,7 +117,8 @@ def hours_to_the_best(cheap: str, case: tuple[int, list[int]]) -> dict:
 
 def costs(count: int, is_development: bool) -> pd.DataFrame:
     published = pd.read_csv(gap_data.folder() / "fidelity/cofs_published_runs.csv")[:count]
-    starts, rng = published.filter(like="start_row").to_numpy().tolist(), np.random.default_rng(0)
+    starts = published.filter(like="start_row").to_numpy().tolist()
+    rng = np.random.default_rng(0)
     if is_development:
         starts = [rng.choice(608, 3, replace=False).tolist() for _ in starts]
     rows = [{"cheap": "Gantzler 2023", "hours": hours} for hours in published["mfbo_hours"]]
@@ -122,8 +131,10 @@ def costs(count: int, is_development: bool) -> pd.DataFrame:
 def forecasts(case: tuple[str, int]) -> list[dict]:
     """Every ten trials, at several margins: what is said, and whether a better one was left."""
     torch.set_num_threads(1)
-    task, rows = pool_tasks.task(*case), []
-    campaign, values = Campaign(task.pool, task.goal), pd.Series(task.values, task.pool.ids)
+    task = pool_tasks.task(*case)
+    rows = []
+    campaign = Campaign(task.pool, task.goal)
+    values = pd.Series(task.values, task.pool.ids)
     campaign.record(values.iloc[task.known])
     for _ in range(4):
         campaign.run(lambda candidate: values[candidate.id], 10)

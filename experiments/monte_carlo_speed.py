@@ -29,9 +29,11 @@ from matexplore.thermo.engine.lockstep import Lockstep
 from matexplore.thermo.engine.moves import moves_keeping
 from matexplore.thermo.engine.sites import Sites
 
-RESULTS, KT = Path(__file__).parent / "results", 600 * 8.617333262e-5
+RESULTS = Path(__file__).parent / "results"
+KT = 600 * 8.617333262e-5
 CUBE = np.array([[-1, 1, 1], [1, -1, 1], [1, 1, -1]])
-SITES, SECONDS = 4000, 0.4
+SITES = 4000
+SECONDS = 0.4
 
 
 def models():
@@ -60,10 +62,8 @@ def rate(sweeps):
 
 
 def ours(space, eci, is_canonical, replicas):
-    sites, count = (
-        Sites(space.lattice, Supercell.of((10 * CUBE).tolist())),
-        len(space.lattice.species[0]),
-    )
+    sites = Sites(space.lattice, Supercell.of((10 * CUBE).tolist()))
+    count = len(space.lattice.species[0])
     labels = np.random.default_rng(0).permuted(
         np.tile(np.arange(SITES) % count, (replicas, 1)), axis=1
     )
@@ -86,7 +86,8 @@ def translated(space, eci, examples):
 
 
 def random_labels(space, size):
-    rng, count = np.random.default_rng(0), len(space.lattice.species[0])
+    rng = np.random.default_rng(0)
+    count = len(space.lattice.species[0])
     return [rng.choice(count, size, p=rng.dirichlet([2] * count)) for _ in range(len(space) + 40)]
 
 
@@ -96,7 +97,8 @@ def icets(space, eci, cutoffs):
 
     names = np.array(space.lattice.species[0])
     primitive = Atoms(names[:1], cell=space.lattice.cell, pbc=True)
-    theirs, small = icet.ClusterSpace(primitive, cutoffs, list(names)), primitive.repeat((3, 4, 5))
+    theirs = icet.ClusterSpace(primitive, cutoffs, list(names))
+    small = primitive.repeat((3, 4, 5))
     frames = [
         Atoms(names[labels], small.positions, cell=small.cell, pbc=True)
         for labels in random_labels(space, 60)
@@ -128,7 +130,8 @@ def casms(space, eci, cutoffs):
     os.environ.setdefault("CASM_SOFLAGS", "-shared -Wl,--no-as-needed")
     names = list(space.lattice.species[0])
     bare = xtal.Prim(xtal.Lattice(space.lattice.cell.T.copy()), np.zeros((3, 1)), [names])
-    prim, unit = configuration.Prim(bare), np.eye(len(names))
+    prim = configuration.Prim(bare)
+    unit = np.eye(len(names))
     specs = bset.make_clex_basis_specs(
         prim, max_length=[0, 0, *cutoffs], occ_site_basis_functions_specs="occupation"
     )
@@ -153,7 +156,8 @@ def casms(space, eci, cutoffs):
             made.set_occupation(labels)
             return clexmonte.MonteCarloState(made, {"temperature": 600.0} | conditions)
 
-        draft, examples = system([0.0]), []
+        draft = system([0.0])
+        examples = []
         near = clexulator.SuperNeighborList(np.diag([3, 4, 5]), draft.prim_neighbor_list)
         for labels in random_labels(space, 60):
             one = state(np.diag([3, 4, 5]), labels)
@@ -174,10 +178,8 @@ def casms(space, eci, cutoffs):
         ("semigrand_canonical", {"param_chem_pot": [0.0] * (len(names) - 1)}),
         ("canonical", {"mol_composition": (np.bincount(labels) / SITES).tolist()}),
     ]:
-        calculator, now = (
-            clexmonte.MonteCalculator(method, fitted),
-            state(10 * CUBE, labels, **conditions),
-        )
+        calculator = clexmonte.MonteCalculator(method, fitted)
+        now = state(10 * CUBE, labels, **conditions)
 
         def sweeps(count, calculator=calculator, now=now):
             cutoff = {"cutoff": {"count": {"min": count, "max": count}}}
@@ -214,7 +216,8 @@ def monte_carlo():
 def objective(atoms):
     """sqsgenerator's: the sum of |Warren-Cowley| over four shells and the unlike pairs."""
     one, other, lengths = neighbor_list("ijd", atoms, 5.7 if len(atoms) == 108 else 5.4)
-    kinds, count = np.unique(atoms.numbers, return_inverse=True)[1], len(set(atoms.numbers))
+    kinds = np.unique(atoms.numbers, return_inverse=True)[1]
+    count = len(set(atoms.numbers))
     shells = np.unique(lengths.round(3), return_inverse=True)[1]
     seen = np.zeros((4, count, count))
     np.add.at(seen, (shells, kinds[one], kinds[other]), 1)

@@ -31,7 +31,8 @@ def baybe(task: Task) -> list[int]:
         target.to_objective(),
         allow_recommending_already_measured=False,
     )
-    rows, new = [], task.known
+    rows = []
+    new = task.known
     with Settings(random_seed=task.seed):
         while len(rows) < TRIALS:
             campaign.add_measurements(pd.DataFrame({"row": map(str, new), "y": task.values[new]}))
@@ -65,7 +66,8 @@ def botorch(task: Task) -> list[int]:
     from gpytorch.mlls import ExactMarginalLogLikelihood
 
     torch.manual_seed(task.seed)
-    x, y = torch.from_numpy(_unit_cube(task.table)), torch.from_numpy(task.values)[:, None]
+    x = torch.from_numpy(_unit_cube(task.table))
+    y = torch.from_numpy(task.values)[:, None]
     objective = GenericMCObjective(lambda samples, X=None: -task.goal.loss(samples[..., 0]))
     rows = list(task.known)
     for _ in range(TRIALS):
@@ -94,7 +96,9 @@ def ax(task: Task) -> list[int]:
     from botorch.optim import optimize_acqf_discrete
 
     set_ax_logger_levels(logging.ERROR)
-    x, loss, rows = _unit_cube(task.table), task.goal.loss(task.values), list(task.known)
+    x = _unit_cube(task.table)
+    loss = task.goal.loss(task.values)
+    rows = list(task.known)
 
     class OverThePool(Acquisition):
         def optimize(self, n: int, *_: object, **__: object) -> tuple[torch.Tensor, ...]:

@@ -50,7 +50,8 @@ METHODS: dict[str, Callable[[Task], list[int]]] = {
 
 def search(study: str, method: str, cache: Path, number: int) -> np.ndarray:
     """(trials,): each trial's error."""
-    path, problem = cache / study / method / f"{number}.json", task(study, number)
+    path = cache / study / method / f"{number}.json"
+    problem = task(study, number)
     if not path.exists():
         torch.set_num_threads(1)
         path.parent.mkdir(parents=True, exist_ok=True)

@@ -28,7 +28,9 @@ from matexplore import Campaign, spread, track, workers
 from matexplore.report import COLORS
 
 HERE = Path(__file__).parent
-SLIP, KNOWN_FOR_COVERAGE, PEER_STARTS = 100, 40, 10
+SLIP = 100
+KNOWN_FOR_COVERAGE = 40
+PEER_STARTS = 10
 
 Case = tuple[str, int]  # a pool and a start
 
@@ -53,7 +55,8 @@ def baybe_curves(cases: list[Case], path: Path) -> pd.DataFrame:
 
 def pace(cases: list[Case], picks: Path) -> pd.DataFrame:
     """Each method's rank after each trial, by pool, kind of pool and overall."""
-    names, tables = pd.Series([name for name, _ in cases]), {}
+    names = pd.Series([name for name, _ in cases])
+    tables = {}
     for method, logs in {"auto": run(curve, cases), "BayBE": baybe_curves(cases, picks)}.items():
         pools = logs.groupby(names, sort=False).mean()
         kinds = pools.groupby(lambda name: index()[name]["kind"]).mean()
@@ -63,7 +66,8 @@ def pace(cases: list[Case], picks: Path) -> pd.DataFrame:
 
 def efficiency(curves: pd.DataFrame) -> pd.DataFrame:
     """Adachi's Eq. 2. Where BayBE ends at rank 1, it is credited with the trial that got there."""
-    own, peer = curves.loc["auto"], curves.loc["BayBE"]
+    own = curves.loc["auto"]
+    peer = curves.loc["BayBE"]
     final = peer.iloc[:, -1]
     reached = {name: c.le(final + 1e-9, axis=0) for name, c in [("auto", own), ("baybe", peer)]}
     trials = {f"{k}_trials": r.idxmax(axis=1).where(r.any(axis=1)) for k, r in reached.items()}
@@ -177,7 +181,8 @@ def speed(cases: list[Case]) -> pd.DataFrame:
         method(task("silver_particles", DEVELOPMENT[0]))
     rows: dict[str, dict[str, float]] = {}
     for name, start in track(cases, "speed", len(cases)):
-        problem, rows[name] = task(name, start), {}
+        problem = task(name, start)
+        rows[name] = {}
         for label, method in methods.items():
             began = time.perf_counter()
             method(problem)
@@ -201,7 +206,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser.add_argument("--output", type=Path, default=HERE / "results")
     args = parser.parse_args(arguments)
     args.output.mkdir(parents=True, exist_ok=True)
-    names, starts = args.pools or names_in(args.set), DEVELOPMENT if args.development else REPORTED
+    names = args.pools or names_in(args.set)
+    starts = DEVELOPMENT if args.development else REPORTED
     cases = [(name, start) for name in names for start in starts[: args.starts]]
 
     def publish(name: str, table: pd.DataFrame) -> None:

@@ -119,7 +119,9 @@ def small_orderings(kind):
     """Their structures by name, their shares of Au, and their sums over each kind of cluster."""
     lattice = lattice_of(kind)
     second, edge = (BOND * length for length in LATTICES[kind][:2])
-    structures, x, sums = {}, [], []
+    structures = {}
+    x = []
+    sums = []
     for ordering in enumerate_orderings(lattice, LISTED_SITES // lattice.active):
         atoms = ordering.to_atoms()
         spins = np.where(atoms.symbols == "Au", 1, -1)

@@ -10,7 +10,9 @@ import pandas as pd
 
 from matexplore import Campaign, Maximize, Minimize, Pool
 
-TRIALS, SOURCES, RESULTS = 20, 2, 60
+TRIALS = 20
+SOURCES = 2
+RESULTS = 60
 
 REPORTED = {
     "arylation_temperature": ["105C"],

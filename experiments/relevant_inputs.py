@@ -14,7 +14,9 @@ from gpytorch.mlls import ExactMarginalLogLikelihood
 
 from matexplore import Campaign, Maximize, Pool
 
-CANDIDATES, INPUTS, KNOWN = 1000, 40, 80
+CANDIDATES = 1000
+INPUTS = 40
+KNOWN = 80
 
 # The optimiser's settings were chosen on five other functions.
 FUNCTIONS = {

@@ -66,7 +66,8 @@ def main() -> None:
     parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
     parser.add_argument("--output", type=Path, default=Path(__file__).parent / "results")
     args = parser.parse_args()
-    path, spawn = args.output / "scale.csv", multiprocessing.get_context("spawn")
+    path = args.output / "scale.csv"
+    spawn = multiprocessing.get_context("spawn")
     rows = pd.read_csv(path, index_col=0).to_dict("index") if path.exists() else {}
     with ProcessPoolExecutor(1, spawn, max_tasks_per_child=1) as executor:
         for case, row in zip(args.cases, executor.map(measure, args.cases), strict=True):

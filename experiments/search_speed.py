@@ -47,7 +47,8 @@ def commands() -> list[tuple[str, float, str, float]]:
         )
         return statistics.median(seconds(call) for _ in range(5))
 
-    problem, importing = task("adachi2021", REPORTED), median("-c", "import torch")
+    problem = task("adachi2021", REPORTED)
+    importing = median("-c", "import torch")
     with tempfile.TemporaryDirectory() as folder:
         campaign = Campaign(problem.pool, problem.goal, path=(path := f"{folder}/c.db"))
         campaign.record({problem.pool.ids[row]: problem.values[row] for row in problem.known})

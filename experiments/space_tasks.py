@@ -14,7 +14,8 @@ from botorch import test_functions
 
 from matexplore import Campaign, Minimize, Mixture, Range, SearchSpace
 
-START, TRIALS = 10, 40
+START = 10
+TRIALS = 40
 FLOOR = 1e-3
 
 
@@ -119,7 +120,8 @@ def baybe(task: Task, seed: int) -> list[float]:
     from baybe.searchspace import SearchSpace
     from baybe.targets import NumericalTarget
 
-    own, rules = [], []
+    own = []
+    rules = []
     for name, setting in task.space.settings.items():
         if isinstance(setting, Mixture):
             own += [parameters.NumericalContinuousParameter(p, (0, 1)) for p in setting.parts]
@@ -133,7 +135,8 @@ def baybe(task: Task, seed: int) -> list[float]:
         rules.append(constraints.ContinuousLinearConstraint(["T", "hours"], "<=", [1, 10], 300))
     objective = NumericalTarget("y", minimize=True).to_objective()
     campaign = Campaign(SearchSpace.from_product(own, rules), objective)
-    new, values = task.start(seed), []
+    new = task.start(seed)
+    values = []
     with Settings(random_seed=seed):
         while True:
             found = list(map(task.distance, new.to_dict("records")))

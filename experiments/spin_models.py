@@ -18,10 +18,12 @@ def fit_arguments(
     folder: Path, kind: str, like: float, unlike: float, species: str = "Cu,Au"
 ) -> list[str]:
     """Write orderings whose bonds have these energies, in J. Returns the arguments of their fit."""
-    (edge, bond), names = LATTICES[kind], species.split(",")
+    (edge, bond) = LATTICES[kind]
+    names = species.split(",")
     if kind == "square":
         (folder / "lat.in").write_text(f"3 3 20 90 90 90\n1 0 0\n0 1 0\n0 0 1\n0 0 0 {species}\n")
-        lattice, given = ParentLattice.read(folder / "lat.in"), [str(folder / "lat.in")]
+        lattice = ParentLattice.read(folder / "lat.in")
+        given = [str(folder / "lat.in")]
     else:
         lattice = ParentLattice.named(kind, edge, names)
         given = [kind, "--a", str(edge), "--species", species]

@@ -25,7 +25,8 @@ MOST_ATOMS = 24  # in a competitor's primitive cell, to keep the study within an
 
 
 def candidates() -> dict[str, Structure]:
-    corner, centre = [0, 0, 0], [0.5, 0.5, 0.5]
+    corner = [0, 0, 0]
+    centre = [0.5, 0.5, 0.5]
     prototypes = {
         "NaCl": ("Fm-3m", Lattice.cubic(4.33), ["Ti", "C"], [corner, centre]),
         "CsCl": ("Pm-3m", Lattice.cubic(2.89), ["Ni", "Al"], [corner, centre]),
@@ -75,7 +76,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     args = parser.parse_args(arguments)
     logging.basicConfig(level=logging.WARNING)
     Remembering.folder = args.folder
-    pool, known = Pool.from_structures(candidates()), competitors()
+    pool = Pool.from_structures(candidates())
+    known = competitors()
     print(f"{len(pool)} candidates and {len(known)} competitors", flush=True)
     rows = []
     for modulus in args.moduli:

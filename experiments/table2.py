@@ -28,14 +28,16 @@ THOMPSON = {"method": "discrete-bo", "sampler": "pathwise"}
 
 def final_error(problem: Task, options: dict[str, object]) -> float:
     ids = problem.pool.ids
-    answers, known = dict(zip(ids, problem.values, strict=True)), [ids[r] for r in problem.known]
+    answers = dict(zip(ids, problem.values, strict=True))
+    known = [ids[r] for r in problem.known]
     settings = {"known": known, "trials": TRIALS, "runs": 1, "seed": problem.seed, **options}
     return backtest(problem.pool, answers, problem.goal, **settings)["best"].iloc[-1]
 
 
 def on_the_papers_pool(paper: adachi.Paper, columns: int, runs: int) -> list[Task]:
     """The paper's one start, with the first `columns` principal components."""
-    ids, x = paper.pool.ids, paper.pool.features[:, :columns]
+    ids = paper.pool.ids
+    x = paper.pool.features[:, :columns]
     fixed = Pool(ids, x), x, np.array(list(paper.gaps.values())), Target(adachi.TARGET)
     return [Task(*fixed, list(map(ids.index, paper.known)), seed) for seed in range(runs)]
 
@@ -54,7 +56,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser.add_argument("--cache", type=Path, default=HERE / "runs")
     args = parser.parse_args(arguments)
 
-    paper, measured = adachi.load(), task("experiment", REPORTED)
+    paper = adachi.load()
+    measured = task("experiment", REPORTED)
     weaker = HERE.parent / "checkpoints/earlier/cgcnn-mp-gap-0.1.0.safetensors"
     weak = Pool.from_structures(
         gap_data.folder() / "measured_gap/experiment.extxyz.xz", model=weaker
@@ -73,7 +76,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
         ("7 UCB", 0.0971, plain, THOMPSON | {"parts": ["ucb"]}),
         ("8 continuous-bo", 0.1060, plain, {"method": "continuous-bo"}),
     ]
-    kept, run = Memory(args.cache, verbose=0).cache(final_error), Parallel(args.jobs)
+    kept = Memory(args.cache, verbose=0).cache(final_error)
+    run = Parallel(args.jobs)
     errors = [
         (name, published, run(delayed(kept)(problem, options) for problem in problems))
         for name, published, problems, options in rows

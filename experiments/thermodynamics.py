@@ -53,7 +53,8 @@ def ferromagnet(folder, kind, temperatures, exact):
 def potts(folder):
     """The heat capacity peaks at Tc + a / L^(6/5), so two sizes give Tc."""
     matexplore(*fit_arguments(folder, "square", -1, 0, "Cu,Ag,Au"))
-    sizes, peaks = np.array([16, 32]), []
+    sizes = np.array([16, 32])
+    peaks = []
     for size in sizes:
         options = f"--supercell {size},{size},1 --temperatures 98:104:0.5 --mu Au=0 --sweeps 20000"
         matexplore("ce", "mc", folder / "model.json", *options.split(), "-o", folder / "t.csv")
@@ -141,7 +142,8 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--studies", nargs="+", choices=STUDIES, default=list(STUDIES))
     parser.add_argument("--keep", type=Path, help="a folder for the models and diagrams")
-    options, file = parser.parse_args(), RESULTS / "thermodynamics.csv"
+    options = parser.parse_args()
+    file = RESULTS / "thermodynamics.csv"
     for study in options.studies:
         with tempfile.TemporaryDirectory() as scratch:
             (folder := (options.keep or Path(scratch)) / study).mkdir(parents=True, exist_ok=True)

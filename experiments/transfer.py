@@ -34,7 +34,8 @@ def studies(crystal_ids: Sequence[str], args: argparse.Namespace) -> Iterator[St
     data = gap_data.folder()
     for name in ("adachi2021", "experiment", "gllbsc"):
         if name == "adachi2021":
-            pool, gaps = (paper := adachi.load()).pool, pd.Series(paper.gaps)
+            pool = (paper := adachi.load()).pool
+            gaps = pd.Series(paper.gaps)
         else:
             pool = Pool.from_structures(data / f"measured_gap/{name}.extxyz.xz", model=args.model)
             gaps = pd.Series(pool.column("band_gap"))
@@ -73,7 +74,8 @@ def errors(pool: Pool, values: pd.Series, known: list[str], inside: pd.Series) -
     campaign = Campaign(pool, Maximize())
     campaign.record(values[known])
     predicted = campaign.predict().drop(known)
-    error, inside = (predicted["mean"] - values.drop(known)).abs(), inside.drop(known)
+    error = (predicted["mean"] - values.drop(known)).abs()
+    inside = inside.drop(known)
     return {
         "mae": error.mean(),
         "mae_inside": error[inside].mean(),

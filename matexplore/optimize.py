@@ -60,7 +60,8 @@ def minimize(
     x = starts.clamp(low, high)
     value, gradient, curvature = objective(x)
     moves = turns = x.new_zeros(len(x), _MEMORY, x.shape[1])
-    done, length = ~value.isfinite(), torch.ones_like(value)
+    done = ~value.isfinite()
+    length = torch.ones_like(value)
     for step in range(1, rounds + 1):
         free = torch.where(gradient > 0, x > low, x < high)
         if curvature is None:
@@ -68,8 +69,10 @@ def minimize(
         else:
             direction = (inverse(cholesky(curvature)) @ (gradient * free)[..., None])[..., 0]
         trial = (x - length[:, None] * free * direction.nan_to_num()).clamp(low, high)
-        found, move = objective(trial), trial - x
-        gain, promise = value - found.value, -vecdot(gradient, move)
+        found = objective(trial)
+        move = trial - x
+        gain = value - found.value
+        promise = -vecdot(gradient, move)
         is_sound = (gain + found.gradient.sum(1)).isfinite()
         taken = is_sound & (gain >= _ENOUGH * promise.clamp(min=0)) & ~done
         is_steep = -vecdot(found.gradient, move) > _STILL_STEEP * promise
@@ -86,7 +89,8 @@ def minimize(
         # A refused step shrinks to the bottom of the parabola through both its ends.
         shorter = (promise / (2 * (promise - gain))).nan_to_num(0.0).clamp(0.1, 0.5)
         length = torch.where(taken, (3 * length).where(is_steep, 1), shorter * length)
-        x, gradient = trial.where(taken[:, None], x), found.gradient.where(taken[:, None], gradient)
+        x = trial.where(taken[:, None], x)
+        gradient = found.gradient.where(taken[:, None], gradient)
         value = found.value.where(taken, value)
         if all_done(done, step):
             break
@@ -99,7 +103,8 @@ def _quasi_newton(moves: Tensor, turns: Tensor, gradient: Tensor) -> Tensor:
     moves, turns: (batch, memory, parameters), the last steps and their changes of the gradient.
     Rows of zeros count for nothing, and with no others the step has a length of at most 1.
     """
-    products, column = moves @ turns.mT, gradient[..., None]
+    products = moves @ turns.mT
+    column = gradient[..., None]
     own = products.diagonal(dim1=1, dim2=2)
     upper = products + (own == 0).diag_embed()
     first = 1 / gradient.norm(dim=1).clamp(min=1)

@@ -52,7 +52,9 @@ def spread(function: Callable[[T], R], items: Iterable[T], *, is_long: bool = Fa
     Unless the work `is_long` or workers were asked for, it stays in this process until it has
     taken as long as starting workers would.
     """
-    asked, items, count = _WORKERS.get() or _Workers(), iter(items), thread_count()
+    asked = _WORKERS.get() or _Workers()
+    items = iter(items)
+    count = thread_count()
     if not asked.client and (count == 1 or not (is_long or asked.jobs)):
         spent = 0.0
         for item in items:

@@ -41,7 +41,9 @@ def generator():
 @pytest.fixture
 def crystals():
     """Cubic cells whose twelfth neighbour is tied, and a triclinic one with no symmetry."""
-    cubic, origin, center = Lattice.cubic, [0, 0, 0], [0.5, 0.5, 0.5]
+    cubic = Lattice.cubic
+    origin = [0, 0, 0]
+    center = [0.5, 0.5, 0.5]
     build = Structure.from_spacegroup
     return {
         "SrTiO3": build(221, cubic(3.905), ["Sr", "Ti", "O"], [origin, center, [0.5, 0.5, 0]]),

@@ -15,7 +15,8 @@ from matexplore.search import Space
 @pytest.fixture
 def cards(monkeypatch):
     """Four cards that torch is said to have. Trying one raises what is put in the list."""
-    faults, ones = [], torch.ones
+    faults = []
+    ones = torch.ones
 
     def tried(*size, device=None, **options):
         if faults and str(device).startswith("cuda"):

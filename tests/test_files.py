@@ -18,7 +18,8 @@ def write(path):
 
 
 def test_the_content_is_on_disk_before_it_takes_the_name(tmp_path, monkeypatch):
-    path, synced = tmp_path / "out", []
+    path = tmp_path / "out"
+    synced = []
     monkeypatch.setattr(os, "fsync", lambda fd: synced.append((os.fstat(fd).st_ino, path.exists())))
     write(path)
     assert synced == [(path.stat().st_ino, False), (tmp_path.stat().st_ino, True)]

@@ -15,10 +15,12 @@ def rosenbrock(x):
 @given(st.integers(0, 1000), st.booleans())
 def test_a_bounded_quadratic_has_the_minimum_that_scipy_finds(seed, is_newton):
     rng = np.random.default_rng(seed)
-    A, b = rng.normal(size=(12, 6)), 2 * rng.normal(size=12)
+    A = rng.normal(size=(12, 6))
+    b = 2 * rng.normal(size=12)
     reach = 30.0 if is_newton else 0.4
     best = scipy.optimize.lsq_linear(A, b, (-reach, reach))
-    A, b = torch.tensor(A), torch.tensor(b)
+    A = torch.tensor(A)
+    b = torch.tensor(b)
 
     def objective(x):
         misfit = x @ A.T - b

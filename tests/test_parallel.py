@@ -74,7 +74,8 @@ def test_a_backtest_outlives_a_lost_worker(pool, answers, cluster, tmp_path, mon
 
 def test_an_interrupted_backtest_goes_on(pool, answers, tmp_path, monkeypatch):
     monkeypatch.setenv("MATEXPLORE_CACHE", str(tmp_path))
-    real, calls = backtesting.loop.run, []
+    real = backtesting.loop.run
+    calls = []
 
     def interrupted(*arguments):
         calls.append(arguments)
@@ -85,7 +86,8 @@ def test_an_interrupted_backtest_goes_on(pool, answers, tmp_path, monkeypatch):
     def search(target):
         return backtest(pool, answers, Target(target), trials=2, runs=4)
 
-    whole, other = search(3), search(5)
+    whole = search(3)
+    other = search(5)
     monkeypatch.setattr(backtesting.loop, "run", interrupted)
     with pytest.raises(KeyboardInterrupt):
         search(3)
@@ -97,7 +99,8 @@ def test_an_interrupted_backtest_goes_on(pool, answers, tmp_path, monkeypatch):
 def test_interrupted_featurising_goes_on_inside_a_file(frames, tmp_path, monkeypatch):
     monkeypatch.setenv("MATEXPLORE_CACHE", str(tmp_path))
     monkeypatch.setattr(read_graphs, "_GROUP_BYTES", 1000)
-    real, calls = read_graphs._describe, []
+    real = read_graphs._describe
+    calls = []
 
     def interrupted(*arguments, **options):
         calls.append(None)

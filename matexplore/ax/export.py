@@ -23,12 +23,16 @@ def to_ax(campaign: Campaign, name: str = "matexplore") -> Client:
     For a target or window the objective is `distance_to_goal`, since Ax would silently read
     `-abs(gap - 2.5)` as `-gap`. Of several goals, each such one has that name and its property's.
     """
-    state, arms = campaign.state(), arms_of(campaign)
-    metrics, configs = metric_names(state), arms.configs()
+    state = campaign.state()
+    arms = arms_of(campaign)
+    metrics = metric_names(state)
+    configs = arms.configs()
     client = Client(random_seed=state.seed % 2**31)
     client.configure_experiment(list(configs), name=name)
     client._experiment.search_space.add_parameter_constraints(arms.constraints())
-    terms, distances, limits = [], {}, state.limits
+    terms = []
+    distances = {}
+    limits = state.limits
     for number, goal in state.goals.items():
         if isinstance(goal, AbsentGoal):
             raise InputError(
@@ -63,7 +67,8 @@ def to_ax(campaign: Campaign, name: str = "matexplore") -> Client:
     if bounds := sum(bool(entry.bound) for entry in state.current):
         log.warning("left out %d results that are bounds, since Ax has no such thing", bounds)
     for entries in _trials([entry for entry in state.current if not entry.bound]):
-        index, first = attach(entries[0].row), entries[0]
+        index = attach(entries[0].row)
+        first = entries[0]
         if first.status == MEASURED:
             data = {metrics[e.property]: (e.value, e.sd) if e.sd else e.value for e in entries}
             for number in state.known_goals:

@@ -18,7 +18,8 @@ from matexplore.campaign.state import State
 from matexplore.pool.pool import Pool
 from matexplore.tables.names import ID_NAMES, MATERIAL_NAMES, column_key
 
-ROW, DISTANCE = "row", "distance_to_goal"
+ROW = "row"
+DISTANCE = "distance_to_goal"
 EXPORTED = "matexplore_observations"  # in a trial's metadata: the campaign's own rows
 
 
@@ -26,12 +27,14 @@ class Arms:
     """Between the rows of a pool and Ax's parameters."""
 
     def __init__(self, pool: Pool) -> None:
-        self.pool, self._features = pool, pool.features
+        self.pool = pool
+        self._features = pool.features
         self._rows = {name: row for row, name in enumerate(pool.ids)}
         self._columns = {name: i for i, name in enumerate(safe_names(pool.feature_names, "x_"))}
 
     def configs(self) -> list[RangeParameterConfig]:
-        low, high = self._features.min(0).tolist(), self._features.max(0).tolist()
+        low = self._features.min(0).tolist()
+        high = self._features.max(0).tolist()
         return [RangeParameterConfig(ROW, (0, max(len(self.pool) - 1, 1)), "int")] + [
             RangeParameterConfig(name, (low[i], high[i]), "float")
             for name, i in self._columns.items()

@@ -31,7 +31,8 @@ class PoolNode(ExternalGenerationNode):
     ) -> None:
         super().__init__(name=name, should_deduplicate=False)
         named = campaign.device if isinstance(campaign, Campaign) else None
-        self.source, self.device = campaign, device or (named and str(named))
+        self.source = campaign
+        self.device = device or (named and str(named))
         self._parameters: dict[str, Parameter] = {}
         self._fixed: dict[str, Any] = {}
 
@@ -45,7 +46,8 @@ class PoolNode(ExternalGenerationNode):
 
     def update_generator_state(self, experiment: Experiment, data: Data) -> None:
         from_ax(self.campaign, experiment)
-        arms, trials = arms_of(self.campaign, experiment), experiment.trials.values()
+        arms = arms_of(self.campaign, experiment)
+        trials = experiment.trials.values()
         rows = [arms.row(arm) for t in trials if not t.status.is_terminal for arm in t.arms]
         self.campaign.reserve(*(arms.pool.ids[row] for row in rows if row is not None))
         self._parameters = experiment.search_space.parameters
@@ -83,7 +85,8 @@ class PoolNode(ExternalGenerationNode):
         """The rows that have the fixed parameters, if there are any of those."""
         if not self._fixed:
             return None
-        matching, available = arms.rows_with(self._fixed), self.campaign.state().available()
+        matching = arms.rows_with(self._fixed)
+        available = self.campaign.state().available()
         if not any(available[row] for row in matching):
             raise InputError(f"no candidate that is left has {self._fixed}; fix other values")
         return matching

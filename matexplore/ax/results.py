@@ -36,7 +36,8 @@ def from_ax(campaign: Campaign, source: Client | Experiment) -> Imported:
     """
     experiment = source._experiment if isinstance(source, Client) else source
     arms = arms_of(campaign, experiment)
-    state, data = campaign.state(), experiment.lookup_data().df
+    state = campaign.state()
+    data = experiment.lookup_data().df
     names = _properties(
         state, [name for name in data["metric_name"].unique() if not name.startswith(DISTANCE)]
     )
@@ -49,7 +50,8 @@ def from_ax(campaign: Campaign, source: Client | Experiment) -> Imported:
 
     with campaign.ledger(write=True) as ledger:
         ours = {(entry.id, entry.number, entry.time) for entry in ledger.history()}
-        rows, exported = [], {}
+        rows = []
+        exported = {}
         for index, trial in experiment.trials.items():
             origin = f"{_PREFIX}{index} of {experiment._name or 'an experiment'}"
             held = trial.run_metadata.get(EXPORTED, [])

@@ -89,7 +89,8 @@ class SpaceArms:
 
     def constraints(self) -> list[ParameterConstraint]:
         """The linear rules on ranges and parts, and each mixture's total."""
-        found, left_out = [], []
+        found = []
+        left_out = []
         for name, setting in self._space.settings.items():
             if isinstance(setting, Mixture):
                 fixed = {

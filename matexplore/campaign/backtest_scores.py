@@ -91,9 +91,11 @@ def expected_best(losses: ArrayLike, trials: int) -> Floats:
     """
     ordered = np.sort(np.asarray(losses, dtype=float))
     ordered = ordered.clip(max=ordered.max(where=np.isfinite(ordered), initial=ordered[0]))
-    total, steps = len(ordered), np.diff(ordered)
+    total = len(ordered)
+    steps = np.diff(ordered)
     # The least loss lies above step k exactly when every draw has missed the k lowest.
-    missed, expected = np.ones(total - 1), []
+    missed = np.ones(total - 1)
+    expected = []
     for drawn in range(trials):
         missed *= (total - drawn - np.arange(1, total)).clip(min=0) / (total - drawn)
         expected.append(ordered[0] + missed @ steps)

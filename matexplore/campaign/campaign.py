@@ -124,7 +124,9 @@ class Campaign(Tabular):
         settings = Settings(
             strategy, operator.index(seed), limits=parse_all(limits), like=spelt_like(pool, like)
         )
-        self._database, self.stored_pool, self.device = Database(), StoredPool(), device
+        self._database = Database()
+        self.stored_pool = StoredPool()
+        self.device = device
         self._own = OwnParts(tuple(goals.values()), method, pool.own_featurizer)
         with self.ledger(write=True) as ledger:
             ledger.add_property(next(iter(goals)))
@@ -168,9 +170,11 @@ class Campaign(Tabular):
         again. Without them you can still record, export and see the status.
         """
         campaign = cls.__new__(cls)
-        campaign._database, campaign.device = Database(path), device
+        campaign._database = Database(path)
+        campaign.device = device
         goals = () if goal is None else tuple(aims.named(goal, None).values())
-        campaign._own, campaign.stored_pool = OwnParts(goals, method, featurizer), StoredPool()
+        campaign._own = OwnParts(goals, method, featurizer)
+        campaign.stored_pool = StoredPool()
         with campaign.ledger() as ledger:
             held = ledger.settings()  # refuses a file that is no campaign
         is_other = method not in (None, held.strategy.method)
@@ -626,7 +630,8 @@ class Campaign(Tabular):
         from matexplore.campaign.recommend import Advisor
 
         with self.ledger() as ledger:
-            state, pool = State.of(ledger), self.stored_pool.get(ledger)
+            state = State.of(ledger)
+            pool = self.stored_pool.get(ledger)
             related = self.stored_pool.related(ledger)
         if pool.space is not None:
             if self._explorer is None or not self._explorer.serves(pool, related):

@@ -31,7 +31,8 @@ RELAXED = Kind("a file of relaxed crystals", XYZ_SUFFIXES, is_collected=True)
 def observations(ledger: Ledger, history: bool, after: int = 0) -> pd.DataFrame:
     """Those whose number is above `after`."""
     entries = [e for e in (ledger.history() if history else ledger.current()) if e.number > after]
-    table, state = _frame(entries, Observation._fields), State.of(ledger)
+    table = _frame(entries, Observation._fields)
+    state = State.of(ledger)
     for sign, label in BOUND_STATUSES.items():
         table.loc[table["bound"] == sign, "status"] = label
     table.loc[table["number"].isin(ledger.retracted()), "status"] = RETRACTED
@@ -42,7 +43,8 @@ def observations(ledger: Ledger, history: bool, after: int = 0) -> pd.DataFrame:
 
 
 def suggestions(ledger: Ledger) -> pd.DataFrame:
-    table, state = _frame(ledger.suggestions(), Suggestion._fields), State.of(ledger)
+    table = _frame(ledger.suggestions(), Suggestion._fields)
+    state = State.of(ledger)
     table["property"] = table["property"].map(state.name)
     return table.drop(columns=["row", *["property"] * (not state.fidelities)])
 

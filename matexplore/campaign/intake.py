@@ -43,7 +43,8 @@ def from_mapping(
     """
     main = ledger.properties()[ledger.asked()[0]] or UNNAMED
     bars = {str(key): bar for key, bar in sd.items()} if hasattr(sd, "items") else {}
-    unused, rows = set(bars), []
+    unused = set(bars)
+    rows = []
     for name, cell in values.items():
         cells = cell if isinstance(cell, Mapping) else {None: cell}
         if len(cells) > 1 and sd is not None and (not bars or str(name) in bars):
@@ -162,7 +163,8 @@ def less_cheap_labels(
     ledger: Ledger, stored: StoredPool, rows: list[Measurement]
 ) -> tuple[list[Measurement], int]:
     """Update the cheap labels. Returns the other results, and how many labels changed."""
-    labels, results = cheap_labels(ledger), []
+    labels = cheap_labels(ledger)
+    results = []
     values: dict[str, dict[int, list[float]]] = defaultdict(lambda: defaultdict(list))
     for row in rows:
         if not (labels and row.property and (label := find(labels, row.property))):

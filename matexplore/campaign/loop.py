@@ -198,7 +198,8 @@ class _Trials:
 
     def end(self) -> None:
         if self.left:
-            done, trials = self.progress["done"], self._plan.trials
+            done = self.progress["done"]
+            trials = self._plan.trials
             log.warning("stopped after %d of %d trials, as %s", done, trials, self._stopped_since)
             with self._campaign.ledger(write=True) as ledger:
                 ledger.keep(loop={})

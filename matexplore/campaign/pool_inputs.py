@@ -115,7 +115,8 @@ class DrawnInputs:
 
 def _scales(sample: Pool, space: SearchSpace) -> tuple[Any, Any, Any]:
     """By feature: its ends (2, features), whether it is logarithmic, and any fixed unit."""
-    values, places = sample.features, {name: n for n, name in enumerate(sample.feature_names)}
+    values = sample.features
+    places = {name: n for n, name in enumerate(sample.feature_names)}
     ends = np.stack([values.min(0), values.max(0)])
     is_log = np.zeros(len(places), dtype=bool)
     units = np.full(len(places), np.nan)

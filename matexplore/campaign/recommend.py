@@ -23,7 +23,7 @@ from matexplore.search.bayes_opt import BayesOpt
 from matexplore.search.choice import Choice
 from matexplore.search.goals import AbsentGoal
 from matexplore.search.method_options import AbsentMethod, Strategy
-from matexplore.search.models.fitted import Fitted
+from matexplore.search.models.fitted import FittedModel
 from matexplore.search.outcome_models import Models, Prediction, can_steer, fit_outcome
 from matexplore.search.presets import choose, method_of
 from matexplore.search.problem import Problem
@@ -209,7 +209,7 @@ class Advisor:
         problem = replace(problem_of(state, self.pool, space, hints), typical=self._typical)
         return problem.without(self._barred)
 
-    def _model_of(self, state: State, number: int) -> Fitted:
+    def _model_of(self, state: State, number: int) -> FittedModel:
         """That of any property, whatever part it plays."""
         problem = self.problem(state)
         outcome = outcome_of(state, self.pool, number, self.device)

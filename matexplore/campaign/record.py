@@ -92,7 +92,8 @@ def entries(ledger: Ledger, measurements: list[Measurement]) -> list[Numbered]:
 
 def property_number(ledger: Ledger, name: str | None, *, is_alone: bool = True) -> int:
     """None is the goal's property. A new name is a new property, or the goal's if that has none."""
-    main, properties = ledger.settings().property, ledger.properties()
+    main = ledger.settings().property
+    properties = ledger.properties()
     if name is None:
         return main
     if number := ledger.find_property(name):

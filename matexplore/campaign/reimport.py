@@ -37,7 +37,8 @@ def import_sheet(
     """
     if treat_as not in (None, *get_args(Treatment)):
         raise InputError(f"cannot treat rows as {treat_as!r}, only as {get_args(Treatment)}")
-    sheet, path = entries(ledger, measurements), table.path
+    sheet = entries(ledger, measurements)
+    path = table.path
     names = [path.name, table.worksheet, path.absolute().parent.name] if path else []
     keeps_all = treat_as == "replicates"
     corrects = treat_as == "corrections"
@@ -157,7 +158,8 @@ def import_trials(
             return entry.origin
         return owners.get(entry.number, entry.note)
 
-    rows, history = entries(ledger, measurements), ledger.history()
+    rows = entries(ledger, measurements)
+    history = ledger.history()
     _, fresh, left = _paired(rows, history, lambda e, n: (trial(e), _result(e, n), e.sd or None))
     changed, fresh, _ = _paired(fresh, _current(ledger, left), lambda e, n: (trial(e), _cell(e, n)))
     _, fresh, _ = _paired(fresh, [e for e in left if not trial(e).startswith(prefix)], _result)
@@ -176,7 +178,8 @@ def _paired(
     waiting = defaultdict(list)
     for entry in held:
         waiting[key(entry, entry.property)].append(entry)
-    pairs, left = [], []
+    pairs = []
+    left = []
     for row in rows:
         alike = waiting.get(key(*row), [])
         if (found := next((n for n, old in enumerate(alike) if fits(row[0], old)), None)) is None:

@@ -40,7 +40,8 @@ class StoredPool:
         from matexplore.campaign.store.pool_tables import read_pool
 
         if self._pool is None or self._revision != ledger.revision():
-            self._pool, self._revision = read_pool(ledger, self.space(ledger)), ledger.revision()
+            self._pool = read_pool(ledger, self.space(ledger))
+            self._revision = ledger.revision()
         return self._pool
 
     def space(self, ledger: Ledger) -> SearchSpace | None:
@@ -81,7 +82,8 @@ class StoredPool:
         from matexplore.campaign.store.pool_tables import write_pool
 
         write_pool(ledger, pool, rows)
-        self._pool, self._revision = pool, ledger.revision()
+        self._pool = pool
+        self._revision = ledger.revision()
 
     def add(self, ledger: Ledger, more: Pool) -> int:
         """Returns how many were new."""

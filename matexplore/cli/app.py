@@ -105,7 +105,8 @@ app.add_typer(ce, name="ce")
 
 def run(arguments: list[str]) -> int:
     """Run one command and return its exit status. A user's mistake is one line on stderr."""
-    log, handler = logging.getLogger("matexplore"), logging.StreamHandler()
+    log = logging.getLogger("matexplore")
+    handler = logging.StreamHandler()
     level = log.level
     log.addHandler(handler)
     log.setLevel(logging.INFO)
@@ -115,14 +116,17 @@ def run(arguments: list[str]) -> int:
             sys.stdout.flush()  # since it may be a file on a full disk
             return status or 0
     except MatexploreError as error:
-        message, status = str(error), 1
+        message = str(error)
+        status = 1
     except BrokenPipeError:  # whoever read the output, such as `head`, has seen enough
         return 1
     except OSError as error:
         place = f"{error.filename}: " if error.filename else ""
-        message, status = f"{place}{error.strerror or one_line(error)}", 1
+        message = f"{place}{error.strerror or one_line(error)}"
+        status = 1
     except typer.TyperException as error:
-        message, status = f"{error.format_message()} (see --help)", 2
+        message = f"{error.format_message()} (see --help)"
+        status = 2
     finally:
         log.removeHandler(handler)
         log.setLevel(level)

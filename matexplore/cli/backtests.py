@@ -84,7 +84,8 @@ def backtest(
         summarize_backtest,
     )
 
-    goal, prices = options.goal(target, window, maximize, minimize, goals), options.costs(costs)
+    goal = options.goal(target, window, maximize, minimize, goals)
+    prices = options.costs(costs)
     named = goal if isinstance(goal, dict) else {}
     first = next(iter(goal.values())) if isinstance(goal, dict) else goal
     methods = list(dict.fromkeys(methods or ["auto"]))

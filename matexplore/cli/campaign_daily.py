@@ -106,7 +106,8 @@ def record(
     ] = None,
 ) -> None:
     """Record one result, or a table of them."""
-    campaign, names = Campaign.open(file), names or []
+    campaign = Campaign.open(file)
+    names = names or []
     before = campaign.state().current
     is_single = (table, treat_as, sheet) == (None, None, None) and len(names) < 2
     if table and candidate is None and sd is None and not note and not correct:

@@ -63,7 +63,8 @@ def init(
 ) -> None:
     """Start a campaign in a new file."""
     # Whatever can be refused is refused before the slow step, featurising.
-    goal, prices = options.goal(target, window, maximize, minimize, goals), options.costs(costs)
+    goal = options.goal(target, window, maximize, minimize, goals)
+    prices = options.costs(costs)
     first = next(iter(goal.values())) if isinstance(goal, dict) else goal
     names = list(dict.fromkeys([*(goal if isinstance(goal, dict) else ()), *(names or ())]))
     settings = Settings(

@@ -51,7 +51,8 @@ def enumerate_structures(
     """Write every distinct ordering up to a size, or of one supercell."""
     from matexplore.expansion.picked_structures import ORDERINGS, write_orderings
 
-    limits, parent = ce_options.limits(concentration), ce_options.parent(lattice, a, c, species)
+    limits = ce_options.limits(concentration)
+    parent = ce_options.parent(lattice, a, c, species)
     check_output(output, ORDERINGS, [lattice], force)
     orderings = matexplore.expansion.enumerate_orderings(
         parent,
@@ -197,7 +198,8 @@ def correlations(
 
 
 def print_expansion(model: ClusterExpansion) -> None:
-    table, training = model.to_frame(), model.training
+    table = model.to_frame()
+    training = model.training
     shown = table
     if len(table) > _MOST_SHOWN:
         shown = table.loc[(table["eci"].abs() / table["sd"]).nlargest(30).index].sort_index()

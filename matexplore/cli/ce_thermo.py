@@ -160,7 +160,8 @@ def phase_diagram(
     from matexplore.report.diagram_page import diagram_page
     from matexplore.report.pages import PAGE
 
-    expansion, page = matexplore.expansion.ClusterExpansion.load(model), output / "diagram.html"
+    expansion = matexplore.expansion.ClusterExpansion.load(model)
+    page = output / "diagram.html"
     check_folder(output)
     if output.is_dir():
         tables = [(output / f"{name}.csv", kind) for name, kind in _TABLES.items()]

@@ -129,12 +129,14 @@ def suggest(
     """Name the structures to compute next."""
     if bool(candidates) == (max_cells is not None) or (candidates and concentration):
         raise InputError("give either candidate structures, or --max-cells with its limits")
-    expansion, ids = _load(model, output, force, candidates or []), None
+    expansion = _load(model, output, force, candidates or [])
+    ids = None
     if max_cells is None:
         named = matexplore.expansion.read_orderings(
             expansion.space.lattice, candidates or [], expansion.training.limits
         )
-        ids, orderings = list(named), iter(named.values())
+        ids = list(named)
+        orderings = iter(named.values())
     else:
         orderings = matexplore.expansion.enumerate_orderings(
             expansion.space.lattice,

@@ -86,7 +86,8 @@ def formulas(
 ) -> None:
     """A line or plane of formulas."""
     _check(output, force)
-    own, others = options.pairs(ranges, "x=0:0.3:0.02"), options.pairs(settings, "T=300:900:50")
+    own = options.pairs(ranges, "x=0:0.3:0.02")
+    others = options.pairs(settings, "T=300:900:50")
     _write(spaces.formulas(template, step, own, others, where=where or ()), output, force)
 
 

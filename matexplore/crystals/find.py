@@ -113,7 +113,8 @@ def find(root: Path) -> list[StructureFile]:
 
 def names_from_paths(files: Sequence[StructureFile]) -> list[str]:
     """Ids for files of one name: their paths below their roots, or else from where they part."""
-    places, names = [], []
+    places = []
+    names = []
     for file in files:
         is_run = _plain_name(file.path) in _FIXED_NAMES
         place = file.path.parent if is_run else file.path.with_name(file.name)
@@ -171,7 +172,8 @@ def _is_structure(path: PurePath) -> bool:
 
 
 def _format(path: PurePath) -> str | None:
-    name, suffix = _plain_name(path), without_compression(path).suffix.lower()
+    name = _plain_name(path)
+    suffix = without_compression(path).suffix.lower()
     guess = "poscar" if "POSCAR" in name or "CONTCAR" in name else _FIXED_NAMES.get(name)
     return FORMATS.get(suffix, guess)
 
@@ -187,7 +189,9 @@ def _name(path: Path, root: Path) -> str:
 
 def _unpack(archive: Path) -> tuple[dict[Path, bytes], list[Path]]:
     """An archive's structure files, which go to memory and never to the disk; and all its names."""
-    contents, names, room = {}, [], MAX_BYTES
+    contents = {}
+    names = []
+    room = MAX_BYTES
     try:
         for name, stream in _members(archive):
             names.append(Path(name))

@@ -142,7 +142,8 @@ def _nominal(text: str) -> str:
 
 def _solvate(match: re.Match[str]) -> str:
     """The digits before H2O, with a middle dot for any full stop that ends the salt."""
-    digits, salt = match[1], match.string[: match.start()].rstrip()
+    digits = match[1]
+    salt = match.string[: match.start()].rstrip()
     if "." not in digits or not salt or salt.endswith(("·", ".")):
         return digits
     match digits.split("."):
@@ -182,7 +183,8 @@ def _summed(text: str) -> dict[int, float]:
             outer.append((_BRACKETS[word], terms))
             terms = []
         elif outer and word == outer[-1][0] and terms:
-            group, terms = _added(terms, amount), outer.pop()[1]
+            group = _added(terms, amount)
+            terms = outer.pop()[1]
             terms.extend(group.items())
         else:
             raise ValueError(_advice(word, text))

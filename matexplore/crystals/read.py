@@ -72,7 +72,8 @@ def parts_of(file: StructureFile) -> Iterator[FilePart]:
     try:
         if (form := file.format) is None:
             raise ValueError(f"it is not a known structure format; {EXPECTED}")
-        content, companions = file.read(), file.companions()
+        content = file.read()
+        companions = file.companions()
     except Exception as error:  # so do decompressors
         yield FilePart(fault=refusal(error).note)
         return

@@ -14,7 +14,8 @@ _ECIS = (-3.55, 0.23, 0.055, -0.012, 0.008)  # eV: constant, point, two pairs an
 
 
 def write_runs(folder: Path) -> None:
-    lattice, rng = ParentLattice.named("fcc", _A, ["Cu", "Au"]), np.random.default_rng(0)
+    lattice = ParentLattice.named("fcc", _A, ["Cu", "Au"])
+    rng = np.random.default_rng(0)
     orderings = list(islice(enumerate_orderings(lattice, 6, device="cpu"), _RUNS))
     X = ClusterSpace.within(lattice, [4, 3]).correlations(orderings, device="cpu").numpy()
     energies = X @ _ECIS + rng.normal(0, 0.001, len(X))

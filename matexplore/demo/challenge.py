@@ -32,13 +32,16 @@ class Challenge:
 
     def __init__(self, paper: Paper, device: Device = None) -> None:
         self._device = device
-        self._paper, self.picks, self.is_over = paper, list[str](), False
+        self._paper = paper
+        self.picks = list[str]()
+        self.is_over = False
         self._compositions = {name: Composition(name) for name in paper.pool.ids}
         described = pd.DataFrame(map(_electronegativities, self._compositions.values()))
         self._table = paper.cells.join(described.set_axis(paper.pool.ids)).sort_index()
         self._table = self._table.rename_axis("formula").reset_index().rename(lambda row: row + 1)
         self._table["gap"] = self._table["formula"].map({k: paper.gaps[k] for k in paper.known})
-        self._listed, self._shown = self._table.index, 0
+        self._listed = self._table.index
+        self._shown = 0
 
     @property
     def errors(self) -> np.ndarray:
@@ -71,7 +74,8 @@ class Challenge:
 
     def ranking(self) -> pd.DataFrame:
         """Everyone's least error after as many trials as the player made, best first."""
-        paper, made = self._paper, len(self.picks)
+        paper = self._paper
+        made = len(self.picks)
         run = backtest(
             paper.pool,
             paper.gaps,
@@ -116,7 +120,8 @@ class Challenge:
         return self._list(keys.sort_values(ascending=word[0] != "-", kind="stable").index)
 
     def _list(self, rows: pd.Index) -> str:
-        self._listed, self._shown = rows, 0
+        self._listed = rows
+        self._shown = 0
         return self._page([])
 
     def _page(self, _: list[str]) -> str:
@@ -148,7 +153,8 @@ class Challenge:
 
     def _row(self, words: list[str]) -> int:
         """By number, by name, or by the same composition written another way."""
-        word, names = "".join(words), self._table["formula"]
+        word = "".join(words)
+        names = self._table["formula"]
         if word.isdecimal():
             if len(words) > 1 or int(word) not in names.index:
                 raise InputError(f"give one number, from {names.index[0]} to {names.index[-1]}")

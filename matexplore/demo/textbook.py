@@ -22,7 +22,9 @@ def textbook_crystals() -> tuple[dict[str, Structure], dict[str, float]]:
 
 
 def _build(kind: str, species: str, a: float, c: float, u: float) -> Structure:
-    origin, quarter, half = (0, 0, 0), (0.25, 0.25, 0.25), (0.5, 0.5, 0.5)
+    origin = (0, 0, 0)
+    quarter = (0.25, 0.25, 0.25)
+    half = (0.5, 0.5, 0.5)
     types: dict[str, tuple[int, list[Site]]] = {
         "zincblende": (216, [origin, quarter]),
         "rocksalt": (225, [origin, half]),

@@ -56,7 +56,8 @@ def run_demo(folder: Path | None = None, device: Device = None) -> Demo:
     structures, gaps = textbook_crystals()
     log.info("Featurising %d crystals", len(structures))
     write_new_files(cifs, {f"{name}.cif": s.to(fmt="cif") for name, s in structures.items()})
-    pool, goal = Pool.from_structures(cifs, device=device), Target(TARGET)
+    pool = Pool.from_structures(cifs, device=device)
+    goal = Target(TARGET)
 
     # As in Adachi 2021, nothing that is known at the start lies within 20% of the target.
     far = [name for name in pool.ids if goal.loss(gaps[name]) > 0.2 * TARGET]

@@ -40,12 +40,15 @@ class Diagnostics:
     @classmethod
     def of(cls, model: ClusterExpansion, *, seed: int = 0, device: Device = None) -> Self:
         """Run the tests, which refits the model many times."""
-        examples, rng = model.fitted_to().distinct, np.random.default_rng(seed)
+        examples = model.fitted_to().distinct
+        rng = np.random.default_rng(seed)
         # The other subset methods find much the same subsets, a hundred times more slowly.
         method = "bayes" if model.training.method == "bayes" else "sparse"
         procedure = FitProcedure(model.space, torch.Generator().manual_seed(seed), method)
         fitter = fitter_of(examples, procedure, model.training, device)
-        X, y, sizes = fitter.X, fitter.y, np.array([o.supercell.size for o in examples.orderings])
+        X = fitter.X
+        y = fitter.y
+        sizes = np.array([o.supercell.size for o in examples.orderings])
         groups = row_groups(X)
         fold = (rng.permutation(groups.max() + 1) % _FOLDS)[groups]
 

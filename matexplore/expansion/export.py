@@ -31,14 +31,16 @@ def atat_files(
     space, lattice = model.space, model.space.lattice
     if space.ewald:
         raise InputError("ATAT's files cannot hold an Ewald term; use `ce mc`, or fit without it")
-    scale, chosen = model.per_cell(per), set(model.result.support.tolist())
+    scale = model.per_cell(per)
+    chosen = set(model.result.support.tolist())
     orderings = enumerate_orderings(lattice, max_cells, neutral=model.is_neutral, device=device)
     found = ground_states(model, orderings, least_probability=np.inf, draws=1, device=device)
     # emc2 wants them by mean spin, and only those on the hull of the ECIs that it gets.
     stable = sorted(
         compress(found.orderings, found.table["above_hull"] == 0), key=lambda o: o.labels.mean()
     )
-    clusters, ecis = [], []
+    clusters = []
+    ecis = []
     everything = (cluster for block in space.blocks for cluster in block)
     for number, (cluster, eci) in enumerate(
         zip(everything, model.result.eci.tolist(), strict=True)

@@ -55,7 +55,8 @@ class FitProcedure:
 
     def many(self, data: Data) -> list[Fit]:
         """A fit to each pair of X and y, such as the folds of a cross-validation, in one batch."""
-        home, fits = data[0][0].device, dict[int, Fit]()
+        home = data[0][0].device
+        fits = dict[int, Fit]()
         procedure = replace(self, device=home) if home.type == "cuda" and not self.device else self
         data = [(X.cpu(), y.cpu()) for X, y in data]
         for rung, members in _groups(procedure._rungs(data)).items():
@@ -132,9 +133,11 @@ class FitProcedure:
                 found = invert(turned, fixed, described[best], guess, self.device)
                 for n, fit in zip(members, found, strict=True):
                     fits[n] = _turned_back(fit, turns[best], data[n][0])
-        ordered, held = [fits[n] for n in range(len(data))], columns
+        ordered = [fits[n] for n in range(len(data))]
+        held = columns
         if self.cheap is not None:
-            ordered, held = [self._with_cheap(fit, columns) for fit in ordered], self.columns(None)
+            ordered = [self._with_cheap(fit, columns) for fit in ordered]
+            held = self.columns(None)
         return [f.pinned(self._zeros[:, held]) for f in ordered] if self.mixing else ordered
 
     def _with_cheap(self, fit: Fit, columns: list[int]) -> Fit:

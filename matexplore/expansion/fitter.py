@@ -56,7 +56,8 @@ class Fitter:
 
     def held_out(self, splits: Sequence[tuple[Integers, Integers]]) -> tuple[Tensor, Tensor]:
         """The means and sds of each split's second rows from a fit to its first, end to end."""
-        step, found = max((1 << 24) // self.X.numel(), 1), []
+        step = max((1 << 24) // self.X.numel(), 1)
+        found = []
         for some in (splits[start : start + step] for start in range(0, len(splits), step)):
             fits = self([seen for seen, _ in some])
             found += [fit.predict(self.X[held]) for fit, (_, held) in zip(fits, some, strict=True)]

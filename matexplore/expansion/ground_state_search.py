@@ -54,12 +54,11 @@ def ground_states(
     """
     if not (within >= 0 and 1 <= draws <= 10_000):
         raise InputError("--within cannot be negative, and --draws is from 1 to 10,000")
-    lattice, generator = model.space.lattice, torch.Generator().manual_seed(seed % 2**64)
+    lattice = model.space.lattice
+    generator = torch.Generator().manual_seed(seed % 2**64)
     ecis = torch.column_stack([model.result.eci, model.result.draws(draws, generator)])
-    limits, known = (
-        Region.limited(lattice, concentrations),
-        model.examples and model.examples.distinct,
-    )
+    limits = Region.limited(lattice, concentrations)
+    known = model.examples and model.examples.distinct
     if VACANCY in compositions.components(lattice)[0] and not model.training.per_cell:
         log.warning("this hull holds only if the values are per site or cell, and not per atom")
     fitted = list(known.orderings) if known else []
@@ -69,10 +68,12 @@ def ground_states(
     table = pd.DataFrame(
         {"above_hull": heights[:, 0], "probability": (heights[:, 1:] == 0).mean(1)}
     )
-    is_stable, was_stable = heights[:, 0] == 0, np.zeros(len(kept), bool)
+    is_stable = heights[:, 0] == 0
+    was_stable = np.zeros(len(kept), bool)
     if known:
         was_stable[: len(fitted)] = hull.above_hull(known.shares, known.values[:, None])[:, 0] == 0
-        table["computed"], table["run"] = pd.Series(known.values), pd.Series(known.table.index)
+        table["computed"] = pd.Series(known.values)
+        table["run"] = pd.Series(known.table.index)
         table["note"] = _notes(is_stable, was_stable, x, values, len(fitted))
     is_likely = table["probability"] >= max(least_probability, 1e-9)
     is_inside = limits.holds(x)
@@ -84,7 +85,8 @@ def ground_states(
     for row in np.flatnonzero(is_listed).tolist():  # the fitted come first
         distinct.setdefault(key(ordering := canonical(kept[row])), (row, ordering))
     order = sorted(distinct.values(), key=lambda pair: (*x[pair[0]][::-1], heights[pair[0], 0]))
-    rows, chosen = [row for row, _ in order], [ordering for _, ordering in order]
+    rows = [row for row, _ in order]
+    chosen = [ordering for _, ordering in order]
     described = model.describe(chosen, device=device)
     described = described.join(table.iloc[rows].set_axis(described.index))
     if metal:
@@ -104,15 +106,20 @@ def _lowest(
 ) -> tuple[list[Ordering], Floats, Floats]:
     """The first `always`, and all that may matter to a hull, with their shares and values."""
     kept: list[Ordering] = []
-    values, groups = np.empty((0, ecis.shape[1])), np.empty(0, dtype=np.int64)
+    values = np.empty((0, ecis.shape[1]))
+    groups = np.empty(0, dtype=np.int64)
     numbers: dict[tuple[float, ...], int] = {}
     for chunk in stream:
         shares = compositions.shares(chunk).tolist()
         found = [numbers.setdefault(tuple(x), len(numbers)) for x in shares]
         new = (model.space.correlations(chunk, device=device).cpu() @ ecis).numpy()
-        kept, values, groups = kept + chunk, np.vstack([values, new]), np.append(groups, found)
+        kept = kept + chunk
+        values = np.vstack([values, new])
+        groups = np.append(groups, found)
         rows = np.union1d(_contenders(values, groups, within), np.arange(min(always, len(kept))))
-        kept, values, groups = [kept[row] for row in rows], values[rows], groups[rows]
+        kept = [kept[row] for row in rows]
+        values = values[rows]
+        groups = groups[rows]
         if values.size > _MAX_KEPT * 201:
             raise InputError(
                 f"over {len(kept):,} orderings are near the hull; lower --within or --max-cells"

@@ -16,7 +16,8 @@ def hull_levels(compositions: Floats, values: Floats) -> Floats:
     x = intrinsic(compositions)[0]
     if len(x) <= x.shape[1] + 1:
         return values.copy()
-    levels, lifted = np.empty_like(values), np.c_[np.ones(len(x)), x]
+    levels = np.empty_like(values)
+    lifted = np.c_[np.ones(len(x)), x]
     # Taking out a plane changes no hull, and keeps Qhull's precision for what is left.
     trends = lifted @ np.linalg.lstsq(lifted, values, rcond=None)[0]
     for column, rest in enumerate((values - trends).T):
@@ -37,7 +38,8 @@ def tie_weights(compositions: Floats, values: Floats, wanted: Floats) -> Floats:
     found = np.full((len(wanted), len(values)), np.nan)
     if not len(values):
         return found
-    x, facets = intrinsic(compositions)[0], np.arange(len(values))[None]
+    x = intrinsic(compositions)[0]
+    facets = np.arange(len(values))[None]
     if len(x) > x.shape[1] + 1:
         rest = values - (lifted := np.c_[np.ones(len(x)), x]) @ np.linalg.lstsq(lifted, values)[0]
         points = np.vstack([np.c_[x, rest / (abs(rest).max() or 1.0)], [*np.zeros(x.shape[1]), 4]])

@@ -24,8 +24,10 @@ def with_hull_kept(fit: Fit, X: Floats, y: Floats, shares: Floats) -> Fit:
     demands = np.eye(len(y))[heights > 0]
     demands[:, stable] -= tie_weights(shares[stable], y[stable], shares[heights > 0])
     for row in stable:
-        others, own = stable[stable != row], np.zeros((1, len(y)))
-        own[:, others], own[0, row] = tie_weights(shares[others], y[others], shares[[row]]), -1
+        others = stable[stable != row]
+        own = np.zeros((1, len(y)))
+        own[:, others] = tie_weights(shares[others], y[others], shares[[row]])
+        own[0, row] = -1
         demands = np.vstack([demands, own]) if np.isfinite(own).all() else demands
     unit = fit.noise or 1e-12
     short = ((demands @ y).clip(max=_MARGIN * unit) - demands @ (X @ fit.eci.numpy())) / unit

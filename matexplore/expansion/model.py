@@ -206,7 +206,8 @@ class ClusterExpansion:
 
     def predict(self, structures: Structures, *, device: Device = None) -> pd.DataFrame:
         """By id: `prediction`, the `sd` of a new value about it, `unit`, and the relaxation."""
-        rows, tables = track(iter_structures(structures, on_lattice=True), "Predicting"), []
+        rows = track(iter_structures(structures, on_lattice=True), "Predicting")
+        tables = []
         mapped = placed(self.space.lattice, rows, limits=self.training.limits)
         found = ((name, placement) for (name, _), placement in mapped)
         while chunk := dict(islice(found, _CHUNK)):

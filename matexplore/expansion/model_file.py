@@ -65,7 +65,8 @@ def write(
     force: bool,
 ) -> None:
     """Write the fields of a `ClusterExpansion`."""
-    lattice, clusters = space.lattice, [cluster for block in space.blocks for cluster in block]
+    lattice = space.lattice
+    clusters = [cluster for block in space.blocks for cluster in block]
     content = {
         "format": FORMAT,
         "format_version": FORMAT_VERSION,
@@ -184,7 +185,8 @@ def _spelt(orderings: Sequence[Ordering]) -> dict[str, Any]:
 
 
 def _orderings(stored: dict[str, Any], lattice: ParentLattice) -> list[Ordering]:
-    choices, orderings = [len(names) for names in lattice.species[: lattice.active]], []
+    choices = [len(names) for names in lattice.species[: lattice.active]]
+    orderings = []
     for numbers, labels in zip(stored["supercell"], stored["labels"], strict=True):
         supercell = Supercell.of(Supercell(*map(int, numbers)).matrix.tolist())
         held = np.array(labels, dtype=np.uint8).reshape(supercell.size, len(choices))
@@ -195,9 +197,11 @@ def _orderings(stored: dict[str, Any], lattice: ParentLattice) -> list[Ordering]
 
 
 def _examples(stored: dict[str, Any], lattice: ParentLattice) -> TrainingSet:
-    orderings, columns = _orderings(stored, lattice), [*COLUMNS, *["weight"] * ("weight" in stored)]
+    orderings = _orderings(stored, lattice)
+    columns = [*COLUMNS, *["weight"] * ("weight" in stored)]
     table = pd.DataFrame({column: stored[column] for column in columns}, dtype=float)
-    table["value"], zeros = _numbers(stored["value"], len(orderings)), stored.get("references")
+    table["value"] = _numbers(stored["value"], len(orderings))
+    zeros = stored.get("references")
     species = len(components(lattice)[0])
     references = zeros and References(_orderings(zeros, lattice), _numbers(zeros["plane"], species))
     return TrainingSet(

@@ -46,7 +46,8 @@ def suggest(
     """
     if aim not in AIMS or not 1 <= count <= MAX_PICKS:
         raise InputError(f"the aim is {' or '.join(AIMS)}, and the count 1 to {MAX_PICKS:,}")
-    examples, orderings = model.fitted_to(), list[Ordering]()
+    examples = model.fitted_to()
+    orderings = list[Ordering]()
     most = min(MAX_CANDIDATES, MAX_ENTRIES // len(model.space))
     for chunk in chunks(candidates):
         if len(orderings := orderings + chunk) > most:
@@ -106,10 +107,13 @@ def pick_for_error(fit: Fit, X: Tensor, count: int) -> tuple[list[int], list[flo
     the next, since a Gaussian posterior's covariance does not depend on values.
     """
     Z = X[:, fit.support.to(X.device)] @ fit.root.to(X.device)
-    start, picks, gains = float(Z.square().sum()) + 1e-300, [], []
+    start = float(Z.square().sum()) + 1e-300
+    picks = []
+    gains = []
     # A fit to few structures can pass through all of them, and then understates the noise.
     noise = max(fit.noise**2, _NOISE_SHARE * start / len(Z))
-    moment, is_free = Z.T @ Z, torch.ones_like(Z[:, 0], dtype=torch.bool)
+    moment = Z.T @ Z
+    is_free = torch.ones_like(Z[:, 0], dtype=torch.bool)
     for _ in range(min(count, len(Z))):
         spread = Z.square().sum(1) + noise
         gain, pick = (((Z @ moment) * Z).sum(1) / spread).where(is_free, -1).topk(1)
@@ -117,9 +121,11 @@ def pick_for_error(fit: Fit, X: Tensor, count: int) -> tuple[list[int], list[flo
         picks.append(pick)
         gains.append(gain / start)
         # The root of the update I - z z^T / spread is I - u z^T.
-        z, total = Z[pick][0], spread[pick]
+        z = Z[pick][0]
+        total = spread[pick]
         u = z / (total + (total * noise).sqrt())
-        Z, moment = Z - torch.outer(Z @ u, z), moment - torch.outer(moment @ u, z)
+        Z = Z - torch.outer(Z @ u, z)
+        moment = moment - torch.outer(moment @ u, z)
         moment -= torch.outer(z, u @ moment)
     return torch.cat(picks).tolist(), torch.cat(gains).tolist()
 

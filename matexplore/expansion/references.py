@@ -17,7 +17,8 @@ from matexplore.expansion.lattice.placing import MappingLimits
 log = logging.getLogger(__name__)
 
 # Beyond these an end member has probably become another crystal, such as another stacking.
-_DOUBTFUL_STRAIN, _DOUBTFUL_DISPLACEMENT = 0.1, 0.18
+_DOUBTFUL_STRAIN = 0.1
+_DOUBTFUL_DISPLACEMENT = 0.18
 
 
 class References(NamedTuple):
@@ -35,15 +36,15 @@ def subtracted(
     The references are those `named`, by id or formula; or else the lowest structures of the end
     members, or if those are lacking, of the corners of the compositions.
     """
-    lattice, values = orderings[0].lattice, table["value"].to_numpy()
-    ids, x = list(table.index), shares(orderings)
+    lattice = orderings[0].lattice
+    values = table["value"].to_numpy()
+    ids = list(table.index)
+    x = shares(orderings)
     members = end_members(lattice)
     if empty := [member for member in members if not member.formula()]:  # no atoms, no energy
-        orderings, values, x = (
-            [*orderings, *empty],
-            np.append(values, 0),
-            np.vstack([x, shares(empty)]),
-        )
+        orderings = [*orderings, *empty]
+        values = np.append(values, 0)
+        x = np.vstack([x, shares(empty)])
 
     def lowest(is_one: np.ndarray) -> int:
         return int(np.where(is_one, values, np.inf).argmin())
@@ -96,7 +97,8 @@ def _is_named(name: str, orderings: Sequence[Ordering], ids: list[str]) -> np.nd
 
 def _corners(x: Floats) -> list[int]:
     """Rows that span all of x. Each lies furthest from the span of those before it."""
-    rows, rest = [], x - x[int(np.square(x - x.mean(0)).sum(1).argmax())]
+    rows = []
+    rest = x - x[int(np.square(x - x.mean(0)).sum(1).argmax())]
     rows.append(int(np.square(rest).sum(1).argmin()))
     while (lengths := np.linalg.norm(rest, axis=1)).max() > 1e-9:
         rows.append(int(lengths.argmax()))

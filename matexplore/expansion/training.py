@@ -60,7 +60,8 @@ def trained(
     """`record` says how to fit, and comes back with how it went. `examples` get their held-out
     predictions.
     """
-    distinct, generator = examples.distinct, torch.Generator("cpu").manual_seed(seed % 2**64)
+    distinct = examples.distinct
+    generator = torch.Generator("cpu").manual_seed(seed % 2**64)
     rows = np.arange(len(distinct.orderings))
     space, ladder = _clusters(clusters, len(rows), cheap)
     space = space.with_ewald() if ewald else space
@@ -74,7 +75,8 @@ def trained(
     cutoffs = fitter.procedure.choose(X, y)
     result = fitter.procedure.solve(X, y, columns := procedure.columns(cutoffs))
     columns = procedure.columns(None) if cheap else columns
-    result, record = fitter.finished(result, rows, columns), replace(record, chosen_cutoffs=cutoffs)
+    result = fitter.finished(result, rows, columns)
+    record = replace(record, chosen_cutoffs=cutoffs)
     if record.keeps_hull:
         values = np.c_[distinct.values, fitter.X[:, columns] @ result.eci]
         if count := np.not_equal(*(above_hull(distinct.shares, values) == 0).T).sum():

@@ -65,7 +65,8 @@ class TrainingSet:
         found = track(
             labelled(iter_structures(structures, on_lattice=True), name, labels), "Mapping"
         )
-        rows, own = [], dict[str, float]()
+        rows = []
+        own = dict[str, float]()
         # If most are off the lattice, the lattice is wrong, and the rest fit it by chance.
         for (id_, structure, value), placement in placed(lattice, found, 0.499, limits):
             rows.append((id_, value, placement))
@@ -99,7 +100,8 @@ class TrainingSet:
     ) -> Self:
         """From each structure's id, value and placement, for matexplore's own modules."""
         ids, given, placements = zip(*rows, strict=True)
-        orderings, values = [placement.ordering for placement in placements], np.array(given)
+        orderings = [placement.ordering for placement in placements]
+        values = np.array(given)
         compositions.check_extent(orderings, values, per_cell)
         values = values / [len(ordering.labels) if per_cell else 1 for ordering in orderings]
         cells = (

@@ -21,7 +21,8 @@ _ROUNDING = 1e-6  # of a change of composition
 
 def ion_of(lattice: ParentLattice, name: str) -> tuple[Floats, float]:
     """(species,), 1 for each that is this element; and the electrons that one ion carries."""
-    asked, held = parse_species(name), list(map(parse_species, components(lattice)[0]))
+    asked = parse_species(name)
+    held = list(map(parse_species, components(lattice)[0]))
     if not (own := [species for species in held if species.element == asked.element]):
         raise InputError(f"{name} is not among the species that mix, so it gives no voltage")
     usual = {"Mg": 2, "Ca": 2, "Zn": 2, "Al": 3}.get(asked.element, 1)

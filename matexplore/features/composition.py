@@ -51,7 +51,8 @@ def _composition(owner: Tensor, atomic_number: Tensor, amount: Tensor, count: in
     """Each tensor is (occupants,). The spread is the mean distance from the mean."""
     share = (amount / sums(amount, owner, count)[owner])[:, None]
     values, blocks = (table.to(owner.device)[atomic_number] for table in _tables())
-    mean, places = sums(share * values, owner, count), owner[:, None].expand_as(values)
+    mean = sums(share * values, owner, count)
+    places = owner[:, None].expand_as(values)
     spread = sums(share * (values - mean[owner]).abs(), owner, count)
     ends = (mean.scatter_reduce(0, places, values, e, include_self=False) for e in ("amin", "amax"))
     return torch.column_stack([mean, spread, *ends, sums(share * blocks, owner, count)])

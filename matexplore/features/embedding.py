@@ -33,12 +33,15 @@ class Embedding:
             raise InputError(
                 "an Embedding needs a function, and a dim and batch_size of at least 1"
             )
-        self.function, self.dim, self.batch_size = function, dim, batch_size
+        self.function = function
+        self.dim = dim
+        self.batch_size = batch_size
         self.label = label or label_of(function)
         self._projection: dict[str, np.ndarray] = {}
 
     def fit_transform(self, structures: Iterable["Structure"]) -> dict[str, Block]:
-        values, self._projection = self._values(structures), {}
+        values = self._values(structures)
+        self._projection = {}
         if self.dim is not None and self.dim < values.shape[1] and np.isfinite(values).all():
             import torch
 
@@ -62,7 +65,8 @@ class Embedding:
         self._projection = load(state["projection"]) if "projection" in state else {}
 
     def _values(self, structures: Iterable["Structure"]) -> np.ndarray:
-        parts, stream = [], iter(structures)
+        parts = []
+        stream = iter(structures)
         while chunk := list(islice(stream, self.batch_size)):
             parts.append(values := Block.of(self.function(chunk)).values)
             if values.shape != (len(chunk), parts[0].shape[1]):

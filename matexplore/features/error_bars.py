@@ -19,10 +19,16 @@ from matexplore.features.cgcnn.batch import OCCUPANTS, PackedGraphs
 _COVERAGE, _UNUSUAL = 0.9, 0.97  # shares of the validation crystals
 _RARE = 0.005  # of the crystals that hold the commonest element
 _FEWEST = 19  # validation values, to calibrate a label
-_MOST_REMEMBERED, _AXES, _NEIGHBORS, _CHUNK = 100_000, 48, 16, 256
+_MOST_REMEMBERED = 100_000
+_AXES = 48
+_NEIGHBORS = 16
+_CHUNK = 256
 _STEP, _GAP = 1 / 16, -128  # of what is remembered, which takes a byte a number
 _FLOOR = 0.02  # of a label's sd; smaller errors count as alike
-_WIDTH, _BATCH, _PASSES, _SHRINKAGE = 128, 512, 10, 5.0
+_WIDTH = 128
+_BATCH = 512
+_PASSES = 10
+_SHRINKAGE = 5.0
 
 
 class Outcome(NamedTuple):
@@ -135,9 +141,11 @@ class ErrorBars:
     def _with_training_errors(
         self, known: Outcome, labels: Tensor, generator: torch.Generator
     ) -> Self:
-        x, errors = self._inputs(known), (known.standard.maximum(self.floors) - labels).abs()
+        x = self._inputs(known)
+        errors = (known.standard.maximum(self.floors) - labels).abs()
         inner = torch.randn(x.shape[1], _WIDTH, generator=generator, device="cpu") / x.shape[1]
-        outer, level = x.new_zeros(_WIDTH + 1, labels.shape[1]), errors.nanmean(0) + _FLOOR
+        outer = x.new_zeros(_WIDTH + 1, labels.shape[1])
+        level = errors.nanmean(0) + _FLOOR
         outer[-1] = level.log().nan_to_num()
 
         def loss() -> Tensor:
@@ -149,10 +157,14 @@ class ErrorBars:
 
     def _signs(self, outcome: Outcome, label: int) -> Tensor:
         """(n, signs): the logarithms of the signs of doubt, and a constant."""
-        raw, has = outcome.standard[:, label], self.labels[:, label] != _GAP
-        places, values = self.places[has] * _STEP, self.labels[has, label] * _STEP
-        here, count = self._place(outcome), min(_NEIGHBORS, len(places))
-        lengths, predicted = places.square().sum(1), raw.maximum(self.floors[label])
+        raw = outcome.standard[:, label]
+        has = self.labels[:, label] != _GAP
+        places = self.places[has] * _STEP
+        values = self.labels[has, label] * _STEP
+        here = self._place(outcome)
+        count = min(_NEIGHBORS, len(places))
+        lengths = places.square().sum(1)
+        predicted = raw.maximum(self.floors[label])
         found = (
             torch.addmm(lengths, part, places.T, alpha=-2).topk(count, largest=False)
             for part in here.split(_CHUNK)
@@ -182,7 +194,8 @@ class ErrorBars:
             return torch.nan * self._signs(Outcome(*(part[:1] for part in unseen)), label=0)[0]
         signs = self._signs(unseen := Outcome(*(part[has] for part in unseen)), label)
         errors = (unseen.standard[:, label].maximum(self.floors[label]) - truths[has]).abs()
-        weights, level = torch.zeros_like(signs[0]), (errors.mean() + _FLOOR).log()
+        weights = torch.zeros_like(signs[0])
+        level = (errors.mean() + _FLOOR).log()
         centered = signs - pad(signs[:, :-1].mean(0), (0, 1))
 
         def loss() -> Tensor:

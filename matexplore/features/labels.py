@@ -35,7 +35,8 @@ class LabelScaling:
         values = labels[labels.isfinite()].double()
         is_wide = bool(values.min() > 0 and values.max() > 10 * values.min())
         log = is_wide and _skew(values.log()) < _skew(values)
-        nonnegative, values = bool(values.min() >= 0) and not log, values.log() if log else values
+        nonnegative = bool(values.min() >= 0) and not log
+        values = values.log() if log else values
         return cls(
             name, float(values.mean()), float(values.std(correction=0)) or 1.0, nonnegative, log
         )

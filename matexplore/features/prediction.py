@@ -77,8 +77,10 @@ def predict(
         extractor = Extractor.load(model, roots(given := listed(given)))
         outputs = Outputs.of(iter_crystals(given, extractor.crystal_graphs), extractor, device)
 
-    standard, count = outputs.standard, len(extractor.labels) if all else 1
-    ends, labels = {"": standard[:, :count]}, extractor.labels[:count]
+    standard = outputs.standard
+    count = len(extractor.labels) if all else 1
+    ends = {"": standard[:, :count]}
+    labels = extractor.labels[:count]
     if bars := extractor.error_bars:
         outcome = Outcome(outputs.hidden, standard, outputs.elements)
         widths = bars.half_widths(outcome, count if intervals else 1)

@@ -36,7 +36,8 @@ def unpack(kind: str, content: bytes, origin: object) -> tuple[dict[str, Tensor]
     try:
         tensors = safetensors.torch.load(content)
         settings = _settings(content)
-        found, newer = settings["kind"], settings["format_version"] > FORMAT_VERSIONS[kind]
+        found = settings["kind"]
+        newer = settings["format_version"] > FORMAT_VERSIONS[kind]
     except (SafetensorError, KeyError, RecursionError, TypeError, ValueError) as error:
         raise foreign from error
     if found != kind:

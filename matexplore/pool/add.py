@@ -124,7 +124,8 @@ def joined(pool: Pool, more: Pool) -> Pool:
             blocks |= descriptions.blocks(name, [canonical(c or "") for c in columns[name]])
     rows = {name: row for row, name in enumerate(pool.ids)}
     again = {len(pool) + row: rows[name] for row, name in enumerate(more.ids) if name in rows}
-    ids, keep = pool.ids + more.ids, np.ones(len(pool) + len(more), dtype=bool)
+    ids = pool.ids + more.ids
+    keep = np.ones(len(pool) + len(more), dtype=bool)
     keep[list(again)] = False
     features = np.hstack([block.values for key, block in blocks.items() if key != ESTIMATES])
     allowed = _SAME * features.std(0) + 1e-9 * abs(features).max(0)
@@ -151,7 +152,8 @@ def joined(pool: Pool, more: Pool) -> Pool:
 
 def _stacked(key: str, pool: Pool, more: Pool) -> Block:
     """An estimate that `more` lacks is NaN."""
-    ours, theirs = pool.blocks[key], more.blocks.get(key, Block([], np.empty((len(more), 0))))
+    ours = pool.blocks[key]
+    theirs = more.blocks.get(key, Block([], np.empty((len(more), 0))))
     held = dict(zip(theirs.names, theirs.values.T, strict=True))
     given = {name: held[spelling] for name, spelling in paired(ours.names, held).items()}
     if key == ESTIMATES:

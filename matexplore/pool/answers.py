@@ -22,7 +22,8 @@ def answers_in(
 
     Rows that are not in the pool are passed over, unless it `must_hold` them all.
     """
-    table, ids = read_table(source), set(pool.ids)
+    table = read_table(source)
+    ids = set(pool.ids)
     sheet, keys = results_in(pool.schema, table, name, (), ids.__contains__)
     replicates: dict[str | None, list[Measurement]] = defaultdict(list)
     for found, row in zip(named_in(pool, table, keys, sheet.rows), sheet.measurements, strict=True):

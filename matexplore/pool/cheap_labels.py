@@ -47,7 +47,8 @@ def with_cheap_label(pool: P, name: str, labels: Any) -> P:
 
 def relabelled(pool: Pool, name: str, values: Mapping[int, float]) -> Pool:
     """With new values of a cheap label in these rows, and of the column that it came from."""
-    held, columns = pool.blocks[ESTIMATES], dict(pool.columns)
+    held = pool.blocks[ESTIMATES]
+    columns = dict(pool.columns)
     estimates = held.values.copy()
     estimates[list(values), list(held.names).index(name)] = list(values.values())
     if (column := find(columns, name)) is not None:
@@ -63,6 +64,7 @@ def filled(values: NDArray[np.float64], others: NDArray[np.float64]) -> NDArray[
         return values
     sd = others.std(0)
     x = (others - others[known].mean(0)) / np.where(sd > 0, sd, 1)
-    mean, ridge = values[known].mean(), 3 * np.eye(x.shape[1])
+    mean = values[known].mean()
+    ridge = 3 * np.eye(x.shape[1])
     slopes = np.linalg.solve(x[known].T @ x[known] + ridge, x[known].T @ (values[known] - mean))
     return np.where(known, values, (mean + x @ slopes).clip(np.nanmin(values), np.nanmax(values)))

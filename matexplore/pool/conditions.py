@@ -31,14 +31,17 @@ class Condition:
     @classmethod
     def parse(cls, text: str) -> Self:
         parts = split_at_signs(str(text))
-        tidy, terms, signs = " ".join(parts), parts[::2], parts[1::2]
+        tidy = " ".join(parts)
+        terms = parts[::2]
+        signs = parts[1::2]
         directions = {sign[0] for sign in signs}
         if all(terms) and len(terms) == 2 and directions <= {"=", "!"}:
             return cls(tidy, terms[0], word=terms[1].strip("'\""), is_negated=signs == ["!="])
         if not all(terms) or len(terms) > 3 or directions not in ({"<"}, {">"}):
             raise InputError(f"{text!r} is no condition; {_EXAMPLES}")
         if directions == {">"}:
-            terms, signs = terms[::-1], signs[::-1]
+            terms = terms[::-1]
+            signs = signs[::-1]
         if len(terms) == 2:
             first_is_end = numbers.readings(terms[0]) and not numbers.readings(terms[1])
             has_low = first_is_end if directions == {"<"} else not numbers.readings(terms[1])

@@ -30,7 +30,8 @@ class Listing(Protocol):
 def own_columns_of(listed: Listing, measured: Collection[str]) -> dict[str, list[Datum]]:
     """As `Pool.own_columns`."""
     names = dict.fromkeys([*listed.schema.settings, *listed.columns])
-    bars, results = error_bar_keys(*measured), paired(measured, names).values()
+    bars = error_bar_keys(*measured)
+    results = paired(measured, names).values()
     kept = (n for n in names if n not in results and column_key(n) not in bars)
     columns = {n: listed.cells(n) for n in kept if n != SAME_ROWS and not is_remark(n)}
     is_listed = listed.schema.formula in columns or not any(listed.formulas)

@@ -119,7 +119,8 @@ def named_or_new(
     if not is_result or pool.space is not None:  # in a search space, any recipe is expected
         return ids, more
     for row, name in list(new.values())[:_SHOWN]:
-        place, recipe_text = matcher.table.place(row), matcher.recipe(row)
+        place = matcher.table.place(row)
+        recipe_text = matcher.recipe(row)
         start = f"{place}: " * bool(matcher.table.lines[row])
         log.warning("%s%s was not in the pool, and joins it as %r", start, recipe_text, name)
     if len(new) > _SHOWN:
@@ -137,7 +138,9 @@ class _Matcher:
         table, keys = as_in_pool(pool, table, keys)
         if pool.space is not None:
             table, keys = with_absent_parts(pool.space, table, keys)
-        self.pool, self.table, self.keys = pool, table, keys
+        self.pool = pool
+        self.table = table
+        self.keys = keys
         self.labels = [""] * len(table) if keys.id is None else table.text(keys.id)
         self.rows = {name: row for row, name in enumerate(pool.ids)}
         for row, cell in enumerate(pool.columns.get(SAME_ROWS, [])):
@@ -150,7 +153,8 @@ class _Matcher:
 
     def find(self, row: int) -> int | None:
         """None if no candidate fits the row."""
-        label, own = self.labels[row], self.rows.get(self.labels[row])
+        label = self.labels[row]
+        own = self.rows.get(self.labels[row])
         if own is not None and self._fits(row, self.held[own], is_named=True).all():
             return own
         is_whole = self._is_whole[row]
@@ -196,7 +200,8 @@ class _Matcher:
             is_category = self.pool.schema.roles[name] == CATEGORY
             if not is_category or self.stated[row, place] in self._levels[place]:
                 continue
-            cell, at = self.table.words(column)[row], self.table.place(row, column)
+            cell = self.table.words(column)[row]
+            at = self.table.place(row, column)
             words = [str(word) for word in {*self._cells(name), *self.pool.options(name)} if word]
             keys = self.pool.word_keys(name, [*words, cell])
             if keys[cell] in map(keys.get, words):  # a choice of a space that is new here
@@ -238,7 +243,8 @@ class _Matcher:
     def _setting(self, name: str, column: str) -> tuple[Array, Array, Array]:
         """Its held and stated values, and their slack."""
         if self._is_word(name):
-            held, stated = [str(c or "") for c in self.pool.columns[name]], self.table.words(column)
+            held = [str(c or "") for c in self.pool.columns[name]]
+            stated = self.table.words(column)
             words = self.pool.word_keys(name, [*held, *stated])
             codes = {
                 word: float(code) for code, word in enumerate({*words.values()} - {""}, start=1)
@@ -272,7 +278,8 @@ class _Matcher:
         """A formula agrees with one in another order; failing that, with one of its multiples."""
         wanted = set(filter(None, self.formulas))
         held = self._compositions if wanted else [""] * len(self.pool)
-        distinct, spelt = dict.fromkeys(held), {formula: formula for formula in wanted}
+        distinct = dict.fromkeys(held)
+        spelt = {formula: formula for formula in wanted}
         for is_scaled in (False, True):
             if unknown := [formula for formula in wanted if spelt[formula] not in distinct]:
                 kinds = set(map(elements_in, unknown))
@@ -307,7 +314,8 @@ class _Matcher:
             found = self._nearest(row)
         # Words that are no features, such as the name of a ligand, still tell candidates apart.
         for name, column in self._shared.items() if len(found) > 1 else ():
-            cell, held = self.table.columns[column][row], self._cells(name)
+            cell = self.table.columns[column][row]
+            held = self._cells(name)
             found = [n for n in found if held[n] in (cell, *numbers.readings(cell))] or found
         return found
 
@@ -330,7 +338,9 @@ class _Matcher:
 
     def _refusal(self, row: int) -> InputError:
         """Why a row that fits no candidate cannot become one."""
-        label, place, lacking = self.labels[row], self.table.place(row), self.lacking(row)
+        label = self.labels[row]
+        place = self.table.place(row)
+        lacking = self.lacking(row)
         if not label:
             whole = f"or all of its settings; it lacks {listed(lacking)}" if self._can_grow else ""
             return InputError(f"{place}: has no id of the pool; give one in a column 'id' {whole}")
@@ -402,7 +412,8 @@ class _Matcher:
     @cached_property
     def _can_grow(self) -> bool:
         """Whether a table's settings and formula give all of the pool's features."""
-        schema, numeric = self.pool.schema, self.pool.blocks.get(FEATURES)
+        schema = self.pool.schema
+        numeric = self.pool.blocks.get(FEATURES)
         is_described = bool(schema.settings) or schema.formula is not None
         return is_described and set(numeric.names if numeric else ()) <= set(schema.settings)
 
@@ -423,7 +434,8 @@ class _Matcher:
     def _exactly(self) -> dict[bytes, list[int]]:
         """Candidates by their values. A setting that no row states counts as infinite."""
         is_stated = ~np.isnan(self.stated).all(0)
-        held, wanted = np.where(is_stated, self.held + 0.0, np.inf), np.ones(len(self.pool), bool)
+        held = np.where(is_stated, self.held + 0.0, np.inf)
+        wanted = np.ones(len(self.pool), bool)
         for column in np.flatnonzero(is_stated):
             wanted &= np.isin(held[:, column], self.stated[:, column])
         found = defaultdict(list)

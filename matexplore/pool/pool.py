@@ -54,7 +54,8 @@ log = logging.getLogger(__name__)
 MAX_CANDIDATES = 10_000_000
 _FROM_THE_CELL = ("density", "volume", "n_atoms")  # the columns that every structure gets
 OWN_LABEL = "label"  # in `featurizer`: that of a user's own
-_SHOWN_ROWS, _SHOWN_COLUMNS = 8, 8
+_SHOWN_ROWS = 8
+_SHOWN_COLUMNS = 8
 
 
 class Pool(Tabular):

@@ -76,7 +76,8 @@ def _split(text: str, word: str) -> list[str]:
 def _conditions(text: str) -> list[Condition]:
     """A comparison of two columns is a condition on their difference."""
     parts = split_at_signs(text)
-    terms, signs = parts[::2], parts[1::2]
+    terms = parts[::2]
+    signs = parts[1::2]
     unknowns = [term for term in terms if term and not numbers.readings(term)]
     if len(unknowns) < 2 or not all(terms) or not all(sign[0] in "<>" for sign in signs):
         return [Condition.parse(text)]

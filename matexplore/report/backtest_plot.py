@@ -27,7 +27,9 @@ _MARKERS = (".", "x", "^")  # they tell curves apart once the colours have run o
 def summarize(runs: ArrayLike) -> pd.DataFrame:
     """Each trial's `mean` and its 95% interval, `low` to `high`. runs: (runs, trials)"""
     values = np.atleast_2d(np.asarray(runs, dtype=float))
-    count, mean, reach = len(values), values.mean(0), np.nan
+    count = len(values)
+    mean = values.mean(0)
+    reach = np.nan
     if count > 1:
         reach = scipy.stats.t.ppf(0.975, count - 1) * values.std(0, ddof=1) / np.sqrt(count)
     trials = pd.RangeIndex(1, len(mean) + 1, name="trial")
@@ -75,7 +77,8 @@ def plot_curves(
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     axes.grid(alpha=0.25)
     figure.legend(frameon=False, loc="outside lower center", ncols=2)
-    content, suffix = io.BytesIO(), Path(path).suffix.lower()[1:]
+    content = io.BytesIO()
+    suffix = Path(path).suffix.lower()[1:]
     figure.savefig(content, format=suffix, dpi=130)
     write_bytes(path, content.getvalue(), PLOT, force)
 

@@ -190,7 +190,8 @@ def _draw_errors(axes: Axes, line: pd.DataFrame) -> None:
     tie_style: dict[str, Any] = {"color": LINE, "lw": 1.5 if is_alone else 0.3}
     axes.hlines(temperatures, known["x_low"], known["x_high"], **tie_style)
     for side in "x_low", "x_high":
-        x, spread = known[side], known[f"{side}_eci_sd"].fillna(0)
+        x = known[side]
+        spread = known[f"{side}_eci_sd"].fillna(0)
         axes.hlines(temperatures, x - spread, x + spread, color=COLORS[0], lw=2.5, alpha=0.4)
         axes.errorbar(x, temperatures, xerr=known[f"{side}_sd"], fmt=".", color=LINE, lw=0.6, ms=2)
 

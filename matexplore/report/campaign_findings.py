@@ -58,7 +58,8 @@ def _on_related(models: Models) -> Iterator[str]:
         if hint.outcome not in outcomes:
             continue
         readings = outcomes[hint.outcome].readings
-        count, correlation = len(readings.rows), hint.agreement(readings)
+        count = len(readings.rows)
+        correlation = hint.agreement(readings)
         start = f"The related campaign {hint.source}"
         if hint.skill < _LEAST_SKILL:
             yield f"{start} counts for little: its {hint.outcome} hardly follows from the settings."

@@ -26,7 +26,7 @@ from matexplore.report.molecule_pictures import Drawing, drawings
 from matexplore.report.pages import PAGE, image, render
 from matexplore.report.setting_effects import Effect, setting_effects
 from matexplore.search.method_options import AbsentMethod
-from matexplore.search.models.forecast import Forecast
+from matexplore.search.models.marginals import Marginals
 from matexplore.search.models.scales import LOG
 from matexplore.search.outcome_models import Models, has_enough_values
 from matexplore.search.validation import cross_validated
@@ -264,7 +264,7 @@ def _neighbours(state: State, pool: Pool, models: Models, row: int) -> str:
     return ", ".join(f"{pool.ids[measured[n]]} ({results[measured[n]]:4})" for n in nearest)
 
 
-def _intervals(forecast: Forecast) -> tuple[list[str], list[str]]:
+def _intervals(forecast: Marginals) -> tuple[list[str], list[str]]:
     """Each candidate's prediction, and its 90% interval."""
     summary = {key: column.tolist() for key, column in forecast.summary().items()}
     ends = zip(summary["low"], summary["high"], strict=True)

@@ -70,14 +70,16 @@ def pool_map(
         x, y = measured.T
         norm = None
         if is_log and values.any():  # a zero gets the colour of the least value
-            values, norm = values.clip(min=values[values > 0].min()), LogNorm()
+            values = values.clip(min=values[values > 0].min())
+            norm = LogNorm()
         dots = axes.scatter(x, y, 22, values, norm=norm, edgecolors="k", lw=0.3, label="measured")
         axes.figure.colorbar(dots).set_label(_shortened(name), parse_math=False)
     axes.plot(*suggested.T, "*", color=COLORS[0], mec="k", mew=0.5, ms=12, label="suggested")
     # A few far-off candidates would squeeze all the others into a corner.
     shown = np.vstack([np.quantile(pool, [0.002, 0.998], axis=0), measured, suggested])
     margin = 0.06 * np.ptp(shown, axis=0) + 1e-3
-    (left, bottom), (right, top) = shown.min(0) - margin, shown.max(0) + margin
+    (left, bottom) = shown.min(0) - margin
+    (right, top) = shown.max(0) + margin
     axes.set(xlim=(left, right), ylim=(bottom, top), xlabel="component 1", ylabel="component 2")
     axes.legend(frameon=False)
 

@@ -15,7 +15,8 @@ from matexplore.search.models.warps import plain_warp
 
 _FEWEST = 8  # candidates; below that, held-out errors are mostly luck
 # A gain must be both worth having, as a share of the error of the mean, and beyond chance.
-_LEAST_GAIN, _STANDARD_ERRORS = 0.1, 2
+_LEAST_GAIN = 0.1
+_STANDARD_ERRORS = 2
 
 Array = NDArray[np.float64]
 

@@ -11,11 +11,10 @@ from matexplore.report.pages import image, render
 
 
 def expansion_page(model: ClusterExpansion, *, seed: int = 0, device: Device = None) -> str:
-    examples, rmse = model.fitted_to(), model.training.rmse
-    tests, x = (
-        Diagnostics.of(model, seed=seed, device=device),
-        compositions.shares(examples.orderings),
-    )
+    examples = model.fitted_to()
+    rmse = model.training.rmse
+    tests = Diagnostics.of(model, seed=seed, device=device)
+    x = compositions.shares(examples.orderings)
     heights = above_hull(x, examples.values[:, None])[:, 0]
     images = {"ecis": image(plots.ecis, model), "hull": image(plots.hull, model, x, heights)}
     if rmse is not None:

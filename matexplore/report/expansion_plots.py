@@ -55,8 +55,10 @@ def errors(axes: Axes, curve: pd.Series, label: str, rmse: float | None) -> None
 
 def hull(axes: Axes, model: ClusterExpansion, x: Floats, heights: Floats) -> None:
     """x: (structures, components), the fitted structures' shares; heights: above their hull."""
-    names, values = compositions.components(model.space.lattice)[0], model.fitted_to().values
-    stable, dimensions = heights == 0, np.linalg.matrix_rank(x - x[0], tol=1e-9)
+    names = compositions.components(model.space.lattice)[0]
+    values = model.fitted_to().values
+    stable = heights == 0
+    dimensions = np.linalg.matrix_rank(x - x[0], tol=1e-9)
     if dimensions == 2 and len(names) == 3:
         corners = np.array([[0, 0], [1, 0], [0.5, 0.75**0.5]])
         order = (-heights).argsort()  # so that the lowest of each composition is drawn last
@@ -73,7 +75,8 @@ def hull(axes: Axes, model: ClusterExpansion, x: Floats, heights: Floats) -> Non
         axes.axis("off")
         return
     column = len(names) - 1 - int(np.ptp(x, axis=0)[::-1].argmax())
-    y, order = values if dimensions <= 1 else heights, x[stable, column].argsort()
+    y = values if dimensions <= 1 else heights
+    order = x[stable, column].argsort()
     axes.plot(x[:, column], y, ".", color=COLORS[1], alpha=0.5, rasterized=True)
     axes.plot(x[stable, column][order], y[stable][order], "o-", color=COLORS[0])
     axes.set(

@@ -17,7 +17,8 @@ def verdict(model: ClusterExpansion, diagnostics: Diagnostics) -> tuple[str, lis
     training, examples = model.training, model.fitted_to().distinct
     if training.rmse is None or training.coverage is None:
         return "Untested", ["The fit was not cross-validated. Repeat it with --folds 10."]
-    x, y = compositions.shares(examples.orderings), examples.values
+    x = compositions.shares(examples.orderings)
+    y = examples.values
     spread = float((y - x @ np.linalg.lstsq(x, y, rcond=None)[0]).std())
     ratio = training.rmse / spread if spread > 1e-12 * abs(y).max() else 0
     findings = [
@@ -37,7 +38,8 @@ def verdict(model: ClusterExpansion, diagnostics: Diagnostics) -> tuple[str, lis
     if len(y) < 20:
         doubts.append(f"With {len(y)} structures, all these figures are rough.")
     if len(larger := diagnostics.larger):
-        size, error = larger.index[-1], larger.iloc[-1]
+        size = larger.index[-1]
+        error = larger.iloc[-1]
         sentence = f"Cells of size {size} are predicted from smaller ones to {error:.3g}"
         if error > max(2 * training.rmse, _GOOD * spread):
             doubts.append(f"{sentence}: distrust predictions for still larger cells.")

@@ -26,7 +26,8 @@ def image(
     draw: Callable[..., None], *arguments: object, size: tuple[float, float] = (5, 3.7)
 ) -> str:
     """The address of a picture, which `draw` makes from axes and the arguments."""
-    figure, content = Figure(figsize=size, layout="constrained"), io.BytesIO()
+    figure = Figure(figsize=size, layout="constrained")
+    content = io.BytesIO()
     draw(figure.subplots(), *arguments)
     with warnings.catch_warnings():
         # A user's name may be in a script that the font lacks. The page has it as text too.

@@ -11,7 +11,7 @@ from torch import Tensor
 from matexplore.features.base import CATEGORY, COMPOSITION, FEATURES, FORMULA, MOLECULE
 from matexplore.pool.pool import Pool
 from matexplore.schema.columns import COMPUTED
-from matexplore.search.models.fitted import Fitted
+from matexplore.search.models.fitted import FittedModel
 from matexplore.search.problem import Problem
 
 _SAMPLE = 400  # candidates, which give a share to within about a tenth of itself
@@ -34,7 +34,7 @@ class Effect:
 
 
 def setting_effects(
-    pool: Pool, inputs: Sequence[str], model: Fitted, problem: Problem
+    pool: Pool, inputs: Sequence[str], model: FittedModel, problem: Problem
 ) -> tuple[list[Effect], list[str]]:
     """Those that matter most, in order, and the names of the other settings.
 

@@ -158,7 +158,8 @@ def _longest_paths(gaps: Floats) -> list[list[int]]:
 
 def _grey_out_unfitted(axes: Axes, corners: Floats, fitted: Floats) -> None:
     """corners, fitted: (any, 2) are on the page."""
-    outer, inner = ConvexHull(corners), ConvexHull(fitted)
+    outer = ConvexHull(corners)
+    inner = ConvexHull(fitted)
     if np.isclose(outer.volume, inner.volume):
         return
     rings = corners[outer.vertices], fitted[inner.vertices[::-1]]  # the second is a hole

@@ -22,7 +22,8 @@ Labels: TypeAlias = "TableSource | Mapping[str, float] | None"
 
 def read_labels(source: TableSource, name: str | None) -> tuple[str, dict[str, float]]:
     """The property's name, and one value for each id."""
-    table, labels = read_table(source), {}
+    table = read_table(source)
+    labels = {}
     naming = id_columns(table, paired([name or UNNAMED], table.columns).values())
     if not naming and table.path is None:
         raise InputError(f"{table.origin}: has no ids; call a column 'id', or name the index")
@@ -55,7 +56,9 @@ def labelled(
     """Each id, structure and value of `label`. Those without one are counted in a warning."""
     if labels is not None and not isinstance(labels, Mapping):
         labels = read_labels(labels, label)[1]
-    found, unlabelled, keys = set(), [], set[str]()
+    found = set()
+    unlabelled = []
+    keys = set[str]()
     for name, structure in structures:
         value = own_value(structure.properties, label) if labels is None else labels.get(name)
         if value is None:

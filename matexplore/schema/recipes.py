@@ -46,7 +46,8 @@ def first_of_recipe(table: Table, roles: Mapping[str, str]) -> Rows:
         pairs = groups * len(table) + codes
         _, groups, sizes = np.unique(pairs, return_inverse=True, return_counts=True)
         has_equal = sizes[groups] > 1
-        rows, groups = rows[has_equal], groups[has_equal]
+        rows = rows[has_equal]
+        groups = groups[has_equal]
     _, starts, groups = np.unique(groups, return_index=True, return_inverse=True)
     firsts[rows] = rows[starts][groups]
     return firsts

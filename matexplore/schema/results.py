@@ -56,7 +56,8 @@ def sheet_of(
     table = written.without(apart if id_column is None else [id_column, *apart])
     if (named := table.find("property")) and (column := table.find(UNNAMED)):
         name, owners = _long_form(table, named, name, others)
-        read, unread = {column: owners}, []
+        read = {column: owners}
+        unread = []
     else:
         name, columns = _wide_form(table, name, others, listed(written.columns))
         read = {column: [owner] * len(table) for column, owner in columns.items()}

@@ -13,7 +13,7 @@ from matexplore.search.goals import Goal
 from matexplore.search.log_ei import log_gain_above
 from matexplore.search.models.conditioning import Conditioning
 from matexplore.search.models.default_gp import FittedGP
-from matexplore.search.models.fitted import Fitted, FittedBoTorch, Function
+from matexplore.search.models.fitted import FittedBoTorch, FittedModel, Function
 from matexplore.search.models.posterior import Posterior, Sampler
 from matexplore.search.models.warps import Warp, plain_warp
 from matexplore.search.outcome_models import Models
@@ -51,7 +51,7 @@ class Alebo(Surrogate):
     def inputs(self, problem: Problem) -> Tensor:
         return alebo_inputs(problem.space.features)
 
-    def fit(self, problem: Problem, outcome: Outcome, generator: torch.Generator) -> Fitted:
+    def fit(self, problem: Problem, outcome: Outcome, generator: torch.Generator) -> FittedModel:
         from botorch.settings import validate_input_scaling
 
         from matexplore.search.models.alebo import ALEBOGP
@@ -87,7 +87,7 @@ class _FittedAlebo(FittedBoTorch):
 class LinearGP(Alebo):
     """A GP with a linear kernel: Bayesian regression with standard normal weights."""
 
-    def fit(self, problem: Problem, outcome: Outcome, generator: torch.Generator) -> Fitted:
+    def fit(self, problem: Problem, outcome: Outcome, generator: torch.Generator) -> FittedModel:
         from matexplore.search.models.alebo import linear_gp
 
         x = self.inputs(problem)

@@ -247,6 +247,7 @@ def goal_to_dict(goal: Goal) -> dict[str, Any]:
 
 
 def goal_from_dict(stored: dict[str, Any]) -> Goal:
-    kind, fields = stored["kind"], {key: stored[key] for key in stored.keys() - {"kind"}}
+    kind = stored["kind"]
+    fields = {key: stored[key] for key in stored.keys() - {"kind"}}
     goal: Goal = (AbsentGoal if kind == _OWN else _BUILT_IN[kind])(**fields)
     return goal

@@ -10,9 +10,10 @@ import torch
 from torch import Tensor
 
 from matexplore.search.goals import Goal
-from matexplore.search.models.forecast import FAR, Forecast, log_chance_between
+from matexplore.search.models.marginals import FAR, Marginals, log_chance_between
 
-_NODES, _MOST_CELLS = 4096, 256
+_NODES = 4096
+_MOST_CELLS = 256
 # After a hit nothing can improve, and every score would be zero. As the best distance shrinks,
 # the ranking tends to that by the chance of another hit; a floor on it gives that ranking.
 _CLOSEST = 1e-4
@@ -37,7 +38,7 @@ def log_gain_toward(low: float, high: float, mean: Tensor, sd: Tensor, distance:
 
 
 def log_gain_on_grid(
-    goal: Goal, best: float, forecast: Forecast, own: Tensor, is_chance: bool = False
+    goal: Goal, best: float, forecast: Marginals, own: Tensor, is_chance: bool = False
 ) -> Tensor:
     """(candidates,): log E[max(best - loss, 0)] for any goal; or the log chance of a lower loss.
 
@@ -61,7 +62,8 @@ def log_gain_on_grid(
     sizes = starts.diff(append=starts.new_tensor([len(nodes)]))
     sums = gains.new_zeros(len(starts)).index_add_(0, is_first.cumsum(0) - 1, gains[nodes])
     log_gains = torch.zeros_like(sums) if is_chance else (sums / sizes).log()
-    edges[0], edges[-1] = -FAR, FAR
+    edges[0] = -FAR
+    edges[-1] = FAR
     ends = edges[nodes[starts]], edges[nodes[starts] + sizes]
     chunks = zip(forecast.mean[:, None].split(1024), forecast.sd[:, None].split(1024), strict=True)
     return torch.cat([(log_chance_between(*ends, *c) + log_gains).logsumexp(1) for c in chunks])

@@ -9,8 +9,8 @@ from torch import Tensor
 
 from matexplore.search.goals import Goal
 from matexplore.search.log_ei import log_gain_above, log_gain_on_grid, log_gain_toward
-from matexplore.search.models.fitted import Fitted
-from matexplore.search.models.forecast import FAR, Forecast, normal_quantiles
+from matexplore.search.models.fitted import FittedModel
+from matexplore.search.models.marginals import FAR, Marginals, normal_quantiles
 
 # On a log scale a goal may end at log 0. This many times the largest value stands in for that.
 _BEYOND_REACH = 1e3
@@ -29,7 +29,7 @@ class Objective:
 
     name: str
     goal: Goal
-    model: Fitted
+    model: FittedModel
 
     def utility(self, scaled: Tensor) -> Tensor:
         """Of values on the model's scale, in any shape."""
@@ -46,7 +46,7 @@ class Objective:
         value = -self.sign * loss if self.goal.seeks_extreme else self.goal.aim[1] + loss
         return float(self.utility(self.model.warp(self.model.estimates.new_tensor(value))))
 
-    def optimistic(self, posterior: Forecast, sds: float) -> Tensor:
+    def optimistic(self, posterior: Marginals, sds: float) -> Tensor:
         """(candidates,): the mean utility, plus `sds` times its standard deviation."""
         if self.goal.seeks_extreme:
             return self.utility(posterior.mean) + sds * posterior.sd
@@ -55,7 +55,7 @@ class Objective:
         utilities = (self.utility(mean + scores * sd) for mean, sd in parts)
         return torch.cat([part.mean(0) + sds * part.std(0) for part in utilities])
 
-    def log_gain(self, level: float, posterior: Forecast) -> Tensor:
+    def log_gain(self, level: float, posterior: Marginals) -> Tensor:
         """(candidates,): log E[max(utility - level, 0)]"""
         if self.goal.aim is None:
             return log_gain_on_grid(self.goal, -level, posterior, self.model.estimates)
@@ -64,7 +64,7 @@ class Objective:
         low, high = self._ends
         return log_gain_toward(low, high, posterior.mean, posterior.sd, distance=-level)
 
-    def log_gain_in_units(self, level: float, posterior: Forecast) -> Tensor:
+    def log_gain_in_units(self, level: float, posterior: Marginals) -> Tensor:
         """As `log_gain`, but for an extreme in the property's own units, whatever the warp.
 
         It is the chance of passing the level, times what the mean excess comes to in those units.
@@ -80,7 +80,7 @@ class Objective:
         end = self.model.warp.inverse(self.sign * (level + excess))
         return log_chance + (end - start).abs().log()
 
-    def log_chance(self, loss: float, forecast: Forecast) -> Tensor:
+    def log_chance(self, loss: float, forecast: Marginals) -> Tensor:
         """(candidates,): that the loss, in the property's own units, is below this one."""
         if loss == math.inf:
             return torch.zeros_like(forecast.mean)

@@ -15,8 +15,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from matexplore.search.boxes import log_sum_over_open_boxes
-from matexplore.search.models.fitted import Fitted, KnownValues
-from matexplore.search.models.forecast import FAR, Forecast
+from matexplore.search.models.fitted import FittedModel, KnownValues
+from matexplore.search.models.marginals import FAR, Marginals
 from matexplore.search.models.success import SuccessModel
 from matexplore.search.objective import Objective
 from matexplore.search.pareto import thinned_front
@@ -40,7 +40,7 @@ class Prediction:
     lies in the window, or else beats the best or joins the Pareto front.
     """
 
-    forecasts: dict[str, Forecast]
+    forecasts: dict[str, Marginals]
     success: Tensor | None
     feasibility: Tensor
     chance: Tensor
@@ -51,7 +51,7 @@ class Models:
     """`fitted` has a model for each goal or constraint that is known or has any readings."""
 
     problem: Problem
-    fitted: dict[str, Fitted]
+    fitted: dict[str, FittedModel]
     success: SuccessModel | None = None
 
     @classmethod
@@ -84,7 +84,7 @@ class Models:
         return [Objective(name, goal, self.fitted[name]) for name, goal in goals]
 
     @property
-    def first_measured(self) -> Fitted:
+    def first_measured(self) -> FittedModel:
         """The model of the first outcome that takes a measurement."""
         return next(model for model in self.fitted.values() if not isinstance(model, KnownValues))
 
@@ -188,7 +188,7 @@ class Models:
             chance=(log_better + log_feasibility).exp(),
         )
 
-    def log_chance_of_better(self, forecasts: dict[str, Forecast], margin: float) -> Tensor:
+    def log_chance_of_better(self, forecasts: dict[str, Marginals], margin: float) -> Tensor:
         """(candidates,), given a forecast for each goal, and whatever their feasibility."""
         first, *others = self.objectives
         if first.goal.counts_hits and not others:
@@ -208,7 +208,7 @@ class Models:
 
 def fit_outcome(
     problem: Problem, outcome: Outcome, surrogate: Surrogate, generator: torch.Generator
-) -> Fitted:
+) -> FittedModel:
     """The default GP serves an outcome with so few values that other models may not fit.
 
     Once the search steers, all goals get the surrogate, since they must read the same inputs.

@@ -57,8 +57,10 @@ def open_boxes(merits: ndarray, reference: ndarray) -> tuple[ndarray, ndarray]:
         point = left[0]
         left = left[(left > point).any(1)]  # those that it dominates change nothing
         is_hit = (low < point).all(1)
-        lows, highs = [low[~is_hit]], [high[~is_hit]]
-        bottom, top = low[is_hit], high[is_hit]
+        lows = [low[~is_hit]]
+        highs = [high[~is_hit]]
+        bottom = low[is_hit]
+        top = high[is_hit]
         for goal, level in enumerate(point):  # what sticks out in this goal, and in none before
             is_out = top[:, goal] > level
             lows.append(bottom[is_out])

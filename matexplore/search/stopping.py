@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from matexplore import draws
-from matexplore.search.models.forecast import CHANCE_OF_NO_FLOOR, Forecast
+from matexplore.search.models.marginals import CHANCE_OF_NO_FLOOR, Marginals
 from matexplore.search.models.posterior import JITTER
 from matexplore.search.objective import Objective
 from matexplore.search.outcome_models import Models
@@ -51,7 +51,7 @@ def _chances(models: Models, rows: Tensor, margin: float) -> Tensor:
     """(factors, rows): each candidate's own chance."""
     forecasts = {one.name: one.model.forecast(rows) for one in models.objectives}
 
-    def widened(factor: float) -> dict[str, Forecast]:
+    def widened(factor: float) -> dict[str, Marginals]:
         return {name: replace(one, sd=factor * one.sd) for name, one in forecasts.items()}
 
     logs = [models.log_chance_of_better(widened(factor), margin) for factor in _SD_FACTORS]

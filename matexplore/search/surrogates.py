@@ -13,7 +13,7 @@ from torch import Tensor
 from matexplore.errors import InputError
 from matexplore.search.models.default_gp import FittedGP
 from matexplore.search.models.fidelities import in_units_of
-from matexplore.search.models.fitted import Fitted, FittedBoTorch
+from matexplore.search.models.fitted import FittedBoTorch, FittedModel
 from matexplore.search.models.readings import Readings
 from matexplore.search.models.warps import plain_warp
 from matexplore.search.problem import Outcome, Problem
@@ -31,7 +31,7 @@ class Surrogate(ABC):
         """(candidates, d): the pool as this model reads it."""
 
     @abstractmethod
-    def fit(self, problem: Problem, outcome: Outcome, generator: torch.Generator) -> Fitted:
+    def fit(self, problem: Problem, outcome: Outcome, generator: torch.Generator) -> FittedModel:
         """The model of one of the problem's outcomes."""
 
 
@@ -64,7 +64,7 @@ class FromFunction(Surrogate):
     def inputs(self, problem: Problem) -> Tensor:
         return problem.space.unit_cube
 
-    def fit(self, problem: Problem, outcome: Outcome, generator: torch.Generator) -> Fitted:
+    def fit(self, problem: Problem, outcome: Outcome, generator: torch.Generator) -> FittedModel:
         x = self.inputs(problem)
         rows, values = plain_values(problem, outcome)
         warp = plain_warp(values, outcome.readings)

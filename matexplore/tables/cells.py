@@ -5,7 +5,9 @@ from collections.abc import Iterable
 
 from matexplore.tables import numbers
 
-MEASURED, FAILED, IMPOSSIBLE = "measured", "failed", "impossible"
+MEASURED = "measured"
+FAILED = "failed"
+IMPOSSIBLE = "impossible"
 # The statuses under which a value counts.
 SOUND_STATUSES = ["", MEASURED, "ok", "done", "complete", "completed", "finished", "converged"]
 SOUND_STATUSES += ["success", "successful", "valid", "good", "pass", "passed", "accepted"]

@@ -26,8 +26,10 @@ def column_key(name: str) -> str:
 
 def paired(wanted: Iterable[str], held: Iterable[str]) -> dict[str, str]:
     """How `held` spells each of `wanted` that it has. `T` never stands in for `t` beside it."""
-    asked, spellings = list(wanted), dict.fromkeys(held)
-    claimed, loose = set(asked), dict[str, str]()
+    asked = list(wanted)
+    spellings = dict.fromkeys(held)
+    claimed = set(asked)
+    loose = dict[str, str]()
     for name in spellings:
         if name not in claimed:
             loose.setdefault(column_key(name), name)

@@ -85,7 +85,8 @@ def read_table(source: TableSource, sheet: str | None = None) -> Table:
 
 def read_tables(paths: Sequence[Path | None], sheets: Sequence[str] | None) -> list[Table | None]:
     """Each file once. `sheets` holds one worksheet for all the workbooks, or one for each."""
-    books, sheets = sum(map(is_workbook, paths)), sheets or []
+    books = sum(map(is_workbook, paths))
+    sheets = sheets or []
     if len(sheets) not in (0, min(books, 1), books):
         raise InputError(f"{books} .xlsx workbooks are given; give --sheet once, or once for each")
     titles = iter([*sheets] * books)
@@ -150,9 +151,11 @@ def _frame_table(frame: pd.DataFrame) -> Table:
 
     if not isinstance(frame, pd.DataFrame):
         raise InputError(f"a table is a file or a DataFrame, not a {type(frame).__name__}")
-    header, origin = [str(name).strip() for name in frame.columns], "the DataFrame"
+    header = [str(name).strip() for name in frame.columns]
+    origin = "the DataFrame"
     columns: list[pd.Series | pd.Index] = [column for _, column in frame.items()]
-    index, has_ids = frame.index, "id" in map(column_key, header)
+    index = frame.index
+    has_ids = "id" in map(column_key, header)
     if index.nlevels > 1 or (index.name and str(index.name) not in header and not has_ids):
         is_id = (
             index.nlevels == 1
@@ -162,7 +165,8 @@ def _frame_table(frame: pd.DataFrame) -> Table:
         header[:0] = ["id"] if is_id else [str(name or "") for name in index.names]
         columns[:0] = map(index.get_level_values, range(index.nlevels))
     elif not has_ids and not pd.api.types.is_integer_dtype(index):
-        header, columns = ["id", *header], [index, *columns]
+        header = ["id", *header]
+        columns = [index, *columns]
     if not header:
         raise InputError(f"{origin}: has no columns")
     (filled,) = frame.notna().any(axis=1).to_numpy().nonzero()

@@ -66,7 +66,8 @@ def workbook_bytes(rows: Iterable[Sequence[Any]], shape: tuple[int, int], path: 
             f"{path}: a worksheet holds {MAX_ROWS:,} rows of {MAX_COLUMNS:,} columns, and this "
             f"table has {shape[0]:,} of {shape[1]:,}; name the output .csv"
         )
-    book, content = Workbook(write_only=True), io.BytesIO()
+    book = Workbook(write_only=True)
+    content = io.BytesIO()
     sheet = book.create_sheet("Sheet1")
 
     def as_text(text: str) -> Any:

@@ -48,7 +48,8 @@ def design(
         raise InputError(
             f"give a target, a positive count and sweeps, and 1 to {MAX_REPLICAS:,} replicas"
         )
-    rng, limits = np.random.default_rng(seed % 2**64), sites.counted(concentrations or {})
+    rng = np.random.default_rng(seed % 2**64)
+    limits = sites.counted(concentrations or {})
     sites.filling(limits)
     try:
         counts = sites.filling(region := model.region(extrapolate) & limits)
@@ -58,14 +59,16 @@ def design(
             "compositions; widen the limits, or --extrapolate"
         ) from error
     # A concentration that is fixed is kept by the moves, or most of them would be wasted.
-    lows, highs = limits.below[::2], limits.below[1::2]
+    lows = limits.below[::2]
+    highs = limits.below[1::2]
     kept = np.vstack([region.equal, highs[(abs(lows + highs) < 1e-12).all(1)]])
     aim = target * len(sites) if math.isfinite(target) else None
     system = System.of(
         model.space, model.result.eci.numpy() * (-1 if target == math.inf else 1), sites
     )
     starts = np.array([sites.shuffled(counts, rng) for _ in range(replicas)])
-    moves, seeds = moves_keeping(sites, kept, with_swaps=True), rng.integers(1 << 63, size=replicas)
+    moves = moves_keeping(sites, kept, with_swaps=True)
+    seeds = rng.integers(1 << 63, size=replicas)
     chains = Chains(system, moves, starts, seeds, region=region, target=aim, device=device)
 
     best, least = anneal(chains, sweeps, aim=aim, shown=partial(track, description="Annealing"))

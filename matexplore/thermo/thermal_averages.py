@@ -39,9 +39,12 @@ from matexplore.thermo.sampling.units import MAX_STATES, boltzmann, checked_temp
 log = logging.getLogger(__name__)
 
 _LADDER = 16  # temperatures that exchange replicas
-_SNAPSHOTS, _MOST_BLOCKS, _SHELLS = 32, 256, 3
+_SNAPSHOTS = 32
+_MOST_BLOCKS = 256
+_SHELLS = 3
 _MOST_SAMPLES = 20_000  # kept of each chain
-_SAVE_SECONDS, _BYTES = 30, 1 << 29
+_SAVE_SECONDS = 30
+_BYTES = 1 << 29
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -115,11 +118,9 @@ def monte_carlo(
     """
     frozen = frozen_sites(model.space.lattice, freeze, concentrations)
     request = locals() | {"freeze": None}  # its file may change, and what it holds is in `frozen`
-    lattice, levels, k = (
-        model.space.lattice,
-        checked_temperatures(temperatures),
-        boltzmann(energy_unit),
-    )
+    lattice = model.space.lattice
+    levels = checked_temperatures(temperatures)
+    k = boltzmann(energy_unit)
     sites = Sites(lattice, given_supercell(lattice, supercell, MAX_SITES), frozen)
     names = components(lattice)[0]
     if frozen and frozen.ordering.supercell.number(sites.cell.matrix).any():
@@ -141,7 +142,8 @@ def monte_carlo(
         model.space, model.result.eci.numpy() * model.per_cell(per) / lattice.active, sites
     )
     which, level = np.indices((len(potentials), len(levels))).reshape(2, -1)
-    betas, ladders = 1 / (k * np.array(levels)[level]), which * len(levels) + level // _LADDER
+    betas = 1 / (k * np.array(levels)[level])
+    ladders = which * len(levels) + level // _LADDER
     moves = moves_keeping(sites, conditions.kept)
     is_in_step = not card_for(device) and lockstep.pays(sites, moves, counts, 2 * len(betas))
     if is_in_step:
@@ -193,25 +195,23 @@ def _sampled(
     batch: _Batch, sweeps: int, seed: int, device: Device, held: FinishedParts
 ) -> list[tuple[dict[str, Any], np.ndarray]]:
     """Each state's figures and last labels."""
-    sites, count, name = batch.system.sites, len(batch.states), batch.states[0]
+    sites = batch.system.sites
+    count = len(batch.states)
+    name = batch.states[0]
     blocks = min(max(sweeps // 8 // _SNAPSHOTS, 1) * _SNAPSHOTS, _MOST_BLOCKS, sweeps)
     thinning = -(-sweeps // _MOST_SAMPLES)
     length = -(-sweeps // (blocks * thinning))
     # The first half of the chains start hot, and the second cold.
     rngs = [np.random.default_rng([seed, state, side]) for side in (0, 1) for state in batch.states]
-    labels, seeds = (
-        np.array([sites.shuffled(batch.counts, g) for g in rngs]),
-        [g.integers(1 << 63) for g in rngs],
-    )
+    labels = np.array([sites.shuffled(batch.counts, g) for g in rngs])
+    seeds = [g.integers(1 << 63) for g in rngs]
     if batch.cold is not None:
         labels[count:] = batch.cold
     given = batch.system, batch.moves, labels, seeds
     chains = lockstep.Lockstep(*given, seed) if batch.is_in_step else Chains(*given, device=device)
-    betas, mus, luck = (
-        np.tile(batch.betas, 2),
-        np.tile(batch.mus, (2, 1)),
-        np.array([g.random(blocks) for g in rngs]),
-    )
+    betas = np.tile(batch.betas, 2)
+    mus = np.tile(batch.mus, (2, 1))
+    luck = np.array([g.random(blocks) for g in rngs])
     ladders = np.concatenate([batch.ladders, -1 - batch.ladders])
     series = np.zeros((2 * count, blocks * length, 2 + len(sites.species)))
     snapshots = np.zeros((2 * count, min(blocks, _SNAPSHOTS), len(sites)), np.uint8)
@@ -238,7 +238,8 @@ def _sampled(
         series[:, block * length : (block + 1) * length] = found
         if (block + 1) % (step := blocks // snapshots.shape[1]) == 0:
             snapshots[:, block // step] = chains.labels[chain]
-        grand, first = found[:, -1, 0] - (found[:, -1, 2:] * mus).sum(1), np.arange(2 * count - 1)
+        grand = found[:, -1, 0] - (found[:, -1, 2:] * mus).sum(1)
+        first = np.arange(2 * count - 1)
         place = first - np.maximum.accumulate(
             np.where(np.diff(ladders, prepend=np.nan)[:-1] != 0, first, 0)
         )

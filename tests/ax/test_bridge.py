@@ -68,7 +68,8 @@ def test_an_export_opens_with_ax_alone(campaign, tmp_path):
 def test_the_node_proposes_what_the_campaign_would_across_a_reload(
     campaign, pool, known, answers, tmp_path
 ):
-    twin, client = Campaign(pool, Target(3)), to_ax(campaign)
+    twin = Campaign(pool, Target(3))
+    client = to_ax(campaign)
     twin.record(known)
     search_pool(client, campaign)
     for _ in range(2):
@@ -91,7 +92,8 @@ def test_a_client_of_a_campaign_in_memory_saves_and_says_what_it_lacks(pool, tmp
 
 
 def test_results_come_from_experiments_that_users_set_up(pool):
-    by_id, by_features = Client(), Client()
+    by_id = Client()
+    by_features = Client()
     by_id.configure_experiment([ChoiceParameterConfig("crystal", pool.ids, "str", False)], name="a")
     ranges = [RangeParameterConfig(name, (-9, 9), "float") for name in pool.feature_names]
     by_features.configure_experiment(ranges, name="b")
@@ -110,7 +112,8 @@ def test_results_come_from_experiments_that_users_set_up(pool):
 def test_a_trial_counts_once_however_it_is_entered_or_changed(campaign, pool):
     search_pool(client := to_ax(campaign), campaign)
     trials = client.get_next_trials(2)
-    (slip, twice), names = trials, [pool.ids[trial["row"]] for trial in trials.values()]
+    (slip, twice) = trials
+    names = [pool.ids[trial["row"]] for trial in trials.values()]
     client.complete_trial(slip, {"gap": 24.0})
     client.complete_trial(twice, {"gap": 2.5})
     campaign.record({names[1]: 2.5})
@@ -137,7 +140,8 @@ def test_odd_trials_neither_block_the_loop_nor_vanish(campaign, caplog):
 
 
 def test_the_node_gives_what_is_left_of_a_pool_with_integer_ids():
-    campaign, client = Campaign(Pool([7, 8, 9], np.eye(3)), Maximize()), Client()
+    campaign = Campaign(Pool([7, 8, 9], np.eye(3)), Maximize())
+    client = Client()
     client.configure_experiment([ChoiceParameterConfig("id", [7, 8, 9], "int", False)])
     client.configure_optimization("gap")
     search_pool(client, campaign)
@@ -167,7 +171,8 @@ def test_a_bound_never_becomes_a_value_in_ax(pool, caplog):
 
 def test_several_goals_become_axs_objectives_and_come_back(pool, known):
     goals = {"gap": Target(3), "mass": Maximize()}
-    campaign, copy = Campaign(pool, goals), Campaign(pool, goals)
+    campaign = Campaign(pool, goals)
+    copy = Campaign(pool, goals)
     campaign.record({name: {"gap": value, "mass": -value} for name, value in known.items()})
     client = to_ax(campaign)
     search_pool(client, campaign)

@@ -21,7 +21,8 @@ def results(campaign):
     ],
 )
 def test_bounds_in_a_sheet_are_recorded_once(pool, tmp_path, sheet):
-    campaign, path = Campaign(pool, Maximize()), tmp_path / "sheet.csv"
+    campaign = Campaign(pool, Maximize())
+    path = tmp_path / "sheet.csv"
     path.write_text(sheet, encoding="utf-8")
     assert (campaign.record_table(path), campaign.record_table(path)) == ((3, 0), (0, 3))
     expected = [["c1", 1e-10, "upper bound"], ["c2", 0.5, "measured"], ["c3", 250, "lower bound"]]
@@ -36,14 +37,16 @@ def test_bounds_survive_an_export(pool, tmp_path, suffix, capsys):
     assert run(["export", str(first.path)]) == 0 and "c1,value,<1e-10" in capsys.readouterr().out
     table = tmp_path / f"t.{suffix}"
     assert run(["export", str(first.path), "-o", str(table)]) == 0
-    from_file, from_frame = Campaign(pool, Maximize()), Campaign(pool, Maximize())
+    from_file = Campaign(pool, Maximize())
+    from_frame = Campaign(pool, Maximize())
     from_file.record_table(table)
     from_frame.record(first.observations())
     assert results(from_file) == results(from_frame) == results(first)
 
 
 def test_a_bound_is_not_the_value_of_its_number(pool, tmp_path):
-    campaign, sheet = Campaign(pool, Maximize()), tmp_path / "sheet.csv"
+    campaign = Campaign(pool, Maximize())
+    sheet = tmp_path / "sheet.csv"
     sheet.write_text("id,gap\nc1,<5\n")
     campaign.record_table(sheet)
     sheet.write_text("id,gap\nc1,5\n")
@@ -89,7 +92,8 @@ def test_a_bound_settles_a_limit_only_if_it_proves_it(pool):
 @pytest.mark.parametrize("count", [30, 80])
 def test_the_model_sees_past_a_detection_limit(pool, answers, count):
     truth = pd.Series(answers)
-    known, errors = truth[:count], []
+    known = truth[:count]
+    errors = []
     for floor in ("<2.7", 2.7):
         campaign = Campaign(pool, Target(3))
         campaign.record({name: floor if y < 2.7 else y for name, y in known.items()})

@@ -40,7 +40,8 @@ def test_the_seed_matters(pool):
 
 
 def test_a_refused_call_leaves_the_file_as_it_was(stored, pool, tmp_path):
-    before, sheet = stored.path.read_bytes(), tmp_path / "sheet.csv"
+    before = stored.path.read_bytes()
+    sheet = tmp_path / "sheet.csv"
     sheet.write_text("id,gap\nc50,1\nC51,2\n")
     with pytest.raises(UnknownIdError, match=r"row 3.*nearest ids are 'c51'"):
         stored.record_table(sheet)
@@ -61,7 +62,8 @@ def test_a_refused_call_leaves_the_file_as_it_was(stored, pool, tmp_path):
 
 
 def test_imports_skip_known_rows_and_count_repeats(pool, tmp_path):
-    campaign, sheet = Campaign(pool, Target(3)), tmp_path / "sheet.csv"
+    campaign = Campaign(pool, Target(3))
+    sheet = tmp_path / "sheet.csv"
     sheet.write_text("id,Band Gap\nc1,1\nc1,1\nc2,2\n")
     assert campaign.record_table(sheet) == (3, 0)
     assert campaign.record_table(sheet) == (0, 3)
@@ -92,7 +94,8 @@ def test_the_database_itself_keeps_observations_append_only(stored):
 
 
 def test_a_suggestion_is_redone_if_another_writer_gets_in(stored, monkeypatch):
-    real, theirs = Advisor.choose, []
+    real = Advisor.choose
+    theirs = []
 
     def interrupted(*arguments):
         monkeypatch.undo()

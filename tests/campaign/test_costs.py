@@ -8,7 +8,8 @@ COSTS = {"high": 1, "low": 0.05}
 
 
 def truth_of(answers, kind):
-    high, rng = pd.Series(answers).rename_axis("id"), np.random.default_rng(0)
+    high = pd.Series(answers).rename_axis("id")
+    rng = np.random.default_rng(0)
     near = high + 0.1 * rng.normal(size=len(high))
     low = {"same": near, "other units": 500 - 40 * near, "useless": rng.permutation(near)}[kind]
     return pd.DataFrame({"high": high, "low": low})
@@ -79,10 +80,8 @@ def test_costs_that_cannot_serve_are_refused(pool, options, cause):
 
 def test_a_cheap_label_joins_a_running_campaign(pool, answers, known, tmp_path):
     cheap = truth_of(answers, "same")["low"]
-    early, late = (
-        Campaign(pool.with_cheap_label("dft", cheap), Maximize()),
-        Campaign(pool, Maximize(), path=tmp_path / "c.db"),
-    )
+    early = Campaign(pool.with_cheap_label("dft", cheap), Maximize())
+    late = Campaign(pool, Maximize(), path=tmp_path / "c.db")
     for campaign in (early, late):
         campaign.record(known)
     late.add_cheap_label("dft", cheap)

@@ -93,7 +93,8 @@ def test_a_condition_means_what_python_means(x, a, b, sign):
 
 
 def test_a_new_goal_keeps_the_data_and_reaches_other_handles(pool, known, tmp_path):
-    changed, fresh = Campaign(pool, Target(3), path=tmp_path / "c.db"), Campaign(pool, Minimize())
+    changed = Campaign(pool, Target(3), path=tmp_path / "c.db")
+    fresh = Campaign(pool, Minimize())
     for campaign in (changed, fresh):
         campaign.record(known)
     Campaign.open(changed.path).set_goal(Minimize())
@@ -162,7 +163,8 @@ def test_a_suggestion_stays_pending_until_the_goals_property_comes(pool):
 
 
 def test_a_sheet_of_several_properties_and_its_export_agree(pool, tmp_path):
-    sheet, exported = tmp_path / "sheet.csv", tmp_path / "export.csv"
+    sheet = tmp_path / "sheet.csv"
+    exported = tmp_path / "export.csv"
     sheet.write_text(
         "ID;Gap;gap_sd;Density;Status;Note;oven\nc1;1,5;0,1;4;done;;2\nc2;;;5;;;2\n"
         "c3;9;;;FAILED;cracked;2\nc4;impossible;;;;;2\nc5;;;;planned;;2\n"
@@ -185,7 +187,8 @@ def test_a_sheet_of_several_properties_and_its_export_agree(pool, tmp_path):
 
 
 def test_a_note_added_to_a_known_sheet_amends_its_row(pool, tmp_path):
-    campaign, sheet = Campaign(pool, Target(3)), tmp_path / "sheet.csv"
+    campaign = Campaign(pool, Target(3))
+    sheet = tmp_path / "sheet.csv"
     for note, expected in [("", (2, 0)), ("film", (1, 1)), ("film", (0, 2)), ("", (0, 2))]:
         sheet.write_text(f"id,gap,note\nc1,1,\nc2,2,{note}\n")
         assert campaign.record_table(sheet) == expected

@@ -23,9 +23,13 @@ class LifeCycle(RuleBasedStateMachine):
     @initialize(method=st.sampled_from(["auto", "random"]))
     def start(self, method):
         self.folder = tempfile.TemporaryDirectory()
-        path, self.size, self.most = Path(self.folder.name, "c.db"), 8, 99
+        path = Path(self.folder.name, "c.db")
+        self.size = 8
+        self.most = 99
         self.campaign = Campaign(pool_of(range(8)), Target(1), method, path=path)
-        self.results, self.written, self.pending = [], 0, set()
+        self.results = []
+        self.written = 0
+        self.pending = set()
 
     def teardown(self):
         if hasattr(self, "folder"):

@@ -24,7 +24,8 @@ def test_a_backtest_is_this_loop(pool, answers, known):
 
 @given(st.sets(st.integers(1, 12), max_size=4), st.integers(1, 3))
 def test_an_interrupted_loop_ends_like_a_whole_one(tmp_path_factory, stops, batch):
-    path, calls = tmp_path_factory.mktemp("loop") / "c.db", []
+    path = tmp_path_factory.mktemp("loop") / "c.db"
+    calls = []
 
     def measure(candidate):
         return math.nan if candidate.id == "12" else -abs(candidate.settings["T"] - 470)

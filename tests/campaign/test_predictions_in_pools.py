@@ -11,7 +11,8 @@ from matexplore.errors import InputError
 from matexplore.report.campaign_page import campaign_page
 from matexplore.report.influences import influences
 
-METALS, ANIONS = "Li K Mg Ba Ti W Fe Cu Al Pb", "B2 C N O S Te Cl2"
+METALS = "Li K Mg Ba Ti W Fe Cu Al Pb"
+ANIONS = "B2 C N O S Te Cl2"
 FORMULAS = list(map("".join, itertools.product(METALS.split(), ANIONS.split())))
 
 
@@ -67,7 +68,8 @@ def test_noise_is_seldom_said_to_follow_anything(formulas):
 
 def test_a_useful_prediction_is_found_and_useless_ones_cost_little():
     rng = np.random.default_rng(0)
-    x, guesses = rng.normal(size=(400, 3)), rng.normal(size=(400, 12))
+    x = rng.normal(size=(400, 3))
+    guesses = rng.normal(size=(400, 12))
     plain = Pool(range(400), x)
     given = Pool(range(400), plain.blocks | {"p": Block.of(guesses, "predictions")})
 
@@ -79,6 +81,7 @@ def test_a_useful_prediction_is_found_and_useless_ones_cost_little():
             errors.append(abs(campaign.predict()["mean"] - values).mean())
         return np.mean(errors)
 
-    follower, other = guesses[:, 7] + 0.2 * x[:, 0], x[:, 0] + np.sin(x[:, 1])
+    follower = guesses[:, 7] + 0.2 * x[:, 0]
+    other = x[:, 0] + np.sin(x[:, 1])
     assert error(given, follower, 8) < 0.4 * error(plain, follower, 8)
     assert error(given, other, 30) < error(plain, other, 30) + 0.12 * other.std()

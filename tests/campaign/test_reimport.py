@@ -59,7 +59,8 @@ ROWS = st.lists(st.tuples(st.sampled_from("123"), st.integers(0, 3)), min_size=1
 
 @given(ROWS, st.data())
 def test_a_campaign_follows_the_corrections_in_its_sheet(tmp_path_factory, rows, data):
-    campaign, path = new_campaign(), tmp_path_factory.mktemp("sheet") / "t.csv"
+    campaign = new_campaign()
+    path = tmp_path_factory.mktemp("sheet") / "t.csv"
     edited = [(name, data.draw(st.integers(0, 5))) for name, _ in rows] + data.draw(ROWS)
     for sheet in (rows, data.draw(st.permutations(edited))):
         pd.DataFrame(sheet, columns=["id", "gap"]).to_csv(path, index=False)

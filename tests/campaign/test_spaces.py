@@ -123,7 +123,8 @@ def test_a_widened_space_keeps_the_results_and_is_searched(tmp_path):
 
 def test_limits_failures_and_filters_steer_the_search():
     def oracle(one):
-        a, b = one.settings["a"], one.settings["b"]
+        a = one.settings["a"]
+        b = one.settings["b"]
         return None if b > 0.9 else {"y": bowl(one), "purity": 100 * a}
 
     campaign = Campaign(SQUARE, Minimize(), property_name="y", limits=["purity >= 50", "a < 0.9"])

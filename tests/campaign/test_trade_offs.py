@@ -42,7 +42,8 @@ def test_the_search_finds_more_of_the_front_than_chance(pool, truth):
 
 def test_the_front_is_stored_shown_and_exported(pool, truth, tmp_path):
     campaign = started(pool, truth, path=tmp_path / "c.db")
-    again, known = Campaign.open(tmp_path / "c.db"), truth[:10]
+    again = Campaign.open(tmp_path / "c.db")
+    known = truth[:10]
     unbeaten = {
         i
         for i, r in known.iterrows()

@@ -22,7 +22,8 @@ def cheap(pool):
 
 def test_the_pretrained_model_predicts_measured_gaps_from_fifteen_of_them():
     structures, gaps = textbook_crystals()
-    pool, gaps = Pool.from_structures(structures), pd.Series(gaps)
+    pool = Pool.from_structures(structures)
+    gaps = pd.Series(gaps)
     starts = [np.random.default_rng(seed).permutation(pool.ids)[:15].tolist() for seed in range(5)]
 
     def error(pool):
@@ -35,7 +36,8 @@ def test_the_pretrained_model_predicts_measured_gaps_from_fifteen_of_them():
 
 
 def test_a_cheap_label_is_learnt_from_a_few_values_and_stored(pool, cheap, tmp_path):
-    values, known = 5 + 2 * cheap + 0.3 * pool.features[:, 0], pool.ids[:10]
+    values = 5 + 2 * cheap + 0.3 * pool.features[:, 0]
+    known = pool.ids[:10]
     Campaign(pool.with_cheap_label("dft", cheap.to_dict()), Maximize(), path=tmp_path / "c.db")
     stored = Campaign.open(tmp_path / "c.db").pool
     assert error_after(stored, values, known) < 0.2 * error_after(pool, values, known)
@@ -73,7 +75,8 @@ def test_descriptors_are_those_of_the_formula_and_the_cell(crystals):
     crystals["NaCl"].replace_species({"Na": {"Na": 0.5, "K": 0.25}})
     block = Pool.from_structures(crystals).blocks[DESCRIPTORS]
     for row, structure in zip(block.values, crystals.values(), strict=True):
-        found, formula = dict(zip(block.names, row, strict=True)), structure.composition
+        found = dict(zip(block.names, row, strict=True))
+        formula = structure.composition
         assert found["mean_X"] == pytest.approx(formula.average_electroneg)
         assert found["max_atomic_mass"] == max(Element(e).atomic_mass for e in formula)
         volume = np.exp(found["log_volume_per_atom"])

@@ -15,7 +15,8 @@ def cli(tmp_path, monkeypatch, capsys, pool, answers, known):
         pd.Series(values, name="gap").rename_axis("id").to_csv(name)
 
     def call(line, fails=False):
-        status, (out, err) = run(shlex.split(line)), capsys.readouterr()
+        status = run(shlex.split(line))
+        (out, err) = capsys.readouterr()
         assert bool(status) == fails, err
         return err if fails else out
 

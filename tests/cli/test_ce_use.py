@@ -131,10 +131,8 @@ def test_a_real_atat_slab(cli, data):
     with tarfile.open(data / "alloys/PdPtAg_111_atat.tar.gz") as archive:
         archive.extractall(filter="data")
     cli("ce fit PdPtAg_111_atat --property energy --per-cell --cutoffs 4.3,3.1 --folds 3 -o m.json")
-    model, ideal = (
-        ClusterExpansion.load("m.json"),
-        read_structures(data / "alloys/PdPtAg_111_ideal.extxyz"),
-    )
+    model = ClusterExpansion.load("m.json")
+    ideal = read_structures(data / "alloys/PdPtAg_111_ideal.extxyz")
     expected = sorted(s.properties["energy_per_active_site"] for s in ideal.values())
     assert sorted(model.examples.values) == pytest.approx(expected)
     assert (model.unit, model.training.rmse < 0.006) == ("per mixing site", True)

@@ -58,7 +58,8 @@ def lab(cli, cifs):
     ],
 )
 def test_an_output_replaces_only_its_like(lab, command):
-    path, mine = Path(command.split()[-1]), "id,gap,oven\nc1,1,left\n"
+    path = Path(command.split()[-1])
+    mine = "id,gap,oven\nc1,1,left\n"
     path.write_text(mine)
     assert "--force" in lab(command, fails=True) and path.read_text() == mine
     lab(f"{command} --force")

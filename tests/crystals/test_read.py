@@ -83,7 +83,8 @@ def test_a_bad_file_is_named_in_one_line(tmp_path, name, text):
 def test_json_imports_no_class(crystals, tmp_path, monkeypatch):
     (tmp_path / "planted.py").write_text("class Thing: pass")
     monkeypatch.syspath_prepend(tmp_path)
-    entry, thing = crystals["Fe"].as_dict(), {"@module": "planted", "@class": "Thing"}
+    entry = crystals["Fe"].as_dict()
+    thing = {"@module": "planted", "@class": "Thing"}
     entry["properties"] = entry["sites"][0]["properties"] = {"thing": thing}
     (tmp_path / "a.json").write_text(json.dumps(entry))
     assert len(read_structures(tmp_path / "a.json")["a"]) == 2

@@ -88,7 +88,8 @@ def test_a_hull_keeps_to_the_fitted_range_and_lists_what_was_fitted():
 
 
 def test_a_fit_can_keep_the_computed_ground_states():
-    orderings, rng = list(enumerate_orderings(FCC, 5)), np.random.default_rng(3)
+    orderings = list(enumerate_orderings(FCC, 5))
+    rng = np.random.default_rng(3)
     values = np.array([-0.1 * unlike_bonds(o) for o in orderings]) + rng.normal(
         0, 0.005, len(orderings)
     )
@@ -131,8 +132,10 @@ def test_mixing_energies_fix_no_voltage(mixing):
 
 
 def test_a_good_cheap_model_is_trusted_and_a_useless_one_is_not():
-    orderings, space = list(enumerate_orderings(FCC, 6)), ClusterSpace.within(FCC, [8, 5, 4])
-    X, rng = space.correlations(orderings).numpy(), np.random.default_rng(0)
+    orderings = list(enumerate_orderings(FCC, 6))
+    space = ClusterSpace.within(FCC, [8, 5, 4])
+    X = space.correlations(orderings).numpy()
+    rng = np.random.default_rng(0)
     truth, other = (X @ rng.normal(0, 0.02, len(space)) for _ in range(2))
     rows = rng.choice(len(X), 12, replace=False)
 
@@ -146,7 +149,8 @@ def test_a_good_cheap_model_is_trusted_and_a_useless_one_is_not():
 
 
 def test_a_repeated_ordering_changes_no_held_out_figure():
-    orderings, space = list(enumerate_orderings(FCC, 4)), ClusterSpace.within(FCC, [4])
+    orderings = list(enumerate_orderings(FCC, 4))
+    space = ClusterSpace.within(FCC, [4])
     values = [unlike_bonds(o) ** 2 for o in orderings]
     again = Ordering(FCC, Supercell(2, 0, 2, 0, 0, 2), np.zeros(8, np.uint8))
     plain = fitted(orderings, values, space, folds=5)

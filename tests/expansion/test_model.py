@@ -33,7 +33,8 @@ from matexplore.expansion.model_file import FitRecord
 
 
 def random_model(lattice, spread=0.1, cutoffs=(6, 4.5)):
-    space, generator = ClusterSpace.within(lattice, cutoffs), torch.Generator().manual_seed(0)
+    space = ClusterSpace.within(lattice, cutoffs)
+    generator = torch.Generator().manual_seed(0)
     eci = torch.randn(len(space), generator=generator, dtype=torch.float64)
     root = spread * torch.eye(len(space), dtype=torch.float64)
     fit = Fit(torch.arange(len(space)), eci, root, 0.01, [])
@@ -53,14 +54,16 @@ def test_heights_above_the_hull_are_those_of_a_linear_program(seed, species, kin
         x = x[0] + rng.integers(0, 5, (len(x), 1)) / 4 * (x[-1] - x[0])
     rest = {"flat": 0, "ties": rng.integers(0, 2, len(x))}.get(kind, rng.normal(size=len(x)))
     values = x @ rng.normal(-1000, 100, species) + rest
-    found, expected = above_hull(x, values[:, None])[:, 0], heights_by_linear_programming(x, values)
+    found = above_hull(x, values[:, None])[:, 0]
+    expected = heights_by_linear_programming(x, values)
     assert found == pytest.approx(expected, abs=1e-5)
     assert ((found == 0) == (expected < 1e-7)).all()
 
 
 def test_streamed_ground_states_are_those_of_all_orderings_at_once(lattice, monkeypatch):
     monkeypatch.setattr(picked_structures, "_CHUNK", 17)
-    model, orderings = random_model(lattice), list(enumerate_orderings(lattice, 2))
+    model = random_model(lattice)
+    orderings = list(enumerate_orderings(lattice, 2))
     found = ground_states(model, iter(orderings), within=0.3, least_probability=0, draws=20).table
     ecis = torch.column_stack([model.result.eci, model.result.draws(20, torch.manual_seed(0))])
     values = (model.space.correlations(orderings, device="cpu") @ ecis).numpy()
@@ -91,9 +94,11 @@ def test_the_ising_model_on_bcc_has_b2_between_its_elements(bcc):
     ("target", "is_limited"), [(-math.inf, False), (math.inf, True), (0.4, False)]
 )
 def test_annealing_finds_what_exhaustive_search_does(lattice, target, is_limited):
-    model, choices = random_model(lattice), [len(n) for n in lattice.species[: lattice.active]]
+    model = random_model(lattice)
+    choices = [len(n) for n in lattice.species[: lattice.active]]
     size = int(math.log(5000, math.prod(choices))) // 2 * 2
-    cell, name = Supercell(size // 2, 0, 2, 0, 0, 1), lattice.species[0][0]
+    cell = Supercell(size // 2, 0, 2, 0, 0, 1)
+    name = lattice.species[0][0]
     fillings = itertools.product(*map(range, choices * size))
     orderings = [Ordering(lattice, cell, np.array(labels, np.uint8)) for labels in fillings]
     if is_limited:
@@ -116,15 +121,18 @@ def test_a_design_that_cannot_meet_its_limits_is_refused(bcc):
 def test_each_pick_for_error_is_the_best_by_explicit_updates(generator):
     X = torch.randn(40, 6, generator=generator, dtype=torch.float64)
     root = torch.randn(6, 6, generator=generator, dtype=torch.float64) / 6
-    covariance, fit = root @ root.T, Fit(torch.arange(6), 0 * X[0], root, 2.0, [])
-    start, picked = (X @ covariance * X).sum(), []
+    covariance = root @ root.T
+    fit = Fit(torch.arange(6), 0 * X[0], root, 2.0, [])
+    start = (X @ covariance * X).sum()
+    picked = []
     for row, gain in zip(*next_structures.pick_for_error(fit, X, 5), strict=True):
         after = [(covariance.inverse() + torch.outer(x, x) / 4).inverse() for x in X]
         left = torch.stack([(X @ matrix * X).sum() for matrix in after])
         left[picked] = math.inf
         assert row == left.argmin()
         assert gain == pytest.approx(float(((X @ covariance * X).sum() - left[row]) / start))
-        covariance, picked = after[row], [*picked, row]
+        covariance = after[row]
+        picked = [*picked, row]
 
 
 def test_a_pick_for_the_hull_undercuts_what_is_known(generator):
@@ -139,17 +147,16 @@ def test_a_ternary_fit_finds_the_odd_species_in_any_order():
     """Only Cu against the rest matters, so that basis holds the truth in a few columns."""
     for species in ("Cu,Ag,Au", "Ag,Au,Cu"):
         lattice = ParentLattice.named("fcc", 4, species)
-        space, orderings = (
-            ClusterSpace.within(lattice, [6, 4.1]),
-            list(enumerate_orderings(lattice, 4)),
-        )
+        space = ClusterSpace.within(lattice, [6, 4.1])
+        orderings = list(enumerate_orderings(lattice, 4))
         binary = ParentLattice.named("fcc", 4, "Ag,Cu")
         copper = lattice.species[0].index("Cu")
         seen = [
             Ordering(binary, o.supercell, (o.labels == copper).astype(np.uint8)) for o in orderings
         ]
         plain = ClusterSpace.within(binary, [6, 4.1]).correlations(seen, device="cpu")
-        X, y = space.correlations(orderings, device="cpu"), plain[:, 2:].sum(1)
+        X = space.correlations(orderings, device="cpu")
+        y = plain[:, 2:].sum(1)
         transform, minor = Contrasts.of(space).basis("Cu")
         major = (X.numpy() @ transform)[:, (minor == -space.orders / 2) | (space.orders < 2)]
         assert major.shape[1] == plain.shape[1] + 1

@@ -47,7 +47,8 @@ def test_the_pinned_checksums_fit_the_papers_files(data, mirror):
     paper = adachi.load()
     assert (paper.pool.features.shape, len(paper.known)) == ((6218, 12), 100)
     # The descriptors are in another row order; matched rightly, they explain the labels.
-    design, gaps = np.c_[paper.pool.features, np.ones(6218)], list(paper.gaps.values())
+    design = np.c_[paper.pool.features, np.ones(6218)]
+    gaps = list(paper.gaps.values())
     assert abs(design @ np.linalg.lstsq(design, gaps, rcond=None)[0] - gaps).mean() < 0.15
 
 
@@ -58,7 +59,8 @@ def test_the_efficiency_ratio():
 def test_the_script_recovers_the_published_figures_and_our_methods_find_the_target(
     data, tmp_path, monkeypatch
 ):
-    distances, searches = {}, adachi2021.searches
+    distances = {}
+    searches = adachi2021.searches
 
     def noted(paper, method, *arguments):
         return distances.setdefault(method, searches(paper, method, *arguments))

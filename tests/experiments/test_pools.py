@@ -15,7 +15,8 @@ def test_scores_follow_their_definitions_and_random_search_has_its_exact_mean():
     expected = {"log_rank": np.log(99 * 9 * 9) / 3, "top_share": 19 / 12, "failed": 0}
     assert found == pytest.approx(expected)
     values[400:500] = np.nan
-    rng, left = np.random.default_rng(0), task.others(task.known)
+    rng = np.random.default_rng(0)
+    left = task.others(task.known)
     runs = pd.DataFrame(
         pool_tasks.scores(task, rng.choice(left, TRIALS, False)) for _ in range(3000)
     )

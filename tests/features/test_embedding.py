@@ -24,10 +24,8 @@ def test_the_features_are_the_functions_in_any_batches(crystals):
 
 @pytest.mark.parametrize("dim", [None, 2])
 def test_added_structures_land_in_the_same_space_after_reopening(crystals, tmp_path, dim):
-    pool, path = (
-        Pool.from_structures(crystals, featurizer=Embedding(sizes, dim=dim)),
-        tmp_path / "c.db",
-    )
+    pool = Pool.from_structures(crystals, featurizer=Embedding(sizes, dim=dim))
+    path = tmp_path / "c.db"
     Campaign(pool, Maximize(), path=path)
     more = {"salt": crystals["NaCl"], "Fe": crystals["Fe"]}
     with pytest.raises(InputError, match="from 'sizes'"):

@@ -7,7 +7,8 @@ from matexplore.features.error_bars import ErrorBars, Outcome
 def crystals(count, generator):
     """Labels whose noise is ten times larger where the first feature is positive."""
     hidden = torch.randn(count, 6, generator=generator)
-    standard, sd = hidden[:, 1:3].clone(), torch.where(hidden[:, :1] > 0, 0.5, 0.05)
+    standard = hidden[:, 1:3].clone()
+    sd = torch.where(hidden[:, :1] > 0, 0.5, 0.05)
     labels = standard + sd * torch.randn(count, 2, generator=generator)
     labels[10:, 1] = torch.nan
     return Outcome(hidden, standard, torch.rand(count, 119, generator=generator) < 0.03), labels
@@ -16,7 +17,8 @@ def crystals(count, generator):
 def test_intervals_cover_nine_in_ten_and_follow_the_noise(generator):
     training, validation, (test, truths) = (crystals(n, generator) for n in (4000, 1000, 2000))
     widths = ErrorBars.fit(training, validation, [-torch.inf] * 2).half_widths(test, 2)
-    inside, first = (truths - test.standard).abs()[:, 0] <= widths[:, 0], test.hidden[:, 0]
+    inside = (truths - test.standard).abs()[:, 0] <= widths[:, 0]
+    first = test.hidden[:, 0]
     assert float(inside.float().mean()) == pytest.approx(0.9, abs=0.04)
     assert float(widths[first > 0.5, 0].median()) == pytest.approx(1.645 * 0.5, rel=0.35)
     assert widths[first < -0.5, 0].median() < widths[first > 0.5, 0].median() / 4

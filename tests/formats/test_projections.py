@@ -20,7 +20,8 @@ def test_a_projection_of_version_2_needs_no_other_file(crystals, model):
 
 
 def test_a_projection_of_version_1_is_saved_again_with_its_model(crystals, tmp_path):
-    old, new = HERE / "projection-1.safetensors", tmp_path / "new"
+    old = HERE / "projection-1.safetensors"
+    new = tmp_path / "new"
     expected = featurize(crystals, projection=old, save_projection=new)
     assert tensorfile.read("projection", new)[1]["format_version"] == 2
     assert featurize(crystals, projection=new).equals(expected)

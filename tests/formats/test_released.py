@@ -47,7 +47,8 @@ def test_a_campaign_of_version_1_is_read_unchanged_and_goes_on(tmp_path, name, m
     stored = Extractor.from_bytes(campaign.pool.featurizer["model"])
     assert stored.fingerprint() == Extractor.load(HERE / f"{model}.safetensors").fingerprint()
 
-    before, features = campaign.observations(history=True), campaign.pool.features
+    before = campaign.observations(history=True)
+    features = campaign.pool.features
     assert campaign.add({**SALTS, "again": SALTS["KI"]}) == (1, 9)
     assert campaign.pool.features[-1] == pytest.approx(features[list(SALTS).index("KI")], abs=1e-4)
     campaign.record(dict.fromkeys(campaign.suggest(2)["id"], "failed"))
@@ -68,7 +69,8 @@ def test_the_rows_of_a_campaign_are_what_they_were():
 def test_a_campaign_of_version_2_opens_whole(tmp_path):
     campaign = Campaign.open(shutil.copy(HERE / "campaign-2.db", tmp_path))
     expected = json.loads((HERE / "expected-3.json").read_text())
-    found, (pending,) = campaign.status(), expected["status"].pop("pending")
+    found = campaign.status()
+    (pending,) = expected["status"].pop("pending")
     assert expected["status"].items() <= found.items()
     assert pending.items() <= found["pending"][0].items()
     assert found["pending"][0]["high"] == pytest.approx(
@@ -103,7 +105,8 @@ def layout(path):
 @pytest.mark.parametrize("name", ["campaign-1", "campaign-2", "campaign-3", "campaign-4"])
 def test_the_first_change_gives_an_old_campaign_the_tables_of_a_new_one(pool, tmp_path, name):
     old = Campaign.open(shutil.copy(HERE / f"{name}.db", tmp_path))
-    status, stored = old.status(), old.path.read_bytes()
+    status = old.status()
+    stored = old.path.read_bytes()
     with pytest.raises(MatexploreError):
         old.record({"no such id": 1})
     assert old.path.read_bytes() == stored

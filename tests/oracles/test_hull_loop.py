@@ -24,7 +24,8 @@ class Unrelaxed:
     """EMT's energies, with a `fault` that may raise first."""
 
     def __init__(self, fault=lambda task: None):
-        self.fault, self.asked = fault, []
+        self.fault = fault
+        self.asked = []
 
     def relax(self, task):
         self.asked.append(task.id)

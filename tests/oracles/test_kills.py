@@ -47,7 +47,8 @@ def kill_by_each_signal(line, results, logged, soon):
     """Returns how many runs were cut short, at most."""
     generator = random.Random(0)
     for number in generator.sample(SIGNALS, len(SIGNALS)):
-        before, begun = results(), len(logged())
+        before = results()
+        begun = len(logged())
         with start(line) as process:
             assert soon(lambda begun=begun: len(logged()) > begun)
             time.sleep(generator.uniform(0, 0.45))

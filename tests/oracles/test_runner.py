@@ -34,7 +34,8 @@ def test_a_windows_path_survives():
 
 @pytest.mark.parametrize("jobs", [1, 3])
 def test_a_program_that_always_fails_teaches_nothing_and_is_tried_again(script, line, logged, jobs):
-    campaign, program = line(), Program(script(LICENSED))
+    campaign = line()
+    program = Program(script(LICENSED))
     Path("down").touch()
     with pytest.raises(MatexploreError, match="no licence"):
         campaign.run(program, trials=12, jobs=jobs)
@@ -46,7 +47,8 @@ def test_a_program_that_always_fails_teaches_nothing_and_is_tried_again(script, 
 
 
 def test_an_oracle_that_breaks_midway_loses_no_trial(line):
-    campaign, calls = line(), []
+    campaign = line()
+    calls = []
 
     def oracle(candidate):
         calls.append(candidate.id)
@@ -128,7 +130,8 @@ def test_an_answer_may_repeat_the_id_and_the_settings(line):
 
 
 def test_an_oracle_that_breaks_in_the_last_trials_is_noticed(line):
-    campaign, answers = line(), [1.0] * 4
+    campaign = line()
+    answers = [1.0] * 4
     with pytest.raises(MatexploreError, match="3 runs in a row"):
         campaign.run(lambda candidate: answers.pop(), trials=7)
     assert campaign.run(lambda candidate: 2.0, trials=7)["value"].tolist() == [1] * 4 + [2] * 3

@@ -73,7 +73,8 @@ class Counting(EMT):
 
     def __init__(self, refuses=()):
         super().__init__()
-        self.refuses, self.seen = refuses, set()
+        self.refuses = refuses
+        self.seen = set()
 
     def calculate(self, atoms, *arguments, **options):
         self.seen.add(atoms.get_chemical_formula())

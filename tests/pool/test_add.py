@@ -12,11 +12,13 @@ def table(tmp_path, text, name="pool.csv"):
 
 
 def test_added_structures_land_in_the_stored_space(crystals, tmp_path):
-    first, saved = dict(list(crystals.items())[:3]), tmp_path / "pca.safetensors"
+    first = dict(list(crystals.items())[:3])
+    saved = tmp_path / "pca.safetensors"
     featurize(first, save_projection=saved)
     watcher = Campaign(Pool.from_structures(first), Target(1), path=tmp_path / "c.db")
     assert Campaign.open(watcher.path).add(crystals) == (2, 3)
-    expected, whole = featurize(crystals, projection=saved), Pool.from_structures(crystals)
+    expected = featurize(crystals, projection=saved)
+    whole = Pool.from_structures(crystals)
     assert watcher.pool.features == pytest.approx(expected.to_numpy(), abs=1e-4)
     for key in (ESTIMATES, DESCRIPTORS):
         assert watcher.pool.blocks[key].values == pytest.approx(whole.blocks[key].values, abs=1e-4)
@@ -61,7 +63,8 @@ def test_spellings_of_a_word_are_one_category(tmp_path):
 
 
 def test_a_category_is_learnt(tmp_path):
-    rng, effect = np.random.default_rng(0), {"film": 0, "bulk": 3, "": 1}
+    rng = np.random.default_rng(0)
+    effect = {"film": 0, "bulk": 3, "": 1}
     kinds = rng.choice(list(effect), 90)
     rows = "\n".join(f"c{i},{rng.normal()},{kind},sample {i}" for i, kind in enumerate(kinds))
     pool = Pool.from_table(table(tmp_path, f"id,x,form,label\n{rows}"))

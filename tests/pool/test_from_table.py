@@ -143,7 +143,8 @@ def test_names_that_differ_in_case_are_two_columns(campaign):
 
 
 def test_outputs_show_the_recipe_and_an_export_comes_back(tmp_path, capsys):
-    frame, path = GRID.rename(columns={"t": "time"}), str(tmp_path / "c.db")
+    frame = GRID.rename(columns={"t": "time"})
+    path = str(tmp_path / "c.db")
     campaign = Campaign(Pool.from_table(frame), Maximize(), path=path, property_name="yield")
     campaign.record({"2": 1, "3": 2})
     assert run(["suggest", path, "--json"]) == 0
@@ -221,7 +222,8 @@ def test_a_limit_on_a_column_of_the_pool_is_applied(ignore, caplog):
 
 
 def test_results_outside_a_pool_that_cannot_grow_may_be_passed_over(pool, table):
-    campaign, path = Campaign(pool, Maximize()), table("id,y c1,1 zz,2")
+    campaign = Campaign(pool, Maximize())
+    path = table("id,y c1,1 zz,2")
     with pytest.raises(InputError, match="--skip-unknown"):
         campaign.record_table(path)
     assert campaign.record_table(path, skip_unknown=True) == (1, 0)

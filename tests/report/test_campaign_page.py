@@ -89,7 +89,8 @@ def test_a_grid_with_two_goals_has_a_whole_map_a_progress_curve_and_named_axes(m
 def test_any_stage_has_a_page_and_is_left_unchanged(pool, answers, tmp_path, goal, method, count):
     campaign = Campaign(pool, goal, method, path=tmp_path / "c.db")
     campaign.record(dict(list(answers.items())[:count]))
-    before, page = campaign.path.read_bytes(), campaign_page(campaign)
+    before = campaign.path.read_bytes()
+    page = campaign_page(campaign)
     assert campaign.path.read_bytes() == before
     assert ("would be suggested next" in page) == (count < 120)
     assert page.count("<img") == {0: 1, 1: 2, 120: 5}[count]

@@ -30,7 +30,8 @@ def path(tmp_path, monkeypatch):
 def test_init_prints_and_stores_every_role_with_a_reason_for_each_note(path, capsys):
     options = ["--role", "Code=id", "--role", "batch=Category", "--role", "y=outcome"]
     assert run(["init", "c.db", "--pool", path, "--measured", path, "--maximize", *options]) == 0
-    campaign, printed = Campaign.open("c.db"), capsys.readouterr().out
+    campaign = Campaign.open("c.db")
+    printed = capsys.readouterr().out
     assert campaign.schema.roles == {
         "code": "id",
         "formula": "formula",

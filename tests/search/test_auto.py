@@ -8,7 +8,7 @@ from scipy.stats import norm
 
 from matexplore import Campaign, Maximize, Minimize, Pool, Target, Window
 from matexplore.demo import adachi
-from matexplore.search.models.forecast import log_chance_between
+from matexplore.search.models.marginals import log_chance_between
 
 
 def predictions(pool, values, goal=None):
@@ -83,7 +83,8 @@ def test_the_chance_agrees_with_the_interval_and_the_best(pool, answers, goal, d
     campaign = Campaign(pool, goal)
     values = pd.Series(answers)[:20]
     campaign.record(10 ** (2 * values - 6) if decades else values)
-    table, best = campaign.predict(), goal.loss(campaign.status()["best"]["value"])
+    table = campaign.predict()
+    best = goal.loss(campaign.status()["best"]["value"])
     ends = goal.loss(table[["low", "high"]].to_numpy())
     spans_the_target = isinstance(goal, Target) & (table["low"] < 2.9) & (table["high"] > 2.9)
     assert (table["chance"][(ends > best).all(1) & ~spans_the_target] <= 0.05).all()
@@ -118,7 +119,8 @@ def test_suggestions_and_the_table_agree_before_and_after(pool, answers, known):
     campaign = Campaign(pool, Target(3))
     campaign.record(known)
     for _ in range(3):
-        before, made = campaign.predict(), campaign.suggest().set_index("id")
+        before = campaign.predict()
+        made = campaign.suggest().set_index("id")
         assert before.equals(campaign.predict())
         pd.testing.assert_frame_equal(before.loc[made.index, made.columns], made, rtol=1e-12)
         campaign.record({name: answers[name] for name in made.index})
@@ -133,11 +135,14 @@ def test_a_correction_discards_the_fit_that_saw_the_slip(pool, known):
 
 
 def test_an_excluded_candidate_informs_the_model_but_is_no_result(pool, known, answers):
-    ids, campaign = pool.ids, Campaign(pool, Window(2.5, 3.5))
+    ids = pool.ids
+    campaign = Campaign(pool, Window(2.5, 3.5))
     campaign.record(known)
-    before, members = campaign.predict(), campaign.status()["in_window"]
+    before = campaign.predict()
+    members = campaign.status()["in_window"]
     campaign.filter(where="x2 > 0")
-    after, excluded = campaign.predict(), pool.features[:, 1] <= 0
+    after = campaign.predict()
+    excluded = pool.features[:, 1] <= 0
     assert after["mean"].equals(before["mean"]) and list(after["excluded"]) == list(excluded)
     assert after["chance"].equals(before["chance"] * ~excluded)
     allowed = [name for name in members if not excluded[ids.index(name)]]
@@ -165,7 +170,8 @@ def test_suggestions_predict_each_limited_property(pool, known):
     campaign = Campaign(pool, Maximize(), property_name="gap", limits=["density < 6", "cost < 9"])
     density = dict(zip(pool.ids, 5 + 2 * pool.features[:, 2], strict=True))
     campaign.record({name: {"gap": y, "density": density[name]} for name, y in known.items()})
-    own, made = campaign.predict("density"), campaign.suggest(3).set_index("id")
+    own = campaign.predict("density")
+    made = campaign.suggest(3).set_index("id")
     for key in ("mean", "low", "high"):
         assert np.allclose(made[f"density_{key}"], own[key][made.index])
         assert made[f"cost_{key}"].isna().all()
@@ -174,14 +180,16 @@ def test_suggestions_predict_each_limited_property(pool, known):
 @pytest.mark.parametrize("name", ["adachi2021", "experiment", "gllbsc"])
 def test_on_real_pools_intervals_cover_and_errors_are_small(data, name):
     if name == "adachi2021":
-        pool, gaps = (paper := adachi.load()).pool, pd.Series(paper.gaps)
+        pool = (paper := adachi.load()).pool
+        gaps = pd.Series(paper.gaps)
     else:
         pool = Pool.from_structures(data / f"measured_gap/{name}.extxyz.xz")
         gaps = pd.Series(pool.column("band_gap"))
     figures = []
     for line in (data / f"tasks/{name}.jsonl").read_text().splitlines()[:25]:
         known = gaps.iloc[json.loads(line)["known_rows"]]
-        table, rest = predictions(pool, known).drop(known.index), gaps.drop(known.index)
+        table = predictions(pool, known).drop(known.index)
+        rest = gaps.drop(known.index)
         inside = rest.between(table["low"], table["high"])
         figures.append([inside.mean(), (table["mean"] - rest).abs().mean()])
     coverage, error = np.mean(figures, axis=0)

@@ -38,7 +38,8 @@ def started(pool, known, goal, method, **options):
 
 def test_the_closed_form_picks_what_botorchs_expected_improvement_picks(pool, known):
     campaign = started(pool, known, Maximize(), BayesOpt(plain_gp))
-    model, x = campaign.model(), campaign.inputs()
+    model = campaign.model()
+    x = campaign.inputs()
     assert x.aminmax(dim=0).min.tolist() + x.aminmax(dim=0).max.tolist() == [0] * 3 + [1] * 3
     scores = stock.LogExpectedImprovement(model, model.posterior(x[:12]).mean.max())(x[12:, None])
     (picked,) = campaign.suggest().itertuples()
@@ -80,7 +81,8 @@ def test_the_presets_are_made_of_the_same_parts(pool, known):
 def test_ciq_gives_a_root_of_any_gps_covariance(pool, known, surrogate, generator):
     campaign = started(pool, known, Maximize(), BayesOpt(surrogate))
     state, advisor = campaign.consult()
-    fitted, rows = advisor.models(state).first_measured.sketch(), torch.arange(20, 120)
+    fitted = advisor.models(state).first_measured.sketch()
+    rows = torch.arange(20, 120)
     posterior = fitted.joint_posteriors(1, generator)[0](rows)
     truth = fitted.botorch_model.posterior(fitted.x[rows])
     exact = truth.distribution.covariance_matrix.detach()
@@ -94,7 +96,8 @@ def test_botorch_follows_the_seed_and_leaves_the_global_state(pool, known):
     def noisy_gp(x, y):
         return plain_gp(x, y + torch.randn_like(y))
 
-    method, before = BayesOpt(noisy_gp, stock.qLogExpectedImprovement), torch.get_rng_state()
+    method = BayesOpt(noisy_gp, stock.qLogExpectedImprovement)
+    before = torch.get_rng_state()
     one, same, other = (
         started(pool, known, Maximize(), method, seed=s).suggest(2) for s in (1, 1, 2)
     )
@@ -127,7 +130,8 @@ def test_a_model_without_a_covariance_serves_expected_improvement(pool, answers,
 
 
 def test_a_file_keeps_a_label_and_says_what_is_missing(pool, known, tmp_path, capsys):
-    method, path = BayesOpt(plain_gp, label="mine"), str(tmp_path / "c.db")
+    method = BayesOpt(plain_gp, label="mine")
+    path = str(tmp_path / "c.db")
     expected = started(pool, known, Maximize(), method).suggest(2)
     started(pool, known, Maximize(), method, path=path)
     assert b"plain_gp" not in (tmp_path / "c.db").read_bytes()
@@ -181,7 +185,8 @@ def test_cuda_picks_what_the_cpu_picks(pool, known, acquisition):
 @pytest.mark.parametrize("acquisition", [None, stock.LogExpectedImprovement])
 @pytest.mark.parametrize("goal", [Minimize(), Target(4.5)], ids=str)
 def test_a_log_scale_is_the_same_as_recording_logarithms(pool, known, acquisition, goal):
-    method, raw = BayesOpt(plain_gp, acquisition), {k: np.exp(v) for k, v in known.items()}
+    method = BayesOpt(plain_gp, acquisition)
+    raw = {k: np.exp(v) for k, v in known.items()}
     aimed = Target(np.exp(goal.value)) if isinstance(goal, Target) else goal
     by_hand = started(pool, known, goal, method, scale="linear").suggest(3)
     picks = started(pool, raw, aimed, method, scale="log").suggest(3)

@@ -25,7 +25,9 @@ pytestmark = [
 ]
 
 COUNT = 160
-MEASURED, SCREENED, FAILED = range(0, COUNT, 5), range(1, COUNT, 10), range(2, COUNT, 5)
+MEASURED = range(0, COUNT, 5)
+SCREENED = range(1, COUNT, 10)
+FAILED = range(2, COUNT, 5)
 
 
 class NearEither(Goal):

@@ -12,7 +12,7 @@ from matexplore import Campaign, Goal, Maximize, Target, Window, backtest, write
 from matexplore.cli.app import run
 from matexplore.errors import InputError
 from matexplore.search.log_ei import log_gain_on_grid, log_gain_toward
-from matexplore.search.models.forecast import Forecast
+from matexplore.search.models.marginals import Marginals
 from matexplore.search.models.warps import Warp
 
 
@@ -33,8 +33,10 @@ class Renamed(Target):
 
 @given(st.floats(-2, 2), st.floats(0.05, 1), st.floats(0.1, 2))
 def test_the_grid_agrees_with_the_closed_forms(target, sd, best):
-    mean, own = torch.linspace(-2, 2, 9).double(), torch.tensor([-2.0, 2.0]).double()
-    forecast, goal = Forecast(Warp(), mean, torch.full_like(mean, sd)), Mirrored(6 - target)
+    mean = torch.linspace(-2, 2, 9).double()
+    own = torch.tensor([-2.0, 2.0]).double()
+    forecast = Marginals(Warp(), mean, torch.full_like(mean, sd))
+    goal = Mirrored(6 - target)
     exact = log_gain_toward(target, target, mean, forecast.sd, best).exp()
     assert log_gain_on_grid(goal, best, forecast, own).exp() == pytest.approx(exact, abs=2e-3)
     chance = log_gain_on_grid(goal, best, forecast, own, is_chance=True).exp()

@@ -49,14 +49,16 @@ def test_the_closed_forms_are_what_sampling_gives(pool, known, generator, goal):
         }
     )
     state, advisor = campaign.consult()
-    models, rows = advisor.models(state), torch.arange(20, 26)
+    models = advisor.models(state)
+    rows = torch.arange(20, 26)
     forecasts = [objective.model.forecast(rows) for objective in models.objectives]
     scores = torch.randn(2, 3000, 6, generator=generator, dtype=torch.float64)
     drawn = [f.mean + z * f.sd for f, z in zip(forecasts, scores, strict=True)]
     merits = torch.stack(
         [m.utility(x) for m, x in zip(models.objectives, drawn, strict=True)], -1
     ).numpy()
-    front, reference = np.array([[0.5, -0.9], [-0.4, -0.3]]), np.array([-1.0, -1.5])
+    front = np.array([[0.5, -0.9], [-0.4, -0.3]])
+    reference = np.array([-1.0, -1.5])
 
     before = hypervolume(front, reference)
     sampled = [

@@ -31,7 +31,8 @@ def test_searches_pick_far_better_than_chance(pool, answers, method, goal):
 
 @pytest.mark.parametrize("name", SAMPLERS)
 def test_the_sampler_on_record_is_the_one_that_ran(pool, known, name, monkeypatch):
-    sizes, real = [], thompson.BY_NAME[name]
+    sizes = []
+    real = thompson.BY_NAME[name]
 
     def watched(posterior, *rest):
         sizes.append(len(posterior.points))
@@ -90,7 +91,8 @@ def test_degenerate_data_still_give_new_candidates(method, values, features):
 
 @pytest.mark.parametrize("method", METHODS)
 def test_a_search_uses_neither_the_default_device_nor_the_global_generator(pool, known, method):
-    campaign, state = Campaign(pool, Target(3), method, device="cpu"), torch.get_rng_state()
+    campaign = Campaign(pool, Target(3), method, device="cpu")
+    state = torch.get_rng_state()
     campaign.record(known)
     with torch.device("meta"):
         assert len(campaign.suggest(2)) == len(campaign.suggest(2)) == 2

@@ -176,7 +176,8 @@ def test_a_formula_counts_by_its_stored_value_and_is_named_if_it_has_none(book, 
 
 
 def test_a_workbook_keeps_control_characters_and_refuses_what_it_cannot_hold(tmp_path, monkeypatch):
-    path, kind = tmp_path / "out.xlsx", Kind("a table")
+    path = tmp_path / "out.xlsx"
+    kind = Kind("a table")
     with pytest.raises(InputError, match="32,767 characters"):
         write_table(pd.DataFrame({"id": ["x" * 40_000]}), path, kind)
     write_table(pd.DataFrame({"id": ["a"], "note": ["one\vtwo"]}), path, kind)

@@ -22,7 +22,8 @@ SMALL = {
 
 
 def model_of(space, eci, sd=1e-9):
-    eci, root = torch.as_tensor(eci, dtype=torch.float64), sd * torch.eye(len(space)).double()
+    eci = torch.as_tensor(eci, dtype=torch.float64)
+    root = sd * torch.eye(len(space)).double()
     fit = Fit(torch.arange(len(space)), eci, root, 0.001, [])
     return ClusterExpansion(space, fit, FitRecord("e", "bayes", "evidence", 0, 0, per_cell=True))
 
@@ -34,7 +35,8 @@ def small(request):
     space = ClusterSpace.within(build(), [4.3, 3.1])
     eci = np.random.default_rng(0).normal(0, 0.02, len(space))
     if request.param == "ionic":
-        space, eci = space.with_ewald(), np.append(eci / 3, 0.004)
+        space = space.with_ewald()
+        eci = np.append(eci / 3, 0.004)
     return model_of(space, eci), cell
 
 

@@ -23,7 +23,8 @@ from matexplore.thermo.engine.vectors import LANES, store
 def started(model, repeats, is_canonical, count):
     sites = Sites(model.space.lattice, Supercell.of(np.diag(repeats).tolist()))
     kept = np.eye(len(sites.species)) if is_canonical else model.region().equal
-    counts, rng = sites.filling(model.region(True)), np.random.default_rng(0)
+    counts = sites.filling(model.region(True))
+    rng = np.random.default_rng(0)
     labels = np.array([sites.shuffled(counts, rng) for _ in range(count)])
     system = System.of(model.space, model.result.eci.numpy(), sites)
     return system, moves_keeping(sites, kept), labels, range(count)

@@ -56,7 +56,8 @@ class RegularSolution:
         w = run.beta * self.w
         shares = run.start.shares[0]
         for _ in range(2000):
-            last, shares = shares, softmax(np.append(0, run.field) + w * shares)
+            last = shares
+            shares = softmax(np.append(0, run.field) + w * shares)
             if abs(shares - last).max() < 1e-9:
                 break
         shares = shares.clip(min=1e-12)

@@ -46,9 +46,11 @@ def test_a_concentration_replaces_only_the_occupancies_of_its_own_sites(tmp_path
 def test_a_quasirandom_structure_has_the_deviations_that_it_reports():
     from ase.neighborlist import neighbor_list
 
-    lattice, shares = ParentLattice.named("fcc", 4, ["Cu", "Ag", "Au"]), {"Cu": 0.5, "Ag": 0.25}
+    lattice = ParentLattice.named("fcc", 4, ["Cu", "Ag", "Au"])
+    shares = {"Cu": 0.5, "Ag": 0.25}
     found = sqs(lattice, shares, supercell=[4, 4, 3], steps=100_000)
-    atoms, shares = found.ordering.to_atoms(), shares | {"Au": 0.25}
+    atoms = found.ordering.to_atoms()
+    shares = shares | {"Au": 0.25}
     one, other, lengths = neighbor_list("ijd", atoms, 5.8)
     names = np.array(atoms.symbols)
     for _, row in found.table.query("order == 2").iterrows():

@@ -25,7 +25,8 @@ K = 8.617333262e-5
 
 
 def every_configuration(model, repeats):
-    lattice, cell = model.space.lattice, Supercell.of(np.diag(repeats).tolist())
+    lattice = model.space.lattice
+    cell = Supercell.of(np.diag(repeats).tolist())
     choices = [len(names) for names in lattice.species[: lattice.active]] * cell.size
     labels = np.array(list(itertools.product(*map(range, choices))), np.uint8)
     if lattice.charges is not None:
@@ -40,7 +41,8 @@ def test_averages_are_those_of_the_exact_sum(small, is_canonical, fewest_lanes, 
     monkeypatch.setattr(lockstep, "_FEWEST_LANES", fewest_lanes)
     model, cell = small
     energies, x, size = every_configuration(model, cell)
-    names, mu = components(model.space.lattice)[0], 0.0 if is_canonical else 0.03
+    names = components(model.space.lattice)[0]
+    mu = 0.0 if is_canonical else 0.03
     options = {"mu": {names[1]: mu}}
     if is_canonical:
         kinds, counts = np.unique(x.round(9), axis=0, return_counts=True)
@@ -129,7 +131,8 @@ def test_the_cold_start_is_the_lowest_of_all_configurations(ising, cell, mu):
 @pytest.mark.parametrize(("sign", "change"), [(1, "two phases mix"), (-1, "order is lost")])
 def test_a_scan_gives_onsagers_temperature_and_only_a_demixed_cell_is_split(ising, sign, change):
     def scan(temperatures):
-        model, half = ising("square", sign), {"Au": 0.5}
+        model = ising("square", sign)
+        half = {"Au": 0.5}
         return monte_carlo(model, [30, 30, 1], temperatures, concentrations=half, sweeps=1000)
 
     found = scan(range(150, 320, 20))

@@ -50,7 +50,8 @@ class Suggestion(NamedTuple):
 
 class Ledger:
     def __init__(self, db: sqlite3.Connection, own: OwnParts | None = None) -> None:
-        self.db, self._own = db, own or OwnParts()
+        self.db = db
+        self._own = own or OwnParts()
 
     def settings(self) -> Settings:
         rows = self.db.execute("SELECT name, json FROM settings")
@@ -131,7 +132,8 @@ class Ledger:
         """The properties that a suggestion asks for: the goals' that are not known in advance, or
         else the constrained ones.
         """
-        settings, known = self.settings(), self.known_goals()
+        settings = self.settings()
+        known = self.known_goals()
         if goals := [number for number in settings.goals if number not in known]:
             return goals
         return [number for number in self.measured_limits() if number not in known]
@@ -238,7 +240,8 @@ class Ledger:
         query = """SELECT number, row, id, property, value, sd, status, note, time, supersedes,
             bound, coalesce(date, '') FROM observations JOIN candidates USING (row)
             ORDER BY number"""
-        entries, dates = map(Observation._make, self.db.execute(query)), self._kept("dates", {})
+        entries = map(Observation._make, self.db.execute(query))
+        dates = self._kept("dates", {})
         return [
             e._replace(date=dates[str(e.number)]) if str(e.number) in dates else e for e in entries
         ]
@@ -269,7 +272,8 @@ class Ledger:
 
     def observe(self, measurement: Measurement, number: int, supersedes: int | None = None) -> int:
         """Returns its own number; `number` is its property's. Call `settle` after the last one."""
-        row, m = self.row_of(measurement.id, measurement.origin), measurement
+        row = self.row_of(measurement.id, measurement.origin)
+        m = measurement
         cursor = self.db.execute(
             "INSERT INTO observations VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, nullif(?, ''))",
             (row, number, m.value, m.sd, m.status, m.note, _now(), supersedes, m.bound, m.date),
@@ -315,7 +319,8 @@ class Ledger:
         """Each pick is a row, the property to measure, and the mean, sd, low and high that are
         predicted for it.
         """
-        time, warm = _now(), None if warm_start is None else json.dumps(warm_start)
+        time = _now()
+        warm = None if warm_start is None else json.dumps(warm_start)
         self.db.executemany(
             """INSERT INTO suggestions
             (row, mean, sd, low, high, time, method, sampler, seed, state, property)
@@ -345,7 +350,8 @@ class Ledger:
     def _check_scales(self) -> None:
         """Refuse a negative value or goal on a scale that is fixed as logarithmic."""
         for number in (number for number, scale in self.scales().items() if scale == LOG):
-            settings, name = self.settings(), self.properties()[number] or UNNAMED
+            settings = self.settings()
+            name = self.properties()[number] or UNNAMED
             if goal := settings.goals.get(number):
                 check_scale(LOG, goal.named_values, "the goal")
             for entry in (entry for entry in self.current() if entry.property == number):

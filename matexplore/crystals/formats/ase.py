@@ -66,7 +66,8 @@ def parse_json_database(text: str) -> Iterator[Entry[Cell]]:
 
 
 def _frame(text: str) -> Entry[Cell]:
-    stated, found = int(text.partition("\n")[0]), text.count("\n") - 1
+    stated = int(text.partition("\n")[0])
+    found = text.count("\n") - 1
     check_sites(stated)
     if found != stated:
         raise ValueError(f"its first line says {stated} atoms, and {max(found, 0)} lines follow")

@@ -32,9 +32,11 @@ def parse_sites(text: str) -> tuple[NDArray[np.float64], NDArray[np.float64], li
     check_sites(max(1, sum(1 for _ in _LINE.finditer(text)) - (4 if has_angles else 6)))
     rows = [line.split() for line in _LINE.findall(text)]
     if has_angles:
-        axes, rows = cellpar_to_cell(np.array(rows[0], dtype=float)), rows[1:]
+        axes = cellpar_to_cell(np.array(rows[0], dtype=float))
+        rows = rows[1:]
     else:
-        axes, rows = np.array(rows[:3], dtype=float), rows[3:]
+        axes = np.array(rows[:3], dtype=float)
+        rows = rows[3:]
     vectors = np.array(rows[:3], dtype=float)
     positions = np.array([row[:3] for row in rows[3:]], dtype=float) @ np.linalg.inv(vectors)
     species = [[found[1] for found in _SPECIES.finditer(" ".join(row[3:]))] for row in rows[3:]]

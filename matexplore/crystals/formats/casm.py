@@ -42,13 +42,15 @@ def parse_calculation(document: dict[str, Any]) -> Entry[Cell]:
     if "relaxed_basis" in document:
         check_sites(sum(document["atoms_per_type"]))
         names = np.repeat(document["atom_type"], document["atoms_per_type"]).tolist()
-        vectors, coordinates = document["relaxed_lattice"], document["relaxed_basis"]
+        vectors = document["relaxed_lattice"]
+        coordinates = document["relaxed_basis"]
         energy = document.get("relaxed_energy")
     else:
         check_sites(len(names := document["atom_type"]))
         vectors = document.get("lattice_vectors") or document["lattice"]
         stated = document.get("global_properties") or document.get("global_vals") or {}
-        coordinates, energy = document["atom_coords"], stated.get("energy", {}).get("value")
+        coordinates = document["atom_coords"]
+        energy = stated.get("energy", {}).get("value")
     vectors = np.array(vectors, dtype=float)
     cell = named_cell(vectors, _fractional(document, vectors, coordinates), names)
     if energy is not None:

@@ -22,7 +22,8 @@ def parse_poscar(text: str) -> Structure:
     _check_counts(lines[4:])
     stretch = None
     if lines and _ROW.match(lines[0]):  # a scale for each Cartesian axis
-        stretch, lines[0] = np.array(lines[0].split()[:3], dtype=float), "1"
+        stretch = np.array(lines[0].split()[:3], dtype=float)
+        lines[0] = "1"
     text = "\n".join([comment.strip() or "untitled", *lines])
     poscar = _read(text)
     if not poscar.true_names:
@@ -46,7 +47,8 @@ def _read(text: str, names: list[str] | None = None) -> Poscar:
 def _names_in_comment(comment: str, counts: list[int]) -> list[str]:
     """'Zn S', or a formula such as 'Zn2S2' whose amounts are the counts."""
     terms = re.findall(r"([A-Z][a-z]?)(\d*)", comment)
-    names, amounts = [symbol for symbol, _ in terms], [int(n or 1) for _, n in terms]
+    names = [symbol for symbol, _ in terms]
+    amounts = [int(n or 1) for _, n in terms]
     is_list = comment.split() == names and len(names) == len(counts)
     is_formula = "".join(comment.split()) == "".join(map("".join, terms)) and amounts == counts
     if not ((is_list or is_formula) and all(map(Element.is_valid_symbol, names))):

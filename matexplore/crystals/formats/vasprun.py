@@ -80,7 +80,8 @@ def _check_electrons(run: Vasprun) -> None:
 def _ionic_shortfall(run: Vasprun) -> str:
     """How the last step misses EDIFFG; nothing if it meets it."""
     ediffg = run.parameters.get("EDIFFG", 10 * run.parameters["EDIFF"])
-    limit, stated = abs(ediffg) + _ROUNDING, f"with EDIFFG = {ediffg:g}"
+    limit = abs(ediffg) + _ROUNDING
+    stated = f"with EDIFFG = {ediffg:g}"
     if ediffg > 0:
         if len(run.ionic_steps) < 2:
             return f"it made one step, {stated}"
@@ -90,7 +91,8 @@ def _ionic_shortfall(run: Vasprun) -> str:
         return f"a force of {force:.2g} eV/Å is left, {stated}"
     # In a symmetric crystal all forces vanish, however wrong the cell is. VASP's manual gives no
     # criterion for the cell, so the stress times the volume per atom is held to EDIFFG loosely.
-    stress, cell = _largest_stress(run), run.final_structure
+    stress = _largest_stress(run)
+    cell = run.final_structure
     if not stress * _KILOBAR * cell.volume / len(cell) <= 2 * limit:
         return f"a stress of {stress:.3g} kB is left, {stated}"
     return ""

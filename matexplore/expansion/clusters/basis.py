@@ -30,7 +30,8 @@ class Contrasts:
 
     @classmethod
     def of(cls, space: ClusterSpace) -> Self:
-        lattice, found = space.lattice, []
+        lattice = space.lattice
+        found = []
         for order, block in enumerate(space.blocks[2:], start=2):
             if not len(block):
                 continue
@@ -59,7 +60,8 @@ class Contrasts:
             first = site_functions(len(choice))[choice.index(species) if species in choice else 0]
             axes[choice] = np.linalg.qr(first[:, None], mode="complete").Q.T
 
-        transform, minor = np.eye(len(self.space)), np.zeros(len(self.space))
+        transform = np.eye(len(self.space))
+        minor = np.zeros(len(self.space))
         for choices, columns in self.orbits:
             mixing = reduce(np.kron, (axes[choice] for choice in choices))
             own, first = np.unique(columns, return_index=True)

@@ -75,7 +75,8 @@ class Correlator:
         groups = defaultdict(list)
         for row, ordering in enumerate(orderings):
             groups[ordering.supercell].append(row)
-        starts, room = upload(self._starts, device), chunk_entries(device, 1 << 19)
+        starts = upload(self._starts, device)
+        room = chunk_entries(device, 1 << 19)
         found = [torch.empty(len(starts), 0, dtype=torch.float64, device=device)]
         for supercell, rows in groups.items():
             labels = np.array([orderings[row].labels for row in rows])
@@ -88,7 +89,8 @@ class Correlator:
     ) -> Iterator[Tensor]:
         """(clusters, some) for labels: (orderings, sites), in chunks of about `room` entries."""
         active, _, functions = self._functions.shape
-        in_cell, cells = active * functions, supercell.cells
+        in_cell = active * functions
+        cells = supercell.cells
         # In a small supercell most halves fall on the same sites, and need computing once.
         slots = supercell.number(self._factors) * in_cell + self._factors[:, 3:] @ [functions, 1]
         slots, folded = _distinct(slots, len(cells) * in_cell)
@@ -101,7 +103,8 @@ class Correlator:
         entries = (len(left) + len(right)) * len(cells) + (
             len(left) * len(right) if is_dense else len(i)
         )
-        sites, step = np.arange(labels.shape[1]) % active, room // entries + 1
+        sites = np.arange(labels.shape[1]) % active
+        step = room // entries + 1
         for start in range(0, len(labels), step):
             values = upload(self._functions[sites, labels[start : start + step]], starts.device)
             factors = values.flatten(1).index_select(1, places.flatten()).unflatten(1, places.shape)

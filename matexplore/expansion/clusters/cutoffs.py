@@ -23,7 +23,8 @@ def cutoff_ladder(lattice: ParentLattice, structures: int) -> list[list[float]]:
     for order, (share, reach) in enumerate(zip(_SHARES, _REACH, strict=True), start=2):
         lengths = _longest_edges(lattice, order, nearest, reach * nearest, share * rungs[-1])
         shells, counts = np.unique(lengths.round(3), return_counts=True)
-        shells, totals = np.append(0, shells + 1e-3), counts.cumsum()
+        shells = np.append(0, shells + 1e-3)
+        totals = counts.cumsum()
         # Whole shells only; the nearest pairs are always in.
         taken = np.searchsorted(totals, share * np.array(rungs), "right").clip(min=int(order == 2))
         columns.append(shells[taken].round(3).tolist())

@@ -37,8 +37,10 @@ def potentials(lattice: ParentLattice, supercell: Supercell) -> Floats:
     """
     from scipy.special import erfc
 
-    cell, count = minkowski_reduce(supercell.matrix @ lattice.cell)[0], len(lattice.species)
-    volume, dual = abs(np.linalg.det(cell)), 2 * math.pi * np.linalg.inv(cell).T
+    cell = minkowski_reduce(supercell.matrix @ lattice.cell)[0]
+    count = len(lattice.species)
+    volume = abs(np.linalg.det(cell))
+    dual = 2 * math.pi * np.linalg.inv(cell).T
     split = math.sqrt(math.pi) / volume ** (1 / 3)
     points = lattice.cartesian(sites_of(supercell, count))
     waves = _within(dual, 2 * split * _REACH)
@@ -46,7 +48,8 @@ def potentials(lattice: ParentLattice, supercell: Supercell) -> Floats:
     weights = (
         4 * math.pi / volume * np.exp(-squares[squares > 0] / (4 * split**2)) / squares[squares > 0]
     )
-    images, rows = _within(cell, _REACH / split + np.linalg.norm(cell, axis=1).sum() / 2), []
+    images = _within(cell, _REACH / split + np.linalg.norm(cell, axis=1).sum() / 2)
+    rows = []
     for home in points[:count]:
         gaps = (points - home) @ np.linalg.inv(cell)
         gaps = (gaps - gaps.round()) @ cell
@@ -62,17 +65,20 @@ def potentials(lattice: ParentLattice, supercell: Supercell) -> Floats:
 
 def ewald_energies(orderings: Sequence[Ordering]) -> Floats:
     """(orderings,): in eV for each mixing site, with the ions on their ideal sites."""
-    groups, energies = defaultdict(list), np.empty(len(orderings))
+    groups = defaultdict(list)
+    energies = np.empty(len(orderings))
     for row, ordering in enumerate(orderings):
         groups[ordering.supercell].append(row)
     for supercell, rows in groups.items():
         lattice, cells = orderings[0].lattice, supercell.cells
-        table, count = charges_of(lattice), len(lattice.species)
+        table = charges_of(lattice)
+        count = len(lattice.species)
         labels = np.zeros((len(rows), supercell.size, count), dtype=int)
         labels[..., : lattice.active] = np.reshape(
             [orderings[r].labels for r in rows], (len(rows), supercell.size, -1)
         )
-        held, total = table[np.arange(count), labels], np.zeros(len(rows))
+        held = table[np.arange(count), labels]
+        total = np.zeros(len(rows))
         for shift, block in zip(cells, potentials(lattice, supercell).swapaxes(0, 1), strict=True):
             total += (held @ block * held[:, supercell.number(cells + shift)]).sum((1, 2))
         energies[rows] = total / (2 * supercell.size * lattice.active)

@@ -45,11 +45,13 @@ def orbits_within(lattice: ParentLattice, cutoffs: Sequence[float]) -> list[Inte
     """For pairs, triplets, ...: (orbits, order, 5) of those with no edge above their cutoff."""
     if len(cutoffs) >= MAX_ORDER or not all(0 <= cutoff < math.inf for cutoff in cutoffs):
         raise InputError(f"give up to {MAX_ORDER - 1} cutoffs in Å, none negative, as in 8,5.5")
-    orbits, found = point_orbits(lattice), []
+    orbits = point_orbits(lattice)
+    found = []
     for order, cutoff in enumerate(cutoffs):
         orbits = _grow(lattice, orbits, max(cutoffs[order:]) * _NEAR, math.inf)
         longest = edges(lattice, orbits).max(1)
-        inside, what = longest <= cutoff * _SLACK, f"the cutoff {cutoff:g} for {order + 2} sites"
+        inside = longest <= cutoff * _SLACK
+        what = f"the cutoff {cutoff:g} for {order + 2} sites"
         if len(missed := longest[~inside & (longest <= cutoff * _NEAR)]):
             log.warning("%s just misses clusters of %.4f Å; raise it for those", what, missed.min())
         elif cutoff and not inside.any():
@@ -73,7 +75,8 @@ def smallest_orbits(lattice: ParentLattice, order: int, count: int) -> Integers:
     mean_edge = lattice.spacing
     while True:
         # Some part of a cluster, one site short, has edges no longer on average than the whole.
-        orbits, mean_edge = point_orbits(lattice), mean_edge * 1.1
+        orbits = point_orbits(lattice)
+        mean_edge = mean_edge * 1.1
         for size in range(2, order + 1):
             total = mean_edge * math.comb(size, 2)
             orbits = _grow(lattice, orbits, total / (size - 1), total)
@@ -109,7 +112,8 @@ def multiplicities(lattice: ParentLattice, clusters: Integers) -> Integers:
 
 def edges(lattice: ParentLattice, clusters: Integers) -> Floats:
     """(clusters, pairs of sites), in Å, shortest first."""
-    points, (i, j) = lattice.cartesian(clusters), np.triu_indices(clusters.shape[1], 1)
+    points = lattice.cartesian(clusters)
+    (i, j) = np.triu_indices(clusters.shape[1], 1)
     return np.sort(np.linalg.norm(points[:, i] - points[:, j], axis=-1))
 
 
@@ -123,7 +127,8 @@ def check_count(count: float, limit: int, what: str) -> None:
 
 def _grow(lattice: ParentLattice, seeds: Integers, longest: float, total: float) -> Integers:
     """The orbits with one more site than `seeds`, within the longest and the total edge."""
-    order, what = seeds.shape[1] + 1, f"clusters of {seeds.shape[1] + 1} sites in each cell"
+    order = seeds.shape[1] + 1
+    what = f"clusters of {seeds.shape[1] + 1} sites in each cell"
     sphere = 4 / 3 * math.pi * min(longest, 1e30) ** 3 / abs(np.linalg.det(lattice.cell))
     check_count(sphere * lattice.active**2 / 2, MAX_CLUSTERS, "pairs in each cell")
     # Every seed begins in cell 0, so all its partners lie within reach of that cell's sites.
@@ -131,14 +136,18 @@ def _grow(lattice: ParentLattice, seeds: Integers, longest: float, total: float)
     cells = lattice.cells_within(longest + np.linalg.norm(np.ptp(homes, axis=0)))
     check_count(abs(cells).max(), MAX_STEPS, "cells between two sites")
     grid = np.zeros((len(cells), lattice.active, 5), dtype=np.int64)
-    grid[..., :3], grid[..., 3] = cells[:, None], np.arange(lattice.active)
+    grid[..., :3] = cells[:, None]
+    grid[..., 3] = np.arange(lattice.active)
     sites = grid.reshape(-1, 5)
     points = lattice.cartesian(sites)
 
-    grown, clusters, done = [np.empty((0, order, 5), dtype=np.int64)], 0.0, 0
+    grown = [np.empty((0, order, 5), dtype=np.int64)]
+    clusters = 0.0
+    done = 0
     for site, home in enumerate(homes):
         near = (np.linalg.norm(points - home, axis=1) <= longest).nonzero()[0]
-        own, step = seeds[seeds[:, 0, 3] == site], max(_CHUNK_ENTRIES // (len(near) * order), 1)
+        own = seeds[seeds[:, 0, 3] == site]
+        step = max(_CHUNK_ENTRIES // (len(near) * order), 1)
         for chunk in (own[start : start + step] for start in range(0, len(own), step)):
             lengths = np.linalg.norm(lattice.cartesian(chunk)[:, :, None] - points[near], axis=-1)
             fits = (lengths.max(1) <= longest) & (lengths.min(1) > lattice.spacing / 2)

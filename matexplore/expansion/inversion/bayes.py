@@ -32,7 +32,8 @@ _PRIOR_SD = 5.0  # of each coefficient: enough to keep those that the data ignor
 _HIGHEST = 24.0  # log of a prior variance over the noise's, per unit of a column's square
 _FEW = 16
 _ALIAS_SHARE = 0.01
-_ROUNDS, _TOLERANCE = 60, 1e-5
+_ROUNDS = 60
+_TOLERANCE = 1e-5
 
 
 class Evidence(NamedTuple):
@@ -91,7 +92,8 @@ def smooth_priors(
     stack: Stack, descriptors: Tensor, guess: Tensor, device: torch.device
 ) -> list[Evidence]:
     """With no cluster singled out. `descriptors` and `guess` may be one for each problem."""
-    (count, rows), width = stack.y.shape, stack.X.shape[-1]
+    (count, rows) = stack.y.shape
+    width = stack.X.shape[-1]
     design = pad(descriptors, (1, 0), value=1.0).expand(count, -1, -1)
     fits = []
     with threads_to_factor(stack.X):
@@ -121,8 +123,10 @@ def _climb(stack: Stack, design: Tensor, guess: Tensor) -> Tensor:
 
     def objective(coefficients: Tensor) -> Slope:
         squares, volume, eci, hat_diagonal, hat = given(sds(coefficients))
-        slopes, squares = design * room(coefficients).sigmoid()[..., None], squares + floor
-        weight, pulls = (freedom / squares)[:, None], eci[..., None] * slopes
+        slopes = design * room(coefficients).sigmoid()[..., None]
+        squares = squares + floor
+        weight = (freedom / squares)[:, None]
+        pulls = eci[..., None] * slopes
         value = freedom / 2 * (squares / (total + floor)).log() + volume
         gradient = ((hat_diagonal - weight * eci.square())[:, None] @ slopes)[:, 0] / 2
         along = eci[:, None] @ pulls
@@ -134,7 +138,8 @@ def _climb(stack: Stack, design: Tensor, guess: Tensor) -> Tensor:
         )
         return Slope(value + coefficients.square() @ precision / 2, gradient, curvature)
 
-    start, reach = torch.zeros_like(design[:, 0]), torch.full_like(precision, 30)
+    start = torch.zeros_like(design[:, 0])
+    reach = torch.full_like(precision, 30)
     start[:, :1] += 4
     loss, best = minimize(objective, start, -reach, reach, _ROUNDS, _TOLERANCE)
     noise = ((given(sds(best)).squares + floor) / freedom).sqrt()
@@ -142,7 +147,8 @@ def _climb(stack: Stack, design: Tensor, guess: Tensor) -> Tensor:
 
 
 def _by_clusters(X: Tensor, y: Tensor) -> Callable[[Tensor], _Posterior]:
-    gram, moments = X.mT @ X, (y[:, None] @ X)[:, 0]
+    gram = X.mT @ X
+    moments = (y[:, None] @ X)[:, 0]
 
     def given(sds: Tensor) -> _Posterior:
         root = _root_beside_unit((gram * sds[..., None]).mul_(sds[:, None]))
@@ -164,8 +170,10 @@ def _by_structures(X: Tensor, y: Tensor) -> Callable[[Tensor], _Posterior]:
         both = torch.linalg.solve_triangular(
             root, torch.cat([scaled, y[..., None]], 2), upper=False
         )
-        white, values = both[..., :-1], both[..., -1:]
-        squares, eci = values.square().sum((1, 2)), (values.mT @ white)[:, 0]
+        white = both[..., :-1]
+        values = both[..., -1:]
+        squares = values.square().sum((1, 2))
+        eci = (values.mT @ white)[:, 0]
         diagonal = white.square().sum(1)
         return _Posterior(
             squares, _log_volume(root), eci, diagonal, lambda M: white.mT @ (white @ M)

@@ -48,7 +48,8 @@ def genetic_path(
 ) -> SearchPath:
     """The best subset of each size: up to well past the best size."""
     supports: list[list[int]] = [[]]
-    stack, breeder = Stack.of([problem]), _Breeder(problem, settings, generator, device)
+    stack = Stack.of([problem])
+    breeder = _Breeder(problem, settings, generator, device)
     founders = torch.empty(settings.population, 0, dtype=torch.long, device=device)
     while (size := len(supports) - 1) < problem.most_terms:
         squares = np.array([list(map(problem.squares, supports))])
@@ -59,7 +60,8 @@ def genetic_path(
             break
         sizes = range(size + 1, min(size + _ISLANDS, problem.most_terms) + 1)
         genes = breeder.evolve(sizes, founders)
-        leaders, founders = genes[:, 0].cpu(), genes[-1]
+        leaders = genes[:, 0].cpu()
+        founders = genes[-1]
         supports += [
             problem.candidates[row[:n]].tolist() for row, n in zip(leaders, sizes, strict=True)
         ]
@@ -74,22 +76,27 @@ class _Breeder:
         generator: torch.Generator,
         device: torch.device,
     ) -> None:
-        self.blank, self.total, self.floor = len(problem.candidates), problem.total, problem.floor
+        self.blank = len(problem.candidates)
+        self.total = problem.total
+        self.floor = problem.floor
         X = torch.column_stack([problem.X[:, problem.candidates], 0 * problem.y])
-        self.problem, self.settings, self.generator = problem.to(device), settings, generator
+        self.problem = problem.to(device)
+        self.settings = settings
+        self.generator = generator
         self.gram = Gram(X.to(device)[None])
         self.columns = self.gram.X[0].T.contiguous()
         self.moments = self.columns @ self.problem.y
 
     def evolve(self, sizes: range, founders: Tensor) -> Tensor:
         """(sizes, population, largest size), the best first."""
-        settings, blank, device = self.settings, self.blank, founders.device
+        settings = self.settings
+        blank = self.blank
+        device = founders.device
         islands = torch.arange(len(sizes), device=device)[:, None]
-        counts, guided = sizes.start + islands[..., None], settings.children // 10
-        unused, shape = (
-            torch.arange(sizes[-1], device=device) >= counts,
-            (len(sizes), settings.children),
-        )
+        counts = sizes.start + islands[..., None]
+        guided = settings.children // 10
+        unused = torch.arange(sizes[-1], device=device) >= counts
+        shape = (len(sizes), settings.children)
 
         def parents(among: Tensor) -> Tensor:
             return herd.genes[
@@ -102,7 +109,8 @@ class _Breeder:
         herd = herd.least(herd.errors, settings.population)
         for _ in range(settings.generations):
             step = (3 * self._uniform(*shape)).long() - 1
-            mother, father = parents(islands), parents((islands + step).clamp(0, len(sizes) - 1))
+            mother = parents(islands)
+            father = parents((islands + step).clamp(0, len(sizes) - 1))
             mutant = (blank / _MUTATION * self._uniform(*shape, 1)).long().clamp(max=blank)
             if guided:
                 lost = (counts * self._uniform(len(sizes), guided, 1)).long()
@@ -146,9 +154,11 @@ class _Breeder:
 
     def _tested(self, herd: _Herd) -> _Herd:
         """With their prediction errors."""
-        genes, problem = herd.genes.flatten(0, 1), self.problem
+        genes = herd.genes.flatten(0, 1)
+        problem = self.problem
         step = chunk_entries(genes.device, 1 << 17) // (genes.shape[1] * len(problem.y)) + 1
-        halves, errors = linalg.lower_inverse(self._root(herd.genes)).flatten(0, 1), []
+        halves = linalg.lower_inverse(self._root(herd.genes)).flatten(0, 1)
+        errors = []
         for some, half in zip(genes.split(step), halves.split(step), strict=True):
             factor = half @ self.columns.index_select(0, some.flatten()).unflatten(0, some.shape)
             residual = problem.y - ((half @ self.moments[some, None]).mT @ factor)[:, 0]

@@ -18,7 +18,9 @@ from matexplore.expansion.inversion.result import Fit
 from matexplore.expansion.inversion.sparse import gains
 from matexplore.expansion.inversion.stack import Gram
 
-_CHAINS, _SWEEPS, _SPARE_PLACES = 32, 8, 8
+_CHAINS = 32
+_SWEEPS = 8
+_SPARE_PLACES = 8
 
 
 def with_probabilities(
@@ -28,11 +30,14 @@ def with_probabilities(
 
     The chains begin at `starts`, which are subsets of several sizes.
     """
-    blank, free, count = problem.X.shape[1], problem.freedom, len(problem.candidates)
+    blank = problem.X.shape[1]
+    free = problem.freedom
+    count = len(problem.candidates)
     terms = len(fit.support) - len(problem.fixed) - len(problem.confounded)
     places = min(terms + max(_SPARE_PLACES, terms // 2), problem.most_terms)
     gram = Gram(torch.column_stack([problem.X, 0 * problem.y])[None])
-    moments, lengths = problem.y @ gram.X[0], problem.X.norm(dim=0).clamp(min=1e-300)
+    moments = problem.y @ gram.X[0]
+    lengths = problem.X.norm(dim=0).clamp(min=1e-300)
     nearest = sorted((s for s in starts if len(s) <= places), key=lambda s: abs(len(s) - terms))
     # The longer subsets of GA and VCX may hold a column that the others span.
     usable = [independent_columns(problem.X, s)[0] for s in nearest[: _CHAINS // 2]]
@@ -58,11 +63,14 @@ def with_probabilities(
         luck = draws.uniform((_CHAINS, 1), logs, generator) * bounds[:, -1:]
         return torch.searchsorted(bounds, luck)[:, 0]
 
-    tallies, spreads, kept = problem.y.new_zeros(blank + 1), problem.y.new_zeros(blank + 1), 0
+    tallies = problem.y.new_zeros(blank + 1)
+    spreads = problem.y.new_zeros(blank + 1)
+    kept = 0
     chosen = torch.cat([fit.eci * lengths, fit.eci.new_zeros(1)])
     for step in range(_SWEEPS * places):
         half = linalg.lower_inverse(linalg.cholesky(gram.within(subsets[None])[0]))
-        white, size = half @ moments[subsets, None], (subsets < blank).sum(1, keepdim=True)
+        white = half @ moments[subsets, None]
+        size = (subsets < blank).sum(1, keepdim=True)
         squares = problem.total - white.square().sum(1)
         g = levels[drawn(log_posterior(squares, size, levels)), None]
         if step >= 2 * places:
@@ -76,20 +84,17 @@ def with_probabilities(
                 .sum(0)
                 .index_add_(0, subsets.flatten(), variances.flatten())
             )
-            tallies, kept = (
-                tallies + subsets.flatten().bincount(minlength=blank + 1),
-                kept + _CHAINS,
-            )
+            tallies = tallies + subsets.flatten().bincount(minlength=blank + 1)
+            kept = kept + _CHAINS
         subsets[:, step % places] = blank
-        squares, size = (
-            _left(gram, moments, subsets, problem.total),
-            (subsets < blank).sum(1, keepdim=True),
-        )
+        squares = _left(gram, moments, subsets, problem.total)
+        size = (subsets < blank).sum(1, keepdim=True)
         more = gains(gram, moments[None], subsets[None])[0]
         logs = log_posterior(squares - more, size + 1, g).nan_to_num(-torch.inf)
         logs[:, blank] = log_posterior(squares, size, g)[:, 0]
         subsets[:, step % places] = drawn(logs)
-    probability, sd = tallies[:-1] / max(kept, 1), (spreads[:-1] / max(kept, 1)).sqrt() / lengths
+    probability = tallies[:-1] / max(kept, 1)
+    sd = (spreads[:-1] / max(kept, 1)).sqrt() / lengths
     probability[problem.fixed + problem.confounded] = 1
     is_chosen = torch.zeros_like(sd, dtype=torch.bool).index_fill_(
         0, fit.support, True

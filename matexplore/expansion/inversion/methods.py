@@ -100,7 +100,8 @@ class Inverter:
         guess: Tensor | None,
         device: Device,
     ) -> list[Fit]:
-        rule, first = check_rule(self.method, self.select, self.noise), data[0][0]
+        rule = check_rule(self.method, self.select, self.noise)
+        first = data[0][0]
         check_size(self.method, rule, max(len(y) for _, y in data), first.shape[1])
         generator = self.generator or torch.Generator("cpu").manual_seed(0)
         where = resolve_device(device, work(self.method, data))
@@ -205,12 +206,14 @@ def _paths(
     generator: torch.Generator,
     device: torch.device,
 ) -> dict[str, SearchPath]:
-    pool, paths = problem.candidates, {}
+    pool = problem.candidates
+    paths = {}
     if method != "vcx" or rule == "fork":
         paths["ga"] = genetic_path(problem, genetics, generator, device)
     if method == "recipe":
         # Step 1: what the GA chose for its shortest expansions, to a few dozen clusters.
-        supports, chosen = paths["ga"].supports, set[int]()
+        supports = paths["ga"].supports
+        chosen = set[int]()
         needed = size_by_evidence(problem, paths["ga"].squares) + 1
         for terms, support in enumerate(supports):
             if terms <= needed or len(chosen.union(support)) <= _RECIPE_POOL:

@@ -29,9 +29,11 @@ def description_lengths(stack: Stack, squares: NDArray[np.float64]) -> NDArray[n
     stays right for nearly exact data, and for nearly as many terms as structures.
     """
     total, floor, freedom = (part[:, None] for part in (stack.total, stack.floor, stack.freedom))
-    terms, known = np.arange(squares.shape[1]), np.nan_to_num(squares, posinf=0).clip(min=floor)
+    terms = np.arange(squares.shape[1])
+    known = np.nan_to_num(squares, posinf=0).clip(min=floor)
     free = (freedom - terms).clip(min=1)
-    signal, noise = (total - known).clip(min=0) / terms.clip(min=1), known / free
+    signal = (total - known).clip(min=0) / terms.clip(min=1)
+    noise = known / free
     fit = np.where(
         signal < noise,  # the terms explain no more than chance would
         freedom * np.log(total.clip(min=floor) / freedom),

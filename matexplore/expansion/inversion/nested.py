@@ -38,7 +38,8 @@ def cross_validate(
     """
     X, y = as_tensors(X, y)
     masks = [upload(mask, X.device) for mask in fold_masks(X, folds, generator)]
-    mean, sd = torch.empty_like(y), torch.empty_like(y)
+    mean = torch.empty_like(y)
+    sd = torch.empty_like(y)
     step = max(_ENTRIES_AT_ONCE // X.numel(), 1) if hasattr(fit, "many") else 1
     for start in track(range(0, len(masks), step), "Cross-validating"):
         data = [(X[~held], y[~held]) for held in masks[start : start + step]]

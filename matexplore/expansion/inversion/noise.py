@@ -24,7 +24,8 @@ def saturate(values: Tensor, alpha: float | Tensor) -> Tensor:
     The larger `alpha` > 0, the further (Arnold 2010, model S, Eq. 5).
     """
     low, high = values.aminmax(dim=-1, keepdim=True)
-    middle, half = (high + low) / 2, (high - low) / 2
+    middle = (high + low) / 2
+    half = (high - low) / 2
     alpha = torch.as_tensor(alpha, dtype=values.dtype, device=values.device)
     return (
         middle + half * (alpha * (values - middle) / half.where(half > 0, 1)).tanh() / alpha.tanh()

@@ -68,13 +68,15 @@ class InversionProblem:
         # A copied row would pass for a second, noiseless measurement.
         rows = np.sort(np.unique(row_groups(torch.cat([X, y[:, None]], 1)), return_index=True)[1])
         if len(rows) < len(y):
-            X, y = X[rows], y[rows]
+            X = X[rows]
+            y = y[rows]
         independent, basis = independent_columns(X, sorted(set(fixed)))
         if len(y) - len(independent) < 2:
             raise InputError(
                 f"too few different structures ({len(y)}); give at least {len(set(fixed)) + 2}"
             )
-        rest, squares = X - basis @ (basis.T @ X), X.square().sum(0)
+        rest = X - basis @ (basis.T @ X)
+        squares = X.square().sum(0)
         rest = rest * (rest.square().sum(0) > DEPENDENT * squares + 1e-24 * squares.max())
         confounded = sorted(set(fixed) - set(independent))
         sets = torch.arange(len(y), device=y.device)[:, None]
@@ -121,7 +123,8 @@ class InversionProblem:
 
     def unexplained_of(self, ys: Tensor) -> Tensor:
         """(replicates,): `unexplained`, with each of ys: (replicates, structures) for `y`."""
-        X, ys = self.unit_columns.cpu(), ys.cpu()
+        X = self.unit_columns.cpu()
+        ys = ys.cpu()
         solved = torch.linalg.lstsq(X, ys.T, rcond=math.sqrt(DEPENDENT / X.shape[1]))
         squares: Tensor = (ys.T - X @ solved.solution).square().sum(0)
         spare = self.freedom - int(solved.rank)
@@ -209,7 +212,9 @@ def row_groups(rows: Tensor) -> np.ndarray:
 
 def independent_columns(X: Tensor, order: Sequence[int]) -> tuple[list[int], Tensor]:
     """The first columns in `order` that span them all, and an orthonormal basis of that span."""
-    kept, basis, least = [], X[:, :0], 1e-24 * X.square().sum(0).max()
+    kept = []
+    basis = X[:, :0]
+    least = 1e-24 * X.square().sum(0).max()
     for column in order:
         rest = X[:, column] - basis @ (basis.T @ X[:, column])
         if rest @ rest > DEPENDENT * X[:, column].square().sum() + least:

@@ -38,7 +38,9 @@ def invert_replicates(
     if ys.ndim != 2 or not len(ys):
         raise InputError(f"ys must be (replicates, structures), not {tuple(ys.shape)}")
     X, _ = as_tensors(X, ys.abs().amax(0))
-    home, X, ys = X.device, X.cpu(), ys.detach().cpu().double()
+    home = X.device
+    X = X.cpu()
+    ys = ys.detach().cpu().double()
     check_size("sparse", "evidence", *X.shape)
     work = _SECONDS_A_CLUSTER * len(ys) * X.shape[1]
     where = resolve_device(device or (home if home.type == "cuda" else None), work)
@@ -49,10 +51,12 @@ def invert_replicates(
 def _ecis(X: Tensor, ys: Tensor, fixed: Sequence[int], where: torch.device) -> Tensor:
     """X and ys are on the CPU, and only the search runs on `where`."""
     rows = np.sort(np.unique(row_groups(torch.cat([X, ys.T], 1)), return_index=True)[1])
-    X, ys = X[rows], ys[:, rows]
+    X = X[rows]
+    ys = ys[:, rows]
     problem = InversionProblem.of(X, torch.arange(len(X)).to(X), fixed)
     rest = ys - ys @ problem.basis @ problem.basis.T
-    total, floor = rest.square().sum(1).numpy(), rounding_floor(rest, ys).numpy()
+    total = rest.square().sum(1).numpy()
+    floor = rounding_floor(rest, ys).numpy()
     sizes = (np.full(len(ys), size) for size in (problem.freedom, len(problem.candidates)))
     stack = Stack(problem.X[None], rest, total, floor, *sizes)
     paths = best_subsets(stack, MAX_TERMS, problem.unexplained_of(rest).numpy() + floor, where)

@@ -150,7 +150,8 @@ def dependent_columns(columns: Tensor, chosen: Tensor) -> list[int]:
     lengths = X.norm(dim=0)
     X = X / lengths.where(lengths > 1e-12 * columns.norm(dim=0).max(), torch.inf)
     # This shift times the inverse is 1 in the directions that X lacks, and next to 0 in others.
-    gram, shift = X.T @ X, DEPENDENT / 100
+    gram = X.T @ X
+    shift = DEPENDENT / 100
     gram.diagonal().add_(shift)
     unseen = linalg.inverse(linalg.cholesky(gram)).norm(dim=0) * shift
     return chosen[unseen > 1e-3].tolist()
@@ -167,7 +168,8 @@ def _posterior(
     rows = torch.cat([rows, pad(weights.diag(), (0, sides.shape[1]))])
     upper, turned = torch.linalg.qr(rows, mode="r").R[: len(solved)].tensor_split([len(solved)], 1)
     inverse = linalg.lower_inverse(upper.T).T
-    eci, solutions = torch.zeros_like(problem.X[0]), inverse @ turned
+    eci = torch.zeros_like(problem.X[0])
+    solutions = inverse @ turned
     eci[solved] = solutions[:, 0]
 
     # A confounded column's ECI could be as large as the values, with the others making up for

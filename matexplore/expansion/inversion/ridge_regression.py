@@ -60,7 +60,8 @@ def validation_sets(structures: int, size: int, count: int, generator: torch.Gen
     if not 1 <= size < structures or not 1 <= count * size <= 1e8:
         raise InputError(f"cannot leave out {count:,} sets of {size} from {structures} structures")
     per_round = math.ceil(structures / size)
-    count, like = max(count, per_round), torch.empty(0, device=generator.device)
+    count = max(count, per_round)
+    like = torch.empty(0, device=generator.device)
     shuffled = draws.uniform((math.ceil(count / per_round), structures), like, generator).argsort()
     # A round's last set is filled up from its first.
     rounds = torch.cat([shuffled, shuffled[:, : per_round * size - structures]], dim=1)

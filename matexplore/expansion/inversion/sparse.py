@@ -47,12 +47,17 @@ def best_subsets(
 
 
 def _search(stack: Stack, most: int, unexplained: NDArray[np.float64]) -> list[Subsets]:
-    gram, device, count = Gram(stack.X), stack.y.device, len(stack.y)
-    moments, floor = (stack.y[:, None] @ gram.X)[:, 0], upload(stack.floor, device)[:, None]
+    gram = Gram(stack.X)
+    device = stack.y.device
+    count = len(stack.y)
+    moments = (stack.y[:, None] @ gram.X)[:, 0]
+    floor = upload(stack.floor, device)[:, None]
     nothing = torch.empty(count, 1, 0, dtype=torch.long, device=device)
-    beams, best = [_Beam(nothing, upload(stack.total, device)[:, None])], stack.total[:, None]
+    beams = [_Beam(nothing, upload(stack.total, device)[:, None])]
+    best = stack.total[:, None]
     limit = np.minimum(np.minimum(stack.candidates, stack.freedom - 1), most)
-    reach, is_open = np.zeros(count, int), np.ones(count, bool)
+    reach = np.zeros(count, int)
+    is_open = np.ones(count, bool)
 
     def offer(beam: _Beam, is_wanted: NDArray[np.bool_]) -> None:
         size = beam.subsets.shape[-1]
@@ -74,7 +79,8 @@ def _search(stack: Stack, most: int, unexplained: NDArray[np.float64]) -> list[S
             best = leaders()
         for larger in range(size, 1, -1):
             offer(_prune(gram, moments, beams[larger]), is_open)
-        best, shared = leaders(), before.shape[1]
+        best = leaders()
+        shared = before.shape[1]
         matters = np.arange(shared) < likeliest_sizes(stack, best)[:, None] + 3
         improved = matters & (best[:, :shared] < before - stack.floor[:, None])
         if not (is_open := is_open & (improved.any(1) | (shared == 1))).any():
@@ -94,7 +100,8 @@ def gains(gram: Gram, moments: Tensor, subsets: Tensor) -> Tensor:
     news. moments: (problems, clusters), y times the unit columns; subsets: (problems, beam, size)
     """
     half = linalg.lower_inverse(linalg.cholesky(gram.within(subsets)))
-    columns, values = half @ gram.rows(subsets), half @ of_subsets(moments, subsets)[..., None]
+    columns = half @ gram.rows(subsets)
+    values = half @ of_subsets(moments, subsets)[..., None]
     gain = (moments[:, None] - (values.mT @ columns)[..., 0, :]).square_()
     new = gram.lengths[:, None] - columns.square_().sum(-2)
     return gain.div_(new).where(new > 10 * DEPENDENT, -torch.inf)

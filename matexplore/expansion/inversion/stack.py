@@ -64,7 +64,8 @@ class Gram:
 
     def within(self, subsets: Tensor) -> Tensor:
         """(problems, beam, size, size). A column of zeros counts as a unit apart from the rest."""
-        owners, width = self._owners(subsets), self.X.shape[-1]
+        owners = self._owners(subsets)
+        width = self.X.shape[-1]
         if self._whole is None:
             columns = self.X.mT[owners, subsets]
             own = columns @ columns.mT

@@ -17,8 +17,10 @@ from matexplore.optimize import by_autograd, minimize
 # log w^2, in units of a column's mean square. From much weaker weights VCX stays in a dense
 # solution, and from any one start it may lose a true cluster early.
 _STARTS = (0.0, -2.0, -4.0)
-_LOWEST, _HIGHEST = -22.0, 8.0
-_FIRST_ROUNDS, _ROUNDS = 24, 7
+_LOWEST = -22.0
+_HIGHEST = 8.0
+_FIRST_ROUNDS = 24
+_ROUNDS = 7
 _SMALL = 16  # above this many terms, the weights are tuned anew only when a fifth have gone
 _LARGE = 150  # above this many, a twentieth go at once
 
@@ -31,7 +33,8 @@ def variational_path(problem: InversionProblem, pool: Tensor, device: torch.devi
     ]
     squares = np.array([list(map(problem.squares, path)) for path in supports])
     best = int(description_lengths(Stack.of([problem]), squares).min(1).argmin())
-    errors[:, 0], penalties[:, 0] = problem.error(problem.X[:, :0]), 0
+    errors[:, 0] = problem.error(problem.X[:, :0])
+    penalties[:, 0] = 0
     return SearchPath(
         supports[best], errors[best].tolist(), squares[best].tolist(), penalties[best].tolist()
     )
@@ -45,12 +48,15 @@ def _reduce(
     Returns the columns, the last to go first: (starts, terms); and by the number of terms, the
     errors and Eq. 12's penalties: (starts, terms + 1).
     """
-    unit, floor = float(problem.X[:, pool].square().sum(0).mean()), problem.floor
-    total, problem = problem.total, problem.to(device)
+    unit = float(problem.X[:, pool].square().sum(0).mean())
+    floor = problem.floor
+    total = problem.total
+    problem = problem.to(device)
     pools = upload(pool, device).expand(len(_STARTS), -1)
     logs = upload(np.array(_STARTS), device)[:, None].expand(pools.shape)
     errors, penalties = logs.new_full((2, len(_STARTS), len(pool) + 1), math.nan)
-    gone, tuned_at = [pools[:, :0]], math.inf
+    gone = [pools[:, :0]]
+    tuned_at = math.inf
 
     def misfit(points: Tensor) -> Tensor:
         """Eq. 11. The log of the error is minimised, so that exact data converge too."""
@@ -62,10 +68,8 @@ def _reduce(
         if size <= max(_SMALL, 0.8 * tuned_at):
             ends = (torch.full_like(logs[0], end) for end in (_LOWEST, _HIGHEST))
             rounds = _FIRST_ROUNDS if size == len(pool) else _ROUNDS
-            logs, tuned_at = (
-                minimize(by_autograd(misfit), logs, next(ends), next(ends), rounds)[1],
-                size,
-            )
+            logs = minimize(by_autograd(misfit), logs, next(ends), next(ends), rounds)[1]
+            tuned_at = size
         penalty = unit * logs.exp()
         errors[:, size] = problem.error(X, penalty)
         penalties[:, size] = (penalty * ridge(X, problem.y, penalty).square()).sum(1) / len(
@@ -76,7 +80,8 @@ def _reduce(
         count = size // 20 if size > _LARGE else 1
         gone.append(pools.gather(1, going[:, :count]))
         kept = going[:, count:].sort().values
-        pools, logs = pools.gather(1, kept), logs.gather(1, kept)
+        pools = pools.gather(1, kept)
+        logs = logs.gather(1, kept)
     return torch.cat(gone, dim=1).flip(1).cpu(), errors.cpu(), penalties.cpu()
 
 
@@ -86,12 +91,16 @@ def errors_without(problem: InversionProblem, X: Tensor, penalty: Tensor) -> Ten
     """
     factor, residual = hat_factor(X, problem.y, penalty, problem.basis)
     inverse = linalg.inverse(gram_root(X, penalty))
-    influence, squares = inverse @ X.mT, 0 * penalty
-    eci, rows = influence @ problem.y, torch.cat([influence, residual[..., None, :]], dim=-2)
+    influence = inverse @ X.mT
+    squares = 0 * penalty
+    eci = influence @ problem.y
+    rows = torch.cat([influence, residual[..., None, :]], dim=-2)
     step = chunk_entries(X.device) // (problem.sets.shape[1] * rows[..., 0].numel())
     for sets in problem.sets.split(max(step, 1)):
-        solved, own = held_out(factor, rows, sets), influence.mT[..., sets, :]
-        reach, errors = solved[..., :-1], solved[..., -1:]
+        solved = held_out(factor, rows, sets)
+        own = influence.mT[..., sets, :]
+        reach = solved[..., :-1]
+        errors = solved[..., -1:]
         # The ECIs and the inverse Gram matrix's diagonal, of the fit made without each set.
         refitted = eci[..., None, :] - (own * errors).sum(-2)
         diagonal = inverse.diagonal(dim1=-2, dim2=-1)[..., None, :] + (own * reach).sum(-2)

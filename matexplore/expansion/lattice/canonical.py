@@ -14,7 +14,8 @@ _FIRST_SITES = 16
 def primitive(ordering: Ordering) -> Ordering:
     """The same ordering in its smallest repeat."""
     cell, cells = ordering.supercell, ordering.supercell.cells
-    labels, smallest = ordering.labels.reshape(cell.size, -1), ordering.supercell
+    labels = ordering.labels.reshape(cell.size, -1)
+    smallest = ordering.supercell
     kinds = np.unique(labels, axis=0, return_inverse=True)[1].ravel()
     rare = int(np.bincount(kinds)[kinds].argmin())
     for shift in cells[kinds == kinds[rare]] - cells[rare]:
@@ -25,19 +26,22 @@ def primitive(ordering: Ordering) -> Ordering:
 
 def canonical(ordering: Ordering) -> Ordering:
     """Two orderings are equivalent by symmetry exactly if their results have the same `key`."""
-    lattice, small = ordering.lattice, primitive(ordering)
+    lattice = ordering.lattice
+    small = primitive(ordering)
     target, images = _frames(lattice, small.supercell)
     cells, labels = small.supercell.cells, small.labels
     # Each turn, followed by each shift, is a reading of the target's sites. The lowest is kept.
     turn, shift = np.indices((len(images), len(cells))).reshape(2, -1)
-    done, found = 0, []
+    done = 0
+    found = []
     while done < len(labels):
         some = images[turn, done : (done := max(2 * done, _FIRST_SITES))]
         places = small.supercell.number(some[..., :3] + cells[shift, None])
         read = labels[places * lattice.active + some[..., 3]]
         found.append(read[np.lexsort(read.T[::-1])[0]])
         is_lowest = (read == found[-1]).all(1)
-        turn, shift = turn[is_lowest], shift[is_lowest]
+        turn = turn[is_lowest]
+        shift = shift[is_lowest]
     return Ordering(lattice, target, np.concatenate(found))
 
 

@@ -18,10 +18,8 @@ def with_vacuum_of(
     """
     reduced = minkowski_reduce(cell)[0]
     fractional = positions @ cell @ np.linalg.inv(reduced)
-    levels, heights = (
-        np.sort(fractional % 1, axis=0),
-        1 / np.linalg.norm(np.linalg.inv(reduced), axis=0),
-    )
+    levels = np.sort(fractional % 1, axis=0)
+    heights = 1 / np.linalg.norm(np.linalg.inv(reduced), axis=0)
     gaps = np.diff(levels, axis=0, append=levels[:1] + 1)
     axis = int((gaps.max(0) * heights).argmax())
     widest = gaps[:, axis].argmax()
@@ -29,7 +27,8 @@ def with_vacuum_of(
     own = minkowski_reduce(lattice.cell)[0]
     area = np.linalg.norm(np.cross(own[0], own[1]))
     scale = math.sqrt(abs(np.linalg.det(cell)) / heights[axis] / (size * area)) if size else 1
-    normal, boxed = np.linalg.inv(reduced)[:, axis] * heights[axis], reduced.copy()
+    normal = np.linalg.inv(reduced)[:, axis] * heights[axis]
+    boxed = reduced.copy()
     boxed[axis] += (scale * abs(np.linalg.det(own)) / area - heights[axis]) * normal
     return boxed, fractional @ reduced @ np.linalg.inv(boxed)
 
@@ -70,8 +69,10 @@ def similar(
     i, j = (abs(products - reduced[0] @ reduced[1]) <= lengths[:2] @ slack[1::-1]).nonzero()
 
     # Two vectors fix the third, on either side of their plane, up to its strain.
-    u, v = first[i] @ lattice.cell, second[j] @ lattice.cell
-    normal, own = np.cross(u, v), np.cross(reduced[0], reduced[1])
+    u = first[i] @ lattice.cell
+    v = second[j] @ lattice.cell
+    normal = np.cross(u, v)
+    own = np.cross(reduced[0], reduced[1])
     along = reduced[2] @ np.linalg.inv([reduced[0], reduced[1], own])
     height = along[2] * normal * (own @ own) / (normal * normal).sum(1, keepdims=True).clip(1e-9)
     guesses = np.array([along[0] * u + along[1] * v + side * height for side in (1, -1)])

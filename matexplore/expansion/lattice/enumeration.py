@@ -59,7 +59,9 @@ def enumerate_orderings(
     first, last = (given.size, given.size) if given else (min_cells, max_cells or 0)
     if not 1 <= first <= last:
         raise InputError(f"there are no cell sizes from {first} to {last}; start from 1")
-    sizes, expected, work = list[_Labelings](), 0, 0.0
+    sizes = list[_Labelings]()
+    expected = 0
+    work = 0.0
     for size in range(first, last + 1):
         # Checked on the exponent, since the power itself could be enormous.
         bits = size * sum(math.log2(len(names)) for names in lattice.species)
@@ -97,7 +99,8 @@ def count_bounds(
     lattice: ParentLattice, size: int, limits: Concentrations
 ) -> dict[str, tuple[int, int]]:
     """The least and the most sites of `size` cells that each limited species may hold."""
-    sites, bounds = lattice.species[: lattice.active] * size, {}
+    sites = lattice.species[: lattice.active] * size
+    bounds = {}
     for name, (low, high) in checked_limits(lattice, limits).items():
         room = sum(name in names for names in sites)
         slack = min(TYPED * room, 0.499)
@@ -123,11 +126,10 @@ class _Labelings:
 
     @classmethod
     def of(cls, lattice: ParentLattice, size: int, limits: Concentrations, neutral: bool) -> Self:
-        bounds, choices = count_bounds(lattice, size, limits), lattice.species[: lattice.active]
-        ends, sites = (
-            [*bounds.values()],
-            [np.array([[n == other for other in bounds] for n in c], int) for c in choices],
-        )
+        bounds = count_bounds(lattice, size, limits)
+        choices = lattice.species[: lattice.active]
+        ends = [*bounds.values()]
+        sites = [np.array([[n == other for other in bounds] for n in c], int) for c in choices]
         if neutral and lattice.charges is not None:
             charges = (lattice.charges * _CHARGE_UNITS).round().astype(int)
             sites = [
@@ -139,7 +141,8 @@ class _Labelings:
     def count(self) -> int:
         ways = Counter({(0,) * len(self.low): 1})
         for _, gains, low, high in self._steps():
-            before, ways = ways, Counter()
+            before = ways
+            ways = Counter()
             for held, number in before.items():
                 for after in held + gains:
                     if (low <= after).all() and (after <= high).all():
@@ -148,11 +151,13 @@ class _Labelings:
 
     def build(self) -> Tensor:
         """(labelings, sites), in lexical order."""
-        labels, held = np.empty((1, 0), np.uint8), np.zeros((1, len(self.low)), np.int32)
+        labels = np.empty((1, 0), np.uint8)
+        held = np.zeros((1, len(self.low)), np.int32)
         for choices, gains, low, high in self._steps():
             after = held[:, None] + gains
             row, label = ((low <= after) & (after <= high)).all(-1).nonzero()
-            labels, held = np.c_[labels[row], choices[label]], after[row, label]
+            labels = np.c_[labels[row], choices[label]]
+            held = after[row, label]
         return torch.from_numpy(labels)
 
     def _steps(self) -> Iterator[tuple[np.ndarray, ...]]:
@@ -167,7 +172,8 @@ class _Labelings:
 def _orderings(
     lattice: ParentLattice, labelings: _Labelings, given: Supercell | None, device: torch.device
 ) -> Iterator[Ordering]:
-    candidates, radices = labelings.build().to(device), list(map(len, labelings.sites))
+    candidates = labelings.build().to(device)
+    radices = list(map(len, labelings.sites))
     if math.prod(radices) <= _MAX_CODE:
         place_values = np.array([math.prod(radices[n + 1 :]) for n in range(len(radices))], float)
     else:  # any numbers will do that give the images of a labeling different sums
@@ -190,14 +196,16 @@ def _orderings(
             # repeats within the supercell, and was found at a smaller size.
             codes = chunk.double() @ shifted
             lowest = (codes[:, :1] < codes[:, 1:] + bool(given)).all(1)
-            chunk, code = chunk[lowest], codes[lowest, :1]
+            chunk = chunk[lowest]
+            code = codes[lowest, :1]
             for part in turned.split(4 * supercell.size, dim=1):
                 lowest = (code <= chunk.double() @ part).all(1)
                 # Thinning out saves a CPU work, but would make a GPU wait.
                 if chunk.is_cuda:
                     code = code.masked_fill(~lowest[:, None], torch.inf)
                 else:
-                    chunk, code = chunk[lowest], code[lowest]
+                    chunk = chunk[lowest]
+                    code = code[lowest]
             chunk = chunk[code[:, 0].isfinite()]
             yield from (Ordering(lattice, supercell, labels) for labels in chunk.cpu().numpy())
 

@@ -54,8 +54,12 @@ def placed(
     Those off the lattice are named and left out, unless no more than the share `least` remains.
     Structures of other elements do not count in that.
     """
-    limits, stream, stated = limits or MappingLimits(), iter(rows), set[SiteSpecies]()
-    count, faults, foreign = 0, list[str](), list[str]()
+    limits = limits or MappingLimits()
+    stream = iter(rows)
+    stated = set[SiteSpecies]()
+    count = 0
+    faults = list[str]()
+    foreign = list[str]()
     while chunk := list(islice(stream, _CHUNK)):
         results = place_all(lattice, [row[1] for row in chunk], limits, stated)
         for row, found in zip(chunk, results, strict=True):

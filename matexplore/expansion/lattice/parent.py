@@ -101,7 +101,8 @@ class ParentLattice:
 
         `occupancies`, which are for quasirandom structures, give the share of each of `species`.
         """
-        cell, positions = np.array(cell, dtype=float), np.array(positions, dtype=float)
+        cell = np.array(cell, dtype=float)
+        positions = np.array(positions, dtype=float)
         if cell.shape != (3, 3) or positions.shape != (len(species), 3):
             raise InputError("a lattice needs three cell vectors, and species for each position")
         if not (np.isfinite(positions).all() and 0 < abs(np.linalg.det(cell)) < np.inf):

@@ -74,7 +74,8 @@ def place_all(
     stated: set[SiteSpecies] | None = None,
 ) -> list[Placement | InputError]:
     """Each one's placement, or why it has none. The species that they state go into `stated`."""
-    occupants, found = occupants_of(lattice), dict[int, Placement | InputError]()
+    occupants = occupants_of(lattice)
+    found = dict[int, Placement | InputError]()
     groups: dict[tuple[bytes, int, Sizes], dict[int, tuple[list[int], Floats]]] = defaultdict(dict)
     for number, structure in enumerate(structures):
         try:
@@ -107,15 +108,18 @@ def _place(
     limits: MappingLimits,
 ) -> list[Placement | InputError]:
     """atoms: (structures, atoms); positions: (structures, atoms, 3), fractional"""
-    (most, reach), best = limits.of(lattice), dict[int, Placement]()
-    least, causes = np.full(len(atoms), np.inf), np.zeros(len(atoms), int)
+    (most, reach) = limits.of(lattice)
+    best = dict[int, Placement]()
+    least = np.full(len(atoms), np.inf)
+    causes = np.zeros(len(atoms), int)
     for search in (cell_matching.aligned, cell_matching.similar):
         for size, surcharge in sizes:
             if least.max() < _SURE:
                 break
             matrices, strains = search(lattice, cell, size, most)
             for matrix, strain in zip(matrices[:_MAX_TRIES], strains, strict=False):
-                floor, strained = surcharge + strain @ strain / 3, float(abs(strain).max())
+                floor = surcharge + strain @ strain / 3
+                strained = float(abs(strain).max())
                 if not len(rows := np.flatnonzero((least > floor) & (least >= _SURE))):
                     break
                 supercell = _supercell(matrix.tobytes())
@@ -124,10 +128,8 @@ def _place(
                     lattice, supercell, moved, atoms[rows], reach
                 )
                 # The mean square strain, plus twice the mean square displacement in site distances.
-                costs, longest = (
-                    floor + 2 * squares.mean(1) / lattice.spacing**2,
-                    squares.max(1) ** 0.5,
-                )
+                costs = floor + 2 * squares.mean(1) / lattice.spacing**2
+                longest = squares.max(1) ** 0.5
                 for n in np.flatnonzero(costs < least[rows]).tolist():
                     ordering = Ordering(lattice, supercell, labels[n])
                     best[rows[n]] = Placement(ordering, float(longest[n]), strained)
@@ -146,14 +148,17 @@ def _settle(
 
     positions: (structures, atoms, 3), in parent cells
     """
-    occupants, count = occupants_of(lattice), len(lattice.species)
-    table, owners = occupants.labels, np.arange(len(atoms))[:, None]
+    occupants = occupants_of(lattice)
+    count = len(lattice.species)
+    table = occupants.labels
+    owners = np.arange(len(atoms))[:, None]
     barred = np.where(table.T == FORBIDDEN, np.inf, 0)[atoms]
     # Sublattices may fit equally well: then a structure stays where it was put.
     apart = lattice.positions - positions[:, :1]
     nearness = np.square(apart - apart.round()).sum(-1) + barred[:, 0]
     anchors = nearness.argsort(1, kind="stable")[:, : np.isfinite(nearness).sum(1).max()]
-    best, causes = np.full(atoms.shape, np.inf), np.ones(len(atoms), int)
+    best = np.full(atoms.shape, np.inf)
+    causes = np.ones(len(atoms), int)
     chosen = np.zeros((len(atoms), supercell.size, lattice.active), np.uint8)
     for anchor in anchors.T:
         shift = apart[owners, anchor[:, None]]
@@ -177,10 +182,8 @@ def _settle(
         is_shared = (held != occupants.vacant).sum((1, 2)) < atoms.shape[1]
         causes[is_better] = 3 - is_shared[is_better]
         is_better &= ~is_shared & (labels.max((1, 2)) != FORBIDDEN)
-        best[is_better], chosen[is_better] = (
-            squares[is_better],
-            labels[is_better, :, : lattice.active],
-        )
+        best[is_better] = squares[is_better]
+        chosen[is_better] = labels[is_better, :, : lattice.active]
     return chosen.reshape(len(atoms), -1), best, causes
 
 

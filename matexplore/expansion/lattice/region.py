@@ -43,7 +43,8 @@ class Region:
 
     @classmethod
     def limited(cls, lattice: ParentLattice, concentrations: Concentrations | None) -> Self:
-        (names, table), rows = components(lattice), []
+        (names, table) = components(lattice)
+        rows = []
         for name, (low, high) in checked_limits(lattice, concentrations or {}).items():
             own = np.equal(names, name) / (table == names.index(name)).any(1).mean()
             rows += [low - TYPED - own, own - high - TYPED]
@@ -87,7 +88,8 @@ def intrinsic(shares: Floats) -> tuple[Floats, Floats]:
 
 def checked_limits(lattice: ParentLattice, concentrations: Concentrations) -> Concentrations:
     """By the lattice's own names. Li means Li+, if that is the only lithium."""
-    names, limits = components(lattice)[0], {}
+    names = components(lattice)[0]
+    limits = {}
     for typed, (low, high) in concentrations.items():
         name = species_name(typed)
         alike = [name] if name in names else [n for n in names if parse_species(n).element == name]

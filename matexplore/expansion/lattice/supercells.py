@@ -155,7 +155,8 @@ def near_cube(lattice: ParentLattice, base: Supercell, cells: float, axes: np.nd
         if size := round(abs(np.linalg.det(rows))):
             lengths = np.linalg.svd(rows[: axes.sum()] @ lattice.cell, compute_uv=False)
             if (miss := abs(np.log(size / cells)) + 2 * np.log(lengths[0] / lengths[-1])) < least:
-                best, least = Supercell.of(rows.astype(int).tolist()), miss
+                best = Supercell.of(rows.astype(int).tolist())
+                least = miss
     return best
 
 
@@ -163,7 +164,8 @@ def compact_supercells(lattice: ParentLattice, size: int, count: int) -> list[Su
     """Up to `count` shapes of this size, those whose images lie furthest apart first."""
     from ase.geometry import minkowski_reduce
 
-    rng, shapes = np.random.default_rng(size), {}
+    rng = np.random.default_rng(size)
+    shapes = {}
     diagonals = _diagonals(size)
     if lattice.vacuum is not None or count_supercells(size) <= _MOST_SHAPES:
         cells = list(

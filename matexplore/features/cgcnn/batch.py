@@ -117,11 +117,13 @@ class PackedGraphs:
 
     def _cut(self, rows: Tensor) -> tuple[dict[str, Tensor], list[Tensor], Tensor]:
         """The attributes; the graph of each node, edge and occupant; each graph's first node."""
-        device, sizes = self.tensors["distance"].device, self.sizes[rows]
+        device = self.tensors["distance"].device
+        sizes = self.sizes[rows]
         starts = sizes.cumsum(0) - sizes
         plan = torch.stack([sizes.T, starts.T, (self._starts[rows] - starts).T])
         counts, first, shift = upload(plan, device)
-        owners, places = [], []
+        owners = []
+        places = []
         for axis, total in enumerate(sizes.sum(0).tolist()):
             owners.append(torch.repeat_interleave(counts[axis], output_size=total))
             places.append(

@@ -82,7 +82,8 @@ class GraphCache:
 
     def recall(self, part: FilePart, fresh: Iterator[Entry[Crystal]]) -> Iterator[Entry[Crystal]]:
         """The entries of a part from the cache, or else from `fresh`. A disk fault costs time."""
-        key, done = self._key(part), 0
+        key = self._key(part)
+        done = 0
         with suppress(OSError, zlib.error):
             for number in count():
                 with (path := self._path(key, number)).open("rb", buffering=0) as stream:
@@ -144,12 +145,14 @@ def _packed(entries: list[Entry[Crystal]]) -> bytes:
 
 
 def _unpacked(content: bytes) -> list[Entry[Crystal]]:
-    arrays, entries = safetensors.numpy.load(zlib.decompress(content, _GZIP)), []
+    arrays = safetensors.numpy.load(zlib.decompress(content, _GZIP))
+    entries = []
     names, rows = json.loads(arrays["entries"].tobytes().decode())
     starts = dict.fromkeys(names, 0)
     for note, number, facts in rows:
         if facts:
-            lengths, facts["graph"] = facts["graph"], {}
+            lengths = facts["graph"]
+            facts["graph"] = {}
             for name, length in zip(names, lengths, strict=True):
                 facts["graph"][name] = arrays[name][..., starts[name] : starts[name] + length]
                 starts[name] += length

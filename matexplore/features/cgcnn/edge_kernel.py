@@ -43,8 +43,10 @@ def _walk(  # type: ignore[no-untyped-def]  # Triton reads annotations as its ow
     first = tl.load(starts + node, node < nodes, 0)
     degree = tl.load(starts + node + 1, node < nodes, 0) - first
 
-    own, is_own = node[:, None] * 4 * WIDTH + column, (node < nodes)[:, None] & (column < WIDTH)
-    own_gate, own_core = tl.load(atoms + own, is_own, 0), tl.load(atoms + own + WIDTH, is_own, 0)
+    own = node[:, None] * 4 * WIDTH + column
+    is_own = (node < nodes)[:, None] & (column < WIDTH)
+    own_gate = tl.load(atoms + own, is_own, 0)
+    own_core = tl.load(atoms + own + WIDTH, is_own, 0)
     entry = column * GAUSSIANS + gaussian[:, None]
     is_entry = (gaussian < GAUSSIANS)[:, None] & (column < WIDTH)
     gate_map = tl.load(bond_map + entry, is_entry, 0)
@@ -54,9 +56,11 @@ def _walk(  # type: ignore[no-untyped-def]  # Triton reads annotations as its ow
     if IS_BACKWARD:
         upstream = tl.load(result, is_own, 0)
         d_own_core = tl.zeros_like(own_core)
-        d_gate_map, d_core_map = tl.zeros_like(gate_map), tl.zeros_like(core_map)
+        d_gate_map = tl.zeros_like(gate_map)
+        d_core_map = tl.zeros_like(core_map)
 
-    step, steps = 0, tl.max(degree)
+    step = 0
+    steps = tl.max(degree)
     while step < steps:
         is_edge = step < degree
         edge = tl.load(order + first + step, is_edge, 0)
@@ -72,7 +76,8 @@ def _walk(  # type: ignore[no-untyped-def]  # Triton reads annotations as its ow
         softplus = tl.maximum(core, 0) + tl.log(1 + tl.exp(-tl.abs(core)))
         if IS_BACKWARD:
             gated = upstream * strength * gate
-            d_gate, d_core = gated * softplus * (1 - gate), gated * tl.sigmoid(core)
+            d_gate = gated * softplus * (1 - gate)
+            d_core = gated * tl.sigmoid(core)
             total += d_gate
             d_own_core += d_core
             tl.atomic_add(d_atoms + other, d_gate, is_other, sem="relaxed")
@@ -128,12 +133,14 @@ def try_out(card: torch.device, shape: torch.Size, needs_gradients: bool) -> Non
     summed = inputs[0].new_zeros(1, columns // 2)
     _launch(inputs, summed, summed, summed, is_backward=False)
     if needs_gradients:
-        d_atoms, d_maps = torch.zeros_like(inputs[0]), torch.zeros_like(inputs[2])
+        d_atoms = torch.zeros_like(inputs[0])
+        d_maps = torch.zeros_like(inputs[2])
         _launch(inputs, summed, d_atoms, d_maps, is_backward=True)
 
 
 def _launch(inputs: list[Tensor], summed: Tensor, *gradients: Tensor, is_backward: bool) -> None:
-    (nodes, width), gaussians = summed.shape, inputs[1].shape[1]
+    (nodes, width) = summed.shape
+    gaussians = inputs[1].shape[1]
     # Three products in TF32 make one that is as exact as float32.
     is_rounded = torch.backends.cuda.matmul.fp32_precision == "tf32"
     with torch.cuda.device_of(summed):

@@ -116,7 +116,8 @@ class _GatedSum(torch.autograd.Function):
         core -= scratch  # softplus(s) = s - log sigmoid(s)
         ctx.save_for_backward(gate, slope, core, bonds, bond_map, weight)
         ctx.wiring = wiring
-        messages, (order, starts) = torch.mul(gate, core, out=scratch), wiring.by_center
+        messages = torch.mul(gate, core, out=scratch)
+        (order, starts) = wiring.by_center
         return embedding_bag(
             order, messages, starts[:-1], mode="sum", per_sample_weights=weight[order]
         )

@@ -9,7 +9,8 @@ Hashes = NDArray[np.uint64]
 
 _GAP = 3e-4  # Å between the lengths of one shell: what four decimals of rounding leave
 _WIDTH = 1e-3  # Å
-_MULTIPLIER, _SHIFT = np.uint64(0x9E3779B97F4A7C15), np.uint64(29)
+_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
+_SHIFT = np.uint64(29)
 
 
 def merge_equivalent(graph: Graph) -> Graph:
@@ -20,19 +21,24 @@ def merge_equivalent(graph: Graph) -> Graph:
     error is of second order in their differences.
     """
     neighbor, center = graph["edge_index"].astype(np.int64)
-    distance, weight, site = graph["distance"], graph["edge_weight"], graph["occupant_index"]
-    shell, color = _shells(distance), np.zeros(len(graph["multiplicity"]), np.uint64)
+    distance = graph["distance"]
+    weight = graph["edge_weight"]
+    site = graph["occupant_index"]
+    shell = _shells(distance)
+    color = np.zeros(len(graph["multiplicity"]), np.uint64)
 
     amounts = (graph["occupancy"] * graph["multiplicity"][site]).view(np.uint32)
     contents = graph["atomic_number"].astype(np.uint64) << np.uint64(32) | amounts
     np.add.at(color, site, _scrambled(contents))
-    bonds, classes = _scrambled(shell.astype(np.uint64)), 0
+    bonds = _scrambled(shell.astype(np.uint64))
+    classes = 0
     while classes < (classes := len(set(color.tolist()))) < len(color):
         np.add.at(color, center, _scrambled(bonds + color[neighbor]))
 
     _, kept, node, counts = np.unique(color, True, True, True)
     codes, bundle = np.unique(node[center] << 44 | node[neighbor] << 24 | shell, False, True)
-    target, total = codes >> 44, np.bincount(bundle, weight)
+    target = codes >> 44
+    total = np.bincount(bundle, weight)
     occupants = kept[node[site]] == site
     return compact(
         edge_index=np.array([codes >> 24 & 0xFFFFF, target]),
@@ -48,7 +54,8 @@ def merge_equivalent(graph: Graph) -> Graph:
 def _shells(distance: NDArray[np.float32]) -> Indices:
     """A number for each run of near-equal lengths. A disordered cell's long runs are cut up."""
     order = distance.argsort()
-    ordered, begins = distance[order], np.ones(len(order), bool)
+    ordered = distance[order]
+    begins = np.ones(len(order), bool)
     begins[1:] = ordered[1:] - ordered[:-1] > _GAP
     piece = (ordered - ordered[begins][begins.cumsum() - 1]) // _WIDTH
     begins[1:] |= piece[1:] != piece[:-1]

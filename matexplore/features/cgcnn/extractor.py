@@ -27,7 +27,8 @@ if TYPE_CHECKING:
     import pandas as pd
     from torch_geometric.data import Data
 
-SHIPPED, SHIPPED_FORMULAS = "shipped", "shipped-formulas"
+SHIPPED = "shipped"
+SHIPPED_FORMULAS = "shipped-formulas"
 _FILES = {SHIPPED: "cgcnn-mp-gap.safetensors", SHIPPED_FORMULAS: "formulas-mp.safetensors"}
 _ERROR_BARS = "error_bars/"  # begins the names of their tensors
 

@@ -23,7 +23,9 @@ class NetworkFeaturizer:
 
     def __init__(self, model: PathLike | None = None, dim: int = 12, device: Device = None) -> None:
         check_dim(dim)
-        self.model, self.dim, self.device = model, dim, device
+        self.model = model
+        self.dim = dim
+        self.device = device
 
     def fit_transform(self, structures: StructureSet) -> dict[str, Block]:
         self._extractor = Extractor.load(self.model, roots(structures.source))
@@ -49,7 +51,8 @@ class NetworkFeaturizer:
 
     def _blocks(self, outputs: Outputs) -> dict[str, Block]:
         predictions = outputs.predictions(self._extractor)
-        names, values = list(predictions), np.column_stack(list(predictions.values()))
+        names = list(predictions)
+        values = np.column_stack(list(predictions.values()))
         others = {PREDICTIONS: Block(names[1:], values[:, 1:], PREDICTIONS)} if names[1:] else {}
         return {
             FEATURES: Block.of(outputs.table(self._projection)),

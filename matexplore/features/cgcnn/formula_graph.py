@@ -19,13 +19,13 @@ def formula_graphs(formulas: Sequence[Mapping[int, float]]) -> PackedGraphs:
     counts = torch.tensor(list(map(len, formulas)), device="cpu")
     numbers = torch.tensor([z for amounts in formulas for z in amounts], device="cpu")
     shares = [x / sum(amounts.values()) for amounts in formulas for x in amounts.values()]
-    share, first = (
-        torch.tensor(shares, dtype=torch.float32, device="cpu"),
-        counts.cumsum(0) - counts,
-    )
-    owner, edges = torch.repeat_interleave(counts.square()), counts.square()
+    share = torch.tensor(shares, dtype=torch.float32, device="cpu")
+    first = counts.cumsum(0) - counts
+    owner = torch.repeat_interleave(counts.square())
+    edges = counts.square()
     place = torch.arange(len(owner), device="cpu") - (edges.cumsum(0) - edges)[owner]
-    neighbor, center = place % counts[owner], place // counts[owner]
+    neighbor = place % counts[owner]
+    center = place // counts[owner]
     near = share[first[owner] + neighbor]
     tensors = {
         "multiplicity": share,

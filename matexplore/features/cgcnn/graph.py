@@ -76,14 +76,16 @@ def graph_arrays(cell: Cell, settings: GraphSettings) -> Graph:
         table[kind, : len(content)] = [(species.Z, x) for species, x in content.items()] or 0
     held = table[cell.kinds]
     sites, place = held[..., 1].nonzero()
-    (numbers, occupancies), filled = held[sites, place].T, held[..., 1].sum(1)
+    (numbers, occupancies) = held[sites, place].T
+    filled = held[..., 1].sum(1)
 
     center, neighbor, distance, last = _neighbor_list(cell, filled, settings)
     weight = _shell_weights(center, distance, filled[neighbor], last, settings)
     if settings.padded:
         short = np.flatnonzero(last > settings.radius)
         lacking = settings.neighbors - np.bincount(center, weight, len(filled))[short]
-        center, neighbor = np.append(center, short), np.append(neighbor, short)
+        center = np.append(center, short)
+        neighbor = np.append(neighbor, short)
         distance = np.append(distance, np.full(len(short), settings.radius + 1))
         weight = np.append(weight, lacking)
     kept = weight > 0
@@ -109,7 +111,8 @@ def _neighbor_list(
     """Centres, neighbours and distances, and each site's distance to its last neighbour."""
     from pymatgen.optimization.neighbors import find_points_in_spheres
 
-    sites, vectors = len(cell), np.array(cell.vectors)
+    sites = len(cell)
+    vectors = np.array(cell.vectors)
     if abs(vectors).sum(0).prod() > _MAX_CELL**3:
         raise ValueError(f"its cell is over {_MAX_CELL:,} Å across; check that it is in Å")
     points = cell.coordinates % 1 @ vectors
@@ -123,7 +126,9 @@ def _neighbor_list(
         )
         pairs = np.flatnonzero(_coexist(center, neighbor, distance, filled))
         pairs = pairs[(center[pairs] * 2 * reach + distance[pairs]).argsort()]
-        center, neighbor, distance = center[pairs], neighbor[pairs], distance[pairs]
+        center = center[pairs]
+        neighbor = neighbor[pairs]
+        distance = distance[pairs]
         totals = np.bincount(center, filled[neighbor], minlength=sites)
         enough = settings.neighbors - 1e-6
         full = totals >= enough

@@ -64,7 +64,8 @@ def _convert(weights: Mapping[str, Tensor]) -> tuple[dict[str, Tensor], Architec
         for part in ("weight", "bias")
     }
     for layer in range(depth):
-        ours, theirs = f"convolutions.{layer}", f"convs.{layer}"
+        ours = f"convolutions.{layer}"
+        theirs = f"convs.{layer}"
         gain, shift = _affine(weights, f"{theirs}.bn1")
         matrix = gain[:, None] * weights[f"{theirs}.fc_full.weight"]
         parts = matrix.tensor_split([width, 2 * width], dim=1)

@@ -111,7 +111,10 @@ def _run(
 
     How many will come is not known, so a GPU takes over once there has been enough work.
     """
-    network, work, hidden, rest = extractor.network, 0.0, [], []
+    network = extractor.network
+    work = 0.0
+    hidden = []
+    rest = []
     for graphs, described in chunks:
         work += network.seconds(int(graphs.sizes[:, EDGES].sum()))
         network.to(where := resolve_device(device, work))
@@ -151,7 +154,8 @@ def featurize(
         chosen = Extractor.load(model, roots(structures)) if model else None
         reused, extractor = _read_projection(projection, chosen)
     else:
-        reused, extractor = None, Extractor.load(model, roots(structures))
+        reused = None
+        extractor = Extractor.load(model, roots(structures))
     embedding = Outputs.of(iter_crystals(structures, extractor.crystal_graphs), extractor, device)
     used = reused or Projection.fit(embedding.hidden, dim)
     if save_projection:

@@ -22,7 +22,8 @@ from matexplore.features.cgcnn.graph import GraphSettings
 if TYPE_CHECKING:
     from torch_geometric.data import Batch
 
-_MAX_WIDTH, _MAX_DEPTH = 2048, 64
+_MAX_WIDTH = 2048
+_MAX_DEPTH = 64
 _SHARPNESS = 3.0
 
 
@@ -59,7 +60,8 @@ class FrozenNorm(nn.Module):
 
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.weight, self.bias = nn.Parameter(torch.ones(width)), nn.Parameter(torch.zeros(width))
+        self.weight = nn.Parameter(torch.ones(width))
+        self.bias = nn.Parameter(torch.zeros(width))
 
     def reset_parameters(self) -> None:
         nn.init.ones_(self.weight)
@@ -75,7 +77,8 @@ class FeedForward(nn.Module):
     def __init__(self, width: int) -> None:
         super().__init__()
         self.norm = nn.LayerNorm(width)
-        self.widen, self.late = nn.Linear(width, 2 * width), nn.Linear(2 * width, width)
+        self.widen = nn.Linear(width, 2 * width)
+        self.late = nn.Linear(2 * width, width)
 
     def forward(self, x: Tensor) -> Tensor:
         change: Tensor = self.late(silu(self.widen(self.norm(x))))
@@ -87,7 +90,8 @@ class SoftMaximum(nn.Module):
 
     def __init__(self, width: int, hidden: int) -> None:
         super().__init__()
-        self.probe, self.late = nn.Linear(width, hidden), nn.Linear(hidden, hidden)
+        self.probe = nn.Linear(width, hidden)
+        self.late = nn.Linear(hidden, hidden)
 
     def forward(self, x: Tensor, shares: Tensor, batch: Batch | Cut) -> Tensor:
         """x: (nodes, width); shares: (nodes, 1), of each graph's atoms."""
@@ -133,7 +137,8 @@ class CGCNN(nn.Module):
     ) -> None:
         """element_table: (elements, columns), indexed by atomic number."""
         super().__init__()
-        self.graph, self.architecture = graph, architecture
+        self.graph = graph
+        self.architecture = architecture
         self.register_buffer("element_table", element_table)
         # Built without storage, so that the global random state is left alone. The weights
         # come from `initialize` or from a checkpoint.

@@ -49,12 +49,14 @@ def iter_crystals(structures: Structures, settings: GraphSettings) -> Iterator[t
 
 
 def _grouped(parts: Iterator[FilePart]) -> Iterator[list[FilePart]]:
-    group, size = [], 0
+    group = []
+    size = 0
     for part in parts:
         group.append(part)
         if (size := size + len(part.content)) >= _GROUP_BYTES:
             yield group
-            group, size = [], 0
+            group = []
+            size = 0
     if group:
         yield group
 

@@ -26,19 +26,23 @@ def assessed(
         validation=_beside_labels(extractor, validation),
         floors=[label.floor for label in labels],
     )
-    outcome, truths = _outcome(extractor, test), test.labels.cpu()
+    outcome = _outcome(extractor, test)
+    truths = test.labels.cpu()
     widths = bars.half_widths(outcome, len(labels)) if bars else outcome.standard * torch.nan
     low, middle, high = (
         restored(labels, outcome.standard + side * widths.nan_to_num()) for side in (-1, 0, 1)
     )
-    guesses, figures = training.labels.cpu().nanmean(0), {}
+    guesses = training.labels.cpu().nanmean(0)
+    figures = {}
     for n, label in enumerate(labels[: truths.shape[1]]):
         has = truths[:, n].isfinite()
-        truth, ends = truths[has, n], (low[has, n], high[has, n])
+        truth = truths[has, n]
+        ends = (low[has, n], high[has, n])
         errors = (middle[has, n] - truth).abs()
         widest = (ends[1] - ends[0]).argsort(descending=True).tensor_split([len(truth) // 10])
         inside = ((ends[0] <= truth) & (truth <= ends[1])).float()
-        ratios, has_bars = errors[widest[0]] / errors[widest[1]].mean(), widths[0, n].isfinite()
+        ratios = errors[widest[0]] / errors[widest[1]].mean()
+        has_bars = widths[0, n].isfinite()
         figures[label.name] = {
             "count": len(truth),
             "mae": _mean(errors),

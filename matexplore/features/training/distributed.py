@@ -16,7 +16,8 @@ def joined(device: torch.device) -> Iterator[torch.device]:
     """Join the other processes, if there are any, and yield the device that is this one's."""
     if device.type == "cuda" and "LOCAL_RANK" in os.environ:
         # All ranks run the same command, and no two can share a card.
-        rank, named = int(os.environ["LOCAL_RANK"]), device.index or 0
+        rank = int(os.environ["LOCAL_RANK"])
+        named = device.index or 0
         device = torch.device("cuda", named or rank)
         if max(rank, named) >= torch.cuda.device_count():
             raise InputError("there are more processes than GPUs; lower --nproc-per-node")

@@ -97,7 +97,8 @@ def from_formulas(source: TableSource, names: Sequence[str]) -> Examples:
     """From one table, which holds the formulas and their labels."""
     table = read_table(source)
     column, _ = formulas_in(table)
-    names, formulas = list(names or _label_columns(table)), table.words(column)
+    names = list(names or _label_columns(table))
+    formulas = table.words(column)
     for name in (name for name in names if not table.find(name)):
         raise InputError(f"{table.origin}: has no column {name!r}; check --label")
     columns = [table.numbers(table.find(name) or name) for name in names]

@@ -71,7 +71,8 @@ def with_own_predictions(extractor: Extractor, examples: LabelledGraphs) -> Labe
 def _in_unit_of(values: Tensor, scaling: LabelScaling, outputs: Tensor) -> LabelScaling:
     """The scaling in the unit of these values, such as meV for eV, if that halves its error."""
     has = values.isfinite().nonzero()[:, 0]
-    truths, predictions = values[has], scaling.restore(outputs[has])
+    truths = values[has]
+    predictions = scaling.restore(outputs[has])
     factor = float(truths.abs().sum() / predictions.abs().sum())
     is_better = (factor * predictions - truths).abs().sum() < (predictions - truths).abs().sum() / 2
     return scaling.times(factor) if factor > 0 and is_better else scaling
@@ -80,7 +81,8 @@ def _in_unit_of(values: Tensor, scaling: LabelScaling, outputs: Tensor) -> Label
 def _regression(outputs: Tensor, targets: Tensor) -> Tensor:
     """(columns + 1,): ridge weights and a constant, from outputs: (n, columns) to targets: (n,)."""
     has = targets.isfinite()
-    x, y = outputs[has].double(), targets[has].double()
+    x = outputs[has].double()
+    y = targets[has].double()
     centered = x - x.mean(0)
     gram = centered.T @ centered + _RIDGE * torch.eye(x.shape[1], device="cpu")
     weights = torch.linalg.solve(gram, centered.T @ y)

@@ -248,7 +248,8 @@ def _train_epoch(
 
 def _optimizers(learner: Learner) -> list[torch.optim.Optimizer]:
     """Muon for the matrices of the hidden layers, Adam for biases, gains and heads."""
-    matrices, rest = list[Tensor](), list[Tensor]()
+    matrices = list[Tensor]()
+    rest = list[Tensor]()
     for name, parameter in learner.named_parameters():
         (matrices if parameter.ndim == 2 and "output" not in name else rest).append(parameter)
     adam = torch.optim.Adam(rest, betas=(0.9, 0.99), fused=True, capturable=rest[0].is_cuda)
@@ -259,7 +260,8 @@ def _optimizers(learner: Learner) -> list[torch.optim.Optimizer]:
 def _tensor_float32() -> Iterator[None]:
     """The edge products and Muon's stay in float32, which a card then rounds only as it reads."""
     products = torch.backends.cuda.matmul
-    before, products.fp32_precision = products.fp32_precision, "tf32"
+    before = products.fp32_precision
+    products.fp32_precision = "tf32"
     try:
         yield
     finally:

@@ -128,7 +128,8 @@ def pretrain(
         network.initialize(generator)
         extractor = Extractor(network, list(map(LabelScaling.fit, names, training.labels.T)))
 
-    resume, refit_resume = Path(f"{output}.resume"), Path(f"{output}.refit.resume")
+    resume = Path(f"{output}.resume")
+    refit_resume = Path(f"{output}.refit.resume")
     edges = int(PackedGraphs.of(training.graphs).sizes[:, EDGES].sum())
     work = 3 * (epochs + refit) * extractor.network.seconds(edges)
     with distributed.joined(resolve_device(device, work)) as where:

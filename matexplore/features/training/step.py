@@ -22,7 +22,8 @@ class Step:
     def __init__(
         self, model: nn.Module, optimizers: Sequence[torch.optim.Optimizer], is_replayed: bool
     ) -> None:
-        self._model, self._optimizers = model, optimizers
+        self._model = model
+        self._optimizers = optimizers
         self._parameters = list(model.parameters())
         self._rate, self._weight = (self._parameters[0].new_zeros(()) for _ in range(2))
         self.loss = self._parameters[0].new_zeros(())
@@ -60,7 +61,8 @@ class _Replay:
     """Records `work` on a padded batch, and again whenever a later one does not fit in that."""
 
     def __init__(self, work: Callable[[Cut, Tensor], None]) -> None:
-        self._work, self._graph = work, torch.cuda.CUDAGraph()
+        self._work = work
+        self._graph = torch.cuda.CUDAGraph()
         self._padded: Padded | None = None
 
     def __call__(self, batch: Cut, targets: Tensor) -> None:
@@ -69,7 +71,8 @@ class _Replay:
                 self._graph.replay()
                 return
             self._padded = padded = Padded(batch, targets, self._padded)
-            self._graph, usual = torch.cuda.CUDAGraph(), torch.cuda.current_stream()
+            self._graph = torch.cuda.CUDAGraph()
+            usual = torch.cuda.current_stream()
             (side := torch.cuda.Stream()).wait_stream(usual)
             with torch.cuda.stream(side):  # the step itself, since recording runs nothing
                 self._work(padded.batch, padded.targets)
@@ -94,13 +97,17 @@ class Padded:
             least = getattr(earlier.batch, name).shape[-1] if earlier else 0
             size = max(int(_HEADROOM * own.shape[-1]) + graphs - len(targets), least)
             tensors[name] = own.new_zeros(*own.shape[:-1], graphs + 1 if name == "ptr" else size)
-        self.batch, self.targets = Cut(**tensors), targets.new_empty(graphs, targets.shape[1])
+        self.batch = Cut(**tensors)
+        self.targets = targets.new_empty(graphs, targets.shape[1])
         self.takes(batch, targets)
 
     def takes(self, batch: Cut, targets: Tensor) -> bool:
         """Copy them in, if they fit."""
-        held, count, nodes = self.batch, len(targets), len(batch.batch)
-        spare_graphs, spare_nodes = len(self.targets) - count, len(held.batch) - nodes
+        held = self.batch
+        count = len(targets)
+        nodes = len(batch.batch)
+        spare_graphs = len(self.targets) - count
+        spare_nodes = len(held.batch) - nodes
         pairs = list(zip(held, batch, strict=True))
         if not 0 < spare_graphs <= spare_nodes or any(a.numel() < b.numel() for a, b in pairs):
             return False

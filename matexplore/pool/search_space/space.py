@@ -154,7 +154,8 @@ class SearchSpace(Tabular):
     @cached_property
     def _places(self) -> list[tuple[Setting, slice]]:
         """Each setting with its coordinates."""
-        places, start = [], 0
+        places = []
+        start = 0
         for setting in self.settings.values():
             width = len(setting.parts) if isinstance(setting, Mixture) else 1
             places.append((setting, slice(start, start + width)))

@@ -48,7 +48,8 @@ def crossed(
 
         return numbers[np.broadcast_to(rule.excess(["id", *columns], cells) == 0, len(numbers))]
 
-    kept, count = [], 0
+    kept = []
+    count = 0
     starts: Iterable[int] = range(0, total, _CHUNK)
     if total > MAX_CANDIDATES:
         starts = track(starts, "Checking the rules")
@@ -88,7 +89,8 @@ def ways_to_share(
     check_count(int(ways[0][most, total]))
     rows = np.zeros((1, 0), dtype=np.int32)
     for (low, high), later in zip(ranges, ways[1:], strict=True):
-        left, free = total - rows.sum(1), most - (rows > 0).sum(1)
+        left = total - rows.sum(1)
+        free = most - (rows > 0).sum(1)
         states, owners = np.unique(free * (total + 1) + left, return_inverse=True)
         pairs = (divmod(state, total + 1) for state in states.tolist())
         options = [_shares(low, high, places, rest, later) for places, rest in pairs]

@@ -20,7 +20,8 @@ log = logging.getLogger(__name__)
 Levels = Mapping[str, str | Iterable[Any]]
 """By setting: its values, or a text such as "300:900:50" or "water,DMF"."""
 
-_MOST_FORMULAS, _MOST_STEPS = 1_000_000, 10_000
+_MOST_FORMULAS = 1_000_000
+_MOST_STEPS = 10_000
 
 
 def grid(settings: Levels, where: Texts = ()) -> pd.DataFrame:

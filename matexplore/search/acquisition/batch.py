@@ -7,7 +7,7 @@ from torch import Tensor
 
 from matexplore.progress import track
 from matexplore.search.acquisition.base import Scorer
-from matexplore.search.models.fitted import Fitted
+from matexplore.search.models.fitted import FittedModel
 from matexplore.search.models.kernels import rbf
 from matexplore.search.outcome_models import Models
 
@@ -53,7 +53,7 @@ BATCH_RULES: dict[str, BatchRule] = {"diverse": diverse, "greedy": greedy, "top"
 
 
 def diverse_rows(
-    model: Fitted, listed: Tensor, log_scores: Tensor, pending: Tensor, count: int
+    model: FittedModel, listed: Tensor, log_scores: Tensor, pending: Tensor, count: int
 ) -> Tensor:
     """`count` of the rows `listed`. Each pick adds one column to a Cholesky factor."""
     log_scores = finite(log_scores)
@@ -85,7 +85,7 @@ def diverse_rows(
     return rows[torch.cat(order)[len(pending) :]]
 
 
-def log_novelty(model: Fitted, rows: Tensor, pending: Tensor) -> Tensor:
+def log_novelty(model: FittedModel, rows: Tensor, pending: Tensor) -> Tensor:
     """(len(rows),): far below 0 for a near-copy of a pending candidate, and else about 0."""
     pending = pending[-MAX_JOINT:]
     near = _in_copy_distances(model, torch.cat([pending, rows]))
@@ -93,7 +93,7 @@ def log_novelty(model: Fitted, rows: Tensor, pending: Tensor) -> Tensor:
     return (1 - likeness.square()).clamp(min=1e-12).log().sum(0)
 
 
-def _in_copy_distances(model: Fitted, rows: Tensor) -> Tensor:
+def _in_copy_distances(model: FittedModel, rows: Tensor) -> Tensor:
     radius = model.x.var(0, correction=0).sum().sqrt()
     return model.x[rows].double() / (_COPY_DISTANCE * radius)
 

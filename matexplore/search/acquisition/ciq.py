@@ -79,12 +79,14 @@ def ciq_root_matmul(
     If `cache_bytes` would not hold the kernel in float32, it buys more columns instead. On a
     GPU both follow the free memory.
     """
-    variance, size = posterior.variance, len(posterior.points)
+    variance = posterior.variance
+    size = len(posterior.points)
     spare = spare_bytes(variance.device) if variance.is_cuda else 0
     rank = max(min(spare // (16 * variance.nbytes), 4096), _RANK) if rank is None else rank
     cache_bytes = (spare // 2 or _CACHE_BYTES) if cache_bytes is None else cache_bytes
     if size * variance.nbytes > 4 * cache_bytes:
-        rank, cache_bytes = rank + cache_bytes // variance.nbytes, 0
+        rank = rank + cache_bytes // variance.nbytes
+        cache_bytes = 0
     factor, pivots, left = _deflate(posterior, variance, min(rank, size // 8))
     others = torch.ones_like(variance).index_fill_(0, pivots, 0)
     # Tiles in float32 halve the memory and the time. Their rounding would swamp the remainder, so
@@ -113,14 +115,13 @@ def _deflate(posterior: Posterior, variance: Tensor, rank: int) -> tuple[Tensor,
 
     Returns L^T stacked under `posterior.explained`, the pivots, and the variance left over.
     """
-    points, done = posterior.points, len(posterior.explained)
+    points = posterior.points
+    done = len(posterior.explained)
     factor = points.new_empty(done + rank, len(points))
     factor[:done] = posterior.explained
     pivots = torch.empty(0, dtype=torch.long, device=points.device)
-    left, luck = (
-        variance.clone(),
-        torch.arange(1, len(points) + 1, device=points.device).to(variance),
-    )
+    left = variance.clone()
+    luck = torch.arange(1, len(points) + 1, device=points.device).to(variance)
     for start in range(0, rank, _PIVOTS_PER_BLOCK):
         # As if drawn in proportion to the variance left, which spreads a block over the pool. The
         # largest variances alone would all be outliers, which explain nothing but themselves.
@@ -129,7 +130,8 @@ def _deflate(posterior: Posterior, variance: Tensor, rank: int) -> tuple[Tensor,
         rows = posterior.kernel(points[block], points)
         rows.scatter_add_(1, block[:, None], rows.new_full((len(block), 1), posterior.jitter))
         rows.addmm_(factor[:done, block].T, factor[:done], alpha=-1)
-        root, new = linalg.cholesky(rows[:, block]), factor[done : (done := done + len(block))]
+        root = linalg.cholesky(rows[:, block])
+        new = factor[done : (done := done + len(block))]
         torch.mm(linalg.lower_inverse(root), rows, out=new)
         pivots = torch.cat([pivots, block])
         left = (left - new.square().sum(0)).clamp(min=0).index_fill_(0, pivots, 0)

@@ -12,7 +12,7 @@ from torch import Tensor
 from matexplore.search.acquisition.base import Acquisition, Scorer
 from matexplore.search.acquisition.batch import finite, log_novelty
 from matexplore.search.boxes import log_sum_over_open_boxes
-from matexplore.search.models.forecast import Forecast
+from matexplore.search.models.marginals import Marginals
 from matexplore.search.outcome_models import Models
 from matexplore.search.pareto import thinned_front
 
@@ -121,7 +121,7 @@ class _Gain:
         ]
         return rows[finite(torch.cat(scores)).topk(size).indices.sort().values]
 
-    def _posteriors(self, models: Models, rows: Tensor) -> list[Forecast]:
+    def _posteriors(self, models: Models, rows: Tensor) -> list[Marginals]:
         posteriors = [objective.model.posterior(rows) for objective in models.objectives]
         return [replace(one, sd=self.sd_factor * one.sd) for one in posteriors]
 
@@ -139,7 +139,7 @@ class _Gain:
         return thinned_front(points.cpu().numpy())
 
 
-def _log_gains(models: Models, posteriors: list[Forecast], to_beat: NDArray[np.float64]) -> Tensor:
+def _log_gains(models: Models, posteriors: list[Marginals], to_beat: NDArray[np.float64]) -> Tensor:
     """While there is nothing to beat, the gain of one goal is counted from the median too."""
     if len(posteriors) == 1:
         level = to_beat.max() if len(to_beat) else models.reference[0]

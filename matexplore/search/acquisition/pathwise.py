@@ -38,7 +38,8 @@ class _Waves(NamedTuple):
     def drawn(cls, posterior: Posterior, count: int, generator: torch.Generator) -> Self:
         if not isinstance(posterior, RBFPosterior):
             raise InputError("the pathwise sampler serves only the ALEBO GP; use ciq or cholesky")
-        known, amplitude = posterior.train_points, math.sqrt(posterior.outputscale / _FREQUENCIES)
+        known = posterior.train_points
+        amplitude = math.sqrt(posterior.outputscale / _FREQUENCIES)
         frequencies = draws.normal((_FREQUENCIES, known.shape[-1]), known, generator).float()
         even, odd = amplitude * draws.normal((2, count, _FREQUENCIES), known, generator).float()
         errors = posterior.noise.sqrt() * draws.normal((count, len(known)), known, generator)
@@ -79,11 +80,13 @@ def sample_pathwise_peak(posterior: Posterior, count: int, generator: torch.Gene
     heights, order = even.hypot(odd).sort(descending=True)
     parts = frequencies[order], -odd.atan2(even)[order], heights
     stages = list(zip(*(part.split(_STAGES) for part in parts), strict=True))
-    x, known = gp.points.float(), gp.train_points.float()
+    x = gp.points.float()
+    known = gp.train_points.float()
 
     def prior(stage: int, points: Tensor) -> Tensor:
         frequencies, shifts, heights = stages[stage]
-        found, size = points.new_empty(len(points)), (1 << 17) // len(heights)
+        found = points.new_empty(len(points))
+        size = (1 << 17) // len(heights)
         for some, part in zip(points.split(size), found.split(size), strict=True):
             phases = torch.addmm(shifts, some, frequencies.T)
             np.cos(phases.numpy(), out=phases.numpy())  # on many CPUs, thrice as fast as torch's
@@ -93,13 +96,12 @@ def sample_pathwise_peak(posterior: Posterior, count: int, generator: torch.Gene
     misfits = -torch.stack([prior(stage, known) for stage in range(len(stages))]).double()
     misfits[0] += values[0]
     # exp(x z - |x|^2 / 2 - |z|^2 / 2) is one product and one pass, with the squares as columns.
-    lengths, ones = -x.square().sum(1, keepdim=True) / 2, torch.ones_like(known[:, :1])
+    lengths = -x.square().sum(1, keepdim=True) / 2
+    ones = torch.ones_like(known[:, :1])
     right = torch.cat([known, ones, -known.square().sum(1, keepdim=True) / 2], dim=1) / math.log(2)
     left = torch.cat([x, lengths, torch.ones_like(lengths)], dim=1)
-    weights, size = (
-        (gp.outputscale * gp.given.solve(misfits.T)).float(),
-        (1 << 17) // len(known) + 1,
-    )
+    weights = (gp.outputscale * gp.given.solve(misfits.T)).float()
+    size = (1 << 17) // len(known) + 1
     updates = x.new_empty(len(x), len(stages))
     for some, part in zip(left.split(size), updates.split(size), strict=True):
         torch.mm((some @ right.T).clamp_(min=-86).exp2_(), weights, out=part)
@@ -108,7 +110,8 @@ def sample_pathwise_peak(posterior: Posterior, count: int, generator: torch.Gene
     gauges = torch.cat([spaced, (-lengths[:, 0]).topk(_GAUGES // 8).indices])
     whole = updates[gauges] + torch.stack([prior(n, x[gauges]) for n in range(len(stages))], dim=1)
     remainders = (whole.sum(1, keepdim=True) - whole.cumsum(1)).abs().amax(0)
-    drawn, rows = updates[:, 0] + prior(0, x), torch.arange(len(x), device=x.device)
+    drawn = updates[:, 0] + prior(0, x)
+    rows = torch.arange(len(x), device=x.device)
     alive = drawn.clone()
     for stage in range(1, len(stages)):
         top = alive.topk(min(256, len(alive)))

@@ -46,11 +46,13 @@ def sqrt_matmul(
     shifts, weights = (
         upload(values, rhs.device).to(rhs)[:, None, None] for values in nodes(*spectrum)
     )
-    residual, direction = rhs.clone(), rhs.clone()
+    residual = rhs.clone()
+    direction = rhs.clone()
     directions = rhs.repeat(_NODES, 1, 1)
     root = weights.sum() * rhs
     squared = rhs.square().sum(-1, keepdim=True)
-    step, momentum = torch.ones_like(squared), torch.zeros_like(squared)
+    step = torch.ones_like(squared)
+    momentum = torch.zeros_like(squared)
     # System q's residual is damping[q] times the unshifted one; `decay` is its last change.
     damping = decay = torch.ones_like(shifts * squared)
     tiny = torch.finfo(rhs.dtype).tiny
@@ -67,11 +69,13 @@ def sqrt_matmul(
             break
         product = matmul(direction)
         curvature = (direction * product).sum(-1, keepdim=True)
-        previous, step = step, (squared + tiny) / (curvature + tiny)
+        previous = step
+        step = (squared + tiny) / (curvature + tiny)
         decay = 1 / (1 + step * shifts + step * momentum / previous * (1 - decay))
         root -= (weights * shifts * step * decay * directions).sum(0)
         residual -= step * product
-        before, squared = squared, residual.square().sum(-1, keepdim=True)
+        before = squared
+        squared = residual.square().sum(-1, keepdim=True)
         momentum = squared / (before + tiny)
         damping = damping * decay
         damping = damping * (damping > 1e-100)  # long converged; spare the CPU its denormals

@@ -122,7 +122,8 @@ class ALEBOGP(SingleTaskGP):
     def laplace_sd(self) -> Tensor:
         """(triangle,): the posterior sd of each entry of U, from the diagonal of the Hessian."""
         vector, step = self.hyperparameters, 1e-5
-        gradient, size = self._slope(vector[None]).gradient[0], len(vector) - 2
+        gradient = self._slope(vector[None]).gradient[0]
+        size = len(vector) - 2
         count = chunk_entries(vector.device, 1 << 17) // len(self.train_targets) ** 2 + 1
         moves = torch.eye(size, len(vector), dtype=vector.dtype, device=vector.device).split(count)
         changes = [((self._slope(vector + step * m).gradient - gradient) * m).sum(1) for m in moves]
@@ -131,7 +132,8 @@ class ALEBOGP(SingleTaskGP):
 
     def sample_metrics(self, count: int, generator: torch.Generator) -> Tensor:
         """(count, features, features): draws of U from the diagonal Laplace approximation."""
-        kernel, sd = self.covar_module.base_kernel, self.laplace_sd()
+        kernel = self.covar_module.base_kernel
+        sd = self.laplace_sd()
         triangles = kernel.triangle.detach() + sd * draws.normal((count, len(sd)), sd, generator)
         return _upper(triangles, kernel.features)
 
@@ -143,7 +145,8 @@ class ALEBOGP(SingleTaskGP):
 
     def conditioned(self) -> Callable[[Tensor, Tensor], RBFPosterior]:
         """`joint_posterior` for many metrics, with the other hyperparameters read only once."""
-        (x,), data = self.train_inputs, (self.train_targets, self.likelihood.noise.detach())
+        (x,) = self.train_inputs
+        data = (self.train_targets, self.likelihood.noise.detach())
         level = self.covar_module.outputscale.item(), self.mean_module.constant.item()
 
         @torch.no_grad()
@@ -157,7 +160,8 @@ class ALEBOGP(SingleTaskGP):
     def _random_start(self, generator: torch.Generator) -> Tensor:
         """ALEBO's start: the metric that an isotropic kernel has in a random embedding."""
         (x,) = self.train_inputs
-        d, like = x.shape[-1], torch.empty(0, dtype=x.dtype, device="cpu")
+        d = x.shape[-1]
+        like = torch.empty(0, dtype=x.dtype, device="cpu")
         embedding = torch.nn.functional.normalize(draws.normal((d, d + 1), like, generator), dim=0)
         rotation = torch.linalg.qr(draws.normal((d + 1, d + 1), like, generator)).Q
         # R of a QR decomposition is the Cholesky factor of M^T M, up to the signs of its rows.
@@ -168,8 +172,11 @@ class ALEBOGP(SingleTaskGP):
 
 def linear_gp(train_X: Tensor, train_Y: Tensor) -> SingleTaskGP:
     """The GP that the paper's Table 2 tries in its place: k(x, x') = x x' + 1. train_Y: (n,)"""
-    slopes, level, y = LinearKernel().to(train_X), ConstantKernel().to(train_X), train_Y[:, None]
-    slopes.variance, level.constant = train_X.new_ones(()), train_X.new_ones(())
+    slopes = LinearKernel().to(train_X)
+    level = ConstantKernel().to(train_X)
+    y = train_Y[:, None]
+    slopes.variance = train_X.new_ones(())
+    level.constant = train_X.new_ones(())
     with validate_input_scaling(False):
         return SingleTaskGP(
             train_X,

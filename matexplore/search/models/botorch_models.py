@@ -10,7 +10,7 @@ from gpytorch.distributions import MultitaskMultivariateNormal, MultivariateNorm
 from linear_operator import to_linear_operator
 from torch import Tensor
 
-from matexplore.search.models.forecast import normal_quantiles
+from matexplore.search.models.marginals import normal_quantiles
 from matexplore.search.models.mixture import Mixture
 from matexplore.search.models.warps import Warp
 

@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Self
 import torch
 from torch import Tensor
 
-from matexplore.search.models.fitted import LEAST_VARIANCE, Covariance, Fitted
-from matexplore.search.models.forecast import Forecast
+from matexplore.search.models.fitted import LEAST_VARIANCE, Covariance, FittedModel
 from matexplore.search.models.kernels import Measurements
+from matexplore.search.models.marginals import Marginals
 from matexplore.search.models.mixture import Mixture
 from matexplore.search.models.mixture_fit import fit_mixture
 from matexplore.search.models.posterior import Posterior
@@ -29,7 +29,7 @@ _PRIOR_ERRORS = 20  # so many leave-one-out errors count as much as the GP's own
 
 
 @dataclass
-class FittedGP(Fitted):
+class FittedGP(FittedModel):
     """`mixture` holds the GPs. Their marginals come in chunks, and without BoTorch.
 
     variances: (n,) are those of `estimates`, and repeats: (n,) what measuring each again would add;
@@ -125,22 +125,22 @@ class FittedGP(Fitted):
     def mean_at(self, points: Tensor) -> Tensor:
         return self.mixture.means(points)
 
-    def posterior(self, rows: Tensor) -> Forecast:
+    def posterior(self, rows: Tensor) -> Marginals:
         """Most of the noise is what the inputs miss, so a measured candidate keeps its own."""
         mean, variance = self.mixture.moments(self.x, rows)
         places = self.places[rows]
         mean = mean.where(places < 0, self.estimates[places])
         variance = variance.where(places < 0, self.variances[places])
-        return Forecast(self.warp, mean, variance.clamp(min=LEAST_VARIANCE).sqrt())
+        return Marginals(self.warp, mean, variance.clamp(min=LEAST_VARIANCE).sqrt())
 
-    def forecast(self, rows: Tensor) -> Forecast:
+    def forecast(self, rows: Tensor) -> Marginals:
         mean, variance = self.mixture.moments(self.x, rows)
         variance = self.widening**2 * (variance + self.mixture.noise) + self.scatter
         places = self.places[rows]
         of_repeat = (self.variances + self.repeats)[places].clamp(min=LEAST_VARIANCE)
         mean = mean.where(places < 0, self.estimates[places])
         variance = variance.where(places < 0, of_repeat.minimum(variance))
-        return Forecast(self.warp, mean, variance.sqrt())
+        return Marginals(self.warp, mean, variance.sqrt())
 
     def covariance(self, rows: Tensor) -> Covariance:
         """The members' average."""

@@ -85,7 +85,9 @@ def fit_kernels(prior: Prior, sample: Sample, optimized: Optimized | None = None
         rival_evidence, rival_factors = log_evidence(rivals, sample, slopes[:1])
         lead = rival_evidence.max() - optimized.cost - evidence.max()
         if lead > (count * _LEAD_TO_WIN if is_averaged and not prior.is_open else 0):
-            kernels, evidence, factors = rivals, rival_evidence, rival_factors
+            kernels = rivals
+            evidence = rival_evidence
+            factors = rival_factors
 
     warp = int(evidence.logsumexp((0, 1)).argmax())
     evidence = evidence[..., warp]

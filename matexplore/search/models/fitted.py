@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from matexplore.errors import InputError
-from matexplore.search.models.forecast import Certainty, Forecast
+from matexplore.search.models.marginals import Certainty, Marginals
 from matexplore.search.models.posterior import JITTER, KernelPosterior, Posterior, Sampler
 from matexplore.search.models.warps import Warp
 
@@ -37,7 +37,7 @@ class Covariance(NamedTuple):
     rows: Function
 
 
-class Fitted(ABC):
+class FittedModel(ABC):
     """A model of one outcome over the candidates x: (candidates, d).
 
     It works on a scale onto which `warp` maps the property. It has seen the candidates in
@@ -62,11 +62,11 @@ class Fitted(ABC):
         """The same model, for BoTorch's acquisition functions."""
 
     @abstractmethod
-    def posterior(self, rows: Tensor) -> Forecast:
+    def posterior(self, rows: Tensor) -> Marginals:
         """Of the property at each row, without the noise."""
 
     @abstractmethod
-    def forecast(self, rows: Tensor) -> Forecast:
+    def forecast(self, rows: Tensor) -> Marginals:
         """Of a measurement of each row."""
 
     @abstractmethod
@@ -108,7 +108,7 @@ class Fitted(ABC):
         return places
 
 
-class KnownValues(Fitted):
+class KnownValues(FittedModel):
     """The model of an outcome that the pool holds, which has no doubt. values: (candidates,)"""
 
     needs_sampler = False
@@ -127,11 +127,11 @@ class KnownValues(Fitted):
 
         return LookupModel(self.x, self.estimates, self._sd)
 
-    def posterior(self, rows: Tensor) -> Forecast:
+    def posterior(self, rows: Tensor) -> Marginals:
         values = self.estimates[rows]
         return Certainty(self.warp, values, torch.full_like(values, self._sd))
 
-    def forecast(self, rows: Tensor) -> Forecast:
+    def forecast(self, rows: Tensor) -> Marginals:
         return self.posterior(rows)
 
     def mean_at(self, points: Tensor) -> Tensor:
@@ -142,7 +142,7 @@ class KnownValues(Fitted):
         return repeat(self.estimates.__getitem__)
 
 
-class FittedBoTorch(Fitted):
+class FittedBoTorch(FittedModel):
     """Any BoTorch model with one output, asked through `Model.posterior`."""
 
     def __init__(self, model: Model, x: Tensor, warp: Warp, rows: Tensor, values: Tensor) -> None:
@@ -157,17 +157,17 @@ class FittedBoTorch(Fitted):
     def botorch_model(self) -> Model:
         return self._model
 
-    def posterior(self, rows: Tensor) -> Forecast:
+    def posterior(self, rows: Tensor) -> Marginals:
         return self._marginals(self.x[rows], with_noise=False)
 
-    def forecast(self, rows: Tensor) -> Forecast:
+    def forecast(self, rows: Tensor) -> Marginals:
         return self._marginals(self.x[rows], with_noise=True)
 
     def mean_at(self, points: Tensor) -> Tensor:
         return self._marginals(points, with_noise=False).mean
 
     @torch.no_grad()
-    def _marginals(self, points: Tensor, *, with_noise: bool) -> Forecast:
+    def _marginals(self, points: Tensor, *, with_noise: bool) -> Marginals:
         means = [self.estimates[:0]]
         variances = [self.estimates[:0]]
         for start in range(0, len(points), _CHUNK):
@@ -180,7 +180,7 @@ class FittedBoTorch(Fitted):
                 means.append(posterior.mean.reshape(len(part)))
                 variances.append(posterior.variance.reshape(len(part)))
         variance = torch.cat(variances).double().clamp(min=LEAST_VARIANCE)
-        return Forecast(self.warp, torch.cat(means).double(), variance.sqrt())
+        return Marginals(self.warp, torch.cat(means).double(), variance.sqrt())
 
     def covariance(self, rows: Tensor) -> Covariance | None:
         if not self._is_gaussian:

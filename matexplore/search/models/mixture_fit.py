@@ -18,7 +18,8 @@ from matexplore.search.models.warps import Warp, candidate_warps
 _FEWEST_TO_OPTIMIZE = 40  # values; fewer cannot single out a few inputs among many
 _OPTIMIZED_EVERY = 10  # values; it takes thrice as long as all the rest, and changes slowly
 # Closing in on an optimum needs sharper hyperparameters than ranking a pool does.
-_FEWEST_IF_OPEN, _EVERY_IF_OPEN = 12, 3
+_FEWEST_IF_OPEN = 12
+_EVERY_IF_OPEN = 3
 _MOST_REMEMBERED = 32  # optimised kernels of one pool, which is enough for every outcome
 _MOST_MIXTURES = 12  # of one search space, which is enough for every outcome too
 

@@ -56,7 +56,8 @@ def _top_of_gap(
     temperature, tie = ties.iloc[-1][["temperature", "boundary"]]
     if tie.states[0].symmetry != tie.states[1].symmetry:
         return None
-    middle, end = tie.x.mean(), line["temperature"].max()
+    middle = tie.x.mean()
+    end = line["temperature"].max()
     if any(point.low == end and point.x_low < middle < point.x_high for point in others):
         return None  # a third phase ends it
     above = [own for own in temperatures if own > end]

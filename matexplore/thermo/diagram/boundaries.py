@@ -137,7 +137,8 @@ def _fields(surface: Surface, names: Names) -> dict[State, str]:
     if surface.dimension > 1:  # noise cuts small islands off a field's rim
         tree = KDTree([state.x for state in surface.stable])
         for first, second in sorted(tree.query_pairs(COARSE[surface.dimension])):
-            one, other = surface.stable[first], surface.stable[second]
+            one = surface.stable[first]
+            other = surface.stable[second]
             if one.symmetry == other.symmetry:
                 fields.merge(one, other)
     members: dict[State, list[State]] = {}
@@ -203,7 +204,8 @@ def _triangle(
     facet: tuple[State, ...], slope: Floats, sides: list[Boundary], phases: dict[State, str]
 ) -> Boundary:
     """`sides` join the corners 0 and 1, 0 and 2, and 1 and 2."""
-    x, errors = [], []
+    x = []
+    errors = []
     for corner, ends in enumerate([[(0, 0), (1, 0)], [(0, 1), (2, 0)], [(1, 1), (2, 1)]]):
         states = [facet[corner], *(sides[side].states[end] for side, end in ends)]
         nearest = min(states, key=lambda state: float(np.linalg.norm(slope - state.field)))
@@ -283,7 +285,8 @@ def _lower_end(row: tuple[list[State], object, Boundary]) -> float:
 def _joined(group: list[Boundary], dimensions: int) -> Boundary:
     if len(group) == 1:
         return group[0]
-    first, last = group[0], group[-1]
+    first = group[0]
+    last = group[-1]
     states = first.states[0], last.states[1]
     fields = [own.field for own in group if own.field is not None]
     whole = Boundary(

@@ -40,7 +40,8 @@ def _correlations(batch: Batch) -> list[list[list[float]]]:
     """(runs, 2, clusters): their means, and their slopes against x."""
     chains = batch.started(np.random.default_rng(batch.seed))
     batch.sampled(chains, batch.sweeps // 4)
-    x, labels = [], []
+    x = []
+    labels = []
     for _ in range(_SNAPSHOTS):
         x.append(batch.sampled(chains, max(batch.sweeps // (2 * _SNAPSHOTS), 1))[:, -1, 0])
         labels.append(chains.labels)

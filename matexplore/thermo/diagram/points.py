@@ -164,7 +164,8 @@ def _tricritical_points(boundaries: pd.DataFrame, temperatures: list[float]) -> 
         changes = np.flatnonzero(is_jump[1:] != is_jump[:-1])
         if len(changes) % 2 == 0:
             continue
-        below, above = known.iloc[changes[0]], known.iloc[changes[-1] + 1]
+        below = known.iloc[changes[0]]
+        above = known.iloc[changes[-1] + 1]
         tie = below if is_jump[0] else above
         ordered = [own for own in below[["phase_low", "phase_high"]] if own != DISORDERED]
         yield Point(

@@ -160,10 +160,12 @@ class BinaryTables(Tables):
         first, last = np.sort(self._section.corner_x[:, 0])[[0, -1]]
         rows = []
         for temperature, reading in sorted(readings.items()):
-            start, name = first, next(iter(reading.phases.values()), UNRESOLVED)
+            start = first
+            name = next(iter(reading.phases.values()), UNRESOLVED)
             for boundary in reading.boundaries:
                 rows.append((temperature, boundary.phases[0], start, boundary.x[0, 0]))
-                start, name = boundary.x[1, 0], boundary.phases[1]
+                start = boundary.x[1, 0]
+                name = boundary.phases[1]
             rows.append((temperature, name, start, last))
         return pd.DataFrame(rows, columns=["temperature", "phase", "x_low", "x_high"])
 
@@ -205,7 +207,8 @@ class BinaryTables(Tables):
         plateaus = [(*tie.x[:, 0], tie.field[0]) for tie in ties if tie.field is not None]
         points = [(field, x) for low, high, field in plateaus for x in (low, high)]
         for state in reading.phases:
-            x, field = state.x[0], state.field[0]
+            x = state.x[0]
+            field = state.field[0]
             is_stable = all(x <= low if field < at else x >= high for low, high, at in plateaus)
             if is_stable:
                 points.append((field, x))

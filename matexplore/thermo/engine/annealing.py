@@ -30,11 +30,13 @@ def anneal(
         series = chains.run(samples, beta, mus, steps=steps)
         return np.asarray(series[..., 0] - (series[..., 2:] * mus[:, None]).sum(2))
 
-    changes, least = np.diff(energies(33, 0.0, 1)), np.full(len(best), np.inf)
+    changes = np.diff(energies(33, 0.0, 1))
+    least = np.full(len(best), np.inf)
     hottest = abs(changes).sum() / max(np.count_nonzero(changes), 1) or 1.0
     # The last sweep only descends.
     for beta in shown([*np.geomspace(1, _COOLING, sweeps), 1e6]):
         found = energies(1, beta / hottest, max(len(sites), 32))[:, 0]
         losses = found if aim is None else abs(found - aim)
-        best[losses < least], least = chains.labels[losses < least], np.minimum(least, losses)
+        best[losses < least] = chains.labels[losses < least]
+        least = np.minimum(least, losses)
     return best, least

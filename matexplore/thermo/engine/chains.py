@@ -78,14 +78,18 @@ class Chains:
         target: float | None = None,
         device: Device = None,
     ) -> None:
-        sites, tables, count = system.sites, system.tables, len(labels)
-        self.system, self._card = system, card_for(device)
+        sites = system.sites
+        tables = system.tables
+        count = len(labels)
+        self.system = system
+        self._card = card_for(device)
         slots = sites.first_slots + labels
         holders = np.zeros((count, len(sites.sublattices), len(sites) + 1), np.uint32)
         counts = np.empty(holders.shape[:2], np.int64)
         for r, slot in np.ndindex(counts.shape):
             (own,) = (slots[r] == slot).nonzero()
-            holders[r, slot, : len(own)], counts[r, slot] = own, len(own)
+            holders[r, slot, : len(own)] = own
+            counts[r, slot] = len(own)
         is_held = labels[..., None] == np.arange(tables.levels.shape[1])
         spins = is_held.reshape(count, -1).view(np.uint8)
 
@@ -125,13 +129,15 @@ class Chains:
         """(replicas, samples, 2 + species): the energy, the sites off the pattern and the counts of
         the species, each after a sweep or so many `steps`. mus: (replicas, species)
         """
-        sites, count = self.system.sites, self._state.labels.shape[0]
+        sites = self.system.sites
+        count = self._state.labels.shape[0]
         shapes = [(betas, (count,)), (mus, (count, len(sites.species))), (pins, (count,))]
         betas, mus, pins = (
             np.array(np.broadcast_to(given, shape), float) for given, shape in shapes
         )
         ensemble = self._sent(Ensemble(betas, mus @ sites.species, pins, *self._rules))
-        series, steps = np.empty((count, samples, 2 + len(sites.sublattices))), steps or len(sites)
+        series = np.empty((count, samples, 2 + len(sites.sublattices)))
+        steps = steps or len(sites)
         given = self._tables, self._moves, ensemble, self._state
         if self._card:
             try:
@@ -196,16 +202,16 @@ def _warn_once(cause: str) -> None:
 
 
 def card_for(device: Device) -> Any:
-    """The `Card` that is named, or None for the CPU."""
+    """The `GpuKernel` that is named, or None for the CPU."""
     kind, _, index = str(device or "cpu").partition(":")
     if kind == "cpu":
         return None
     if kind != "cuda" or not (index or "0").isdecimal():
         raise InputError(f"the device {str(device)!r} is not available; use cpu, cuda or cuda:N")
     try:
-        from matexplore.thermo.engine.cuda_kernel import Card
+        from matexplore.thermo.engine.cuda_kernel import GpuKernel
 
-        return Card(int(index or 0))
+        return GpuKernel(int(index or 0))
     except Exception as error:  # numba's own kinds cannot be imported without it
         resolve_device(device)  # refuses a card that is not there
         _warn_once(one_line(error)[:100])

@@ -18,7 +18,8 @@ def _wait() -> None:
 
 @cuda.jit(device=True)
 def _total(part: float) -> float:
-    parts, total = cuda.shared.array(WARP, float64), 0.0
+    parts = cuda.shared.array(WARP, float64)
+    total = 0.0
     parts[cuda.threadIdx.x] = part
     cuda.syncthreads()
     for lane in range(WARP):
@@ -39,7 +40,7 @@ def _nothing() -> None:
     pass
 
 
-class Card:
+class GpuKernel:
     """One GPU. Making it raises if numba cannot compile for it."""
 
     def __init__(self, index: int) -> None:

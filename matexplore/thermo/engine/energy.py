@@ -63,10 +63,15 @@ def tables_of(terms: list[Terms], sites: Sites) -> Tables:
 def _split(terms: Terms) -> tuple[np.ndarray, ...]:
     """One site's part of each of the tables. In place of `rows`, each near spin's own bits."""
     spins, values = terms
-    orders, is_used = (spins >= 0).sum(1), values.any(1)
-    levels, is_pair = values[orders == 0].sum(0), (orders == 1) & is_used
-    higher, strengths = spins[(orders > 1) & is_used], values[(orders > 1) & is_used]
-    near, ends, worth = np.unique(higher[higher >= 0]), [0], list[float]()
+    orders = (spins >= 0).sum(1)
+    is_used = values.any(1)
+    levels = values[orders == 0].sum(0)
+    is_pair = (orders == 1) & is_used
+    higher = spins[(orders > 1) & is_used]
+    strengths = values[(orders > 1) & is_used]
+    near = np.unique(higher[higher >= 0])
+    ends = [0]
+    worth = list[float]()
     placed: list[tuple[Integers, Integers]] = []
     for column in strengths.T:
         rows, lengths, coefficients = equal_runs(column, 64)

@@ -139,14 +139,17 @@ class Lockstep:
         """As `Chains.run`. Swaps of equal sites do not count among the steps, and the sites off the
         pattern are counted only if there are pins.
         """
-        sites, count, tables = self._sites, self._count, self._tables
+        sites = self._sites
+        count = self._count
+        tables = self._tables
         betas = self._in_lanes(np.broadcast_to(betas, count).astype(np.float32)[:, None])
         pattern = self._pattern if np.any(pins) else self._pattern[:, :0]
         pins = self._in_lanes(np.broadcast_to(pins, count).astype(np.float32)[:, None])
         mus = np.broadcast_to(mus, (count, len(sites.species))) @ sites.species
         mus = self._in_lanes(mus.astype(np.float32))
         series = np.zeros((len(betas), samples, 2 + len(sites.sublattices), LANES))
-        steps, state = math.ceil((steps or len(sites)) / self._useful), self._state.values()
+        steps = math.ceil((steps or len(sites)) / self._useful)
+        state = self._state.values()
 
         def advance(first: int, last: int) -> None:
             rows = tables.near.shape[1] + 1 + 2 * tables.levels.shape[1]
@@ -184,7 +187,8 @@ def _tables(terms: list[Terms], sites: Sites) -> _Tables:
     for spins, values in terms:
         is_term = (spins >= 0).any(1) & values.any(1)
         levels.append(values.sum(0))
-        spins, values = spins[is_term], values[is_term]
+        spins = spins[is_term]
+        values = values[is_term]
         near.append(np.unique(spins[spins >= 0]))
         by_label = [equal_runs(column, _MOST_IN_RUN) for column in values.T]
         rows, sizes, strengths = map(np.concatenate, zip(*by_label, strict=True))
@@ -192,7 +196,8 @@ def _tables(terms: list[Terms], sites: Sites) -> _Tables:
         runs.append(np.append(0, sizes.cumsum()))
         worth.append(-2 * strengths)
         ends.append(np.cumsum([0, *(len(own) for _, own, _ in by_label)]))
-    places, first = stacked(factors).astype(np.uint32), sites.first_slots[: sites.lattice.active]
+    places = stacked(factors).astype(np.uint32)
+    first = sites.first_slots[: sites.lattice.active]
     fellows = [np.flatnonzero(sites.first_slots == slot) for slot in first]
     kinds = map(len, sites.lattice.species)
     return _Tables(
@@ -212,9 +217,13 @@ def _tables(terms: list[Terms], sites: Sites) -> _Tables:
 @numba.njit(inline="always")
 def _log_uniform(luck: Any) -> Any:
     """The logarithms of the next numbers of xoshiro128+, to the precision of float32."""
-    a, b, c, d = load(luck, 0), load(luck, 1), load(luck, 2), load(luck, 3)
+    a = load(luck, 0)
+    b = load(luck, 1)
+    c = load(luck, 2)
+    d = load(luck, 3)
     bits = viewed(widened(((a + d) >> 1) + 1, np.float32), np.uint32)
-    c, d = c ^ a, d ^ b
+    c = c ^ a
+    d = d ^ b
     for row, word in enumerate((a ^ d, b ^ c, c ^ (b << 9), (d << 11) ^ (d >> 21))):
         store(luck, row, word)
     power = (bits - _HALF_ROOT) >> 23
@@ -247,8 +256,11 @@ def _advance(
     A flip turns a site's rows round, and a swap exchanges them with another's. `local` is scratch.
     """
     levels, near, factors, runs, worth, ends, sublattices, fellows, mobile, neighbours = tables
-    (active, kinds), size = (U(levels.shape[0]), U(levels.shape[1])), U(near.shape[0])
-    seed, energy, zero = shared[0], load(energies, 0), filled(np.float32(0))
+    (active, kinds) = (U(levels.shape[0]), U(levels.shape[1]))
+    size = U(near.shape[0])
+    seed = shared[0]
+    energy = load(energies, 0)
+    zero = filled(np.float32(0))
     before = U(near.shape[1] + 1)
     for sample in range(len(series)):
         seed += GOLDEN
@@ -261,7 +273,9 @@ def _advance(
                 cursor %= U(len(mobile))
             first = U(mobile[cursor])
             own = first % active if active > 1 else U(0)
-            slot, labels, room = sublattices[own, 0], sublattices[own, 1], sublattices[own, 2]
+            slot = sublattices[own, 0]
+            labels = sublattices[own, 1]
+            room = sublattices[own, 2]
             is_hop = not only_swaps and step % _HOP_EVERY == _HOP_EVERY - 1
             if is_hop:
                 second = U(neighbours[first, (other * U(neighbours.shape[1])) >> U(32)])
@@ -275,7 +289,9 @@ def _advance(
                 for label in range(labels):
                     store(local, before + n * kinds + label, load(held, picked[n] * kinds + label))
 
-            change, work, pinned = zero, zero, zero
+            change = zero
+            work = zero
+            pinned = zero
             for n in range(count):
                 site = picked[n]
                 basis = site % active if active > 1 else U(0)
@@ -284,7 +300,8 @@ def _advance(
                 for label in range(labels):
                     turned = label + turn if label + turn < labels else label + turn - labels
                     source = (U(1) - n) * kinds + label if swaps else turned
-                    new, row = load(local, before + source), site * kinds + label
+                    new = load(local, before + source)
+                    row = site * kinds + label
                     gain = widened(new, np.float32) - widened(load(held, row), np.float32)
                     store(held, row, new)
                     field = filled(levels[basis, label])
@@ -305,7 +322,8 @@ def _advance(
             energy += widened(if_positive(margin, change, zero), np.float64)
             for n in range(count):
                 for label in range(labels):
-                    row, old = picked[n] * kinds + label, load(local, before + n * kinds + label)
+                    row = picked[n] * kinds + label
+                    old = load(local, before + n * kinds + label)
                     store(held, row, if_positive(margin, load(held, row), old))
         found = series[sample]
         store(found, 0, energy)

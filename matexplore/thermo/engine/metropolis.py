@@ -100,19 +100,30 @@ def sampler(width: int, total: Callable[[Any], Any], wait: Callable[[], None]) -
         sizes, changes, nets = moves
         labels, spins, fields, holders, counts, energies, off, seeds, words, codes, picked = state
         betas, mus, pins, pattern, target, limits, logs = ensemble
-        r, lane, stride = U(r), U(lane if width > 1 else 0), U(width)
-        seed, energy, beta, pin = seeds[r], energies[r], betas[r], pins[r]
-        kinds, active, groups = U(levels.shape[1]), U(levels.shape[0]), U(near.shape[1] // 4)
+        r = U(r)
+        lane = U(lane if width > 1 else 0)
+        stride = U(width)
+        seed = seeds[r]
+        energy = energies[r]
+        beta = betas[r]
+        pin = pins[r]
+        kinds = U(levels.shape[1])
+        active = U(levels.shape[0])
+        groups = U(near.shape[1] // 4)
         astray = off[r]
         for sample in range(series.shape[1]):
             for _ in range(steps):
                 seed += GOLDEN
                 luck = scrambled(seed)
                 move = ((luck & U(0xFFFFFF)) * U(sizes.shape[0])) >> U(24)
-                size, change, work, strays = U(sizes[move]), 0.0, 0.0, 0
+                size = U(sizes[move])
+                change = 0.0
+                work = 0.0
+                strays = 0
                 odds = math.log(BINS)
                 for n in range(size):  # the ways to make this move, over those to undo it
-                    source, goal = U(changes[move, n, 0]), U(changes[move, n, 1])
+                    source = U(changes[move, n, 0])
+                    goal = U(changes[move, n, 1])
                     odds += logs[U(max(counts[r, source] + changes[move, n, 4], 0))]
                     odds -= logs[U(max(counts[r, goal] + changes[move, n, 5], 1))]
                     work += mus[r, goal] - mus[r, source]
@@ -125,7 +136,8 @@ def sampler(width: int, total: Callable[[Any], Any], wait: Callable[[], None]) -
                     continue
                 for n in range(size):
                     source = U(changes[move, n, 0])
-                    old, new = U(changes[move, n, 2]), U(changes[move, n, 3])
+                    old = U(changes[move, n, 2])
+                    new = U(changes[move, n, 3])
                     seed += GOLDEN
                     count = U(counts[r, source])
                     place = ((scrambled(seed) >> U(32)) * count) >> U(32)
@@ -153,12 +165,15 @@ def sampler(width: int, total: Callable[[Any], Any], wait: Callable[[], None]) -
                     wait()
                     for is_new in range(2 if groups else 0):
                         label = new if is_new else old
-                        first, last = U(ends[basis, label]) + lane, U(ends[basis, label + U(1)])
+                        first = U(ends[basis, label]) + lane
+                        last = U(ends[basis, label + U(1)])
                         for w in range(first, last, stride):
                             words[r, w] = 0
                         for g in range(U(0), groups if last > first else U(0), U(4)):
-                            a, b = codes[r, g], codes[r, g + U(1)]
-                            c, d = codes[r, g + U(2)], codes[r, g + U(3)]
+                            a = codes[r, g]
+                            b = codes[r, g + U(1)]
+                            c = codes[r, g + U(2)]
+                            d = codes[r, g + U(3)]
                             for w in range(first, last, stride):
                                 half = rows[basis, a, w] ^ rows[basis, b, w]
                                 words[r, w] ^= half ^ rows[basis, c, w] ^ rows[basis, d, w]
@@ -170,7 +185,8 @@ def sampler(width: int, total: Callable[[Any], Any], wait: Callable[[], None]) -
                     strays += int(pattern[r, site] == old) - int(pattern[r, site] == new)
                     if lane == 0:
                         holders[r, source, place] = holders[r, source, count - U(1)]
-                        counts[r, source], picked[r, n] = count - U(1), site
+                        counts[r, source] = count - U(1)
+                        picked[r, n] = site
                         for k in range(kinds if groups else U(0)):
                             spins[r, site * kinds + k] = new == k
                     wait()
@@ -179,21 +195,27 @@ def sampler(width: int, total: Callable[[Any], Any], wait: Callable[[], None]) -
                 if target.shape[0]:
                     cost = abs(energy + change - target[0]) - abs(energy - target[0])
                 odds += beta * (work - cost) - pin * strays
-                low, bar, side = logs[luck >> U(56)], logs[(luck >> U(56)) + U(1)], U(0)
+                low = logs[luck >> U(56)]
+                bar = logs[(luck >> U(56)) + U(1)]
+                side = U(0)
                 if abs(2 * odds - low - bar) <= bar - low:  # inside the bin, in a single test
                     bar = math.log((np.int64(luck >> U(24)) + 0.5) * 2.0**-40 * BINS)
                 if bar < odds:
-                    energy, astray, side = energy + change, astray + strays, U(1)
+                    energy = energy + change
+                    astray = astray + strays
+                    side = U(1)
                     for n in range(size):
                         site = U(picked[r, n])
-                        old, new = U(changes[move, n, 2]), U(changes[move, n, 3])
+                        old = U(changes[move, n, 2])
+                        new = U(changes[move, n, 3])
                         basis = site % active if active > 1 else U(0)
                         for j in range(lane, U(reach[basis]), stride):
                             pair = 2 * (weights[basis, new, j] - weights[basis, old, j])
                             fields[r, partners[site, j]] -= pair
                         wait()
                 for n in range(size if lane == 0 else U(0)):
-                    site, slot = U(picked[r, n]), U(changes[move, n, side])
+                    site = U(picked[r, n])
+                    slot = U(changes[move, n, side])
                     labels[r, site] = label = U(changes[move, n, U(2) + side])
                     holders[r, slot, U(counts[r, slot])] = site
                     counts[r, slot] += 1
@@ -205,7 +227,9 @@ def sampler(width: int, total: Callable[[Any], Any], wait: Callable[[], None]) -
                 for s in range(counts.shape[1]):
                     series[r, sample, 2 + s] = counts[r, s]
         wait()
-        seeds[r], energies[r], off[r] = seed, energy, astray
+        seeds[r] = seed
+        energies[r] = energy
+        off[r] = astray
 
     return advance
 
@@ -217,11 +241,13 @@ _alone = sampler(1, register_jitable(lambda part: part), register_jitable(lambda
 @numba.njit
 def fields_of(tables: Any, spins: Any) -> Any:
     """Both are (replicas, sites * labels)."""
-    fields, (active, kinds) = np.empty(spins.shape), tables.levels.shape
+    fields = np.empty(spins.shape)
+    (active, kinds) = tables.levels.shape
     for r in range(len(spins)):
         for own in range(spins.shape[1]):
             site, label = divmod(own, kinds)
-            field, weights = 0.0, tables.weights[site % active, label]
+            field = 0.0
+            weights = tables.weights[site % active, label]
             for j in range(tables.reach[site % active]):
                 field += weights[j] * (1 - 2 * int(spins[r, tables.partners[site, j]]))
             fields[r, own] = tables.levels[site % active, label] + field

@@ -15,7 +15,8 @@ from matexplore.errors import InputError
 from matexplore.expansion.lattice.parent import Floats, Integers
 from matexplore.thermo.engine.sites import Sites
 
-_MOST_CHANGES, _MOST_TRIED = 12, 300_000
+_MOST_CHANGES = 12
+_MOST_TRIED = 300_000
 
 Change = tuple[int, int]  # from a slot, to a slot
 

@@ -158,7 +158,8 @@ class Sites:
 
     def counted(self, concentrations: Concentrations) -> Region:
         """Limits on concentrations, as whole numbers of these sites."""
-        names, rows = components(self.lattice)[0], []
+        names = components(self.lattice)[0]
+        rows = []
         for name, (low, high) in count_bounds(self.lattice, self.cell.size, concentrations).items():
             rows += [low / len(self) - (own := np.equal(names, name)), own - high / len(self)]
         return Region(np.zeros((0, len(names))), np.reshape(rows, (-1, len(names))))
@@ -167,8 +168,10 @@ class Sites:
         """(slots,): counts that lie in `region`, nearest to `near` or else to equal shares."""
         from scipy.optimize import LinearConstraint, milp
 
-        slots, room = len(self.sublattices), np.bincount(self.sublattices[self.first_slots])
-        even, unit = (room / np.bincount(self.sublattices))[self.sublattices], np.eye(slots)
+        slots = len(self.sublattices)
+        room = np.bincount(self.sublattices[self.first_slots])
+        even = (room / np.bincount(self.sublattices))[self.sublattices]
+        unit = np.eye(slots)
         even = even if near is None else near.astype(float)
         owners = np.equal.outer(range(len(room)), self.sublattices) * 1.0
         frozen = self.counts(self._frozen_labels)[self.is_frozen_slot]

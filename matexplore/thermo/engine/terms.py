@@ -23,7 +23,8 @@ Terms = tuple[Integers, Floats]  # the spins (terms, most factors), -1 for none;
 
 def terms_of(space: ClusterSpace, eci: Floats, sites: Sites) -> list[Terms]:
     """Those of each site of cell 0 in the whole cell's energy. `eci` gives one mixing site's."""
-    active, labels = sites.lattice.active, max(map(len, sites.choices))
+    active = sites.lattice.active
+    labels = max(map(len, sites.choices))
     members = []
     for order, block in enumerate(space.blocks[1:], start=1):
         own = eci[space.orders == order]
@@ -38,7 +39,8 @@ def _terms(
     sites: Sites, site: int, members: list[tuple[Integers, Floats]], ewald: float
 ) -> Iterator[Terms]:
     """All that hold this site of cell 0. A term's coefficients are by that site's label."""
-    lattice, labels = sites.lattice, max(map(len, sites.choices))
+    lattice = sites.lattice
+    labels = max(map(len, sites.choices))
     functions = np.zeros((lattice.active, labels - 1, labels))
     for basis, names in enumerate(lattice.species[: lattice.active]):
         # A label that the site lacks repeats the first, and so needs no spin.
@@ -59,7 +61,8 @@ def _terms(
             values[is_same, second] = 1
         yield from _in_spins(numbers[:, 1:], values[:, 1:], shares[:, None] * values[:, 0])
     if ewald:
-        charges, table = charges_of(lattice), ewald * potentials(lattice, sites.cell)[site]
+        charges = charges_of(lattice)
+        table = ewald * potentials(lattice, sites.cell)[site]
         valid = np.arange(labels) < np.array(list(map(len, lattice.species)))[:, None]
         charges = np.where(valid, charges, charges[:, :1])
         others = np.delete(np.arange(len(sites)), site)
@@ -76,7 +79,8 @@ def _in_spins(numbers: Integers, values: Floats, own: Floats) -> Iterator[Terms]
     """Products of functions, values: (terms, factors, labels), of the sites numbers: (terms,
     factors).
     """
-    labels, factors = own.shape[1], numbers.shape[1]
+    labels = own.shape[1]
+    factors = numbers.shape[1]
     slopes = (values[..., :1] - values[..., 1:]) / 2
     parts = np.concatenate([values[..., :1] - slopes.sum(-1, keepdims=True), slopes], axis=-1)
     for way in map(np.array, product(range(labels), repeat=factors)):
@@ -104,7 +108,8 @@ def equal_runs(coefficients: Floats, most: int) -> tuple[Integers, Integers, Flo
     """
     (rows,) = coefficients.nonzero()
     rounded = (coefficients[rows] / abs(coefficients).max(initial=1e-300)).round(11)
-    rows, rounded = rows[order := rounded.argsort(kind="stable")], rounded[order]
+    rows = rows[order := rounded.argsort(kind="stable")]
+    rounded = rounded[order]
     (starts,) = ((np.arange(len(rows)) - np.searchsorted(rounded, rounded)) % most == 0).nonzero()
     return rows, np.diff(starts, append=len(rows)), coefficients[rows[starts]]
 
@@ -117,7 +122,8 @@ def stacked(arrays: Sequence[np.ndarray]) -> np.ndarray:
 
 def around(sites: Sites, spins: Integers) -> np.ndarray:
     """(sites, any): the spins (active, any) around the sites of cell 0, moved to every cell."""
-    cells, in_cell = sites.cell.cells, sites.lattice.active * max(map(len, sites.choices))
+    cells = sites.cell.cells
+    in_cell = sites.lattice.active * max(map(len, sites.choices))
     homes, which = np.unique(spins // in_cell, return_inverse=True)
     parts = np.array_split(cells, len(cells) * len(homes) // (1 << 20) + 1)
     moved = np.vstack(

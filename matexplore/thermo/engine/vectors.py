@@ -31,7 +31,8 @@ class Vector(types.Type):
     """Of unsigned or floating-point numbers."""
 
     def __init__(self, dtype: Any) -> None:
-        self.dtype, self.is_float = dtype, isinstance(dtype, types.Float)
+        self.dtype = dtype
+        self.is_float = isinstance(dtype, types.Float)
         super().__init__(f"Vector({dtype})")
 
 
@@ -80,7 +81,8 @@ def filled(typing: Any, number: Any) -> Any:
     """That number in every lane."""
 
     def emit(context: Any, builder: Any, signature: Any, given: Any) -> Any:
-        empty, index = context.get_value_type(signature.return_type)(None), ir.IntType(32)
+        empty = context.get_value_type(signature.return_type)(None)
+        index = ir.IntType(32)
         first = builder.insert_element(empty, given[0], index(0))
         return builder.shuffle_vector(first, empty, ir.VectorType(index, LANES)(None))
 

@@ -60,7 +60,8 @@ def find_ground_states(
     for cell in _annealed_cells(section, coupled_axes(model)):
         rows = _corners(x, energies, orderings)
         orderings = [orderings[row] for row in rows]
-        x, energies = x[rows], energies[rows]
+        x = x[rows]
+        energies = energies[rows]
         hull = LowerHull.of(x, energies)
         sites = Sites(section.lattice, cell, section.unit.frozen)
         try:

@@ -20,8 +20,10 @@ from matexplore.thermo.engine.sites import Labels, Sites
 from matexplore.thermo.quasirandom.occupancies import lattice_to_fill, slot_counts
 from matexplore.thermo.sampling.order import instances, shell_radii
 
-MAX_SITES, MAX_SHELLS = 10_000, 12
-_CELLS_TRIED, _TRIPLET_WEIGHT = 24, 0.25
+MAX_SITES = 10_000
+MAX_SHELLS = 12
+_CELLS_TRIED = 24
+_TRIPLET_WEIGHT = 0.25
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -95,7 +97,8 @@ def sqs(
 
     def annealed(sites: Sites, length: int) -> tuple[float, Sites, Labels, Floats, Integers]:
         counting, owners = _counting(sites, shells, counts)
-        labels, order = sites.shuffled(counts, rng), sites.first_slots.argsort(kind="stable")
+        labels = sites.shuffled(counts, rng)
+        order = sites.first_slots.argsort(kind="stable")
         spans = np.array(
             [
                 np.searchsorted(sites.first_slots[order], sites.first_slots, side)
@@ -145,7 +148,10 @@ def _counting(
     sizes = np.bincount(sites.sublattices)[sites.sublattices]
     shares = counts / np.bincount(sites.sublattices, counts)[sites.sublattices]
     numbers: dict[tuple[int, ...], int] = {}
-    bins, expected, offsets, entries = list[int](), list[float](), list[int](), []
+    bins = list[int]()
+    expected = list[float]()
+    offsets = list[int]()
+    entries = []
     for shell, (_, members) in enumerate(shells):
         kinds, which = np.unique(sites.first_slots[members[..., 3]], axis=0, return_inverse=True)
         for number, firsts in enumerate(kinds):
@@ -184,14 +190,18 @@ def _anneal(
 ) -> tuple[float, Floats]:
     """Leaves the best labels in `best`, and returns their loss and their bins' counts."""
     offsets, starts, which, worth, bins, expected, weights = counting
-    labels, codes, seen = best.astype(np.int32), offsets.astype(np.int32), np.zeros(len(expected))
+    labels = best.astype(np.int32)
+    codes = offsets.astype(np.int32)
+    seen = np.zeros(len(expected))
     for site in range(len(labels)):
         for entry in range(starts[site], starts[site + 1]):
             codes[which[entry]] += worth[entry] * labels[site]
     for code in codes:
         seen[bins[code]] += 1
     loss = least = (weights * np.abs(seen - expected)).sum()
-    trial, kept, state = seen.copy(), seen.copy(), np.uint64(seed)
+    trial = seen.copy()
+    kept = seen.copy()
+    state = np.uint64(seed)
     # The loss moves in steps of about a bin's weight, which sets the temperatures.
     heat = 2.0 * weights.sum() / max(np.count_nonzero(weights), 1) * np.sqrt(len(weights) / 10)
     cooling = 0.06 ** (1 / steps)

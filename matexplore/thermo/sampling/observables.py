@@ -28,15 +28,15 @@ def observed(
 
     The first chain started hot and the second cold. If they disagree, so much goes into the errors.
     """
-    size, length = len(order.sites), series.shape[1]
-    grand, shares = series[..., 0] - series[..., 2:] @ mu, series[..., 2:] / size
+    size = len(order.sites)
+    length = series.shape[1]
+    grand = series[..., 0] - series[..., 2:] @ mu
+    shares = series[..., 2:] / size
     watched = np.concatenate([grand[..., None] * beta / size, shares], axis=-1)
     start = max(length // 10, *(settled_from(own) for chain in watched for own in chain.T))
-    grand, shares, kept = (
-        grand[:, start:],
-        shares[:, start:],
-        snapshots[:, start * snapshots.shape[1] // length :],
-    )
+    grand = grand[:, start:]
+    shares = shares[:, start:]
+    kept = snapshots[:, start * snapshots.shape[1] // length :]
 
     def variance(values: Floats) -> Floats:
         return np.asarray(np.square(values - values.mean(1, keepdims=True)))

@@ -20,7 +20,8 @@ _NOISE = 7  # the largest structure factor among many waves of a random alloy st
 
 def shell_radii(lattice: ParentLattice, order: int, count: int) -> Floats:
     """The first distinct longest edges of clusters of so many mixing sites, in Å."""
-    reach, radii = lattice.spacing, np.empty(0)
+    reach = lattice.spacing
+    radii = np.empty(0)
     while len(radii) < count:
         reach *= 1.2
         lengths = orbits.edges(lattice, orbits.orbits_of_order(lattice, order, reach))
@@ -38,14 +39,17 @@ class Order:
     """For configurations labels: (snapshots, sites) of one supercell."""
 
     def __init__(self, sites: Sites, shells: int = 0) -> None:
-        self.sites, (self.names, table) = sites, components(sites.lattice)
-        self._table, self._shells = np.tile(table, (sites.cell.size, 1)), shells
+        self.sites = sites
+        (self.names, table) = components(sites.lattice)
+        self._table = np.tile(table, (sites.cell.size, 1))
+        self._shells = shells
 
     def warren_cowley(self, labels: Labels) -> dict[str, Floats]:
         """(snapshots,) by names such as alpha1_Cu_Au: 1 less the unlike pairs of a shell over those
         of a random filling of each sublattice. NaN where that has none.
         """
-        count, found = len(self.names), {}
+        count = len(self.names)
+        found = {}
         slots = np.array(
             [
                 np.bincount(row, minlength=len(self.sites.sublattices))
@@ -141,7 +145,9 @@ class Order:
     @cached_property
     def _pairs(self) -> list[tuple[csr_array, np.ndarray]]:
         """Each shell's pairs as a matrix (sites, sites), and how many join two sublattices."""
-        lattice, count, found = self.sites.lattice, len(self.sites.choices), []
+        lattice = self.sites.lattice
+        count = len(self.sites.choices)
+        found = []
         members = orbits.members(
             lattice, orbits.orbits_of_order(lattice, 2, self.radii[-1] + 1e-3)
         )[0]

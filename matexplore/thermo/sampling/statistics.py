@@ -27,6 +27,7 @@ def mean_and_sd(series: Floats) -> tuple[float, float]:
 
 def settled_from(series: Floats) -> int:
     """The start that leaves the least variance for its length (White's MSER rule), up to 3/4."""
-    tail, lengths = (series - series[-1])[::-1], np.arange(1, len(series) + 1)
+    tail = (series - series[-1])[::-1]
+    lengths = np.arange(1, len(series) + 1)
     variances = np.square(tail).cumsum() / lengths - np.square(tail.cumsum() / lengths)
     return int((variances / lengths)[::-1][: 3 * len(series) // 4 + 1].argmin())

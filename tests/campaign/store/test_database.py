@@ -47,7 +47,9 @@ def work_until_killed(path, life, receipts):
 
 
 def test_a_kill_at_any_moment_loses_no_acknowledged_row(path):
-    rng, acknowledged, interrupted = random.Random(0), set(), 0
+    rng = random.Random(0)
+    acknowledged = set()
+    interrupted = 0
     for life in range(KILLS):
         ours, theirs = FORK.Pipe(duplex=False)
         worker = FORK.Process(target=work_until_killed, args=(path, life, theirs))

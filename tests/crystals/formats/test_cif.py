@@ -16,7 +16,8 @@ CELLS = {
     "hexagonal": (21, 21, 26, 90, 90, 120),
     "cubic": (31, 31, 31, 90, 90, 90),
 }
-CUBE, HEXAGON = (8.08, 8.08, 8.08, 90, 90, 90), (3.8, 3.8, 6.2, 90, 90, 120)
+CUBE = (8.08, 8.08, 8.08, 90, 90, 90)
+HEXAGON = (3.8, 3.8, 6.2, 90, 90, 120)
 
 
 def cif(atoms, group="P 1", cell=CUBE, more=""):
@@ -50,7 +51,8 @@ def test_the_cell_is_filled_as_gemmi_fills_it(number, point):
 def test_real_files_give_the_sites_that_pymatgen_finds(data):
     for name in ["cod_1000035", "cod_2002023_nosymm", "cod_9000028", "vesta_Li10GeP2S12"]:
         path = data / f"structure_files/{name}.cif"
-        ours, theirs = read(path.read_text()), Structure.from_file(path)
+        ours = read(path.read_text())
+        theirs = Structure.from_file(path)
         distances = ours.lattice.get_all_distances(ours.frac_coords, theirs.frac_coords)
         assert distances.min(1).max() < 1e-2
         for site, row in zip(ours, distances.argmin(1), strict=True):

@@ -51,7 +51,8 @@ def test_valid_spellings_give_the_same_crystal(tmp_path, name, text):
 
 @given(st.integers(0, 1000), st.integers(1, 3))
 def test_xsf_gives_back_what_ase_wrote(seed, steps):
-    random, stream = np.random.default_rng(seed), io.StringIO()
+    random = np.random.default_rng(seed)
+    stream = io.StringIO()
     numbers = random.integers(1, 95, 4)
     images = [
         Atoms(numbers, random.random((4, 3)), cell=5 * np.eye(3) + random.random((3, 3)), pbc=True)

@@ -104,7 +104,8 @@ def test_any_other_run_is_refused_with_its_cause(content, cause):
 
 def test_a_real_relaxation_is_refused_without_its_last_step_or_with_other_settings(data):
     whole = gzip.decompress((data / "alloys/vasp/Al.xml.gz").read_bytes())
-    start, end = whole.rindex(b"<calculation>"), whole.index(b'<structure name="finalpos"')
+    start = whole.rindex(b"<calculation>")
+    end = whole.index(b'<structure name="finalpos"')
     with pytest.raises(ValueError, match="a stress of 15"):
         parse_vasprun(whole[:start] + whole[end:])
     for tag, value in [("ICHARG", 11), ("IBRION", 0)]:

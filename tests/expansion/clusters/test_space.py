@@ -21,10 +21,12 @@ def test_correlations_equal_icets(data, name):
     reference = json.loads((data / f"alloys/ref_correlations_{name}.json").read_text())
     if name == "bcc_binary":
         lattice = ParentLattice.named("bcc", 1, ["Fe", "Co"])
-        space, key = ClusterSpace.smallest(lattice, [27, 58, 15]), "correlations"
+        space = ClusterSpace.smallest(lattice, [27, 58, 15])
+        key = "correlations"
     else:
         lattice = ParentLattice.named("fcc", 1, ["Pd", "Ag", "Au"])
-        space, key = ClusterSpace.within(lattice, reference["cutoffs"]), "cluster_vector"
+        space = ClusterSpace.within(lattice, reference["cutoffs"])
+        key = "cluster_vector"
     ours = [identity(lattice, cluster) for block in space.blocks for cluster in block]
     columns = []
     for cluster in reference["clusters"]:
@@ -54,10 +56,12 @@ def test_site_functions_are_orthogonal_and_complete(species):
 
 def test_a_pair_energy_lies_in_the_span_of_the_correlations(lattice):
     """Any energy of pairs, summed over pymatgen's neighbours, is a pair expansion."""
-    rng, cutoff = np.random.default_rng(0), 4.6
+    rng = np.random.default_rng(0)
+    cutoff = 4.6
     orderings = list(enumerate_orderings(lattice, 4 if lattice.active > 1 else 6))
     orderings = [orderings[row] for row in rng.permutation(len(orderings))[:120]]
-    charge, energies = rng.normal(size=100), []
+    charge = rng.normal(size=100)
+    energies = []
     for ordering in orderings:
         structure = ordering.to_structure()
         i, j, _, distance = structure.get_neighbor_list(cutoff)
@@ -85,7 +89,8 @@ def test_orbits_hold_each_triplet_once(lattice):
 
 
 def test_the_smallest_are_the_start_of_a_longer_list(bcc):
-    few, many = ClusterSpace.smallest(bcc, [5, 12, 20]), ClusterSpace.within(bcc, [9, 9, 8])
+    few = ClusterSpace.smallest(bcc, [5, 12, 20])
+    many = ClusterSpace.within(bcc, [9, 9, 8])
     assert Counter(few.orders) == {0: 1, 1: 1, 2: 5, 3: 12, 4: 20}
     for short, long in zip(few.blocks, many.blocks, strict=True):
         assert np.array_equal(short, long[: len(short)])
@@ -99,6 +104,7 @@ def test_an_explosion_is_refused_with_its_count(bcc, cutoffs):
 
 @pytest.mark.cuda
 def test_cuda_correlates_as_the_cpu_does(lattice):
-    space, orderings = ClusterSpace.within(lattice, [6, 4.5]), [*enumerate_orderings(lattice, 3)]
+    space = ClusterSpace.within(lattice, [6, 4.5])
+    orderings = [*enumerate_orderings(lattice, 3)]
     on_cpu, on_cuda = (space.correlations(orderings, device=device) for device in ("cpu", "cuda"))
     torch.testing.assert_close(on_cuda.cpu(), on_cpu)

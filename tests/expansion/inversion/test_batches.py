@@ -51,7 +51,8 @@ def test_folds_are_fitted_as_they_would_be_alone(generator, method):
 
 @pytest.mark.parametrize("structures", [15, 60])
 def test_the_prior_is_where_the_plain_evidence_peaks(structures):
-    rng, sizes = np.random.default_rng(1), np.linspace(0, 1, 30)
+    rng = np.random.default_rng(1)
+    sizes = np.linspace(0, 1, 30)
     X = rng.normal(size=(structures, 30))
     y = X @ (np.exp(-3 * sizes) * rng.normal(size=30)) + 0.2 * rng.normal(size=structures)
     unit = np.square(X).sum() / 30

@@ -35,7 +35,8 @@ def test_exact_data_give_the_papers_hamiltonian(method, case):
 
 @pytest.mark.parametrize("method", SEARCHES)
 def test_noisy_data_give_it_too_in_any_column_order_and_unit(method):
-    case, order = Case(160, "G", 0.2), np.random.default_rng(0).permutation(100)
+    case = Case(160, "G", 0.2)
+    order = np.random.default_rng(0).permutation(100)
     fit = invert(7 * case.exact.X[:, order], 1e-6 * case.values, method)
     assert sorted(order[fit.support]) == case.exact.truth
     assert fit.noise == pytest.approx(0.2e-6, rel=0.15)
@@ -91,7 +92,8 @@ def test_a_constant_column_takes_any_offset(method, offset):
 @pytest.mark.parametrize("method", METHODS)
 def test_many_terms_of_like_size_are_all_found(method):
     rng = np.random.default_rng(0)
-    X, eci = rng.normal(size=(50, 30)), rng.choice([-1.0, 1.0], 30)
+    X = rng.normal(size=(50, 30))
+    eci = rng.choice([-1.0, 1.0], 30)
     fit = invert(X, X @ eci + 0.01 * rng.normal(size=50), method, **QUICK)
     assert abs(fit.eci.numpy() - eci).max() < 0.02
 
@@ -125,9 +127,13 @@ def test_a_composition_that_was_never_varied_gets_a_wide_error_bar(method):
 
 
 def test_bayes_learns_the_decay_and_its_error_bars_are_honest():
-    radius, gains, scores, eci_scores = np.linspace(0, 1, 60), [], [], []
+    radius = np.linspace(0, 1, 60)
+    gains = []
+    scores = []
+    eci_scores = []
     for rng in map(np.random.default_rng, range(12)):
-        X, eci = rng.normal(size=(250, 60)), np.exp(-5 * radius) * rng.normal(size=60)
+        X = rng.normal(size=(250, 60))
+        eci = np.exp(-5 * radius) * rng.normal(size=60)
         y = X @ eci + 0.2 * rng.normal(size=250)
         fit = invert(X[:70], y[:70], "bayes", descriptors=radius[:, None])
         mean, sd = (part.numpy() for part in fit.predict(X[70:]))
@@ -161,7 +167,8 @@ def test_the_criteria_that_know_the_noise():
 
 
 def test_the_recipe_goes_on_to_a_database_that_forks():
-    nested, forking = Case(80, "G", 0.1), Case(160, "G", 0.1, draw=0, pool=LARGE_POOL)
+    nested = Case(80, "G", 0.1)
+    forking = Case(160, "G", 0.1, draw=0, pool=LARGE_POOL)
     databases = [(case.exact.X, case.values) for case in (nested, forking)]
     with pytest.raises(UnresolvedError, match="do not fork"):
         five_step_recipe(databases[:1])
@@ -172,7 +179,8 @@ def test_the_recipe_goes_on_to_a_database_that_forks():
 
 def test_nested_validation_is_not_fooled_by_selection_or_by_replicates(generator):
     rng = np.random.default_rng(0)
-    X, y = rng.normal(size=(30, 200)).repeat(2, 0), rng.normal(size=30).repeat(2)
+    X = rng.normal(size=(30, 200)).repeat(2, 0)
+    y = rng.normal(size=30).repeat(2)
     y += 0.01 * rng.normal(size=60)
     mean, _ = cross_validate(X, y, lambda X, y: invert(X, y, "bayes"), 5, generator)
     assert (mean.numpy() - y).std() > 0.9 * y.std()

@@ -27,8 +27,11 @@ def drawn(seed, *shape):
 
 @given(seed=st.integers(0, 999), size=st.integers(1, 6), clusters=st.sampled_from([1, 5, 30]))
 def test_closed_form_equals_refits_over_a_batch_of_values_and_weights(seed, size, clusters):
-    X, y, penalty = drawn(seed, 20, clusters), drawn(seed + 1, 3, 1, 20), drawn(seed, 2, clusters)
-    sets, penalty = validation_sets(20, size, 9, torch.manual_seed(seed)), penalty.exp()
+    X = drawn(seed, 20, clusters)
+    y = drawn(seed + 1, 3, 1, 20)
+    penalty = drawn(seed, 2, clusters)
+    sets = validation_sets(20, size, 9, torch.manual_seed(seed))
+    penalty = penalty.exp()
     slow = [[refitted_error(X, values[0], weights, sets) for weights in penalty] for values in y]
     assert np.allclose(prediction_error(X, y, penalty, sets), slow, rtol=1e-9)
     eci = ridge(X, y, penalty)
@@ -37,8 +40,11 @@ def test_closed_form_equals_refits_over_a_batch_of_values_and_weights(seed, size
 
 @pytest.mark.parametrize("size", [1, 4])
 def test_fixed_columns_and_downdates_equal_refits(size, generator):
-    X, y, sets = drawn(0, 24, 7), drawn(1, 24), validation_sets(24, size, 30, generator)
-    problem, penalty = InversionProblem.of(X, y, [0, 1]).validated_on(sets), drawn(2, 7).exp()
+    X = drawn(0, 24, 7)
+    y = drawn(1, 24)
+    sets = validation_sets(24, size, 30, generator)
+    problem = InversionProblem.of(X, y, [0, 1]).validated_on(sets)
+    penalty = drawn(2, 7).exp()
     penalty[:2] = 0
     fast = problem.error(problem.X[:, 2:], penalty[2:])
     assert float(fast) == pytest.approx(refitted_error(X, y, penalty, sets))
@@ -49,7 +55,9 @@ def test_fixed_columns_and_downdates_equal_refits(size, generator):
 
 @pytest.mark.parametrize("size", [1, 3])
 def test_a_column_that_only_one_structure_has_cannot_be_validated(size, generator):
-    X, y, sets = drawn(0, 12, 2), drawn(1, 12), validation_sets(12, size, 1, generator)
+    X = drawn(0, 12, 2)
+    y = drawn(1, 12)
+    sets = validation_sets(12, size, 1, generator)
     copied = prediction_error(X[:, [0, 1, 1]], y, sets=sets)
     torch.testing.assert_close(copied, prediction_error(X, y, sets=sets))
     X[1:, 1] = 0

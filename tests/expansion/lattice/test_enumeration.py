@@ -31,7 +31,8 @@ def test_pymatgen_finds_no_two_alike_and_none_with_a_smaller_cell(lattice):
 
 @pytest.mark.parametrize("limits", [(0, 0.25), (0.333, 0.333), (0.5, 1)])
 def test_limits_equal_filtering(lattice, limits):
-    name, size = lattice.species[0][0], 3
+    name = lattice.species[0][0]
+    size = 3
     room = sum(name in names for names in lattice.species)
 
     def key(ordering):

@@ -15,7 +15,8 @@ from matexplore.expansion.lattice.mapping import placed
 @settings(max_examples=12)
 @given(seed=st.integers(0, 1000))
 def test_correlations_ignore_cell_order_rotation_shift_and_relaxation(lattice, seed):
-    rng, space = np.random.default_rng(seed), ClusterSpace.within(lattice, [6, 4.5])
+    rng = np.random.default_rng(seed)
+    space = ClusterSpace.within(lattice, [6, 4.5])
     ordering = rng.choice(list(enumerate_orderings(lattice, 3)))
     larger = ordering.to_structure() * [[1, 1, 0], [0, rng.integers(1, 4), 1], [1, 0, 1]]
     turn = Rotation.random(random_state=seed).as_matrix() if seed % 3 else np.eye(3)
@@ -23,7 +24,8 @@ def test_correlations_ignore_cell_order_rotation_shift_and_relaxation(lattice, s
     order = rng.permutation(len(larger))
     points = larger.cart_coords + rng.normal(size=3) + 0.06 * rng.normal(size=(len(larger), 3))
     species = [larger[row].specie for row in order]
-    cell, points = larger.lattice.matrix @ change, points[order] @ change
+    cell = larger.lattice.matrix @ change
+    points = points[order] @ change
     disguised = Structure(cell, species, points, coords_are_cartesian=True)
     torch.testing.assert_close(*space.correlations([ordering, disguised]))
 
@@ -102,5 +104,6 @@ def test_all_real_cells_give_the_correlations_of_their_ideal_ones(data, relaxed,
 def test_an_ideal_structure_keeps_its_labels_where_sublattices_could_swap():
     lattice = ParentLattice.of(2.9 * np.eye(3), [[0, 0, 0], [0.5] * 3], ["Ni,Al", "Al,Ni,Vac"])
     orderings = list(enumerate_orderings(lattice, 2))
-    space, structures = ClusterSpace.within(lattice, [3]), [o.to_structure() for o in orderings]
+    space = ClusterSpace.within(lattice, [3])
+    structures = [o.to_structure() for o in orderings]
     torch.testing.assert_close(space.correlations(structures), space.correlations(orderings))

@@ -36,7 +36,8 @@ def test_three_digits_keep_hcp_hexagonal(tmp_path):
 
 
 def test_partial_occupancies_give_sublattices_and_vacancies(tmp_path):
-    species, sites = [{"Li": 0.5}, {"O": 0.667, "F": 0.333}], [[0, 0, 0], [0.5, 0.5, 0.5]]
+    species = [{"Li": 0.5}, {"O": 0.667, "F": 0.333}]
+    sites = [[0, 0, 0], [0.5, 0.5, 0.5]]
     Structure.from_spacegroup(225, Lattice.cubic(4.2), species, sites).to(str(tmp_path / "a.cif"))
     found = ParentLattice.read(tmp_path / "a.cif").species
     assert set(map(frozenset, found)) == {frozenset(["Li", "Vac"]), frozenset(["O", "F"])}

@@ -19,7 +19,8 @@ def folder(tmp_path, monkeypatch):
 @pytest.fixture
 def built(monkeypatch):
     """The formulas whose graphs were really built."""
-    formulas, real = [], read_graphs.graph_arrays
+    formulas = []
+    real = read_graphs.graph_arrays
 
     def spy(cell, settings):
         formulas.append(cell.reduced_formula())
@@ -45,7 +46,8 @@ def read(path):
 
 
 def test_a_second_reading_builds_nothing_and_says_the_same(frames, folder, built, caplog):
-    first, said = read(frames), caplog.text
+    first = read(frames)
+    said = caplog.text
     caplog.clear()
     assert read(frames) == first
     assert (len(built), caplog.text) == (3, said)
@@ -97,7 +99,8 @@ def test_the_key_holds_the_files_beside_an_atat_structure(tmp_path, folder):
 
 
 def test_the_key_holds_all_the_code_that_builds_a_graph():
-    home, imported = Path(matexplore.__file__).parents[1], set()
+    home = Path(matexplore.__file__).parents[1]
+    imported = set()
     for path in cache.source_files():
         for node in ast.walk(ast.parse(path.read_text())):
             if isinstance(node, ast.ImportFrom):

@@ -57,7 +57,8 @@ def test_merging_equivalent_atoms_keeps_the_answer(crystals):
 
 def test_a_packed_batch_is_that_of_torch_geometric(crystals):
     crystals["NaCl"].replace_species({"Na": {"Na": 0.5, "K": 0.3}})
-    graphs, rows = [crystal_graph(s, SETTINGS) for s in crystals.values()], [4, 1, 1, 0]
+    graphs = [crystal_graph(s, SETTINGS) for s in crystals.values()]
+    rows = [4, 1, 1, 0]
     ours = PackedGraphs.of(graphs).batch(torch.tensor(rows))
     theirs = Batch.from_data_list([graphs[row] for row in rows])
     for key in theirs.keys():  # noqa: SIM118 - a Batch is no mapping
@@ -73,7 +74,8 @@ def hidden(structure):
     [({"Li": 1 - 1e-6}, "Li"), ({"Li": 1e-6, "Na": 1 - 1e-6}, "Na"), ({"Li": 1e-6}, None)],
 )
 def test_occupancy_leads_smoothly_to_a_full_site_another_element_or_none(crystals, nearly, exactly):
-    mixed, plain = crystals["skew"].copy(), crystals["skew"].copy()
+    mixed = crystals["skew"].copy()
+    plain = crystals["skew"].copy()
     mixed.replace(3, nearly)
     plain.replace(3, exactly) if exactly else plain.remove_sites([3])
     torch.testing.assert_close(hidden(mixed), hidden(plain), atol=2e-3, rtol=0)

@@ -24,7 +24,8 @@ def home(data):
 
 @pytest.mark.parametrize("model", MODELS)
 def test_predictions_and_features_are_those_of_the_original_code(home, model):
-    extractor, compared = Extractor.load(home / MODELS[model]), 0
+    extractor = Extractor.load(home / MODELS[model])
+    compared = 0
     from_files = predict(home / "cif", model=home / MODELS[model])
     for entry in json.loads((home / "reference.json").read_text())["structures"]:
         right = entry[model]

@@ -103,7 +103,8 @@ def gradient_of(network, batch):
 def test_the_gradient_survives_the_rounding_of_tensor_float_32(crystals):
     network = Extractor.load().network
     batch = Batch.from_data_list([crystal_graph(s, network.graph) for s in crystals.values()])
-    exact, expand = gradient_of(network, batch), network._expand
+    exact = gradient_of(network, batch)
+    expand = network._expand
 
     def rounded(tensor):  # to the 10 bits of mantissa that a card reads
         return (tensor.view(torch.int32) & ~0x1FFF).view(torch.float32)

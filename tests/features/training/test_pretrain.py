@@ -54,7 +54,8 @@ def test_training_learns_and_the_file_predicts_in_the_labels_units(salts, tmp_pa
 
 
 def test_the_best_epoch_is_kept_and_not_the_last(salts, tmp_path, monkeypatch):
-    seen, scripted = [], iter([0.7, 0.5, 0.1, 0.9])
+    seen = []
+    scripted = iter([0.7, 0.5, 0.1, 0.9])
 
     def error(extractor, _):
         seen.append(extractor.fingerprint())
@@ -69,7 +70,9 @@ def test_an_interrupted_run_resumes_to_the_same_weights(salts, tmp_path, monkeyp
         changes["device"] = "cpu"
         return pretrain(salts, "ionicity", tmp_path / name, epochs=4, refit=3, **changes)
 
-    unbroken, real, epochs = start("a"), loop._train_epoch, []
+    unbroken = start("a")
+    real = loop._train_epoch
+    epochs = []
 
     def fragile(*arguments):
         epochs.append(arguments[3])
@@ -186,27 +189,25 @@ def test_a_formula_spelt_with_an_amount_of_one_stays_in_its_part():
 
 
 def test_several_labels_with_gaps_are_learnt_from_a_table_of_formulas(tmp_path):
-    rng, symbols = (
-        np.random.default_rng(0),
-        [
-            "Li",
-            "Na",
-            "K",
-            "Mg",
-            "Ca",
-            "Ti",
-            "Fe",
-            "Cu",
-            "Zn",
-            "Al",
-            "Si",
-            "O",
-            "S",
-            "Se",
-            "F",
-            "Cl",
-        ],
-    )
+    rng = np.random.default_rng(0)
+    symbols = [
+        "Li",
+        "Na",
+        "K",
+        "Mg",
+        "Ca",
+        "Ti",
+        "Fe",
+        "Cu",
+        "Zn",
+        "Al",
+        "Si",
+        "O",
+        "S",
+        "Se",
+        "F",
+        "Cl",
+    ]
     pairs = [(a, b, n) for a, b in itertools.combinations(symbols, 2) for n in (1, 2, 3, 5)]
     made = [Composition({a: 1, b: n}) for a, b, n in pairs]
     table = pd.DataFrame(
@@ -225,7 +226,8 @@ def test_several_labels_with_gaps_are_learnt_from_a_table_of_formulas(tmp_path):
     test = table.iloc[rows].set_index("formula")
     found = predict(list(test.index), model=path, all=True, intervals=True)
     for name, column in {"x": "prediction", "rate": "rate"}.items():
-        stated, errors = trained.training["test"][name], (found[column] - test[name]).abs().dropna()
+        stated = trained.training["test"][name]
+        errors = (found[column] - test[name]).abs().dropna()
         assert (stated["count"], stated["mae"]) == (len(errors), pytest.approx(errors.mean(), 1e-3))
         assert stated["mae"] < stated["mae_of_mean"] / 2
     assert 0.75 < test["x"].between(found["low"], found["high"]).mean() < 1

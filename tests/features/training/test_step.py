@@ -27,14 +27,16 @@ def test_padding_changes_no_loss_and_no_gradient(examples):
     for rows in map(torch.tensor, [[1, 2], [3, 1], [3], [4, 0, 4], [0, 1], [3] * 4, [4, 0, 4]]):
         given = examples.graphs.cut(rows), examples.labels[rows]
         if not (padded and padded.takes(*given)):
-            padded, made = Padded(*given, padded), made + 1
+            padded = Padded(*given, padded)
+            made = made + 1
         found = gradient(padded.batch, padded.targets)
         torch.testing.assert_close(found, gradient(*given), atol=1e-4, rtol=1e-3)
     assert 1 < made < 5
 
 
 def test_a_network_of_many_labels_learns_from_its_first_alone(examples, generator):
-    extractor, gaps = Extractor.load(), LabelledGraphs(examples.graphs, examples.labels[:, 0])
+    extractor = Extractor.load()
+    gaps = LabelledGraphs(examples.graphs, examples.labels[:, 0])
     before = loop.mean_absolute_error(extractor, gaps)
     assert min(train(extractor, gaps, gaps, Schedule(4, 8, 1e-3), generator)) < before / 2
 

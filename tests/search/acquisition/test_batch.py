@@ -36,11 +36,13 @@ def test_the_greedy_picks_are_those_of_dense_determinants(generator):
     x = space.x
     fitted = FittedGP.fit(x, space.prior, Readings.plain(torch.arange(10), x[:10, 0].sin()))
     model = fitted.mixture
-    prior, known = model.kernels(x, x), model.kernels.covariance(model.measured)
+    prior = model.kernels(x, x)
+    known = model.kernels.covariance(model.measured)
     members = prior - prior[:, :, :10] @ torch.linalg.solve(known, prior[:, :10])
     members += model.kernels.noise[:, None, None] * (-torch.cdist(x, x).square() / 0.02).exp()
     covariance = torch.einsum("m,mij->ij", model.probabilities, members)
-    correlation, scores = covariance / covariance.diag().outer(covariance.diag()).sqrt(), x[:, 1]
+    correlation = covariance / covariance.diag().outer(covariance.diag()).sqrt()
+    scores = x[:, 1]
     chosen = [10, 11]
     for _ in range(5):
         gains = {

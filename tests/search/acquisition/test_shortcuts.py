@@ -34,8 +34,11 @@ def test_the_staged_draw_peaks_where_the_whole_one_does(features, spread):
 
 @pytest.mark.parametrize("features", [2, 8])
 def test_tiles_in_float32_keep_the_tolerance(monkeypatch, features):
-    gp, noise = posterior(1500, features, 0.5), torch.randn(1, 1500, generator=seeded(1)).double()
-    exact, heads, tiled = ciq_root_matmul(gp, noise, tolerance=1e-7), [], ciq.TiledKernel
+    gp = posterior(1500, features, 0.5)
+    noise = torch.randn(1, 1500, generator=seeded(1)).double()
+    exact = ciq_root_matmul(gp, noise, tolerance=1e-7)
+    heads = []
+    tiled = ciq.TiledKernel
     monkeypatch.setattr(ciq, "TiledKernel", lambda *parts: heads.append(parts[2]) or tiled(*parts))
     assert (ciq_root_matmul(gp, noise) - exact).norm() < 1e-2 * exact.norm()
     assert heads[0] is not None
@@ -44,7 +47,8 @@ def test_tiles_in_float32_keep_the_tolerance(monkeypatch, features):
 @pytest.mark.parametrize("goal", [Target(1.5), Maximize()])
 def test_the_shortlist_from_a_sketch_holds_the_best_picks(monkeypatch, goal):
     x = torch.randn(6000, 5, generator=seeded(2), dtype=torch.float64)
-    y, rows = x[:, 0] + (2 * x[:, 1]).sin() * x[:, 2], torch.arange(420)
+    y = x[:, 0] + (2 * x[:, 1]).sin() * x[:, 2]
+    rows = torch.arange(420)
     readings = replace(Readings.plain(rows, y[rows]), focus=goal.named_values)
     problem = Problem(
         space=Space.of(x),

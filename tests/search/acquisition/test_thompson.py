@@ -40,9 +40,11 @@ def test_the_quadrature_rule_gives_inverse_square_roots(ratio):
 @given(seed=st.integers(0, 1000), digits=st.integers(0, 6), accuracy=st.integers(1, 4))
 def test_the_root_is_within_its_tolerance_of_the_eigendecomposition(seed, digits, accuracy):
     drawn = torch.from_numpy(np.random.default_rng(seed).normal(size=(42, 40)))
-    basis, rhs = torch.linalg.qr(drawn[:40]).Q, drawn[40:]
+    basis = torch.linalg.qr(drawn[:40]).Q
+    rhs = drawn[40:]
     spectrum = torch.logspace(-digits, 0, 40, dtype=torch.float64)
-    matrix, tolerance = basis * spectrum @ basis.T, rhs.new_full((2,), 10.0**-accuracy)
+    matrix = basis * spectrum @ basis.T
+    tolerance = rhs.new_full((2,), 10.0**-accuracy)
     found = sqrt_matmul(lambda rows: rows @ matrix, rhs, (10.0**-digits, 1), tolerance, 2000)
     assert ((found - rhs @ basis * spectrum.sqrt() @ basis.T).norm(dim=-1) <= tolerance).all()
 

@@ -8,7 +8,8 @@ from matexplore.search.models.alebo import log_prior
 
 def test_the_joint_posterior_is_botorchs(alebo):
     model, x = alebo
-    ours, theirs = model.joint_posterior(x), model.posterior(x).distribution
+    ours = model.joint_posterior(x)
+    theirs = model.posterior(x).distribution
     torch.testing.assert_close(ours.mean, theirs.mean)
     torch.testing.assert_close(dense_covariance(ours), theirs.covariance_matrix, atol=1e-5, rtol=0)
 

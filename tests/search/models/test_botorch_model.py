@@ -24,10 +24,13 @@ class Member(gpytorch.models.ExactGP):
         likelihood = gpytorch.likelihoods.FixedNoiseGaussianLikelihood(noise)
         super().__init__(model.train_inputs, model.train_targets, likelihood)
         smooth = parts.ScaleKernel(parts.RQKernel(ard_num_dims=3)).double()
-        trend, level = parts.LinearKernel(ard_num_dims=3).double(), parts.ConstantKernel().double()
-        smooth.base_kernel.alpha, smooth.outputscale = 1.0, kernels.shares[index, 0]
+        trend = parts.LinearKernel(ard_num_dims=3).double()
+        level = parts.ConstantKernel().double()
+        smooth.base_kernel.alpha = 1.0
+        smooth.outputscale = kernels.shares[index, 0]
         smooth.base_kernel.lengthscale = (2 * kernels.weights[index]).rsqrt()
-        trend.variance, level.constant = kernels.slopes[index], kernels.constant[index]
+        trend.variance = kernels.slopes[index]
+        level.constant = kernels.constant[index]
         self.kernel = smooth + trend + level
 
     def forward(self, x):
@@ -35,7 +38,8 @@ class Member(gpytorch.models.ExactGP):
 
 
 def test_the_posterior_has_the_moments_of_gpytorchs_gps(campaign):
-    model, x = campaign.model(), campaign.inputs()[20:90]
+    model = campaign.model()
+    x = campaign.inputs()[20:90]
     weights = model.mixture.probabilities
     members = [Member(model, n).eval()(x) for n in range(len(weights))]
     assert isinstance(model, Model) and len(members) > 1
@@ -44,7 +48,8 @@ def test_the_posterior_has_the_moments_of_gpytorchs_gps(campaign):
         w * (m.covariance_matrix + (m.mean - mean).outer(m.mean - mean))
         for w, m in zip(weights, members, strict=True)
     )
-    whole, pairs = model.posterior(x), model.posterior(x.view(5, 7, 2, 3)).distribution
+    whole = model.posterior(x)
+    pairs = model.posterior(x.view(5, 7, 2, 3)).distribution
     close = {"rtol": 1e-5, "atol": 1e-6}
     torch.testing.assert_close(whole.mean[:, 0], mean, **close)
     torch.testing.assert_close(whole.distribution.covariance_matrix, covariance, **close)
@@ -55,19 +60,24 @@ def test_the_posterior_has_the_moments_of_gpytorchs_gps(campaign):
 def test_it_agrees_with_the_fast_path_despite_bounds_and_an_outlier(pool, known, goal):
     campaign = Campaign(pool, goal)
     campaign.record({**known, "c20": "<2", "c21": 40})
-    model, x, table = campaign.model(), campaign.inputs(), campaign.predict()
+    model = campaign.model()
+    x = campaign.inputs()
+    table = campaign.predict()
     clear = (table["low"] > 0) & table["measured"].isna() & table["bound"].isna()
-    x, table = x[torch.tensor(clear.to_list())], table[clear]
+    x = x[torch.tensor(clear.to_list())]
+    table = table[clear]
     posterior = model.posterior(x, observation_noise=True)
     state, advisor = campaign.consult()
     widening = advisor.models(state).first_measured.widening
-    mean, sd = posterior.mean[:, 0], widening * posterior.variance[:, 0].sqrt()
+    mean = posterior.mean[:, 0]
+    sd = widening * posterior.variance[:, 0].sqrt()
     assert model.warp.inverse(mean).tolist() == pytest.approx(list(table["mean"]))
     assert model.warp.inverse(mean + 1.6448536 * sd).tolist() == pytest.approx(list(table["high"]))
 
 
 def test_botorch_can_climb_an_acquisition_function_on_it(campaign):
-    model, x = campaign.model(), campaign.inputs()
+    model = campaign.model()
+    x = campaign.inputs()
     function = stock.qLogExpectedImprovement(model, best_f=model.train_targets.max())
     with torch.random.fork_rng([]):
         torch.manual_seed(0)

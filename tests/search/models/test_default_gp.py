@@ -40,7 +40,8 @@ def test_the_kernel_is_gpytorchs_rational_quadratics_plus_a_trend(generator):
         parts = (part.split(kernels.widths, -1) for part in (x, kernels.weights[member]))
         for source, weights, share in zip(*parts, kernels.shares[member], strict=True):
             smooth = gpytorch.kernels.RQKernel(ard_num_dims=len(weights)).double()
-            smooth.alpha, smooth.lengthscale = 1.0, (2 * weights).rsqrt()
+            smooth.alpha = 1.0
+            smooth.lengthscale = (2 * weights).rsqrt()
             expected += share * smooth(source).to_dense().detach()
         torch.testing.assert_close(kernels(x, x)[member], expected, rtol=1e-6, atol=1e-6)
         torch.testing.assert_close(kernels.variance(x)[member], expected.diagonal())
@@ -49,7 +50,9 @@ def test_the_kernel_is_gpytorchs_rational_quadratics_plus_a_trend(generator):
 def test_the_evidence_of_each_lead_is_that_of_a_student_t_process(task):
     whole, y = task
     space = Space.of(whole.features[:, :2], predictions=whole.features[:, 2:])
-    x, values, kernels = space.x[:12], (y[:24].view(2, 12) - 50) / 10, space.prior.draws
+    x = space.x[:12]
+    values = (y[:24].view(2, 12) - 50) / 10
+    kernels = space.prior.draws
     measured = Measurements(x, ALL[:12])
     slopes, log_chances = space.prior.lead_slopes
     found, _ = log_evidence(
@@ -68,8 +71,10 @@ def test_the_evidence_of_each_lead_is_that_of_a_student_t_process(task):
 def test_predictions_and_held_out_ones_are_those_of_dense_conditioning(task, count):
     space, y = task
     fitted = fit(space, y[:count])
-    model, new = fitted.mixture, space.x[500:1700]
-    z, covariance = fitted.warp(y[:count]), model.kernels.covariance(model.measured)
+    model = fitted.mixture
+    new = space.x[500:1700]
+    z = fitted.warp(y[:count])
+    covariance = model.kernels.covariance(model.measured)
     cross = model.kernels(space.x[:count], new)
     solved = torch.linalg.solve(covariance, cross)
     means = z @ solved
@@ -100,15 +105,18 @@ def test_predictions_follow_a_change_of_units(task, scale, shift):
 
 def test_a_value_with_a_wide_error_bar_counts_for_little(task):
     space, y = task
-    wrong, sds = y[:40].clone(), torch.zeros_like(y[:40])
-    wrong[0], sds[0] = y[0] + 30, 100
+    wrong = y[:40].clone()
+    sds = torch.zeros_like(y[:40])
+    wrong[0] = y[0] + 30
+    sds[0] = 100
     assert abs(fit(space, wrong, sds=sds).forecast(ALL).value()[0] - y[0]) < 4
 
 
 def test_bounds_say_what_rejection_sampling_says(generator):
     x = torch.tensor([0.0, 0.4, 0.8, 1.2, 1.6, 1.0], dtype=torch.float64)
     prior = (-((x[:, None] - x) ** 2)).exp() + 0.05 * torch.eye(6)
-    y, sides = x.new_tensor([0.5, 0.2, 0.0, 0.3, 40.0]), x.new_tensor([0, -1, -1, 1, -1])
+    y = x.new_tensor([0.5, 0.2, 0.0, 0.3, 40.0])
+    sides = x.new_tensor([0, -1, -1, 1, -1])
     (values,), (errors,) = equivalent_values(prior[None, :5, :5], y, 0 * y, sides)
     weights = torch.linalg.solve(prior[:5, :5] + errors.diag(), prior[5, :5])
     found = weights @ values, (prior[5, 5] - weights @ prior[5, :5]).sqrt()
@@ -133,7 +141,8 @@ def two_fidelities(generator):
 def test_two_fidelities_have_the_kronecker_covariance_of_coregionalisation(two_fidelities):
     kernels, measured, x = two_fidelities
     kernel = kernels.take(slice(5, 6))
-    correlation, constant = float(kernel.correlations[0, 1]), kernel.constant[0]
+    correlation = float(kernel.correlations[0, 1])
+    constant = kernel.constant[0]
     own = (kernel(x, x)[0] - constant + kernel.noise * torch.eye(8)).contiguous()
     whole = torch.kron(x.new_tensor([[1, correlation], [correlation, 1]]), own)
     whole += constant * torch.kron(torch.eye(2), torch.ones(8, 8))

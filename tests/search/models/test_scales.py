@@ -25,7 +25,8 @@ def decades(answers):
 @given(st.integers(0, 999), st.integers(20, 200), st.sampled_from([1e-9, 1, 1e9]))
 def test_the_scale_follows_the_values_in_any_unit_and_no_single_slip(seed, count, unit):
     rng = np.random.default_rng(seed)
-    wide, even = unit * 10 ** rng.uniform(0, 6, count), unit * rng.uniform(0, 1, count)
+    wide = unit * 10 ** rng.uniform(0, 6, count)
+    even = unit * rng.uniform(0, 1, count)
     assert choose_scale(wide) == choose_scale([*wide, 0, 0]) == "log"
     assert choose_scale([*wide, -unit]) == choose_scale(wide, [-unit]) == "linear"
     assert choose_scale(even) == choose_scale([*even, 1e4 * unit]) == "linear"
@@ -73,7 +74,8 @@ def test_the_weight_of_a_warp_is_its_jacobian():
 
 @pytest.mark.parametrize("zeros", [0, 4])
 def test_decades_are_predicted_within_a_factor_and_never_below_zero(pool, decades, zeros):
-    campaign, known = Campaign(pool, Maximize()), decades[:30].sort_values()
+    campaign = Campaign(pool, Maximize())
+    known = decades[:30].sort_values()
     campaign.record(known * (np.arange(30) >= zeros))
     table = campaign.predict()[30:]
     assert campaign.status()["scale"] == "log" and (table["low"] >= 0).all()
@@ -132,7 +134,8 @@ def test_the_scale_can_be_fixed_shown_and_freed(pool, decades, tmp_path, capsys)
 
 
 def test_nothing_negative_gets_onto_a_fixed_log_scale(pool):
-    fixed, free = Campaign(pool, Maximize(), scale="log"), Campaign(pool, Maximize())
+    fixed = Campaign(pool, Maximize(), scale="log")
+    free = Campaign(pool, Maximize())
     free.record({"c1": -1})
     for refused in (
         lambda: fixed.record({"c0": 1, "c1": -1}),

@@ -57,9 +57,11 @@ def _block(text: str) -> Entry[Cell]:
     tags = Tags(text)
     parameters = [_cell_parameter(tags, name) for name in _CELL]
     vectors = Lattice.from_parameters(*parameters).matrix
-    stated, units = tags.first("_chemical_formula_sum"), tags.first("_cell_formula_units_z")
+    stated = tags.first("_chemical_formula_sum")
+    units = tags.first("_cell_formula_units_z")
     formula = stated_formula(stated)
-    unit, choices = _unit(tags, formula), _operators(tags, parameters[3], parameters[5])
+    unit = _unit(tags, formula)
+    choices = _operators(tags, parameters[3], parameters[5])
 
     entries = [attempt(_filled, unit, operators, vectors) for operators in choices]
     cells = [entry.value for entry in entries if entry.value is not None]
@@ -125,7 +127,8 @@ def _filled(unit: _Unit, operators: Floats, vectors: Floats) -> Entry[Cell]:
         unit.coordinates, totals[unit.kinds], operators, vectors
     )
     check_sites(len(points))
-    kinds, contents = unit.kinds[rows], list(map(site_contents, unit.occupants))
+    kinds = unit.kinds[rows]
+    contents = list(map(site_contents, unit.occupants))
     for site, others in shared.items():
         kinds[site] = len(contents)
         contents.append(site_contents(sum((unit.occupants[unit.kinds[r]] for r in others), ())))
@@ -145,7 +148,8 @@ def _operators(tags: Tags, alpha: float, gamma: float) -> list[Floats]:
         return [symmetry.products(left, right)]
     if hall := tags.first("_space_group_name_hall", "_symmetry_space_group_name_hall"):
         return [symmetry.hall_operators(hall)]
-    name, listed_as = tags.first(*_NAMES), tags.first(*_NUMBERS)
+    name = tags.first(*_NAMES)
+    listed_as = tags.first(*_NUMBERS)
     if not (name or listed_as) and tags.first(*_OTHER_SYMMETRY):
         raise ValueError(
             "it names a magnetic or superspace group, and lists no operators in three dimensions; "
@@ -159,7 +163,8 @@ def _operators(tags: Tags, alpha: float, gamma: float) -> list[Floats]:
 
 def _fits(cell: Cell, formula: dict[str, float], units: str) -> bool:
     """Whether the sites give the stated formula and Z, hydrogen aside, and do not collide."""
-    amounts, structure = cell.amounts, cell.structure()
+    amounts = cell.amounts
+    structure = cell.structure()
     if formula and not _agree(_heavy(amounts), _heavy(formula)):
         return False
     if abs(_cells(amounts, formula, units) - 1) > 0.05:
@@ -183,5 +188,6 @@ def _heavy(amounts: dict[str, float]) -> dict[str, float]:
 
 def _agree(a: dict[str, float], b: dict[str, float]) -> bool:
     """Whether two formulas have the same proportions, to a percent of all atoms."""
-    sum_a, sum_b = sum(a.values()) or 1, sum(b.values()) or 1
+    sum_a = sum(a.values()) or 1
+    sum_b = sum(b.values()) or 1
     return all(abs(a.get(key, 0) / sum_a - b.get(key, 0) / sum_b) < 0.01 for key in a | b)

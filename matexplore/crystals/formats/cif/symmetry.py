@@ -62,7 +62,8 @@ def fill_cell(
     occupancies: (rows,); symmetry: (operators, 4, 4); cell: (3, 3), vectors in rows.
     """
     if len(symmetry) == 1 and (symmetry[0] == _IDENTITY).all():
-        points, rows = coordinates.round(10) % 1, np.arange(len(coordinates))
+        points = coordinates.round(10) % 1
+        rows = np.arange(len(coordinates))
     else:
         points, rows = _images(coordinates, occupancies, symmetry, cell)
     tree = cKDTree(points, boxsize=1)
@@ -86,7 +87,8 @@ def _images(
     """Where the operators take each row, inside the cell and without exact repeats; and whose."""
     if len(coordinates) * len(symmetry) > _MAX_IMAGES:
         raise SizeError(_TOO_MANY)
-    rotations, translations = symmetry[:, :3, :3], symmetry[:, :3, 3]
+    rotations = symmetry[:, :3, :3]
+    translations = symmetry[:, :3, 3]
     metric = cell @ cell.T
     lengths = np.sqrt(metric.diagonal())
     strain = (rotations.transpose(0, 2, 1) @ metric @ rotations - metric) / np.outer(

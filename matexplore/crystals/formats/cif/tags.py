@@ -24,7 +24,8 @@ def blocks_of(text: str) -> list[str]:
     """A line that begins with data_ starts a block, unless it is inside a text field."""
     text = "\n" + text
     are_fields_closed = text.count("\n;") % 2 == 0
-    blocks, start = [], 0
+    blocks = []
+    start = 0
     for header in _BLOCK.finditer(text):
         if not (are_fields_closed and text.count("\n;", start, header.start()) % 2):
             blocks.append(text[start : header.start()])

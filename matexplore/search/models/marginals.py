@@ -15,7 +15,7 @@ _QUANTILES = 64  # they give the sd to within 1%
 
 
 @dataclass(frozen=True)
-class Forecast:
+class Marginals:
     """mean, sd: (candidates,), on the scale of `warp`."""
 
     warp: Warp
@@ -48,7 +48,7 @@ class Forecast:
         return log_chance_between(max(low, -FAR), min(high, FAR), self.mean, self.sd)
 
 
-class Certainty(Forecast):
+class Certainty(Marginals):
     """Of a property that is known in advance, so that a tie is never taken for a gain."""
 
     def value(self, score: float | Tensor = 0.0) -> Tensor:
