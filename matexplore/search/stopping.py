@@ -15,7 +15,7 @@ _JOINT = 512  # candidates that are drawn together
 _DRAWS = 512  # for each factor, which gives the probability to within 0.015
 _CHUNK = 1 << 17
 # Equally likely factors on every sd. The answer turns on the tails of a whole pool, and a few dozen
-# values do not tell how heavy those are. experiments/laboratory.py checks the calibration.
+# values do not tell how heavy those are. experiments/search/laboratory.py checks the calibration.
 _SD_FACTORS = 0.6, 1.0, 1.7
 
 

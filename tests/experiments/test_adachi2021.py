@@ -3,11 +3,11 @@ import threading
 from functools import partial
 from http.server import HTTPServer, SimpleHTTPRequestHandler
 
-import adachi2021
 import numpy as np
 import pandas as pd
 import pytest
 
+from experiments.search import adachi2021
 from matexplore.demo import adachi
 
 

@@ -1,5 +1,5 @@
-import alloy_data
-import alloys
+from experiments.data import alloy_data
+from experiments.expansions import alloys
 
 
 def test_suggestions_beat_random_order_on_a_real_database(data):

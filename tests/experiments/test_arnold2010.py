@@ -1,11 +1,11 @@
 import json
 
-import arnold_figures
-import arnold_studies
 import pandas as pd
 import pytest
 import torch
-from arnold_data import SIZES, Case, paper_style
+
+from experiments.expansions import arnold_figures, arnold_studies
+from experiments.expansions.arnold_data import SIZES, Case, paper_style
 
 
 def test_the_databases_hold_the_papers_enthalpies(data):

@@ -1,10 +1,9 @@
 import numpy as np
 import pandas as pd
-import pool_tasks
-import pools
 import pytest
-from search_tasks import TRIALS, Task
 
+from experiments.search import pool_tasks, pools
+from experiments.search.search_tasks import TRIALS, Task
 from matexplore import Minimize
 
 

@@ -2,11 +2,12 @@ import ast
 import importlib
 from pathlib import Path
 
-import device_speed
 import numpy as np
 import pandas as pd
-import peers
 import pytest
+
+from experiments.search import peers
+from experiments.speed import device_speed
 
 
 def test_errors_are_the_least_so_far_and_hits_count_every_trial():

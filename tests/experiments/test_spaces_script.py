@@ -1,9 +1,8 @@
 import numpy as np
 import pandas as pd
 import pytest
-import related_tasks
-import space_tasks
-import spaces
+
+from experiments.search import related_tasks, space_tasks, spaces
 
 
 def test_the_laboratory_tasks_are_zero_at_a_point_of_their_space():

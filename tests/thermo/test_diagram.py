@@ -3,10 +3,10 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
-import random_diagrams
 from matplotlib.figure import Figure
-from random_spin_models import SpinModel
 
+from experiments.thermo import random_diagrams
+from experiments.thermo.random_spin_models import SpinModel
 from matexplore import workers
 from matexplore.errors import InputError
 from matexplore.report import plot_diagram

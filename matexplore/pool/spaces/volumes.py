@@ -1,7 +1,7 @@
 """How a crystal's volume changes when other elements take its sites.
 
 Each atom has a volume, which depends on the crystal's mean electronegativity: a metal shrinks as it
-gives its electrons away. experiments/volumes.py fits the table to crystals relaxed by DFT.
+gives its electrons away. experiments/crystals/volumes.py fits the table to crystals relaxed by DFT.
 """
 
 import csv

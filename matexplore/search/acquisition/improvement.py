@@ -23,7 +23,7 @@ _MOST_BELIEVED = 48  # pending candidates that join the front; later picks follo
 _WEIGHT_OF_ENDS = 1e-3  # of the front: small, so that they are sought once its middle is found
 _HOPE = 1.0  # standard deviations above its mean, where such a candidate is taken to lie
 
-# Those of `LookAhead`. experiments/ablation.py measures what each is worth.
+# Those of `LookAhead`. experiments/search/ablation.py measures what each is worth.
 _SD_FACTOR_AT_EXTREME = 2.0  # the best candidates lie in the tails, which are heavier than normal
 _SD_FACTOR_AT_TARGET = 0.7  # hits come from the core, which is narrower than normal
 _GOOD_QUANTILE = 0.75  # of the values so far; a close second is a find too, and a lead to follow

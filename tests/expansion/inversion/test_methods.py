@@ -3,10 +3,10 @@ from itertools import combinations
 import numpy as np
 import pytest
 import torch
-from arnold_data import ECI, LARGE_POOL, Case
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from experiments.expansions.arnold_data import ECI, LARGE_POOL, Case
 from matexplore.errors import InputError, UnresolvedError
 from matexplore.expansion import invert
 from matexplore.expansion.inversion import Genetics, cross_validate, five_step_recipe

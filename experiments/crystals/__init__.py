@@ -1,0 +1,1 @@
+"""The networks' predictions, substituted crystals and formation energies."""

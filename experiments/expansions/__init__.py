@@ -1,0 +1,1 @@
+"""Cluster expansions of real alloys, and of Arnold's simulated data."""

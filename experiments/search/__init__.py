@@ -1,0 +1,1 @@
+"""How few measurements a search needs, beside other tools."""

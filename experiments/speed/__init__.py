@@ -1,0 +1,1 @@
+"""Time and memory, beside other tools in the same run."""

@@ -1,0 +1,1 @@
+"""Phase diagrams beside exact and published answers."""
