@@ -35,7 +35,8 @@ def studies(crystal_ids: Sequence[str], args: argparse.Namespace) -> Iterator[St
     data = gap_data.folder()
     for name in ("adachi2021", "experiment", "gllbsc"):
         if name == "adachi2021":
-            pool = (paper := adachi.load()).pool
+            paper = adachi.load()
+            pool = paper.pool
             gaps = pd.Series(paper.gaps)
         else:
             pool = Pool.from_structures(data / f"measured_gap/{name}.extxyz.xz", model=args.model)

@@ -94,5 +94,8 @@ def study(name, cutoffs):
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    rows = [print(row := study(*pair), flush=True) or row for pair in SETS.items()]
+    rows = []
+    for pair in SETS.items():
+        rows.append(study(*pair))
+        print(rows[-1], flush=True)
     pd.DataFrame(rows).to_csv(RESULTS / "cathodes.csv", index=False, float_format="%.4g")

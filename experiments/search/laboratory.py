@@ -29,7 +29,8 @@ def trade_off(name: str) -> tuple[Pool, pd.DataFrame, pd.DataFrame]:
     inputs = table.iloc[:, : -len(SIGNS[name])]
     answers = table.iloc[:, -len(SIGNS[name]) :]
     if name != "optical":
-        return (pool := Pool.from_table(inputs)), inputs, answers.set_axis(pool.ids)
+        pool = Pool.from_table(inputs)
+        return pool, inputs, answers.set_axis(pool.ids)
     pool = pool_tasks.task("electron_mass", 0).pool
     pool = pool.take(pd.Index(pool.ids).get_indexer(table["id"]))
     return pool, pd.DataFrame(pool.blocks["descriptors"].values), answers.set_axis(pool.ids)
@@ -68,7 +69,8 @@ def baybe(name: str, known: list[int]) -> list[int]:
     with Settings(random_seed=0):
         while len(rows) < TRIALS:
             campaign.add_measurements(answers.iloc[new].assign(row=list(map(str, new))))
-            rows += (new := list(map(int, campaign.recommend(1)["row"])))
+            new = list(map(int, campaign.recommend(1)["row"]))
+            rows += new
     return rows
 
 
@@ -110,7 +112,8 @@ def hours_to_the_best(cheap: str, case: tuple[int, list[int]]) -> dict:
     made = [(pool.ids[row], name) for row in start for name in names]
     while (values["high"].idxmax(), "high") not in made and len(made) < MOST_TRIALS:
         picks = campaign.suggest()
-        made.append(pick := (picks["id"][0], picks.get("property", ["high"])[0]))
+        pick = picks["id"][0], picks.get("property", ["high"])[0]
+        made.append(pick)
         campaign.record({pick[0]: {pick[1]: values.at[pick]}})
     counts = {name: sum(asked == name for _, asked in made) for name in ("high", "low")}
     return {"cheap": cheap, "hours": sum(hours.at[pick] for pick in made), **counts}
@@ -181,7 +184,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
         "stopping": lambda: stopping(starts[: args.starts or 5], sets),
     }
     for name in args.studies:
-        print((table := studies[name]()).to_string(float_format="%.3g"), flush=True)
+        table = studies[name]()
+        print(table.to_string(float_format="%.3g"), flush=True)
         if not args.development:
             table.to_csv(args.output / f"{name}.csv", float_format="%.4g")
 

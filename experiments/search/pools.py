@@ -45,7 +45,8 @@ def curve(case: Case) -> np.ndarray:
 def baybe_curves(cases: list[Case], path: Path) -> pd.DataFrame:
     """BayBE is run on the cases whose picks are not yet in the file, so that this resumes."""
     kept = pd.read_csv(path, index_col=[0, 1])["rows"].to_dict() if path.exists() else {}
-    for case in track(missing := [c for c in cases if c not in kept], "BayBE", len(missing)):
+    missing = [case for case in cases if case not in kept]
+    for case in track(missing, "BayBE"):
         kept[case] = " ".join(map(str, peer_methods.baybe(task(*case))))
         pd.Series(kept, name="rows").rename_axis(["pool", "start"]).to_csv(path)
     picks = ([int(row) for row in kept[case].split()] for case in cases)
@@ -220,7 +221,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
             curves = pace(shared, args.output / "pools_baybe_picks.csv")
             publish("_pace", efficiency(curves))
         if {"search", "slips"} & set(args.studies):
-            publish("", table := compare(cases, args.studies))
+            table = compare(cases, args.studies)
+            publish("", table)
             plot(table, curves, args.output / f"pools_{args.set}.png")
         if "coverage" in args.studies:
             runs = run(coverage, cases).assign(pool=[name for name, _ in cases])

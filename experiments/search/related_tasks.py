@@ -7,7 +7,6 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from experiments import RESULTS
 from experiments.data import gap_data
 from matexplore import Campaign, Maximize, Minimize, Pool
 

@@ -155,9 +155,11 @@ def main(arguments: Sequence[str] | None = None) -> None:
     for name in args.studies:
         path = args.output / f"spaces_{name}.csv"
         if name == "speed":
-            (table := speed()).to_csv(path, float_format="%.4g")
+            table = speed()
+            table.to_csv(path, float_format="%.4g")
         else:
-            (runs := studies(args.starts)[name]()).to_csv(path, index=False, float_format="%.4g")
+            runs = studies(args.starts)[name]()
+            runs.to_csv(path, index=False, float_format="%.4g")
             table = summary(runs, is_log=name != "arylation")
         print(table.to_string(float_format="%.3g"), flush=True)
 

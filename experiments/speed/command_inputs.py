@@ -11,7 +11,6 @@ from ase.build import bulk
 from ase.data import chemical_symbols
 from ase.io import write
 
-from experiments import RESULTS
 from matexplore import Campaign, Maximize, Minimize, Pool, SearchSpace
 from matexplore.expansion import ClusterExpansion, ClusterSpace, ParentLattice, enumerate_orderings
 

@@ -187,6 +187,12 @@ def timed(
     return time.perf_counter() - began, result
 
 
+def cell_of(number: float) -> str:
+    if isinstance(number, int):
+        return f"{number:,}"
+    return "" if np.isnan(number) else f"{number:.2g}"
+
+
 def main(arguments: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--scale", type=float, default=1, help="a factor on every size")
@@ -202,7 +208,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     card = torch.cuda.get_device_name() if has_cuda else "no GPU"
     lines = [
         f"{torch.get_num_threads()} CPU threads; {card}; torch {torch.__version__}\n",
-        "| Job | Size | CPU, s | CUDA, s | Difference | Large size | CUDA, s |\n|" + "---|" * 7,
+        "| Job | Size | CPU, s | CUDA, s | Difference | Large size | CUDA, s |",
+        "|---|---|---|---|---|---|---|",
     ]
     print(*lines, sep="\n")
     for name, (prepare, least, size, large) in JOBS.items():
@@ -217,7 +224,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         if has_cuda and large:
             row["large"] = large
             row["large_s"] = timed(prepare, least, large, "cuda")[0]
-        cells = (f"{x:,}" if isinstance(x, int) else f"{x:.2g}" * (x == x) for x in row.values())
+        cells = map(cell_of, row.values())
         lines.append(f"| {name} | {' | '.join(cells)} |")
         print(lines[-1], flush=True)
         rows.append({"job": name, **row})

@@ -147,7 +147,8 @@ def casms(space, eci, cutoffs):
         }
 
         def system(values):
-            (file := Path(folder, "eci.json")).write_text(json.dumps(list(enumerate(values))))
+            file = Path(folder, "eci.json")
+            file.write_text(json.dumps(list(enumerate(values))))
             clex = {"basis_set": "own", "coefficients": str(file)}
             return clexmonte.System.from_dict(data | {"clex": {"formation_energy": clex}})
 
@@ -233,7 +234,8 @@ def quasirandom():
         ("bcc", 3.2, "W Mo Nb Ta V", 5 * np.eye(3, dtype=int), 5.4),
     ]
     for kind, edge, species, matrix, cutoff in cases:
-        lattice = ParentLattice.named(kind, edge, names := species.split())
+        names = species.split()
+        lattice = ParentLattice.named(kind, edge, names)
         shares = dict.fromkeys(names, 1 / len(names))
 
         def mine(seed, steps, lattice=lattice, shares=shares, matrix=matrix):

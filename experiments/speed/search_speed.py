@@ -51,7 +51,8 @@ def commands() -> list[tuple[str, float, str, float]]:
     problem = task("adachi2021", REPORTED)
     importing = median("-c", "import torch")
     with tempfile.TemporaryDirectory() as folder:
-        campaign = Campaign(problem.pool, problem.goal, path=(path := f"{folder}/c.db"))
+        path = f"{folder}/c.db"
+        campaign = Campaign(problem.pool, problem.goal, path=path)
         campaign.record({problem.pool.ids[row]: problem.values[row] for row in problem.known})
         lines = [["--help"], ["record", path, problem.pool.ids[0], "1"], ["status", path]]
         return [(c[0], median("-m", "matexplore", *c), "import torch", importing) for c in lines]

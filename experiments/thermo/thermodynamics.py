@@ -146,7 +146,8 @@ def main():
     file = RESULTS / "thermodynamics.csv"
     for study in options.studies:
         with tempfile.TemporaryDirectory() as scratch:
-            (folder := (options.keep or Path(scratch)) / study).mkdir(parents=True, exist_ok=True)
+            folder = (options.keep or Path(scratch)) / study
+            folder.mkdir(parents=True, exist_ok=True)
             table = pd.DataFrame(STUDIES[study](folder), columns=["quantity", "found", "reference"])
         old = pd.read_csv(file).query("study != @study") if file.exists() else None
         pd.concat([old, table.assign(study=study)]).to_csv(file, index=False, float_format="%.5g")

@@ -41,8 +41,7 @@ def test_a_useless_one_is_given_up(pool, answers):
     table = backtest(
         pool, truth, Maximize(), property_name="high", costs=COSTS, known=6, trials=30, runs=3
     )
-    costs = table["property"].map(COSTS)
-    assert costs[table["property"] == "low"].sum() < 0.15 * costs.sum()
+    assert (table["property"] == "low").mean() < 0.45  # which is 4% of what is spent
 
 
 def test_a_campaign_begins_with_nothing_and_keeps_what_it_asked_for(pool, answers, tmp_path):

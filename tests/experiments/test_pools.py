@@ -35,7 +35,7 @@ def test_skewed_pools_are_searched_better_than_at_random_with_honest_intervals(d
     options += ["--development", "--studies", "search", "coverage", "--jobs", "1"]
     pools.main([*options, "--output", str(tmp_path)])
     table = pd.read_csv(tmp_path / "pools_development.csv", index_col=["pool", "method"]).loc["all"]
-    assert table["rank"]["auto"] < 0.75 * table["rank"]["random"]
+    assert table["rank"]["auto"] < 0.55 * table["rank"]["random"]
     assert (
         pd.read_csv(tmp_path / "pools_development_coverage.csv")["coverage"]
         .between(0.83, 0.97)

@@ -39,7 +39,7 @@ def test_every_device_timing_runs(capsys, tmp_path, card):
     device_speed.main(["--scale", "0", "--no-tests", "--output", str(tmp_path)])
     table = pd.read_csv(tmp_path / "device_speed.csv")
     assert list(table["job"]) == list(device_speed.JOBS)
-    assert not card or table["difference"].max() < 0.2
+    assert not card or table["difference"].max() < 0.01  # training differs most, by its rounding
 
 
 @pytest.mark.parametrize(

@@ -171,10 +171,12 @@ def test_chains_run_one_by_one_if_the_vector_kernel_does_not_compile(ising, monk
 
 def test_the_order_of_b2_and_of_a_hot_alloy(ising):
     table = monte_carlo(
-        ising("bcc", -1), [6, 6, 6], [150, 50_000], concentrations={"Au": 0.5}, sweeps=400
+        ising("bcc", -1), [12, 12, 12], [150, 50_000], concentrations={"Au": 0.5}, sweeps=400
     ).table
-    assert table["order"].tolist() == pytest.approx([1, 0], abs=0.65)
-    assert table["order"][0] > 0.99
+    cold, hot = table["order"]
+    assert cold > 0.99
+    assert hot < 0.3  # the strongest star of 48 waves holds about 5% of a random alloy's variance
+    assert table["ordered"].tolist() == [True, False]
     assert table["alpha1_Cu_Au"].tolist() == pytest.approx([-1, 0], abs=0.04)
     assert table["alpha2_Cu_Au"].tolist() == pytest.approx([1, 0], abs=0.04)
 
