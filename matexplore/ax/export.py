@@ -23,7 +23,7 @@ def to_ax(campaign: Campaign, name: str = "matexplore") -> Client:
     For a target or window the objective is `distance_to_goal`, since Ax would silently read
     `-abs(gap - 2.5)` as `-gap`. Of several goals, each such one has that name and its property's.
     """
-    state = campaign.state()
+    state = campaign.core.state()
     arms = arms_of(campaign)
     metrics = metric_names(state)
     configs = arms.configs()

@@ -65,17 +65,17 @@ class PoolNode(ExternalGenerationNode):
         limit = int(super().new_trial_limit(raise_generation_errors))
         if self.campaign.space is not None:
             return limit
-        left = self.campaign.state().available().count(1)
+        left = self.campaign.core.state().available().count(1)
         return left if limit < 0 else min(left, limit)
 
     def get_next_candidate(self, pending_parameters: list[Any]) -> dict[str, Any]:
-        if self.campaign.state().fidelities:
+        if self.campaign.core.state().fidelities:
             raise InputError("an Ax trial cannot say what to measure; drop the campaign's costs")
         arms = arms_of(self.campaign)
         if isinstance(arms, SpaceArms):
-            picks = self.campaign.pick(1, fixed=arms.settings(self._fixed))
+            picks = self.campaign.core.pick(1, fixed=arms.settings(self._fixed))
         else:
-            picks = self.campaign.pick(1, among=self._matching(arms))
+            picks = self.campaign.core.pick(1, among=self._matching(arms))
         (name,) = picks.chosen.ids
         arms = arms_of(self.campaign)
         values = arms.parameters(arms.pool.ids.index(name), self._parameters)
@@ -86,7 +86,7 @@ class PoolNode(ExternalGenerationNode):
         if not self._fixed:
             return None
         matching = arms.rows_with(self._fixed)
-        available = self.campaign.state().available()
+        available = self.campaign.core.state().available()
         if not any(available[row] for row in matching):
             raise InputError(f"no candidate that is left has {self._fixed}; fix other values")
         return matching

@@ -36,7 +36,7 @@ def from_ax(campaign: Campaign, source: Client | Experiment) -> Imported:
     """
     experiment = source._experiment if isinstance(source, Client) else source
     arms = arms_of(campaign, experiment)
-    state = campaign.state()
+    state = campaign.core.state()
     data = experiment.lookup_data().df
     names = _properties(
         state, [name for name in data["metric_name"].unique() if not name.startswith(DISTANCE)]
@@ -48,7 +48,7 @@ def from_ax(campaign: Campaign, source: Client | Experiment) -> Imported:
         if metric in names:
             readings[index, arm].append((names[metric], mean, sem))
 
-    with campaign.ledger(write=True) as ledger:
+    with campaign.core.ledger(write=True) as ledger:
         ours = {(entry.id, entry.number, entry.time) for entry in ledger.history()}
         rows = []
         exported = {}
@@ -62,7 +62,7 @@ def from_ax(campaign: Campaign, source: Client | Experiment) -> Imported:
                 exported[origin] = [n for n, time, _ in held if (name, n, time) in ours]
                 note = held[0][2] if held and not exported[origin] else origin
                 rows += _results(trial, name, readings[index, arm.name], note, origin)
-        rows = less_known_values(ledger, campaign.stored_pool.get, rows)
+        rows = less_known_values(ledger, campaign.core.stored_pool.get, rows)
         return import_trials(ledger, rows, exported, _PREFIX)
 
 

@@ -135,7 +135,7 @@ class SpaceSearch:
     def _run(self, campaign: Campaign, known: Mapping[str, Mapping[str, Any]]) -> _Run:
         campaign.record({name: known.get(name, FAILED) for name in campaign.pool.ids})
         picks, _ = loop.run(campaign, lambda one: _asked(self.truth, one) or FAILED, self.plan)
-        state = campaign.state()
+        state = campaign.core.state()
         answers = pd.DataFrame(np.nan, campaign.pool.ids, self._names(campaign))
         for entry in state.current:
             if entry.value is not None and state.name(entry.property) in answers:
@@ -144,7 +144,7 @@ class SpaceSearch:
 
     def _at_random(self, campaign: Campaign, count: int, seed: int) -> Campaign:
         assert campaign.space is not None
-        campaign.add(campaign.space.narrowed(campaign.state().rules).sample(count, seed))
+        campaign.add(campaign.space.narrowed(campaign.core.state().rules).sample(count, seed))
         return campaign
 
     def _answers(self, campaign: Campaign) -> pd.DataFrame:
@@ -159,11 +159,11 @@ class SpaceSearch:
 
     @staticmethod
     def _names(campaign: Campaign) -> list[str]:
-        return campaign.state().measured_names
+        return campaign.core.state().measured_names
 
     @staticmethod
     def _with_known(campaign: Campaign, answers: pd.DataFrame) -> pd.DataFrame:
-        state = campaign.state()
+        state = campaign.core.state()
         return answers.assign(
             **{n: campaign.pool.array(n) for n in map(state.name, state.known_goals)}
         )

@@ -188,7 +188,7 @@ def backtest(
     }
     # A method that cannot serve the request is refused here, before another has taken hours.
     for search in searches.values():
-        available = search.campaign(seed=0).state().available()
+        available = search.campaign(seed=0).core.state().available()
     offered = pd.Series(np.frombuffer(available, bool), labelled.ids)
     if (
         min(trials, runs, batch) < 1

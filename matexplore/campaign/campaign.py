@@ -9,25 +9,23 @@ import logging
 import operator
 import os
 import uuid
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self, TypeAlias, cast
+from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 from matexplore.campaign import aims, export, intake, record, reimport, status
 from matexplore.campaign.aims import Goals
+from matexplore.campaign.core import CampaignCore
 from matexplore.campaign.reimport import Imported, Treatment
 from matexplore.campaign.settings import OwnParts, Settings
 from matexplore.campaign.state import State
-from matexplore.campaign.status import Recipes
 from matexplore.campaign.store.candidate_rows import CandidateRows
 from matexplore.campaign.store.database import CAMPAIGN, Database
-from matexplore.campaign.store.ledger import Ledger, Observation
+from matexplore.campaign.store.ledger import Observation
 from matexplore.campaign.store.related_tables import related_counts, write_related
-from matexplore.campaign.stored_pool import StoredPool
 from matexplore.display import Rows, Tabular
-from matexplore.errors import CampaignFileError, InputError
+from matexplore.errors import InputError
 from matexplore.files import PathLike
 from matexplore.outputs import check_output
 from matexplore.pool.conditions import parse_all
@@ -46,10 +44,7 @@ if TYPE_CHECKING:
     from pymatgen.core import Structure
     from torch import Tensor
 
-    from matexplore.campaign.exploration import Explorer
     from matexplore.campaign.loop import Oracle
-    from matexplore.campaign.picking import Picks
-    from matexplore.campaign.recommend import Advisor
     from matexplore.crystals.read import Structures
     from matexplore.devices import Device
     from matexplore.features.base import Datum, Featurizer
@@ -61,8 +56,6 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 RelatedSource: TypeAlias = "Campaign | TableSource"
-
-_SAMPLES = 3  # stored structures on which a user's featuriser is checked
 
 
 class Campaign(Tabular):
@@ -82,12 +75,7 @@ class Campaign(Tabular):
     Every call either takes full effect or raises and changes nothing.
     """
 
-    _database: Database
-    _own: OwnParts
-    stored_pool: StoredPool
-    _advisor: Advisor | None = None
-    _explorer: Explorer | None = None
-    _related: object = None  # what the advisor was given
+    core: CampaignCore  # internal: the package's other modules use it, but it is no public name
 
     def __init__(
         self,
@@ -114,7 +102,8 @@ class Campaign(Tabular):
 
         pool = empty_pool(pool) if isinstance(pool, SearchSpace) else pool
         goals = aims.named(goal, property_name)
-        strategy = Strategy(next(iter(goals.values())), method, sampler, tuple(parts))
+        first_goal = next(iter(goals.values()))
+        strategy = Strategy(first_goal, method, sampler=sampler, parts=tuple(parts))
         strategy.check_size(len(pool), len(pool.feature_names), measurements=0)
         strategy.check_cheap_labels(bool(pool.cheap_labels))
         if path is not None:
@@ -124,32 +113,14 @@ class Campaign(Tabular):
         settings = Settings(
             strategy, operator.index(seed), limits=parse_all(limits), like=spelt_like(pool, like)
         )
-        self._database = Database()
-        self.stored_pool = StoredPool()
-        self.device = device
-        self._own = OwnParts(tuple(goals.values()), method, pool.own_featurizer)
-        with self.ledger(write=True) as ledger:
-            ledger.add_property(next(iter(goals)))
-            ledger.store(settings)
-            for name in filter(None, [*goals, *(costs or ())]):
-                if not ledger.find_property(name):
-                    ledger.add_property(name)
-            aims.set_goals(ledger, goals)
-            for name in [properties] if isinstance(properties, str) else properties:
-                if not ledger.find_property(name):
-                    ledger.add_property(name)
-            aims.set_costs(ledger, costs or {})
-            for number in ledger.settings().goals:
-                ledger.set_scale(number, scale)
-            if pool.space is not None:
-                self.stored_pool.put_space(ledger, pool.space)
-            self.stored_pool.put(ledger, pool, range(len(pool)))
-            if settings.limits or len(goals) > 1:
-                self.stored_pool.adopt_aims(ledger)
-            aims.check(ledger)
-            ledger.settle()
-        is_one = isinstance(related, str | os.PathLike | Campaign) or is_table(related)
-        for source in cast(Any, [related] if is_one else related):
+        own_parts = OwnParts(tuple(goals.values()), method, pool.own_featurizer)
+        self.core = CampaignCore(Database(), own_parts, device)
+        self.core.initialize(
+            pool, settings, goals, properties=_as_names(properties), costs=costs or {}, scale=scale
+        )
+        is_one_source = isinstance(related, str | os.PathLike | Campaign) or is_table(related)
+        sources: Any = [related] if is_one_source else related
+        for source in sources:
             self.add_related(source)
         if path is not None:
             self.save(path)
@@ -170,17 +141,16 @@ class Campaign(Tabular):
         again. Without them you can still record, export and see the status.
         """
         campaign = cls.__new__(cls)
-        campaign._database = Database(path)
-        campaign.device = device
-        goals = () if goal is None else tuple(aims.named(goal, None).values())
-        campaign._own = OwnParts(goals, method, featurizer)
-        campaign.stored_pool = StoredPool()
-        with campaign.ledger() as ledger:
-            held = ledger.settings()  # refuses a file that is no campaign
-        is_other = method not in (None, held.strategy.method)
-        if is_other or any(one not in held.goals.values() for one in goals):
-            name = held.strategy.label if is_other else ", ".join(map(str, held.goals.values()))
-            raise InputError(f"{path}: was made with {name!r}; give an object of that label")
+        database = Database(path)
+        goals = () if goal is None else tuple(aims.named(goal, property_name=None).values())
+        campaign.core = CampaignCore(database, OwnParts(goals, method, featurizer), device)
+        with campaign.core.ledger() as ledger:
+            stored = ledger.settings()  # refuses a file that is no campaign
+        stored_goals = stored.goals.values()
+        is_other_method = method not in (None, stored.strategy.method)
+        if is_other_method or any(given not in stored_goals for given in goals):
+            label = stored.strategy.label if is_other_method else ", ".join(map(str, stored_goals))
+            raise InputError(f"{path}: was made with {label!r}; give an object of that label")
         return campaign
 
     def save(self, path: PathLike, *, force: bool = False) -> None:
@@ -188,7 +158,7 @@ class Campaign(Tabular):
 
         With `force` it replaces a file of that name.
         """
-        self._database = self._database.copy_to(path, force)
+        self.core.database = self.core.database.copy_to(path, force)
 
     def record(
         self,
@@ -208,16 +178,16 @@ class Campaign(Tabular):
         In place of an id may stand a formula, or a recipe such as "T=455, t=2". In a pool made from
         a table, one that is new joins the pool.
         """
-        with self.ledger(write=True) as ledger:
+        with self.core.ledger(write=True) as ledger:
             before = ledger.count_observations()
             if not is_table(values):
-                rows = intake.from_mapping(ledger, self.stored_pool, values, sd, note)
+                rows = intake.from_mapping(ledger, self.core.stored_pool, values, sd=sd, note=note)
             elif sd is not None or note:
                 raise InputError("a DataFrame holds its sd and note as columns; add them there")
             else:
-                rows = intake.from_table(ledger, self.stored_pool, read_table(values))
-            record.results(ledger, self.stored_pool, rows, correct)
-        record.warn_of_far_values(self.state(), before)
+                rows = intake.from_table(ledger, self.core.stored_pool, read_table(values))
+            record.results(ledger, self.core.stored_pool, rows, correct=correct)
+        record.warn_of_far_values(self.core.state(), before)
 
     def record_table(
         self,
@@ -236,26 +206,28 @@ class Campaign(Tabular):
         With `skip_unknown`, rows that are not in the pool and cannot join it are passed over.
         """
         table = read_table(table, sheet)
-        with self.ledger(write=True) as ledger:
+        with self.core.ledger(write=True) as ledger:
             before = ledger.count_observations()
-            for name in [properties] if isinstance(properties, str) else properties:
+            for name in _as_names(properties):
                 if not find(intake.cheap_labels(ledger), name):
                     record.property_number(ledger, name)
-            given = intake.from_table(ledger, self.stored_pool, table, skip_unknown)
-            rows, updated = intake.less_cheap_labels(ledger, self.stored_pool, given)
+            given = intake.from_table(
+                ledger, self.core.stored_pool, table, skip_unknown=skip_unknown
+            )
+            rows, updated = intake.less_cheap_labels(ledger, self.core.stored_pool, given)
             added, skipped = reimport.import_sheet(ledger, rows, table, treat_as)
-            self.stored_pool.reconsider(ledger, [row.property for row in rows])
-        record.warn_of_far_values(self.state(), before)
+            self.core.stored_pool.reconsider(ledger, [row.property for row in rows])
+        record.warn_of_far_values(self.core.state(), before)
         return Imported(added + updated, skipped)
 
     def retract(
         self, name: str, value: float | str | None = None, *, property_name: str | None = None
     ) -> Observation:
         """Take back an id's latest result, or the one with this value. It stays in the history."""
-        with self.ledger(write=True) as ledger:
-            name = intake.meant_id(ledger, self.stored_pool, str(name))
+        with self.core.ledger(write=True) as ledger:
+            name = intake.meant_id(ledger, self.core.stored_pool, str(name))
             retracted = record.retract(ledger, name, value, property_name)
-            self.stored_pool.reconsider(ledger, [ledger.properties()[retracted.property]])
+            self.core.stored_pool.reconsider(ledger, [ledger.properties()[retracted.property]])
         return retracted
 
     def suggest(
@@ -272,9 +244,9 @@ class Campaign(Tabular):
         """
         import pandas as pd
 
-        state, chosen, columns, asked = self.pick(n, like=like, same=same)
+        state, chosen, columns, asked = self.core.pick(n, like=like, same=same)
         if state.has_error_bars:  # so that `status` has the model's view of the best
-            self.assessed()
+            self.core.assessed()
         if len(chosen) < n:
             log.warning("only %d of the %d candidates asked for were left", len(chosen), n)
         table = pd.DataFrame({"id": chosen.ids, **columns})
@@ -319,7 +291,7 @@ class Campaign(Tabular):
             allow_changed=allow_changed,
         )
         _, after = loop.run(self, oracle, plan)
-        with self.ledger() as ledger:
+        with self.core.ledger() as ledger:
             return export.observations(ledger, history=False, after=after)
 
     def front(self) -> pd.DataFrame:
@@ -329,10 +301,10 @@ class Campaign(Tabular):
         none is known to keep the limits, those that may do so count. Where values have error bars,
         the members are chosen by the model's estimates.
         """
-        state = self.state()
+        state = self.core.state()
         if state.has_error_bars and not state.has_absent_goal:
-            state = self.assessed()
-        with self.ledger() as ledger:
+            state = self.core.assessed()
+        with self.core.ledger() as ledger:
             return export.front(ledger, state)
 
     def chance_of_better(self, margin: float | None = None) -> float | None:
@@ -342,8 +314,8 @@ class Campaign(Tabular):
         window it must lie in that, and with several goals join the front.
         """
         if margin is None:
-            return self.assessed().chance_of_better
-        state, advisor = self.consult()
+            return self.core.assessed().chance_of_better
+        state, advisor = self.core.consult()
         checked = replace(state.settings, margin=margin)
         return advisor.chance_of_better(state, checked.margin)
 
@@ -354,12 +326,12 @@ class Campaign(Tabular):
         each measured limit and each cheaper measurement. With several, `names` lists them, and
         `models` holds the model of each.
         """
-        state, advisor = self.consult()
+        state, advisor = self.core.consult()
         return advisor.model(state)
 
     def inputs(self) -> Tensor:
         """(candidates, d): the pool as `model()` reads it, in the order of `pool.ids`."""
-        state, advisor = self.consult()
+        state, advisor = self.core.consult()
         return advisor.inputs(state)
 
     def predict(self, property_name: str | None = None) -> pd.DataFrame:
@@ -372,7 +344,7 @@ class Campaign(Tabular):
         `measured` is the mean value recorded, and `bound` is the result of an id that has no value.
         `excluded` marks what the filters leave out. The formula and settings come last.
         """
-        state, advisor = self.consult()
+        state, advisor = self.core.consult()
         recipes = state.recipes(advisor.pool)
         stored = {name: cells[: state.candidates] for name, cells in recipes.items()}
         return export.with_recipes(advisor.predictions(state, property_name), stored)
@@ -387,12 +359,12 @@ class Campaign(Tabular):
         from matexplore.pool.add import described
 
         while True:  # no lock is held while structures are featurised
-            more, count = described(pool := self.pool, candidates, sheet, self._featurized)
-            with self.ledger(write=True) as ledger:
-                if (
-                    pool.is_from_structures or self.stored_pool.get(ledger) is pool
-                ):  # else ids may clash
-                    added = 0 if more is None else self.stored_pool.add(ledger, more)
+            pool = self.pool
+            more, count = described(pool, candidates, sheet, self.core.featurize)
+            with self.core.ledger(write=True) as ledger:
+                # If a table's pool has changed meanwhile, the new ids may clash, so start again.
+                if pool.is_from_structures or self.core.stored_pool.get(ledger) is pool:
+                    added = 0 if more is None else self.core.stored_pool.add(ledger, more)
                     return Imported(added, count - added)
 
     def widen(self, space: SearchSpace) -> None:
@@ -401,11 +373,11 @@ class Campaign(Tabular):
         It has the same settings as the last. Every result still teaches the model, but one that
         lies outside cannot be the best.
         """
-        with self.ledger(write=True) as ledger:
+        with self.core.ledger(write=True) as ledger:
             if not ledger.has_space():
                 raise InputError("this campaign has a pool, and no search space; add candidates")
-            self.stored_pool.widen(ledger, space)
-            self.stored_pool.has_room(ledger, self.stored_pool.apply_columns(ledger))
+            self.core.stored_pool.widen(ledger, space)
+            self.core.stored_pool.has_room(ledger, self.core.stored_pool.apply_columns(ledger))
 
     def add_related(self, source: RelatedSource, *, name: str | None = None) -> int:
         """Learn from an earlier campaign, its file, or a table of results. Returns their number.
@@ -416,26 +388,26 @@ class Campaign(Tabular):
         """
         from matexplore.campaign import related
 
-        with self.ledger() as ledger:
+        with self.core.ledger() as ledger:
             taken = list(related_counts(ledger.db))
-        results = related.results_of(source, self, self._featurized)
-        with self.ledger(write=True) as ledger:
+        results = related.results_of(source, self)
+        with self.core.ledger(write=True) as ledger:
             write_related(ledger.db, name or related.name_of(source, taken), results)
             ledger.keep(related_revision=uuid.uuid4().hex, assessment={})
         return len(results)
 
     def add_cheap_label(self, name: str, labels: Labels | pd.Series = None) -> None:
         """Give the campaign an estimate of the property, as `Pool.with_cheap_label` does."""
-        with self.ledger(write=True) as ledger:
-            self.stored_pool.add_cheap_label(ledger, name, labels)
+        with self.core.ledger(write=True) as ledger:
+            self.core.stored_pool.add_cheap_label(ledger, name, labels)
 
     def set_roles(self, roles: Mapping[str, str]) -> None:
         """Give columns of the pool's table other roles, as in {"batch": "note"}.
 
         The features are made anew. The candidates, their ids and all results stay.
         """
-        with self.ledger(write=True) as ledger:
-            self.stored_pool.set_roles(ledger, roles)
+        with self.core.ledger(write=True) as ledger:
+            self.core.stored_pool.set_roles(ledger, roles)
 
     def set_goal(
         self,
@@ -452,19 +424,22 @@ class Campaign(Tabular):
         What is not given stays, as do all data. `margin` is that of `chance_of_better`.
         """
         goals = None if goal is None else aims.named(goal, property_name)
-        with self.ledger(write=True) as ledger:
-            aims.change(ledger, goals, property_name, costs, margin)
+        with self.core.ledger(write=True) as ledger:
+            aims.change(ledger, goals, property_name=property_name, costs=costs, margin=margin)
             settings = ledger.settings()
             if settings.limits or limits or settings.others or ledger.held_goals():
                 kept = settings.limits if limits is None else parse_all(limits)
                 ledger.store(replace(settings, limits=kept))
-                self.stored_pool.adopt_aims(ledger)
+                self.core.stored_pool.adopt_aims(ledger)
             aims.check(ledger)
             ledger.redirect_pending()
-            for number in settings.goals if scale is not None else ():
-                ledger.set_scale(number, str(scale))
+            if scale is not None:
+                for number in settings.goals:
+                    ledger.set_scale(number, str(scale))
             ledger.settle()
-        self._own = replace(self._own, goals=(*self._own.goals, *(goals or {}).values()))
+        if goals:
+            own_parts = self.core.own_parts
+            self.core.own_parts = replace(own_parts, goals=own_parts.goals + tuple(goals.values()))
 
     def filter(
         self, *, exclude: Texts = (), require: Texts = (), where: Texts = (), clear: bool = False
@@ -474,12 +449,12 @@ class Campaign(Tabular):
 
         These add to the filters so far, or with `clear` replace them.
         """
-        with self.ledger(write=True) as ledger:
+        with self.core.ledger(write=True) as ledger:
             settings = ledger.settings()
             filters = (Filters() if clear else settings.filters).plus(exclude, require, where)
             ledger.store(replace(settings, filters=filters))
-            excluded = self.stored_pool.apply_columns(ledger)
-            if not self.stored_pool.has_room(ledger, excluded):
+            excluded = self.core.stored_pool.apply_columns(ledger)
+            if not self.core.stored_pool.has_room(ledger, excluded):
                 raise InputError(f"no candidate passes the filters ({filters}); loosen them")
             barred = [entry.id for entry in State.of(ledger).pending if excluded[entry.row]]
         if barred:
@@ -491,20 +466,26 @@ class Campaign(Tabular):
 
         A recipe may stand for an id, as in `record`.
         """
-        with self.ledger(write=True) as ledger:
-            meant = [intake.meant_id(ledger, self.stored_pool, str(name)) for name in ids]
+        with self.core.ledger(write=True) as ledger:
+            meant = [intake.meant_id(ledger, self.core.stored_pool, str(name)) for name in ids]
             state = State.of(ledger)
             rows = dict.fromkeys(map(ledger.row_of, meant))
-            if picks := [
-                (row, state.asked[0], [None] * 4) for row in rows if row not in state.taken
-            ]:
-                ledger.suggest(picks, "reserved", None, state.seed, state.warm_start)
+            no_prediction = [None, None, None, None]  # the mean, sd, low and high
+            picks = [(row, state.asked[0], no_prediction) for row in rows if row not in state.taken]
+            if picks:
+                ledger.suggest(
+                    picks,
+                    method="reserved",
+                    sampler=None,
+                    seed=state.seed,
+                    warm_start=state.warm_start,
+                )
 
     def withdraw(self, *ids: str) -> None:
         """Put pending suggestions back into the pool."""
-        with self.ledger(write=True) as ledger:
+        with self.core.ledger(write=True) as ledger:
             for name in ids:
-                ledger.withdraw(intake.meant_id(ledger, self.stored_pool, str(name)))
+                ledger.withdraw(intake.meant_id(ledger, self.core.stored_pool, str(name)))
 
     def observations(self, *, history: bool = False) -> pd.DataFrame:
         """Current observations, oldest first; with `history`, superseded and retracted ones too.
@@ -512,7 +493,7 @@ class Campaign(Tabular):
         The `status` of a result such as "<5" is "upper bound", and that of ">5" is "lower bound".
         `time` is when it was recorded, and `date` is from its table. The recipes come last.
         """
-        with self.ledger() as ledger:
+        with self.core.ledger() as ledger:
             return export.observations(ledger, history)
 
     def export(
@@ -529,7 +510,7 @@ class Campaign(Tabular):
 
         Without `force` it replaces only an earlier such table that nobody has worked on.
         """
-        if history + predictions + front > 1 or (property_name and not predictions):
+        if sum([history, predictions, front]) > 1 or (property_name and not predictions):
             raise InputError(
                 "give one of --history, --front and --predictions; --property is for the last"
             )
@@ -537,7 +518,7 @@ class Campaign(Tabular):
         if predictions:
             kind = export.PREDICTIONS
         if path is not None:
-            with self.ledger() as ledger:
+            with self.core.ledger() as ledger:
                 sheet = path if ledger.imported_from(Path(path).name) else None
             check_output(path, kind, [self.path, sheet], force)
         if predictions:
@@ -554,7 +535,7 @@ class Campaign(Tabular):
         """A candidate's crystal, as it was written; None if the campaign holds none."""
         from matexplore.crystals.cell import structure_from_json
 
-        with self.ledger() as ledger:
+        with self.core.ledger() as ledger:
             text = ledger.structure(ledger.row_of(str(name)))
         return None if text is None else structure_from_json(text)
 
@@ -562,12 +543,12 @@ class Campaign(Tabular):
         self, ids: Iterable[str], folder: PathLike, *, force: bool = False
     ) -> None:
         """Write FOLDER/ID/POSCAR for each id; or structure.cif, for partial occupancies."""
-        with self.ledger() as ledger:
+        with self.core.ledger() as ledger:
             export.write_structures(ledger, map(str, ids), folder, force)
 
     def relaxed(self) -> dict[str, Structure]:
         """The crystals that loops have relaxed, by id. Their `properties` hold their results."""
-        with self.ledger() as ledger:
+        with self.core.ledger() as ledger:
             return export.relaxed(ledger)
 
     def export_relaxed(self, path: PathLike, *, force: bool = False) -> int:
@@ -577,14 +558,14 @@ class Campaign(Tabular):
 
     def settings(self, name: str) -> dict[str, Datum]:
         """A candidate's own columns, such as its recipe or formula, without measured properties."""
-        with self.ledger() as ledger:
+        with self.core.ledger() as ledger:
             candidate = CandidateRows(ledger, [ledger.row_of(str(name))])
             columns = own_columns_of(candidate, ledger.measured_names())
         return {key: cells[0] for key, cells in columns.items()}
 
     def suggestions(self) -> pd.DataFrame:
         """Every suggestion made, oldest first, with the method and sampler that really ran."""
-        with self.ledger() as ledger:
+        with self.core.ledger() as ledger:
             return export.suggestions(ledger)
 
     def status(self) -> dict[str, Any]:
@@ -593,76 +574,30 @@ class Campaign(Tabular):
         A value with an error bar counts as the model's estimate, after `suggest` or
         `chance_of_better`. Until then it is moved toward the mean of all values.
         """
-        return status.facts(*self._standing())
-
-    def pick(self, count: int, **options: Any) -> Picks:
-        """`suggest` with the options of `picking.pick`, for matexplore's own modules."""
-        from matexplore.campaign.picking import pick
-
-        return pick(self, count, **options)
-
-    def state(self) -> State:
-        """The campaign at this moment, for matexplore's own modules."""
-        with self.ledger() as ledger:
-            return State.of(ledger)
-
-    def assessed(self) -> State:
-        """The state with the models' assessment, for matexplore's own modules.
-
-        That is kept in the file, for `status`.
-        """
-        state, advisor = self.consult()
-        assessed = advisor.assessed(state)
-        if assessed is not state:
-            with suppress(CampaignFileError), self.ledger(write=True) as ledger:
-                ledger.keep(assessment=assessed.assessment)
-        return assessed
-
-    def consult(
-        self, count: int = 1, fixed: Mapping[str, Any] | None = None
-    ) -> tuple[State, Advisor]:
-        """The state, and an advisor on the pool as it is then, for matexplore's own modules.
-
-        From a search space, candidates with the `fixed` settings are drawn for `count` picks.
-        """
-        from matexplore.campaign.exploration import Explorer
-        from matexplore.campaign.pool_inputs import ListedInputs
-        from matexplore.campaign.recommend import Advisor
-
-        with self.ledger() as ledger:
-            state = State.of(ledger)
-            pool = self.stored_pool.get(ledger)
-            related = self.stored_pool.related(ledger)
-        if pool.space is not None:
-            if self._explorer is None or not self._explorer.serves(pool, related):
-                self._explorer = Explorer(pool, related)
-            return self._explorer.consult(state, pool, self.device, count, fixed)
-        if self._advisor is None or self._advisor.pool is not pool or self._related is not related:
-            self._advisor = Advisor(pool, self.device, ListedInputs(related))
-            self._related = related
-        return state, self._advisor
+        state, recipes = self.core.state_and_pending_recipes()
+        return status.facts(state, recipes)
 
     @property
     def space(self) -> SearchSpace | None:
         """The search space, if the candidates are drawn from one."""
-        with self.ledger() as ledger:
-            return self.stored_pool.space(ledger)
+        with self.core.ledger() as ledger:
+            return self.core.stored_pool.space(ledger)
 
     @property
     def pool(self) -> Pool:
         """The candidates, with any that have been added."""
-        with self.ledger() as ledger:
-            return self.stored_pool.get(ledger)
+        with self.core.ledger() as ledger:
+            return self.core.stored_pool.get(ledger)
 
     @property
     def schema(self) -> Schema:
         """The role of each column of the pool's table, with the reason for it."""
-        with self.ledger() as ledger:
+        with self.core.ledger() as ledger:
             return ledger.schema()
 
     @property
     def strategy(self) -> Strategy:
-        return self.state().settings.strategy
+        return self.core.state().settings.strategy
 
     @property
     def goal(self) -> Goal:
@@ -672,38 +607,31 @@ class Campaign(Tabular):
     @property
     def goals(self) -> dict[str, Goal]:
         """Every goal, by the name of its property."""
-        state = self.state()
+        state = self.core.state()
         return {state.name(number): goal for number, goal in state.goals.items()}
 
     @property
     def seed(self) -> int:
-        return self.state().settings.seed
+        return self.core.state().settings.seed
 
     @property
     def path(self) -> Path | None:
         """Its file; None while it lives in memory."""
-        return self._database.path
+        return self.core.database.path
 
-    def _featurized(self, structures: Structures) -> Pool:
-        """In the feature space of the pool, which was made from structures."""
-        from matexplore.pool.from_structures import more_candidates
+    @property
+    def device(self) -> Device:
+        return self.core.device
 
-        with self.ledger() as ledger:
-            samples = ledger.some_structures(_SAMPLES)
-        return more_candidates(self.pool, structures, self._own.featurizer, samples, self.device)
+    @device.setter
+    def device(self, device: Device) -> None:
+        self.core.device = device
 
     def _tables(self) -> list[Rows]:
-        return status.tables(*self._standing())
+        state, recipes = self.core.state_and_pending_recipes()
+        return status.tables(state, recipes)
 
-    def _standing(self) -> tuple[State, Recipes]:
-        """The state, and the settings of the pending suggestions."""
-        with self.ledger() as ledger:
-            state = State.of(ledger)
-            rows = [entry.row for entry in state.pending] if ledger.schema().settings else []
-            return state, status.recipes(ledger, state, rows)
 
-    @contextmanager
-    def ledger(self, *, write: bool = False) -> Iterator[Ledger]:
-        """One transaction, for matexplore's own modules."""
-        with self._database.transaction(write=write) as db:
-            yield Ledger(db, self._own)
+def _as_names(names: Iterable[str]) -> Iterable[str]:
+    """A lone string is one name, and not a sequence of letters."""
+    return [names] if isinstance(names, str) else names

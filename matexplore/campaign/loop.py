@@ -92,7 +92,7 @@ def run(campaign: Campaign, oracle: Oracle, plan: Plan) -> tuple[list[tuple[str,
     path = campaign.path and campaign.path.resolve()
     with only_loop(path.with_name(f".{path.name}.lock"), path.name) if path else nullcontext():
         setup = set_up(campaign, oracle, plan.competitors, plan.allow_changed)
-        with campaign.ledger() as ledger:
+        with campaign.core.ledger() as ledger:
             with_crystals = bool(ledger.some_structures(1))
         is_function = not isinstance(oracle, BuiltInOracle)
         slots = Slots(plan.jobs, may_stay=is_function, with_crystals=with_crystals)
@@ -122,12 +122,12 @@ class _Trials:
         self._running: set[int] = set()  # suggestions
         self._running_competitors: set[Competitor] = set()
         self._crashes: dict[int, range] = {}  # the observations of each suggestion that crashed
-        self._recorder = Recorder(campaign.stored_pool, setup)
+        self._recorder = Recorder(campaign.core.stored_pool, setup)
         self._stopped_since: str | None = None
-        with campaign.ledger(write=True) as ledger:
+        with campaign.core.ledger(write=True) as ledger:
             self.progress = _begun_or_resumed(ledger, plan.trials)
             self._recorder.update_hull(ledger)
-        self._state = campaign.state()
+        self._state = campaign.core.state()
         # A calculation that fails would fail again, and use up the trials.
         in_this_loop = (e for e in self._state.current if e.number > self.progress["after"])
         self._avoided = {entry.id for entry in in_this_loop if entry.status == FAILED}
@@ -141,7 +141,7 @@ class _Trials:
         """Each candidate is chosen only when a slot is free, from the results in by then."""
         check_not_edited(self._oracle, self._setup.fingerprint)
         while True:
-            with self._campaign.ledger(write=True) as ledger:
+            with self._campaign.core.ledger(write=True) as ledger:
                 # Someone may have recorded, withdrawn or filtered out one meanwhile.
                 waiting = self._waiting(ledger)[: self.left]
                 ready = self._first_ready(ledger, waiting)
@@ -170,7 +170,7 @@ class _Trials:
 
     def control_job(self) -> Job[Any] | None:
         """The latest candidate with values and no failure; by choice, one that this oracle gave."""
-        with self._campaign.ledger() as ledger:
+        with self._campaign.core.ledger() as ledger:
             by_loops = loop_tables.computed(ledger.db)
             asked = [*self._state.asked, *self._state.fidelities]
             current = ledger.current()
@@ -185,7 +185,7 @@ class _Trials:
 
     def take_back(self, crashed: list[_Trial | Competitor]) -> None:
         suggestions = [about.suggestion for about in crashed if isinstance(about, _Trial)]
-        with self._campaign.ledger(write=True) as ledger:
+        with self._campaign.core.ledger(write=True) as ledger:
             current = {entry.number for entry in ledger.current()}
             for suggestion in suggestions:
                 for observation in current.intersection(self._crashes[suggestion]):
@@ -201,7 +201,7 @@ class _Trials:
             done = self.progress["done"]
             trials = self._plan.trials
             log.warning("stopped after %d of %d trials, as %s", done, trials, self._stopped_since)
-            with self._campaign.ledger(write=True) as ledger:
+            with self._campaign.core.ledger(write=True) as ledger:
                 ledger.keep(loop={})
 
     def _waiting(self, ledger: Ledger) -> list[Waiting]:
@@ -244,12 +244,12 @@ class _Trials:
             self._stopped_since = f"a better candidate is only {chance:.0%} likely"
             return False
         try:
-            self._campaign.pick(
+            self._campaign.core.pick(
                 count, avoid=self._avoided, same=self._plan.same, oracle=self._setup.number
             )
         except PoolExhaustedError:
             self._stopped_since = "no candidate is left"
-            if barred := self._campaign.state().excluded.count(1):
+            if barred := self._campaign.core.state().excluded.count(1):
                 self._stopped_since += (
                     f" but {barred:,} that filters, or limits on the pool's own columns, rule out"
                 )
@@ -276,7 +276,7 @@ class _Trials:
     def _store_competitor(self, competitor: Competitor, result: Relaxed | Exception) -> None:
         assert self._stability is not None
         self._running_competitors.remove(competitor)
-        with self._campaign.ledger(write=True) as ledger:
+        with self._campaign.core.ledger(write=True) as ledger:
             if isinstance(result, Exception):
                 log.warning("the hull lacks %r, which failed: %s", competitor.id, cause_of(result))
                 self._stability.pass_over(competitor)
@@ -287,7 +287,7 @@ class _Trials:
     def _record(self, candidate: Candidate, results: Results) -> range:
         """Returns the numbers of the observations."""
         progress = self.progress | {"done": self.progress["done"] + 1}
-        with self._campaign.ledger(write=True) as ledger:
+        with self._campaign.core.ledger(write=True) as ledger:
             rows, observations = self._recorder.record(ledger, candidate, results)
             ledger.keep(loop=progress)
         self.progress = progress

@@ -41,7 +41,7 @@ def set_up(
     campaign: Campaign, oracle: object, competitors: Structures | None, allow_changed: bool
 ) -> Setup:
     """The campaign changes only once nothing is left to refuse."""
-    state = campaign.state()
+    state = campaign.core.state()
     limited = [number for _, number in state.limits]
     wanted = list(dict.fromkeys(map(state.name, [*state.asked, *limited])))
     hull_name = None
@@ -59,11 +59,11 @@ def set_up(
     if competitors is not None:
         from matexplore.campaign.stability import read_competitors
 
-        with campaign.ledger() as ledger:
+        with campaign.core.ledger() as ledger:
             formulas = loop_tables.formulas(ledger.db)
             covered = ledger.count_candidates()
         found = read_competitors(competitors, formulas.values())
-    with campaign.ledger(write=True) as ledger:
+    with campaign.core.ledger(write=True) as ledger:
         number = loop_tables.oracle_number(ledger.db, label, fingerprint)
         if fingerprint:
             if not allow_changed:
@@ -101,7 +101,7 @@ def _served_by(
     """
     from matexplore.campaign import stability
 
-    with campaign.ledger() as ledger:
+    with campaign.core.ledger() as ledger:
         formulas = loop_tables.formulas(ledger.db)
         if not formulas:
             raise InputError("a calculator needs structures, and this campaign holds none")

@@ -17,7 +17,7 @@ from matexplore.search.choice import Choice
 from matexplore.tables.names import find, listed
 
 if TYPE_CHECKING:
-    from matexplore.campaign.campaign import Campaign
+    from matexplore.campaign.core import CampaignCore
 
 MAX_BATCH = 10_000
 
@@ -32,7 +32,7 @@ class Picks(NamedTuple):
 
 
 def pick(
-    campaign: Campaign,
+    core: CampaignCore,
     count: int,
     *,
     avoid: Iterable[str] = (),
@@ -49,26 +49,26 @@ def pick(
     """
     if not 1 <= count <= MAX_BATCH:
         raise InputError(f"cannot suggest {count} candidates; ask for 1 to {MAX_BATCH:,}")
-    with campaign.ledger() as ledger:
+    with core.ledger() as ledger:
         avoided = list(map(ledger.row_of, avoid))
         is_open = ledger.has_space()
     if same is not None and is_open:
-        fixed = {**(fixed or {}), **_shared_setting(campaign, same, count, avoided, fixed)}
+        fixed = {**(fixed or {}), **_shared_setting(core, same, count, avoided, fixed)}
         same = None
     while True:  # no lock is held during the computation, so another writer may undo it
-        state, advisor = campaign.consult(count, fixed)
+        state, advisor = core.consult(count, fixed)
         choice = advisor.choose(state, count, avoided, spelt_like(advisor.pool, like), same, among)
         costly = state.name(state.asked[0])
         asked = [name or costly for name in choice.properties or [None] * len(choice.rows)]
         numbers = [state.number(name) or state.asked[0] for name in asked]
         columns = prediction_columns(state, choice.prediction, len(choice.rows))
-        with campaign.ledger(write=True) as ledger:
+        with core.ledger(write=True) as ledger:
             later = State.of(ledger)
             if not state.still_allows(list(zip(choice.rows, numbers, strict=True)), later):
                 continue
-            if is_open and campaign.stored_pool.get(ledger).space is not advisor.pool.space:
+            if is_open and core.stored_pool.get(ledger).space is not advisor.pool.space:
                 continue
-            rows, chosen = _stored(ledger, campaign.stored_pool, state, advisor, choice)
+            rows, chosen = _stored(ledger, core.stored_pool, state, advisor, choice)
             predicted = (columns[key].tolist() for key in ("mean", "sd", "low", "high"))
             picks = zip(rows, numbers, zip(*predicted, strict=True), strict=True)
             ledger.suggest(picks, choice.method, choice.sampler, state.seed, choice.warm_start)
@@ -78,10 +78,10 @@ def pick(
 
 
 def _shared_setting(
-    campaign: Campaign, same: str, count: int, avoid: list[int], fixed: Mapping[str, Any] | None
+    core: CampaignCore, same: str, count: int, avoid: list[int], fixed: Mapping[str, Any] | None
 ) -> dict[str, Any]:
     """Its value in the best single pick."""
-    state, advisor = campaign.consult(count, fixed)
+    state, advisor = core.consult(count, fixed)
     names = [name for name in advisor.pool.schema.roles if name != advisor.pool.schema.id]
     if (name := find(names, same)) is None:
         raise InputError(f"the space has no setting {same!r}; it has {listed(names)}")

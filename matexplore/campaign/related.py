@@ -61,17 +61,17 @@ def name_of(source: object, taken: Sequence[str]) -> str:
     return "/".join(filter(None, [folder, Path(path).name, worksheet]))
 
 
-def results_of(source: Any, campaign: Campaign, featurize: Featurize) -> list[RelatedResult]:
+def results_of(source: Any, campaign: Campaign) -> list[RelatedResult]:
     """From another campaign, its file or a table, for the properties of `campaign`."""
     if isinstance(source, str | os.PathLike) and is_database(Path(source)):
         if campaign.path is not None and campaign.path.samefile(source):
             raise InputError(f"{source}: a campaign cannot be related to itself")
         source = campaign.open(source)
     if isinstance(source, type(campaign)):
-        return _from_campaign(campaign.state(), campaign.pool, source, featurize)
+        return _from_campaign(campaign.core.state(), campaign.pool, source, campaign.core.featurize)
     table = read_table(source)
-    with campaign.ledger() as ledger:
-        return _from_table(ledger, campaign.stored_pool.get(ledger), table)
+    with campaign.core.ledger() as ledger:
+        return _from_table(ledger, campaign.core.stored_pool.get(ledger), table)
 
 
 def _from_table(ledger: Ledger, pool: Pool, table: Table) -> list[RelatedResult]:
@@ -108,7 +108,7 @@ def _from_campaign(
 
     They then count for our goal, and are negated if the two seek opposite extremes.
     """
-    state = other.state()
+    state = other.core.state()
     theirs = other.pool
     origin = str(other.path or "the related campaign")
     names = [name for n, name in ours.properties.items() if name and n not in ours.known_goals]

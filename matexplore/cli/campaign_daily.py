@@ -47,7 +47,7 @@ def suggest(
         check_output(output, exports.SUGGESTIONS, [file], force)
     elif output:
         check_folder(output, otherwise="a .csv, .tsv or .xlsx table")
-        with campaign.ledger() as ledger:
+        with campaign.core.ledger() as ledger:
             exports.check_has_structures(ledger)
     table = campaign.suggest(count, like=like, same=same)
     try:
@@ -58,14 +58,14 @@ def suggest(
     except InputError:
         campaign.withdraw(*table["id"])
         raise
-    with campaign.ledger() as ledger:
+    with campaign.core.ledger() as ledger:
         shown = recipes(ledger, State.of(ledger), list(map(ledger.row_of, table["id"])))
     predicted = records(table.iloc[:, : table.shape[1] - len(shown)])
     if json:
         print_json([row | {"settings": campaign.settings(row["id"])} for row in predicted])
     else:
         print_table(with_recipes(predicted, shown))
-    if (state := campaign.state()).candidates * len(state.current) <= _QUICK_OUTLOOK:
+    if (state := campaign.core.state()).candidates * len(state.current) <= _QUICK_OUTLOOK:
         with held_back("campaign", is_dropped=True):
             campaign.chance_of_better()  # for `status`, while the libraries are loaded
 
@@ -108,7 +108,7 @@ def record(
     """Record one result, or a table of them."""
     campaign = Campaign.open(file)
     names = names or []
-    before = campaign.state().current
+    before = campaign.core.state().current
     is_single = (table, treat_as, sheet) == (None, None, None) and len(names) < 2
     if table and candidate is None and sd is None and not note and not correct:
         with held_back("pool", "campaign"):
@@ -126,7 +126,7 @@ def record(
         )
     else:
         raise InputError("record takes either ID VALUE with its options, or --from TABLE with --as")
-    state = campaign.state()
+    state = campaign.core.state()
     superseded = {entry.supersedes for entry in state.current}
     for entry in before:
         if entry.number in superseded and (correct or treat_as):
@@ -147,7 +147,7 @@ def reserve(file: options.File, ids: Ids) -> None:
     """Count candidates of your own choice as pending."""
     campaign = Campaign.open(file)
     campaign.reserve(*ids)
-    print(f"{len(campaign.state().pending)} pending")
+    print(f"{len(campaign.core.state().pending)} pending")
 
 
 def withdraw(file: options.File, ids: Ids) -> None:

@@ -234,6 +234,6 @@ def filter_pool(
     count = campaign.filter(
         exclude=exclude or (), require=require or (), where=where or (), clear=clear
     )
-    state = campaign.state()
+    state = campaign.core.state()
     subject = "suggestions must" if state.has_space else f"{count} candidates"
     print(f"{subject} pass: {text(state.settings.filters) or 'no filters'}")

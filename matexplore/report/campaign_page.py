@@ -59,7 +59,7 @@ def write_report(campaign: Campaign, path: PathLike, *, force: bool = False) -> 
 @memory_explained()
 @torch.inference_mode(False)
 def campaign_page(campaign: Campaign) -> str:
-    state, advisor = campaign.consult(_PREVIEW)
+    state, advisor = campaign.core.consult(_PREVIEW)
     picks = _next_picks(state, advisor)
     models = advisor.models(state)
     state = advisor.assessed(state, models)

@@ -114,7 +114,7 @@ class LifeCycle(RuleBasedStateMachine):
 
     @invariant()
     def agrees(self):
-        state = self.campaign.state()
+        state = self.campaign.core.state()
         held = [(e.row, e.status if e.value is None else e.value) for e in state.current]
         assert held == self.results
         assert sorted(entry.row for entry in state.pending) == sorted(self.pending)

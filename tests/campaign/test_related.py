@@ -86,7 +86,7 @@ def test_formulas_molecules_and_crystals_need_not_be_in_the_pool(crystals):
     old.record({"SrTiO3": 1, "NaCl": 9, "GaAs": 2, "Fe": 0, "skew": 3})
     copies = {f"new {name}": crystals[name] for name in ("Fe", "NaCl", "GaAs")}
     campaign = Campaign(Pool.from_structures(copies), Maximize(), related=[old])
-    state, advisor = campaign.consult()
+    state, advisor = campaign.core.consult()
     (hint,) = advisor.problem(state).hints
     assert hint.values.argsort().tolist() == [0, 2, 1]
 

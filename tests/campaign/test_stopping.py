@@ -13,7 +13,7 @@ def test_the_chance_lies_between_the_likeliest_one_and_independence(pool, known,
     campaign.record(known)
     margins = [0, 0.5, 1, 2, 50]
     chances = [campaign.chance_of_better(margin) for margin in margins]
-    state, advisor = campaign.consult()
+    state, advisor = campaign.core.consult()
     for margin, chance in zip(margins, chances, strict=True):
         each = advisor.models(state).predict(torch.arange(12, 120), margin).chance
         assert float(each.max()) - 0.05 <= chance <= float(1 - (1 - each).prod()) + 0.05

@@ -129,7 +129,7 @@ def test_the_report_predicts_limits_and_leaves_excluded_values_out_of_the_progre
     campaign = Campaign(pool, Maximize(), property_name="gap", limits="density < 9")
     campaign.record({name: {"gap": answers[name], "density": 2} for name in pool.ids[:20]})
     campaign.filter(where="x1 < 0")
-    state, advisor = campaign.consult()
+    state, advisor = campaign.core.consult()
     found, *_ = progress_of(state, advisor.models(state))
     assert found[-1] == campaign.status()["best"]["value"] < campaign.observations()["value"].max()
     assert "<th>predicted density" in campaign_page(campaign)
@@ -170,7 +170,7 @@ def test_the_effects_of_settings_are_those_of_the_true_function():
     truth = sum(parts.values())
     campaign = Campaign(pool := Pool.from_table(table), Maximize())
     campaign.record(dict(zip(pool.ids[:60], truth, strict=False)))
-    state, advisor = campaign.consult()
+    state, advisor = campaign.core.consult()
     models = advisor.models(state)
     (number, category), others = setting_effects(
         pool, pool.feature_names, models.first_measured, models.problem

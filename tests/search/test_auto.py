@@ -98,7 +98,7 @@ def test_the_table_has_intervals_and_true_chances(pool, known):
     scores = np.linspace(-6, 6, 12_001)
     campaign = Campaign(pool, Window(2.5, 3))
     campaign.record(known)
-    state, advisor = campaign.consult()
+    state, advisor = campaign.core.consult()
     forecast = advisor.models(state).first_measured.forecast(torch.arange(120))
     values = forecast.value(torch.from_numpy(scores)[:, None]).numpy()
     inside = (values > 2.5) & (values < 3)

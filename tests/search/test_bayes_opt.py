@@ -80,7 +80,7 @@ def test_the_presets_are_made_of_the_same_parts(pool, known):
 @pytest.mark.parametrize("surrogate", [None, plain_gp])
 def test_ciq_gives_a_root_of_any_gps_covariance(pool, known, surrogate, generator):
     campaign = started(pool, known, Maximize(), BayesOpt(surrogate))
-    state, advisor = campaign.consult()
+    state, advisor = campaign.core.consult()
     fitted = advisor.models(state).first_measured.sketch()
     rows = torch.arange(20, 120)
     posterior = fitted.joint_posteriors(1, generator)[0](rows)

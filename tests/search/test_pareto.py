@@ -48,7 +48,7 @@ def test_the_closed_forms_are_what_sampling_gives(pool, known, generator, goal):
             for k, (n, v) in enumerate(known.items())
         }
     )
-    state, advisor = campaign.consult()
+    state, advisor = campaign.core.consult()
     models = advisor.models(state)
     rows = torch.arange(20, 26)
     forecasts = [objective.model.forecast(rows) for objective in models.objectives]

@@ -67,7 +67,7 @@ def test_it_agrees_with_the_fast_path_despite_bounds_and_an_outlier(pool, known,
     x = x[torch.tensor(clear.to_list())]
     table = table[clear]
     posterior = model.posterior(x, observation_noise=True)
-    state, advisor = campaign.consult()
+    state, advisor = campaign.core.consult()
     widening = advisor.models(state).first_measured.widening
     mean = posterior.mean[:, 0]
     sd = widening * posterior.variance[:, 0].sqrt()
