@@ -106,17 +106,19 @@ def test_a_fit_can_keep_the_computed_ground_states():
     )
 
 
-def test_voltages_are_differences_of_total_energies():
-    lattice = ParentLattice.of(*ROCKSALT, ["Li,Vac", "S"])
+@pytest.mark.parametrize(("ion", "electrons"), [("Li", 1), ("Mg", 2)])
+def test_voltages_are_differences_of_total_energies(ion, electrons):
+    lattice = ParentLattice.of(*ROCKSALT, [f"{ion},Vac", "S"])
     orderings = list(enumerate_orderings(lattice, 4))
     space = ClusterSpace.within(lattice, [3.1])
     each = space.correlations(orderings).numpy() @ [-7, -2, 0.3]
     totals = each * [o.supercell.size for o in orderings]
     model = fitted(orderings, totals, space, per_cell=True, mixing=True)
-    table = ground_states(model, orderings, metal=("Li", -1.9)).table.query("above_hull == 0")
-    lithium = np.array([1 - o.labels.mean() for o in orderings])
-    step = each[lithium == 0.25].min() - each[lithium == 0].min()
-    assert table.query("Li == 0")["voltage"].item() == pytest.approx(-1.9 - step / 0.25, abs=1e-4)
+    table = ground_states(model, orderings, metal=(ion, -1.9)).table.query("above_hull == 0")
+    filled = np.array([1 - o.labels.mean() for o in orderings])
+    step = each[filled == 0.25].min() - each[filled == 0].min()
+    expected = (-1.9 - step / 0.25) / electrons
+    assert table.query(f"{ion} == 0")["voltage"].item() == pytest.approx(expected, abs=1e-4)
 
 
 @pytest.mark.parametrize("mixing", [False, True])

@@ -33,6 +33,8 @@ def test_the_lower_hull_is_the_lowest_mixture_at_every_composition(dimension, co
     wanted = rng.dirichlet(np.ones(dimension + 1))
     lowest = linprog(energies, A_eq=shares.T, b_eq=wanted).fun
     assert hull.at(wanted[None, 1:]) == pytest.approx([lowest], abs=1e-6)
+    tangent = lowest + (shares - wanted)[:, 1:] @ hull.slope_at(wanted[1:])
+    assert (energies >= tangent - 1e-5).all()
     assert set(shares[hull.corners].argmax(1)) == set(range(dimension + 1))
 
 
