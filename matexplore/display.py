@@ -26,12 +26,13 @@ def aligned(rows: Rows) -> str:
 
 
 def headed(records: Sequence[dict[str, object]]) -> Rows:
-    """Records under their keys; a column that is empty throughout is left out."""
+    """A header row of the records' keys, then their values. Empty columns are left out."""
     names = [name for name in records[0] if any(row[name] is not None for row in records)]
     return [names, *([row[name] for name in names] for row in records)]
 
 
 def text(cell: object) -> str:
+    """A cell for display: floats have four digits, and unprintable characters are escaped."""
     if isinstance(cell, float):
         return f"{cell:.4g}"
     shown = "" if cell is None else str(cell)
@@ -41,8 +42,10 @@ def text(cell: object) -> str:
 def label_of(thing: object) -> str:
     """What a user's function or object is called: by its `label`, its name or that of its class."""
     thing = getattr(thing, "func", thing)  # of a functools.partial
-    named = (getattr(thing, key, None) for key in ("label", "__name__"))
-    return next((name for name in (thing, *named) if isinstance(name, str)), type(thing).__name__)
+    for name in (thing, getattr(thing, "label", None), getattr(thing, "__name__", None)):
+        if isinstance(name, str):
+            return name
+    return type(thing).__name__
 
 
 def in_full(cell: object) -> object:
@@ -51,6 +54,8 @@ def in_full(cell: object) -> object:
 
 
 def _html(rows: Rows) -> str:
-    start = '<td style="text-align: left">'
-    lines = ("".join(f"{start}{html.escape(text(cell))}</td>" for cell in row) for row in rows)
-    return "<table>" + "".join(f"<tr>{line}</tr>" for line in lines) + "</table>"
+    lines = []
+    for row in rows:
+        cells = [f'<td style="text-align: left">{html.escape(text(cell))}</td>' for cell in row]
+        lines.append(f"<tr>{''.join(cells)}</tr>")
+    return f"<table>{''.join(lines)}</table>"

@@ -19,10 +19,13 @@ class UnknownIdError(InputError):
 
     @classmethod
     def among(cls, unknown: str, known: Iterable[str], origin: str = "") -> Self:
+        """The error for the id `unknown`, which names the most similar of the `known` ids."""
         spellings = {name.casefold(): name for name in known}
         wanted = unknown.casefold()
-        # The first cutoff lets difflib skip most of a large pool.
-        nearest = get_close_matches(wanted, spellings) or get_close_matches(wanted, spellings, 3, 0)
+        # The default cutoff lets difflib skip most of a large pool.
+        nearest = get_close_matches(wanted, spellings)
+        if not nearest:
+            nearest = get_close_matches(wanted, spellings, n=3, cutoff=0)
         listed = ", ".join(repr(spellings[name]) for name in nearest)
         place = f"{origin}: " if origin else ""
         if not nearest:

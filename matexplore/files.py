@@ -15,8 +15,9 @@ from matexplore.errors import unwritable
 
 PathLike = str | os.PathLike[str]
 
-_SCRATCH = ".matexplore-"
-_ABANDONED = 24 * 3600  # seconds
+_SCRATCH_PREFIX = ".matexplore-"
+_ABANDONED_SECONDS = 24 * 3600
+_UUID_GLOB = 32 * "[0-9a-f]"
 
 
 def head(path: Path, size: int) -> bytes:
@@ -44,7 +45,7 @@ def cache_folder(name: str) -> Path | None:
 
 @cache
 def source_digest(folder: str = "") -> str:
-    """Changes with any of the package's code, or with that in one of its folders."""
+    """A hash of the package's source code, or of that in one of its folders."""
     digest = hashlib.sha256()
     for source in sorted((Path(__file__).parent / folder).rglob("*.py")):
         digest.update(source.read_bytes())
@@ -59,9 +60,9 @@ def replacing(path: PathLike) -> Iterator[Path]:
             yield Path(path)
             return
         destination = Path(path).resolve()
-        _sweep(destination.parent)
-        name = f"{_SCRATCH}{_host()}-{os.getpid()}-{uuid.uuid4().hex}{Path(path).suffix}"
-        scratch = destination.with_name(name)
+        _remove_abandoned(destination.parent)
+        stem = f"{_SCRATCH_PREFIX}{_host()}-{os.getpid()}-{uuid.uuid4().hex}"
+        scratch = destination.with_name(stem + Path(path).suffix)
         try:
             yield scratch
             _sync(scratch, os.O_RDWR)
@@ -88,12 +89,12 @@ def _host() -> str:
     return hashlib.sha256(platform.node().encode()).hexdigest()[:8]
 
 
-def _sweep(folder: Path) -> None:
+def _remove_abandoned(folder: Path) -> None:
     """Remove what killed commands left: at once if they ran on this machine, else after a day."""
-    for scratch in folder.glob(f"{_SCRATCH}????????-*-{'[0-9a-f]' * 32}*"):
+    for scratch in folder.glob(f"{_SCRATCH_PREFIX}????????-*-{_UUID_GLOB}*"):
         with suppress(OSError, ValueError):
             _, host, process, *_ = scratch.name.split("-")
-            is_old = time.time() - scratch.stat().st_mtime > _ABANDONED
+            is_old = time.time() - scratch.stat().st_mtime > _ABANDONED_SECONDS
             if is_old or (host == _host() and _has_ended(int(process))):
                 scratch.unlink()
 

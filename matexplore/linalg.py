@@ -8,9 +8,8 @@ def cholesky(matrices: Tensor) -> Tensor:
     """The lower factors of matrices: (..., n, n). NaN marks one that is not positive definite."""
     root, failed = torch.linalg.cholesky_ex(matrices)
     marks = torch.zeros_like(failed, dtype=root.dtype).masked_fill_(failed > 0, torch.nan)
-    marked: Tensor = (
-        root + marks[..., None, None] if root.requires_grad else root.add_(marks[..., None, None])
-    )
+    marks = marks[..., None, None]
+    marked: Tensor = root + marks if root.requires_grad else root.add_(marks)
     return marked
 
 
@@ -23,6 +22,7 @@ def lower_inverse(root: Tensor) -> Tensor:
 
 def inverse(root: Tensor) -> Tensor:
     """(L L^T)^-1, from the lower Cholesky factor root: (..., n, n)."""
-    if not root.is_cuda and root.shape[-1]:  # a fifth of the work, but on a card it waits
+    if not root.is_cuda and root.shape[-1]:  # a fifth of the work, but on a GPU it waits
         return torch.cholesky_inverse(root)
-    return (half := lower_inverse(root)).mT @ half
+    root_inverse = lower_inverse(root)
+    return root_inverse.mT @ root_inverse

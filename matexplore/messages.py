@@ -9,17 +9,22 @@ from logging.handlers import BufferingHandler
 
 @contextmanager
 def held_back(*packages: str, is_dropped: bool = False) -> Iterator[None]:
-    """These packages' messages wait for the block to succeed, and so tell of nothing undone."""
+    """Delay these packages' log messages until the block succeeds, and drop them if it fails.
+
+    So the user is never told of work that was then undone. If `is_dropped`, they are never shown.
+    """
     loggers = [logging.getLogger(f"matexplore.{package}") for package in packages]
-    held = BufferingHandler(sys.maxsize)
+    handler = BufferingHandler(sys.maxsize)
     for logger in loggers:
-        logger.addHandler(held)
+        logger.addHandler(handler)
         logger.propagate = False
     try:
         yield
     finally:
         for logger in loggers:
-            logger.removeHandler(held)
+            logger.removeHandler(handler)
             logger.propagate = True
-    for message in [] if is_dropped else held.buffer:
+    if is_dropped:
+        return
+    for message in handler.buffer:
         logging.getLogger("matexplore").handle(message)

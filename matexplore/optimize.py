@@ -15,12 +15,15 @@ from torch.linalg import solve_triangular, vecdot
 from matexplore.devices import all_done
 from matexplore.linalg import cholesky, inverse
 
-_MEMORY = 10
-_ENOUGH, _STILL_STEEP = 1e-4, 0.9  # the constants of Wolfe's two conditions
+_MEMORY = 10  # past steps from which the Hessian is estimated
+_SUFFICIENT_DECREASE = 1e-4  # c1, of Wolfe's first condition
+_CURVATURE_CONDITION = 0.9  # c2, of his second
+_GROWTH = 3  # of a step's length, if the slope is still steep at its end
+_SHRINKAGE = 0.1, 0.5  # the least and the greatest factor on a refused step's length
 
 
 class Slope(NamedTuple):
-    """value: (batch,); gradient: (batch, parameters)
+    """An objective at a batch of points. value: (batch,); gradient: (batch, parameters).
 
     With a positive definite curvature: (batch, parameters, parameters), the steps are Newton's.
     """
@@ -34,11 +37,15 @@ Objective = Callable[[Tensor], Slope]
 
 
 def by_autograd(function: Callable[[Tensor], Tensor]) -> Objective:
-    """`function` maps points: (batch, parameters) to their values: (batch,), each by itself."""
+    """An objective with the values of `function`, and gradients by automatic differentiation.
+
+    `function` maps points: (batch, parameters) to their values: (batch,), each by itself.
+    """
 
     @torch.enable_grad()
     def objective(points: Tensor) -> Slope:
-        values = function(points := points.detach().requires_grad_())
+        points = points.detach().requires_grad_()
+        values = function(points)
         return Slope(values.detach(), torch.autograd.grad(values.sum(), points)[0])
 
     return objective
@@ -59,58 +66,86 @@ def minimize(
     """
     x = starts.clamp(low, high)
     value, gradient, curvature = objective(x)
-    moves = turns = x.new_zeros(len(x), _MEMORY, x.shape[1])
+    moves = gradient_changes = x.new_zeros(len(x), _MEMORY, x.shape[1])
     done = ~value.isfinite()
     length = torch.ones_like(value)
     for step in range(1, rounds + 1):
-        free = torch.where(gradient > 0, x > low, x < high)
+        # A parameter is not free if it lies on a bound, and the way downhill leads beyond that.
+        is_free = torch.where(gradient > 0, x > low, x < high)
         if curvature is None:
-            direction = _quasi_newton(moves, turns, gradient * free)
+            direction = _quasi_newton(moves, gradient_changes, gradient * is_free)
         else:
-            direction = (inverse(cholesky(curvature)) @ (gradient * free)[..., None])[..., 0]
-        trial = (x - length[:, None] * free * direction.nan_to_num()).clamp(low, high)
-        found = objective(trial)
-        move = trial - x
-        gain = value - found.value
-        promise = -vecdot(gradient, move)
-        is_sound = (gain + found.gradient.sum(1)).isfinite()
-        taken = is_sound & (gain >= _ENOUGH * promise.clamp(min=0)) & ~done
-        is_steep = -vecdot(found.gradient, move) > _STILL_STEEP * promise
-        small = tolerance * value.abs().clamp(min=1)
-        done = done | torch.where(taken, (gain <= small) & ~is_steep, promise.abs() <= small / 100)
+            direction = _newton(curvature, gradient * is_free)
+        trial = (x - length[:, None] * is_free * direction.nan_to_num()).clamp(low, high)
+        at_trial = objective(trial)
 
-        turn = (found.gradient - gradient) * free
+        move = trial - x
+        gain = value - at_trial.value
+        linear_gain = -vecdot(gradient, move)  # what the gradient predicts
+        is_finite = (gain + at_trial.gradient.sum(1)).isfinite()
+        is_taken = is_finite & (gain >= _SUFFICIENT_DECREASE * linear_gain.clamp(min=0)) & ~done
+        is_steep = -vecdot(at_trial.gradient, move) > _CURVATURE_CONDITION * linear_gain
+        small = tolerance * value.abs().clamp(min=1)
+        has_converged = (gain <= small) & ~is_steep
+        has_stalled = linear_gain.abs() <= small / 100
+        done = done | torch.where(is_taken, has_converged, has_stalled)
+
+        change = (at_trial.gradient - gradient) * is_free
         if curvature is None:
-            is_news = (taken & (vecdot(turn, move) > 1e-8 * promise.abs()))[:, None, None]
-            moves = torch.cat([moves[:, 1:], move[:, None]], 1).where(is_news, moves)
-            turns = torch.cat([turns[:, 1:], turn[:, None]], 1).where(is_news, turns)
-        elif found.curvature is not None:
-            curvature = found.curvature.where(taken[:, None, None], curvature)
+            # Only a step along which the function curves upward keeps the estimate definite.
+            is_kept = is_taken & (vecdot(change, move) > 1e-8 * linear_gain.abs())
+            moves = _pushed(moves, move, where=is_kept)
+            gradient_changes = _pushed(gradient_changes, change, where=is_kept)
+        elif at_trial.curvature is not None:
+            curvature = at_trial.curvature.where(is_taken[:, None, None], curvature)
+
         # A refused step shrinks to the bottom of the parabola through both its ends.
-        shorter = (promise / (2 * (promise - gain))).nan_to_num(0.0).clamp(0.1, 0.5)
-        length = torch.where(taken, (3 * length).where(is_steep, 1), shorter * length)
-        x = trial.where(taken[:, None], x)
-        gradient = found.gradient.where(taken[:, None], gradient)
-        value = found.value.where(taken, value)
+        shrinkage = (linear_gain / (2 * (linear_gain - gain))).nan_to_num(0.0).clamp(*_SHRINKAGE)
+        length_if_taken = (_GROWTH * length).where(is_steep, 1)
+        length = torch.where(is_taken, length_if_taken, shrinkage * length)
+        x = trial.where(is_taken[:, None], x)
+        gradient = at_trial.gradient.where(is_taken[:, None], gradient)
+        value = at_trial.value.where(is_taken, value)
         if all_done(done, step):
             break
     return value, x
 
 
-def _quasi_newton(moves: Tensor, turns: Tensor, gradient: Tensor) -> Tensor:
-    """The inverse Hessian's estimate times gradient: (batch, parameters).
+def _pushed(memory: Tensor, newest: Tensor, where: Tensor) -> Tensor:
+    """memory: (batch, memory, parameters), less its oldest row and with the `newest` at its end.
 
-    moves, turns: (batch, memory, parameters), the last steps and their changes of the gradient.
+    Only the members of the batch that `where` marks change.
+    """
+    shifted = torch.cat([memory[:, 1:], newest[:, None]], 1)
+    return shifted.where(where[:, None, None], memory)
+
+
+def _newton(curvature: Tensor, gradient: Tensor) -> Tensor:
+    """The inverse of the curvature times gradient: (batch, parameters)."""
+    return (inverse(cholesky(curvature)) @ gradient[..., None])[..., 0]
+
+
+def _quasi_newton(moves: Tensor, gradient_changes: Tensor, gradient: Tensor) -> Tensor:
+    """H g, where H estimates the inverse Hessian, and g is the gradient: (batch, parameters).
+
+    The rows of S (`moves`) and Y (`gradient_changes`), (batch, memory, parameters), are the last
+    steps and their changes of the gradient. With R the upper triangle of S Y^T, D its diagonal,
+    and gamma = s.y / y.y for the newest rows,
+
+        a = R^-1 S g,   r = gamma (g - Y^T a),   b = R^-T (D a - Y r),   H g = r + S^T b.
+
     Rows of zeros count for nothing, and with no others the step has a length of at most 1.
     """
-    products = moves @ turns.mT
-    column = gradient[..., None]
-    own = products.diagonal(dim1=1, dim2=2)
-    upper = products + (own == 0).diag_embed()
-    first = 1 / gradient.norm(dim=1).clamp(min=1)
-    scale = (own[:, -1] / turns[:, -1].square().sum(1)).where(own[:, -1] > 0, first)
-    along = solve_triangular(upper, moves @ column, upper=True)
-    rest = scale[:, None, None] * (column - turns.mT @ along)
-    back = solve_triangular(upper.mT, own[..., None] * along - turns @ rest, upper=False)
-    step: Tensor = (rest + moves.mT @ back)[..., 0]
+    S = moves
+    Y = gradient_changes
+    g = gradient[..., None]
+    products = S @ Y.mT
+    D = products.diagonal(dim1=1, dim2=2)
+    R = products + (D == 0).diag_embed()  # the solver reads only its upper triangle
+    first_gamma = 1 / gradient.norm(dim=1).clamp(min=1)
+    gamma = (D[:, -1] / Y[:, -1].square().sum(1)).where(D[:, -1] > 0, first_gamma)
+    a = solve_triangular(R, S @ g, upper=True)
+    r = gamma[:, None, None] * (g - Y.mT @ a)
+    b = solve_triangular(R.mT, D[..., None] * a - Y @ r, upper=False)
+    step: Tensor = (r + S.mT @ b)[..., 0]
     return step

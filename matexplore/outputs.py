@@ -18,6 +18,7 @@ RECORD = ".matexplore-outputs"
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".dat", ".xlsx")
 PROJECTION_SUFFIX = ".projection.safetensors"  # beside a table from `featurize`
+_WRITE_PERMISSIONS = 0o222  # of the owner, the group and others
 XYZ_SUFFIXES = tuple(
     suffix + compression
     for compression in ("", ".gz", ".bz2", ".xz")
@@ -34,10 +35,11 @@ _FORMATS = (
 
 @dataclass(frozen=True)
 class Kind:
-    """A kind of output, whose name ends in one of `suffixes`; with none, in no other format's.
+    """A kind of output, whose file name must end in one of `suffixes`.
 
-    A kind that `is_kept` becomes the user's input once it is written, so only `force` replaces it.
-    One that `is_collected` is read from a folder of structures, so there it is an input.
+    With no suffixes, any name will do but that of another format. A kind that `is_kept` becomes the
+    user's input once it is written, so only `force` replaces it. One that `is_collected` is read
+    from a folder of structures, so there it is an input.
     """
 
     name: str
@@ -65,13 +67,13 @@ def check_output(
 def check_outputs(
     outputs: Iterable[tuple[Path | None, Kind]], inputs: Iterable[PathLike | None], force: bool
 ) -> None:
-    """For all that a command writes; None is an output that was not asked for."""
+    """`check_output` for all that a command writes. None is an output that was not asked for."""
     sources = list(inputs)
     seen = set()
     for path, kind in outputs:
         if path is None:
             continue
-        check_output(path, kind, sources, force)
+        check_output(path, kind, inputs=sources, force=force)
         if path.resolve() in seen:
             raise InputError(f"{path}: is named for two outputs; give each its own name")
         seen.add(path.resolve())
@@ -147,7 +149,7 @@ def _check_replaceable(path: Path, kind: Kind, inputs: Iterable[PathLike | None]
         raise _refusal(path, "is also an input")
     if is_database(path):
         raise _refusal(path, "already exists, and holds a campaign or another database")
-    if not (path.stat().st_mode & 0o222 and os.access(path, os.W_OK)):
+    if not (path.stat().st_mode & _WRITE_PERMISSIONS and os.access(path, os.W_OK)):
         raise _refusal(path, "already exists, and is read-only")
     if kind.is_kept:
         raise _refusal(path, f"already exists, and {kind.name} may be in use")
@@ -160,6 +162,7 @@ def _refusal(path: Path, cause: str) -> InputError:
 
 
 def _entry(path: Path, kind: Kind) -> bytes:
+    """The line that stands for this file's content in its folder's list of outputs."""
     with path.open("rb") as file:
         digest = hashlib.file_digest(file, "sha256").hexdigest()
     return f"{digest} {kind.name}\n".encode()
@@ -172,7 +175,10 @@ def _is_in_record(path: Path, kind: Kind) -> bool:
 
 
 def _enter_in_record(path: Path, kind: Kind) -> None:
-    """Entries are appended, so that commands which share a folder lose none of each other's."""
+    """Add a file to its folder's list of outputs.
+
+    Entries are appended, so that commands which share a folder lose none of each other's.
+    """
     record = path.with_name(RECORD)
     if record.is_symlink():  # it could lead to a file of the user's
         return

@@ -38,12 +38,20 @@ def workers(jobs: int | None = None, scheduler: str | None = None) -> Iterator[N
         raise InputError("give either --jobs, of at least 1, or --scheduler")
     with ExitStack() as stack:
         client = stack.enter_context(_connect(scheduler)) if scheduler else None
-        stack.callback(_WORKERS.reset, _WORKERS.set(_Workers(jobs, client)))
+        token = _WORKERS.set(_Workers(jobs, client))
+        stack.callback(_WORKERS.reset, token)
         yield
 
 
+def _chosen() -> _Workers:
+    """What the enclosing `workers` block asked for, if there is one."""
+    return _WORKERS.get() or _Workers()
+
+
 def is_spread_by_choice() -> bool:
-    return any(_WORKERS.get() or ())
+    """Whether the user has asked for a number of jobs, or for a cluster."""
+    chosen = _chosen()
+    return bool(chosen.jobs or chosen.client)
 
 
 def spread(function: Callable[[T], R], items: Iterable[T], *, is_long: bool = False) -> Iterator[R]:
@@ -52,10 +60,11 @@ def spread(function: Callable[[T], R], items: Iterable[T], *, is_long: bool = Fa
     Unless the work `is_long` or workers were asked for, it stays in this process until it has
     taken as long as starting workers would.
     """
-    asked = _WORKERS.get() or _Workers()
+    asked = _chosen()
     items = iter(items)
     count = thread_count()
-    if not asked.client and (count == 1 or not (is_long or asked.jobs)):
+    starts_in_this_process = count == 1 or not (is_long or asked.jobs)
+    if starts_in_this_process and not asked.client:
         spent = 0.0
         for item in items:
             began = time.monotonic()
@@ -64,22 +73,25 @@ def spread(function: Callable[[T], R], items: Iterable[T], *, is_long: bool = Fa
             yield result
             if count > 1 and spent > _START_SECONDS:
                 break
-    alone = partial(_alone, function)
-    yield from _on_dask(alone, items, asked.client) if asked.client else _here(alone, items, count)
+    job = partial(_on_one_core, function)
+    if asked.client:
+        yield from _on_dask(job, items, asked.client)
+    else:
+        yield from _on_processes(job, items, count)
 
 
 def on_threads(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
-    """The same on threads, for a `function` that spends its time in compiled loops."""
+    """As `spread`, but on threads, for a `function` that spends its time in compiled loops."""
     pool = ThreadPoolExecutor(thread_count())
     try:
-        yield from pool.map(partial(_alone, function), items)
+        yield from pool.map(partial(_on_one_core, function), items)
     finally:
         pool.shutdown(cancel_futures=True)
 
 
 def thread_count() -> int:
     """The cores that compiled loops may use: as many as `workers` says, or else all."""
-    return (_WORKERS.get() or _Workers()).jobs or _cores()
+    return _chosen().jobs or _cores()
 
 
 def _cores() -> int:
@@ -90,7 +102,7 @@ def _cores() -> int:
 
 
 def threads_each(jobs: int) -> int:
-    """For one of so many jobs on this machine: its share of the cores, unless the user has said."""
+    """The threads for each of so many jobs: OMP_NUM_THREADS, or else a share of the cores."""
     chosen = os.environ.get("OMP_NUM_THREADS", "")
     if chosen.isdecimal() and int(chosen):
         return int(chosen)
@@ -99,11 +111,11 @@ def threads_each(jobs: int) -> int:
 
 def cluster() -> Any:
     """The client of the Dask cluster that `workers` names, or None."""
-    return (_WORKERS.get() or _Workers()).client
+    return _chosen().client
 
 
 def cluster_threads() -> int:
-    """That cluster's threads at this moment."""
+    """The number of threads that the Dask cluster has at this moment."""
     with cluster_explained():
         return int(sum(cluster().nthreads().values()))
 
@@ -124,12 +136,13 @@ def cluster_failure(error: BaseException) -> WorkerError:
     )
 
 
-def _alone(function: Callable[[T], R], item: T) -> R:
+def _on_one_core(function: Callable[[T], R], item: T) -> R:
+    """Call `function` so that it starts no workers of its own."""
     with workers(jobs=1):
         return function(item)
 
 
-def _here(function: Callable[[T], R], items: Iterator[T], count: int) -> Iterator[R]:
+def _on_processes(function: Callable[[T], R], items: Iterator[T], count: int) -> Iterator[R]:
     from joblib import Parallel, delayed
 
     from matexplore.processes import end_with_parent
@@ -168,7 +181,10 @@ def _on_dask(function: Callable[[T], R], items: Iterator[T], client: Any) -> Ite
 
 @contextmanager
 def _connect(address: str) -> Iterator[Any]:
-    """Dask's own pages about a lost scheduler are held back, as our error says the same."""
+    """A client of the Dask scheduler at `address`.
+
+    Dask's own log of a lost scheduler is switched off, as our error says the same.
+    """
     try:
         from distributed import Client
     except ImportError as error:

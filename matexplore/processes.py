@@ -30,32 +30,36 @@ def end_with_parent(parent: int, clean_up: Callable[[], None] | None = None) -> 
 def end_family(leader: int) -> None:
     """End a process, its descendants, and the orphans in its session. The caller is spared."""
     began = time.monotonic()
-    asked: set[psutil.Process] = set()
-    while living := set(filter(_is_alive, asked | _family(leader))):
+    terminated: set[psutil.Process] = set()
+    while living := set(filter(_is_alive, terminated | _family(leader))):
         waited = time.monotonic() - began
         if waited > 2 * _GRACE_SECONDS:  # it belongs to another user, or hangs on a disk
             return
-        for process in sorted(living, key=lambda one: one.pid):  # a script before its children
+        for process in sorted(
+            living, key=lambda member: member.pid
+        ):  # a script before its children
             with suppress(psutil.Error):
                 if waited > _GRACE_SECONDS:
                     process.kill()
-                elif process not in asked:
+                elif process not in terminated:
                     process.terminate()
-        asked |= living
+        terminated |= living
         time.sleep(_POLL_SECONDS)
 
 
 def _ancestors() -> list[psutil.Process]:
     """This process's parent and grandparent, as far as they exist."""
-    found = []
+    ancestors = []
     with suppress(psutil.Error):
         if parent := psutil.Process().parent():
-            found.append(parent)
-            found += filter(None, [parent.parent()])
-    return found
+            ancestors.append(parent)
+            if grandparent := parent.parent():
+                ancestors.append(grandparent)
+    return ancestors
 
 
 def _family(leader: int) -> set[psutil.Process]:
+    """A process, its descendants and the rest of its session, but never this process."""
     members = set()
     with suppress(psutil.Error):
         head = psutil.Process(leader)

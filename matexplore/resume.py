@@ -17,7 +17,7 @@ from matexplore.files import cache_folder, replacing, source_digest
 
 
 class FinishedParts:
-    """They are found again only by the same code and the same `request`.
+    """A job's finished parts, which only the same code with the same `request` finds again.
 
     The request is all that the job was called with, so that no option can be forgotten. With a
     `kind` of None nothing is kept. A disk fault costs time, and nothing else.
@@ -26,8 +26,9 @@ class FinishedParts:
     def __init__(self, kind: str | None, request: object) -> None:
         folder = cache_folder(kind) if kind else None
         self._folder = None
-        with suppress(TypeError, ValueError):  # a request that has no such form is not kept
-            self._folder = folder and folder / _digest([source_digest(), request])
+        if folder is not None:
+            with suppress(TypeError, ValueError):  # a request that cannot be hashed is not kept
+                self._folder = folder / _digest([source_digest(), request])
 
     def recall(self, part: object) -> Any:
         """What `keep` was given, as it comes back from JSON; None if there is nothing."""
@@ -38,19 +39,19 @@ class FinishedParts:
 
     def keep(self, part: object, result: object) -> None:
         if self._folder is not None:
-            with suppress(OSError, InputError), _new(self._folder, part, ".json") as file:
+            with suppress(OSError, InputError), _writing_part(self._folder, part, ".json") as file:
                 file.write(json.dumps(result).encode())
 
     def recall_arrays(self, part: object) -> dict[str, np.ndarray] | None:
         if self._folder is not None:
             file = self._folder / f"{_digest(part)}.npz"
-            with suppress(OSError, ValueError, BadZipFile), np.load(file) as held:
-                return dict(held)
+            with suppress(OSError, ValueError, BadZipFile), np.load(file) as arrays:
+                return dict(arrays)
         return None
 
     def keep_arrays(self, part: object, arrays: Mapping[str, Any]) -> None:
         if self._folder is not None:
-            with suppress(OSError, InputError), _new(self._folder, part, ".npz") as file:
+            with suppress(OSError, InputError), _writing_part(self._folder, part, ".npz") as file:
                 np.savez(file, **arrays)
 
     def forget(self) -> None:
@@ -59,22 +60,23 @@ class FinishedParts:
 
 
 @contextmanager
-def _new(folder: Path, part: object, suffix: str) -> Iterator[BinaryIO]:
+def _writing_part(folder: Path, part: object, suffix: str) -> Iterator[BinaryIO]:
     folder.mkdir(exist_ok=True)
     with replacing(folder / f"{_digest(part)}{suffix}") as scratch, scratch.open("wb") as file:
         yield file
 
 
 def _digest(value: object) -> str:
-    return hashlib.sha256(json.dumps(value, default=_contents).encode()).hexdigest()[:32]
+    return hashlib.sha256(json.dumps(value, default=_as_json).encode()).hexdigest()[:32]
 
 
-def _contents(value: Any) -> Any:
-    """What tells one value from another, where JSON has no form for it."""
+def _as_json(value: Any) -> Any:
+    """A substitute that tells one value from another, where JSON has no form for the value."""
     kind = type(value)
     if kind.__module__.startswith("matexplore.") and hasattr(value, "__dict__"):
-        is_cached = {name for name in dir(kind) if isinstance(getattr(kind, name), cached_property)}
-        return [kind.__name__, {n: held for n, held in vars(value).items() if n not in is_cached}]
+        cached = {name for name in dir(kind) if isinstance(getattr(kind, name), cached_property)}
+        attributes = {name: part for name, part in vars(value).items() if name not in cached}
+        return [kind.__name__, attributes]
     if isinstance(value, bytes):
         return hashlib.sha256(value).hexdigest()
     if isinstance(value, Mapping):
