@@ -49,7 +49,7 @@ class Steps(Sequence[float]):
 def finite(value: Any, what: str) -> float:
     """`value` as a number. Text may have a decimal comma where that has only one reading."""
     if isinstance(value, str):
-        value = _spelt_number(value.strip(), what)
+        value = _parsed_number(value.strip(), what)
     with suppress(TypeError, ValueError, OverflowError):
         if not isinstance(value, str) and abs(float(value)) < MAX_MAGNITUDE:
             return float(value)
@@ -73,18 +73,20 @@ def whole(value: int | str, what: str) -> int:
 def fraction(value: float | str, what: str) -> Fraction:
     """A number or a ratio such as 1/3, exactly as typed."""
     above, slash, below = str(value).partition("/")
-    top = Fraction(repr(finite(above, what)))
+    numerator = Fraction(repr(finite(above, what)))
     if not slash:
-        return top
-    bottom = Fraction(repr(finite(below, what)))
-    if not bottom:
+        return numerator
+    denominator = Fraction(repr(finite(below, what)))
+    if not denominator:
         raise InputError(f"{what} divides by zero")
-    if top + bottom == 100 or top == bottom != 1:
+    is_blend = numerator + denominator == 100 or numerator == denominator != 1  # 70/30, or 5/5
+    if is_blend:
+        share = numerator / (numerator + denominator)
         raise InputError(
             f"{what} is {value}, which looks like a blend, and not a fraction; "
-            f"write the share itself, as in {float(top / (top + bottom)):.4g}"
+            f"write the share itself, as in {float(share):.4g}"
         )
-    return top / bottom
+    return numerator / denominator
 
 
 def shares(text: str, what: str) -> tuple[float, float]:
@@ -107,12 +109,12 @@ def shares(text: str, what: str) -> tuple[float, float]:
 
 def number_list(text: str, what: str) -> list[float]:
     """Plain numbers, where a comma always stands between two, as in the cutoffs 4,3."""
-    return [finite(item, what) for item in _items(text, what)]
+    return [finite(item, what) for item in _split_list(text, what)]
 
 
 def scan(text: str, what: str) -> Sequence[float]:
     """One number, or a list of them with any steps, as of temperatures."""
-    if (found := _TWO_WHOLES.fullmatch(text.strip())) and _may_be_decimal(*found.groups()):
+    if (match := _TWO_WHOLES.fullmatch(text.strip())) and _may_be_decimal(*match.groups()):
         raise _comma_in_doubt(text, what)
     values = levels(text, what)
     if isinstance(values[0], str):
@@ -122,7 +124,7 @@ def scan(text: str, what: str) -> Sequence[float]:
 
 def levels(text: str, what: str) -> Sequence[Any]:
     """A list of numbers and steps, or else one of words. In quotes, anything is a word."""
-    items = _items(text, what)
+    items = _split_list(text, what)
     are_numbers = [_is_numeric(item) for item in items]
     if not any(are_numbers):
         return _words(items, text, what)
@@ -135,7 +137,7 @@ def levels(text: str, what: str) -> Sequence[Any]:
         )
     if re.search(r"\d,\d", text) and ";" not in text and len(set(items)) < len(items):
         raise _comma_in_doubt(text, what)  # as in 0,1,0,2
-    parts = [_steps(item, what) if ":" in item else [float(fraction(item, what))] for item in items]
+    parts = [_values_of(item, what) for item in items]
     if len(parts) == 1:
         return parts[0]
     if sum(map(len, parts)) > MAX_VALUES:
@@ -154,8 +156,8 @@ def words(text: str) -> list[str]:
     return re.findall(r"[^\s,;]+", text)
 
 
-def _spelt_number(text: str, what: str) -> float | str:
-    """The text itself, if it is no number."""
+def _parsed_number(text: str, what: str) -> float | str:
+    """The number that `text` spells, or else the text itself. An ambiguous one is refused."""
     readings = numbers.readings(text)
     if _SPACED.search(text) and readings:
         raise InputError(f"{what} is {text!r}; write one number, without spaces, as in 1200.5")
@@ -169,10 +171,10 @@ def _spelt_number(text: str, what: str) -> float | str:
     return next(iter(readings), text)
 
 
-def _items(text: str, what: str) -> list[str]:
-    """Only a list with semicolons may have decimal commas."""
-    bare = re.sub(_QUOTED, "word", text)
-    separator = ";" if ";" in bare else ","
+def _split_list(text: str, what: str) -> list[str]:
+    """The items of a list. Only one with semicolons may have decimal commas."""
+    unquoted = re.sub(_QUOTED, "word", text)
+    separator = ";" if ";" in unquoted else ","
     pattern = rf"\s*(?:{_QUOTED})\s*(?={separator}|$)|[^{separator}]+"
     items = [item.strip() for item in re.findall(pattern, text) if item.strip()]
     if not items:
@@ -183,22 +185,31 @@ def _items(text: str, what: str) -> list[str]:
                 f"for {what}, {item!r} has a space between numbers; write a list with commas, as "
                 f"in {','.join(item.split())}, and a single number without spaces"
             )
-    if separator == "," and _LOCANTS.search(bare):
+    if separator == "," and _LOCANTS.search(unquoted):
         raise InputError(
             f"for {what}, a comma in {text!r} seems to belong to a name; write the list with "
             "semicolons, as in '1,4-dioxane;water'"
         )
-    if separator == "," and re.search(r"\d,\d", bare):
-        wholes = [item for item in items if item.lstrip("+-").isdecimal()]
-        has_steps = any(item.count(":") > 1 for item in items) or (wholes and ":" in bare)
-        is_uneven = len(wholes) == len(items) and ", " in bare  # as in 0,5, 1,25
-        if has_steps or is_uneven or any(map(_NO_WHOLE.fullmatch, wholes)):
-            raise _comma_in_doubt(text, what)
+    if separator == "," and _may_have_decimal_commas(items, unquoted):
+        raise _comma_in_doubt(text, what)
     return items
 
 
+def _may_have_decimal_commas(items: list[str], text: str) -> bool:
+    """Whether a `text`, which was split at commas into `items`, was perhaps split in a number."""
+    if not re.search(r"\d,\d", text):
+        return False
+    wholes = [item for item in items if item.lstrip("+-").isdecimal()]
+    has_steps = any(item.count(":") > 1 for item in items) or (bool(wholes) and ":" in text)
+    is_spaced_unevenly = len(wholes) == len(items) and ", " in text  # as in 0,5, 1,25
+    return has_steps or is_spaced_unevenly or any(map(_NO_WHOLE.fullmatch, wholes))
+
+
 def _may_be_decimal(before: str, after: str) -> bool:
-    """As 0,5 and 273,15 may be, and the lists 50,100 and 900,300 hardly are."""
+    """Whether digits before and after a comma may be one number.
+
+    0,5 and 273,15 may be, and the lists 50,100 and 900,300 hardly are.
+    """
     return len(before) == 1 or len(after) < min(len(before), 3)
 
 
@@ -211,7 +222,7 @@ def _comma_in_doubt(text: str, what: str) -> InputError:
 
 
 def _is_numeric(item: str) -> bool:
-    """A blend such as 70/30 or 1:2 is a word."""
+    """Whether an item is a number, a fraction or steps. A blend such as 70/30 or 1:2 is not."""
     ends = item.split(":")
     parts = [part.strip() for end in ends for part in end.split("/")]
     if len(ends) == 2 or not all(map(numbers.readings, parts)):
@@ -229,6 +240,11 @@ def _words(items: list[str], text: str, what: str) -> list[str]:
             f"for {what}, {text!r} is no list; write steps as FIRST:LAST:STEP, as in 300:900:50"
         )
     return [item[1:-1] if re.fullmatch(_QUOTED, item) else item for item in items]
+
+
+def _values_of(item: str, what: str) -> Sequence[float]:
+    """The numbers that one item of a list stands for: its steps, or itself."""
+    return _steps(item, what) if ":" in item else [float(fraction(item, what))]
 
 
 def _steps(text: str, what: str) -> Steps:

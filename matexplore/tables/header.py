@@ -44,11 +44,14 @@ def has_id_name(cells: list[str]) -> bool:
 
 
 def header_row(rows: NumberedRows, origin: str) -> int:
-    """The row that names an id column; else the fullest row of words, above any as full."""
+    """The index of the header among `rows`.
+
+    That is the row which names an id column, or else the first of the fullest rows of words.
+    """
     head = [cells for _, cells in rows[:HEAD]]
-    widths = [len(cells) - cells[1:].count("") for cells in head]
-    worded = [row for row, cells in enumerate(head) if not any(map(_is_value, cells))]
-    widest = max((widths[row] for row in worded), default=0)
+    widths = [len(cells) - cells[1:].count("") for cells in head]  # an index has no name
+    rows_of_words = [row for row, cells in enumerate(head) if not any(map(_is_value, cells))]
+    widest = max((widths[row] for row in rows_of_words), default=0)
     for name in ID_NAMES + MATERIAL_NAMES:
         for row, cells in enumerate(head):
             is_wide = len(cells) > 1 and (name == "id" or widths[row] >= widest)
@@ -56,27 +59,27 @@ def header_row(rows: NumberedRows, origin: str) -> int:
                 return row
     if head and head[0][:2] == ["", "0"]:  # pandas numbers unnamed columns
         return 0
-    start = next((row for row in worded if widths[row] == widest), None)
-    above = [row for row in range(start or 0) if not head[row][0].startswith("#")]
-    if start is None or any(widths[row] >= widest > 1 for row in above):
+
+    header = next((row for row in rows_of_words if widths[row] == widest), None)
+    above = [row for row in range(header or 0) if not head[row][0].startswith("#")]
+    has_data_above = widest > 1 and any(widths[row] >= widest for row in above)
+    if header is None or has_data_above:
         raise InputError(
             f"{origin}: found no header above rows of numbers; "
             "begin the table with a row of column names"
         )
+
     # A title may be as wide as a narrow table. Then the row after a gap has words above numbers.
-    row = start + 1
-    while row in worded:
-        is_apart = rows[row][0] > rows[row - 1][0] + 1
-        heads, _ = _over_numbers(head[row], head[row + 1 :])
-        if (
-            is_apart
-            and widths[row] == widest
-            and heads
-            and not _is_data(head[row], head[row + 1 :])
-        ):
-            start = row
+    lines = [line for line, _ in rows[:HEAD]]
+    row = header + 1
+    while row in rows_of_words:
+        follows_a_gap = lines[row] > lines[row - 1] + 1
+        if follows_a_gap and widths[row] == widest:
+            below = head[row + 1 :]
+            if _has_words_above_numbers(head[row], below) and not _recurs_below(head[row], below):
+                header = row
         row += 1
-    return start
+    return header
 
 
 def count_rows_of_units(rows: NumberedRows, origin: str) -> int:
@@ -85,9 +88,10 @@ def count_rows_of_units(rows: NumberedRows, origin: str) -> int:
     count = 0
     while count < min(len(head), _MOST_UNIT_ROWS):
         below = head[count + 2 :] or head[count + 1 :]
-        if not (_are_types(head[count]) or _over_numbers(head[count], below)[1]):
+        if not (_are_types(head[count]) or _are_units(head[count], below)):
             break
-        log.info("%s: passed over row %d, which holds units or types", origin, rows[count][0])
+        line, _ = rows[count]
+        log.info("%s: passed over row %d, which holds units or types", origin, line)
         count += 1
     return count
 
@@ -95,9 +99,9 @@ def count_rows_of_units(rows: NumberedRows, origin: str) -> int:
 def named_columns(
     header: Sequence[str], lines: Sequence[int], columns: Sequence[Sequence[str]], origin: str
 ) -> tuple[Sequence[int], dict[str, Sequence[str]]]:
-    """The rows of data, by their `lines`, and the columns by name."""
+    """The line numbers of the data, and its columns by name. Empty rows and totals are dropped."""
     rows = _filled_rows(columns, len(lines))
-    while rows and _sums_up(column[rows[-1]] for column in columns):
+    while rows and _is_summary(column[rows[-1]] for column in columns):
         log.warning("%s: passed over row %d, which sums up the others", origin, lines[rows[-1]])
         rows = rows[:-1]
     if not rows:
@@ -119,7 +123,7 @@ def named_columns(
 
 
 def _filled_rows(columns: Sequence[Sequence[str]], count: int) -> Sequence[int]:
-    """Those that hold more than marks of a missing value."""
+    """The rows, of `count`, that hold more than marks of a missing value."""
     import numpy as np
 
     is_empty = np.ones(count, dtype=bool)
@@ -132,31 +136,47 @@ def _filled_rows(columns: Sequence[Sequence[str]], count: int) -> Sequence[int]:
     return np.delete(np.arange(count), empty).tolist() if empty else range(count)
 
 
-def _is_data(cells: list[str], below: list[list[str]]) -> bool:
-    """Whether one of its words comes again in the same column."""
+def _recurs_below(cells: list[str], below: list[list[str]]) -> bool:
+    """Whether one of a row's words comes again in the same column, as it does in data."""
     return any(a == b != "" for row in below for a, b in zip(cells, row, strict=False))
 
 
-def _sums_up(cells: Iterable[str]) -> bool:
-    return column_key(next(filter(None, cells), "")).rstrip(":") in _SUMMARIES
+def _is_summary(cells: Iterable[str]) -> bool:
+    """Whether a row's first filled cell is a word such as "Total:"."""
+    first = next(filter(None, cells), "")
+    return column_key(first).rstrip(":") in _SUMMARIES
 
 
 def _is_value(cell: str) -> bool:
     return is_number(cell) or bool(outcome(cell))
 
 
-def _over_numbers(cells: list[str], below: list[list[str]]) -> tuple[bool, bool]:
-    """Whether a row has words above numbers; and if so, whether they are units.
-
-    They are if it has no value, and at most a type above the first column of text, such as the ids.
-    """
+def _has_words_above_numbers(cells: list[str], below: list[list[str]]) -> bool:
+    """Whether a row holds no value, and has a word above some column of numbers."""
     if any(map(_is_value, cells)):
-        return False, False
-    columns = [[row[n] for row in below if n < len(row) and row[n]] for n in range(len(cells))]
-    kinds = [(cell, hold_numbers(column)) for cell, column in zip(cells, columns, strict=True)]
-    heads = any(is_numeric and not is_no_number(cell) for cell, is_numeric in kinds)
-    texts = (cell for (cell, num), column in zip(kinds, columns, strict=True) if column and not num)
-    return heads, heads and _is_type_or_nothing(next(texts, ""))
+        return False
+    return any(
+        not is_no_number(cell) and hold_numbers(_filled_cells(below, column))
+        for column, cell in enumerate(cells)
+    )
+
+
+def _are_units(cells: list[str], below: list[list[str]]) -> bool:
+    """Whether a row has words above numbers, and at most a type above the first column of text.
+
+    That column mostly holds the ids, so a row of data would have a word there.
+    """
+    if not _has_words_above_numbers(cells, below):
+        return False
+    for column, cell in enumerate(cells):
+        filled = _filled_cells(below, column)
+        if filled and not hold_numbers(filled):
+            return _is_type_or_nothing(cell)
+    return True
+
+
+def _filled_cells(rows: list[list[str]], column: int) -> list[str]:
+    return [row[column] for row in rows if column < len(row) and row[column]]
 
 
 def _is_type_or_nothing(cell: str) -> bool:
@@ -164,7 +184,7 @@ def _is_type_or_nothing(cell: str) -> bool:
 
 
 def _are_types(cells: list[str]) -> bool:
-    """A single word, such as "text", may as well be a row of data."""
-    return all(map(_NO_UNIT.fullmatch, cells)) or (
-        len(cells) > 1 and all(map(_is_type_or_nothing, cells))
-    )
+    """Whether a row only names types. A single word, such as "text", may as well be data."""
+    if all(map(_NO_UNIT.fullmatch, cells)):
+        return True
+    return len(cells) > 1 and all(map(_is_type_or_nothing, cells))

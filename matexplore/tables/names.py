@@ -20,32 +20,43 @@ _REMARKS = ("sd", "status", "replicate", "rep", "repeat", "operator", "priority"
 
 
 def column_key(name: str) -> str:
-    """Names match without regard to case, spaces or underscores, unless both spellings exist."""
+    """A name without letter case, spaces or underscores, by which spellings are compared."""
     return re.sub(r"[\s_]", "", name).casefold()
 
 
-def paired(wanted: Iterable[str], held: Iterable[str]) -> dict[str, str]:
-    """How `held` spells each of `wanted` that it has. `T` never stands in for `t` beside it."""
-    asked = list(wanted)
-    spellings = dict.fromkeys(held)
-    claimed = set(asked)
-    loose = dict[str, str]()
-    for name in spellings:
-        if name not in claimed:
-            loose.setdefault(column_key(name), name)
-    pairs = ((w, w if w in spellings else loose.pop(column_key(w), None)) for w in asked)
-    return {name: spelling for name, spelling in pairs if spelling is not None}
+def paired(wanted: Iterable[str], available: Iterable[str]) -> dict[str, str]:
+    """For each of `wanted` that is among `available`, its spelling there.
+
+    An exact match comes first, and no name is used twice: `T` never stands in for `t` beside it.
+    """
+    wanted = list(wanted)
+    spellings = dict.fromkeys(available)
+    exact = set(wanted)
+    unclaimed: dict[str, str] = {}
+    for spelling in spellings:
+        if spelling not in exact:
+            unclaimed.setdefault(column_key(spelling), spelling)
+    pairs = {}
+    for name in wanted:
+        if name in spellings:
+            pairs[name] = name
+        elif (key := column_key(name)) in unclaimed:
+            pairs[name] = unclaimed.pop(key)
+    return pairs
 
 
-def find(held: Iterable[str], *wanted: str) -> str | None:
-    """How `held` spells the first of `wanted` that it has."""
-    return next(iter(paired(wanted, held).values()), None)
+def find(available: Iterable[str], *wanted: str) -> str | None:
+    """How `available` spells the first of `wanted` that it has."""
+    return next(iter(paired(wanted, available).values()), None)
 
 
 def names_an_id(name: str) -> bool:
-    """As `Sample ID`, `run` and `No.` do, and `run time`, `wave number` and the gas `NO` do not."""
+    """Whether a column is named like one of ids.
+
+    `Sample ID`, `run` and `No.` are, and `run time`, `wave number` and the gas `NO` are not.
+    """
     is_listed = column_key(name) in ID_NAMES + MATERIAL_NAMES
-    return is_listed or (name != "NO" and bool(_NUMBERED.fullmatch(_spaced(name))))
+    return is_listed or (name != "NO" and bool(_NUMBERED.fullmatch(_as_words(name))))
 
 
 def names_molecules(name: str) -> bool:
@@ -53,7 +64,7 @@ def names_molecules(name: str) -> bool:
 
 
 def names_a_date(name: str) -> bool:
-    return bool(_DATE.search(_spaced(name)))
+    return bool(_DATE.search(_as_words(name)))
 
 
 def is_remark(name: str) -> bool:
@@ -69,14 +80,15 @@ def error_bar_keys(*names: str | None) -> list[str]:
 
 def error_bars_among(names: Iterable[str]) -> dict[str, str]:
     """For each of the names that has one, the other that holds its error bars, as NAME_sd does."""
-    held = list(names)
-    return {name: bars for name in held if (bars := find(held, *error_bar_keys(name)))}
+    available = list(names)
+    return {name: bars for name in available if (bars := find(available, *error_bar_keys(name)))}
 
 
 def listed(names: Iterable[str]) -> str:
     return ", ".join(map(repr, names))
 
 
-def _spaced(name: str) -> str:
+def _as_words(name: str) -> str:
+    """A name as words in lower case: `SampleID` and `sample_id` both give `sample id`."""
     words = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)
     return " ".join(re.findall(r"[^\W_]+|#", words)).casefold()

@@ -1,6 +1,7 @@
 """Numbers as spreadsheets spell them: decimal commas, grouped thousands, typographic minus."""
 
 import re
+from collections.abc import Iterable
 from decimal import Decimal
 
 _MINUS = str.maketrans("\u2212\u2013", "--")
@@ -9,23 +10,25 @@ _GROUP = "[ '\u2019\u00a0\u202f\u2009{}]"
 
 
 def _spelling(decimal: str, thousands: str) -> re.Pattern[str]:
+    """The pattern of a number with this decimal mark, whose thousands may be grouped."""
     whole = rf"(?:\d+|[1-9]\d{{0,2}}(?:{_GROUP.format(thousands)}\d{{3}})+)"
     return re.compile(rf"[+-]?(?:{whole}(?:[{decimal}]\d*)?|[{decimal}]\d+){_EXPONENT}", re.ASCII)
 
 
-_SPELLINGS = {".": _spelling(".", ","), ",": _spelling(",", ".")}
+_SPELLINGS = {".": _spelling(".", thousands=","), ",": _spelling(",", thousands=".")}
 _PLAIN = {
     mark: re.compile(rf"[+-]?(?:\d+(?:[{mark}]\d*)?|[{mark}]\d+){_EXPONENT}", re.ASCII)
     for mark in _SPELLINGS
 }
-_BOUND = re.compile(r"(?:([<≤⩽\uff1c])|[>≥⩾\uff1e])=?\s*(?=\S)")
+_BOUND = re.compile(r"(?:(?P<less>[<≤⩽\uff1c])|[>≥⩾\uff1e])=?\s*(?=\S)")
 
 
 def split_bound(text: str) -> tuple[str, str]:
     """The sign of a bound such as `<1e-10` or `≥ 250`, as "<", ">" or "", and what follows it."""
-    if not (sign := _BOUND.match(text)):
+    if not (match := _BOUND.match(text)):
         return "", text
-    return "<" if sign[1] else ">", text[sign.end() :]
+    sign = "<" if match["less"] else ">"
+    return sign, text[match.end() :]
 
 
 def is_plain(text: str, decimal: str) -> bool:
@@ -54,12 +57,23 @@ def proved_mark(text: str) -> str | None:
     return marks[0] if len(marks) == 1 else None
 
 
+def first_proved_mark(cells: Iterable[str]) -> str | None:
+    """The decimal mark of the first cell that can be read in only one way."""
+    return next(filter(None, map(proved_mark, cells)), None)
+
+
+def may_group_thousands(text: str) -> bool:
+    """Whether a point stands before the last three characters, as in 1.250."""
+    return text[-4:-3] == "."
+
+
 def is_rounded(value: float, text: str) -> bool:
     """Whether `text` is `value`, to as many digits as it has."""
     for reading in readings(text):
         last_place = int(Decimal(repr(reading)).normalize().as_tuple().exponent)
-        # A spreadsheet keeps 15 digits.
-        if abs(reading - value) <= max(0.5 * 10.0 ** min(last_place, 0), 1e-14 * reading):
+        half_a_digit = 0.5 * 10.0 ** min(last_place, 0)
+        spreadsheet_error = 1e-14 * reading  # a spreadsheet keeps 15 digits
+        if abs(reading - value) <= max(half_a_digit, spreadsheet_error):
             return True
     return False
 

@@ -7,7 +7,7 @@ import math
 import os
 import re
 from collections.abc import Sequence
-from itertools import dropwhile
+from itertools import cycle
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeGuard
 
@@ -25,6 +25,7 @@ from matexplore.tables.header import (
     named_columns,
 )
 from matexplore.tables.names import FORMULA_NAMES, column_key, find
+from matexplore.tables.numbers import may_group_thousands
 from matexplore.tables.table import Numbers, Table
 from matexplore.tables.text import TextFile
 from matexplore.tables.workbook import read_worksheet
@@ -41,10 +42,10 @@ MAX_BYTES = 1 << 30
 
 
 class _DecimalPoints:
-    """In Python a point always marks decimals, so every cell with one is exact."""
+    """The `exact` cells of a DataFrame: all, since in Python a point always marks decimals."""
 
     def __contains__(self, cell: object) -> bool:
-        return isinstance(cell, str) and cell[-4:-3] == "."
+        return isinstance(cell, str) and may_group_thousands(cell)
 
 
 def is_table(source: object) -> TypeGuard[TableSource]:
@@ -56,10 +57,13 @@ def is_table(source: object) -> TypeGuard[TableSource]:
 
 def table_among(source: Any) -> Any:
     """The table that `source` is or holds alone, or None if it is made of structures."""
-    given = [source] if is_table(source) or isinstance(source, str | os.PathLike) else source
-    return (
-        given[0] if isinstance(given, Sequence) and len(given) == 1 and is_table(given[0]) else None
-    )
+    if is_table(source):
+        return source
+    if isinstance(source, str | os.PathLike):
+        return None
+    if isinstance(source, Sequence) and len(source) == 1 and is_table(source[0]):
+        return source[0]
+    return None
 
 
 def is_workbook(source: object) -> bool:
@@ -67,7 +71,10 @@ def is_workbook(source: object) -> bool:
 
 
 def read_table(source: TableSource, sheet: str | None = None) -> Table:
-    """`sheet` names a worksheet; by default the first visible one that holds anything is read."""
+    """Read a file or a DataFrame.
+
+    `sheet` names a worksheet; by default the first visible one that holds anything is read.
+    """
     if sheet is not None and not is_workbook(source):
         raise InputError(f"only an .xlsx workbook has a worksheet {sheet!r}; leave out --sheet")
     if isinstance(source, Table):
@@ -84,15 +91,21 @@ def read_table(source: TableSource, sheet: str | None = None) -> Table:
 
 
 def read_tables(paths: Sequence[Path | None], sheets: Sequence[str] | None) -> list[Table | None]:
-    """Each file once. `sheets` holds one worksheet for all the workbooks, or one for each."""
+    """A table for each path that is not None. A file that is named twice is read once.
+
+    `sheets` holds one worksheet for all the workbooks, or one for each.
+    """
     books = sum(map(is_workbook, paths))
     sheets = sheets or []
     if len(sheets) not in (0, min(books, 1), books):
         raise InputError(f"{books} .xlsx workbooks are given; give --sheet once, or once for each")
-    titles = iter([*sheets] * books)
-    keys = [(path, next(titles, None) if is_workbook(path) else None) for path in paths]
-    tables = {key: read_table(key[0], key[1]) for key in dict.fromkeys(keys) if key[0]}
-    return [tables.get(key) for key in keys]
+    titles = cycle(sheets)
+    sources = [(path, next(titles, None) if is_workbook(path) else None) for path in paths]
+    tables = {}
+    for path, title in dict.fromkeys(sources):
+        if path:
+            tables[path, title] = read_table(path, title)
+    return [tables[path, title] if path else None for path, title in sources]
 
 
 def _text_table(path: Path) -> Table:
@@ -100,8 +113,7 @@ def _text_table(path: Path) -> Table:
     origin = str(path)
     rows = file.head
     if path.name.lower() == CGCNN_LABELS and _lacks_header(rows):
-        rows = list(dropwhile(lambda row: len(row[1]) < 2, rows))
-        rows.insert(0, (rows[0][0] - 1, ["id", "value"]))
+        rows = _with_cgcnn_header(rows)
     header, above = _header(rows, origin)
     lines, columns = file.body(header, after=above)
     for column in columns[len(header) :]:
@@ -138,35 +150,24 @@ def _workbook_table(path: Path, sheet: str | None) -> Table:
 def _header(rows: NumberedRows, origin: str) -> tuple[list[str], int]:
     """The names of the columns, and the number of the last row above the data."""
     place = header_row(rows, origin)
-    header = rows[place][1]
+    _, header = rows[place]
     if len(header) > MAX_COLUMNS:
         raise InputError(f"{origin}: has more than {MAX_COLUMNS:,} columns; drop some")
     units = count_rows_of_units(rows[place + 1 : place + 1 + HEAD], origin)
-    return header, rows[place + units][0]
+    last_line, _ = rows[place + units]
+    return header, last_line
 
 
 def _frame_table(frame: pd.DataFrame) -> Table:
-    """An index gives the ids if it has a name or holds text; several levels become columns."""
     import pandas as pd
 
     if not isinstance(frame, pd.DataFrame):
         raise InputError(f"a table is a file or a DataFrame, not a {type(frame).__name__}")
-    header = [str(name).strip() for name in frame.columns]
     origin = "the DataFrame"
-    columns: list[pd.Series | pd.Index] = [column for _, column in frame.items()]
-    index = frame.index
-    has_ids = "id" in map(column_key, header)
-    if index.nlevels > 1 or (index.name and str(index.name) not in header and not has_ids):
-        is_id = (
-            index.nlevels == 1
-            and index.dtype.kind != "f"
-            and not find(FORMULA_NAMES, str(index.name))
-        )
-        header[:0] = ["id"] if is_id else [str(name or "") for name in index.names]
-        columns[:0] = map(index.get_level_values, range(index.nlevels))
-    elif not has_ids and not pd.api.types.is_integer_dtype(index):
-        header = ["id", *header]
-        columns = [index, *columns]
+    header = [str(name).strip() for name in frame.columns]
+    index_names, index_columns = _index_as_columns(frame.index, header)
+    header = index_names + header
+    columns = index_columns + [column for _, column in frame.items()]
     if not header:
         raise InputError(f"{origin}: has no columns")
     (filled,) = frame.notna().any(axis=1).to_numpy().nonzero()
@@ -176,7 +177,30 @@ def _frame_table(frame: pd.DataFrame) -> Table:
     if units := count_rows_of_units(head, origin):
         lines = lines[units:]
         cells = [column[units:] for column in cells]
-    return Table(origin, *named_columns(header, lines, cells, origin), exact=_DecimalPoints())
+    data_lines, named = named_columns(header, lines, cells, origin)
+    return Table(origin, data_lines, named, exact=_DecimalPoints())
+
+
+def _index_as_columns(index: pd.Index, header: list[str]) -> tuple[list[str], list[Any]]:
+    """The names and the values of the columns that a DataFrame's index adds to its `header`.
+
+    An index gives the ids if it has a name or holds text; several levels become columns.
+    """
+    import pandas as pd
+
+    has_ids = "id" in map(column_key, header)
+    if index.nlevels > 1:
+        levels = [index.get_level_values(level) for level in range(index.nlevels)]
+        return [str(name or "") for name in index.names], levels
+    if has_ids:
+        return [], []
+    if index.name and str(index.name) not in header:
+        is_setting = index.dtype.kind == "f" or find(FORMULA_NAMES, str(index.name))
+        name = str(index.name) if is_setting else "id"
+        return [name], [index.get_level_values(0)]
+    if pd.api.types.is_integer_dtype(index):
+        return [], []
+    return ["id"], [index]
 
 
 def _frame_column(column: pd.Series | pd.Index) -> Sequence[str]:
@@ -195,3 +219,10 @@ def _lacks_header(rows: NumberedRows) -> bool:
     if len(cells) != 2 or has_id_name(cells):
         return False
     return is_no_number(cells[1]) or not re.fullmatch(r"[A-Za-z]\D*", cells[1])
+
+
+def _with_cgcnn_header(rows: NumberedRows) -> NumberedRows:
+    """The rows from the first with several cells on, under the header that CGCNN leaves out."""
+    first = next(row for row, (_, cells) in enumerate(rows) if len(cells) > 1)
+    line, _ = rows[first]
+    return [(line - 1, ["id", "value"]), *rows[first:]]

@@ -15,10 +15,11 @@ BOUND_STATUSES = {"<": "upper bound", ">": "lower bound"}  # how an export says 
 
 @dataclass(frozen=True)
 class Measurement:
-    """Only the status "measured" has a `value`. `property` is None for the main one.
+    """One result for one candidate. It has a `value` only if its status is "measured".
 
-    With a `bound` of "<" or ">", the truth lies on that side of the value.
-    `origin` is where the user wrote it, for error messages, and `date` is as they spelt it.
+    `property` is None for the main one. With a `bound` of "<" or ">", the truth lies on that side
+    of the value. `origin` is where the user wrote it, for error messages, and `date` is as they
+    spelt it.
     """
 
     id: str
@@ -37,14 +38,16 @@ class Measurement:
     ) -> Self:
         """From whatever the user gave, checked. `value` may be "<5", "failed" or "impossible"."""
         if status := outcome(value):
-            return cls(str(name), None, None, note.strip(), origin, status)
+            return cls(str(name), value=None, note=note.strip(), origin=origin, status=status)
         place = f"{origin}: " if origin else ""
-        bound, value = numbers.split_bound(value.strip()) if isinstance(value, str) else ("", value)
+        bound = ""
+        if isinstance(value, str):
+            bound, value = numbers.split_bound(value.strip())
         number = finite(value, f"{place}the value of {str(name)!r}")
-        spread = None if sd is None else finite(sd, f"{place}the sd of {str(name)!r}")
-        if spread is not None and spread < 0:
+        error_bar = None if sd is None else finite(sd, f"{place}the sd of {str(name)!r}")
+        if error_bar is not None and error_bar < 0:
             raise InputError(f"{place}the sd of {str(name)!r} is negative; correct it")
-        return cls(str(name), number, spread, note.strip(), origin, bound=bound)
+        return cls(str(name), number, sd=error_bar, note=note.strip(), origin=origin, bound=bound)
 
 
 def spelled(value: float | None, bound: str, status: str = MEASURED, digits: int = 6) -> str:

@@ -37,17 +37,20 @@ class Numbers(Sequence[str]):
 
     def take(self, rows: Sequence[int]) -> "Numbers":
         typed = self.typed
+        if typed is None:
+            return replace(self, values=self.values[rows])
 
+        @cache
         def typed_rows() -> list[str]:
-            assert typed is not None
-            return list(map(typed().__getitem__, rows))
+            cells = typed()
+            return [cells[row] for row in rows]
 
-        return replace(self, values=self.values[rows], typed=typed and cache(typed_rows))
+        return replace(self, values=self.values[rows], typed=typed_rows)
 
 
 @dataclass(frozen=True)
 class Table:
-    """`origin` names it in messages, and `lines` holds each row's number there.
+    """Named columns of cells. `origin` and `lines` say where each row came from, for messages.
 
     `separator` is empty for a workbook or a DataFrame. Their `exact` cells were numbers, and never
     text, so that the point in 1.250 marks decimals.
@@ -72,7 +75,8 @@ class Table:
         """Whether a column is meant as numbers; `numbers` then names any cell that is not."""
         cells = self.columns[column]
         if isinstance(cells, Numbers):
-            return bool((cells.values == cells.values).any())
+            is_filled = cells.values == cells.values  # NaN differs from itself
+            return bool(is_filled.any())
         return hold_numbers(cells)
 
     def is_empty(self, column: str) -> bool:
@@ -92,8 +96,8 @@ class Table:
         """A column's text, in which marks such as n/a are empty."""
         cells = self.text(column)
         distinct = set(cells)
-        for cell in distinct & {*_DITTOS, UNCALCULATED}:
-            raise self._refusal(cells.index(cell), column)
+        if unreadable := distinct & {*_DITTOS, UNCALCULATED}:
+            raise self._unreadable_cell(cells.index(unreadable.pop()), column)
         gaps = set(filter(is_missing, distinct)) - {""}
         return ["" if cell in gaps else cell for cell in cells] if gaps else list(cells)
 
@@ -107,7 +111,7 @@ class Table:
         else:
             values = self._parsed(column)
         if np.isinf(values).any():
-            raise self._refusal(int(np.isinf(values).argmax()), column)
+            raise self._unreadable_cell(int(np.isinf(values).argmax()), column)
         return values
 
     def numbers(self, column: str) -> list[float | None]:
@@ -135,13 +139,16 @@ class Table:
         return replace(self, lines=[self.lines[row] for row in rows], columns=columns)
 
     def place(self, row: int, column: str | None = None) -> str:
+        """Where a row or a cell is, for a message, as in "pool.csv, row 7"."""
         line = f", row {self.lines[row]}" if self.lines[row] else ""
-        return f"{self.origin}{line}" + (f", column {column!r}" if column else "")
+        heading = f", column {column!r}" if column else ""
+        return f"{self.origin}{line}{heading}"
 
     def _parsed(self, column: str) -> Any:
-        """The first cell that can be read in only one way settles a column's decimal mark.
+        """A column's text as an array of numbers, with NaN for gaps.
 
-        Without one, a comma is refused, and so is a point wherever it could mark thousands.
+        The first cell that can be read in only one way settles the decimal mark. Without one, a
+        comma is refused, and so is a point wherever it could mark thousands.
         """
         import numpy as np
 
@@ -151,18 +158,20 @@ class Table:
         parsed = {cell: numbers.parse(cell, proved or ".") for cell in distinct}
         for cell, value in parsed.items():
             if value is None:
-                raise self._refusal(cells.index(cell), column)
+                raise self._unreadable_cell(cells.index(cell), column)
         values = np.array(list(map(parsed.get, cells)), dtype=float)
         if proved is None:
             marks = ",." if self._may_group_by_points(column, values) else ","
-            for cell in (cell for cell in distinct for mark in marks if mark in cell):
-                raise self._doubt(cells.index(cell), column)
+            for cell in distinct:
+                if any(mark in cell for mark in marks):
+                    raise self._ambiguous_mark(cells.index(cell), column)
         return values
 
     def _proved_mark(self, cells: Sequence[str]) -> str | None:
+        """The decimal mark that these cells must have, or None if they leave it open."""
         if self.exact and any(cell in self.exact for cell in cells):
             return "."
-        return next(filter(None, map(numbers.proved_mark, cells)), None)
+        return numbers.first_proved_mark(cells)
 
     def _is_beyond_doubt(self, column: str, cells: Numbers) -> bool:
         """Whether `_parsed` is sure to give the values that these cells already have."""
@@ -171,7 +180,7 @@ class Table:
         return cells.mark == "." and not self._may_group_by_points(column, cells.values)
 
     def _may_group_by_points(self, column: str, values: Any) -> bool:
-        """Whether 1.250 could be 1250 in a column, which has these values if it is not."""
+        """Whether 1.250 could mean 1250 in a column. `values` reads its points as decimal."""
         if self.separator == ";" or self._has_decimal_commas:
             return True
         if self.separator not in ("\t", ""):
@@ -186,7 +195,7 @@ class Table:
         columns = (cells for name, cells in self.columns.items() if not names.is_remark(name))
         return any(map(_proves_commas, columns))
 
-    def _doubt(self, row: int, column: str) -> InputError:
+    def _ambiguous_mark(self, row: int, column: str) -> InputError:
         cell = self.text(column)[row]
         return InputError(
             f"{self.place(row, column)}: the {'comma' if ',' in cell else 'point'} in {cell!r} "
@@ -194,7 +203,7 @@ class Table:
             "thousands save the column without separators"
         )
 
-    def _refusal(self, row: int, column: str) -> InputError:
+    def _unreadable_cell(self, row: int, column: str) -> InputError:
         cell = self.text(column)[row]
         if cell == UNCALCULATED:
             cause = (
@@ -228,6 +237,7 @@ def _plain(value: float) -> str:
 
 
 def _proves_commas(cells: Iterable[str]) -> bool:
+    """Whether a column holds a number whose comma can only mark decimals."""
     if isinstance(cells, Numbers):
         return cells.mark == ","
     with_commas = (cell for cell in cells if "," in cell)

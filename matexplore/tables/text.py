@@ -6,7 +6,6 @@ import csv
 import io
 import re
 import warnings
-from collections import deque
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import lru_cache, partial
@@ -17,7 +16,7 @@ from typing import TYPE_CHECKING, Any, TextIO
 from matexplore.errors import InputError, one_line, unreadable
 from matexplore.tables import names, numbers
 from matexplore.tables.cells import MISSING, is_missing, is_number
-from matexplore.tables.header import HEAD, NumberedRows, has_id_name, tidy
+from matexplore.tables.header import HEAD, has_id_name, tidy
 from matexplore.tables.table import Numbers
 
 if TYPE_CHECKING:
@@ -33,7 +32,7 @@ _NOT_CLOSED = re.compile(r"EOF inside string starting at row (\d+)")
 
 
 class TextFile:
-    """`head` holds the first rows that are not empty: room for titles, and a sample of data."""
+    """A text file of rows. `head` holds the first filled ones: any titles, and a sample of data."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -42,7 +41,7 @@ class TextFile:
         self._width = 0
         with self._open() as file:
             start = file.read(_SNIFFED)
-            self.separator = max("\t;,|", key=partial(_fitness, start))
+            self.separator = max("\t;,|", key=partial(_separator_score, start))
             self._is_padded = start.count(self.separator) == start.count(f"{self.separator} ")
             file.seek(0)
             self.head = list(islice(tidy(self._first_rows(file)), 2 * HEAD))
@@ -53,10 +52,10 @@ class TextFile:
         There may be more columns than `header` has names. Those of nothing but plain numbers come
         as `Numbers`, which saves time and memory, and gives the same values as their text.
         """
-        samples = _columns_of([row for row in self.head if row[0] > after], len(header))
-        marks = [next(filter(None, map(numbers.proved_mark, cells)), None) for cells in samples]
-        votes = [own for name, own in zip(header, marks, strict=True) if not names.is_remark(name)]
-        decimal = "," if votes.count(",") > votes.count(".") else "."
+        first_rows = [cells for line, cells in self.head if line > after]
+        samples = _filled_cells_by_column(first_rows, width=len(header))
+        marks = [numbers.first_proved_mark(cells) for cells in samples]
+        decimal = _commonest_mark(header, marks)
         numeric = {
             column
             for column, sample in enumerate(samples)
@@ -77,7 +76,11 @@ class TextFile:
                 values = frame[column].to_numpy()
                 is_settled = values.dtype.kind == "i" or marks[column] == decimal
                 mark = decimal if values.dtype.kind == "f" else ""
-                columns.append(Numbers(values, mark, is_settled, partial(text_of, column)))
+                columns.append(
+                    Numbers(
+                        values, mark=mark, is_settled=is_settled, typed=partial(text_of, column)
+                    )
+                )
             else:
                 columns.append(self._texts(frame, column, after))
         return range(after + 1, after + 1 + len(frame)), columns
@@ -107,7 +110,7 @@ class TextFile:
         for line, cells in enumerate(reader, start=1):
             self._line_counts.append(reader.line_num)
             self._width = max(self._width, len(cells))
-            if any(map(self._swallows_rows, cells, range(len(cells)))):
+            if any(self._swallows_rows(cell, column) for column, cell in enumerate(cells)):
                 raise self._stray_quote(line)
             yield list(map(_unescaped, cells))
 
@@ -119,7 +122,8 @@ class TextFile:
         gaps: dict[Any, list[str]] = {column: list(MISSING) for column in numeric}
         with self._open() as file, warnings.catch_warnings():
             warnings.simplefilter("ignore", pd.errors.DtypeWarning)  # `body` sees to mixed columns
-            deque(islice(file, self._line_counts[after]), maxlen=0)
+            for _ in range(self._line_counts[after]):  # skip all above the data
+                file.readline()
             try:
                 return pd.read_csv(
                     file,
@@ -138,16 +142,21 @@ class TextFile:
         return self._parse(after, numeric, decimal)
 
     def _widen_or_refuse(self, error: Exception, after: int) -> None:
-        """A row that is longer than the first ones may only end in empty cells."""
-        if found := _NOT_CLOSED.search(str(error)):
-            raise self._stray_quote(after + int(found[1]) + 1) from error
-        if not (found := _TOO_WIDE.search(str(error))):
+        """After an error of pandas, allow for a longer row, or else say what is wrong.
+
+        A row that is longer than the first ones may only end in empty cells.
+        """
+        if match := _NOT_CLOSED.search(str(error)):
+            raise self._stray_quote(after + int(match[1]) + 1) from error
+        if not (match := _TOO_WIDE.search(str(error))):
             raise InputError(f"{self.path}: is not a table ({one_line(error)})") from error
-        if int(found[2]) > self._width + _MOST_PADDING:
-            raise self.too_many_cells(after + int(found[1])) from error
-        self._width = int(found[2])
+        line, width = map(int, match.groups())
+        if width > self._width + _MOST_PADDING:
+            raise self.too_many_cells(after + line) from error
+        self._width = width
 
     def _texts(self, frame: pd.DataFrame, column: int, after: int) -> list[str]:
+        """One column's cells, without padding or the apostrophes that guard against formulas."""
         cells: list[str] = frame[column].tolist()
         whole = "".join(cells)
         if "\n" in whole:
@@ -177,18 +186,27 @@ class TextFile:
         )
 
 
-def _fitness(text: str, separator: str) -> tuple[bool, int, int]:
-    """The right separator uncovers the id column's name, or else the most numbers or cells."""
+def _separator_score(text: str, separator: str) -> tuple[bool, int, int]:
+    """A key by which the right separator sorts last.
+
+    That one uncovers the id column's name, or else the most numbers, or else the most rows of
+    cells.
+    """
     reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
     rows = [cells for _, cells in tidy(islice(reader, HEAD)) if len(cells) > 1]
     count = sum(is_number(cell) for cells in rows for cell in cells[:HEAD])
     return any(map(has_id_name, rows)), count, len(rows)
 
 
-def _columns_of(rows: NumberedRows, width: int) -> list[list[str]]:
-    """Their filled cells."""
+def _commonest_mark(header: Sequence[str], marks: Sequence[str | None]) -> str:
+    """The decimal mark that most columns prove, remarks aside. A tie goes to the point."""
+    votes = [mark for name, mark in zip(header, marks, strict=True) if not names.is_remark(name)]
+    return "," if votes.count(",") > votes.count(".") else "."
+
+
+def _filled_cells_by_column(rows: list[list[str]], width: int) -> list[list[str]]:
     columns: list[list[str]] = [[] for _ in range(width)]
-    for _, cells in rows:
+    for cells in rows:
         for column, cell in zip(columns, cells, strict=False):
             if not is_missing(cell):
                 column.append(cell)

@@ -16,20 +16,26 @@ from matexplore.errors import InputError, MatexploreError, one_line
 from matexplore.tables.cells import UNCALCULATED
 from matexplore.tables.header import NumberedRows, tidy
 from matexplore.tables.names import find, listed
+from matexplore.tables.numbers import may_group_thousands
 
 log = logging.getLogger(__name__)
 
-MAX_ROWS, MAX_COLUMNS, MAX_TEXT = 1_048_576, 16_384, 32_767  # those of the format
+# The limits of the format.
+MAX_ROWS = 1_048_576
+MAX_COLUMNS = 16_384
+MAX_TEXT = 32_767
+
 # XML cannot hold most control characters, so the format spells them _x000B_.
 _CONTROL = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 _MERGED = re.compile(rb'mergeCell ref="([A-Z]+\d+:[A-Z]+\d+)"')
-_SPELT = re.compile(r"_x(00[01][0-9A-F]|FFF[EF])_")
+_ESCAPED = re.compile(r"_x(00[01][0-9A-F]|FFF[EF])_")
 
 
 class Worksheet(NamedTuple):
-    """`others` are the workbook's other titles, quoted, and `exact` is as in `Table`.
+    """A worksheet's rows as text.
 
-    Each of `merged` is a column, from 0, and the first and last line of a cell that spans rows.
+    `others` are the workbook's other titles, quoted, and `exact` is as in `Table`. Each of `merged`
+    is a column, from 0, and the first and last line of a cell that spans rows.
     """
 
     rows: NumberedRows
@@ -40,7 +46,7 @@ class Worksheet(NamedTuple):
 
 
 def read_worksheet(path: Path, sheet: str | None, room: int) -> Worksheet:
-    """The one called `sheet`, or else of the first visible one with data.
+    """Read the worksheet called `sheet`, or else the first visible one with data.
 
     `room` limits the bytes of the unpacked workbook.
     """
@@ -57,24 +63,25 @@ def read_worksheet(path: Path, sheet: str | None, room: int) -> Worksheet:
 
 
 def workbook_bytes(rows: Iterable[Sequence[Any]], shape: tuple[int, int], path: object) -> bytes:
-    """`shape` counts the header. Text is marked as text, so that none is evaluated."""
+    """An xlsx file of `rows`, whose `shape` counts the header. No text in it is evaluated."""
     from openpyxl import Workbook
     from openpyxl.cell import WriteOnlyCell
 
-    if shape[0] > MAX_ROWS or shape[1] > MAX_COLUMNS:
+    height, width = shape
+    if height > MAX_ROWS or width > MAX_COLUMNS:
         raise InputError(
             f"{path}: a worksheet holds {MAX_ROWS:,} rows of {MAX_COLUMNS:,} columns, and this "
-            f"table has {shape[0]:,} of {shape[1]:,}; name the output .csv"
+            f"table has {height:,} of {width:,}; name the output .csv"
         )
     book = Workbook(write_only=True)
     content = io.BytesIO()
     sheet = book.create_sheet("Sheet1")
 
     def as_text(text: str) -> Any:
-        spelt = _CONTROL.sub(lambda found: f"_x{ord(found[0]):04X}_", text)
-        if len(spelt) > MAX_TEXT:
+        escaped = _CONTROL.sub(lambda match: f"_x{ord(match[0]):04X}_", text)
+        if len(escaped) > MAX_TEXT:
             raise InputError(f"{path}: a cell holds {MAX_TEXT:,} characters; name the output .csv")
-        cell = WriteOnlyCell(sheet, spelt)
+        cell = WriteOnlyCell(sheet, escaped)
         cell.data_type = "s"
         return cell
 
@@ -115,16 +122,24 @@ def _read(path: Path, wanted: str | None) -> Worksheet:
             cure = f"choose one of {listed(filled)} with --sheet" if filled else "fill one in"
             raise InputError(f"{path}: has no {which} with data; {cure}")
         rows = [_texts(cells, exact) for cells in _cells(filled[title])]
-        merged = _merged(filled[title])
-    if any(UNCALCULATED in row for row in rows):  # openpyxl gives either formulas or their values
-        with closing(load_workbook(path, read_only=True, data_only=True)) as book:
-            for row, cells in zip(rows, _cells(book[title]), strict=True):
-                for number, cell in enumerate(cells):
-                    if cell.value is not None or cell.data_type == "str":
-                        row[number] = _text(cell.value, exact)
+        merged = _merged_cells(filled[title])
+    if any(UNCALCULATED in row for row in rows):
+        _fill_in_stored_values(rows, path, title, exact)
 
-    others = [f"{t!r}{' (hidden)' * (t not in visible)}" for t in filled if t != title]
-    return Worksheet(list(tidy(rows)), title, others, exact, merged)
+    titles = [other for other in filled if other != title]
+    others = [repr(other) if other in visible else f"{other!r} (hidden)" for other in titles]
+    return Worksheet(list(tidy(rows)), title=title, others=others, exact=exact, merged=merged)
+
+
+def _fill_in_stored_values(rows: list[list[str]], path: Path, title: str, exact: set[str]) -> None:
+    """Put the values of formulas into `rows`. openpyxl gives those only on a second reading."""
+    from openpyxl import load_workbook
+
+    with closing(load_workbook(path, read_only=True, data_only=True)) as book:
+        for row, cells in zip(rows, _cells(book[title]), strict=True):
+            for column, cell in enumerate(cells):
+                if cell.value is not None or cell.data_type == "str":
+                    row[column] = _text(cell.value, exact)
 
 
 def _cells(sheet: Any) -> Iterator[Sequence[Any]]:
@@ -132,7 +147,7 @@ def _cells(sheet: Any) -> Iterator[Sequence[Any]]:
     return iter(sheet.iter_rows())
 
 
-def _merged(sheet: Any) -> list[tuple[int, int, int]]:
+def _merged_cells(sheet: Any) -> list[tuple[int, int, int]]:
     from openpyxl.utils import range_boundaries
 
     with sheet._get_source() as source:  # a read-only worksheet does not list them itself
@@ -149,14 +164,14 @@ def _texts(cells: Sequence[Any], exact: set[str]) -> list[str]:
 
 
 def _text(value: object, exact: set[str]) -> str:
-    """`exact` gains the spelling of a number that, as text, could be one with thousands."""
+    """A cell's value as text. A number that could be misread as thousands is added to `exact`."""
     if isinstance(value, str):
-        return _SPELT.sub(lambda found: chr(int(found[1], 16)), value)
+        return _ESCAPED.sub(lambda match: chr(int(match[1], 16)), value)
     if isinstance(value, datetime) and value.time() == time():
         return str(value.date())
     if isinstance(value, float) and value.is_integer() and abs(value) < 1e15:
         return str(int(value))
     text = "" if value is None else str(value)
-    if text[-4:-3] == ".":
+    if may_group_thousands(text):
         exact.add(text)
     return text

@@ -19,7 +19,7 @@ _CHUNK = 100_000  # rows whose text is held at once
 
 
 def write_table(table: pd.DataFrame, path: PathLike, kind: Kind, force: bool = False) -> None:
-    """The format follows the suffix."""
+    """Write a table in the format that the suffix of `path` names."""
     if is_workbook(path):
         cells = table.astype(object).where(table.notna(), None)
         rows = chain([list(table.columns)], cells.itertuples(index=False, name=None))
@@ -30,7 +30,7 @@ def write_table(table: pd.DataFrame, path: PathLike, kind: Kind, force: bool = F
     with writing(path, kind, force) as scratch, scratch.open("wb") as file:
         for start in range(0, max(len(table), 1), _CHUNK):
             part = table.iloc[start : start + _CHUNK]
-            file.write(csv_text(part, separator, has_header=not start).encode())
+            file.write(csv_text(part, separator, has_header=start == 0).encode())
 
 
 def csv_text(table: pd.DataFrame, separator: str = ",", has_header: bool = True) -> str:
@@ -41,4 +41,5 @@ def csv_text(table: pd.DataFrame, separator: str = ",", has_header: bool = True)
 
 
 def _escape(cell: object) -> object:
+    """Put an apostrophe before text that a spreadsheet would evaluate."""
     return f"'{cell}" if isinstance(cell, str) and EVALUATED.match(cell) else cell
