@@ -24,24 +24,29 @@ def answers_in(
     """
     table = read_table(source)
     ids = set(pool.ids)
-    sheet, keys = results_in(pool.schema, table, name, (), ids.__contains__)
+    sheet, keys = results_in(pool.schema, table, name, others=(), is_id=ids.__contains__)
     replicates: dict[str | None, list[Measurement]] = defaultdict(list)
-    for found, row in zip(named_in(pool, table, keys, sheet.rows), sheet.measurements, strict=True):
+    candidates = named_in(pool, table, keys, sheet.rows)
+    for candidate, row in zip(candidates, sheet.measurements, strict=True):
         if row.value is None:
             log.warning("%s: passed over, as it says %s", row.origin, row.status)
         else:
-            replicates[found].append(row)
-    strays = replicates.pop(None, [])
+            replicates[candidate].append(row)
+    unknown = replicates.pop(None, [])
     if not replicates:
         raise InputError(
             f"{table.origin}: no value belongs to a candidate of the pool, such as {pool.ids[0]!r}"
         )
-    if strays and must_hold:
-        raise InputError(f"{strays[0].origin}: is not in the pool; remove the row, or add it there")
-    if strays:
-        log.warning("%s: %d rows, such as this, are not in the pool", strays[0].origin, len(strays))
-    results = {str(key): Result.of(rows) for key, rows in replicates.items()}
-    answers = {
-        key: with_bound(result.bound, result.value) or 0.0 for key, result in results.items()
-    }
+    if unknown and must_hold:
+        raise InputError(
+            f"{unknown[0].origin}: is not in the pool; remove the row, or add it there"
+        )
+    if unknown:
+        log.warning(
+            "%s: %d rows, such as this, are not in the pool", unknown[0].origin, len(unknown)
+        )
+    answers = {}
+    for candidate, rows in replicates.items():
+        result = Result.of(rows)
+        answers[str(candidate)] = with_bound(result.bound, result.value) or 0.0
     return sheet.name or UNNAMED, answers

@@ -16,22 +16,31 @@ _LONGEST = 2000  # characters
 _DIGITS = 12  # of every result, so that 0.1 + 0.2 keeps a limit of 0.3
 _MOST_LISTED = 32  # columns, in a message
 _FUNCTIONS = ("abs", "sqrt", "log10", "min", "max")
-_OPERATORS = {ast.Add: "add", ast.Sub: "subtract", ast.Mult: "multiply", ast.Div: "divide"}
-_OPERATORS[ast.Pow] = "power"
+_OPERATORS = {  # as NumPy calls them
+    ast.Add: "add",
+    ast.Sub: "subtract",
+    ast.Mult: "multiply",
+    ast.Div: "divide",
+    ast.Pow: "power",
+}
 # A sign belongs to a number in 1e-3, and so does a comma in 0,5.
 _SIGN = re.compile(r"(\*\*|[*/^()]|(?<![\d.][eE])[-+]|(?<!\d),|,(?!\d))")
 
 
 def is_arithmetic(text: str, names: Collection[str]) -> bool:
-    """Whether it is a formula of the columns `names`."""
+    """Whether `text` is arithmetic on at least one of the columns `names`."""
     try:
-        return bool(_parsed(text, tuple(names))[1])
+        _, used = _parsed(text, tuple(names))
     except InputError:
         return False
+    return bool(used)
 
 
 def evaluate(text: str, names: Collection[str], column: Callable[[str], Any]) -> Any:
-    """An array. `column` gives that of each of `names`, with NaN for an empty cell."""
+    """The value of `text` for each candidate, as an array.
+
+    `column` gives the array of each of `names`, with NaN for an empty cell.
+    """
     import numpy as np
 
     tree, used = _parsed(text, tuple(names))
@@ -41,7 +50,8 @@ def evaluate(text: str, names: Collection[str], column: Callable[[str], Any]) ->
             case ast.Constant(value=float(number)):
                 return np.float64(number)
             case ast.Name(id=name) if name in used:
-                if (cells := column(used[name])).dtype == object:
+                cells = column(used[name])
+                if cells.dtype == object:
                     raise InputError(f"in {text!r}, {used[name]!r} holds text, and not numbers")
                 return cells
             case ast.UnaryOp(op=ast.USub() | ast.UAdd() as sign, operand=operand):
@@ -51,7 +61,8 @@ def evaluate(text: str, names: Collection[str], column: Callable[[str], Any]) ->
                 right = value(node.right)
                 result = getattr(np, _OPERATORS[type(operator)])(left, right)
                 is_sum = isinstance(operator, ast.Add | ast.Sub)
-                return _rounded(result, np.maximum(abs(left), abs(right)) if is_sum else result)
+                size = np.maximum(abs(left), abs(right)) if is_sum else result
+                return _rounded(result, size)
             case ast.Call(func=ast.Name(id="min" | "max" as name), args=[_, *_]):
                 return reduce(np.minimum if name == "min" else np.maximum, map(value, node.args))
             case ast.Call(func=ast.Name(id=name), args=[argument]) if name in _FUNCTIONS:
@@ -73,12 +84,10 @@ def _parsed(text: str, names: tuple[str, ...]) -> tuple[ast.expr, dict[str, str]
     code = []
     while pieces:
         # Only a piece that is part of some name can begin one of several pieces.
-        most = len(pieces) if pieces[0].strip().casefold() in spellings else 1
-        spans = ((end, "".join(pieces[:end]).strip()) for end in range(most, 0, -1))
-        columns = ((end, find(names, span)) for end, span in spans if not numbers.readings(span))
-        end, name = next((pair for pair in columns if pair[1] is not None), (1, None))
         word = pieces[0].strip()
-        del pieces[:end]
+        most = len(pieces) if word.casefold() in spellings else 1
+        name, length = _leading_column(pieces[:most], names)
+        del pieces[:length]
         if name is not None:
             key = f"column{len(used)}"
             used[key] = name
@@ -96,7 +105,17 @@ def _parsed(text: str, names: tuple[str, ...]) -> tuple[ast.expr, dict[str, str]
         raise _unreadable(text) from error
 
 
+def _leading_column(pieces: list[str], names: tuple[str, ...]) -> tuple[str | None, int]:
+    """The longest name that `pieces` begin with, and how many it takes; or else None and 1."""
+    for length in range(len(pieces), 0, -1):
+        span = "".join(pieces[:length]).strip()
+        if not numbers.readings(span) and (name := find(names, span)) is not None:
+            return name, length
+    return None, 1
+
+
 def _rounded(result: Any, size: Any) -> Any:
+    """`result`, rounded to the place of the last significant digit that is kept of `size`."""
     import numpy as np
 
     scale = 10 ** np.clip(_DIGITS - 1 - np.floor(np.log10(abs(size))), 0, 300)

@@ -16,6 +16,7 @@ Rows = NDArray[np.int64]
 Results = Mapping[int, set[float | None]]  # by row; None is a run that gave no value
 
 _MOST_CHANGING = 8  # as many as a tool adds with a priority, and predictions for a few goals
+_ROUNDING = 5e-3  # three digits may be a rounded value, as they are when a row is matched
 
 
 def changing_columns(
@@ -27,25 +28,29 @@ def changing_columns(
     names, or -1. The results `listed_now` are by row, and those `recorded` by candidate.
     """
     partners = named if (named >= 0).any() else _partners(held, stated)
-    is_alone = np.bincount(partners + 1)[partners + 1] == 1  # else it is planned beside the other
+    # Of several rows with one candidate, the others are new recipes that are planned beside it.
+    is_alone = np.bincount(partners + 1)[partners + 1] == 1
     rows = np.flatnonzero((partners >= 0) & is_alone)
     if 2 * len(rows) <= len(held):  # so this is no export of the pool
         return {}
     was_measured = np.isin(np.arange(len(held)), list(recorded))
-    fresh = [r for r, values in listed_now.items() if values - recorded.get(partners[r], set())]
-    is_fresh = np.isin(rows, fresh)
-    is_repeat = np.isin(rows, list(listed_now)) & ~is_fresh
+    with_new_result = [
+        row for row, values in listed_now.items() if values - recorded.get(partners[row], set())
+    ]
+    has_new_result = np.isin(rows, with_new_result)
+    has_old_result = np.isin(rows, list(listed_now)) & ~has_new_result
     changing = {}
     for column in range(held.shape[1]):
         values = stated[rows, column]
-        # Three digits may be a rounded value, as they are when a row is matched.
-        is_changed = ~np.isclose(values, held[partners[rows], column], rtol=5e-3, atol=0)
+        is_changed = ~np.isclose(values, held[partners[rows], column], rtol=_ROUNDING, atol=0)
         is_changed &= ~np.isnan(values)
         is_mark = np.isin(values, _marks_of_measurement(held[:, column], was_measured))
-        is_really_made = is_changed & is_fresh & ~is_mark
+        is_really_made = is_changed & has_new_result & ~is_mark
         is_new_series = np.ptp(values) == 0 and not is_mark.any()  # all again, at another value
-        if 2 * is_really_made.sum() < is_changed.sum() and not is_new_series:
-            has_changed_past = 2 * (is_changed & is_repeat).sum() > max(is_repeat.sum(), 2)
+        is_mostly_unmade = 2 * is_really_made.sum() < is_changed.sum()
+        if is_mostly_unmade and not is_new_series:
+            changed_old_results = (is_changed & has_old_result).sum()
+            has_changed_past = 2 * changed_old_results > max(has_old_result.sum(), 2)
             only_marks = (is_changed & is_mark).any() and not is_really_made.any()
             changing[column] = bool(has_changed_past or only_marks)
     return changing
@@ -64,9 +69,9 @@ def _partners(held: Array, stated: Array) -> Rows:
     """
     ours = _hashed(held)
     theirs = _hashed(stated)
-    strangers = [np.isin(theirs[c], ours[c], invert=True).sum() for c in range(len(ours))]
     kept = list(range(len(ours)))
-    best = _found(ours.sum(0), theirs.sum(0))
+    unknown_values = [np.isin(theirs[column], ours[column], invert=True).sum() for column in kept]
+    best = _looked_up(ours.sum(0), theirs.sum(0))
     if best is None:
         return np.full(len(stated), -1)
     for _ in range(_MOST_CHANGING):
@@ -74,16 +79,16 @@ def _partners(held: Array, stated: Array) -> Rows:
             break
         our_keys = ours[kept].sum(0)
         their_keys = theirs[kept].sum(0)
-        trials = []
+        trials = []  # the column that matches most rows goes, or else that with most unknown values
         for column in kept:
-            found = _found(our_keys - ours[column], their_keys - theirs[column])
-            if found is not None:
-                trials.append(((found >= 0).sum(), strangers[column], column, found))
+            partners = _looked_up(our_keys - ours[column], their_keys - theirs[column])
+            if partners is not None:
+                trials.append(((partners >= 0).sum(), unknown_values[column], column, partners))
         if not trials:
             break
-        count, _, column, found = max(trials, key=lambda trial: trial[:3])
+        count, _, column, partners = max(trials, key=lambda trial: trial[:3])
         if count > (best >= 0).sum():
-            best = found
+            best = partners
         elif 2 * count > len(stated):  # the other rows are new recipes
             break
         kept.remove(column)
@@ -91,7 +96,7 @@ def _partners(held: Array, stated: Array) -> Rows:
 
 
 def _hashed(settings: Array) -> NDArray[np.uint64]:
-    """(k, rows), so that the sum over any columns is a key of a row's values in those."""
+    """(k, rows): hashes whose sum over any columns is a key of a row's values in those."""
     from pandas.util import hash_array
 
     rounded = settings.astype(np.float32) + 0  # which forgives the digits that an export drops
@@ -99,8 +104,8 @@ def _hashed(settings: Array) -> NDArray[np.uint64]:
     return np.array([hash_array(column) for column in salted])
 
 
-def _found(our_keys: NDArray[np.uint64], their_keys: NDArray[np.uint64]) -> Rows | None:
-    """None if the keys do not tell the candidates apart."""
+def _looked_up(our_keys: NDArray[np.uint64], their_keys: NDArray[np.uint64]) -> Rows | None:
+    """The place of each of their keys among ours, or -1; None if ours are not unique."""
     from pandas import Index
 
     index = Index(our_keys)

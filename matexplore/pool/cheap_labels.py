@@ -18,27 +18,33 @@ from matexplore.tables.read import is_table
 
 log = logging.getLogger(__name__)
 
+_GAPS = ("None", "nan", "<NA>")  # how Python, NumPy and pandas print a missing value
+_RIDGE = 3  # the penalty on the slopes of standardised features
+
 P = TypeVar("P", bound=Pool)
 
 
 def with_cheap_label(pool: P, name: str, labels: Any) -> P:
+    """As `Pool.with_cheap_label`."""
     if pool.space is not None:
         raise InputError("a search space has no list of candidates to label; give related results")
     if labels is None:
         labels = pool.column(name, cure="check the name, or give --cheap-table")
     elif is_table(labels) or not hasattr(labels, "items"):
-        labels = answers_in(pool, labels, name)[1]
-    by_id = {str(i): v for i, v in labels.items() if str(v) not in ("None", "nan", "<NA>")}
-    values = np.array(
-        [finite(by_id[i], f"the {name} of {i!r}") if i in by_id else np.nan for i in pool.ids]
-    )
-    if (missing := int(np.isnan(values).sum())) == len(pool):
+        _, labels = answers_in(pool, labels, name)
+    by_id = {str(key): value for key, value in labels.items() if str(value) not in _GAPS}
+    values = np.full(len(pool), np.nan)
+    for row, candidate in enumerate(pool.ids):
+        if candidate in by_id:
+            values[row] = finite(by_id[candidate], f"the {name} of {candidate!r}")
+    missing = int(np.isnan(values).sum())
+    if missing == len(pool):
         raise InputError(f"no {name} belongs to an id of the pool, such as {pool.ids[0]!r}")
     if missing:
         log.warning("%d of %d candidates have no %s; theirs is estimated", missing, len(pool), name)
     column = filled(values, np.hstack([block.values for block in pool.blocks.values()]))
-    held = pool.blocks.get(ESTIMATES, Block([], np.empty((len(pool), 0))))
-    estimates = Block([*held.names, name], np.column_stack([held.values, column]))
+    earlier = pool.blocks.get(ESTIMATES, Block([], np.empty((len(pool), 0))))
+    estimates = Block([*earlier.names, name], np.column_stack([earlier.values, column]))
     schema = pool.schema
     if source := find(schema.named(OUTCOME, NOTE), name):
         schema = schema.with_roles({source: NOTE}, "it serves as a cheap label instead")
@@ -46,14 +52,14 @@ def with_cheap_label(pool: P, name: str, labels: Any) -> P:
 
 
 def relabelled(pool: Pool, name: str, values: Mapping[int, float]) -> Pool:
-    """With new values of a cheap label in these rows, and of the column that it came from."""
-    held = pool.blocks[ESTIMATES]
+    """The pool with new `values`, by row, of a cheap label and of the column that it came from."""
+    earlier = pool.blocks[ESTIMATES]
     columns = dict(pool.columns)
-    estimates = held.values.copy()
-    estimates[list(values), list(held.names).index(name)] = list(values.values())
+    estimates = earlier.values.copy()
+    estimates[list(values), list(earlier.names).index(name)] = list(values.values())
     if (column := find(columns, name)) is not None:
         columns[column] = [values.get(row, cell) for row, cell in enumerate(columns[column])]
-    blocks = {**pool.blocks, ESTIMATES: Block(held.names, estimates)}
+    blocks = {**pool.blocks, ESTIMATES: Block(earlier.names, estimates)}
     return pool.changed(blocks=blocks, columns=columns)
 
 
@@ -65,6 +71,7 @@ def filled(values: NDArray[np.float64], others: NDArray[np.float64]) -> NDArray[
     sd = others.std(0)
     x = (others - others[known].mean(0)) / np.where(sd > 0, sd, 1)
     mean = values[known].mean()
-    ridge = 3 * np.eye(x.shape[1])
+    ridge = _RIDGE * np.eye(x.shape[1])
     slopes = np.linalg.solve(x[known].T @ x[known] + ridge, x[known].T @ (values[known] - mean))
-    return np.where(known, values, (mean + x @ slopes).clip(np.nanmin(values), np.nanmax(values)))
+    predicted = (mean + x @ slopes).clip(np.nanmin(values), np.nanmax(values))
+    return np.where(known, values, predicted)

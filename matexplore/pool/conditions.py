@@ -36,24 +36,34 @@ class Condition:
         signs = parts[1::2]
         directions = {sign[0] for sign in signs}
         if all(terms) and len(terms) == 2 and directions <= {"=", "!"}:
-            return cls(tidy, terms[0], word=terms[1].strip("'\""), is_negated=signs == ["!="])
+            name, word = terms
+            return cls(tidy, name, word=word.strip("'\""), is_negated=signs == ["!="])
         if not all(terms) or len(terms) > 3 or directions not in ({"<"}, {">"}):
             raise InputError(f"{text!r} is no condition; {_EXAMPLES}")
-        if directions == {">"}:
-            terms = terms[::-1]
-            signs = signs[::-1]
-        if len(terms) == 2:
-            first_is_end = numbers.readings(terms[0]) and not numbers.readings(terms[1])
-            has_low = first_is_end if directions == {"<"} else not numbers.readings(terms[1])
-            terms, signs = ([*terms, ""], [*signs, ""]) if has_low else (["", *terms], ["", *signs])
-        low = _end(terms[0], signs[0], math.inf, tidy)
-        high = _end(terms[2], signs[1], -math.inf, tidy)
+
+        # From here on, the terms are in rising order.
+        is_falling = directions == {">"}
+        if is_falling:
+            terms.reverse()
+            signs.reverse()
+        low = -math.inf
+        high = math.inf
+        if len(terms) == 3:
+            name = terms[1]
+            low = _end(terms[0], signs[0], inward=math.inf, text=tidy)
+            high = _end(terms[2], signs[1], inward=-math.inf, text=tidy)
+        elif not numbers.readings(terms[1]) and (is_falling or numbers.readings(terms[0])):
+            name = terms[1]
+            low = _end(terms[0], signs[0], inward=math.inf, text=tidy)
+        else:
+            name = terms[0]
+            high = _end(terms[1], signs[0], inward=-math.inf, text=tidy)
         if low > high:
             raise InputError(f"no value keeps {tidy!r}; check the order of its ends")
-        return cls(tidy, terms[1], low, high)
+        return cls(tidy, name, low=low, high=high)
 
     def holds(self, cell: str | float | None) -> bool:
-        """An empty cell keeps only a condition on what it is not."""
+        """Whether a cell meets the condition. An empty one meets only those with "!="."""
         if cell is None:
             return self.is_negated
         what = f"in {self.text!r}, a value"
@@ -65,26 +75,29 @@ class Condition:
 
 
 def split_at_signs(text: str) -> list[str]:
-    """Its terms, with the signs of comparison between them.
+    """A condition's terms, with the signs of comparison between them: ["T", "<=", "300"].
 
     The word after an equals sign may hold more of them, as a SMILES does.
     """
     text = text.replace("≤", "<=").replace("≥", ">=").strip()
     parts = []
     start = onward = 0
-    while found := _SIGN.search(text, onward):
-        parts += [text[start : found.start()], found[1]]
-        start = onward = found.end()
-        if found[1][0] in "=!":
-            onward += len(text[start:].partition(" ")[0])
+    while match := _SIGN.search(text, onward):
+        sign = match[1]
+        parts += [text[start : match.start()], sign]
+        start = onward = match.end()
+        if sign in ("=", "==", "!="):
+            word, _, _ = text[start:].partition(" ")
+            onward += len(word)
     return [*parts, text[start:]]
 
 
 def is_same_word(column: str, one: str, other: str) -> bool:
-    """In a column of SMILES, whether they are one molecule."""
+    """Whether two cells of a column are the same word, or for SMILES the same molecule."""
     if names_molecules(column) and not (fault_of(one) or fault_of(other)):
         return canonical(one) == canonical(other)
-    return len({*word_keys(column, [one, other]).values()}) == 1
+    keys = word_keys(column, [one, other])
+    return keys[one] == keys[other]
 
 
 def parse_all(texts: str | Iterable[str]) -> tuple[Condition, ...]:
@@ -92,7 +105,6 @@ def parse_all(texts: str | Iterable[str]) -> tuple[Condition, ...]:
 
 
 def _end(term: str, sign: str, inward: float, text: str) -> float:
-    if not term:
-        return -inward
+    """The last value that a condition allows at one end: for < or >, the next float `inward`."""
     value = finite(term, f"an end of {text!r}")
     return value if "=" in sign else math.nextafter(value, inward)

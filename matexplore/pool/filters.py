@@ -31,18 +31,22 @@ class Filters:
 
     @classmethod
     def from_dict(cls, stored: dict[str, list[str]]) -> Self:
-        return cls(tuple(stored["exclude"]), tuple(stored["require"]), parse_rules(stored["where"]))
+        return cls(
+            exclude=tuple(stored["exclude"]),
+            require=tuple(stored["require"]),
+            where=parse_rules(stored["where"]),
+        )
 
     def to_dict(self) -> dict[str, list[str]]:
         where = [rule.text for rule in self.where]
         return {"exclude": list(self.exclude), "require": list(self.require), "where": where}
 
     def plus(self, exclude: Texts, require: Texts, where: Texts) -> Self:
-        more = element_symbols(exclude), element_symbols(require), parse_rules(where)
+        """These filters and some more, without repeats."""
         return type(self)(
-            tuple(dict.fromkeys(self.exclude + more[0])),
-            tuple(dict.fromkeys(self.require + more[1])),
-            tuple(dict.fromkeys(self.where + more[2])),
+            exclude=tuple(dict.fromkeys(self.exclude + element_symbols(exclude))),
+            require=tuple(dict.fromkeys(self.require + element_symbols(require))),
+            where=tuple(dict.fromkeys(self.where + parse_rules(where))),
         )
 
     def excluded(self, pool: Pool, *, warn: bool = True) -> bytes:
@@ -57,29 +61,34 @@ class Filters:
             if warn and needs_a_value and (empty := pool.cells(condition.name).count(None)):
                 log.warning("%d candidates have no %s, and are filtered out", empty, condition.name)
         if self.exclude or self.require:
-            found = list(map(cache(elements_in), pool.compositions))
-            if not any(found):
-                raise InputError(
-                    "to filter by element, the pool needs a column called formula; for a part of "
-                    "a mixture, use a rule such as 'Pb = 0'"
-                )
-            if warn and (unknown := found.count(None)):
-                first = pool.ids[found.index(None)]
-                message = "%d candidates, such as %r, have no readable formula and are filtered out"
-                log.warning(message, unknown, first)
-            passes &= [
-                bool(held and held.isdisjoint(self.exclude) and held.issuperset(self.require))
-                for held in found
-            ]
+            passes &= self._have_allowed_elements(pool, warn=warn)
         return (~passes).tobytes()
 
+    def _have_allowed_elements(self, pool: Pool, *, warn: bool) -> list[bool]:
+        elements = list(map(cache(elements_in), pool.compositions))
+        if not any(elements):
+            raise InputError(
+                "to filter by element, the pool needs a column called formula; for a part of "
+                "a mixture, use a rule such as 'Pb = 0'"
+            )
+        if warn and (unknown := elements.count(None)):
+            first = pool.ids[elements.index(None)]
+            message = "%d candidates, such as %r, have no readable formula and are filtered out"
+            log.warning(message, unknown, first)
+        return [
+            bool(present and present.isdisjoint(self.exclude) and present.issuperset(self.require))
+            for present in elements
+        ]
+
     def __str__(self) -> str:
-        words = [f"no {symbol}" for symbol in self.exclude] + [f"with {s}" for s in self.require]
-        return ", ".join(words + [rule.text for rule in self.where])
+        words = [f"no {symbol}" for symbol in self.exclude]
+        words += [f"with {symbol}" for symbol in self.require]
+        words += [rule.text for rule in self.where]
+        return ", ".join(words)
 
 
 def element_symbols(texts: Texts) -> tuple[str, ...]:
-    """From text such as "Pb,Cd", in any letter case."""
+    """The elements that a text such as "Pb,Cd" names, in any letter case."""
     words = grammar.words(texts if isinstance(texts, str) else " ".join(texts))
     for word in words:
         if word.capitalize() not in ELEMENTS:

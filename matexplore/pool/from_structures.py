@@ -22,9 +22,9 @@ _SAME = 1e-3  # of the features' spread; networks compute in float32
 
 def first_candidates(source: Structures, featurizer: Featurizer) -> dict[str, Any]:
     """The arguments of `Pool`, with the featuriser fitted to these structures."""
-    blocks = _checked(featurizer).fit_transform(
-        _fed(featurizer, structures := StructureSet(source))
-    )
+    _check_featurizer(featurizer)
+    structures = StructureSet(source)
+    blocks = featurizer.fit_transform(_input_for(featurizer, structures))
     state = featurizer.state() if hasattr(featurizer, "state") else {}
     if not isinstance(featurizer, NetworkFeaturizer):
         state = {**state, OWN_LABEL: label_of(featurizer).encode()}
@@ -34,7 +34,7 @@ def first_candidates(source: Structures, featurizer: Featurizer) -> dict[str, An
 def more_candidates(
     pool: Pool, source: Structures, own: Any, samples: Mapping[int, str], device: Device
 ) -> Pool:
-    """Structures in the pool's space. `own` is the user's featuriser, if the pool has one.
+    """More structures, with the pool's features. `own` is the user's featuriser, if it has one.
 
     A label cannot prove that it is the same, so it must reproduce the rows of the `samples`.
     """
@@ -44,57 +44,67 @@ def more_candidates(
             f"this pool's features are from {label!r}, which only Python can supply; "
             "give it again with Campaign.open(FILE, featurizer=...)"
         )
-    featurizer = copy.copy(_checked(own)) if label else NetworkFeaturizer(device=device)
+    if label:
+        _check_featurizer(own)
+        featurizer = copy.copy(own)
+    else:
+        featurizer = NetworkFeaturizer(device=device)
     if hasattr(featurizer, "restore"):
         featurizer.restore(pool.featurizer)
-    if label and samples:
-        known = StructureSet({str(row): structure_from_json(t) for row, t in samples.items()})
-        again, held = (
-            Pool(samples, featurizer.transform(_fed(featurizer, known))).features,
-            pool.features,
+    if label and samples and not _reproduces(featurizer, pool, samples):
+        raise InputError(
+            f"{label!r} no longer gives the pool's own structures the features that they have; "
+            "use the same function and weights"
         )
-        allowed = _SAME * held.std(0).max() + 1e-5 * abs(held).max(0)
-        if (
-            again.shape[1] != held.shape[1]
-            or not (abs(again - held[list(samples)]) <= allowed).all()
-        ):
-            raise InputError(
-                f"{label!r} no longer gives the pool's own structures the features that they have; "
-                "use the same function and weights"
-            )
-    blocks = featurizer.transform(_fed(featurizer, structures := StructureSet(source)))
+    structures = StructureSet(source)
+    blocks = featurizer.transform(_input_for(featurizer, structures))
     return Pool(**_parts(structures, blocks), featurizer=pool.featurizer)
 
 
-def _checked(featurizer: Any) -> Any:
+def _reproduces(featurizer: Featurizer, pool: Pool, samples: Mapping[int, str]) -> bool:
+    """Whether it gives the `samples`, structures as JSON by row, their features in the pool."""
+    structures = {str(row): structure_from_json(text) for row, text in samples.items()}
+    blocks = featurizer.transform(_input_for(featurizer, StructureSet(structures)))
+    fresh = Pool(samples, blocks).features
+    stored = pool.features
+    if fresh.shape[1] != stored.shape[1]:
+        return False
+    allowed = _SAME * stored.std(0).max() + 1e-5 * abs(stored).max(0)
+    return bool((abs(fresh - stored[list(samples)]) <= allowed).all())
+
+
+def _check_featurizer(featurizer: object) -> None:
     if not all(hasattr(featurizer, name) for name in ("fit_transform", "transform")):
         raise InputError(
             "a featurizer has fit_transform and transform; wrap a function in Embedding"
         )
-    return featurizer
 
 
-def _fed(featurizer: object, structures: StructureSet) -> Any:
-    """Ours take the structures as they are read. A user's gets a plain list."""
+def _input_for(featurizer: object, structures: StructureSet) -> Any:
+    """The structures as they are read for our featurisers, and as a plain list for a user's."""
     return structures if isinstance(featurizer, NetworkFeaturizer | Embedding) else list(structures)
 
 
 def _parts(structures: StructureSet, blocks: Any) -> dict[str, Any]:
+    """The arguments of `Pool`, for structures that have been read and have these blocks."""
     facts = list(structures.facts.values())
-    rows = [{key: as_datum(value) for key, value in one.properties.items()} for one in facts]
-    keys = dict.fromkeys(k for row in rows for k in row if row[k] is not None)
+    rows = [
+        {key: as_datum(value) for key, value in crystal.properties.items()} for crystal in facts
+    ]
+    keys = dict.fromkeys(key for row in rows for key in row if row[key] is not None)
     columns = {key: [row.get(key) for row in rows] for key in keys if key not in ID_KEYS}
     derived: dict[str, list[Datum]] = {
-        "density": [one.density for one in facts],
+        "density": [crystal.density for crystal in facts],
         # Rounded, so that a filter such as n_atoms <= 5 holds for occupancies that add up to 5.
-        "volume": [round(one.volume, 9) for one in facts],
-        "n_atoms": [round(one.atoms, 9) for one in facts],
+        "volume": [round(crystal.volume, 9) for crystal in facts],
+        "n_atoms": [round(crystal.atoms, 9) for crystal in facts],
     }
     taken = set(map(column_key, columns))
+    columns |= {name: cells for name, cells in derived.items() if column_key(name) not in taken}
     return {
         "ids": list(structures.facts),
         "features": blocks,
-        "formulas": [one.formula for one in facts],
-        "columns": columns | {k: v for k, v in derived.items() if column_key(k) not in taken},
-        "structures": [one.cell_json for one in facts],
+        "formulas": [crystal.formula for crystal in facts],
+        "columns": columns,
+        "structures": [crystal.cell_json for crystal in facts],
     }

@@ -17,9 +17,11 @@ from matexplore.features.table import (
     unreadable_formulas,
 )
 from matexplore.files import PathLike
+from matexplore.outputs import PROJECTION_SUFFIX
 from matexplore.pool.listing import SAME_ROWS
 from matexplore.schema.columns import (
     CATEGORY,
+    COMPUTED,
     FORMULA,
     INPUT_ROLES,
     MOLECULE,
@@ -41,7 +43,9 @@ FORMULA_MODEL = "formula model"  # in a pool's `featurizer`
 MAX_FEATURES = 4096
 
 _ROLES_OF_BLOCKS = {base.CATEGORY: CATEGORY, base.FORMULA: FORMULA, base.MOLECULE: MOLECULE}
-_SLIPS = 0.01  # a larger share of unreadable cells is no typing slip, but a misread column
+_MOST_UNREADABLE = (
+    0.01  # a larger share of unreadable cells is no typing slip, but a misread column
+)
 _MOST_NAMED = 10  # rows that are left out
 
 Parts = dict[str, Any]
@@ -49,7 +53,10 @@ Parts = dict[str, Any]
 
 
 def candidates_in(table: Table, stated: Mapping[str, Column], model: PathLike | None) -> Parts:
-    """Formulas also get the predictions of a `model`, by default the shipped one."""
+    """The candidates of a table, in which the user has `stated` the roles of some columns.
+
+    Formulas also get the predictions of a `model`, by default the shipped one.
+    """
     schema, groups = infer(table, stated)
     if not schema.named(*INPUT_ROLES):
         raise InputError(
@@ -66,7 +73,8 @@ def candidates_in(table: Table, stated: Mapping[str, Column], model: PathLike | 
         featurizer[FORMULA_MODEL] = formula_model(model)
     elif model:
         raise InputError(f"{table.origin}: has no formulas for a model to read; leave out --model")
-    return described(table, schema, _without_slips(table, schema, groups), featurizer)
+    groups = _without_unreadable_rows(table, schema, groups)
+    return described(table, schema, groups, featurizer)
 
 
 def candidates_like(
@@ -77,15 +85,10 @@ def candidates_like(
     id_column: str,
     formula_column: str | None,
 ) -> Parts:
-    """With the blocks that another pool has, which its `featurizer` made."""
-    roles = dict.fromkeys(like[FEATURES].names if FEATURES in like else (), NUMBER)
-    for key in like:
-        for prefix, role in _ROLES_OF_BLOCKS.items():
-            name = key.removeprefix(prefix)
-            if name != key:
-                roles[name] = MOLECULE if base.MOLECULE + name in like else role
-    spelt = paired(roles, table.columns)
-    lacking = [name for name in roles if name not in spelt]
+    """The candidates of a table, with the same blocks as those `like` which `featurizer` made."""
+    roles = _roles_behind(like)
+    column_of = paired(roles, table.columns)
+    lacking = [name for name in roles if name not in column_of]
     if like.keys() & {COMPOSITION, DESCRIPTORS}:
         if formula_column is None:
             lacking.append("formula")
@@ -95,8 +98,8 @@ def candidates_like(
         raise InputError(
             f"{table.origin}: has no column {lacking[0]!r}, which the pool uses; add it"
         )
-    respelt = {name: table.columns[column] for name, column in spelt.items()}
-    table = table.without(spelt.values()).with_columns(respelt)
+    respelt = {name: table.columns[column] for name, column in column_of.items()}
+    table = table.without(column_of.values()).with_columns(respelt)
     recipe = roles if formula_column is None else {**roles, formula_column: FORMULA}
     _, groups = grouped(table, [id_column], recipe, formula_column, must_name=True)
     columns = tuple(Column(name, role) for name, role in roles.items())
@@ -105,15 +108,31 @@ def candidates_like(
 
 
 def formula_model(model: PathLike | None) -> bytes:
+    """The bytes of a model for formulas, as a pool stores it; by default the shipped one."""
     from matexplore.features.cgcnn.extractor import SHIPPED_FORMULAS, Extractor
 
     return Extractor.load(model or SHIPPED_FORMULAS).bare().to_bytes()
 
 
+def projection_beside(table: Table) -> dict[str, bytes]:
+    """The `featurizer` of a table from `featurize`, which saves its projection beside it."""
+    if table.path and any(map(COMPUTED.fullmatch, table.columns)):
+        from safetensors import SafetensorError
+        from safetensors.numpy import load, save
+
+        with suppress(OSError, KeyError, SafetensorError):
+            tensors = load(table.path.with_suffix(PROJECTION_SUFFIX).read_bytes())
+            return {"projection": save({name: tensors[name] for name in ("mean", "axes")})}
+    return {}
+
+
 def described(
     table: Table, schema: Schema, groups: Groups, featurizer: Mapping[str, bytes]
 ) -> Parts:
-    """The candidates of `groups`. `featurizer` may hold a model, and described molecules."""
+    """The candidates of `groups`, with their features.
+
+    `featurizer` may hold a model for formulas, and the descriptions of molecules.
+    """
     candidates = table if len(groups.firsts) == len(table) else table.take(groups.firsts)
     roles = schema.roles
     columns: dict[str, Sequence[Datum]] = {}
@@ -123,11 +142,10 @@ def described(
         if roles.get(name) in INPUT_ROLES:
             columns[name] = [word or None for word in candidates.words(name)]
         else:
-            columns[name] = _joined(_kept_cells(table, name), groups)
+            columns[name] = _one_cell_each(_kept_cells(table, name), groups)
     ids = _ids(table, schema)
     if groups.repeated and schema.id is not None and counts_rows(table, schema.id):
-        further = (groups.repeated.get(first, ())[1:] for first in groups.firsts)
-        columns[SAME_ROWS] = [" ".join(ids[row] for row in rows) or None for rows in further]
+        columns[SAME_ROWS] = [_further_ids(ids, groups, first) for first in groups.firsts]
     formulas = None
     if schema.formula is not None:
         formulas = [formula or None for formula in candidates.words(schema.formula)]
@@ -147,6 +165,24 @@ def _ids(table: Table, schema: Schema) -> Sequence[str]:
     if schema.id is None:
         return list(map(str, range(1, len(table) + 1)))
     return table.text(schema.id)
+
+
+def _further_ids(ids: Sequence[str], groups: Groups, first: int) -> str | None:
+    """The ids of a candidate's rows after its `first`, between spaces; None if it has no more."""
+    if first not in groups.repeated:
+        return None
+    return " ".join(ids[row] for row in groups.repeated[first][1:])
+
+
+def _roles_behind(blocks: Mapping[str, Block]) -> dict[str, str]:
+    """The role of each column that these blocks were made from, but for the main formula."""
+    roles = dict.fromkeys(blocks[FEATURES].names if FEATURES in blocks else (), NUMBER)
+    for key in blocks:
+        for prefix, role in _ROLES_OF_BLOCKS.items():
+            if key.startswith(prefix):
+                name = key.removeprefix(prefix)
+                roles[name] = MOLECULE if base.MOLECULE + name in blocks else role
+    return roles
 
 
 def _blocks(
@@ -172,14 +208,14 @@ def _blocks(
     return blocks
 
 
-def _without_slips(table: Table, schema: Schema, groups: Groups) -> Groups:
-    """Nothing can be predicted for a formula or SMILES that cannot be read, so its row goes."""
+def _without_unreadable_rows(table: Table, schema: Schema, groups: Groups) -> Groups:
+    """`groups`, less a few rows whose formula or SMILES cannot be read, and so has no features."""
     faults: dict[int, str] = {}
     for column in schema.named(FORMULA):
         faults |= unreadable_formulas(table, column)
     for column in schema.named(MOLECULE):
         faults |= unreadable_molecules(table, column)
-    if not 0 < len(faults) <= _SLIPS * len(table):
+    if not faults or len(faults) > _MOST_UNREADABLE * len(table):
         return groups
     for fault in list(faults.values())[:_MOST_NAMED]:
         log.warning("%s; the row is left out, and can be added once it is corrected", fault)
@@ -189,7 +225,7 @@ def _without_slips(table: Table, schema: Schema, groups: Groups) -> Groups:
 
 
 def _kept_cells(table: Table, column: str) -> Sequence[Datum]:
-    """A column that is no feature is kept whatever it holds: as numbers, as far as it has them."""
+    """The cells of a column that is no feature: numbers as far as it has them, and else text."""
     if table.is_numeric(column):
         with suppress(InputError):
             return table.numbers(column)
@@ -206,16 +242,18 @@ def _kept_cells(table: Table, column: str) -> Sequence[Datum]:
     return [None if is_missing(cell) else cell for cell in table.text(column)]
 
 
-def _joined(cells: Sequence[Datum], groups: Groups) -> Sequence[Datum]:
+def _one_cell_each(cells: Sequence[Datum], groups: Groups) -> Sequence[Datum]:
     """A cell for each candidate: the mean of its rows' numbers, or else their first text."""
     if len(groups.firsts) == len(cells):
         return cells
     joined: list[Datum] = []
     for first in groups.firsts:
-        held = [cells[row] for row in groups.repeated.get(first, [first])]
-        values = [cell for cell in held if isinstance(cell, float)]
+        replicates = [cells[row] for row in groups.repeated.get(first, [first])]
+        values = [cell for cell in replicates if isinstance(cell, float)]
         if len(set(values)) > 1:
             joined.append(math.fsum(values) / len(values))
+        elif values:
+            joined.append(values[0])
         else:
-            joined.append(next(iter([*values, *filter(None, held)]), None))
+            joined.append(next(filter(None, replicates), None))
     return joined

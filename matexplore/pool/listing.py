@@ -28,23 +28,34 @@ class Listing(Protocol):
 
 
 def own_columns_of(listed: Listing, measured: Collection[str]) -> dict[str, list[Datum]]:
-    """As `Pool.own_columns`."""
+    """What the user's files say of each candidate, but for remarks and what is `measured`."""
     names = dict.fromkeys([*listed.schema.settings, *listed.columns])
-    bars = error_bar_keys(*measured)
+    error_bars = error_bar_keys(*measured)
     results = paired(measured, names).values()
-    kept = (n for n in names if n not in results and column_key(n) not in bars)
-    columns = {n: listed.cells(n) for n in kept if n != SAME_ROWS and not is_remark(n)}
-    is_listed = listed.schema.formula in columns or not any(listed.formulas)
-    return columns if is_listed else {"formula": list(listed.formulas), **columns}
+    columns = {}
+    for name in names:
+        is_result = name in results or column_key(name) in error_bars
+        if not (is_result or name == SAME_ROWS or is_remark(name)):
+            columns[name] = listed.cells(name)
+    if listed.schema.formula in columns or not any(listed.formulas):
+        return columns
+    return {"formula": list(listed.formulas), **columns}
 
 
 def recipes_of(listed: Listing, measured: Collection[str]) -> dict[str, list[Datum]]:
-    """As `Pool.recipes`."""
-    results = paired(measured, listed.schema.settings).values()
-    names = [name for name in listed.schema.settings if name not in results]
-    if len(names) > _MOST_SETTINGS and listed.schema.id is not None and not listed.schema.is_drawn:
-        names = []
-    is_news = any(f not in (None, i) for f, i in zip(listed.formulas, listed.ids, strict=True))
-    formulas: dict[str, list[Datum]] = {"formula": list(listed.formulas)} if is_news else {}
-    shown = [shown for name in names for shown in (listed.schema.names_of(name), name) if shown]
-    return formulas | {name: listed.cells(name) for name in shown}
+    """What to make: the formula, where that is not the id, and the settings."""
+    schema = listed.schema
+    results = paired(measured, schema.settings).values()
+    settings = [name for name in schema.settings if name not in results]
+    if len(settings) > _MOST_SETTINGS and schema.id is not None and not schema.is_drawn:
+        settings = []
+    columns: dict[str, list[Datum]] = {}
+    pairs = zip(listed.formulas, listed.ids, strict=True)
+    if any(formula not in (None, candidate) for formula, candidate in pairs):
+        columns["formula"] = list(listed.formulas)
+    for setting in settings:
+        if molecule_names := schema.names_of(setting):
+            columns[molecule_names] = listed.cells(molecule_names)
+        if setting:
+            columns[setting] = listed.cells(setting)
+    return columns

@@ -11,7 +11,10 @@ _EXACT_DECIMALS = 22  # a float holds no higher power of ten exactly
 
 
 def rounding_slack(values: Array) -> Array:
-    """How far each may be from the number that was rounded to its digits; 0 for 0 and NaN."""
+    """How far each value may be from the number that was rounded to give it; 0 for 0 and NaN.
+
+    That is half a unit in the last digit that was typed.
+    """
     distinct, places = np.unique(np.nan_to_num(abs(values)), return_inverse=True)
     slack = 10.0**-_FLOAT32_DIGITS * distinct
     with np.errstate(all="ignore"):  # 0 has no logarithm, and so keeps a slack of 0
@@ -26,7 +29,9 @@ def rounding_slack(values: Array) -> Array:
 
 
 class Neighbours:
-    """held: (candidates, k); stated, slack: (rows, k); noise: (k,), which adds to the slack.
+    """An index of the candidates whose settings are near those that a row states.
+
+    held: (candidates, k); stated, slack: (rows, k); noise: (k,), which adds to the slack.
 
     A stated NaN is near everything. For each row, `is_possible` says whether every setting is near
     some candidate's, and `is_loose` whether one is NaN or near a value other than its own.

@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import copy
 import logging
-from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence, Sized
-from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self
 
@@ -26,19 +24,18 @@ from matexplore.features.base import (
     by_role,
 )
 from matexplore.files import PathLike
-from matexplore.outputs import PROJECTION_SUFFIX
 from matexplore.pool.arithmetic import evaluate
-from matexplore.pool.from_table import MAX_FEATURES, candidates_in
+from matexplore.pool.from_arrays import as_cells, check_unique, parts_of, plain_values
+from matexplore.pool.from_table import MAX_FEATURES, candidates_in, projection_beside
 from matexplore.pool.listing import own_columns_of, recipes_of
 from matexplore.pool.predictions import predictions_in
-from matexplore.schema.columns import COMPUTED, MOLECULE, Schema
+from matexplore.schema.columns import MOLECULE, Schema
 from matexplore.schema.roles import stated_columns
 from matexplore.schema.smiles import canonical
 from matexplore.schema.words import word_keys
 from matexplore.tables.grammar import MAX_MAGNITUDE, finite
 from matexplore.tables.names import find, paired
 from matexplore.tables.read import TableSource, read_table
-from matexplore.tables.table import Table
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -52,10 +49,12 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 MAX_CANDIDATES = 10_000_000
-_FROM_THE_CELL = ("density", "volume", "n_atoms")  # the columns that every structure gets
-OWN_LABEL = "label"  # in `featurizer`: that of a user's own
+_STRUCTURE_COLUMNS = ("density", "volume", "n_atoms")  # the columns that every structure gets
+OWN_LABEL = "label"  # the key, in `featurizer`, of the label of a user's own featuriser
+_DEFAULT_DIM = 12
 _SHOWN_ROWS = 8
 _SHOWN_COLUMNS = 8
+_FIRST_ROWS = 1000  # which mostly show that features vary, and spare a pass over all
 
 
 class Pool(Tabular):
@@ -86,16 +85,16 @@ class Pool(Tabular):
         structures: Sequence[str | None] = (),
         space: SearchSpace | None = None,
     ) -> None:
-        self.ids = list(map(str, _listed(ids)))
-        parts = _parts(self.ids, features)
+        self.ids = list(map(str, plain_values(ids)))
+        parts = parts_of(self.ids, features)
         self.blocks: dict[str, Block] = by_role(parts["features"])
         self.schema: Schema = schema or parts.get("schema", Schema())
         self.formulas: list[str | None] = parts.get("formulas") or [None] * len(self)
         if formulas is not None:
             self.formulas = [formula if isinstance(formula, str) else None for formula in formulas]
-        self.columns: dict[str, list[Datum]] = parts.get("columns", {}) | {
-            str(name): _data(cells) for name, cells in ({} if columns is None else columns).items()
-        }
+        self.columns: dict[str, list[Datum]] = dict(parts.get("columns", {}))
+        if columns is not None:
+            self.columns |= {str(name): as_cells(cells) for name, cells in columns.items()}
         self.featurizer = dict(featurizer or {}) | parts.get("featurizer", {})
         self.structures = list(structures)
         self.space = space
@@ -124,7 +123,8 @@ class Pool(Tabular):
             raise InputError(
                 "model and dim belong to the CGCNN; give a dim to the Embedding instead"
             )
-        used = featurizer or NetworkFeaturizer(model, 12 if dim is None else dim, device)
+        dim = _DEFAULT_DIM if dim is None else dim
+        used = featurizer or NetworkFeaturizer(model, dim, device)
         pool = cls(**first_candidates(structures, used))
         pool.own_featurizer = featurizer
         return pool
@@ -170,10 +170,9 @@ class Pool(Tabular):
         values = space.correlations(named.values(), device=device)[:, 1:].cpu().numpy()
         names = [f"cluster{number}" for number in range(1, len(space))]
         formulas = [ordering.formula() for ordering in named.values()]
-        cells = [Cell.of(o.to_structure()).to_json() for o in named.values()]
-        return cls(
-            named, {FEATURES: Block(names, values.round(12))}, formulas=formulas, structures=cells
-        )
+        cells = [Cell.of(ordering.to_structure()).to_json() for ordering in named.values()]
+        blocks = {FEATURES: Block(names, values.round(12))}
+        return cls(named, blocks, formulas=formulas, structures=cells)
 
     @classmethod
     def from_table(
@@ -247,7 +246,9 @@ class Pool(Tabular):
 
     def array(self, name: str) -> NDArray[Any]:
         """`cells` as floats with NaN, or else as objects, for matexplore's own modules."""
-        return _as_array(self.cells(name))
+        cells = self.cells(name)
+        has_text = any(isinstance(cell, str) for cell in cells)
+        return np.array(cells, dtype=object if has_text else float)
 
     def options(self, name: str) -> tuple[str, ...]:
         """The words that its search space offers for a setting, for matexplore's own modules."""
@@ -261,14 +262,16 @@ class Pool(Tabular):
         the answers, and only what it computed or reads as a feature is known.
         """
         names = dict.fromkeys([*goals, *beside])
-        given = paired(names, [*self.columns, *self.feature_names, *predictions_in(self)])
-        complete = [name for name in given if all(map(_is_number, self.cells(name)))]
         computed = [*self.feature_names, *predictions_in(self)]
-        computed += _FROM_THE_CELL if self.is_from_structures else ()
-        for held in (complete, [name for name in complete if given[name] in computed]):
-            if len(held) < len(names):
-                return [name for name in goals if name in held]
-        return []
+        column_of = paired(names, [*self.columns, *computed])
+        if self.is_from_structures:
+            computed += _STRUCTURE_COLUMNS
+        known = [name for name in column_of if all(map(_is_number, self.cells(name)))]
+        if len(known) == len(names):
+            known = [name for name in known if column_of[name] in computed]
+        if len(known) == len(names):  # nothing would be left to measure
+            return []
+        return [name for name in goals if name in known]
 
     @property
     def is_from_structures(self) -> bool:
@@ -276,13 +279,14 @@ class Pool(Tabular):
 
     @property
     def cheap_labels(self) -> list[str]:
-        """Those that the user gave: a network's own prediction comes first, and is none."""
+        """The names of the cheap labels that the user gave, without a network's own prediction."""
         names = self.blocks[ESTIMATES].names if ESTIMATES in self.blocks else []
-        return list(names["model" in self.featurizer :])
+        starts_with_prediction = "model" in self.featurizer
+        return list(names[1:] if starts_with_prediction else names)
 
     @property
     def names(self) -> list[str]:
-        """Of all columns and features."""
+        """The names of all columns and features."""
         return [*self.columns, *(name for block in self.blocks.values() for name in block.names)]
 
     def own_columns(self, measured: Collection[str] = ()) -> dict[str, list[Datum]]:
@@ -294,14 +298,13 @@ class Pool(Tabular):
         return recipes_of(self, measured)
 
     def molecule_names(self, column: str) -> dict[str, str]:
-        """By their SMILES, for those in a column of molecules that have one."""
+        """The name of each molecule in a column of SMILES, by its SMILES, if it has one."""
         if (names := self.schema.names_of(column)) is None:
             return {}
         pairs = [*zip(self.cells(column), self.cells(names), strict=True)]
         if self.space is not None:
-            pairs += zip(
-                getattr(self.space.settings[names], "smiles", ()), self.options(names), strict=True
-            )
+            offered = getattr(self.space.settings[names], "smiles", ())
+            pairs += zip(offered, self.options(names), strict=True)
         return {str(smiles or ""): str(name) for smiles, name in pairs if name}
 
     def word_keys(self, column: str, cells: Iterable[str]) -> dict[str, str]:
@@ -312,22 +315,28 @@ class Pool(Tabular):
 
     def column(self, name: str, cure: str = "give a table with --labels") -> dict[str, float]:
         """The numbers in one of `columns`, by id, without its empty cells."""
-        held = self.filled_cells(name, cure)
-        return {i: finite(cell, f"the {name} of {i!r}") for i, cell in held.items()}
+        cells = self.filled_cells(name, cure)
+        return {key: finite(cell, f"the {name} of {key!r}") for key, cell in cells.items()}
 
     def filled_cells(self, name: str, cure: str = "give a table with --labels") -> dict[str, Datum]:
         """As `column`, but text stays text, as a bound does."""
-        if (key := find(self.columns, name)) is not None:
-            return {i: c for i, c in zip(self.ids, self.columns[key], strict=True) if c is not None}
-        raise InputError(f"the pool has no column {name!r}, only {list(self.columns)}; {cure}")
+        column = find(self.columns, name)
+        if column is None:
+            raise InputError(f"the pool has no column {name!r}, only {list(self.columns)}; {cure}")
+        pairs = zip(self.ids, self.columns[column], strict=True)
+        return {candidate: cell for candidate, cell in pairs if cell is not None}
 
     def take(self, rows: Sequence[int]) -> Self:
         """The pool of these rows alone."""
+        blocks = {
+            key: replace(block, values=block.values[list(rows)])
+            for key, block in self.blocks.items()
+        }
         return self.changed(
             ids=[self.ids[row] for row in rows],
-            blocks={key: replace(b, values=b.values[list(rows)]) for key, b in self.blocks.items()},
+            blocks=blocks,
             formulas=[self.formulas[row] for row in rows],
-            structures=[self.structures[row] for row in rows if self.structures],
+            structures=[self.structures[row] for row in rows] if self.structures else [],
             columns={name: [cells[row] for row in rows] for name, cells in self.columns.items()},
         )
 
@@ -340,12 +349,15 @@ class Pool(Tabular):
         return pool
 
     def check_varies(self, origin: str = "the pool") -> None:
-        parts = (block.values[:n] for n in (1000, None) for block in self.blocks.values())
-        if all((values == values[0]).all() for values in parts):
-            raise InputError(
-                f"{origin}: every candidate has the same features, so no model can tell them "
-                "apart; add a column that varies"
-            )
+        """Refuse a pool whose candidates are all alike, for matexplore's own modules."""
+        for end in (_FIRST_ROWS, None):
+            for block in self.blocks.values():
+                if not (block.values[:end] == block.values[0]).all():
+                    return
+        raise InputError(
+            f"{origin}: every candidate has the same features, so no model can tell them "
+            "apart; add a column that varies"
+        )
 
     def to_frame(self) -> pd.DataFrame:
         """Formulas, other columns and features, indexed by id."""
@@ -353,7 +365,7 @@ class Pool(Tabular):
 
         formulas = {"formula": self.formulas} if any(self.formulas) else {}
         described = pd.DataFrame({**formulas, **self.columns}, index=pd.Index(self.ids, name="id"))
-        features = pd.DataFrame(self.features, described.index, self.feature_names)
+        features = pd.DataFrame(self.features, index=described.index, columns=self.feature_names)
         return pd.concat([described, features], axis=1)
 
     def __len__(self) -> int:
@@ -363,8 +375,10 @@ class Pool(Tabular):
         head = self.take(range(min(len(self), _SHOWN_ROWS))).to_frame()
         head = head.iloc[:, :_SHOWN_COLUMNS].reset_index(allow_duplicates=True)
         size = f"{len(self):,} candidates, {len(self.feature_names)} features"
-        more = [["..."] * head.shape[1]] * (len(self) > len(head))
-        return [[[size]], [list(head.columns), *head.itertuples(index=False), *more]]
+        rows: list[Sequence[object]] = [list(head.columns), *head.itertuples(index=False)]
+        if len(self) > len(head):
+            rows.append(["..."] * head.shape[1])
+        return [[[size]], rows]
 
     @property
     def _likeliest_names(self) -> list[str]:
@@ -382,75 +396,25 @@ class Pool(Tabular):
                 f"a pool holds 1 to {MAX_CANDIDATES:,} candidates with 1 to {MAX_FEATURES:,} "
                 f"features, not {len(self):,} with {width:,}"
             )
-        _check_unique(self.ids)
+        check_unique(self.ids)
         parts: dict[str, Sized] = {name: block.values for name, block in self.blocks.items()}
         for name, part in [*parts.items(), ("formulas", self.formulas), *self.columns.items()]:
             if len(part) != len(self):
                 raise InputError(f"the pool has {len(self)} ids but {len(part)} rows of {name}")
         for block in self.blocks.values():
-            if max(block.values.max(initial=0), -block.values.min(initial=0)) < MAX_MAGNITUDE:
-                continue
-            for row, column in np.argwhere(~(abs(block.values) < MAX_MAGNITUDE))[:1]:
-                raise InputError(
-                    f"the feature {block.names[column]!r} of {self.ids[row]!r} is "
-                    f"{block.values[row, column]}; give a finite number of ordinary size"
-                )
+            _check_magnitudes(block, self.ids)
 
 
-def projection_beside(table: Table) -> dict[str, bytes]:
-    """The `featurizer` of a table from `featurize`, which saves its projection beside it."""
-    if table.path and any(map(COMPUTED.fullmatch, table.columns)):
-        from safetensors import SafetensorError
-        from safetensors.numpy import load, save
-
-        with suppress(OSError, KeyError, SafetensorError):
-            tensors = load(table.path.with_suffix(PROJECTION_SUFFIX).read_bytes())
-            return {"projection": save({name: tensors[name] for name in ("mean", "axes")})}
-    return {}
+def _check_magnitudes(block: Block, ids: list[str]) -> None:
+    values = block.values
+    if max(values.max(initial=0), -values.min(initial=0)) < MAX_MAGNITUDE:
+        return
+    row, column = np.argwhere(~(abs(values) < MAX_MAGNITUDE))[0]  # NaN is found this way too
+    raise InputError(
+        f"the feature {block.names[column]!r} of {ids[row]!r} is "
+        f"{values[row, column]}; give a finite number of ordinary size"
+    )
 
 
 def _is_number(cell: Datum) -> bool:
     return isinstance(cell, float)
-
-
-def _listed(values: Iterable[object]) -> Iterable[object]:
-    """The elements of arrays and tensors as plain Python values."""
-    return values.tolist() if hasattr(values, "tolist") else values
-
-
-def _as_array(cells: list[Datum]) -> NDArray[Any]:
-    return np.array(cells, dtype=object if any(isinstance(c, str) for c in cells) else float)
-
-
-def _data(cells: Iterable[object]) -> list[Datum]:
-    held: list[Any] = list(_listed(cells))
-    return held if set(map(type, held)) <= {str, type(None)} else list(map(as_datum, held))
-
-
-def _parts(ids: list[str], features: Any) -> dict[str, Any]:
-    """The arguments of `Pool` that follow from these features."""
-    if isinstance(features, Mapping):
-        if all(isinstance(block, Block) for block in features.values()):
-            return {"features": dict(features)}
-        import pandas as pd
-
-        features = pd.DataFrame(dict(features))
-    if not hasattr(features, "dtypes"):
-        return {"features": {FEATURES: Block.of(features)}}
-    if all(dtype.kind in "biuf" for dtype in features.dtypes):
-        schema = Schema.of_numbers(name for name in features.columns if isinstance(name, str))
-        return {"features": {FEATURES: Block.of(features)}, "schema": schema}
-    if len(features) != len(ids):
-        raise InputError(f"the pool has {len(ids)} ids but {len(features)} rows of features")
-    _check_unique(ids)
-    table = read_table(features.reset_index(drop=True).assign(id=ids))
-    parts = candidates_in(table, stated={}, model=None)
-    if len(parts["ids"]) < len(ids):
-        raise InputError("correct the formulas that cannot be read, or use Pool.from_table")
-    return parts
-
-
-def _check_unique(ids: list[str]) -> None:
-    if len(set(ids)) < len(ids):
-        name = next(name for name, count in Counter(ids).items() if count > 1)
-        raise InputError(f"the id {name!r} occurs twice in the pool; rename or remove one")

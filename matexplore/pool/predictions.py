@@ -32,8 +32,12 @@ _IN_WORDS = {  # the labels of the shipped models
 
 def predictions_in(pool: Pool) -> dict[str, NDArray[np.float64]]:
     """Each of the network's predictions and each cheap label: (candidates,), by name."""
-    blocks = (pool.blocks[role] for role in (ESTIMATES, PREDICTIONS) if role in pool.blocks)
-    return {n: column for b in blocks for n, column in zip(b.names, b.values.T, strict=True)}
+    predictions: dict[str, NDArray[np.float64]] = {}
+    for role in (ESTIMATES, PREDICTIONS):
+        if role in pool.blocks:
+            block = pool.blocks[role]
+            predictions.update(zip(block.names, block.values.T, strict=True))
+    return predictions
 
 
 def in_words(name: str) -> str:
@@ -43,23 +47,30 @@ def in_words(name: str) -> str:
 
 
 def prediction_named(pool: Pool, asked: str) -> str:
-    """The one that is called `asked`, or else the only one with that in its name."""
-    if not (names := list(predictions_in(pool))):
+    """The prediction that is called `asked`, or else the only one with that in its name."""
+    names = list(predictions_in(pool))
+    if not names:
         raise InputError(
             "this pool has no predictions to start from; they come with structures, formulas or "
             "--cheap-label"
         )
     key = column_key(asked)
-    found = [n for n in names if key in (column_key(n), column_key(n.removeprefix(PREDICTED)))]
-    found = found or [n for n in names if key in column_key(n) or key in column_key(in_words(n))]
-    if len(found) != 1:
-        known = listed(name.removeprefix(PREDICTED) for name in found or names)
+
+    def is_called_so(name: str) -> bool:
+        return key in (column_key(name), column_key(name.removeprefix(PREDICTED)))
+
+    def contains_it(name: str) -> bool:
+        return key in column_key(name) or key in column_key(in_words(name))
+
+    matches = list(filter(is_called_so, names)) or list(filter(contains_it, names))
+    if len(matches) != 1:
+        known = listed(name.removeprefix(PREDICTED) for name in matches or names)
         raise InputError(f"{asked!r} names no single prediction; use one of {known}")
-    return found[0]
+    return matches[0]
 
 
 def spelt_like(pool: Pool, like: str | None) -> str | None:
-    """What a campaign starts like, with the prediction's full name after any minus sign."""
+    """A campaign's option `like`, with the prediction's full name after any minus sign."""
     if like is None:
         return None
     sign = "-" if like.startswith("-") else ""

@@ -34,20 +34,26 @@ def property_in(results: Table, pool: Table | None, name: str | None, others: li
 
 
 def incomplete_columns(pool: Table | None, names: Sequence[str]) -> list[str]:
-    """Those that the pool's table lacks for some candidates, and that are thus no features."""
-    columns = {name: pool and pool.find(name) for name in names}
-    return [
-        n for n, c in columns.items() if not (pool and c) or any(map(is_no_number, pool.columns[c]))
-    ]
+    """The `names` that the pool's table lacks for some candidates; they can be no features."""
+    if not pool:
+        return list(dict.fromkeys(names))
+    incomplete = []
+    for name in dict.fromkeys(names):
+        column = pool.find(name)
+        if not column or any(map(is_no_number, pool.columns[column])):
+            incomplete.append(name)
+    return incomplete
 
 
 def measured_goals(pool: Table | None, goals: Sequence[str], limits: Sequence[str]) -> list[str]:
-    """Those that the pool's table lacks for some candidates; or all, if nothing would be left to
-    measure, since its columns are then the answers. The others are known, and stay features.
+    """The goals that have to be measured. The others are known in advance, and stay features.
+
+    A goal is measured if the pool's table lacks it for some candidates. If that would leave nothing
+    to measure, the table's columns are the answers, and all goals count as measured.
     """
-    return (
-        incomplete_columns(pool, goals) if incomplete_columns(pool, [*goals, *limits]) else [*goals]
-    )
+    if incomplete_columns(pool, [*goals, *limits]):
+        return incomplete_columns(pool, goals)
+    return list(goals)
 
 
 def read_pool(
@@ -64,11 +70,11 @@ def read_pool(
 ) -> Pool:
     from matexplore.pool.pool import Pool
 
-    table, estimates = (
-        None if s is None else read_table(s) for s in (table_among(source), cheap_table)
-    )
+    table_source = table_among(source)
+    table = None if table_source is None else read_table(table_source)
+    estimates = None if cheap_table is None else read_table(cheap_table)
     if estimates and not labels:
-        labels = [property_in(estimates, table, None, [])]
+        labels = [property_in(estimates, pool=table, name=None, others=[])]
     if table:
         pool = Pool.from_table(
             table, measured=[*measured, *labels], ignore=ignore, roles=roles, model=model

@@ -38,7 +38,7 @@ class Result(NamedTuple):
 
     @classmethod
     def of(cls, readings: Iterable[Reading]) -> Self:
-        """Values outrank bounds, and of several bounds on one side the tightest counts."""
+        """Combine replicates. Values outrank bounds, and on each side the tightest bound counts."""
         sides: dict[str, list[Reading]] = {"": [], "<": [], ">": []}
         for reading in readings:
             sides[reading.bound].append(reading)
@@ -53,7 +53,12 @@ class Result(NamedTuple):
 
     @classmethod
     def _mean_of(cls, readings: list[Reading]) -> Self:
-        """Weighted by 1 / sd^2. A value without an error bar is as good as the usual one."""
+        """The weighted mean of replicates x. One without an error bar gets the median bar.
+
+        w = (least sd / sd)^2,   mean = sum(w x) / sum(w)
+        scatter^2 = sum(w (x - mean)^2) / (n - 1)
+        error of the mean = max(scatter, least stated sd) / sqrt(sum(w))
+        """
         values = [reading.value or 0.0 for reading in readings]
         if len(values) == 1:
             return cls(values[0], values[0], sd=readings[0].sd or 0.0, replicates=1)
@@ -73,14 +78,16 @@ class Result(NamedTuple):
 
     @property
     def bound(self) -> str:
-        return "" if self.is_exact else ">" if math.isfinite(self.low) else "<"
+        if self.is_exact:
+            return ""
+        return ">" if math.isfinite(self.low) else "<"
 
     @property
     def value(self) -> float:
         return self.low if math.isfinite(self.low) else self.high
 
     def loss(self, goal: Goal) -> float:
-        """For a bound the worst, and for a value with an error bar the expected one."""
+        """The goal's loss: the worst one for a bound, and the expected one with an error bar."""
         if not self.is_exact:
             ends = defined_loss(goal, self.low), defined_loss(goal, self.high)
             return math.inf if goal.aim is None else max(ends)
@@ -99,6 +106,7 @@ class Result(NamedTuple):
         return truth.cdf(high) - truth.cdf(low) > 0.499  # on an edge, it is a half
 
     def keeps(self, limit: Condition) -> bool:
+        """Whether every value that this result allows meets the constraint."""
         if self.is_exact:
             return limit.holds(self.low)
         # The end of a bound is not itself reached, so that <5 keeps the limit "x < 5".
@@ -107,6 +115,7 @@ class Result(NamedTuple):
         return limit.low <= low and high <= limit.high
 
     def breaks(self, limit: Condition) -> bool:
+        """Whether no value that this result allows meets the constraint."""
         if self.is_exact:
             return not limit.holds(self.low)
         return self.high <= limit.low or limit.high <= self.low
@@ -130,10 +139,10 @@ def shrunk(results: Mapping[int, Result]) -> dict[int, Result]:
     values = [result.value for result in exact.values()]
     if not (imprecise and (variance := pvariance(values))):
         return dict(results)
-    trusts = {row: variance / (variance + result.sd**2) for row, result in exact.items()}
-    mean = fmean(values, weights=list(trusts.values()))
+    reliabilities = {row: variance / (variance + result.sd**2) for row, result in exact.items()}
+    mean = fmean(values, weights=list(reliabilities.values()))
     estimates = {}
     for row, result in imprecise.items():
-        value = mean + trusts[row] * (result.value - mean)
-        estimates[row] = Result(value, value, sd=result.sd * math.sqrt(trusts[row]))
+        value = mean + reliabilities[row] * (result.value - mean)
+        estimates[row] = Result(value, value, sd=result.sd * math.sqrt(reliabilities[row]))
     return {**results, **estimates}

@@ -6,6 +6,7 @@ A rule is made of conditions, with `and` binding more tightly than `or`.
 import re
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field, replace
+from itertools import chain
 from typing import Any, Self
 
 from matexplore.errors import InputError
@@ -23,7 +24,7 @@ _IF_THEN = re.compile(r"\s*if\s+(.+?),?\s+then\s+(.+)", re.IGNORECASE | re.DOTAL
 
 @dataclass(frozen=True)
 class Rule:
-    """It holds wherever `demand` does, or a `premise` does not."""
+    """A rule, which holds wherever its `demand` does, or its `premise` does not."""
 
     text: str = field(compare=False)
     demand: Alternatives
@@ -32,24 +33,24 @@ class Rule:
     @classmethod
     def parse(cls, text: str) -> Self:
         tidy = " ".join(split_at_signs(str(text)))
-        if found := _IF_THEN.fullmatch(tidy):
-            return cls(tidy, demand=_alternatives(found[2]), premise=_alternatives(found[1]))
+        if match := _IF_THEN.fullmatch(tidy):
+            premise, demand = match.groups()
+            return cls(tidy, demand=_alternatives(demand), premise=_alternatives(premise))
         return cls(tidy, _alternatives(tidy))
 
     @property
     def conditions(self) -> list[Condition]:
-        return [one for together in (*self.premise, *self.demand) for one in together]
+        return list(chain.from_iterable(self.premise + self.demand))
 
     def excess(self, names: Collection[str], column: Column) -> Any:
         """For each candidate, 0 if it keeps the rule, and else roughly how far it is from that."""
         import numpy as np
 
-        def of(alternatives: Alternatives) -> Any:
-            sums = (sum(_excess(one, names, column) for one in each) for each in alternatives)
-            return np.minimum.reduce(np.broadcast_arrays(*sums))
-
-        excess = of(self.demand)
-        return np.where(of(self.premise) == 0, excess, 0) if self.premise else excess
+        excess = _least_excess(self.demand, names, column)
+        if not self.premise:
+            return excess
+        applies = _least_excess(self.premise, names, column) == 0
+        return np.where(applies, excess, 0)
 
 
 def parse_rules(texts: str | Iterable[str]) -> tuple[Rule, ...]:
@@ -57,24 +58,29 @@ def parse_rules(texts: str | Iterable[str]) -> tuple[Rule, ...]:
 
 
 def values_of(text: str, names: Collection[str], column: Column) -> Any:
-    """Of a column, or of arithmetic on columns."""
+    """The values of the column that `text` names, or of its arithmetic on columns."""
     name = find(names, text)
     return evaluate(text, names, column) if name is None else column(name)
 
 
 def _alternatives(text: str) -> Alternatives:
-    together = (_split(part, "and") for part in _split(text, "or"))
-    return tuple(tuple(c for piece in pieces for c in _conditions(piece)) for pieces in together)
+    alternatives = []
+    for alternative in _split(text, "or"):
+        conditions = []
+        for comparison in _split(alternative, "and"):
+            conditions += _conditions(comparison)
+        alternatives.append(tuple(conditions))
+    return tuple(alternatives)
 
 
 def _split(text: str, word: str) -> list[str]:
-    """At that word, unless it is part of a name or value, as in `colour = black and white`."""
+    """Split at a word, unless that is part of a name or value: `colour = black and white`."""
     parts = re.split(rf"\s+{word}\s+", text, flags=re.IGNORECASE)
     return parts if all(len(split_at_signs(part)) > 1 for part in parts) else [text]
 
 
 def _conditions(text: str) -> list[Condition]:
-    """A comparison of two columns is a condition on their difference."""
+    """The conditions in one comparison. That of two columns is a condition on their difference."""
     parts = split_at_signs(text)
     terms = parts[::2]
     signs = parts[1::2]
@@ -85,8 +91,18 @@ def _conditions(text: str) -> list[Condition]:
     return [Condition.parse(f"({left}) - ({right}) {sign} 0") for left, sign, right in pairs]
 
 
+def _least_excess(alternatives: Alternatives, names: Collection[str], column: Column) -> Any:
+    """For each candidate, the summed excess of the alternative that it comes closest to."""
+    import numpy as np
+
+    sums = []
+    for conditions in alternatives:
+        sums.append(sum(_excess(condition, names, column) for condition in conditions))
+    return np.minimum.reduce(np.broadcast_arrays(*sums))
+
+
 def _excess(condition: Condition, names: Collection[str], column: Column) -> Any:
-    """1 for a wrong word or an empty cell."""
+    """How far each candidate is from meeting a condition; 1 for a wrong word or an empty cell."""
     import numpy as np
 
     values = values_of(condition.name, names, column)
@@ -104,11 +120,13 @@ def _excess(condition: Condition, names: Collection[str], column: Column) -> Any
         distance = abs(evaluate(f"({condition.name}) - ({condition.word})", names, column))
     except InputError as error:
         raise InputError(f"in {condition.text!r}, give a number or a column ({error})") from error
-    return (distance == 0).astype(float) if condition.is_negated else np.nan_to_num(distance, nan=1)
+    if condition.is_negated:
+        return (distance == 0).astype(float)
+    return np.nan_to_num(distance, nan=1)
 
 
 def _word_excess(condition: Condition, cells: list[Any], others: list[Any]) -> Any:
-    """Of a condition between two columns of words, such as `solvent != cosolvent`."""
+    """The excess of a condition between two columns of words, as in `solvent != cosolvent`."""
     import numpy as np
 
     pairs = list(zip(cells, others, strict=True))

@@ -7,7 +7,7 @@ from matexplore.errors import InputError
 from matexplore.features.base import ESTIMATES
 from matexplore.pool.from_table import FORMULA_MODEL, described, formula_model
 from matexplore.pool.pool import Pool
-from matexplore.schema.columns import FORMULA, ID, INPUT_ROLES, NOTE, checked_roles
+from matexplore.schema.columns import FORMULA, ID, INPUT_ROLES, NOTE, Schema, checked_roles
 from matexplore.schema.recipes import Groups
 from matexplore.tables.table import Table, as_column
 
@@ -17,16 +17,7 @@ def with_roles(pool: Pool, roles: Mapping[str, str]) -> Pool:
     if pool.space is not None or not pool.schema.named(*INPUT_ROLES):
         raise InputError("this pool was not made from a table, so its columns have no roles")
     roles = checked_roles(roles, pool.schema.roles)
-    merged = [column.name for column in pool.schema.columns if column.is_merged]
-    for name, role in roles.items():
-        is_id = name == pool.schema.id
-        if (role == ID) != is_id and not (is_id and role == FORMULA):
-            raise InputError(f"the ids cannot change; to give {name!r} the role {role}, start anew")
-        if role in INPUT_ROLES and name in merged:
-            raise InputError(
-                f"rows that differ in {name!r} were taken as one candidate, so it cannot become a "
-                "setting now; start anew with that role, and import your sheets again"
-            )
+    _check_same_candidates(pool.schema, roles)
     schema = pool.schema.with_roles(roles)
     if not schema.named(*INPUT_ROLES):
         raise InputError("that would leave the model nothing to read; keep a column that varies")
@@ -34,14 +25,15 @@ def with_roles(pool: Pool, roles: Mapping[str, str]) -> Pool:
         schema = replace(schema, formula=next(iter(schema.named(FORMULA)), None))
     featurizer = dict(pool.featurizer)
     if schema.named(FORMULA) and FORMULA_MODEL not in featurizer:
-        featurizer[FORMULA_MODEL] = formula_model(None)
+        featurizer[FORMULA_MODEL] = formula_model(model=None)
     cells = {name: _as_read(pool, name) for name in schema.roles}
-    table = Table("the pool", range(1, len(pool) + 1), cells)
-    parts = described(table, schema, Groups(range(len(pool)), {}), featurizer)
+    table = Table(origin="the pool", lines=range(1, len(pool) + 1), columns=cells)
+    groups = Groups(firsts=range(len(pool)), repeated={})
+    parts = described(table, schema, groups, featurizer)
     blocks = parts["features"]
     if ESTIMATES in pool.blocks:
         blocks[ESTIMATES] = pool.blocks[ESTIMATES]
-    others = {name: held for name, held in pool.columns.items() if name not in schema.roles}
+    others = {name: pool.columns[name] for name in pool.columns if name not in schema.roles}
     changed = pool.changed(
         blocks=blocks,
         columns=parts["columns"] | others,
@@ -53,7 +45,22 @@ def with_roles(pool: Pool, roles: Mapping[str, str]) -> Pool:
     return changed
 
 
+def _check_same_candidates(schema: Schema, roles: Mapping[str, str]) -> None:
+    """Refuse roles that would change the ids, or split a candidate."""
+    merged = [column.name for column in schema.columns if column.is_merged]
+    for name, role in roles.items():
+        keeps_ids = role in (ID, FORMULA) if name == schema.id else role != ID
+        if not keeps_ids:
+            raise InputError(f"the ids cannot change; to give {name!r} the role {role}, start anew")
+        if role in INPUT_ROLES and name in merged:
+            raise InputError(
+                f"rows that differ in {name!r} were taken as one candidate, so it cannot become a "
+                "setting now; start anew with that role, and import your sheets again"
+            )
+
+
 def _as_read(pool: Pool, name: str) -> Sequence[str]:
+    """One of the pool's columns, as a column of the table that it came from."""
     if name == pool.schema.id:
         return pool.ids
     return as_column(pool.cells(name) if name in pool.names else [None] * len(pool))

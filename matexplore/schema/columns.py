@@ -25,7 +25,7 @@ _MOST_LISTED = 40  # with more columns, a run of numbers takes one line, so that
 
 
 class Column(NamedTuple):
-    """`reason` says why it has its role, and is empty if the user set that.
+    """A column with its role. `reason` says why it has that, and is empty if the user set it.
 
     `molecules` is the column of molecules that this one gives the names of, if any. It `is_merged`
     if rows that differ in it were taken as one candidate.
@@ -53,6 +53,7 @@ class Schema(Tabular):
 
     @classmethod
     def of_numbers(cls, names: Iterable[str]) -> Self:
+        """The schema of a column "id" and these columns of numbers."""
         numbers = (Column(name, NUMBER, "it holds numbers") for name in names if name != "id")
         return cls(columns=(*cls().columns, *numbers))
 
@@ -63,7 +64,7 @@ class Schema(Tabular):
 
     @property
     def settings(self) -> list[str]:
-        """The columns of a recipe, beside its `formula`. Computed features are none."""
+        """The columns of a recipe, beside its `formula`. Computed features do not count."""
         are_computed = all(map(COMPUTED.fullmatch, self.named(NUMBER)))
         roles = [role for role in INPUT_ROLES if not (role == NUMBER and are_computed)]
         return [name for name in self.named(*roles) if name != self.formula]
@@ -77,13 +78,12 @@ class Schema(Tabular):
         return next((column.name for column in self.columns if column.molecules == molecules), None)
 
     def with_roles(self, roles: Mapping[str, str], reason: str = "") -> Self:
-        """With other roles for those of these columns that it has."""
-        columns = (
-            column._replace(role=roles[column.name], reason=reason, molecules="")
-            if column.name in roles
-            else column
-            for column in self.columns
-        )
+        """A copy in which the named columns have these roles. Unknown names are passed over."""
+        columns = []
+        for column in self.columns:
+            if column.name in roles:
+                column = column._replace(role=roles[column.name], reason=reason, molecules="")
+            columns.append(column)
         return replace(self, columns=tuple(columns))
 
     def _tables(self) -> list[Rows]:
@@ -112,6 +112,7 @@ def checked_roles(roles: Mapping[str, str], names: Iterable[str]) -> dict[str, s
             raise InputError(f"{role!r} is no role for {name!r}; give one of {', '.join(ROLES)}")
         if checked.setdefault(spelling, known_role) != known_role:
             raise InputError(f"the column {spelling!r} is given two roles; keep one")
-    if len(ids := [name for name, role in checked.items() if role == ID]) > 1:
+    ids = [name for name, role in checked.items() if role == ID]
+    if len(ids) > 1:
         raise InputError(f"{listed(ids)} cannot all give the ids; make the others notes")
     return checked

@@ -10,11 +10,13 @@ from matexplore.errors import InputError
 from matexplore.schema.naming import id_columns
 from matexplore.schema.results import sheet_of
 from matexplore.tables.grammar import finite
-from matexplore.tables.names import find, paired
+from matexplore.tables.names import find, listed, paired
 from matexplore.tables.read import TableSource, read_table
 from matexplore.tables.results import UNNAMED
 
 log = logging.getLogger(__name__)
+
+_MOST_LISTED = 20  # ids in a message
 
 Labels: TypeAlias = "TableSource | Mapping[str, float] | None"
 """A table or a mapping of values by id; None to take them from the structures' own files."""
@@ -24,10 +26,11 @@ def read_labels(source: TableSource, name: str | None) -> tuple[str, dict[str, f
     """The property's name, and one value for each id."""
     table = read_table(source)
     labels = {}
-    naming = id_columns(table, paired([name or UNNAMED], table.columns).values())
+    naming = id_columns(table, taken=paired([name or UNNAMED], table.columns).values())
     if not naming and table.path is None:
         raise InputError(f"{table.origin}: has no ids; call a column 'id', or name the index")
-    sheet = sheet_of(table, next(iter([*naming, *table.columns])), name, apart=naming)
+    id_column = naming[0] if naming else next(iter(table.columns))
+    sheet = sheet_of(table, id_column, name, apart=naming)
     for row in sheet.measurements:
         if not row.id:
             raise InputError(f"{row.origin}: has no id; add one or delete it")
@@ -55,8 +58,8 @@ def labelled(
 ) -> Iterator[tuple[str, K, float]]:
     """Each id, structure and value of `label`. Those without one are counted in a warning."""
     if labels is not None and not isinstance(labels, Mapping):
-        labels = read_labels(labels, label)[1]
-    found = set()
+        _, labels = read_labels(labels, label)
+    used = set()
     unlabelled = []
     keys = set[str]()
     for name, structure in structures:
@@ -65,22 +68,24 @@ def labelled(
             unlabelled.append(name)
             keys.update(structure.properties)
             continue
-        found.add(name)
+        used.add(name)
         yield name, structure, finite(value, f"the {label} of {name!r}")
-    if labels and not found:
+    if labels and not used:
         raise InputError(
             f"no {label} belongs to a structure: the labels' ids are like {next(iter(labels))!r}, "
             f"the structures' like {unlabelled[0]!r}; make them agree"
         )
-    if not found:
+    if not used:
         raise InputError(
             f"no structure has a label {label!r} (their files hold {sorted(keys) or 'none'}); "
             f"check the name, or give --labels a table by id (the first id is {unlabelled[0]!r})"
         )
     if unlabelled:
-        names = ", ".join(map(repr, unlabelled[:20])) + ", ..." * (len(unlabelled) > 20)
+        names = listed(unlabelled[:_MOST_LISTED])
+        if len(unlabelled) > _MOST_LISTED:
+            names += ", ..."
         log.warning(
             "of those read, %d have no %r and are left out: %s", len(unlabelled), label, names
         )
-    if strays := [name for name in labels or () if name not in found]:
-        log.warning("%d labels belong to no structure, first %r", len(strays), strays[0])
+    if unused := [name for name in labels or () if name not in used]:
+        log.warning("%d labels belong to no structure, first %r", len(unused), unused[0])

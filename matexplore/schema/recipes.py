@@ -16,14 +16,18 @@ Rows = NDArray[np.int64]
 
 
 class Groups(NamedTuple):
-    """Each candidate's first row; and all its rows, by the first, for one that has several."""
+    """The rows of each candidate.
+
+    `firsts` holds each candidate's first row. For one with several rows, `repeated` lists them all,
+    under the first.
+    """
 
     firsts: Sequence[int]
     repeated: dict[int, list[int]]
 
     @classmethod
     def of(cls, first_rows: Rows) -> Self:
-        """From each row's first equal."""
+        """From first_rows: (rows,), which gives each row the first row of its candidate."""
         is_first = first_rows == np.arange(len(first_rows))
         repeated: dict[int, list[int]] = {}
         for row in np.flatnonzero(~is_first).tolist():
@@ -42,7 +46,7 @@ def first_of_recipe(table: Table, roles: Mapping[str, str]) -> Rows:
     rows = firsts.copy()
     groups = np.zeros(len(table), int)
     for column, role in roles.items():
-        codes = np.unique(_comparable(table, column, role)[rows], return_inverse=True)[1]
+        _, codes = np.unique(_comparable(table, column, role)[rows], return_inverse=True)
         pairs = groups * len(table) + codes
         _, groups, sizes = np.unique(pairs, return_inverse=True, return_counts=True)
         has_equal = sizes[groups] > 1
@@ -60,6 +64,7 @@ def first_of_key(keys: Sequence[Hashable]) -> Rows:
 
 
 def _comparable(table: Table, column: str, role: str) -> NDArray[np.generic]:
+    """(rows,): numbers that are equal wherever the column's cells mean the same."""
     if role == NUMBER:
         return np.asarray(np.nan_to_num(table.array(column), nan=np.inf))
     cells = table.words(column)

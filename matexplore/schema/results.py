@@ -29,9 +29,10 @@ _SIGNS |= {column_key(status): sign for sign, status in BOUND_STATUSES.items()}
 
 
 class Sheet(NamedTuple):
-    """`name` is the main property's, and `rows` holds the table's row of each measurement.
+    """The results that a table holds.
 
-    `unread` lists the columns of numbers that were left.
+    `name` is the main property's, and `rows` holds the table's row of each measurement. `unread`
+    lists the columns of numbers that were not read.
     """
 
     name: str | None
@@ -54,70 +55,75 @@ def sheet_of(
     """
     ids = written.text(id_column) if id_column is not None else [""] * len(written)
     table = written.without(apart if id_column is None else [id_column, *apart])
-    if (named := table.find("property")) and (column := table.find(UNNAMED)):
-        name, owners = _long_form(table, named, name, others)
-        read = {column: owners}
+    property_column = table.find("property")
+    value_column = table.find(UNNAMED)
+    if property_column and value_column:
+        name, property_of_row = _long_form(table, property_column, name, others)
+        read = {value_column: property_of_row}
         unread = []
     else:
-        name, columns = _wide_form(table, name, others, listed(written.columns))
-        read = {column: [owner] * len(table) for column, owner in columns.items()}
+        name, property_of = _wide_form(table, name, others, names=listed(written.columns))
+        read = {column: [property_of[column]] * len(table) for column in property_of}
         unread = [column for column in value_columns(table, [name, *others]) if column not in read]
-    found = dict(_rows(table, ids, read, name))
+    by_row = dict(_measurements_by_row(table, ids, read, main=name))
     names = " or ".join(map(repr, read)) or "'status'"
-    texts = (table.columns[column] for column in read if not table.is_numeric(column))
-    if not any(found.values()) and not any(is_pending(cell) for cells in texts for cell in cells):
+    if not any(by_row.values()) and not any(_awaits_results(table, column) for column in read):
         raise InputError(f"{table.origin}: the column {names} is empty; fill it in first")
-    if empty := list(found.values()).count([]):
+    if empty := list(by_row.values()).count([]):
         log.info("%s: passed over %d rows with no result yet under %s", table.origin, empty, names)
-    measurements = [measurement for row in found.values() for measurement in row]
-    rows = [row for row, results in found.items() for _ in results]
-    return Sheet(name, measurements, rows, list(filter(table.is_numeric, unread)))
+    measurements = [measurement for results in by_row.values() for measurement in results]
+    rows = [row for row, results in by_row.items() for _ in results]
+    return Sheet(name, measurements, rows, unread=list(filter(table.is_numeric, unread)))
+
+
+def property_names(main: str | None, others: Sequence[str]) -> list[str]:
+    """The main property's name, if it has one, and then the others."""
+    return [main, *others] if main else list(others)
 
 
 def value_columns(table: Table, others: Sequence[str | None] = ()) -> list[str]:
     """The columns that are neither remarks, error bars nor those of `others`."""
-    bars = {"time", *error_bar_keys(*table.columns, *others)}
+    no_values = {"time", *error_bar_keys(*table.columns, *others)}
     for key in map(column_key, table.columns):  # the ends of a predicted interval
-        bars.update(key.removesuffix("prediction") + end for end in ("low", "high"))
+        no_values.update(key.removesuffix("prediction") + end for end in ("low", "high"))
     taken = set(paired(filter(None, others), table.columns).values())
-    return [c for c in table.columns if not (c in taken or is_remark(c) or column_key(c) in bars)]
+    return [
+        column
+        for column in table.columns
+        if not (column in taken or is_remark(column) or column_key(column) in no_values)
+    ]
 
 
-def _rows(
+def _awaits_results(table: Table, column: str) -> bool:
+    """Whether a column holds no numbers, but says somewhere that one is pending."""
+    return not table.is_numeric(column) and any(map(is_pending, table.columns[column]))
+
+
+def _measurements_by_row(
     table: Table, ids: Sequence[str], read: dict[str, list[str | None]], main: str | None
 ) -> Iterator[tuple[int, list[Measurement]]]:
-    """Each row's measurements. `read` gives, for each column of values, each cell's property."""
-    notes, statuses, dates = (
-        ["" if is_missing(cell) else cell for cell in table.text(column)]
-        if column
-        else [""] * len(table)
-        for column in (table.find(*NOTES), table.find("status"), _date_column(table))
-    )
-    ends = list(map(outcome, statuses))
+    """Each row with its measurements. `read` gives each cell's property, by column of values."""
+    notes = _remarks(table, table.find(*NOTES))
+    statuses = _remarks(table, table.find("status"))
+    dates = _remarks(table, _date_column(table))
+    outcomes = list(map(outcome, statuses))
     superseded = _superseded(table)
-    blanked = {
-        column: _without_ends(table.text(column), ends)
-        for column in read
-        if any(ends) or not isinstance(table.columns[column], Numbers)
-    }
-    values = {column: table.with_columns(blanked).numbers_or_bounds(column) for column in read}
-    sds = {
-        column: _error_bars(table, column, None if any(owners) else main, is_alone=len(read) == 1)
-        for column, owners in read.items()
-    }
-    typed = table.columns
+    values = _values(table, read, outcomes)
+    sds = {}
+    for column, properties in read.items():
+        alias = None if any(properties) else main
+        sds[column] = _error_bars(table, column, alias, is_alone=len(read) == 1)
+
     for row in range(len(table)):
         if row in superseded:
             continue
-        name = ids[row]
-        note = notes[row]
         place = table.place(row)
-        if ends[row]:  # what a failed run read is no measurement, but it is not thrown away
-            junk = [f"({c}: {typed[c][row]})" for c in read if not is_no_number(typed[c][row])]
-            ended = Measurement.of(name, ends[row], None, " ".join([note, *junk]), place)
-            yield row, [replace(ended, date=dates[row])]
+        typed = {column: table.columns[column][row] for column in read}
+        if outcomes[row]:
+            note = _with_readings(notes[row], typed)
+            failure = Measurement.of(ids[row], outcomes[row], note=note, origin=place)
+            yield row, [replace(failure, date=dates[row])]
             continue
-        cells = {c: outcome(typed[c][row]) or values[c][row] for c in read}
         sign = _SIGNS.get(column_key(statuses[row]).rstrip(".!"))
         if sign is None and any(values[column][row] is not None for column in read):
             raise InputError(
@@ -125,17 +131,50 @@ def _rows(
                 "not know; write measured, failed or impossible there, or clear the value"
             )
         results = []
-        for column, cell in cells.items():
-            if cell is not None:
-                cell = numbers.with_bound(sign, cell) if sign and isinstance(cell, float) else cell
-                result = Measurement.of(name, cell, sds[column][row], note, place)
-                results.append(replace(result, property=read[column][row], date=dates[row]))
+        for column, cell in typed.items():
+            value = outcome(cell) or values[column][row]
+            if value is None:
+                continue
+            if sign and isinstance(value, float):
+                value = numbers.with_bound(sign, value)
+            sd = sds[column][row]
+            result = Measurement.of(ids[row], value, sd, note=notes[row], origin=place)
+            results.append(replace(result, property=read[column][row], date=dates[row]))
         yield row, results
 
 
-def _without_ends(cells: Sequence[str], ends: Sequence[str | None]) -> list[str]:
-    """With nothing in the rows that say "failed" or "impossible", there or in their status."""
-    return ["" if end or outcome(cell) else cell for cell, end in zip(cells, ends, strict=True)]
+def _remarks(table: Table, column: str | None) -> list[str]:
+    """A column's text with empty cells for gaps; all are empty if there is no such column."""
+    if not column:
+        return [""] * len(table)
+    return ["" if is_missing(cell) else cell for cell in table.text(column)]
+
+
+def _values(
+    table: Table, columns: Collection[str], outcomes: Sequence[str | None]
+) -> dict[str, list[float | str | None]]:
+    """The numbers and bounds in each column, with None for gaps and for runs that failed."""
+    blanked = {
+        column: _without_outcomes(table.text(column), outcomes)
+        for column in columns
+        if any(outcomes) or not isinstance(table.columns[column], Numbers)
+    }
+    table = table.with_columns(blanked)
+    return {column: table.numbers_or_bounds(column) for column in columns}
+
+
+def _with_readings(note: str, typed: dict[str, str]) -> str:
+    """A failed run's note, with what the run read: no measurement, but not to be thrown away."""
+    readings = [f"({column}: {cell})" for column, cell in typed.items() if not is_no_number(cell)]
+    return " ".join([note, *readings])
+
+
+def _without_outcomes(cells: Sequence[str], outcomes: Sequence[str | None]) -> list[str]:
+    """A column that is empty wherever it, or the status, says "failed" or "impossible"."""
+    return [
+        "" if status or outcome(cell) else cell
+        for cell, status in zip(cells, outcomes, strict=True)
+    ]
 
 
 def _date_column(table: Table) -> str | None:
@@ -146,21 +185,29 @@ def _date_column(table: Table) -> str | None:
 
 
 def _error_bars(table: Table, column: str, alias: str | None, is_alone: bool) -> list[float | None]:
-    """`alias` is the name of the property in `column`, which may be headed just `value`."""
+    """Each row's error bar for the values in `column`, which `is_alone` if no other is read.
+
+    `alias` is the name of the property in that column, which may be headed just `value`.
+    """
     # Beside `mean`, as in a table of suggestions, `sd` is that of the prediction.
-    bars = [] if table.find("mean") not in (None, column) else ["sd"]
-    found = table.find(*error_bar_keys(column, alias), *bars * is_alone)
-    if not is_alone and (plain := table.find(*bars)) and any(table.columns[plain]):
+    has_predictions = table.find("mean") not in (None, column)
+    plain_names = [] if has_predictions else ["sd"]
+    names = error_bar_keys(column, alias)
+    if is_alone:
+        names += plain_names
+    elif (plain := table.find(*plain_names)) and any(table.columns[plain]):
         raise InputError(
             f"{table.origin}: cannot tell which property {plain!r} belongs to; "
             f"name it like '{column}_sd'"
         )
-    if not found:
+    sd_column = table.find(*names)
+    if not sd_column:
         return [None] * len(table)
-    if isinstance(table.columns[found], Numbers):
-        return table.numbers(found)
-    bare = ["" if outcome(c) else c.removeprefix("±").strip() for c in table.columns[found]]
-    return table.with_columns({found: bare}).numbers(found)
+    cells = table.columns[sd_column]
+    if isinstance(cells, Numbers):
+        return table.numbers(sd_column)
+    bare = ["" if outcome(cell) else cell.removeprefix("±").strip() for cell in cells]
+    return table.with_columns({sd_column: bare}).numbers(sd_column)
 
 
 def _wide_form(
@@ -168,20 +215,28 @@ def _wide_form(
 ) -> tuple[str | None, dict[str, str | None]]:
     """The main property's name, and the property of each column that is to be read.
 
-    `names` lists all columns, for messages.
+    That property is None for the main one. `names` lists all columns, for messages.
     """
-    found = paired([*filter(None, [name]), *others], table.columns)
-    columns: dict[str, str | None] = {c: other for other, c in found.items() if other != name}
-    rest = value_columns(table, others)
+    column_of = paired(property_names(name, others), table.columns)
+    property_of: dict[str, str | None] = {
+        column: other for other, column in column_of.items() if other != name
+    }
+    may_be_main = value_columns(table, others)
     if name:
-        column = found.get(name) or find(rest, UNNAMED)
-        rest = [column] if column else []
-    elif len(rest) > 1 or columns:
-        rest = [c for c in rest if table.is_numeric(c) or any(map(is_pending, table.columns[c]))]
-    if len(rest) == 1:
-        return name or rest[0], {rest[0]: None, **columns}
-    if not rest and (columns or (table.find("status") and not value_columns(table))):
-        return name, columns
+        main = column_of.get(name) or find(may_be_main, UNNAMED)
+        may_be_main = [main] if main else []
+    elif len(may_be_main) > 1 or property_of:
+        may_be_main = [
+            column
+            for column in may_be_main
+            if table.is_numeric(column) or _awaits_results(table, column)
+        ]
+    if len(may_be_main) == 1:
+        main = may_be_main[0]
+        return name or main, {main: None, **property_of}
+    has_only_statuses = table.find("status") and not value_columns(table)
+    if not may_be_main and (property_of or has_only_statuses):
+        return name, property_of
     if name:
         raise InputError(
             f"{table.origin}: has no column {name!r}, only {names}; rename the one that holds "
@@ -196,29 +251,30 @@ def _wide_form(
 def _long_form(
     table: Table, column: str, name: str | None, others: Sequence[str]
 ) -> tuple[str | None, list[str | None]]:
-    """The main property's name, and the property of each row."""
+    """The main property's name, and the property that `column` gives each row: None if the main."""
     cells = table.columns[column]
-    wanted = dict.fromkeys([*filter(None, [name]), *others])
-    owners = {cell: find(wanted, cell) for cell in dict.fromkeys(cells)}
-    if name is None and (name := next((c for c in owners if c and not owners[c]), None)):
-        owners = {cell: owner or find([name], cell) for cell, owner in owners.items()}
-    unknown = [c for c in owners if not owners[c] and column_key(c) not in (UNNAMED, "")]
-    if unknown:
-        cell = unknown[0]
-        raise InputError(
-            f"{table.place(cells.index(cell))}: holds {cell!r}, not {name!r}; remove the row, or "
-            "for a campaign, name each property with --property"
-        )
-    return name, [None if owners[cell] == name else owners[cell] for cell in cells]
+    wanted = dict.fromkeys(property_names(name, others))
+    property_of = {cell: find(wanted, cell) for cell in dict.fromkeys(cells)}
+    if name is None:  # the main property is then the first that was not asked for
+        name = next((cell for cell, known in property_of.items() if cell and not known), None)
+        if name:
+            property_of = {cell: known or find([name], cell) for cell, known in property_of.items()}
+    for cell, known in property_of.items():
+        if not known and column_key(cell) not in (UNNAMED, ""):
+            raise InputError(
+                f"{table.place(cells.index(cell))}: holds {cell!r}, not {name!r}; remove the row, "
+                "or for a campaign, name each property with --property"
+            )
+    return name, [None if property_of[cell] == name else property_of[cell] for cell in cells]
 
 
 def _superseded(table: Table) -> set[int]:
     """The rows of an exported history that later rows correct, or that were retracted."""
-    own = table.find("number")
-    corrects = table.find("supersedes")
-    if not (own and corrects):
+    number_column = table.find("number")
+    supersedes_column = table.find("supersedes")
+    if not (number_column and supersedes_column):
         return set()
-    gone = set(table.numbers(corrects)) - {None}
+    corrected = set(table.numbers(supersedes_column)) - {None}
+    rows = {row for row, number in enumerate(table.numbers(number_column)) if number in corrected}
     statuses = table.columns.get(table.find("status") or "", [])
-    retracted = {row for row, status in enumerate(statuses) if status == RETRACTED}
-    return retracted | {row for row, number in enumerate(table.numbers(own)) if number in gone}
+    return rows | {row for row, status in enumerate(statuses) if status == RETRACTED}

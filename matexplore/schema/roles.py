@@ -22,7 +22,7 @@ from matexplore.schema.columns import (
     checked_roles,
 )
 from matexplore.schema.naming import counts_rows, formula_column, id_columns
-from matexplore.schema.recipes import Groups, first_of_key, first_of_recipe
+from matexplore.schema.recipes import Groups, Rows, first_of_key, first_of_recipe
 from matexplore.schema.words import word_keys
 from matexplore.tables import names
 from matexplore.tables.cells import is_no_number, is_number
@@ -46,7 +46,7 @@ _WITH_UNIT = re.compile(r"-?[\d.,]+ ?([^\d.,]+)")
 def stated_columns(
     table: Table, roles: Mapping[str, str], measured: Sequence[str], ignore: Sequence[str]
 ) -> dict[str, Column]:
-    """What the user has said, by the table's spellings. The table may lack what is `measured`."""
+    """The columns whose roles the user has stated. The table may lack what is `measured`."""
     stated = {}
     roles = checked_roles(roles, table.columns)
     outcomes = [name for name, role in roles.items() if role == OUTCOME]
@@ -69,33 +69,34 @@ def stated_columns(
 def infer(table: Table, stated: Mapping[str, Column]) -> tuple[Schema, Groups]:
     """The role of every column that is not `stated`, and the rows of each candidate."""
     given_id = [column.name for column in stated.values() if column.role == ID]
-    taken = [name for name, column in stated.items() if not _may_name(table, column)]
+    taken = [name for name, column in stated.items() if not _may_give_ids(table, column)]
     naming = given_id or id_columns(table, taken)
-    formula = _formula(table, stated)
+    formula = _formula_column(table, stated)
     columns = {
-        name: stated.get(name) or _guess(table, name, formula, naming) for name in table.columns
+        name: stated.get(name) or _guessed_column(table, name, formula, naming)
+        for name in table.columns
     }
-    if not (_recipe(columns, formula) or given_id):  # a lone column of 1, 2, 3 is what varies
+    if not (_recipe_roles(columns, formula) or given_id):  # a lone column of 1, 2, 3 is what varies
         for name in naming:
             if name and not names.names_an_id(name):
                 columns[name] = Column(name, NUMBER, "nothing else varies")
         naming = []
     _check_numbers(table, columns)
-    label, groups = grouped(table, naming, _recipe(columns, formula), formula, bool(given_id))
-    if label is not None and not given_id:
-        columns[label] = _as_id(table, columns[label])
+    recipe = _recipe_roles(columns, formula)
+    id_column, groups = grouped(table, naming, recipe, formula, must_name=bool(given_id))
+    if id_column is not None and not given_id:
+        columns[id_column] = _as_id(table, columns[id_column])
     columns |= _names_of_molecules(table, columns)
     # Where rows have no names, all their words say what to make, whether or not they recur.
-    if label is not None and (given_id or _is_called_id(label) or not counts_rows(table, label)):
+    has_names = id_column is not None and (
+        given_id or _is_called_id(id_column) or not counts_rows(table, id_column)
+    )
+    if has_names:
         candidates = table.take(groups.firsts) if groups.repeated else table
         columns |= _further_names(candidates, columns, formula)
-    columns |= _merged(table, columns, groups)
-    for column in columns.values():
-        if column.role == CATEGORY and column.reason and _has_a_unit(table.text(column.name)):
-            message = "%s: %r is read as words; for numbers, move the unit in %r to the header"
-            first = next(filter(None, table.text(column.name)))
-            log.warning(message, table.origin, column.name, first)
-    return Schema(tuple(columns.values()), id=label, formula=formula), groups
+    columns |= _merged_columns(table, columns, groups)
+    _warn_of_units(table, columns)
+    return Schema(tuple(columns.values()), id=id_column, formula=formula), groups
 
 
 def grouped(
@@ -110,14 +111,21 @@ def grouped(
     Rows that agree in the `recipe`, which gives roles by column, are one candidate, unless the
     user has given them different names. With `must_name`, a column that does not serve is refused.
     """
-    is_unique = cache(lambda column: len(set(table.text(column))) == len(table))
-    same_recipe = cache(lambda: first_of_recipe(table, recipe))
 
-    def unfitness(column: str) -> tuple[bool, bool, bool]:
+    @cache
+    def is_unique(column: str) -> bool:
+        return len(set(table.text(column))) == len(table)
+
+    @cache
+    def same_recipe() -> Rows:
+        return first_of_recipe(table, recipe)
+
+    def rank(column: str) -> tuple[bool, bool, bool]:
+        """First come those that are called ids, then those that are no count, then unique ones."""
         return not _is_called_id(column), counts_rows(table, column), not is_unique(column)
 
     if len(naming) > 1:
-        naming = sorted(naming, key=unfitness)
+        naming = sorted(naming, key=rank)
     for column in naming:
         cells = table.text(column)
         is_binding = must_name or _is_called_id(column)
@@ -127,7 +135,7 @@ def grouped(
                 raise InputError(f"{table.place(cells.index(''))}: has no id; add one or delete it")
             continue
         if is_name and is_unique(column):
-            return column, Groups(range(len(table)), {})
+            return column, Groups(firsts=range(len(table)), repeated={})
         same_name = first_of_key(cells)
         clashes = np.flatnonzero(same_recipe()[same_name] != same_recipe())
         if not len(clashes):
@@ -141,14 +149,14 @@ def grouped(
     return None, Groups.of(same_recipe())
 
 
-def _may_name(table: Table, column: Column) -> bool:
-    """A column that is only kept from the model may still give the ids."""
+def _may_give_ids(table: Table, column: Column) -> bool:
+    """Whether a stated column may still give the ids, as formulas and ignored text may."""
     is_ignored_text = column.reason == _IGNORED and not table.is_numeric(column.name)
     return column.role == FORMULA or is_ignored_text
 
 
-def _formula(table: Table, stated: Mapping[str, Column]) -> str | None:
-    """A formula that is a note still serves the filters."""
+def _formula_column(table: Table, stated: Mapping[str, Column]) -> str | None:
+    """The column of formulas, stated or guessed. It may be a note, which still serves filters."""
     for column in stated.values():
         if column.role == FORMULA:
             return column.name
@@ -158,7 +166,8 @@ def _formula(table: Table, stated: Mapping[str, Column]) -> str | None:
     return formula_column(table, taken)
 
 
-def _guess(table: Table, name: str, formula: str | None, naming: Sequence[str]) -> Column:
+def _guessed_column(table: Table, name: str, formula: str | None, naming: Sequence[str]) -> Column:
+    """The role that a column's name and cells suggest. `naming` are those that may give ids."""
     key = names.column_key(name)
     is_numeric = table.is_numeric(name) and key not in names.MATERIAL_NAMES  # as in steel 316
     if name == formula:
@@ -179,7 +188,7 @@ def _guess(table: Table, name: str, formula: str | None, naming: Sequence[str]) 
     return Column(name, CATEGORY, "it holds words")
 
 
-def _recipe(columns: Mapping[str, Column], formula: str | None) -> dict[str, str]:
+def _recipe_roles(columns: Mapping[str, Column], formula: str | None) -> dict[str, str]:
     """The roles of the columns that say what a candidate is."""
     roles = {name: column.role for name, column in columns.items() if column.role in INPUT_ROLES}
     return roles if formula is None else {**roles, formula: FORMULA}
@@ -190,8 +199,11 @@ def _is_called_id(name: str) -> bool:
 
 
 def _as_id(table: Table, column: Column) -> Column:
+    """The column that was chosen to give the ids, with its role and the reason for that."""
     if column.role == FORMULA:
-        return column._replace(reason=column.reason and "it holds formulas, which are the ids too")
+        if not column.reason:  # the user set this role
+            return column
+        return column._replace(reason="it holds formulas, which are the ids too")
     if _is_called_id(column.name):
         return Column(column.name, ID, "it is called so")
     if column.name and table.is_numeric(column.name) and not names.names_an_id(column.name):
@@ -202,9 +214,12 @@ def _as_id(table: Table, column: Column) -> Column:
 
 
 def _names_of_molecules(table: Table, columns: Mapping[str, Column]) -> dict[str, Column]:
-    """Beside `solvent_smiles`, `solvent` or `solvent_name`; and beside `smiles`, `name`."""
-    found = {}
-    words = [name for name, column in columns.items() if column.role == CATEGORY and column.reason]
+    """The columns that only name molecules, as notes.
+
+    Beside `solvent_smiles`, that is `solvent` or `solvent_name`; and beside `smiles`, `name`.
+    """
+    notes = {}
+    words = _guessed_categories(columns)
     for molecules in (name for name, column in columns.items() if column.role == MOLECULE):
         stem = names.column_key(molecules).removesuffix("smiles")
         likely = [stem, f"{stem}name"] if stem else _NAMES_OF_MOLECULES
@@ -213,51 +228,61 @@ def _names_of_molecules(table: Table, columns: Mapping[str, Column]) -> dict[str
         same_name = first_of_recipe(table, {name: CATEGORY})
         same_molecule = first_of_recipe(table, {molecules: MOLECULE})
         is_named = np.array(list(map(bool, table.words(name))))
-        if (same_molecule[same_name] == same_molecule)[is_named].all():
-            found[name] = Column(name, NOTE, f"it names the molecules of {molecules!r}", molecules)
-    return found
+        is_consistent = same_molecule[same_name] == same_molecule  # one molecule to a name
+        if is_consistent[is_named].all():
+            reason = f"it names the molecules of {molecules!r}"
+            notes[name] = Column(name, NOTE, reason, molecules=molecules)
+    return notes
 
 
 def _further_names(
     table: Table, columns: Mapping[str, Column], formula: str | None
 ) -> dict[str, Column]:
-    """Beside ids, words that seldom recur are only names, unless they tell candidates apart."""
+    """The categories that are only further names of the candidates, as notes.
+
+    Beside ids, words that seldom recur are such names, unless they tell candidates apart.
+    """
     rare = {}
-    for name, column in columns.items():
-        if column.role == CATEGORY and column.reason:
-            filled = list(filter(None, table.words(name)))
-            count = len(set(word_keys(name, filled).values()))
-            if count > max(_RECURRING * len(filled), 1):
-                rare[name] = count
+    for name in _guessed_categories(columns):
+        filled = list(filter(None, table.words(name)))
+        count = len(set(word_keys(name, filled).values()))
+        if count > max(_RECURRING * len(filled), 1):
+            rare[name] = count
     if not rare:
         return {}
-    others = {name: role for name, role in _recipe(columns, formula).items() if name not in rare}
+    recipe = _recipe_roles(columns, formula)
+    others = {name: role for name, role in recipe.items() if name not in rare}
     firsts = first_of_recipe(table, others)
-    alike = np.flatnonzero(firsts != np.arange(len(table))).tolist()
+    repeats = np.flatnonzero(firsts != np.arange(len(table))).tolist()
     notes = {}
     for name, count in rare.items():
         cells = table.text(name)
         if names.names_an_id(name) or count == len(table) > MAX_WORDS:
             notes[name] = Column(name, NOTE, "it names the rows, as the ids do")
-        elif all(cells[row] == cells[firsts[row]] for row in alike):
+        elif all(cells[row] == cells[firsts[row]] for row in repeats):
             reason = "its words seldom recur, and the other columns tell the rows apart"
             notes[name] = Column(name, NOTE, reason)
     return notes
 
 
-def _merged(table: Table, columns: Mapping[str, Column], groups: Groups) -> dict[str, Column]:
-    """Those that differ among the rows of one candidate."""
+def _merged_columns(
+    table: Table, columns: Mapping[str, Column], groups: Groups
+) -> dict[str, Column]:
+    """The notes and outcomes that differ among the rows of one candidate, marked as merged."""
     pairs = [(first, row) for first, rows in groups.repeated.items() for row in rows[1:]]
-    found = {}
+    merged = {}
     for name, column in columns.items():
         cells = table.columns[name]
         if column.role in (NOTE, OUTCOME) and any(cells[a] != cells[b] for a, b in pairs):
-            found[name] = column._replace(is_merged=True)
-    return found
+            merged[name] = column._replace(is_merged=True)
+    return merged
 
 
 def _check_numbers(table: Table, columns: Mapping[str, Column]) -> None:
-    """A few words among numbers may be slips, or the numbers may be codes, as in 304 and 316L."""
+    """Refuse a word in a column of numbers.
+
+    It may be a typing error, or the numbers may be codes, as in 304 and 316L.
+    """
     for name, column in columns.items():
         if column.role == NUMBER and not isinstance(table.columns[name], Numbers):
             for cell in dict.fromkeys(table.words(name)):
@@ -269,7 +294,20 @@ def _check_numbers(table: Table, columns: Mapping[str, Column]) -> None:
                     )
 
 
+def _guessed_categories(columns: Mapping[str, Column]) -> list[str]:
+    """The categories whose role the user did not set."""
+    return [name for name, column in columns.items() if column.role == CATEGORY and column.reason]
+
+
+def _warn_of_units(table: Table, columns: Mapping[str, Column]) -> None:
+    for name in _guessed_categories(columns):
+        cells = table.text(name)
+        if _has_a_unit(cells):
+            message = "%s: %r is read as words; for numbers, move the unit in %r to the header"
+            log.warning(message, table.origin, name, next(filter(None, cells)))
+
+
 def _has_a_unit(cells: Sequence[str]) -> bool:
     """Whether the cells are numbers, each followed by the same text."""
-    found = [_WITH_UNIT.fullmatch(cell) for cell in cells[:_SAMPLE] if cell]
-    return all(found) and len({match[1] for match in found if match}) == 1
+    matches = [_WITH_UNIT.fullmatch(cell) for cell in cells[:_SAMPLE] if cell]
+    return all(matches) and len({match[1] for match in matches if match}) == 1

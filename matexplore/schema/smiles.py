@@ -11,7 +11,7 @@ MAX_LENGTH = 2000  # characters: several hundred atoms
 
 
 def molecule_of(smiles: str) -> Any:
-    """RDKit's. A ValueError says why there is none."""
+    """RDKit's molecule for a SMILES. A ValueError says why there is none."""
     from rdkit import Chem, rdBase
 
     if len(smiles) > MAX_LENGTH:
@@ -33,13 +33,14 @@ def molecule_of(smiles: str) -> Any:
 
 @lru_cache(1 << 18)
 def canonical(smiles: str) -> str:
-    """The same for every spelling of a molecule, and empty for a cell such as "none"."""
+    """The canonical SMILES, which all spellings of a molecule share; empty for "none"."""
     from rdkit import Chem
 
     return "" if is_no_number(smiles) else str(Chem.MolToSmiles(molecule_of(smiles)))
 
 
 def fault_of(smiles: str) -> str | None:
+    """Why a SMILES cannot be read, or None if it can."""
     try:
         canonical(smiles)
     except ValueError as error:
@@ -48,7 +49,7 @@ def fault_of(smiles: str) -> str | None:
 
 
 def unreadable_molecules(table: Table, column: str) -> dict[int, str]:
-    """By row, where and why."""
+    """For each row whose SMILES cannot be read, a message that says where and why."""
     cells = table.words(column)
     faults = {cell: fault for cell in set(cells) if (fault := fault_of(cell))}
     rows = (row for row, cell in enumerate(cells) if cell in faults)

@@ -1,6 +1,6 @@
 """Some points of a search space as a pool: those of a campaign, or those drawn to choose from."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -15,7 +15,7 @@ from matexplore.pool.pool import Pool
 from matexplore.pool.search_space.mixture import Mixture
 from matexplore.pool.search_space.settings import Choice, Range
 from matexplore.pool.search_space.space import Columns, SearchSpace
-from matexplore.schema.columns import CATEGORY, MOLECULE, NUMBER
+from matexplore.schema.columns import CATEGORY, MOLECULE, NUMBER, Schema
 from matexplore.schema.sheets import Keys
 from matexplore.schema.smiles import canonical
 from matexplore.schema.words import word_keys
@@ -40,39 +40,41 @@ class Describer:
         for name in space.schema.named(CATEGORY, MOLECULE):
             choice = space.settings.get(name) or space.settings[space.schema.names_of(name) or ""]
             assert isinstance(choice, Choice)
-            words = [*(choice.smiles or choice.options)]
-            words += {str(cell or "") for cells in seen for cell in set(cells.get(name, ()))}
-            is_molecule = bool(choice.smiles)
-            keys = {w: canonical(w) for w in words} if is_molecule else word_keys(name, words)
-            self._spellings[name] = keys
+            words = list(choice.smiles or choice.options)
+            for cells in seen:
+                words += _words_in(cells.get(name, ()))
+            if choice.smiles:
+                self._spellings[name] = {word: canonical(word) for word in words}
+            else:
+                self._spellings[name] = word_keys(name, words)
 
     def knows(self, cells: Cells) -> bool:
-        """Whether it has seen all their words."""
-        spellings = self._spellings.items()
-        return all(str(c or "") in keys for name, keys in spellings for c in set(cells[name]))
+        """Whether it has seen all the words in these cells."""
+        return all(_words_in(cells[name]) <= keys.keys() for name, keys in self._spellings.items())
 
     def pool(self, ids: Sequence[str], cells: Cells) -> Pool:
-        """`cells` has every column of the space, and may have others."""
+        """These points as a pool. `cells` has every column of the space, and may have others."""
         numbers = self.space.schema.named(NUMBER)
         blocks = {}
         if numbers:
             blocks[FEATURES] = Block(numbers, np.column_stack([cells[name] for name in numbers]))
-        for name, (places, own) in self._of_each_word.items():
-            rows = [places[cell or ""] for cell in cells[name]]
-            blocks |= {key: Block(block.names, block.values[rows]) for key, block in own.items()}
+        for name, (row_of_word, word_blocks) in self._word_features.items():
+            rows = [row_of_word[cell or ""] for cell in cells[name]]
+            for key, block in word_blocks.items():
+                blocks[key] = Block(block.names, block.values[rows])
         return Pool(
             ids,
             blocks,
-            columns={name: held for name, held in cells.items() if name not in numbers},
-            featurizer=self._state,
+            columns={name: column for name, column in cells.items() if name not in numbers},
+            featurizer=self._featurizer_state,
             schema=self.space.schema,
             space=self.space,
         )
 
     @cached_property
-    def _of_each_word(self) -> dict[str, tuple[dict[str, int], dict[str, Block]]]:
+    def _word_features(self) -> dict[str, tuple[dict[str, int], dict[str, Block]]]:
         """By column: each spelling's row, and the blocks that have a row for each word."""
-        found = {}
+        features = {}
         for name, keys in self._spellings.items():
             distinct = sorted(set(keys.values()))
             if self.space.schema.roles[name] == MOLECULE:
@@ -81,11 +83,11 @@ class Describer:
                 names = [f"{name}={word}" for word in distinct]
                 blocks = {base.CATEGORY + name: Block(names, np.eye(len(distinct)))}
             places = {key: place for place, key in enumerate(distinct)}
-            found[name] = {word: places[key] for word, key in keys.items()}, blocks
-        return found
+            features[name] = {word: places[key] for word, key in keys.items()}, blocks
+        return features
 
     @cached_property
-    def _state(self) -> dict[str, bytes]:
+    def _featurizer_state(self) -> dict[str, bytes]:
         """The descriptions, once the blocks are made."""
         return self._descriptions.state()
 
@@ -93,19 +95,20 @@ class Describer:
 def as_pool(
     space: SearchSpace, ids: Sequence[str], cells: Cells, featurizer: Mapping[str, bytes]
 ) -> Pool:
-    """With features for the words that these candidates have, beside the space's own."""
+    """Candidates of a space as a pool, with features for their words beside the space's own."""
     return Describer(space, cells, featurizer=featurizer).pool(ids, cells)
 
 
 def empty_pool(space: SearchSpace) -> Pool:
-    return as_pool(space, [], {column.name: [] for column in space.schema.columns[1:]}, {})
+    cells: Cells = {name: [] for name in _roles_beside_id(space.schema)}
+    return as_pool(space, ids=[], cells=cells, featurizer={})
 
 
 def recipes_in(table: Table, pool: Pool, ids: Sequence[str]) -> Pool:
     """The rows of a table that has every setting of the pool's space, under its own names."""
     assert pool.space is not None
     cells: Columns = {}
-    for name, role, *_ in pool.schema.columns[1:]:
+    for name, role in _roles_beside_id(pool.schema).items():
         if role == NUMBER:
             cells[name] = table.array(name)
             continue
@@ -129,11 +132,11 @@ def joined_points(pool: Pool, more: Pool) -> Pool:
 def cells_of(pool: Pool, space: SearchSpace) -> Columns:
     """The columns of the `space`. A part that has joined a mixture since is absent from all."""
     numbers = pool.blocks.get(FEATURES, Block([], np.empty((len(pool), 0))))
-    held = dict(zip(numbers.names, numbers.values.T, strict=True))
+    by_name = dict(zip(numbers.names, numbers.values.T, strict=True))
     cells: Columns = {}
-    for name, role, *_ in space.schema.columns[1:]:
+    for name, role in _roles_beside_id(space.schema).items():
         if role == NUMBER:
-            cells[name] = held.get(name, np.zeros(len(pool)))
+            cells[name] = by_name.get(name, np.zeros(len(pool)))
         else:
             cells[name] = np.array(pool.columns.get(name, [None] * len(pool)), dtype=object)
     return cells
@@ -170,14 +173,14 @@ def _within(values: NDArray[np.float64], low: float, high: float) -> NDArray[np.
 
 
 def with_absent_parts(space: SearchSpace, table: Table, keys: Keys) -> tuple[Table, Keys]:
-    """Where a row's shares already add up, the parts that it leaves out are 0."""
+    """The table and its keys, with 0 for the parts left out of a row whose shares add up."""
     for mixture in space.mixtures:
         shares = np.full((len(mixture.parts), len(table)), np.nan)
         for place, part in enumerate(mixture.parts):
             if part in keys.settings:
                 shares[place] = table.array(keys.settings[part])
-        is_whole = abs(np.nansum(shares, axis=0) - mixture.total) <= _ROUNDED * mixture.total
-        is_absent = np.isnan(shares) & is_whole
+        adds_up = abs(np.nansum(shares, axis=0) - mixture.total) <= _ROUNDED * mixture.total
+        is_absent = np.isnan(shares) & adds_up
         for place in np.flatnonzero(is_absent.any(axis=1)).tolist():
             part = mixture.parts[place]
             column = keys.settings.get(part, part)
@@ -188,9 +191,10 @@ def with_absent_parts(space: SearchSpace, table: Table, keys: Keys) -> tuple[Tab
 
 
 def check_values(space: SearchSpace, cells: Columns, may_fall_short: bool = False) -> None:
-    """What was really made may lie outside the space, but must make sense in it.
+    """Refuse values that make no sense in the space, such as shares that do not add up.
 
-    A related campaign's mixtures `may_fall_short`, since they can have other ingredients too.
+    What was really made may well lie outside it. A related campaign's mixtures `may_fall_short`,
+    since they can have other ingredients too.
     """
     for name, setting in space.settings.items():
         if isinstance(setting, Range) and setting.log and (cells[name] <= 0).any():
@@ -214,11 +218,14 @@ def check_values(space: SearchSpace, cells: Columns, may_fall_short: bool = Fals
 
 def check_succeeds(old: SearchSpace, new: SearchSpace) -> None:
     """Refuse a space in which the candidates of an older one would have no place."""
-    before, after = old.schema.roles, new.schema.roles
-    mixtures = new.mixtures
-    joining = {p for one in mixtures if not before.keys().isdisjoint(one.parts) for p in one.parts}
+    before = old.schema.roles
+    after = new.schema.roles
+    new_parts = set()  # of mixtures that were there before, which may gain some
+    for mixture in new.mixtures:
+        if any(part in before for part in mixture.parts):
+            new_parts |= set(mixture.parts) - before.keys()
     for name in before | after:
-        if before.get(name) != after.get(name) and (name in before or name not in joining):
+        if before.get(name) != after.get(name) and name not in new_parts:
             raise InputError(
                 f"the new space must have the same settings, of the same kinds, and {name!r} "
                 "differs; for other settings start a new campaign, with this one as related"
@@ -231,3 +238,13 @@ def check_succeeds(old: SearchSpace, new: SearchSpace) -> None:
         for option, smiles in zip(setting.options, setting.smiles, strict=False):
             if canonical(known.get(option, smiles)) != canonical(smiles):
                 raise InputError(f"{option!r} has been {known[option]}; give {smiles} a new name")
+
+
+def _roles_beside_id(schema: Schema) -> dict[str, str]:
+    """The role of each column of a space's candidates but the first, which is the id."""
+    return {column.name: column.role for column in schema.columns[1:]}
+
+
+def _words_in(cells: Iterable[Any]) -> set[str]:
+    """The distinct cells as text, in which a gap is empty."""
+    return {str(cell or "") for cell in set(cells)}

@@ -18,6 +18,7 @@ Counts = NDArray[np.int64]  # of steps: (points, parts)
 
 _STEPS = 1000  # without a step: as fine as a balance weighs
 _MOST_STEPS = 1_000_000
+_SWAP_CHANCE = 0.3  # that a move swaps two shares, rather than shifting an amount
 
 
 @dataclass(frozen=True, init=False)
@@ -44,7 +45,8 @@ class Mixture:
     ) -> None:
         names = () if isinstance(parts, str) else tuple(parts)
         total = finite(total, "a mixture's total")
-        if len(set(names)) < max(len(names), 2) or not all(isinstance(n, str) for n in names):
+        are_different = len(set(names)) == len(names)
+        if len(names) < 2 or not are_different or not all(isinstance(name, str) for name in names):
             raise InputError('a mixture needs two or more different parts, as in ["Cs", "FA"]')
         at_most = len(names) if at_most is None else at_most
         if not isinstance(at_most, Integral) or at_most < 1:
@@ -55,21 +57,31 @@ class Mixture:
             raise InputError(f"a mixture needs a total above 0, and a step that divides {total:g}")
         ends = parts if isinstance(parts, Mapping) else dict.fromkeys(names, (0, total))
         bounds = tuple(_checked_ends(name, ends[name], total) for name in names)
-        vars(self).update(parts=names, bounds=bounds, total=total, steps=round(steps))
-        vars(self).update(at_most=min(int(at_most), len(names)))
+        vars(self).update(  # a frozen dataclass allows no assignments
+            parts=names,
+            bounds=bounds,
+            total=total,
+            steps=round(steps),
+            at_most=min(int(at_most), len(names)),
+        )
         self._check_possible()
 
     def values(self, coordinates: Array) -> Array:
-        """(points, parts)"""
+        """(points, parts): the shares at these coordinates, in the units of `total`."""
         return np.asarray((self.counts(coordinates) * self.total / self.steps).round(14))
 
     def counts(self, coordinates: Array) -> Counts:
         return (coordinates * self.steps).round().astype(np.int64)
 
     def draw(self, count: int, rng: np.random.Generator) -> Array:
-        """Evenly over every set of `at_most` parts. The upper bounds are left to `excess`."""
-        order = rng.random((count, len(self.parts))) - (self._least > 0) + (self._most == 0)
-        is_in = order.argsort(1).argsort(1) < self.at_most
+        """(count, parts): coordinates, drawn evenly over every set of `at_most` parts.
+
+        The upper bounds are left to `excess`.
+        """
+        lots = rng.random((count, len(self.parts)))
+        lots[:, self._least > 0] -= 1  # a part that must be there is drawn first
+        lots[:, self._most == 0] += 1  # and one that must not, last
+        is_in = _ranks(lots) < self.at_most
         weights = rng.exponential(size=is_in.shape) * is_in
         # Counts drawn with such random weights are even over all ways of sharing out the steps.
         free = rng.multinomial(self.steps - self._least.sum(), weights / weights.sum(1)[:, None])
@@ -80,7 +92,8 @@ class Mixture:
         counts = self.counts(coordinates)
         outside = np.maximum(self._least - counts, counts - self._most).clip(min=0).sum(1)
         surplus = ((counts > 0).sum(1) - self.at_most).clip(min=0)
-        return np.asarray((outside + abs(counts.sum(1) - self.steps)) / self.steps + surplus)
+        off_total = abs(counts.sum(1) - self.steps)
+        return np.asarray((outside + off_total) / self.steps + surplus)
 
     def exchanged(self, coordinates: Array, rng: np.random.Generator) -> Array:
         """Two parts of each point swap their shares, or one gives some to the other.
@@ -91,43 +104,53 @@ class Mixture:
         rows = np.arange(len(counts))
         giver, taker = rng.integers(len(self.parts), size=(2, len(counts)))
         amounts = (self.steps ** rng.random(len(counts))).astype(np.int64)
-        is_swap = rng.random(len(counts)) < 0.3
+        is_swap = rng.random(len(counts)) < _SWAP_CHANCE
         amounts = np.where(is_swap, counts[rows, giver] - counts[rows, taker], amounts)
         counts[rows, giver] -= amounts
         counts[rows, taker] += amounts
         return np.asarray(counts / self.steps)
 
     def nearest(self, coordinates: Array) -> Array:
-        """From any shares to some of at most `at_most` parts that add up, in whole steps."""
+        """Coordinates near these that add up, in whole steps and with at most `at_most` parts."""
         free = (coordinates * self.steps).clip(self._least, self._most) - self._least
-        order = np.where(self._least > 0, -np.inf, -free).argsort(1).argsort(1)
-        free = np.where(order < self.at_most, free, 0)
+        ranks = _ranks(np.where(self._least > 0, -np.inf, -free))  # required parts, then large ones
+        free = np.where(ranks < self.at_most, free, 0)
         free[free.sum(1) == 0, 0] = 1
         # Rounding the running sums keeps the total, and leaves an absent part absent.
-        sums = (free.cumsum(1) * ((self.steps - self._least.sum()) / free.sum(1))[:, None]).round()
+        scale = (self.steps - self._least.sum()) / free.sum(1)
+        sums = (free.cumsum(1) * scale[:, None]).round()
         return np.asarray((self._least + np.diff(sums, prepend=0)) / self.steps)
 
     @cached_property
     def _least(self) -> Counts:
+        """(parts,): the fewest steps that each part may have."""
         lows = np.array(self.bounds)[:, 0] * self.steps / self.total
         return np.ceil(lows - 1e-9).astype(np.int64)
 
     @cached_property
     def _most(self) -> Counts:
+        """(parts,): the most steps that each part may have."""
         highs = np.array(self.bounds)[:, 1] * self.steps / self.total
         return np.floor(highs + 1e-9).astype(np.int64)
 
     def _check_possible(self) -> None:
         order = np.argsort(np.where(self._least > 0, -np.inf, -self._most))
+        greatest_sum = self._most[order[: self.at_most]].sum()
+        required_parts = (self._least > 0).sum()
         if (
             (self._least > self._most).any()
-            or (self._least > 0).sum() > self.at_most
-            or not self._least.sum() <= self.steps <= self._most[order[: self.at_most]].sum()
+            or required_parts > self.at_most
+            or not self._least.sum() <= self.steps <= greatest_sum
         ):
             raise InputError(
                 f"no mixture of at most {self.at_most} of {', '.join(self.parts)} adds up to "
                 f"{self.total:g} within those bounds; widen them, or lower the step"
             )
+
+
+def _ranks(values: Array) -> NDArray[np.intp]:
+    """Each value's place in its row, from 0 for the least."""
+    return values.argsort(1).argsort(1)
 
 
 def _checked_ends(name: str, ends: Any, total: float) -> tuple[float, float]:

@@ -42,9 +42,9 @@ class Range:
     log: bool = False
 
     def __post_init__(self) -> None:
-        for name in ("low", "high", "step"):
-            if name != "step" or self.step is not None:
-                object.__setattr__(self, name, finite(getattr(self, name), f"a range's {name}"))
+        numbers = ["low", "high"] if self.step is None else ["low", "high", "step"]
+        for name in numbers:
+            object.__setattr__(self, name, finite(getattr(self, name), f"a range's {name}"))
         if not isinstance(self.log, bool):
             raise InputError(f"a range's log is true or false, not {self.log!r}")
         if not self.low < self.high:
@@ -62,7 +62,7 @@ class Range:
             values = self.low + (self.high - self.low) * coordinates
         if self.step is None:
             width = np.minimum(values, self.high - self.low) if self.log else self.high - self.low
-            return _to_place(values, _RESOLUTION * width).clip(self.low, self.high)
+            return _rounded_to_place(values, _RESOLUTION * width).clip(self.low, self.high)
         if self.log:
             steps = ((values - self.low) / self.step).round()
         else:
@@ -78,11 +78,13 @@ class Range:
 
     @cached_property
     def _levels(self) -> int:
+        """The number of values of a range with a step."""
         low, high, step = (Decimal(repr(x)) for x in (self.low, self.high, self.step))
         return int((high - low) / step + Decimal("1e-9")) + 1
 
     @cached_property
     def _decimals(self) -> int:
+        """The decimal places that those values need."""
         exponents = (Decimal(repr(x)).as_tuple().exponent for x in (self.low, self.step))
         return -min(map(int, exponents))
 
@@ -102,10 +104,11 @@ class Choice:
         given = list(options)
         if not 0 < len(given) <= MAX_CHOICES:
             raise InputError(f"a choice needs 1 to {MAX_CHOICES:,} values, not {len(given):,}")
-        if all(isinstance(one, Real) and not isinstance(one, bool) for one in given):
-            return cls(tuple(sorted({finite(one, "a choice") for one in given})))
-        words = [str(one).strip() for one in given]
-        if not all(isinstance(one, str | Real | np.bool_) for one in given) or MISSING & {*words}:
+        if all(isinstance(option, Real) and not isinstance(option, bool) for option in given):
+            return cls(tuple(sorted({finite(option, "a choice") for option in given})))
+        words = [str(option).strip() for option in given]
+        are_plain = all(isinstance(option, str | Real | np.bool_) for option in given)
+        if not are_plain or not MISSING.isdisjoint(words):
             raise InputError('a choice is among numbers or words; write "none" for a gap or NA')
         if len(set(word_keys("", words).values())) < len(words):
             raise InputError(f"{words[:20]} has a word twice; keep one spelling of each")
@@ -116,22 +119,24 @@ class Choice:
         """From SMILES by name, or from SMILES alone."""
         if isinstance(smiles, str):
             smiles = [smiles]
-        named = dict(smiles) if isinstance(smiles, Mapping) else {one: one for one in smiles}
+        named = dict(smiles) if isinstance(smiles, Mapping) else {text: text for text in smiles}
         if not 0 < len(named) <= MAX_CHOICES:
             raise InputError(f"a choice needs 1 to {MAX_CHOICES:,} molecules, not {len(named):,}")
-        first: dict[str, str] = {}
+        name_of: dict[str, str] = {}
         for name, text in named.items():
             if fault := fault_of(str(text)):
                 raise InputError(fault if name == text else f"for {name}, {fault}")
-            if (other := first.setdefault(canonical(str(text)), name)) != name:
+            other = name_of.setdefault(canonical(str(text)), name)
+            if other != name:
                 raise InputError(f"{other!r} and {name!r} are the same molecule; keep one")
-        return cls(tuple(map(str, named)), tuple(map(str, named.values())))
+        return cls(options=tuple(map(str, named)), smiles=tuple(map(str, named.values())))
 
     @property
     def is_numeric(self) -> bool:
         return isinstance(self.options[0], float)
 
     def places(self, coordinates: Array) -> NDArray[np.int64]:
+        """The index of the option at each coordinate."""
         return (coordinates * len(self.options)).astype(int).clip(0, len(self.options) - 1)
 
     def values(self, coordinates: Array) -> NDArray[Any]:
@@ -139,7 +144,10 @@ class Choice:
         return options[self.places(coordinates)]
 
     def coordinates(self, values: Sequence[Any]) -> Array:
-        """A number that is no option goes with the nearest, and such a word with the first."""
+        """The middle of each value's share of the unit interval.
+
+        A number that is no option goes with the nearest, and such a word with the first.
+        """
         if self.is_numeric:
             places = abs(np.subtract.outer(np.array(values, float), self.options)).argmin(1)
         else:
@@ -148,8 +156,10 @@ class Choice:
         return np.asarray((places + 0.5) / len(self.options))
 
 
-def _to_place(values: Array, most: Any) -> Array:
+def _rounded_to_place(values: Array, most: Any) -> Array:
     """Rounded to the largest power of ten that is no more than `most`."""
     place = np.floor(np.log10(most))
-    up, down = 10 ** np.maximum(-place, 0), 10 ** np.maximum(place, 0)  # both are exact
+    # A negative power of ten is not exact, so there are two factors, of which one is 1.
+    up = 10 ** np.maximum(-place, 0)
+    down = 10 ** np.maximum(place, 0)
     return np.asarray((values * up / down).round() * down / up + 0.0)

@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import cached_property
+from itertools import chain
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
 
 MAX_COLUMNS = 200  # settings and parts of mixtures
 _ROUNDING = 0.005  # of a range: what rounding to three digits costs if it begins near 0
+_MOST_SHOWN = 12  # options of a choice, in an overview
 
 Points = NDArray[np.float64]  # (points, coordinates)
 Columns = dict[str, NDArray[Any]]  # of floats, or of words as objects
@@ -88,7 +90,8 @@ class SearchSpace(Tabular):
             else:
                 molecules = f"{name}_smiles"
                 reason = f"it names the molecules of {molecules!r}"
-                columns += [Column(name, NOTE, reason, molecules), Column(molecules, MOLECULE)]
+                columns.append(Column(name, NOTE, reason, molecules=molecules))
+                columns.append(Column(molecules, MOLECULE))
         return Schema(tuple(columns), is_drawn=True)
 
     @property
@@ -98,8 +101,10 @@ class SearchSpace(Tabular):
 
     def overview(self) -> Rows:
         """Its settings and rules in words, for matexplore's own modules."""
-        rows = [(name, _in_words(setting)) for name, setting in self.settings.items()]
-        return [("setting", "values"), *rows, *(("rule", rule.text) for rule in self.rules)]
+        rows = [("setting", "values")]
+        rows += [(name, _in_words(setting)) for name, setting in self.settings.items()]
+        rows += [("rule", rule.text) for rule in self.rules]
+        return rows
 
     def columns(self, points: Points) -> Columns:
         """The values at these points, for matexplore's own modules."""
@@ -129,8 +134,8 @@ class SearchSpace(Tabular):
     def excess(self, points: Points) -> list[NDArray[np.float64]]:
         """How far each point is from keeping each rule, for matexplore's own modules."""
         columns = self.columns(points) if self.rules else {}
-        found = (rule.excess(columns, columns.__getitem__) for rule in self.rules)
-        return [np.broadcast_to(excess, len(points)) for excess in found]
+        excesses = (rule.excess(columns, columns.__getitem__) for rule in self.rules)
+        return [np.broadcast_to(excess, len(points)) for excess in excesses]
 
     def tolerance(self, name: str) -> float:
         """How far a rounded value may lie from a setting's own, for matexplore's own modules."""
@@ -171,8 +176,8 @@ class SearchSpace(Tabular):
                 raise InputError(f"{name!r} cannot name a setting here; call it otherwise")
 
     def _check_words(self) -> None:
-        """A misspelt word would make a rule that never applies."""
-        for condition in (one for rule in self.rules for one in rule.conditions):
+        """Refuse a rule with a misspelt word, since it would never apply."""
+        for condition in chain.from_iterable(rule.conditions for rule in self.rules):
             setting = self.settings.get(find(self.settings, condition.name) or "")
             if not isinstance(setting, Choice) or setting.is_numeric or not condition.word:
                 continue
@@ -194,11 +199,12 @@ def _in_words(setting: Setting) -> str:
             words += f" in steps of {setting.step:g}"
         return f"{words}, logarithmic" if setting.log else words
     if isinstance(setting, Choice):
-        words = ", ".join(str(in_full(option)) for option in setting.options[:12])
-        return f"{words}, ... ({len(setting.options)})" if setting.options[12:] else words
+        words = ", ".join(str(in_full(option)) for option in setting.options[:_MOST_SHOWN])
+        count = len(setting.options)
+        return f"{words}, ... ({count})" if count > _MOST_SHOWN else words
     parts = (
-        name if ends == (0, setting.total) else f"{name} ({ends[0]:g} to {ends[1]:g})"
-        for name, ends in zip(setting.parts, setting.bounds, strict=True)
+        name if (low, high) == (0, setting.total) else f"{name} ({low:g} to {high:g})"
+        for name, (low, high) in zip(setting.parts, setting.bounds, strict=True)
     )
     limit = f"at most {setting.at_most} of " if setting.at_most < len(setting.parts) else ""
     return f"{limit}{', '.join(parts)}, adding up to {setting.total:g}"

@@ -44,6 +44,7 @@ def read_entries(path: PathLike) -> dict[str, Any]:
 
 
 def as_setting(name: str, given: Any) -> Setting:
+    """The setting that a list, a mapping or an entry of a TOML file describes."""
     try:
         if isinstance(given, Setting):
             return given

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Sequence
+from itertools import chain
 
 from matexplore.crystals.formulas import amounts_in, start_of_last_part
 from matexplore.errors import InputError, one_line
@@ -12,21 +13,25 @@ DIGITS = 6  # decimals of an amount
 
 # Brackets that hold a letter but no symbol. δ is no variable: O(3-δ) is O3, as in any formula.
 _AMOUNT = re.compile(r"\(([^()A-Zδ]*[a-z][^()A-Zδ]*)\)")
-_TERM = re.compile(r"([+-]?)(\d+/\d+|\d*\.?\d+)?\*?([a-z])?(?:/([1-9]\d*))?")
+_TERM = re.compile(
+    r"(?P<sign>[+-]?)(?P<factor>\d+/\d+|\d*\.?\d+)?\*?(?P<variable>[a-z])?(?:/(?P<by>[1-9]\d*))?"
+)
 _EMPTY_GROUP = re.compile(r"(?:\(\)|\[\]|\{\})[\d./]*")
 
 
 class Pattern:
-    """`amounts` holds, for each variable amount, its factor on each variable and under "" its
-    constant.
+    """A formula whose amounts are linear in some `variables`.
+
+    Each of `amounts` gives the factor on each variable, and under "" the constant.
     """
 
     def __init__(self, text: str) -> None:
         self._text = text
         pieces = _AMOUNT.split(text)
         self._fixed = pieces[::2]  # before each amount, and after the last
-        self.amounts = [self._linear(amount) for amount in pieces[1::2]]
-        self.variables = list(dict.fromkeys(name for a in self.amounts for name in a if name))
+        self.amounts = [self._parsed_amount(amount) for amount in pieces[1::2]]
+        names = dict.fromkeys(chain.from_iterable(self.amounts))
+        self.variables = [name for name in names if name]
         self._checked: set[tuple[float, ...]] = set()
         if self.amounts:
             self._read(self._spelt_out([0.5] * len(self.amounts)))
@@ -39,10 +44,11 @@ class Pattern:
             if size == 0:
                 formula = formula[: start_of_last_part(formula)]
             elif size != 1:
-                formula += _spelt(size)
+                formula += _as_text(size)
         formula += self._fixed[-1]
         while _EMPTY_GROUP.search(formula):
             formula = _EMPTY_GROUP.sub("", formula)
+        # Formulas that have their 0s and 1s in the same places need only one check.
         shape = tuple(size if size in (0, 1) else 0.5 for size in sizes)
         if formula and shape not in self._checked:
             if not self._is_as_meant(formula, sizes):  # as KNO, from K(x)N(y)O, is an acronym
@@ -51,10 +57,12 @@ class Pattern:
         return formula
 
     def _spelt_out(self, sizes: Sequence[float]) -> str:
-        amounts = [*map(_spelt, sizes), ""]
-        return "".join(map(str.__add__, self._fixed, amounts))
+        """The formula with every amount written, even 0 and 1."""
+        amounts = [*map(_as_text, sizes), ""]
+        return "".join(fixed + amount for fixed, amount in zip(self._fixed, amounts, strict=True))
 
     def _is_as_meant(self, formula: str, sizes: Sequence[float]) -> bool:
+        """Whether a shortened formula is read as the composition that `sizes` give."""
         meant = self._read(self._spelt_out(sizes))
         try:
             read = amounts_in(formula)
@@ -63,6 +71,7 @@ class Pattern:
         return read.keys() == meant.keys() and all(math.isclose(read[z], meant[z]) for z in meant)
 
     def _read(self, formula: str) -> dict[int, float]:
+        """The amounts in a formula, by atomic number."""
         try:
             for before in self._fixed[:-1]:
                 if not re.search(r"[A-Za-z)\]}]$", before):
@@ -71,11 +80,12 @@ class Pattern:
         except ValueError as error:
             raise InputError(f"{self._text!r} gives no formula ({one_line(error)})") from error
 
-    def _linear(self, text: str) -> dict[str, float]:
+    def _parsed_amount(self, text: str) -> dict[str, float]:
+        """The factors in a sum such as 1-x: {"": 1, "x": -1}."""
         factors: dict[str, float] = {}
         for part in re.split(r"(?<=.)(?=[+-])", text.replace(" ", "")):
             term = _TERM.fullmatch(part)
-            if not term or not (term[2] or term[3]):
+            if not term or not (term["factor"] or term["variable"]):
                 raise InputError(
                     f"in {self._text!r}, write {text!r} as a sum of terms such as 1-x or "
                     "2/3+0.5y, with a plain hyphen for minus and a point for decimals"
@@ -86,5 +96,5 @@ class Pattern:
         return factors
 
 
-def _spelt(size: float) -> str:
+def _as_text(size: float) -> str:
     return f"{abs(size):.{DIGITS}f}".rstrip("0").rstrip(".")

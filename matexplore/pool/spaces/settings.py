@@ -22,6 +22,7 @@ Levels = Mapping[str, str | Iterable[Any]]
 
 _MOST_FORMULAS = 1_000_000
 _MOST_STEPS = 10_000
+_ROUNDING = 1e-9  # of a step: the error that is forgiven in a share
 
 
 def grid(settings: Levels, where: Texts = ()) -> pd.DataFrame:
@@ -45,8 +46,11 @@ def mixture(
     than `at_most` of them, and all keep the rules in `where`.
     """
     ends = dict(parts) if isinstance(parts, Mapping) else dict.fromkeys(parts, (0.0, 1.0))
-    steps = 1 / size if 0 < (size := grammar.fraction(step, "the step")) <= 1 else Fraction(0)
-    if len(ends) < max(len(parts), 2) or not 0 < steps <= _MOST_STEPS or steps.denominator != 1:
+    size = grammar.fraction(step, "the step")
+    steps = 1 / size if 0 < size <= 1 else Fraction(0)
+    are_valid_parts = len(parts) >= 2 and len(ends) == len(parts)
+    is_valid_step = 0 < steps <= _MOST_STEPS and steps.denominator == 1
+    if not (are_valid_parts and is_valid_step):
         raise InputError(
             "a mixture needs two or more different parts, and a step that divides 1, such as "
             "0.1 or 1/3"
@@ -54,10 +58,11 @@ def mixture(
     if at_most is not None and at_most < 1:
         raise InputError(f"a mixture has at least one ingredient, not at most {at_most}")
     total = int(steps)
-    ranges = [
-        (max(math.ceil(low * total - 1e-9), 0), min(math.floor(high * total + 1e-9), total))
-        for low, high in ends.values()
-    ]
+    ranges = []
+    for low, high in ends.values():
+        fewest = math.ceil(low * total - _ROUNDING)
+        most = math.floor(high * total + _ROUNDING)
+        ranges.append((max(fewest, 0), min(most, total)))
     counts = ways_to_share(total, ranges, at_most)
     table = pd.DataFrame(counts / total, columns=list(ends))
     return crossed(table, _levels(settings or {}, taken=ends), where)
@@ -83,16 +88,8 @@ def formulas(
         raise InputError(
             f"{template!r} lacks its variables; write each amount in brackets, as in In(x)Ga(1-x)N"
         )
-    if (size := grammar.fraction(step, "the step")) <= 0:
-        raise InputError(f"the step is {step}; give one above 0, such as 0.1 or 1/3")
-    whole_range = grammar.Steps(first=Fraction(0), last=Fraction(1), step=size)
-    given = {**dict.fromkeys(names, whole_range), **(ranges or {})}
-    numbers = {n: grammar.scan(v, n) if isinstance(v, str) else v for n, v in given.items()}
-    own = _levels(numbers)
-    check_count(math.prod(map(len, own.values())), _MOST_FORMULAS)
-    if any(isinstance(values[0], str) for values in own.values()):
-        raise InputError("the variables of a formula take numbers, as in x=0:0.3:0.05")
-    table = crossed(pd.DataFrame(index=[0]), own).drop(columns="id")
+    variables = _variable_levels(names, step, ranges or {})
+    table = crossed(pd.DataFrame(index=[0]), variables).drop(columns="id")
     factors = np.array([[amount.get(name, 0) for amount in pattern.amounts] for name in names])
     constants = np.array([amount.get("", 0) for amount in pattern.amounts])
     sizes = (constants + table.to_numpy(float) @ factors).round(DIGITS)
@@ -109,14 +106,33 @@ def formulas(
     return table if levels else table.drop(columns="id")
 
 
+def _variable_levels(
+    names: Sequence[str], step: float | str, ranges: Levels
+) -> dict[str, Sequence[Any]]:
+    """The values of a formula's variables: those in `ranges`, or else 0 to 1 by `step`."""
+    size = grammar.fraction(step, "the step")
+    if size <= 0:
+        raise InputError(f"the step is {step}; give one above 0, such as 0.1 or 1/3")
+    whole_range = grammar.Steps(first=Fraction(0), last=Fraction(1), step=size)
+    numbers = {}
+    for name in names:
+        given = ranges.get(name, whole_range)
+        numbers[name] = grammar.scan(given, name) if isinstance(given, str) else given
+    levels = _levels(numbers)
+    check_count(math.prod(map(len, levels.values())), _MOST_FORMULAS)
+    if any(isinstance(values[0], str) for values in levels.values()):
+        raise InputError("the variables of a formula take numbers, as in x=0:0.3:0.05")
+    return levels
+
+
 def _levels(settings: Levels, taken: Iterable[str] = ()) -> dict[str, Sequence[Any]]:
-    """Each one's different values. Steps stay unlisted, since they may be too many."""
-    for name in {"id", "", *taken}.intersection(settings):
-        raise InputError(f"{name!r} cannot name a setting here; call it otherwise")
-    found: dict[str, Sequence[Any]] = {}
+    """Each setting's different values. Steps stay unlisted, since they may be too many."""
+    if reserved := {"id", "", *taken}.intersection(settings):
+        raise InputError(f"{reserved.pop()!r} cannot name a setting here; call it otherwise")
+    levels: dict[str, Sequence[Any]] = {}
     for name, given in settings.items():
         values = grammar.levels(given, name) if isinstance(given, str) else given
-        found[name] = values if isinstance(values, grammar.Steps) else list(dict.fromkeys(values))
-        if not found[name]:
+        levels[name] = values if isinstance(values, grammar.Steps) else list(dict.fromkeys(values))
+        if not levels[name]:
             raise InputError(f"the setting {name!r} has no values; give it some")
-    return found
+    return levels

@@ -44,9 +44,11 @@ def substitute(
     `balanced`, an ionic compound whose known oxidation states cannot add up to zero.
     """
     given = read_structures(prototypes)
-    if any("spins" in site_states(one) for one in given.values() if one.is_ordered):
+    if any(
+        "spins" in site_states(prototype) for prototype in given.values() if prototype.is_ordered
+    ):
         log.warning("the prototypes' spins are not carried over to the new crystals")
-    found: dict[str, Structure] = {}
+    crystals: dict[str, Structure] = {}
     by_formula: dict[str, list[Structure]] = defaultdict(list)
     unbalanced = []
     unscaled = []
@@ -60,26 +62,30 @@ def substitute(
                 unbalanced.append(formula)
                 continue
             new = Structure(old.lattice, after, old.frac_coords)
-            alike = by_formula[formula]
-            if any(_MATCHER.fit(new, other) for other in alike):
+            same_formula = by_formula[formula]
+            if any(_MATCHER.fit(new, other) for other in same_formula):
                 continue
         if ratio := volume_ratio(before, after):
             new.scale_lattice(ratio * old.volume)
         elif after != before:
             unscaled.append(formula)
-        alike.append(new)
+        same_formula.append(new)
         key = f"{formula}-{name}" if len(given) > 1 else formula
-        found[f"{key}-{len(alike)}" if key in found else key] = new
-    if not found:
+        if key in crystals:
+            key = f"{key}-{len(same_formula)}"
+        crystals[key] = new
+    if not crystals:
         cure = "give more"
         if unbalanced:
             cure = "none is charge-balanced; give others, or --unbalanced"
         raise InputError(f"those elements make no crystal of the prototypes: {cure}")
     if unbalanced:
-        log.info("left out, as their charges cannot balance: %s", _some(unbalanced))
+        log.info("left out, as their charges cannot balance: %s", _first_few(unbalanced))
     if unscaled:
-        log.warning("kept the prototype's size, for lack of atomic volumes: %s", _some(unscaled))
-    return found
+        log.warning(
+            "kept the prototype's size, for lack of atomic volumes: %s", _first_few(unscaled)
+        )
+    return crystals
 
 
 def _swaps(given: Mapping[str, Structure], elements: Elements) -> list[tuple[str, dict[str, str]]]:
@@ -91,7 +97,7 @@ def _swaps(given: Mapping[str, Structure], elements: Elements) -> list[tuple[str
                 f"the prototype {name!r} has partly occupied sites; give an ordered one"
             )
         choices[name] = {site.specie.symbol: [site.specie.symbol] for site in structure}
-    roles = {role for own in choices.values() for role in own}
+    roles = {role for options in choices.values() for role in options}
     if isinstance(elements, Mapping):
         by_role = {role: _symbols(new) for old, new in elements.items() for role in _symbols(old)}
     else:
@@ -100,19 +106,19 @@ def _swaps(given: Mapping[str, Structure], elements: Elements) -> list[tuple[str
         raise InputError(
             f"no prototype holds {absent[0]}, so nothing can replace it; check the elements"
         )
-    for own in choices.values():
-        own.update({role: by_role[role] for role in own if role in by_role})
-    count = sum(math.prod(map(len, own.values())) for own in choices.values())
+    for options in choices.values():
+        options.update({role: by_role[role] for role in options if role in by_role})
+    count = sum(math.prod(map(len, options.values())) for options in choices.values())
     check_count(count, MAX_SUBSTITUTIONS)
-    return [
-        (name, dict(zip(own, way, strict=True)))
-        for name, own in choices.items()
-        for way in product(*own.values())
-        if len(set(way)) == len(way)
-    ]
+    swaps = []
+    for name, options in choices.items():
+        for symbols in product(*options.values()):
+            if len(set(symbols)) == len(symbols):
+                swaps.append((name, dict(zip(options, symbols, strict=True))))
+    return swaps
 
 
-def _some(formulas: Sequence[str]) -> str:
+def _first_few(formulas: Sequence[str]) -> str:
     distinct = list(dict.fromkeys(formulas))
     more = f", and {len(distinct) - _NAMED:,} more" if len(distinct) > _NAMED else ""
     return ", ".join(distinct[:_NAMED]) + more
@@ -125,16 +131,19 @@ def _symbols(texts: str | Iterable[str]) -> list[str]:
 
 
 def _may_be_neutral(counts: Mapping[str, int]) -> bool:
-    """With the most electronegative element as an anion.
+    """Whether the charges can balance, with the most electronegative element as an anion.
 
     Alloys pass. A d or f metal may mix its states, as in LiMn2O4. Unless it is in an oxide or a
     halide, it may also keep spare electrons that make the compound a metal, as in HfN.
     """
     elements = [Element(symbol) for symbol in counts]
-    if len(elements) == 1 or all(e.is_metal or e.is_metalloid for e in elements):
+    if len(elements) == 1 or all(element.is_metal or element.is_metalloid for element in elements):
         return True
     anion = max(elements, key=lambda element: _electronegativity(element.symbol))
-    states = [[q for q in _states(e.symbol) if e is not anion or q < 0] for e in elements]
+    states: list[Sequence[int]] = []
+    for element in elements:
+        known = _states(element.symbol)
+        states.append([state for state in known if state < 0] if element is anion else known)
     charges = [math.fsum(map(operator.mul, way, counts.values())) for way in product(*states)]
     is_salt = anion.symbol == "O" or anion.is_halogen
     if not any(map(_has_open_shell, elements)):
@@ -150,10 +159,11 @@ def _has_open_shell(element: Element) -> bool:
 
 @cache
 def _states(symbol: str) -> Sequence[int]:
-    """Its usual ones; for a transition metal or rare earth, all that the ICSD knows."""
+    """An element's usual oxidation states; for a d or f metal, all that the ICSD knows."""
     element = Element(symbol)
     is_variable = element.is_transition_metal or element.is_rare_earth
-    return (is_variable and element.icsd_oxidation_states) or element.common_oxidation_states
+    known: Sequence[int] = element.icsd_oxidation_states if is_variable else ()
+    return known or element.common_oxidation_states
 
 
 @cache

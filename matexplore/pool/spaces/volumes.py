@@ -22,7 +22,7 @@ class _Atom(NamedTuple):
 
 
 def volume_ratio(before: Sequence[str], after: Sequence[str]) -> float | None:
-    """From the elements on each site. None if the table lacks one of them."""
+    """The new volume over the old, from each site's element. None if the table lacks one."""
     if not _atoms().keys() >= {*before, *after}:
         return None
     return _volume(after) / _volume(before)
