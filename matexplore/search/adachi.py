@@ -22,11 +22,16 @@ from matexplore.search.space import standardize
 from matexplore.search.surrogates import Surrogate, plain_values
 
 _LENGTHSCALE = 2.5  # in standard deviations of a feature; the fit starts from it
-_KNEE = 0.01
+_KNEE = 0.01  # of the target; below it, the Poisson loss follows its tangent
 # The paper's reward is 1 / (y - t ln y). At its target of 2.534 eV that denominator has a
 # minimum of 0.0702 t, which sets the width of the peak; from t = e upward it crosses zero.
 # Fixing the minimum at this share of t keeps the paper's shape for any target and unit.
 _FLOOR = 0.0702
+
+# A few outliers would stretch the baseline's box until nearly all of it lay far from any candidate.
+_BOX_QUANTILES = 0.01, 0.99
+_RAW_SAMPLES = 512  # random points in that box
+_RESTARTS = 8  # the best of them, from which the optimiser starts
 
 
 def poisson_loss(values: Tensor, target: float) -> Tensor:
@@ -41,7 +46,10 @@ def poisson_loss(values: Tensor, target: float) -> Tensor:
 
 
 def poisson_reward(goal: Goal, values: Tensor) -> Tensor:
-    """1 at a positive target, falling strictly toward 0 on each side. values: any shape."""
+    """floor / (floor + Poisson loss): 1 at a positive target, and falling toward 0 on each side.
+
+    values: any shape
+    """
     return _FLOOR / (_FLOOR + poisson_loss(values, goal.named_values[0]))
 
 
@@ -58,7 +66,7 @@ class Alebo(Surrogate):
 
         x = self.inputs(problem)
         rows, values = plain_values(problem, outcome)
-        warp = _standardizing(outcome, values)
+        warp = _standardizing_warp(outcome, values)
         with x.device, validate_input_scaling(False):  # BoTorch standardises with n - 1
             model = ALEBOGP(x[rows], warp(values)[:, None])
         # A start no longer fits once the pool has gained or lost a feature.
@@ -92,7 +100,7 @@ class LinearGP(Alebo):
 
         x = self.inputs(problem)
         rows, values = plain_values(problem, outcome)
-        warp = _standardizing(outcome, values)
+        warp = _standardizing_warp(outcome, values)
         return _FittedLinear(linear_gp(x[rows], warp(values)), x, warp, rows, values)
 
 
@@ -100,15 +108,19 @@ class _FittedLinear(FittedBoTorch):
     needs_sampler = False
 
     def draws(self, count: int, sampler: Sampler, generator: torch.Generator) -> Iterator[Function]:
-        """Drawing the weights is exact, and needs no sampler."""
-        design = torch.nn.functional.pad(self.x, (0, 1), value=1)
+        """Drawing the weights is exact, and needs no sampler.
+
+        Their posterior is N(A^-1 X^T y / noise, A^-1), with the precision A = X^T X / noise + I.
+        """
+        design = torch.nn.functional.pad(self.x, (0, 1), value=1)  # with a column for the intercept
         noise = self.botorch_model.likelihood.noise[0]
-        unit = torch.eye(design.shape[1]).to(design)
-        precision = design[self.rows].T @ design[self.rows] / noise + unit
+        identity = torch.eye(design.shape[1]).to(design)
+        precision = design[self.rows].T @ design[self.rows] / noise + identity
         whitened = Conditioning.on(precision).whiten(design.T)
         mean = (whitened[:, self.rows] @ self.estimates / noise) @ whitened
         while True:
-            yield (mean + draws.normal((len(whitened),), self.x, generator) @ whitened).__getitem__
+            values = mean + draws.normal((len(whitened),), self.x, generator) @ whitened
+            yield values.__getitem__  # the function from rows to their values
 
 
 class NearestToPeak(Acquisition):
@@ -121,26 +133,30 @@ class NearestToPeak(Acquisition):
     def scorer(self, models: Models, count: int, generator: torch.Generator) -> Scorer:
         model = models.first_measured
         assert isinstance(model, FittedGP)
-        x = model.x
-
-        def log_gains(points: Tensor) -> Tensor:
-            every = torch.arange(len(points), device=x.device)
-            mean, variance = model.mixture.moments(points, every)
-            sd = (variance + model.mixture.noise).sqrt()
-            return log_gain_above(model.estimates.max(), mean, sd)
-
-        # A few outliers would stretch the box until nearly all of it lay far from any candidate.
-        low, high = (x.kthvalue(math.ceil(share * len(x)), dim=0).values for share in (0.01, 0.99))
-        trials = low + (high - low) * draws.uniform((512, len(low)), x, generator)
-        starts = trials[log_gains(trials).topk(8).indices]
-        objective = by_autograd(lambda points: -log_gains(points))
-        depths, peaks = minimize(objective, starts, low, high, rounds=60)
-        peak = peaks[depths.argmin()[None]]
+        peak = _peak_of_expected_improvement(model, generator)
 
         def scores(rows: Tensor, pending: Tensor) -> tuple[Tensor, Tensor]:
-            return rows, models.log_weight(rows) - (x[rows] - peak).norm(dim=-1).log()
+            return rows, models.log_weight(rows) - (model.x[rows] - peak).norm(dim=-1).log()
 
         return scores
+
+
+def _peak_of_expected_improvement(model: FittedGP, generator: torch.Generator) -> Tensor:
+    """(1, d): the point with the highest expected improvement in a box around the pool."""
+    x = model.x
+
+    def log_gains(points: Tensor) -> Tensor:
+        all_rows = torch.arange(len(points), device=x.device)
+        mean, variance = model.mixture.moments(points, all_rows)
+        sd = (variance + model.mixture.noise).sqrt()
+        return log_gain_above(model.estimates.max(), mean, sd)
+
+    low, high = (x.kthvalue(math.ceil(share * len(x)), dim=0).values for share in _BOX_QUANTILES)
+    raw_samples = low + (high - low) * draws.uniform((_RAW_SAMPLES, len(low)), x, generator)
+    starts = raw_samples[log_gains(raw_samples).topk(_RESTARTS).indices]
+    objective = by_autograd(lambda points: -log_gains(points))
+    minima, peaks = minimize(objective, starts, low, high, rounds=60)
+    return peaks[minima.argmin()[None]]
 
 
 def alebo_inputs(features: Tensor) -> Tensor:
@@ -148,5 +164,5 @@ def alebo_inputs(features: Tensor) -> Tensor:
     return standardize(features).div_(_LENGTHSCALE)
 
 
-def _standardizing(outcome: Outcome, values: Tensor) -> Warp:
+def _standardizing_warp(outcome: Outcome, values: Tensor) -> Warp:
     return plain_warp(values, outcome.readings).standardizing(values)

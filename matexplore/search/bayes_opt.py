@@ -74,7 +74,8 @@ class BayesOpt:
             if not steers:
                 return spread_out(models, count, generator)
             scorer = self.acquisition.scorer(models, count, generator)
-            return list(map(int, self._batch_rule(problem)(scorer, models, count)))
+            batch_rule = self._batch_rule(problem)
+            return [int(row) for row in batch_rule(scorer, models, count)]
 
         properties = None
         if problem.fidelities:
@@ -101,7 +102,7 @@ class BayesOpt:
         return Models.fit(self._as_modelled(problem), self.surrogate, generator)
 
     def botorch_model(self, problem: Problem, generator: torch.Generator) -> "Model":
-        """With an output for each outcome that has any values, for matexplore's own modules."""
+        """A model with an output for each outcome that has values, for matexplore's own modules."""
         from matexplore.search.models.botorch_models import OutcomeList
 
         problem = self._as_modelled(problem)
@@ -109,12 +110,14 @@ class BayesOpt:
         for outcome in problem.outcomes:
             if outcome.known is not None:
                 fitted = fit_outcome(problem, outcome, self.surrogate, generator)
-                outputs[outcome.name] = fitted.botorch_model
             elif outcome.has_values:  # however few, since all must read the same inputs
-                outputs[outcome.name] = self.surrogate.fit(
-                    problem, outcome, generator
-                ).botorch_model
-        return OutcomeList(outputs) if len(outputs) > 1 else next(iter(outputs.values()))
+                fitted = self.surrogate.fit(problem, outcome, generator)
+            else:
+                continue
+            outputs[outcome.name] = fitted.botorch_model
+        if len(outputs) > 1:
+            return OutcomeList(outputs)
+        return next(iter(outputs.values()))
 
     def check_serves(self, goals: int, has_costs: bool) -> None:
         """Refuse a campaign that these parts cannot search, for matexplore's own modules."""
@@ -134,20 +137,25 @@ class BayesOpt:
         return problem if self.reward is None else _with_rewards(problem, self.reward)
 
     def _batch_rule(self, problem: Problem) -> BatchRule:
-        """With several goals, each pick changes which part of the front is most worth a gain."""
-        rule = self.batch or ("greedy" if len(problem.goals) > 1 else self.acquisition.batch)
+        if self.batch:
+            rule = self.batch
+        elif len(problem.goals) > 1:
+            rule = "greedy"  # each pick changes which part of the front is most worth a gain
+        else:
+            rule = self.acquisition.batch
         return BATCH_RULES[rule] if isinstance(rule, str) else rule
 
 
 def negated_loss(goal: Goal, values: Tensor) -> Tensor:
-    """As a reward. An infinite loss counts as the worst finite one. values: (n,)"""
+    """Minus the loss of values: (n,), as a reward. An infinite loss counts as the worst finite."""
     losses = goal.losses(values)
     is_finite = losses.isfinite()
-    return -losses.where(is_finite, losses[is_finite].max() if is_finite.any() else 0)
+    worst = losses[is_finite].max() if is_finite.any() else 0
+    return -losses.where(is_finite, worst)
 
 
 def _with_rewards(problem: Problem, reward: Callable[[Goal, Tensor], Tensor]) -> Problem:
-    """Each measured goal gives way to that of maximising its reward."""
+    """The problem with each measured goal replaced by the goal of maximising its reward."""
     goals = []
     others = []
     for outcome in problem.outcomes:
@@ -167,7 +175,9 @@ def _with_rewards(problem: Problem, reward: Callable[[Goal, Tensor], Tensor]) ->
 def _as_surrogate(part: Surrogate | Callable[[Tensor, Tensor], Any] | None) -> Surrogate:
     if part is None:
         return DefaultGP()
-    return part if isinstance(part, Surrogate) else FromFunction(_maker(part, "surrogate"))
+    return (
+        part if isinstance(part, Surrogate) else FromFunction(_checked_factory(part, "surrogate"))
+    )
 
 
 def _as_acquisition(
@@ -175,10 +185,14 @@ def _as_acquisition(
 ) -> Acquisition:
     if part is None:
         return LookAhead() if isinstance(surrogate, DefaultGP) else ExpectedImprovement()
-    return part if isinstance(part, Acquisition) else FromBoTorch(_maker(part, "acquisition"))
+    return (
+        part
+        if isinstance(part, Acquisition)
+        else FromBoTorch(_checked_factory(part, "acquisition"))
+    )
 
 
-def _maker(part: Callable[..., Any], name: str) -> Callable[..., Any]:
+def _checked_factory(part: Callable[..., Any], name: str) -> Callable[..., Any]:
     if isinstance(part, torch.nn.Module) or not callable(part):
         raise InputError(
             f"the {name} is made anew for each suggestion, so give a class or function "

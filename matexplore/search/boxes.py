@@ -10,6 +10,9 @@ from torch import Tensor
 from matexplore.devices import chunk_entries, upload
 from matexplore.search.pareto import open_boxes
 
+_CPU_CHUNK_ENTRIES = 1 << 17  # boxes times candidates that are held at once
+_FEWEST_PER_CHUNK = 16  # candidates
+
 
 def log_sum_over_open_boxes(
     points: NDArray[np.float64],
@@ -27,23 +30,24 @@ def log_sum_over_open_boxes(
         return log_tails[0](float(points.max(initial=reference[0])))
 
     corners = np.stack(open_boxes(points, reference))  # (low or high, boxes, goals)
-    tables = []
+    box_count = corners.shape[1]
+    tables = []  # for each goal: its tails (levels, candidates), and each corner's level (2, boxes)
     log_units = []
     for goal, log_tail in enumerate(log_tails):
-        levels, places = np.unique(corners[..., goal], return_inverse=True)
+        levels, corner_levels = np.unique(corners[..., goal], return_inverse=True)
         logs = torch.stack([log_tail(level) for level in levels[:-1].tolist()])
         # In units of each candidate's largest tail, so that poor candidates do not all round to 0.
         log_unit = logs[0].clamp(min=torch.finfo(logs.dtype).min)
-        table = torch.nn.functional.pad((logs - log_unit).exp(), (0, 0, 0, 1))  # at infinity, 0
-        tables.append((table, upload(places.reshape(2, -1), table.device)))
+        tails = torch.nn.functional.pad((logs - log_unit).exp(), (0, 0, 0, 1))  # at infinity, 0
+        tables.append((tails, upload(corner_levels.reshape(2, -1), tails.device)))
         log_units.append(log_unit)
 
     total = torch.empty_like(log_units[0])
-    size = max(chunk_entries(total.device, 1 << 17) // corners.shape[1], 16)
+    size = max(chunk_entries(total.device, _CPU_CHUNK_ENTRIES) // box_count, _FEWEST_PER_CHUNK)
     for start in range(0, len(total), size):
         part = slice(start, start + size)
         product = total.new_ones(())
-        for table, (low, high) in tables:
-            product = product * (table[low, part] - table[high, part]).clamp_(min=0)
+        for tails, (low, high) in tables:
+            product = product * (tails[low, part] - tails[high, part]).clamp_(min=0)
         total[part] = product.sum(0)
     return total.log() + sum(log_units)

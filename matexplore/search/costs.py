@@ -16,7 +16,6 @@ as P / (c / r^2 + P).
 from collections.abc import Callable
 from dataclasses import replace
 from itertools import accumulate
-from operator import mul
 
 import torch
 
@@ -37,39 +36,41 @@ _LEAST_GAIN = 0.05
 
 
 def with_costs(pick: Pick, models: Models, count: int) -> dict[int, str | None]:
-    """By row, the cheaper fidelity to measure, or None for the goal's property."""
+    """Pick `count` rows, each with the cheaper fidelity to measure, or None for the property."""
     problem = models.problem
     correlations = fidelity_correlations(models)
     picks: dict[int, str | None] = {}
-    prices = {}  # of what one costly measurement would tell
+    prices = {}  # c / r^2: what it costs to learn as much as one costly measurement tells
     for name, fidelity in problem.fidelities.items():
         if fidelity.pays(correlations.get(name, 0.0)):
             prices[name] = fidelity.cost / correlations[name] ** 2
-        else:
+        else:  # its correlation is first learnt, from candidates that have both values
             pairs = _MOST_PAIRS if name in correlations else FEWEST_PAIRS + 1
             for row in _rows_to_pair(problem, name, pairs):
                 if len(picks) < count:
                     picks.setdefault(row, name)
 
-    wanted = count - len(picks)
-    if not wanted:
+    remaining = count - len(picks)
+    if not remaining:
         return picks
     models = replace(models, problem=problem.with_pending(list(picks)))
     if not prices:
-        return picks | dict.fromkeys(pick(models, wanted))
-    cheap = min(prices, key=prices.__getitem__)
-    screenings = _to_screen(pick, models, wanted, cheap, prices[cheap])
-    confirmations = _to_confirm(pick, models, wanted, cheap)
+        return picks | dict.fromkeys(pick(models, remaining), None)
+    cheap = min(prices, key=lambda name: prices[name])
+    screenings = _to_screen(pick, models, count=remaining, cheap=cheap, price=prices[cheap])
+    confirmations = _to_confirm(pick, models, count=remaining, cheap=cheap)
     if confirmations and problem.fidelities[cheap].spent >= _MOST_SCREENING:
-        confirmations[next(iter(confirmations))] = torch.inf
-    worth = screenings | confirmations
-    for row in sorted(worth, key=worth.__getitem__, reverse=True)[:wanted]:
+        leader = next(iter(confirmations))
+        confirmations[leader] = torch.inf
+    chance_per_cost = screenings | confirmations
+    ranked = sorted(chance_per_cost, key=lambda row: chance_per_cost[row], reverse=True)
+    for row in ranked[:remaining]:
         picks[row] = cheap if row in screenings else None
     return picks
 
 
 def fidelity_correlations(models: Models) -> dict[str, float]:
-    """That of each cheaper fidelity that has enough pairs to be judged, by the default GP."""
+    """The default GP's correlation with the property, of each fidelity that has enough pairs."""
     outcome = models.problem.outcomes[0]
     if not (models.problem.fidelities and outcome.has_values):
         return {}
@@ -108,15 +109,21 @@ def _to_confirm(pick: Pick, models: Models, count: int, cheap: str) -> dict[int,
         return chances
     # A runner-up is needed only if those before it disappoint, the pending ones included.
     under_way = problem.pending[~torch.isin(problem.pending, fidelity.pending)]
-    none_yet = float((1 - models.predict(under_way).chance).prod())
-    needs = accumulate((1 - chance for chance in chances.values()), mul, initial=none_yet)
-    return {row: chances[row] * need for row, need in zip(chances, needs, strict=False)}
+    chance_all_fail = float((1 - models.predict(under_way).chance).prod())
+    discounted = {}
+    for row, chance in chances.items():
+        discounted[row] = chance * chance_all_fail
+        chance_all_fail *= 1 - chance
+    return discounted
 
 
 def _chances_of_picks(
     pick: Pick, models: Models, count: int, margin: float = 0.0
 ) -> dict[int, float]:
-    """Of at most `count`, in the method's order. None counts as likelier than one before it."""
+    """The method's picks, at most `count` and in its order, each with its chance of success.
+
+    No pick counts as likelier than one before it.
+    """
     count = min(count, int(models.problem.available.sum()))
     if not count:
         return {}
@@ -130,6 +137,6 @@ def _rows_to_pair(problem: Problem, name: str, pairs: int) -> list[int]:
     (cheap,) = (outcome for outcome in problem.outcomes if outcome.name == name)
     fidelity = problem.fidelities[name]
     measured = problem.readings.rows
-    paired = torch.isin(measured, torch.cat([cheap.readings.rows, fidelity.pending]))
-    lacking = measured[fidelity.available[measured]]
-    return lacking[: max(pairs - int(paired.sum()), 0)].tolist()
+    is_paired = torch.isin(measured, torch.cat([cheap.readings.rows, fidelity.pending]))
+    unpaired = measured[fidelity.available[measured]]
+    return unpaired[: max(pairs - int(is_paired.sum()), 0)].tolist()

@@ -26,6 +26,7 @@ class Goal:
 
     def __init_subclass__(cls) -> None:
         def depth(name: str) -> int:
+            """How many steps up the inheritance chain this attribute is defined."""
             return next(n for n, parent in enumerate(cls.__mro__) if name in vars(parent))
 
         # What a parent knew of its own loss does not hold for another.
@@ -39,12 +40,12 @@ class Goal:
 
     def losses(self, values: Array) -> Array:
         """The loss of each element of an array or tensor; infinite where it is not defined."""
-        found = [defined_loss(self, value) for value in values.reshape(-1).tolist()]
+        losses = [defined_loss(self, value) for value in values.reshape(-1).tolist()]
         if hasattr(values, "new_tensor"):
-            return values.new_tensor(found).reshape(values.shape)
+            return values.new_tensor(losses).reshape(values.shape)
         import numpy as np
 
-        return np.reshape(found, values.shape)  # type: ignore[return-value]
+        return np.reshape(losses, values.shape)  # type: ignore[return-value]
 
     @property
     def aim(self) -> tuple[float, float] | None:
@@ -56,8 +57,9 @@ class Goal:
 
     @property
     def named_values(self) -> tuple[float, ...]:
-        """Those that the goal itself names, and that are therefore no surprise."""
-        return tuple(dict.fromkeys(filter(math.isfinite, self.aim or ())))
+        """The goal's target, or the two ends of its window; for any other goal, nothing."""
+        finite_ends = [end for end in self.aim or () if math.isfinite(end)]
+        return tuple(dict.fromkeys(finite_ends))  # a target's two ends are the same
 
     @property
     def seeks_extreme(self) -> bool:
@@ -88,18 +90,21 @@ class Goal:
     @property
     def score_name(self) -> str:
         """What `score` gives, for the axis of a plot."""
-        return (
-            "best value" if self.seeks_extreme else "distance to the goal" if self.aim else "loss"
-        )
+        if self.seeks_extreme:
+            return "best value"
+        return "distance to the goal" if self.aim else "loss"
 
     def __str__(self) -> str:
-        plain = {k: v for k, v in vars(self).items() if isinstance(v, int | float | str)}
-        fields = ", ".join(f"{k}={v!r}" for k, v in plain.items() if not k.startswith("_"))
+        fields = ", ".join(
+            f"{name}={value!r}"
+            for name, value in vars(self).items()
+            if isinstance(value, int | float | str) and not name.startswith("_")
+        )
         return f"{type(self).__name__}({fields})" if fields else type(self).__name__
 
 
-class _Closed(Goal):
-    """Its loss is written so that it serves whole arrays too, and can be differentiated."""
+class _ClosedFormGoal(Goal):
+    """A built-in goal, whose loss also takes whole arrays and can be differentiated."""
 
     def __init_subclass__(cls) -> None:
         if cls.__module__ != __name__:
@@ -123,7 +128,7 @@ class _Closed(Goal):
 
 
 @dataclass(frozen=True)
-class Target(_Closed):
+class Target(_ClosedFormGoal):
     """Get as close to `value` as possible."""
 
     value: float
@@ -143,7 +148,7 @@ class Target(_Closed):
 
 
 @dataclass(frozen=True)
-class Window(_Closed):
+class Window(_ClosedFormGoal):
     """Find as many values from `low` to `high` as possible."""
 
     low: float
@@ -168,7 +173,7 @@ class Window(_Closed):
 
 
 @dataclass(frozen=True)
-class Maximize(_Closed):
+class Maximize(_ClosedFormGoal):
     """Find the highest value."""
 
     def loss(self, value: float) -> float:
@@ -183,7 +188,7 @@ class Maximize(_Closed):
 
 
 @dataclass(frozen=True)
-class Minimize(_Closed):
+class Minimize(_ClosedFormGoal):
     """Find the lowest value."""
 
     def loss(self, value: float) -> float:
@@ -217,7 +222,7 @@ _BUILT_IN: dict[str, Any] = {
     "maximize": Maximize,
     "minimize": Minimize,
 }
-_OWN = "own"
+_USER_DEFINED = "own"
 
 
 def defined_loss(goal: Goal, value: float) -> float:
@@ -241,13 +246,17 @@ def is_built_in(goal: Goal) -> bool:
 
 
 def goal_to_dict(goal: Goal) -> dict[str, Any]:
-    """A user's goal is stored by its label alone."""
-    kind = next((kind for kind, built_in in _BUILT_IN.items() if type(goal) is built_in), _OWN)
-    return {"kind": kind, **({"label": str(goal)} if kind == _OWN else asdict(goal))}  # type: ignore[call-overload]
+    """The goal as a campaign file stores it. A user's goal is stored by its label alone."""
+    for kind, built_in in _BUILT_IN.items():
+        if type(goal) is built_in:
+            return {"kind": kind, **asdict(goal)}  # type: ignore[call-overload]
+    return {"kind": _USER_DEFINED, "label": str(goal)}
 
 
 def goal_from_dict(stored: dict[str, Any]) -> Goal:
     kind = stored["kind"]
     fields = {key: stored[key] for key in stored.keys() - {"kind"}}
-    goal: Goal = (AbsentGoal if kind == _OWN else _BUILT_IN[kind])(**fields)
+    if kind == _USER_DEFINED:
+        return AbsentGoal(**fields)
+    goal: Goal = _BUILT_IN[kind](**fields)
     return goal

@@ -9,6 +9,7 @@ from matexplore.errors import InputError
 from matexplore.search.goals import AbsentGoal, Goal
 
 METHODS = ("auto", "discrete-bo", "continuous-bo", "random")
+_ADACHI_METHODS = ("discrete-bo", "continuous-bo")
 SAMPLERS = ("ciq", "cholesky", "pathwise")
 PARTS = ("mae", "linear", "ucb")  # for the Poisson loss, the ALEBO GP and Thompson sampling
 
@@ -50,22 +51,21 @@ class Strategy:
                 f"{self.goal!r} is no goal; use Target(x), Window(a, b), Maximize(), Minimize() "
                 "or an instance of your own subclass of Goal, which defines loss"
             )
-        if self.method not in METHODS and (
-            not callable(self.method) or isinstance(self.method, type)
-        ):
+        is_users_method = callable(self.method) and not isinstance(self.method, type)
+        if self.method not in METHODS and not is_users_method:
             raise InputError(
                 f"there is no method {self.method!r}; use {', '.join(METHODS)} or BayesOpt()"
             )
         object.__setattr__(self, "parts", tuple(self.parts))
-        if self.method != "discrete-bo":
-            if self.parts:
-                raise InputError(f"only discrete-bo has parts to swap, and {self.label} has none")
-            if self.sampler:
-                raise InputError(
-                    f"only discrete-bo takes a sampler; {self.label} has no use for one"
-                )
-            return
-        object.__setattr__(self, "sampler", self.sampler or "ciq")
+        if self.method == "discrete-bo":
+            object.__setattr__(self, "sampler", self.sampler or "ciq")
+            self._check_discrete_bo()
+        elif self.parts:
+            raise InputError(f"only discrete-bo has parts to swap, and {self.label} has none")
+        elif self.sampler:
+            raise InputError(f"only discrete-bo takes a sampler; {self.label} has no use for one")
+
+    def _check_discrete_bo(self) -> None:
         if self.sampler not in SAMPLERS:
             raise InputError(f"there is no sampler {self.sampler!r}; use {', '.join(SAMPLERS)}")
         if unknown := [part for part in self.parts if part not in PARTS]:
@@ -84,10 +84,13 @@ class Strategy:
 
     def check_serves(self, *, goals: int, has_constraints: bool, has_costs: bool) -> None:
         """Refuse, when a campaign is set up or changed, what the method could not search."""
-        tasks = {"serve several goals": goals > 1, "keep limits": has_constraints}
-        tasks["weigh costs"] = has_costs
+        tasks = {
+            "serve several goals": goals > 1,
+            "keep limits": has_constraints,
+            "weigh costs": has_costs,
+        }
         for task, is_asked in tasks.items():
-            if is_asked and self.method in ("discrete-bo", "continuous-bo"):
+            if is_asked and self.method in _ADACHI_METHODS:
                 raise InputError(f"{self.method} cannot {task}; use the method auto")
         if has_costs and goals > 1:
             raise InputError("a cheaper measurement can stand in for one goal, but not for several")
@@ -95,7 +98,7 @@ class Strategy:
             check(goals=goals, has_costs=has_costs)
 
     def check_cheap_labels(self, are_given: bool) -> None:
-        if are_given and self.method in ("discrete-bo", "continuous-bo"):
+        if are_given and self.method in _ADACHI_METHODS:
             raise InputError(f"only auto uses a cheap label; leave it out for {self.method}")
 
     def seconds(self, candidates: int, columns: int, measurements: int, count: int) -> float:
@@ -106,13 +109,13 @@ class Strategy:
             return 1e-10 * candidates * (measurements + 100) * (columns + 30)
         if self.sampler == "pathwise" or {"ucb", "linear"} & set(self.parts):
             return 1e-9 * count * candidates * (measurements + 300)
-        return count * (
-            1e-11 * candidates**3 if self.sampler == "cholesky" else 1e-8 * candidates**2
-        )
+        per_draw = 1e-11 * candidates**3 if self.sampler == "cholesky" else 1e-8 * candidates**2
+        return count * per_draw
 
     def check_size(self, candidates: int, features: int, measurements: int) -> None:
         """Refuse at once what would run for hours or fill the memory."""
-        if measurements > (most := MAX_MEASUREMENTS.get(str(self.method), measurements)):
+        most = MAX_MEASUREMENTS.get(str(self.method))
+        if most is not None and measurements > most:
             raise InputError(
                 f"{self.method} takes at most {most:,} measurements, not {measurements:,}; "
                 "start a campaign with fewer"
@@ -126,7 +129,8 @@ class Strategy:
 
 
 def check_pool_size(sampler: str | None, candidates: int) -> None:
-    if candidates > (most := MAX_CANDIDATES.get(sampler or "", candidates)):
+    most = MAX_CANDIDATES.get(sampler or "")
+    if most is not None and candidates > most:
         raise InputError(
             f"the {sampler} sampler takes at most {most:,} candidates, "
             f"not {candidates:,}; use the pathwise sampler"

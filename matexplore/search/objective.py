@@ -32,15 +32,16 @@ class Objective:
     model: FittedModel
 
     def utility(self, scaled: Tensor) -> Tensor:
-        """Of values on the model's scale, in any shape."""
+        """The utility of values on the model's scale, in any shape."""
         if self.goal.aim is None:
             return -self.goal.losses(self.model.warp.inverse(scaled)).clamp(max=FAR)
         if self.goal.seeks_extreme:
             return self.sign * scaled
-        return -(scaled - scaled.clamp(*self._ends)).abs()
+        low, high = self._ends
+        return -(scaled - scaled.clamp(low, high)).abs()
 
     def utility_at_loss(self, loss: float) -> float:
-        """That of a value whose loss, in the property's own units, is this."""
+        """The utility of a value that has this loss in the property's own units."""
         if self.goal.aim is None:
             return -loss
         value = -self.sign * loss if self.goal.seeks_extreme else self.goal.aim[1] + loss
@@ -67,21 +68,23 @@ class Objective:
     def log_gain_in_units(self, level: float, posterior: Marginals) -> Tensor:
         """As `log_gain`, but for an extreme in the property's own units, whatever the warp.
 
-        It is the chance of passing the level, times what the mean excess comes to in those units.
+        It is the chance of passing the level, times the mean excess over it in those units.
         """
         if not self.goal.seeks_extreme:
             return self.log_gain(level, posterior)
-        scores = (self.utility(posterior.mean) - level) / posterior.sd
-        log_chance: Tensor = torch.special.log_ndtr(scores)
-        near = scores.clamp(min=_FARTHEST_SCORE)
-        log_excess = log_gain_above(0.0, near, torch.ones_like(near)) - torch.special.log_ndtr(near)
+        z = (self.utility(posterior.mean) - level) / posterior.sd
+        log_chance: Tensor = torch.special.log_ndtr(z)
+        clamped_z = z.clamp(min=_FARTHEST_SCORE)
+        log_excess = log_gain_above(
+            0.0, clamped_z, torch.ones_like(clamped_z)
+        ) - torch.special.log_ndtr(clamped_z)
         excess = posterior.sd * log_excess.exp()
         start = self.model.warp.inverse(excess.new_tensor(self.sign * level))
         end = self.model.warp.inverse(self.sign * (level + excess))
         return log_chance + (end - start).abs().log()
 
     def log_chance(self, loss: float, forecast: Marginals) -> Tensor:
-        """(candidates,): that the loss, in the property's own units, is below this one."""
+        """(candidates,): the log chance of a loss below `loss`, in the property's own units."""
         if loss == math.inf:
             return torch.zeros_like(forecast.mean)
         if self.goal.aim is None:
@@ -101,7 +104,7 @@ class Objective:
 
     @cached_property
     def _ends(self) -> tuple[float, float]:
-        """Those of a target or window, on the model's scale."""
+        """The ends of a target or window, on the model's scale."""
         named = self.goal.named_values
         reach = _BEYOND_REACH * max(float(self.model.estimates.abs().max()), 1)
         ends = self.model.warp.interval(named[0], named[-1])

@@ -25,7 +25,7 @@ from matexplore.search.space import sample_of
 from matexplore.search.surrogates import DefaultGP, Surrogate, cheaper_readings
 
 _SUCCESS_POWER = 3  # the least at which a search near the edge fails less than random picks do
-_LIKELY = math.log(0.5)
+_LOG_EVEN_CHANCE = math.log(0.5)
 _TYPICAL_SAMPLE = 2048  # candidates, which fix a median to a few hundredths of an sd
 # Where most of the pool meets a target or window, its median would leave no volume to gain.
 _LEAST_ROOM = 0.25  # in standard deviations of the values
@@ -96,7 +96,8 @@ class Models:
     def sketch(self) -> Self:
         """A quicker version, for cutting a large pool down to a shortlist."""
         fitted = {name: model.sketch() for name, model in self.fitted.items()}
-        return replace(self, fitted=fitted, success=self.success and self.success.sketch())
+        success = None if self.success is None else self.success.sketch()
+        return replace(self, fitted=fitted, success=success)
 
     def log_within_constraints(self, rows: Tensor) -> Tensor:
         """(len(rows),): the log probability of keeping every constraint."""
@@ -134,11 +135,11 @@ class Models:
         rows = self.problem.contenders
         if not self.problem.constraints:
             return rows
-        return rows[self.log_within_constraints(rows) >= _LIKELY]
+        return rows[self.log_within_constraints(rows) >= _LOG_EVEN_CHANCE]
 
     @cached_property
     def reached(self) -> Tensor:
-        """(baseline, goals): the utilities of those rows."""
+        """(baseline, goals): the utilities of the `baseline` rows."""
         columns = []
         for objective in self.objectives:
             columns.append(objective.utility(objective.model.posterior(self.baseline).mean))
@@ -152,13 +153,14 @@ class Models:
     @cached_property
     def landmarks(self) -> Tensor:
         """(2, goals): each goal's median utility in the pool, and one a little below its worst."""
-        every = torch.arange(len(self.problem.available), device=self.problem.pending.device)
-        rows = sample_of(every[self.problem.typical], _TYPICAL_SAMPLE)
+        all_rows = torch.arange(len(self.problem.available), device=self.problem.pending.device)
+        rows = sample_of(all_rows[self.problem.typical], _TYPICAL_SAMPLE)
         levels = []
         for objective in self.objectives:
             utilities = objective.utility(objective.model.posterior(rows).mean)
             best = utilities.max() if objective.goal.seeks_extreme else utilities.max().clamp(min=0)
-            room = _LEAST_ROOM * (float(objective.model.estimates.std(correction=0)) or 1)
+            sd = float(objective.model.estimates.std(correction=0)) or 1
+            room = _LEAST_ROOM * sd
             median = utilities.median().minimum(best - room)
             worst = utilities.where(utilities > -FAR, median).min() - room
             levels.append(torch.stack([median, worst]))
@@ -175,7 +177,10 @@ class Models:
         return -thinned_front(-losses[np.isfinite(losses).all(1)])
 
     def predict(self, rows: Tensor, margin: float = 0.0) -> Prediction:
-        """To count as better, a candidate must be so by `margin` in the first goal."""
+        """What is expected of these rows.
+
+        To count as better, a candidate must be so by `margin` in the first goal.
+        """
         forecasts = {name: model.forecast(rows) for name, model in self.fitted.items()}
         log_feasibility = self.log_feasibility(rows)
         log_better = torch.full_like(log_feasibility, torch.nan)
@@ -189,7 +194,10 @@ class Models:
         )
 
     def log_chance_of_better(self, forecasts: dict[str, Marginals], margin: float) -> Tensor:
-        """(candidates,), given a forecast for each goal, and whatever their feasibility."""
+        """(candidates,): the log chance of a hit, a new best or a new member of the Pareto front.
+
+        It takes a forecast for each goal, and ignores feasibility.
+        """
         first, *others = self.objectives
         if first.goal.counts_hits and not others:
             return forecasts[first.name].log_chance(*first.goal.named_values)
@@ -209,7 +217,7 @@ class Models:
 def fit_outcome(
     problem: Problem, outcome: Outcome, surrogate: Surrogate, generator: torch.Generator
 ) -> FittedModel:
-    """The default GP serves an outcome with so few values that other models may not fit.
+    """Fit the surrogate to one outcome, or the default GP if it has too few values for others.
 
     Once the search steers, all goals get the surrogate, since they must read the same inputs.
     """
@@ -235,9 +243,14 @@ def can_steer(problem: Problem) -> bool:
     all the goals, the constraints take their place.
     """
     measured = [outcome for outcome in problem.outcomes if outcome.known is None]
-    needed = [outcome for outcome in measured if outcome.goal] or measured
-    has_values = all(outcome.has_values for outcome in needed)
-    return has_values and any(
-        has_enough_values(problem, outcome) and bool(outcome.readings.values.diff().any())
-        for outcome in needed
+    measured_goals = [outcome for outcome in measured if outcome.goal]
+    needed = measured_goals or measured
+    if not all(outcome.has_values for outcome in needed):
+        return False
+    return any(
+        has_enough_values(problem, outcome) and _values_differ(outcome) for outcome in needed
     )
+
+
+def _values_differ(outcome: Outcome) -> bool:
+    return bool(outcome.readings.values.diff().any())

@@ -18,12 +18,24 @@ _MOST_MEMBERS = {1: 1, 2: 400, 3: 120, 4: 50, 5: 30, 6: 20}
 
 
 def front(losses: Mapping[K, Sequence[float]]) -> list[K]:
-    """The keys whose losses no other's beat, best in the first loss first. Ties all stay."""
-    kept: list[tuple[K, tuple[float, ...]]] = []
-    for key, own in sorted(((k, tuple(x)) for k, x in losses.items()), key=lambda pair: pair[1]):
-        if not any(other != own and all(map(le, other, own)) for _, other in kept):
-            kept.append((key, own))
-    return [key for key, _ in kept]
+    """The keys whose losses no other's dominate, best in the first loss first. Ties all stay."""
+    points = {key: tuple(point) for key, point in losses.items()}
+    kept: list[K] = []
+    for key in sorted(points, key=lambda key: points[key]):
+        if not any(_dominates(points[member], points[key]) for member in kept):
+            kept.append(key)
+    return kept
+
+
+def _dominates(losses: tuple[float, ...], other: tuple[float, ...]) -> bool:
+    return losses != other and all(map(le, losses, other))
+
+
+def _best_first(points: ndarray) -> ndarray:
+    """points: (any, goals) in falling order of the first goal, with ties broken by the next."""
+    import numpy as np
+
+    return points[np.lexsort(-points.T[::-1])]
 
 
 def thinned_front(points: ndarray) -> ndarray:
@@ -34,49 +46,52 @@ def thinned_front(points: ndarray) -> ndarray:
     import numpy as np
 
     members = []
-    left = points[np.lexsort(-points.T[::-1])]
-    while len(left):
-        members.append(left[0])
-        left = left[(left > left[0]).any(1)]
+    remaining = _best_first(points)
+    while len(remaining):
+        members.append(remaining[0])
+        remaining = remaining[(remaining > remaining[0]).any(1)]
     step = math.ceil(len(members) / _MOST_MEMBERS[points.shape[1]])
     return np.reshape(members[:: max(step, 1)], (-1, points.shape[1]))
 
 
-def open_boxes(merits: ndarray, reference: ndarray) -> tuple[ndarray, ndarray]:
-    """The lower and upper corners, each (boxes, goals), of all above `reference`: (goals,) that
-    none of merits: (points, goals) dominates. More is better.
+def open_boxes(points: ndarray, reference: ndarray) -> tuple[ndarray, ndarray]:
+    """Boxes that fill the region above reference: (goals,) that no point dominates.
 
+    points: (any, goals); more is better. Returns the lower and upper corners, each (boxes, goals).
     BoTorch's partitioning gives the same region, but takes longer to load than a suggestion takes.
     """
     import numpy as np
 
     low = reference[None].astype(float)
     high = np.full_like(low, np.inf)
-    left = merits[np.lexsort(-merits.T[::-1])]
-    while len(left):
-        point = left[0]
-        left = left[(left > point).any(1)]  # those that it dominates change nothing
-        is_hit = (low < point).all(1)
-        lows = [low[~is_hit]]
-        highs = [high[~is_hit]]
-        bottom = low[is_hit]
-        top = high[is_hit]
+    remaining = _best_first(points)
+    while len(remaining):
+        point = remaining[0]
+        remaining = remaining[(remaining > point).any(1)]  # those that it dominates change nothing
+        overlaps = (low < point).all(1)
+        lows = [low[~overlaps]]
+        highs = [high[~overlaps]]
+        bottom = low[overlaps]
+        top = high[overlaps]
         for goal, level in enumerate(point):  # what sticks out in this goal, and in none before
-            is_out = top[:, goal] > level
-            lows.append(bottom[is_out])
-            highs.append(top[is_out])
-            lows[-1][:, goal], top[is_out, goal] = level, level
+            sticks_out = top[:, goal] > level
+            lows.append(bottom[sticks_out])
+            highs.append(top[sticks_out])
+            lows[-1][:, goal] = level
+            top[sticks_out, goal] = level
         low = np.vstack(lows)
         high = np.vstack(highs)
     return low, high
 
 
 def hypervolume(merits: ndarray, reference: ndarray) -> float:
-    """What merits: (points, goals) dominate above reference: (goals,)."""
+    """The volume above reference: (goals,) that merits: (points, goals) dominate."""
     import numpy as np
 
-    if not len(merits := merits[(merits > reference).all(1)]):
+    merits = merits[(merits > reference).all(1)]
+    if not len(merits):
         return 0.0
     low, high = open_boxes(merits, reference)
     top = merits.max(0)
-    return float(math.prod(top - reference) - (np.minimum(high, top) - low).prod(1).sum())
+    undominated = (np.minimum(high, top) - low).prod(1).sum()
+    return float(math.prod(top - reference) - undominated)

@@ -23,7 +23,9 @@ Method = Callable[[Problem, int, torch.Generator], Choice | Sequence[int] | Tens
 
 
 def method_of(strategy: Strategy) -> Method:
-    name, parts = strategy.method, strategy.parts
+    """The method that the strategy names, or the user's own."""
+    name = strategy.method
+    parts = strategy.parts
     if not isinstance(name, str):
         return name
     if name == "discrete-bo":
@@ -40,11 +42,11 @@ def method_of(strategy: Strategy) -> Method:
 
 
 def choose(strategy: Strategy, problem: Problem, count: int, generator: torch.Generator) -> Choice:
-    """The method's picks, once it is sure that they are `count` different available rows."""
+    """Run the strategy's method, and check that it picks `count` different available rows."""
     choice = method_of(strategy)(problem, count, generator)
     if not isinstance(choice, Choice):
         choice = Choice(list(map(int, choice)), strategy.label)
-    if not len(choice.rows) == _count_available(problem, choice) == count:
+    if len(choice.rows) != count or _count_available(problem, choice) != count:
         raise InputError(
             f"{strategy.label} chose the rows {choice.rows[:10]}; a method must return {count} "
             "different rows, for which problem.available is True"
@@ -54,12 +56,14 @@ def choose(strategy: Strategy, problem: Problem, count: int, generator: torch.Ge
 
 def _count_available(problem: Problem, choice: Choice) -> int:
     """How many different rows it picks on which its measurement can be made."""
-    asked = dict(zip(choice.rows, choice.properties or repeat(None), strict=False))
+    fidelity_of_row = dict(zip(choice.rows, choice.properties or repeat(None), strict=False))
     masks: dict[str | None, Tensor] = {None: problem.available}
     masks |= {name: fidelity.available for name, fidelity in problem.fidelities.items()}
     count = 0
     for name, mask in masks.items():
-        rows = [row for row in asked if asked[row] == name and 0 <= row < len(mask)]
+        rows = [
+            row for row in fidelity_of_row if fidelity_of_row[row] == name and 0 <= row < len(mask)
+        ]
         count += int(mask[problem.tensor(rows)].sum())
     return count
 

@@ -98,17 +98,17 @@ class Problem:
 
     @property
     def readings(self) -> Readings:
-        """Those of the first goal's property."""
+        """The readings of the first goal's property."""
         return self.outcomes[0].readings
 
     @property
     def goals(self) -> dict[str, Goal]:
-        """By the name of its outcome."""
+        """Each goal, by the name of its outcome."""
         return {outcome.name: outcome.goal for outcome in self.outcomes if outcome.goal}
 
     @property
     def constraints(self) -> dict[str, Constraint]:
-        """By the name of its outcome."""
+        """Each constraint, by the name of its outcome."""
         return {outcome.name: outcome.constraint for outcome in self.outcomes if outcome.constraint}
 
     @property
@@ -156,7 +156,8 @@ class Problem:
         """This problem, with those rows no longer available."""
         if not rows:
             return self
-        return self.within(torch.ones_like(self.available).index_fill_(0, self.tensor(rows), False))
+        allowed = torch.ones_like(self.available).index_fill_(0, self.tensor(rows), False)
+        return self.within(allowed)
 
     def with_pending(self, rows: list[int]) -> Self:
         """This problem, once `rows` are under way too."""

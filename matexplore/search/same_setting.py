@@ -24,9 +24,11 @@ def with_one_setting(
     sizes = torch.bincount(groups[problem.available], minlength=int(groups.max()) + 1)
     count = min(count, int(sizes.max()))
     eligible = problem.within(sizes[groups] >= count)
-    free = choose(eligible, min(count + _MORE_VOTERS, _MOST_VOTERS, int(eligible.available.sum())))
+    voter_count = min(count + _MORE_VOTERS, _MOST_VOTERS, int(eligible.available.sum()))
+    free = choose(eligible, voter_count)
     voters = problem.tensor(free.rows)
     votes = 1 / torch.arange(count, count + len(voters), device=voters.device)
     if free.prediction is not None:
         votes = votes * (free.prediction.chance.nan_to_num() + _LEAST_CHANCE)
-    return choose(problem.within(groups == torch.bincount(groups[voters], votes).argmax()), count)
+    winner = torch.bincount(groups[voters], weights=votes).argmax()
+    return choose(problem.within(groups == winner), count)

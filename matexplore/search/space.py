@@ -16,7 +16,7 @@ from matexplore.search.models.scales import spans_decades
 ESTIMATE_SHARE = 0.5  # what one estimate is expected to explain, beside a whole block of features
 
 _USUAL_SDS = 6  # beyond so many standard deviations, an input is compressed
-_PREDICTION_SHARE = 1.3  # and all the predictions together
+_PREDICTION_SHARE = 1.3  # as `ESTIMATE_SHARE`, for all the predictions together
 _NEIGHBORHOOD = 0.4  # in root-mean-square distances of the candidates from their mean
 _REFERENCES = 1500  # candidates that stand for a larger pool
 _LEAST_DENSITY = 1e-3  # about that of a lone candidate among them
@@ -58,34 +58,37 @@ class Space:
         predictions: Tensor | None = None,
         views: Views | None = None,
     ) -> Self:
-        """Each is (candidates, any). Every estimate is a source of its own.
+        """Build the space from these columns, each of which is (candidates, any).
 
-        The predictions are of other properties. This one may follow any of them, or an estimate.
+        Every estimate is a source of its own. The predictions are of other properties; this one may
+        follow any of them, or an estimate.
         """
         scaled = _scaled(_with_decades_as_logs(features))
-        seen = [scaled]
+        viewed = [scaled]
         origins = tuple(range(features.shape[1]))
         if views is not None:
             scaled[:, views.as_given] = features[:, views.as_given]
-            seen = [scaled[:, columns] for columns in views.columns]
+            viewed = [scaled[:, columns] for columns in views.columns]
             origins = sum(views.columns, ())
-        sources = list(map(_reined_in, seen))
+        sources = list(map(_with_tails_compressed, viewed))
         shares = [1.0] * len(sources)
         if descriptors is not None:
-            sources.append(_reined_in(standardize(as_logs(descriptors))))
+            sources.append(_with_tails_compressed(standardize(as_logs(descriptors))))
             shares.append(1.0)
         first_lead = sum(source.shape[1] for source in sources)
         if predictions is not None:  # the main one is sure enough for its size to count too
             columns = torch.cat([_normal_scores(predictions), predictions[:, :1]], dim=1)
-            sources.append(_reined_in(standardize(columns)))
+            sources.append(_with_tails_compressed(standardize(columns)))
             shares.append(_PREDICTION_SHARE)
         if estimates is not None:
             sources += standardize(estimates).split(1, dim=1)
             shares += [ESTIMATE_SHARE] * estimates.shape[1]
         x, prior = side_by_side(sources, shares, first_lead)
         if views is not None:
-            prior = replace(prior, beliefs=AMONG_MOLECULES)
-        return cls(seen[0], x, prior, origins, has_molecules=views is not None)
+            prior = replace(prior, hyperpriors=AMONG_MOLECULES)
+        return cls(
+            features=viewed[0], x=x, prior=prior, origins=origins, has_molecules=views is not None
+        )
 
     @property
     def is_open(self) -> bool:
@@ -94,8 +97,9 @@ class Space:
 
     @cached_property
     def features_alone(self) -> Self:
-        """Without estimates and descriptors."""
-        return self.of(self.features) if len(self.prior.widths) > 1 and not self.is_open else self
+        """This space without estimates and descriptors."""
+        has_other_sources = len(self.prior.widths) > 1
+        return self.of(self.features) if has_other_sources and not self.is_open else self
 
     @cached_property
     def unit_cube(self) -> Tensor:
@@ -108,17 +112,17 @@ class Space:
 
         Nearness is by each column's ranks, so that one rare element does not isolate a candidate.
         """
-        known = self._log_densities
-        missing = rows[known[rows].isnan()]
+        cached = self._log_densities
+        missing = rows[cached[rows].isnan()]
         for start in range(0, len(missing), _CHUNK):
             part = missing[start : start + _CHUNK]
-            near = rbf(self._placed(self.x[part]), self._references)
-            known[part] = (near.mean(1) + _LEAST_DENSITY).log()
-        return known[rows]
+            nearness = rbf(self._in_rank_space(self.x[part]), self._references)
+            cached[part] = (nearness.mean(1) + _LEAST_DENSITY).log()
+        return cached[rows]
 
     @cached_property
     def _log_densities(self) -> Tensor:
-        """Worked out as they are asked for."""
+        """(candidates,): the cache of `log_density`, with NaN where it is not yet worked out."""
         return torch.full_like(self.x[:, 0], torch.nan)
 
     @cached_property
@@ -126,20 +130,21 @@ class Space:
         return sample_of(self.x, _REFERENCES)
 
     @cached_property
-    def _ladder(self) -> tuple[Tensor, Tensor]:
+    def _rank_scale(self) -> tuple[Tensor, Tensor]:
         """The sample's columns in order: (columns, sampled), and the length of a step in each."""
         ordered = self._sample.T.sort().values.contiguous()
         prior = self.prior
-        shares = prior.shares @ prior.owners
+        shares = prior.shares @ prior.membership
         spreads = _ranks(ordered, self._sample).std(0, correction=0).clamp(min=1)
         return ordered, (shares * prior.variances).sqrt() / (spreads * _NEIGHBORHOOD)
 
     @cached_property
     def _references(self) -> Tensor:
-        return self._placed(self._sample)
+        return self._in_rank_space(self._sample)
 
-    def _placed(self, x: Tensor) -> Tensor:
-        ordered, steps = self._ladder
+    def _in_rank_space(self, x: Tensor) -> Tensor:
+        """Each column's ranks within the sample, in units of the size of a neighbourhood."""
+        ordered, steps = self._rank_scale
         return _ranks(ordered, x) * steps
 
 
@@ -151,10 +156,12 @@ def side_by_side(
     x = torch.cat(sources, dim=1)
     x -= x.mean(0)
     variances = x.var(0, correction=0)
-    for columns, own in zip(x.split(widths, dim=1), variances.split(widths), strict=True):
-        total = own.sum().clamp(min=1e-30)
+    for columns, source_variances in zip(
+        x.split(widths, dim=1), variances.split(widths), strict=True
+    ):
+        total = source_variances.sum().clamp(min=1e-30)
         columns.div_(total.sqrt())
-        own.div_(total)
+        source_variances.div_(total)
     prior = Prior(
         widths=widths,
         shares=x.new_tensor(shares) / sum(shares),
@@ -179,21 +186,26 @@ def _with_decades_as_logs(features: Tensor) -> Tensor:
     """
     sample = sample_of(features, _REFERENCES).cpu().numpy()
     (never_negative,) = (features.amin(0) >= 0).cpu().numpy().nonzero()
-    levels = {column: np.unique(sample[:, column]) for column in never_negative.tolist()}
-    wide = [column for column, own in levels.items() if spans_decades(own[own > 0].tolist())]
+    wide = []
+    for column in never_negative.tolist():
+        levels = np.unique(sample[:, column])
+        if spans_decades(levels[levels > 0].tolist()):
+            wide.append(column)
     if not wide:
         return features
     columns = features[:, wide]
     least = columns.where(columns > 0, torch.inf).amin(0)
     features = features.clone()
-    features[:, wide] = (columns + least * (columns == 0).any(0)).log()
+    shifts = torch.where((columns == 0).any(0), least, 0)
+    features[:, wide] = (columns + shifts).log()
     return features
 
 
 def _ranks(ordered: Tensor, x: Tensor) -> Tensor:
     """Twice the centred rank of x: (n, columns) within ordered: (columns, m). Ties share theirs."""
     columns = x.T.contiguous()
-    below, up_to = (torch.searchsorted(ordered, columns, right=side) for side in (False, True))
+    below = torch.searchsorted(ordered, columns)
+    up_to = torch.searchsorted(ordered, columns, right=True)
     return (below + up_to - ordered.shape[1]).T.to(x)
 
 
@@ -218,14 +230,17 @@ def _normal_scores(columns: Tensor) -> Tensor:
     return scores
 
 
-def _reined_in(x: Tensor) -> Tensor:
-    """Logarithmic far from the mean. The trend would else promise most of freak candidates."""
-    far = x.abs() > _USUAL_SDS
-    if not far.any():
+def _with_tails_compressed(x: Tensor) -> Tensor:
+    """Make standardised columns grow only logarithmically far from the mean.
+
+    The linear trend would otherwise promise most of the pool's outliers.
+    """
+    is_far = x.abs() > _USUAL_SDS
+    if not is_far.any():
         return x
-    return x.masked_scatter(
-        far, (_USUAL_SDS + (x[far].abs() - _USUAL_SDS).log1p()).copysign(x[far])
-    )
+    far = x[is_far]
+    compressed = _USUAL_SDS + (far.abs() - _USUAL_SDS).log1p()
+    return x.masked_scatter(is_far, compressed.copysign(far))
 
 
 def _scaled(features: Tensor) -> Tensor:

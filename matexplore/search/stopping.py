@@ -20,9 +20,9 @@ _SD_FACTORS = 0.6, 1.0, 1.7
 
 
 def chance_of_better(models: Models, margin: float, generator: torch.Generator) -> float:
-    """That an available or pending candidate is feasible and beats the best by `margin`; or, with
-    several goals, joins the front once the first goal's loss is raised by `margin`.
+    """The chance that an available or pending candidate is feasible and wins by `margin`.
 
+    With several goals, it must join the front once its first loss is raised by `margin`.
     The likeliest candidates are drawn jointly, since neighbours succeed or fail together. The
     others count as independent, which errs toward going on.
     """
@@ -32,10 +32,12 @@ def chance_of_better(models: Models, margin: float, generator: torch.Generator) 
         return 0.0
     chances = torch.cat([_chances(models, part, margin) for part in rows.split(_CHUNK)], dim=1)
     likeliest = chances.mean(0).topk(min(len(rows), _JOINT)).indices
-    none_else = (-chances.index_fill(1, likeliest, 0)).log1p().sum(1).exp()
+    none_of_the_rest = (-chances.index_fill(1, likeliest, 0)).log1p().sum(1).exp()
     rows = rows[likeliest]
 
-    losses = torch.stack([_drawn_losses(one, rows, generator) for one in models.objectives], dim=-1)
+    losses = torch.stack(
+        [_drawn_losses(objective, rows, generator) for objective in models.objectives], dim=-1
+    )
     if problem.goal.counts_hits and len(problem.goals) == 1:
         is_better = losses[..., 0] == 0
     else:
@@ -43,23 +45,26 @@ def chance_of_better(models: Models, margin: float, generator: torch.Generator) 
         is_better = losses.isfinite().all(-1)
         for member in losses.new_tensor(models.front):
             is_better &= (losses < member).any(-1)
-    none = (1 - is_better * models.log_feasibility(rows).exp()).prod(-1).mean(-1)
-    return float(1 - (none_else * none).mean())
+    successes = is_better * models.log_feasibility(rows).exp()  # (factors, draws, rows)
+    none_of_the_likeliest = (1 - successes).prod(-1).mean(-1)
+    return float(1 - (none_of_the_rest * none_of_the_likeliest).mean())
 
 
 def _chances(models: Models, rows: Tensor, margin: float) -> Tensor:
-    """(factors, rows): each candidate's own chance."""
-    forecasts = {one.name: one.model.forecast(rows) for one in models.objectives}
+    """(factors, rows): each candidate's chance of being feasible and better, by sd factor."""
+    forecasts = {objective.name: objective.model.forecast(rows) for objective in models.objectives}
 
     def widened(factor: float) -> dict[str, Marginals]:
-        return {name: replace(one, sd=factor * one.sd) for name, one in forecasts.items()}
+        return {
+            name: replace(forecast, sd=factor * forecast.sd) for name, forecast in forecasts.items()
+        }
 
     logs = [models.log_chance_of_better(widened(factor), margin) for factor in _SD_FACTORS]
     return (torch.stack(logs) + models.log_feasibility(rows)).exp()
 
 
 def _drawn_losses(objective: Objective, rows: Tensor, generator: torch.Generator) -> Tensor:
-    """(factors, draws, rows): from the forecasts, with the model's correlations if it has any."""
+    """(factors, draws, rows): losses drawn from the forecasts, jointly if the model allows it."""
     forecast = objective.model.forecast(rows)
     scores = draws.normal((_DRAWS, len(rows)), forecast.mean, generator)
     if (covariance := objective.model.covariance(rows)) is not None:
@@ -71,5 +76,6 @@ def _drawn_losses(objective: Objective, rows: Tensor, generator: torch.Generator
         scores = scores @ torch.nn.functional.normalize(root, dim=0, eps=1e-150)
     factors = scores.new_tensor(_SD_FACTORS)[:, None, None]
     values = replace(forecast, warp=forecast.warp.without_floor()).value(factors * scores)
-    values[:, int(CHANCE_OF_NO_FLOOR * _DRAWS) :].clamp_(min=forecast.warp.floor)
+    draws_without_floor = int(CHANCE_OF_NO_FLOOR * _DRAWS)
+    values[:, draws_without_floor:].clamp_(min=forecast.warp.floor)
     return objective.goal.losses(values)

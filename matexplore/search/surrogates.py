@@ -74,18 +74,21 @@ class FromFunction(Surrogate):
             raise InputError(
                 f"the surrogate returned a {type(model).__name__}; return the fitted BoTorch model"
             )
-        return FittedBoTorch(model, x.to(_precision_of(model)), warp, rows, values)
+        return FittedBoTorch(model, x.to(_precision_of(model)), warp=warp, rows=rows, values=values)
 
 
 def cheaper_readings(problem: Problem, outcome: Outcome) -> dict[str, Readings]:
-    """Those of each cheaper fidelity of the outcome that can yet be put into its units."""
+    """The readings of each cheaper fidelity that can be converted, in the outcome's units."""
     if outcome.goal is None:
         return {}
-    found = {}
+    cheaper = {}
     for other in problem.outcomes:
-        if other.fidelity and (converted := in_units_of(outcome.readings, other.readings)):
-            found[other.name] = converted
-    return found
+        if other.fidelity is None:
+            continue
+        converted = in_units_of(costly=outcome.readings, cheap=other.readings)
+        if converted is not None:
+            cheaper[other.name] = converted
+    return cheaper
 
 
 def plain_values(problem: Problem, outcome: Outcome) -> tuple[Tensor, Tensor]:
@@ -102,7 +105,7 @@ def plain_values(problem: Problem, outcome: Outcome) -> tuple[Tensor, Tensor]:
 
 @contextmanager
 def seeded(generator: torch.Generator, device: torch.device) -> Iterator[None]:
-    """BoTorch draws from torch's global state, so that follows `generator` and is put back."""
+    """Seed torch's global state, from which BoTorch draws, by `generator`; then restore it."""
     seed = int(torch.randint(1 << 62, (), generator=generator, device=generator.device))
     gpus = [device] if device.type == "cuda" else []
     with torch.random.fork_rng(gpus):
@@ -114,11 +117,11 @@ def seeded(generator: torch.Generator, device: torch.device) -> Iterator[None]:
 
 
 def _precision_of(model: Model) -> torch.dtype:
-    """A user's model may have chosen float32, which its training data or its parameters show."""
+    """The dtype of the model's training data or parameters, since a user may choose float32."""
     tensors: list[object] = []
     if isinstance(model, torch.nn.Module):
         for module in model.modules():
             tensors += getattr(module, "train_inputs", None) or []
         tensors += model.parameters()
-    held = (tensor.dtype for tensor in tensors if isinstance(tensor, Tensor))
-    return next((dtype for dtype in held if dtype.is_floating_point), torch.float64)
+    dtypes = (tensor.dtype for tensor in tensors if isinstance(tensor, Tensor))
+    return next((dtype for dtype in dtypes if dtype.is_floating_point), torch.float64)

@@ -10,7 +10,8 @@ from matexplore.search.problem import Outcome, Problem
 from matexplore.search.surrogates import Surrogate
 
 _FOLDS = 10
-_FEWER_FOLDS, _MANY_VALUES = 3, 300  # with so many, losing a third changes a model little
+_MANY_VALUES = 300  # with so many, losing a third changes a model little
+_FEWER_FOLDS = 3
 
 
 def cross_validated(
@@ -26,12 +27,13 @@ def cross_validated(
     columns: dict[str, Tensor] = {}
     for fold in range(folds):
         held_out = rows[fold::folds]
-        others = tuple(_without(held_out, one) for one in problem.outcomes)
-        model = fit_outcome(
-            replace(problem, outcomes=others), _without(held_out, outcome), surrogate, generator
-        )
+        outcomes = tuple(_without(held_out, other) for other in problem.outcomes)
+        training = replace(problem, outcomes=outcomes)
+        model = fit_outcome(training, _without(held_out, outcome), surrogate, generator)
         for key, values in model.forecast(held_out).summary().items():
-            columns.setdefault(key, values.new_empty(len(rows)))[fold::folds] = values
+            if key not in columns:
+                columns[key] = values.new_empty(len(rows))
+            columns[key][fold::folds] = values
     return columns
 
 

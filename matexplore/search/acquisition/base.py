@@ -64,6 +64,9 @@ def random_scalarization(
     ]
     units = torch.stack(spreads)
     weights = units.where(units > 0, 1) * draws.normal(units.shape, units, generator).abs()
-    return lambda utilities: (
-        (torch.column_stack(list(utilities)) - models.reference) / weights
-    ).amin(1)
+
+    def scalarize(utilities: Sequence[Tensor]) -> Tensor:
+        gains = torch.column_stack(list(utilities)) - models.reference
+        return (gains / weights).amin(1)
+
+    return scalarize

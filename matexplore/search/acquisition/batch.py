@@ -26,14 +26,14 @@ def top(scorer: Scorer, models: Models, count: int) -> list[int]:
 
 def greedy(scorer: Scorer, models: Models, count: int) -> list[int]:
     """One pick at a time. The rest are then scored again, with that one under way."""
-    left = models.problem.available.nonzero()[:, 0]
+    remaining = models.problem.available.nonzero()[:, 0]
     pending = models.problem.pending
     steps = track(range(count), "Choosing") if count > 1 else range(1)
     for _ in steps:
-        rows, scores = scorer(left, pending)
+        rows, scores = scorer(remaining, pending)
         pick = rows[scores.nan_to_num(-torch.inf).argmax()[None]]
-        # As the rows rise, this drops the pick without asking a GPU how many are left.
-        left = left[:-1].where(left[:-1] < pick, left[1:])
+        # The rows are sorted, so this drops the pick without asking a GPU how many are left.
+        remaining = remaining[:-1].where(remaining[:-1] < pick, remaining[1:])
         pending = torch.cat([pending, pick])
     return pending[-count:].tolist()
 
@@ -55,7 +55,10 @@ BATCH_RULES: dict[str, BatchRule] = {"diverse": diverse, "greedy": greedy, "top"
 def diverse_rows(
     model: FittedModel, listed: Tensor, log_scores: Tensor, pending: Tensor, count: int
 ) -> Tensor:
-    """`count` of the rows `listed`. Each pick adds one column to a Cholesky factor."""
+    """Pick `count` of the rows `listed` by the rule of `diverse`.
+
+    Each pending row, and then each pick, adds one column to a Cholesky factor of the covariance.
+    """
     log_scores = finite(log_scores)
     if count == 1 and not len(pending):
         return listed[log_scores.argmax()[None]]
@@ -65,21 +68,23 @@ def diverse_rows(
         return listed[log_scores.topk(count).indices]
     scores = torch.cat([log_scores.new_zeros(len(pending)), log_scores])
     noise = covariance.noise
-    whole = covariance.variance + noise
-    near = _in_copy_distances(model, rows)
+    variance = covariance.variance + noise
+    points = _in_copy_distances(model, rows)
 
-    factor = near.new_zeros(len(pending) + min(count, MAX_JOINT), len(rows))
-    left = whole.clone()
+    factor = points.new_zeros(len(pending) + min(count, MAX_JOINT), len(rows))
+    variance_left = variance.clone()
     penalized = scores
     order = []
     for step in range(len(factor)):
-        pick = rows.new_full((1,), step) if step < len(pending) else penalized.argmax()[None]
-        column = covariance.rows(pick) + (noise[pick] * noise).sqrt() * rbf(near[pick], near)
+        is_pending = step < len(pending)
+        pick = rows.new_full((1,), step) if is_pending else penalized.argmax()[None]
+        shared_noise = (noise[pick] * noise).sqrt() * rbf(points[pick], points)
+        column = covariance.rows(pick) + shared_noise
         column -= factor[:step, pick].T @ factor[:step]
-        factor[step] = column[0] / (left[pick] + 1e-6 * whole[pick]).sqrt()
-        left = (left - factor[step].square()).clamp(min=0)
+        factor[step] = column[0] / (variance_left[pick] + 1e-6 * variance[pick]).sqrt()
+        variance_left = (variance_left - factor[step].square()).clamp(min=0)
         scores = scores.index_fill(0, pick, -torch.inf)
-        penalized = scores + (left / whole).clamp(min=1e-12).log()
+        penalized = scores + (variance_left / variance).clamp(min=1e-12).log()
         order.append(pick)
     order.append(penalized.topk(max(count - MAX_JOINT, 0)).indices)
     return rows[torch.cat(order)[len(pending) :]]
@@ -88,18 +93,19 @@ def diverse_rows(
 def log_novelty(model: FittedModel, rows: Tensor, pending: Tensor) -> Tensor:
     """(len(rows),): far below 0 for a near-copy of a pending candidate, and else about 0."""
     pending = pending[-MAX_JOINT:]
-    near = _in_copy_distances(model, torch.cat([pending, rows]))
-    likeness = rbf(near[: len(pending)], near[len(pending) :])
+    points = _in_copy_distances(model, torch.cat([pending, rows]))
+    likeness = rbf(points[: len(pending)], points[len(pending) :])
     return (1 - likeness.square()).clamp(min=1e-12).log().sum(0)
 
 
 def _in_copy_distances(model: FittedModel, rows: Tensor) -> Tensor:
+    """The inputs of these rows, in units of the distance within which two are near-copies."""
     radius = model.x.var(0, correction=0).sum().sqrt()
     return model.x[rows].double() / (_COPY_DISTANCE * radius)
 
 
 def finite(scores: Tensor) -> Tensor:
-    """With NaN and -inf as a very low number, so that -inf can mark what is already picked."""
+    """Replace NaN and -inf by a very low number, so that -inf can mark what is already picked."""
     return scores.nan_to_num(-torch.inf).clamp(min=torch.finfo(scores.dtype).min / 2)
 
 

@@ -16,11 +16,16 @@ from matexplore.devices import chunk_entries, spare_bytes
 from matexplore.search.acquisition.quadrature import sqrt_matmul
 from matexplore.search.models.posterior import Posterior
 
-_TILE = 384
+_TILE = 384  # candidates along each side of a tile, on a CPU
 _PIVOTS_PER_BLOCK = 64
-_RANK, _CACHE_BYTES = 768, 1 << 29  # on a CPU
-_ROUNDING = 2e-8  # that of float32, on average
-_HEAD = 96
+_CPU_RANK = 768
+_MOST_GPU_RANK = 4096
+_CPU_CACHE_BYTES = 1 << 29
+_ROUNDING = 2e-8  # the mean relative error of float32
+_HEAD = 96  # leading rows of the factor, which come off a tile before it is rounded to float32
+# Multiples of irrational numbers, modulo 1, serve as uniform numbers that need no generator.
+_GOLDEN_STEP = 0.6180339887498949
+_BLOCK_STEP = 0.41421356
 
 
 class TiledKernel:
@@ -40,7 +45,7 @@ class TiledKernel:
         self._room = cache_bytes
 
     def matmul(self, rows: Tensor) -> Tensor:
-        """rows: (count, candidates)"""
+        """The product of rows: (count, candidates) with the covariance."""
         parts = [part.to(self._dtype).contiguous() for part in rows.split(self._size, dim=-1)]
         sums = [torch.zeros_like(part) for part in parts]
         for i in range(len(parts)):
@@ -82,32 +87,48 @@ def ciq_root_matmul(
     variance = posterior.variance
     size = len(posterior.points)
     spare = spare_bytes(variance.device) if variance.is_cuda else 0
-    rank = max(min(spare // (16 * variance.nbytes), 4096), _RANK) if rank is None else rank
-    cache_bytes = (spare // 2 or _CACHE_BYTES) if cache_bytes is None else cache_bytes
-    if size * variance.nbytes > 4 * cache_bytes:
-        rank = rank + cache_bytes // variance.nbytes
+    column_bytes = variance.nbytes
+    if rank is None:
+        rank = max(min(spare // (16 * column_bytes), _MOST_GPU_RANK), _CPU_RANK)
+    if cache_bytes is None:
+        cache_bytes = spare // 2 or _CPU_CACHE_BYTES
+    # One triangle in float32 takes a quarter of the bytes of the whole matrix in float64.
+    is_cached = size * column_bytes <= 4 * cache_bytes
+    if not is_cached:
+        rank += cache_bytes // column_bytes
         cache_bytes = 0
-    factor, pivots, left = _deflate(posterior, variance, min(rank, size // 8))
-    others = torch.ones_like(variance).index_fill_(0, pivots, 0)
+
+    factor, pivots, variance_left = _deflate(posterior, variance, rank=min(rank, size // 8))
+    is_not_pivot = torch.ones_like(variance).index_fill_(0, pivots, 0)
     # Tiles in float32 halve the memory and the time. Their rounding would swamp the remainder, so
     # the head of the factor is taken off first, and what is then lost must lie below the jitter.
     prior = variance + posterior.explained.square().sum(0)
     slack = _ROUNDING * size**0.5 * (prior - factor[:_HEAD].square().sum(0)).mean()
-    trace, rounding = torch.stack([left.sum(), slack]).tolist()
-    is_cached = size * variance.nbytes <= 4 * cache_bytes
-    is_single = is_cached and tolerance >= 1e-3 and rounding < posterior.jitter
-    head, rest = (factor[:_HEAD], factor[_HEAD:].float()) if is_single else (None, factor)
+    trace, rounding = torch.stack([variance_left.sum(), slack]).tolist()
+    if is_cached and tolerance >= 1e-3 and rounding < posterior.jitter:
+        head = factor[:_HEAD]
+        rest = factor[_HEAD:].float()
+    else:
+        head = None
+        rest = factor
     tiles = TiledKernel(posterior, cache_bytes, head)
 
     def remainder(rows: Tensor) -> Tensor:
         explained = rows.to(rest) @ rest.T @ rest
-        return (tiles.matmul(rows) + posterior.jitter * rows - explained) * others
+        return (tiles.matmul(rows) + posterior.jitter * rows - explained) * is_not_pivot
 
     # A Schur complement's eigenvalues are no smaller than the matrix's, nor above its own trace.
     spectrum = posterior.jitter, trace
-    allowed = tolerance * variance.mean().sqrt() * noise.norm(dim=-1)
-    fine = sqrt_matmul(remainder, noise * others, spectrum, allowed, max_iterations)
-    return noise[:, pivots] @ factor[len(posterior.explained) :] + fine
+    allowed_error = tolerance * variance.mean().sqrt() * noise.norm(dim=-1)
+    from_others = sqrt_matmul(
+        remainder,
+        rhs=noise * is_not_pivot,
+        spectrum=spectrum,
+        tolerance=allowed_error,
+        max_iterations=max_iterations,
+    )
+    from_pivots = noise[:, pivots] @ factor[len(posterior.explained) :]
+    return from_pivots + from_others
 
 
 def _deflate(posterior: Posterior, variance: Tensor, rank: int) -> tuple[Tensor, Tensor, Tensor]:
@@ -120,19 +141,23 @@ def _deflate(posterior: Posterior, variance: Tensor, rank: int) -> tuple[Tensor,
     factor = points.new_empty(done + rank, len(points))
     factor[:done] = posterior.explained
     pivots = torch.empty(0, dtype=torch.long, device=points.device)
-    left = variance.clone()
-    luck = torch.arange(1, len(points) + 1, device=points.device).to(variance)
+    variance_left = variance.clone()
+    ordinals = torch.arange(1, len(points) + 1, device=points.device).to(variance)
     for start in range(0, rank, _PIVOTS_PER_BLOCK):
         # As if drawn in proportion to the variance left, which spreads a block over the pool. The
         # largest variances alone would all be outliers, which explain nothing but themselves.
-        keys = (left + posterior.jitter) / ((luck * 0.6180339887498949 + start * 0.41421356) % 1)
-        block = keys.index_fill_(0, pivots, 0).topk(min(_PIVOTS_PER_BLOCK, rank - start)).indices
+        uniform = (ordinals * _GOLDEN_STEP + start * _BLOCK_STEP) % 1
+        priorities = ((variance_left + posterior.jitter) / uniform).index_fill_(0, pivots, 0)
+        block = priorities.topk(min(_PIVOTS_PER_BLOCK, rank - start)).indices
         rows = posterior.kernel(points[block], points)
         rows.scatter_add_(1, block[:, None], rows.new_full((len(block), 1), posterior.jitter))
         rows.addmm_(factor[:done, block].T, factor[:done], alpha=-1)
         root = linalg.cholesky(rows[:, block])
-        new = factor[done : (done := done + len(block))]
-        torch.mm(linalg.lower_inverse(root), rows, out=new)
+        new_rows = factor[done : done + len(block)]
+        done += len(block)
+        torch.mm(linalg.lower_inverse(root), rows, out=new_rows)
         pivots = torch.cat([pivots, block])
-        left = (left - new.square().sum(0)).clamp(min=0).index_fill_(0, pivots, 0)
-    return factor, pivots, left
+        variance_left = (
+            (variance_left - new_rows.square().sum(0)).clamp(min=0).index_fill_(0, pivots, 0)
+        )
+    return factor, pivots, variance_left

@@ -36,17 +36,19 @@ class FromBoTorch(Acquisition):
 
     def __init__(self, make: Callable[..., Any]) -> None:
         _, *parameters = inspect.signature(make).parameters.values()
-        named = [one for one in parameters if one.kind not in (one.VAR_POSITIONAL, one.VAR_KEYWORD)]
-        required = [one.name for one in named if one.default is one.empty]
+        variadic = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
+        named = [parameter for parameter in parameters if parameter.kind not in variadic]
+        required = [parameter.name for parameter in named if parameter.default is parameter.empty]
         if missing := [name for name in required if name not in _SUPPLIED]:
             raise InputError(
                 f"the acquisition function needs {missing[0]!r}; fix its value with "
                 f"functools.partial, since only {', '.join(_SUPPLIED)} and the model are supplied"
             )
         self._make = make
-        self._takes = [one.name for one in named if one.name in _SUPPLIED]
+        self._takes = [parameter.name for parameter in named if parameter.name in _SUPPLIED]
         self._fixed: dict[str, Any] = getattr(make, "keywords", {})  # by functools.partial
-        is_multi_objective = _is_multi_objective(make) or {*self._takes} & {*_FOR_SEVERAL_GOALS}
+        self._takes_reference = any(name in _FOR_SEVERAL_GOALS for name in self._takes)
+        is_multi_objective = _is_multi_objective(make) or self._takes_reference
         self.goal_counts = range(2, MAX_GOALS + 1) if is_multi_objective else range(1, 2)
 
     def scorer(self, models: Models, count: int, generator: torch.Generator) -> Scorer:
@@ -78,17 +80,21 @@ class FromBoTorch(Acquisition):
         return scores
 
     def _arguments(self, models: Models) -> dict[str, Any]:
-        """While nothing keeps the constraints, a gain is counted from the typical candidate."""
+        """What `make` may ask for, by the name of its parameter, other than `X_pending`.
+
+        While nothing keeps the constraints, a gain is counted from the typical candidate.
+        """
         x = models.inputs
         baseline = models.baseline
         reached = models.reached
         if not len(baseline):
             first = models.objectives[0]
             tried = models.first_measured.rows
-            baseline = tried[first.utility(first.model.posterior(tried).mean).argmin()[None]]
+            utilities = first.utility(first.model.posterior(tried).mean)
+            baseline = tried[utilities.argmin()[None]]
             reached = models.reference[None]
         arguments = {"best_f": reached.max().to(x), "X_baseline": x[baseline]} | self._fixed
-        if {*self._takes} & {*_FOR_SEVERAL_GOALS}:
+        if self._takes_reference:
             reference = self._reference(models).to(x)
             arguments["ref_point"] = reference.tolist()
             if "partitioning" in self._takes and "partitioning" not in arguments:
@@ -100,7 +106,10 @@ class FromBoTorch(Acquisition):
         return arguments
 
     def _reference(self, models: Models) -> Tensor:
-        """A user's `ref_point` holds each goal's negated loss, in the property's own units."""
+        """(goals,): the reference point, as utilities.
+
+        A user's `ref_point` holds each goal's negated loss, in the property's own units.
+        """
         if "ref_point" not in self._fixed:
             return models.reference
         point = self._fixed["ref_point"]
@@ -112,19 +121,22 @@ class FromBoTorch(Acquisition):
 
 
 def _is_multi_objective(make: Callable[..., Any]) -> bool:
-    kind = getattr(make, "func", make)
-    return isinstance(kind, type) and any("MultiObjective" in c.__name__ for c in kind.__mro__)
+    kind = getattr(make, "func", make)  # within any functools.partial
+    return isinstance(kind, type) and any(
+        "MultiObjective" in base.__name__ for base in kind.__mro__
+    )
 
 
 def _utility_model(models: Models) -> Model:
+    """A BoTorch model whose outputs are the goals' utilities."""
     from matexplore.search.models.botorch_models import NegatedModel, OutcomeList, UtilityModel
 
-    def of(objective: Objective) -> Model:
+    def model_of(objective: Objective) -> Model:
         model = objective.model.botorch_model
         if not objective.goal.seeks_extreme:
             return UtilityModel(model, objective.utility)
         return model if objective.sign > 0 else NegatedModel(model)
 
     if len(models.objectives) == 1:
-        return of(models.objectives[0])
-    return OutcomeList({objective.name: of(objective) for objective in models.objectives})
+        return model_of(models.objectives[0])
+    return OutcomeList({objective.name: model_of(objective) for objective in models.objectives})

@@ -21,7 +21,7 @@ _LISTED_PER_PICK = 16  # or so many for each pick, so that a large batch has roo
 _CHUNK = 1 << 17  # candidates whose tables of gains are held at once
 _MOST_BELIEVED = 48  # pending candidates that join the front; later picks follow the ranking
 _WEIGHT_OF_ENDS = 1e-3  # of the front: small, so that they are sought once its middle is found
-_HOPE = 1.0  # standard deviations above its mean, where such a candidate is taken to lie
+_BELIEVER_SDS = 1.0  # how far above its mean such a candidate is taken to lie
 
 # Those of `LookAhead`. experiments/search/ablation.py measures what each is worth.
 _SD_FACTOR_AT_EXTREME = 2.0  # the best candidates lie in the tails, which are heavier than normal
@@ -45,7 +45,7 @@ class ExpectedImprovement(Acquisition):
 
 
 class LookAhead(Acquisition):
-    """That of `auto`. Expected improvement plans for one more trial, and a campaign has dozens.
+    """The acquisition of `auto`: expected improvement, adapted to a campaign of dozens of trials.
 
     Toward the highest or lowest value, it scores
 
@@ -91,20 +91,24 @@ class _Gain:
     density_power: float = 0.0
 
     def scorer(self, models: Models, count: int) -> Scorer:
-        listed = self._shortlist(models, size=max(_SHORTLIST, _LISTED_PER_PICK * count))
-        posteriors = self._posteriors(models, listed)
-        log_weights = models.log_weight(listed)
+        shortlist = self._shortlist(models, size=max(_SHORTLIST, _LISTED_PER_PICK * count))
+        posteriors = self._posteriors(models, shortlist)
+        log_weights = models.log_weight(shortlist)
         if self.density_power:
-            log_weights += self.density_power * models.problem.space.log_density(listed)
-        found: list[Tensor] = []
+            log_weights += self.density_power * models.problem.space.log_density(shortlist)
+        has_several_goals = len(posteriors) > 1
+        scores_by_round: list[Tensor] = []
 
         def scores(rows: Tensor, pending: Tensor) -> tuple[Tensor, Tensor]:
-            if not found or (len(posteriors) > 1 and len(found) < _MOST_BELIEVED):
+            # One goal's scores are worked out once. With several, each pick moves the front.
+            if not scores_by_round or (has_several_goals and len(scores_by_round) < _MOST_BELIEVED):
                 log_gains = _log_gains(models, posteriors, self._to_beat(models, pending))
-                if len(posteriors) > 1 and len(pending):
-                    log_gains = log_gains + log_novelty(models.first_measured, listed, pending)
-                found.append(finite(log_gains + log_weights))
-            return listed, found[-1].masked_fill(~torch.isin(listed, rows), -torch.inf)
+                if has_several_goals and len(pending):
+                    log_gains = log_gains + log_novelty(models.first_measured, shortlist, pending)
+                scores_by_round.append(finite(log_gains + log_weights))
+            return shortlist, scores_by_round[-1].masked_fill(
+                ~torch.isin(shortlist, rows), -torch.inf
+            )
 
         return scores
 
@@ -119,28 +123,34 @@ class _Gain:
             _log_gains(models, self._posteriors(sketch, part), to_beat) + sketch.log_weight(part)
             for part in rows.split(_CHUNK)
         ]
-        return rows[finite(torch.cat(scores)).topk(size).indices.sort().values]
+        highest = finite(torch.cat(scores)).topk(size).indices
+        return rows[highest.sort().values]
 
     def _posteriors(self, models: Models, rows: Tensor) -> list[Marginals]:
         posteriors = [objective.model.posterior(rows) for objective in models.objectives]
-        return [replace(one, sd=self.sd_factor * one.sd) for one in posteriors]
+        return [replace(posterior, sd=self.sd_factor * posterior.sd) for posterior in posteriors]
 
     def _to_beat(self, models: Models, pending: Tensor) -> NDArray[np.float64]:
         """(points, goals): the utilities from which a gain is counted."""
         points = models.reached
         if len(models.objectives) > 1 and len(pending):
-            hoped = [
-                objective.optimistic(objective.model.forecast(pending[-_MOST_BELIEVED:]), sds=_HOPE)
+            latest = pending[-_MOST_BELIEVED:]
+            believed = [
+                objective.optimistic(objective.model.forecast(latest), sds=_BELIEVER_SDS)
                 for objective in models.objectives
             ]
-            points = torch.cat([points, torch.column_stack(hoped)])
+            points = torch.cat([points, torch.column_stack(believed)])
         elif self.quantile < 1 and len(points):
             points = points.quantile(self.quantile, dim=0, keepdim=True)
         return thinned_front(points.cpu().numpy())
 
 
 def _log_gains(models: Models, posteriors: list[Marginals], to_beat: NDArray[np.float64]) -> Tensor:
-    """While there is nothing to beat, the gain of one goal is counted from the median too."""
+    """(candidates,): the log expected improvement over `to_beat`, of one goal or the hypervolume.
+
+    For several goals it is log(EHVI from the median + _WEIGHT_OF_ENDS * EHVI from the worst).
+    While there is nothing to beat, the gain of one goal is counted from the median too.
+    """
     if len(posteriors) == 1:
         level = to_beat.max() if len(to_beat) else models.reference[0]
         return models.objectives[0].log_gain(float(level), posteriors[0])
@@ -148,8 +158,7 @@ def _log_gains(models: Models, posteriors: list[Marginals], to_beat: NDArray[np.
         cache(partial(objective.log_gain_in_units, posterior=posterior))
         for objective, posterior in zip(models.objectives, posteriors, strict=True)
     ]
-    middle, whole = (
-        log_sum_over_open_boxes(to_beat, reference, log_tails)
-        for reference in models.landmarks.cpu().numpy()
-    )
-    return middle.logaddexp(whole + math.log(_WEIGHT_OF_ENDS))
+    median, worst = models.landmarks.cpu().numpy()
+    from_median = log_sum_over_open_boxes(to_beat, median, log_tails)
+    from_worst = log_sum_over_open_boxes(to_beat, worst, log_tails)
+    return from_median.logaddexp(from_worst + math.log(_WEIGHT_OF_ENDS))

@@ -7,7 +7,7 @@ one takes true bounds on the spectrum, stops on a bound of the error, and raises
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 import torch
@@ -43,12 +43,13 @@ def sqrt_matmul(
     `matmul` maps rows (count, n) to their products with K, whose eigenvalues lie in `spectrum`.
     The solver is multi-shift conjugate gradients.
     """
-    shifts, weights = (
-        upload(values, rhs.device).to(rhs)[:, None, None] for values in nodes(*spectrum)
+    lowest, highest = spectrum
+    shifts, weights = (  # each (nodes, 1, 1)
+        upload(values, rhs.device).to(rhs)[:, None, None] for values in nodes(lowest, highest)
     )
     residual = rhs.clone()
     direction = rhs.clone()
-    directions = rhs.repeat(_NODES, 1, 1)
+    shifted_directions = rhs.repeat(_NODES, 1, 1)
     root = weights.sum() * rhs
     squared = rhs.square().sum(-1, keepdim=True)
     step = torch.ones_like(squared)
@@ -58,28 +59,30 @@ def sqrt_matmul(
     tiny = torch.finfo(rhs.dtype).tiny
     inverse_squares = torch.zeros_like(damping)
 
-    steps = range(max_iterations + 1)
-    for iteration in track(steps, "CIQ steps, at most") if rhs.shape[-1] > _SLOW else steps:
+    iterations: Iterable[int] = range(max_iterations + 1)
+    if rhs.shape[-1] > _SLOW:
+        iterations = track(iterations, "CIQ steps, at most")
+    for iteration in iterations:
         # A system's error is at most (sum of |residual|^-2 so far)^(-1/2) over its least
         # eigenvalue (Meurant and Tichý 2019). Unlike the residual itself, that only falls.
         inverse_squares += 1 / (damping.square() * squared)
-        errors = inverse_squares.rsqrt() / (shifts + spectrum[0])
+        errors = inverse_squares.rsqrt() / (shifts + lowest)
         bound = (weights * shifts * errors).sum(0)[:, 0]
         if iteration == max_iterations or all_done(~(bound > tolerance), iteration):
             break
         product = matmul(direction)
         curvature = (direction * product).sum(-1, keepdim=True)
-        previous = step
+        previous_step = step
         step = (squared + tiny) / (curvature + tiny)
-        decay = 1 / (1 + step * shifts + step * momentum / previous * (1 - decay))
-        root -= (weights * shifts * step * decay * directions).sum(0)
+        decay = 1 / (1 + step * shifts + step * momentum / previous_step * (1 - decay))
+        root -= (weights * shifts * step * decay * shifted_directions).sum(0)
         residual -= step * product
-        before = squared
+        previous_squared = squared
         squared = residual.square().sum(-1, keepdim=True)
-        momentum = squared / (before + tiny)
+        momentum = squared / (previous_squared + tiny)
         damping = damping * decay
         damping = damping * (damping > 1e-100)  # long converged; spare the CPU its denormals
-        directions.mul_(momentum * decay**2 * (damping > 0)).addcmul_(damping, residual)
+        shifted_directions.mul_(momentum * decay**2 * (damping > 0)).addcmul_(damping, residual)
         direction = residual + momentum * direction
     if (bound <= tolerance).all():
         return root

@@ -20,13 +20,13 @@ from matexplore.search.outcome_models import Models
 
 
 def sample_ciq(posterior: Posterior, count: int, generator: torch.Generator) -> Tensor:
-    """Exact to a set tolerance; quadratic time and linear memory."""
+    """Draw by contour integral quadrature: exact to a tolerance; quadratic time, linear memory."""
     noise = draws.normal((count, len(posterior.points)), posterior.points, generator)
     return posterior.mean + ciq_root_matmul(posterior, noise)
 
 
 def sample_cholesky(posterior: Posterior, count: int, generator: torch.Generator) -> Tensor:
-    """Exact; cubic time and quadratic memory."""
+    """Draw with the Cholesky factor of the covariance: exact; cubic time and quadratic memory."""
     noise = draws.normal((count, len(posterior.points)), posterior.points, generator)
     root: Tensor = torch.linalg.cholesky(dense_covariance(posterior))
     return posterior.mean + noise @ root.T
@@ -58,14 +58,16 @@ class ThompsonSampling(Acquisition):
         if sampler is sample_pathwise and _only_the_peak_counts(models):
             sampler = sample_pathwise_peak
         objectives = models.objectives
-        functions = [one.model.draws(count, sampler, generator) for one in objectives]
+        function_streams = [
+            objective.model.draws(count, sampler, generator) for objective in objectives
+        ]
 
         def scores(rows: Tensor, pending: Tensor) -> tuple[Tensor, Tensor]:
             scalarized = random_scalarization(models, generator)
-            utilities = [
-                objective.utility(next(drawn)(rows))
-                for objective, drawn in zip(objectives, functions, strict=True)
-            ]
+            utilities = []
+            for objective, stream in zip(objectives, function_streams, strict=True):
+                function = next(stream)
+                utilities.append(objective.utility(function(rows)))
             reached = scalarized(models.reached.unbind(1))
             return rows, as_log_gains(scalarized(utilities), reached) + models.log_weight(rows)
 
@@ -73,6 +75,7 @@ class ThompsonSampling(Acquisition):
 
 
 def _only_the_peak_counts(models: Models) -> bool:
+    """Whether the pick is the draw's highest point, so that its other values may be rough."""
     problem = models.problem
     is_plain = len(problem.outcomes) == 1 and not problem.constraints and problem.runs is None
     return is_plain and problem.goal == Maximize()

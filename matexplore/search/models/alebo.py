@@ -27,15 +27,25 @@ METRIC_PRIOR_SD = 1.0
 # The rewards are standardised. Left free, s^2 grows until draws favour whatever lies far away.
 LOG_OUTPUTSCALE_PRIOR_SD = 0.5
 
+_MOST_LOG_OUTPUTSCALE = 5  # s^2 stays where the fixed noise keeps the covariance well conditioned
+_DIFFERENCE_STEP = 1e-5  # of the finite differences that give the Hessian's diagonal
+
+# The parts of a vector of hyperparameters.
+_TRIANGLE = slice(None, -2)
+_LOG_OUTPUTSCALE = -2
+_MEAN = -1
+
 
 def log_prior(vector: Tensor) -> Tensor:
-    """Up to a constant. vector: (..., parameters), as `ALEBOGP.hyperparameters`."""
+    """The log prior of vector: (..., parameters), up to a constant; see `hyperparameters`."""
     return -(_precisions(vector) * vector.square()).sum(-1) / 2
 
 
 def _precisions(vector: Tensor) -> Tensor:
-    ends = vector.new_full((1,), LOG_OUTPUTSCALE_PRIOR_SD**-2), vector.new_zeros(1)
-    return torch.cat([vector.new_full((vector.shape[-1] - 2,), METRIC_PRIOR_SD**-2), *ends])
+    """(parameters,): the prior precision of each hyperparameter. The mean's prior is flat."""
+    of_triangle = vector.new_full((vector.shape[-1] - 2,), METRIC_PRIOR_SD**-2)
+    of_log_outputscale = vector.new_full((1,), LOG_OUTPUTSCALE_PRIOR_SD**-2)
+    return torch.cat([of_triangle, of_log_outputscale, vector.new_zeros(1)])
 
 
 class MahalanobisKernel(Kernel):
@@ -79,30 +89,33 @@ class ALEBOGP(SingleTaskGP):
 
     def set_hyperparameters(self, vector: Tensor) -> None:
         self.train()  # drops the cached posterior
-        self.covar_module.base_kernel.initialize(triangle=vector[:-2])
-        self.covar_module.outputscale = vector[-2].exp()
-        self.mean_module.constant = vector[-1]
+        self.covar_module.base_kernel.initialize(triangle=vector[_TRIANGLE])
+        self.covar_module.outputscale = vector[_LOG_OUTPUTSCALE].exp()
+        self.mean_module.constant = vector[_MEAN]
         self.eval()
 
     def negative_log_posterior(self, vector: Tensor) -> Tensor:
-        """Of the hyperparameters, up to a constant. vector: (parameters,)"""
+        """Minus the log posterior of the hyperparameters vector: (parameters,), plus a constant."""
         value, gradient, _ = self._slope(vector.detach()[None])
         return with_tangent(value[0], gradient[0] @ vector)
 
     def _slope(self, vectors: Tensor) -> Slope:
-        """That of `negative_log_posterior` at vectors: (batch, parameters), in closed form."""
-        (x,), y = self.train_inputs, self.train_targets
+        """`negative_log_posterior` and its gradient in closed form, at (batch, parameters)."""
+        (x,) = self.train_inputs
         x = x - x.mean(0)
-        z = x @ _upper(vectors[:, :-2], x.shape[-1]).mT
-        kernel = rbf(z, z).mul_(vectors[:, -2, None, None].exp())
-        noisy = kernel + self.likelihood.noise.detach().diag()
-        value, slope, alpha = evidence_terms(noisy, y - vectors[:, -1:])
-        pull = slope.mul_(kernel)
-        by_metric = 2 * z.mT @ (pull @ x - pull.sum(-1, keepdim=True) * x)
-        rows, columns = torch.triu_indices(*by_metric.shape[1:], device=x.device)
-        gradient = torch.column_stack(
-            [by_metric[:, rows, columns], pull.sum((1, 2)), -alpha.sum(1)]
-        )
+        z = x @ _upper(vectors[:, _TRIANGLE], x.shape[-1]).mT
+        kernel = rbf(z, z).mul_(vectors[:, _LOG_OUTPUTSCALE, None, None].exp())
+        covariance = kernel + self.likelihood.noise.detach().diag()
+        residual = self.train_targets - vectors[:, _MEAN, None]
+        value, by_covariance, by_residual = evidence_terms(covariance, residual)
+
+        by_log_kernel = by_covariance.mul_(kernel)
+        by_metric = 2 * z.mT @ (by_log_kernel @ x - by_log_kernel.sum(-1, keepdim=True) * x)
+        rows, columns = torch.triu_indices(x.shape[-1], x.shape[-1], device=x.device)
+        by_triangle = by_metric[:, rows, columns]
+        by_log_outputscale = by_log_kernel.sum((1, 2))
+        by_mean = -by_residual.sum(1)
+        gradient = torch.column_stack([by_triangle, by_log_outputscale, by_mean])
         return Slope(value - log_prior(vectors), gradient + _precisions(vectors) * vectors)
 
     def fit(
@@ -112,22 +125,25 @@ class ALEBOGP(SingleTaskGP):
         starts = [] if warm_start is None else [warm_start]
         starts += [self._random_start(generator) for _ in range(restarts - len(starts))]
         high = torch.full_like(starts[0], torch.inf)
-        high[-2:-1].fill_(
-            5
-        )  # s^2 stays where the fixed noise keeps the covariance well conditioned
+        high[_LOG_OUTPUTSCALE].fill_(_MOST_LOG_OUTPUTSCALE)
         with threads_for(len(self.train_targets) ** 3):
-            values, found = minimize(self._slope, torch.stack(starts), -high, high, rounds=66)
-        self.set_hyperparameters(found[values.argmin()[None]][0])
+            values, optima = minimize(self._slope, torch.stack(starts), -high, high, rounds=66)
+        self.set_hyperparameters(optima[values.argmin()[None]][0])
 
     def laplace_sd(self) -> Tensor:
         """(triangle,): the posterior sd of each entry of U, from the diagonal of the Hessian."""
-        vector, step = self.hyperparameters, 1e-5
+        vector = self.hyperparameters
         gradient = self._slope(vector[None]).gradient[0]
-        size = len(vector) - 2
-        count = chunk_entries(vector.device, 1 << 17) // len(self.train_targets) ** 2 + 1
-        moves = torch.eye(size, len(vector), dtype=vector.dtype, device=vector.device).split(count)
-        changes = [((self._slope(vector + step * m).gradient - gradient) * m).sum(1) for m in moves]
-        curvature = torch.cat(changes) / step
+        triangle_size = len(vector) - 2
+        chunk_size = chunk_entries(vector.device, 1 << 17) // len(self.train_targets) ** 2 + 1
+        unit_vectors = torch.eye(
+            triangle_size, len(vector), dtype=vector.dtype, device=vector.device
+        )
+        changes = []
+        for directions in unit_vectors.split(chunk_size):
+            moved = self._slope(vector + _DIFFERENCE_STEP * directions).gradient
+            changes.append(((moved - gradient) * directions).sum(1))
+        curvature = torch.cat(changes) / _DIFFERENCE_STEP
         return curvature.clamp(min=METRIC_PRIOR_SD**-2).rsqrt()
 
     def sample_metrics(self, count: int, generator: torch.Generator) -> Tensor:
@@ -138,24 +154,36 @@ class ALEBOGP(SingleTaskGP):
         return _upper(triangles, kernel.features)
 
     def joint_posterior(self, X: Tensor, metric: Tensor | None = None) -> RBFPosterior:
-        """Over X: (candidates, features), given `metric`: (features, features) or the fitted U."""
-        return self.conditioned()(
-            X, self.covar_module.base_kernel.metric if metric is None else metric
-        )
+        """The posterior over X: (candidates, features).
+
+        metric: (features, features) takes the place of the fitted U.
+        """
+        if metric is None:
+            metric = self.covar_module.base_kernel.metric
+        posterior_at = self.conditioned()
+        return posterior_at(X, metric)
 
     def conditioned(self) -> Callable[[Tensor, Tensor], RBFPosterior]:
         """`joint_posterior` for many metrics, with the other hyperparameters read only once."""
         (x,) = self.train_inputs
-        data = (self.train_targets, self.likelihood.noise.detach())
-        level = self.covar_module.outputscale.item(), self.mean_module.constant.item()
+        targets = self.train_targets
+        noise = self.likelihood.noise.detach()
+        outputscale = self.covar_module.outputscale.item()
+        constant = self.mean_module.constant.item()
 
         @torch.no_grad()
-        def at(X: Tensor, metric: Tensor) -> RBFPosterior:
+        def posterior_at(X: Tensor, metric: Tensor) -> RBFPosterior:
             shift = -x.mean(0) @ metric.T
-            points, known = (torch.addmm(shift, p, metric.T) for p in (X, x))
-            return RBFPosterior(points, known, *data, *level)
+            return RBFPosterior(
+                points=torch.addmm(shift, X, metric.T),
+                train_points=torch.addmm(shift, x, metric.T),
+                train_values=targets,
+                noise=noise,
+                outputscale=outputscale,
+                constant=constant,
+            )
 
-        return at
+        return posterior_at
 
     def _random_start(self, generator: torch.Generator) -> Tensor:
         """ALEBO's start: the metric that an isotropic kernel has in a random embedding."""
@@ -189,6 +217,7 @@ def linear_gp(train_X: Tensor, train_Y: Tensor) -> SingleTaskGP:
 
 
 def _upper(triangle: Tensor, size: int) -> Tensor:
+    """(..., size, size): the upper triangular matrices with these entries, row by row."""
     rows, columns = torch.triu_indices(size, size, device=triangle.device)
     matrix = triangle.new_zeros(*triangle.shape[:-1], size, size)
     matrix[..., rows, columns] = triangle

@@ -66,9 +66,10 @@ class PropertyModel(_SingleOutput):
         means = (mixture.weights[:, None] @ cross).view(len(cross), -1, q)
         explained = mixture.given.whiten(cross).unflatten(-1, (-1, q)).transpose(1, 2)
         mean = torch.tensordot(mixture.probabilities, means, dims=1)
-        apart = (means - mean)[..., None]
-        each = mixture.kernels.within(groups) - explained.mT @ explained + apart @ apart.mT
-        covariance = torch.tensordot(mixture.probabilities, each, dims=1).view(*batch, q, q)
+        # By the law of total covariance: each member's own, plus the spread of their means.
+        offsets = (means - mean)[..., None]
+        by_member = mixture.kernels.within(groups) - explained.mT @ explained + offsets @ offsets.mT
+        covariance = torch.tensordot(mixture.probabilities, by_member, dims=1).view(*batch, q, q)
         if isinstance(observation_noise, Tensor):
             covariance = covariance + observation_noise[..., 0].expand(*batch, q).diag_embed()
         elif observation_noise:
@@ -92,7 +93,8 @@ class LookupModel(_SingleOutput):
     def _posterior(self, X: Tensor, observation_noise: bool | Tensor) -> Posterior:
         points, places = X.detach().to(self._x).flatten(0, -2).unique(dim=0, return_inverse=True)
         nearest = [torch.cdist(part, self._x).argmin(1) for part in points.split(64)]
-        mean = self._values[torch.cat(nearest)[places]].view(X.shape[:-1])
+        rows = torch.cat(nearest)[places]
+        mean = self._values[rows].view(X.shape[:-1])
         return _gaussian(mean, torch.full_like(mean, self._sd**2).diag_embed())
 
 

@@ -31,30 +31,45 @@ def equivalent_values(
     side = sides[bounds]
     end = y[bounds].clamp(-_FAR, _FAR)
     # The values are conditioned on once, so that each round costs only the bounds' number cubed.
-    known = Conditioning.on(covariance[:, exact][..., exact] + errors[exact].diag())
-    white = known.whiten(covariance[:, exact][..., bounds])
-    mean = (white * known.whiten(y[exact, None])).sum(1)
-    prior = covariance[:, bounds][..., bounds] - white.mT @ white
+    given_exact = Conditioning.on(covariance[:, exact][..., exact] + errors[exact].diag())
+    explained = given_exact.whiten(covariance[:, exact][..., bounds])
+    mean = (explained * given_exact.whiten(y[exact, None])).sum(1)
+    prior = covariance[:, bounds][..., bounds] - explained.mT @ explained
 
-    precision = _LEAST_SHRINKING / prior.diagonal(dim1=1, dim2=2)
-    pull = torch.zeros_like(precision)  # the precision times the value's distance from `mean`
+    # The natural parameters of each bound's site: its precision, and that times its mean.
+    # Means are counted from `mean`.
+    tau = _LEAST_SHRINKING / prior.diagonal(dim1=1, dim2=2)
+    nu = torch.zeros_like(tau)
     for _ in range(_ROUNDS):
-        scale = precision.sqrt()
-        whole = scale[..., None] * prior * scale[:, None] + torch.ones_like(scale).diag_embed()
-        part = Conditioning(linalg.cholesky(whole)).whiten(scale[..., None] * prior)
-        posterior = prior - part.mT @ part
-        own = posterior.diagonal(dim1=1, dim2=2)
-        variance = 1 / (1 / own - precision)  # held out, as is `center`
-        center = variance * ((posterior @ pull[..., None])[..., 0] / own - pull)
-        z = side * (mean + center - end) / variance.sqrt()
-        hazard = math.sqrt(2 / math.pi) / torch.special.erfcx(-z / math.sqrt(2))
+        cavity_mean, cavity_variance = _cavities(prior, tau, nu)
+        # Cut off at the bound, the cavity's mean moves by `hazard` standard deviations, and its
+        # variance falls by the share `shrinking`. The new site has the same effect.
+        z = side * (mean + cavity_mean - end) / cavity_variance.sqrt()
+        hazard = math.sqrt(2 / math.pi) / torch.special.erfcx(-z / math.sqrt(2))  # phi / Phi
         shrinking = (hazard * (hazard + z)).clamp(_LEAST_SHRINKING, 1 - 1e-4)
-        new = shrinking / (variance * (1 - shrinking))
-        place = center + side * variance.sqrt() * hazard / shrinking
-        precision = precision.lerp(new, _DAMPING)
-        pull = pull.lerp(new * place, _DAMPING)
+        site_precision = shrinking / (cavity_variance * (1 - shrinking))
+        site_mean = cavity_mean + side * cavity_variance.sqrt() * hazard / shrinking
+        tau = tau.lerp(site_precision, _DAMPING)
+        nu = nu.lerp(site_precision * site_mean, _DAMPING)
+
     values = y.repeat(len(covariance), 1)
     variances = errors.repeat(len(covariance), 1)
-    values[:, bounds] = mean + pull / precision
-    variances[:, bounds] = 1 / precision
+    values[:, bounds] = mean + nu / tau
+    variances[:, bounds] = 1 / tau
     return values, variances
+
+
+def _cavities(prior: Tensor, tau: Tensor, nu: Tensor) -> tuple[Tensor, Tensor]:
+    """The mean and variance (batch, bounds) at each bound, given the sites of all the others.
+
+    With T = diag(tau), the posterior covariance is K - K T^1/2 (I + T^1/2 K T^1/2)^-1 T^1/2 K, for
+    the prior K: (batch, bounds, bounds).
+    """
+    scale = tau.sqrt()
+    inner = scale[..., None] * prior * scale[:, None] + torch.ones_like(scale).diag_embed()
+    explained = Conditioning(linalg.cholesky(inner)).whiten(scale[..., None] * prior)
+    posterior = prior - explained.mT @ explained
+    marginal_mean = (posterior @ nu[..., None])[..., 0]
+    marginal_variance = posterior.diagonal(dim1=1, dim2=2)
+    variance = 1 / (1 / marginal_variance - tau)
+    return variance * (marginal_mean / marginal_variance - nu), variance

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Self
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from matexplore.search.models.fitted import LEAST_VARIANCE, Covariance, FittedModel
 from matexplore.search.models.kernels import Measurements
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
     from botorch.models.model import Model
 
 _PRIOR_ERRORS = 20  # so many leave-one-out errors count as much as the GP's own error bars
+_LEAST_WIDENING = 0.5  # that the leave-one-out errors may ask for
 
 
 @dataclass
@@ -59,30 +61,31 @@ class FittedGP(FittedModel):
         readings: Readings,
         cheaper: Mapping[str, Readings] | None = None,
     ) -> Self:
-        """x: (candidates, columns), as `prior` expects them. `cheaper` are in the same units."""
+        """Fit the GPs to the readings, and to any `cheaper` ones, which are in the same units.
+
+        x: (candidates, columns), as `prior` expects them.
+        """
         cheaper = cheaper or {}
-        every = reduce(Readings.joined, cheaper.values(), readings)
-        measured = Measurements(x[every.rows], every.rows)
-        if cheaper:
-            parts = enumerate([readings, *cheaper.values()])
-            fidelities = [torch.full_like(part.rows, number) for number, part in parts]
-            measured = Measurements(measured.x, measured.rows, torch.cat(fidelities), len(cheaper))
-        mixture, warp = fit_mixture(prior, measured, every)
+        all_readings = reduce(Readings.joined, cheaper.values(), readings)
+        measured = _measurements(x, by_fidelity=[readings, *cheaper.values()])
+        mixture, warp = fit_mixture(prior, measured, all_readings)
         if readings.focus and math.isfinite(readings.focus[0]) and not cheaper:
             # Toward a target a misfit is a nuisance, unless it is the nearest value so far. With
             # several fidelities the noise is the candidate's, so no value can have its own.
-            distances = (
-                every.values - every.values.clamp(readings.focus[0], readings.focus[-1])
-            ).abs()
-            mixture = mixture.with_heavy_tails((distances == distances.min()) | (every.sides != 0))
+            mixture = mixture.with_heavy_tails(
+                exempt=_is_nearest_to_focus(all_readings) | all_readings.is_bound
+            )
 
         rows = readings.rows
         if cheaper:
-            rows = torch.cat([rows, every.rows[~torch.isin(every.rows, rows)].unique()])
-        cheap_only = (0, len(rows) - len(readings.rows))  # as padding
-        values = torch.nn.functional.pad(readings.values, cheap_only)
-        is_plain = (readings.sds == 0) & (readings.sides == 0) | readings.doubted
-        (unsure,) = (~torch.nn.functional.pad(is_plain, cheap_only)).nonzero(as_tuple=True)
+            cheap_only = all_readings.rows[~torch.isin(all_readings.rows, rows)].unique()
+            rows = torch.cat([rows, cheap_only])
+        padding = (0, len(rows) - len(readings.rows))
+        values = pad(readings.values, padding)
+
+        # A value is its own estimate, unless it has an error bar, is a bound or is only cheap.
+        is_own_estimate = ((readings.sds == 0) & ~readings.is_bound) | readings.doubted
+        (unsure,) = (~pad(is_own_estimate, padding)).nonzero(as_tuple=True)
         estimates = warp(values)
         variances = torch.zeros_like(values)
         if len(unsure):
@@ -91,8 +94,8 @@ class FittedGP(FittedModel):
         repeats = warp.variances(readings.values, readings.sds.maximum(readings.scatters))
         repeats = repeats.where(repeats > 0, torch.inf)
 
-        misses, miss_variances = mixture.leave_one_out()
-        is_test = (every.sides == 0) & ~every.doubted
+        loo_errors, loo_variances = mixture.leave_one_out()
+        z_scores = (loo_errors / loo_variances.sqrt())[all_readings.is_trusted_value]
         return cls(
             mixture=mixture,
             x=x,
@@ -101,10 +104,10 @@ class FittedGP(FittedModel):
             estimates=estimates,
             estimated_values=values,
             variances=variances,
-            repeats=torch.nn.functional.pad(repeats, cheap_only),
+            repeats=pad(repeats, padding),
             scatter=warp.variances(readings.values, readings.scatters).median(),
-            widening=_widening((misses / miss_variances.sqrt())[is_test]),
-            unexplained=min(float(misses.square().mean()), 1.0),
+            widening=_widening(z_scores),
+            unexplained=min(float(loo_errors.square().mean()), 1.0),
             fidelities=tuple(cheaper),
         )
 
@@ -129,22 +132,25 @@ class FittedGP(FittedModel):
         """Most of the noise is what the inputs miss, so a measured candidate keeps its own."""
         mean, variance = self.mixture.moments(self.x, rows)
         places = self.places[rows]
-        mean = mean.where(places < 0, self.estimates[places])
-        variance = variance.where(places < 0, self.variances[places])
+        is_seen = places >= 0
+        mean = torch.where(is_seen, self.estimates[places], mean)
+        variance = torch.where(is_seen, self.variances[places], variance)
         return Marginals(self.warp, mean, variance.clamp(min=LEAST_VARIANCE).sqrt())
 
     def forecast(self, rows: Tensor) -> Marginals:
         mean, variance = self.mixture.moments(self.x, rows)
         variance = self.widening**2 * (variance + self.mixture.noise) + self.scatter
         places = self.places[rows]
-        of_repeat = (self.variances + self.repeats)[places].clamp(min=LEAST_VARIANCE)
-        mean = mean.where(places < 0, self.estimates[places])
-        variance = variance.where(places < 0, of_repeat.minimum(variance))
+        repeat_variance = (self.variances + self.repeats)[places].clamp(min=LEAST_VARIANCE)
+        is_seen = places >= 0
+        mean = torch.where(is_seen, self.estimates[places], mean)
+        variance = torch.where(is_seen, repeat_variance.minimum(variance), variance)
         return Marginals(self.warp, mean, variance.sqrt())
 
     def covariance(self, rows: Tensor) -> Covariance:
-        """The members' average."""
-        kernels, probabilities = self.mixture.kernels, self.mixture.probabilities
+        """The average of the members' posterior covariances."""
+        kernels = self.mixture.kernels
+        probabilities = self.mixture.probabilities
         points = self.x[rows]
         explained = self.mixture.explained(points) * probabilities.sqrt()[:, None, None]
         explained = explained.flatten(0, 1)
@@ -172,6 +178,24 @@ class FittedGP(FittedModel):
         return [joint_of(index) for index in drawn.to(self.x.device).split(1)]
 
 
+def _measurements(x: Tensor, by_fidelity: list[Readings]) -> Measurements:
+    """Where the readings were made. The property's come first, and then each cheaper fidelity's."""
+    rows = torch.cat([readings.rows for readings in by_fidelity])
+    if len(by_fidelity) == 1:
+        return Measurements(x[rows], rows)
+    fidelities = [torch.full_like(readings.rows, n) for n, readings in enumerate(by_fidelity)]
+    return Measurements(
+        x[rows], rows, fidelities=torch.cat(fidelities), cheaper_fidelities=len(by_fidelity) - 1
+    )
+
+
+def _is_nearest_to_focus(readings: Readings) -> Tensor:
+    """(measured,): True for the values that lie nearest to the target or window."""
+    nearest_ideal = readings.values.clamp(readings.focus[0], readings.focus[-1])
+    distances = (readings.values - nearest_ideal).abs()
+    return distances == distances.min()
+
+
 def _widening(scores: Tensor) -> float:
     """The factor on sd that puts 90% of leave-one-out errors, scores: (n,), in their intervals.
 
@@ -181,6 +205,7 @@ def _widening(scores: Tensor) -> float:
     if not count:
         return 1.0
     rank = min(math.ceil(0.9 * (count + 1)), count)
-    found = max(float(scores.abs().kthvalue(rank).values) / NINETY_PERCENT, 0.5)
+    empirical = max(float(scores.abs().kthvalue(rank).values) / NINETY_PERCENT, _LEAST_WIDENING)
+    shrunk = empirical ** (count / (count + _PRIOR_ERRORS))
     # The hyperparameters saw every value, so those errors are a little too small.
-    return float(found ** (count / (count + _PRIOR_ERRORS)) * (1 + 1 / count**0.5))
+    return float(shrunk * (1 + 1 / count**0.5))

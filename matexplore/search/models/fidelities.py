@@ -16,13 +16,15 @@ FEWEST_PAIRS = 3  # candidates with both values; any two lie on a line
 
 
 def in_units_of(costly: Readings, cheap: Readings) -> Readings | None:
-    """None until enough candidates with different values have both.
+    """The cheap readings in the units of the costly ones; None until enough candidates have both.
 
     On those candidates, the cheap values get the mean and the sd of the costly ones, and the sign
     that makes them rise together. If either spans decades, that is done to the logarithms.
     """
     cheap_values, costly_values = paired_values(cheap, costly)
-    if len(cheap_values) < FEWEST_PAIRS or not cheap_values.std() > 0 < costly_values.std():
+    if len(cheap_values) < FEWEST_PAIRS:
+        return None
+    if not (cheap_values.std() > 0 and costly_values.std() > 0):
         return None
     spans_decades = LOG in (cheap.scale, costly.scale)
     cheap_warp = _warp(cheap, spans_decades).standardizing(cheap_values)
@@ -43,18 +45,18 @@ def in_units_of(costly: Readings, cheap: Readings) -> Readings | None:
 
 
 def _warp(readings: Readings, as_log: bool) -> Warp:
-    """Without a floor, which would give all poor candidates the same value."""
+    """The plain warp, but with no floor, which would give all poor candidates the same value."""
     scale = LOG if as_log and readings.values.min() >= 0 else LINEAR
     return plain_warp(readings.values, replace(readings, scale=scale, floor=-torch.inf))
 
 
-def paired_values(one: Readings, other: Readings) -> tuple[Tensor, Tensor]:
+def paired_values(first: Readings, second: Readings) -> tuple[Tensor, Tensor]:
     """The values of the candidates that have both, without bounds and slips."""
 
-    def shared_values(own: Readings, rows: Tensor) -> Tensor:
-        shared = own.take(torch.isin(own.rows, rows))
+    def shared_values(readings: Readings, rows: Tensor) -> Tensor:
+        shared = readings.take(torch.isin(readings.rows, rows))
         return shared.values[shared.rows.argsort()]
 
-    one = one.take((one.sides == 0) & ~one.doubted)
-    other = other.take((other.sides == 0) & ~other.doubted)
-    return shared_values(one, other.rows), shared_values(other, one.rows)
+    first = first.take(first.is_trusted_value)
+    second = second.take(second.is_trusted_value)
+    return shared_values(first, second.rows), shared_values(second, first.rows)

@@ -24,7 +24,7 @@ _DRAW_BUDGET = 4800  # draws times values, so that a fit takes about a hundredth
 _FEWER_WITH_FIDELITIES = 3  # since each draw is then tried with a dozen correlations
 _FULL_WEIGHT = 40  # values; the evidence of more is tempered, so that several draws stay in play
 # For each value: what halving the variance of every prediction would gain in log evidence.
-_LEAD_TO_WIN = math.log(2) / 2
+_MARGIN_TO_WIN = math.log(2) / 2
 
 
 class Sample(NamedTuple):
@@ -40,7 +40,7 @@ class Sample(NamedTuple):
     log_jacobians: Tensor
 
     def thinned(self, most: int) -> "Sample":
-        """With at most that many of the values, evenly spaced."""
+        """This sample with at most that many of its values, evenly spaced."""
         count = self.warped.shape[1]
         kept = slice(None, None, math.ceil(count / most))
         warped = self.warped[:, kept]
@@ -68,6 +68,7 @@ class Optimized(NamedTuple):
 
 
 def fit_kernels(prior: Prior, sample: Sample, optimized: Optimized | None = None) -> KernelFit:
+    """Choose a warp, and a few of the prior's draws or else the `optimized` kernel."""
     is_averaged = len(sample.measured.x) <= _MOST_TO_AVERAGE
     sample = sample.thinned(MOST_TO_FIT)
     count = len(sample.measured.x)
@@ -81,16 +82,28 @@ def fit_kernels(prior: Prior, sample: Sample, optimized: Optimized | None = None
     evidence += log_priors[:, None]
 
     if optimized is not None:
-        rivals = with_every_correlation(optimized.kernel, cheaper)
-        rival_evidence, rival_factors = log_evidence(rivals, sample, slopes[:1])
-        lead = rival_evidence.max() - optimized.cost - evidence.max()
-        if lead > (count * _LEAD_TO_WIN if is_averaged and not prior.is_open else 0):
-            kernels = rivals
-            evidence = rival_evidence
-            factors = rival_factors
+        optimized_kernels = with_every_correlation(optimized.kernel, cheaper)
+        no_lead = slopes[:1]
+        optimized_evidence, optimized_factors = log_evidence(optimized_kernels, sample, no_lead)
+        advantage = optimized_evidence.max() - optimized.cost - evidence.max()
+        needed = count * _MARGIN_TO_WIN if is_averaged and not prior.is_open else 0
+        if advantage > needed:
+            kernels = optimized_kernels
+            evidence = optimized_evidence
+            factors = optimized_factors
 
     warp = int(evidence.logsumexp((0, 1)).argmax())
-    evidence = evidence[..., warp]
+    drawn, guesses, probabilities = _members(evidence[..., warp], count, is_averaged)
+    kept = kernels.take(drawn)
+    kept = replace(kept, slopes=kept.slopes + slopes[guesses])
+    return KernelFit(warp, kept.scaled(factors[drawn, guesses, warp]), probabilities)
+
+
+def _members(evidence: Tensor, count: int, is_averaged: bool) -> tuple[Tensor, Tensor, Tensor]:
+    """The GPs to keep, by their log evidence: (kernels, guesses) from `count` values.
+
+    Returns the index of each one's kernel, that of its guess, and its probability.
+    """
     if is_averaged:
         # Only the draws are too few for their evidence. Every guess at a lead has been weighed.
         power = min(_FULL_WEIGHT / count, 1) ** 2
@@ -99,40 +112,43 @@ def fit_kernels(prior: Prior, sample: Sample, optimized: Optimized | None = None
     else:
         chosen = evidence.T.argmax()[None]
         probabilities = evidence.new_ones(1)
-    guesses = chosen // len(kernels)
-    drawn = chosen % len(kernels)
-    kept = kernels.take(drawn)
-    kept = replace(kept, slopes=kept.slopes + slopes[guesses])
-    return KernelFit(warp, kept.scaled(factors[drawn, guesses, warp]), probabilities)
+    kernel_count = len(evidence)
+    return chosen % kernel_count, chosen // kernel_count, probabilities
 
 
 def log_evidence(kernels: Kernels, sample: Sample, slopes: Tensor) -> tuple[Tensor, Tensor]:
-    """Up to a constant, and the factor on each kernel that suits best: (kernels, guesses, warps).
+    """The log evidence, up to a constant, and the factor on each kernel that suits best.
 
-    Each of slopes: (guesses, columns) adds a trend in at most one column. That is a change of rank
-    one, so all guesses share a Cholesky factor. The factor is integrated out under a prior that is
-    worth one value, which makes the evidence that of a Student's t process.
+    Both are (kernels, guesses, warps). Each of slopes: (guesses, columns) adds a trend t in at most
+    one column. That is a change of rank one, so all guesses share the Cholesky factor of K:
+
+        det(K + t t^T) = det(K) stretch,  with stretch = 1 + t^T K^-1 t
+        misfit = y^T (K + t t^T)^-1 y = y^T K^-1 y - (t^T K^-1 y)^2 / stretch
+
+    The factor on the kernel is integrated out under a prior that is worth one value, which makes
+    the evidence that of a Student's t process.
     """
     warps, n = sample.warped.shape
     groups = len(sample.errors)  # of warps that share a covariance
     covariance = kernels.covariance(sample.measured)
-    usual = expected_variance(covariance)
+    kernel_variance = expected_variance(covariance)
     covariance = covariance[:, None].expand(-1, groups, -1, -1).contiguous()
-    covariance.diagonal(dim1=2, dim2=3).addcmul_(usual[:, None, None], sample.errors)
+    covariance.diagonal(dim1=2, dim2=3).addcmul_(kernel_variance[:, None, None], sample.errors)
     root, failed = torch.linalg.cholesky_ex(covariance)
 
     trends = sample.measured.x @ slopes.sqrt().T
     values = sample.warped.reshape(groups, -1, n).mT
     columns = torch.cat([values, trends.expand(groups, -1, -1)], dim=-1)
-    white = torch.linalg.solve_triangular(root, columns, upper=False)
-    white, along = white.split([warps // groups, len(slopes)], dim=-1)
-    stretch = 1 + along.square().sum(-2)[..., None]  # (kernels, groups, guesses, 1)
-    misfit = white.square().sum(-2, keepdim=True) - (along.mT @ white).square() / stretch
+    whitened = torch.linalg.solve_triangular(root, columns, upper=False)
+    white_values, white_trends = whitened.split([warps // groups, len(slopes)], dim=-1)
+    stretch = 1 + white_trends.square().sum(-2)[..., None]  # (kernels, groups, guesses, 1)
+    overlaps = white_trends.mT @ white_values
+    misfit = white_values.square().sum(-2, keepdim=True) - overlaps.square() / stretch
 
-    variance = usual[:, None, None, None] + trends.var(0, correction=0)[:, None]
+    variance = kernel_variance[:, None, None, None] + trends.var(0, correction=0)[:, None]
     factors = (misfit + 1 / variance) / (n + 1)
-    log_volume = root.diagonal(dim1=-2, dim2=-1).log().sum(-1)[..., None, None]
-    evidence = -(n + 1) / 2 * factors.log() - log_volume - (stretch * variance).log() / 2
+    half_log_det = root.diagonal(dim1=-2, dim2=-1).log().sum(-1)[..., None, None]
+    evidence = -(n + 1) / 2 * factors.log() - half_log_det - (stretch * variance).log() / 2
     evidence = evidence.masked_fill(failed[..., None, None] > 0, -torch.inf)
     evidence = evidence.transpose(1, 2).flatten(2) + sample.log_jacobians
     return evidence, factors.transpose(1, 2).flatten(2)

@@ -63,18 +63,18 @@ class FittedModel(ABC):
 
     @abstractmethod
     def posterior(self, rows: Tensor) -> Marginals:
-        """Of the property at each row, without the noise."""
+        """The posterior of the property at each row, without the noise."""
 
     @abstractmethod
     def forecast(self, rows: Tensor) -> Marginals:
-        """Of a measurement of each row."""
+        """The predictive distribution of a measurement of each row, noise included."""
 
     @abstractmethod
     def mean_at(self, points: Tensor) -> Tensor:
         """(m,): the posterior mean at points: (m, d), which need not be candidates."""
 
     def covariance(self, rows: Tensor) -> Covariance | None:
-        """None if the model gives none."""
+        """The posterior covariance among these rows, or None if the model gives none."""
         return None
 
     def sketch(self) -> Self:
@@ -92,12 +92,15 @@ class FittedModel(ABC):
         """
         while True:
             for joint in self.joint_posteriors(count, generator):
-                yield partial(_drawn, joint, sampler, generator)
+                yield partial(_draw_at, joint, sampler, generator)
 
     def joint_posteriors(
         self, count: int, generator: torch.Generator
     ) -> list[Callable[[Tensor], Posterior]]:
-        """One for each draw, since a model may draw its hyperparameters too."""
+        """`count` functions, each from some rows to their joint posterior.
+
+        Each draw has its own, since a model may draw its hyperparameters too.
+        """
         raise InputError("Thompson sampling needs a model whose posterior is one Gaussian")
 
     @cached_property
@@ -168,8 +171,8 @@ class FittedBoTorch(FittedModel):
 
     @torch.no_grad()
     def _marginals(self, points: Tensor, *, with_noise: bool) -> Marginals:
-        means = [self.estimates[:0]]
-        variances = [self.estimates[:0]]
+        means = [self.estimates.new_empty(0)]  # so that no points give an empty result
+        variances = [self.estimates.new_empty(0)]
         for start in range(0, len(points), _CHUNK):
             part = points[start : start + _CHUNK]
             posterior = self._model.posterior(part, observation_noise=with_noise)
@@ -188,7 +191,9 @@ class FittedBoTorch(FittedModel):
         points = self.x[rows]
         variance = self.posterior(rows).sd.square()
         noise = (self.forecast(rows).sd.square() - variance).clamp(min=0)
-        return Covariance(variance, noise, rows=lambda picks: self._between(points[picks], points))
+        return Covariance(
+            variance, noise, rows=lambda picks: self._covariance_between(points[picks], points)
+        )
 
     def joint_posteriors(
         self, count: int, generator: torch.Generator
@@ -201,7 +206,7 @@ class FittedBoTorch(FittedModel):
             jitter = JITTER * float(marginals.sd.max()) ** 2
             return KernelPosterior(
                 points=self.x[rows].double(),
-                kernel=self._between,
+                kernel=self._covariance_between,
                 explained=marginals.mean.new_empty(0, len(rows)),
                 mean=marginals.mean,
                 variance=marginals.sd.square() + jitter,
@@ -216,7 +221,7 @@ class FittedBoTorch(FittedModel):
         return hasattr(distribution, "covariance_matrix") and not distribution.batch_shape
 
     @torch.no_grad()
-    def _between(self, a: Tensor, b: Tensor) -> Tensor:
+    def _covariance_between(self, a: Tensor, b: Tensor) -> Tensor:
         """(n, m): the posterior covariance, which a model gives only among one call's points."""
 
         def block(left: Tensor, right: Tensor) -> Tensor:
@@ -230,7 +235,7 @@ class FittedBoTorch(FittedModel):
         return torch.cat(strips)
 
 
-def _drawn(
+def _draw_at(
     joint: Callable[[Tensor], Posterior], sampler: Sampler, generator: torch.Generator, rows: Tensor
 ) -> Tensor:
     return sampler(joint(rows), 1, generator)[0]

@@ -8,15 +8,20 @@ from typing import Any, NamedTuple, Self
 import torch
 from torch import Tensor
 
+LEAST_LOG2 = -86  # of a kernel's value; the floor keeps denormals away
+
 _TOGETHER = 64  # points; below that, the cost of a call outweighs that of its entries
 
 
 def rbf(a: Tensor, b: Tensor) -> Tensor:
     """exp(-|a - b|^2 / 2): (..., n, m), from a: (..., n, d) and b: (..., m, d)."""
-    left, right = (x.square().sum(-1, keepdim=True) for x in (a, b))
-    a = -0.5 / math.log(2) * torch.cat([-2 * a, left, torch.ones_like(left)], dim=-1)
-    exponent = a @ torch.cat([b, torch.ones_like(right), right], dim=-1).mT
-    return exponent.clamp_(min=-86).exp2_()  # faster than exp; the floor keeps denormals away
+    # |a - b|^2 = -2 a b + |a|^2 + |b|^2 is one matrix product, with the squares as further columns.
+    a_squared = a.square().sum(-1, keepdim=True)
+    b_squared = b.square().sum(-1, keepdim=True)
+    left = torch.cat([-2 * a, a_squared, torch.ones_like(a_squared)], dim=-1)
+    right = torch.cat([b, torch.ones_like(b_squared), b_squared], dim=-1)
+    exponent = (-0.5 / math.log(2) * left) @ right.mT
+    return exponent.clamp_(min=LEAST_LOG2).exp2_()  # faster than exp
 
 
 class Measurements(NamedTuple):
@@ -66,7 +71,7 @@ class Kernels:
         return len(self.noise)
 
     def __call__(self, a: Tensor, b: Tensor) -> Tensor:
-        """(batch, n, m), without the noise, from a: (n, columns) and b: (m, columns)."""
+        """(batch, n, m): k(a, b) without the noise, from a: (n, columns) and b: (m, columns)."""
         constants = self.constant.repeat_interleave(len(a))[:, None]
         total = torch.addmm(constants, (self.slopes[:, None] * a).flatten(0, 1), b.T)
         total = total.view(len(self), len(a), len(b))
@@ -92,7 +97,7 @@ class Kernels:
             yield denominator.reciprocal_().view(len(self), len(a), len(b))
 
     def within(self, groups: Tensor) -> Tensor:
-        """(batch, b, q, q), without the noise, within each of groups: (b, q, columns)."""
+        """(batch, b, q, q): the covariance within each of groups: (b, q, columns), less noise."""
         count, size, _ = groups.shape
         step = max(_TOGETHER // size, 1)  # small groups share a call, of which the diagonal is kept
         parts = []
@@ -108,7 +113,7 @@ class Kernels:
         return torch.addmm(level[:, None], self.slopes, x.square().T)
 
     def covariance(self, measured: Measurements) -> Tensor:
-        """(batch, n, n), noise included."""
+        """(batch, n, n): the covariance of the measurements, noise included."""
         matrix = self(measured.x, measured.x)
         if measured.fidelities is None:
             matrix.diagonal(dim1=1, dim2=2).add_(self.noise[:, None])
@@ -126,9 +131,10 @@ class Kernels:
         return (correlations[:, :, None] * correlations[:, None]).masked_fill(same_fidelity, 1)
 
     def cross(self, measured: Measurements, points: Tensor, rows: Tensor | None = None) -> Tensor:
-        """(batch, n, m): between the measurements and the property at points: (m, columns).
+        """(batch, n, m): the covariance of the measurements with the property at some points.
 
-        Given the candidates rows: (m,) at those points, it includes the noise that they share.
+        points: (m, columns). Given the candidates rows: (m,) at those points, it includes the noise
+        that they share with the measurements.
         """
         matrix = self(measured.x, points)
         if rows is not None:
@@ -139,11 +145,11 @@ class Kernels:
         return (matrix - constant) * self.correlations[:, measured.fidelities, None]
 
     def take(self, members: Tensor | slice) -> Self:
-        """Some of the batch."""
+        """These members of the batch alone."""
         return replace(self, **{name: tensor[members] for name, tensor in self._tensors.items()})
 
     def scaled(self, factors: Tensor) -> Self:
-        """With each kernel's variances multiplied by one of factors: (batch,)."""
+        """Multiply each kernel's variances by its entry of factors: (batch,)."""
         return replace(
             self,
             slopes=self.slopes * factors[:, None],

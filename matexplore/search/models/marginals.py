@@ -38,7 +38,7 @@ class Marginals:
         return {"mean": mean, "sd": (above - below) / 2, "low": low, "high": high}
 
     def log_chance(self, low: float, high: float) -> Tensor:
-        """That a measurement lies from `low` to `high`, either of which may be infinite."""
+        """The log chance that a value lies from `low` to `high`; either may be infinite."""
         if high < self.warp.floor and self.warp.shift is None:
             free = replace(self, warp=self.warp.without_floor())
             return free.log_chance(low, high) + math.log(CHANCE_OF_NO_FLOOR)
@@ -49,13 +49,14 @@ class Marginals:
 
 
 class Certainty(Marginals):
-    """Of a property that is known in advance, so that a tie is never taken for a gain."""
+    """The marginals of a property that is known in advance, so that a tie is never a gain."""
 
     def value(self, score: float | Tensor = 0.0) -> Tensor:
-        return self.mean + 0 * score
+        return self.mean + 0 * score  # in the shape to which the two broadcast
 
     def log_chance(self, low: float, high: float) -> Tensor:
-        return ((low <= self.mean) & (self.mean <= high)).to(self.mean).log()
+        is_inside = (low <= self.mean) & (self.mean <= high)
+        return is_inside.to(self.mean).log()
 
 
 def normal_quantiles(like: Tensor) -> Tensor:
@@ -71,6 +72,9 @@ def log_chance_between(
     """log P(low < y < high) for y ~ N(mean, sd^2). The ends are finite, and all four broadcast."""
     # Mirrored into the lower tail, where the two terms keep their digits.
     near = torch.minimum(mean - low, high - mean) / sd
-    first, second = (torch.special.log_ndtr(z) for z in (near, near - (high - low) / sd))
-    chance: Tensor = first + (-(second - first).expm1()).log()
-    return chance
+    far = near - (high - low) / sd
+    log_near = torch.special.log_ndtr(near)
+    log_far = torch.special.log_ndtr(far)
+    # log(Phi(near) - Phi(far))
+    log_chance: Tensor = log_near + (-(log_far - log_near).expm1()).log()
+    return log_chance

@@ -20,18 +20,33 @@ def far_out(
     `expected` holds values that are no surprise, such as the target. The rest is at least two
     thirds of the values.
     """
-    place = math.log if scale == LOG else float
-    placed = {i: place(value) for i, value in enumerate(values) if scale != LOG or value > 0}
-    named = [place(value) for value in expected if scale != LOG or value > 0]
-    found = []
-    for sign in (1, -1):
-        ordered = sorted({sign * value for value in placed.values()})
-        rest = range(max(FEWEST_OTHERS, math.ceil(2 * len(ordered) / 3)), len(ordered))
-        for count in rest:
-            top = max(ordered[count - 1], *(sign * value for value in named), -math.inf)
-            if ordered[count] - top > _FAR * (top - ordered[0]):
-                far = [i for i, value in placed.items() if sign * value >= ordered[count]]
-                names = [owners[i] for i in far]
-                found += [i for i in far if names.count(owners[i]) == 1]
-                break
-    return sorted(found)
+    if scale == LOG:
+        scaled = {index: math.log(value) for index, value in enumerate(values) if value > 0}
+        scaled_expected = [math.log(value) for value in expected if value > 0]
+    else:
+        scaled = {index: float(value) for index, value in enumerate(values)}
+        scaled_expected = [float(value) for value in expected]
+
+    outliers = []
+    for sign in (1, -1):  # the high end, and then the low one
+        threshold = _first_above_gap(
+            values=[sign * value for value in scaled.values()],
+            expected=[sign * value for value in scaled_expected],
+        )
+        if threshold is None:
+            continue
+        far = [index for index, value in scaled.items() if sign * value >= threshold]
+        far_owners = [owners[index] for index in far]
+        outliers += [index for index in far if far_owners.count(owners[index]) == 1]
+    return sorted(outliers)
+
+
+def _first_above_gap(values: list[float], expected: list[float]) -> float | None:
+    """The lowest value that a wide gap parts from most others and from the `expected`, if any."""
+    ordered = sorted(set(values))
+    fewest_below = max(FEWEST_OTHERS, math.ceil(2 * len(ordered) / 3))
+    for count in range(fewest_below, len(ordered)):
+        top = max([ordered[count - 1], *expected])
+        if ordered[count] - top > _FAR * (top - ordered[0]):
+            return ordered[count]
+    return None

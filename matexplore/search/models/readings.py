@@ -41,6 +41,16 @@ class Readings:
         zeros = torch.zeros_like(values)
         return cls(rows, values, sds=zeros, scatters=zeros, sides=zeros, doubted=zeros.bool())
 
+    @property
+    def is_bound(self) -> Tensor:
+        """(measured,): True where the value is only a bound on the truth."""
+        return self.sides != 0
+
+    @property
+    def is_trusted_value(self) -> Tensor:
+        """(measured,): True where the value is neither a bound nor doubted."""
+        return ~self.is_bound & ~self.doubted
+
     def take(self, places: Tensor | slice) -> Self:
         """Some of the readings, by their places or a mask."""
         return replace(self, **{name: column[places] for name, column in self._columns.items()})
@@ -53,7 +63,7 @@ class Readings:
         return replace(self, **columns)
 
     def fingerprint(self) -> tuple[object, ...]:
-        """Equal for equal readings, as a key for a dictionary."""
+        """A key for a dictionary, which is equal for equal readings."""
         table = torch.stack([column.to(self.values) for column in self._columns.values()])
         return table.cpu().numpy().tobytes(), self.scale, self.expected, self.focus
 
@@ -64,10 +74,13 @@ class Readings:
         unless most values lie beyond that, as they do for "<1000" among values near 1.
         """
         values = self.values
-        plain = values[(self.sides == 0) & ~self.doubted]
-        if 0 < len(plain) < len(values):
-            values = values.clamp(*plain.aminmax()).where(self.doubted, values)
-            values = values.where(self.sides * (values - plain.median()) >= 0, plain.median())
+        trusted = values[self.is_trusted_value]
+        if 0 < len(trusted) < len(values):
+            low, high = trusted.aminmax()
+            median = trusted.median()
+            values = torch.where(self.doubted, values.clamp(low, high), values)
+            keeps_its_number = self.sides * (values - median) >= 0
+            values = torch.where(keeps_its_number, values, median)
         variances = _BOUND_VARIANCE * self.sides.abs() + _DOUBTED_VARIANCE * self.doubted.to(values)
         return values, variances
 

@@ -16,10 +16,16 @@ FEWEST_OTHERS = 5  # distinct values; fewer say too little of what is usual
 
 
 def check_scale(scale: str, values: Iterable[float] = (), what: str = "the property") -> None:
-    """`values` are those that the property has, or that its goal names."""
+    """Refuse an unknown scale, or a log scale for `values` of which any is negative.
+
+    `values` are those that the property has, or that its goal names.
+    """
     if scale not in SCALES:
         raise InputError(f"there is no scale {scale!r}; use {', '.join(SCALES)}")
-    if scale == LOG and (lowest := min(values, default=0)) < 0:
+    if scale != LOG:
+        return
+    lowest = min(values, default=0)
+    if lowest < 0:
         raise InputError(
             f"{what} cannot be {lowest:g} on a log scale; give 0 or a bound such as '<1e-9' for "
             "what is below detection, or use --scale linear"
@@ -50,9 +56,11 @@ def spans_decades(positive: list[float]) -> bool:
     top = max(positive)
     plain = [value / top for value in positive]
     logs = [math.log(value) - math.log(top) for value in positive]
+    # The log likelihood of each value under a log-normal fit, less that under a normal fit.
     gain = math.log(_spread(plain) / _spread(logs)) - fmean(logs)
     return gain > _LEAST_GAIN
 
 
 def _spread(values: list[float]) -> float:
+    """The root of the summed squares of the deviations from the mean."""
     return math.dist(values, [fmean(values)] * len(values))

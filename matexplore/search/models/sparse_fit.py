@@ -30,7 +30,10 @@ _TOLERANCE = 1e-3  # the evidence is flat near its peak, and more steps predict 
 
 # The start is smooth, with hardly any trend or noise. It has to explain the values somehow, so
 # its gradient points at the columns that matter. A noisy start would stay noisy.
-_START = {"weight": 0.1, "slope": 1e-3, "variance": 5.0, "noise": 1e-2}
+_START_WEIGHT = 0.1
+_START_SLOPE = 1e-3
+_START_VARIANCE = 5.0
+_START_NOISE = 1e-2
 
 
 def optimized_kernel(prior: Prior, sample: Sample) -> Optimized:
@@ -39,16 +42,17 @@ def optimized_kernel(prior: Prior, sample: Sample) -> Optimized:
     measured = sample.measured
     start = _start(prior, sample)
     errors = sample.errors.mean(0)
-    owners = prior.owners
-    sources, columns = owners.shape
+    membership = prior.membership
+    sources, columns = membership.shape
+    # A point holds the logs of factors on the start, in the order in which `kernel_at` names them.
     sizes = [columns, columns, sources, sources, sources, 1]
 
     def kernel_at(point: Tensor) -> Kernels:
         weights, slopes, weight_level, slope_level, shares, noise = point.exp().split(sizes, dim=1)
         return replace(
             start,
-            weights=start.weights * weights * (weight_level @ owners),
-            slopes=start.slopes * slopes * (slope_level @ owners),
+            weights=start.weights * weights * (weight_level @ membership),
+            slopes=start.slopes * slopes * (slope_level @ membership),
             shares=start.shares * shares,
             noise=start.noise * noise[:, 0],
         )
@@ -66,28 +70,35 @@ def optimized_kernel(prior: Prior, sample: Sample) -> Optimized:
         covariance = kernel.covariance(measured)[0]
         covariance.diagonal().add_(errors)
         misfit, by_covariance = _negative_log_evidence(covariance, sample)
-        weights, slopes, shares, noise = log_gradients(kernel, measured, by_covariance)
-        gradient = torch.cat([weights, slopes, owners @ weights, owners @ slopes, shares, noise])
+        by_weights, by_slopes, by_shares, by_noise = log_gradients(kernel, measured, by_covariance)
+        by_weight_level = membership @ by_weights
+        by_slope_level = membership @ by_slopes
+        gradient = torch.cat(
+            [by_weights, by_slopes, by_weight_level, by_slope_level, by_shares, by_noise]
+        )
         cost = cost_at(point)
         return Slope(misfit + cost.value, gradient + cost.gradient)
 
-    reach = owners.new_full((sum(sizes),), _REACH)
+    reach = membership.new_full((sum(sizes),), _REACH)
     origin = torch.zeros_like(reach)[None]
     _, best = minimize(objective, origin, -reach, reach, rounds=_ROUNDS, tolerance=_TOLERANCE)
     return Optimized(kernel_at(best), cost=cost_at(best).value[0])
 
 
 def _start(prior: Prior, sample: Sample) -> Kernels:
-    """With the likeliest correlations of any cheaper fidelities, which then stay as they are."""
+    """The kernel from which the optimiser starts.
+
+    It has the likeliest correlations of any cheaper fidelities, which then stay as they are.
+    """
     one = prior.shares.new_ones(1)
     shares = prior.shares[None]
     kernel = Kernels(
         widths=prior.widths,
-        weights=torch.full_like(prior.variances[None], _START["weight"]),
-        slopes=_START["slope"] * shares @ prior.owners,
-        shares=_START["variance"] * shares,
-        constant=_START["variance"] * one,
-        noise=_START["noise"] * one,
+        weights=torch.full_like(prior.variances[None], _START_WEIGHT),
+        slopes=_START_SLOPE * shares @ prior.membership,
+        shares=_START_VARIANCE * shares,
+        constant=_START_VARIANCE * one,
+        noise=_START_NOISE * one,
         correlations=one[None],
     )
     if not sample.measured.cheaper_fidelities:
@@ -98,7 +109,10 @@ def _start(prior: Prior, sample: Sample) -> Kernels:
 
 
 def _negative_log_evidence(covariance: Tensor, sample: Sample) -> tuple[Tensor, Tensor]:
-    """Under the likeliest warp and up to a constant; and its derivative by covariance: (n, n)."""
+    """Minus the log evidence under the likeliest warp, and its derivative by covariance: (n, n).
+
+    The former is up to a constant.
+    """
     root = linalg.cholesky(covariance)
     precision = linalg.inverse(root)
     solved = sample.warped @ precision
@@ -123,15 +137,14 @@ def log_gradients(
     by_weights = []
     by_shares = []
     sources = x.split(kernel.widths, dim=1)
-    for (smooth,), source, share in zip(
-        kernel.smooth_parts(x, x), sources, kernel.shares[0], strict=True
-    ):
-        pull = by_covariance * smooth
-        by_shares.append(pull.sum())
+    smooth_parts = (part[0] for part in kernel.smooth_parts(x, x))
+    for smooth, source, share in zip(smooth_parts, sources, kernel.shares[0], strict=True):
+        weighted = by_covariance * smooth
+        by_shares.append(weighted.sum())
         # d smooth / d weight = -smooth^2 (x - x')^2 / share, with the square multiplied out
-        pull *= smooth
-        along = pull @ source - pull.sum(1, keepdim=True) * source
-        by_weights.append(2 * (along * source).sum(0) / share)
+        weighted *= smooth
+        weighted_differences = weighted @ source - weighted.sum(1, keepdim=True) * source
+        by_weights.append(2 * (weighted_differences * source).sum(0) / share)
     return (
         kernel.weights[0] * torch.cat(by_weights),
         kernel.slopes[0] * (by_covariance @ x * x).sum(0),

@@ -17,7 +17,7 @@ from matexplore.search.models.mixture import Mixture
 from matexplore.search.models.prior import Prior
 
 # Variances, where the latent function's own is 1.
-_ACCIDENT = 0.1  # of the luck in one failed run, which repeated failures average out
+_ACCIDENT = 0.1  # of the chance element in one failed run, which repeated failures average out
 _NOISE = 0.01  # of what the inputs miss; small, since the edge of what can be made is often sharp
 _ROUNDED_EDGE = 0.03  # of a sign, in a regression that should not try to follow that edge
 
@@ -43,11 +43,15 @@ class SuccessModel:
     @classmethod
     def fit(cls, x: Tensor, prior: Prior, runs: Runs) -> Self:
         measured = Measurements(x[runs.rows], runs.rows)
-        sides = 1 - 2 * (runs.failures > 0).to(x)
-        accidents = (_ACCIDENT / runs.failures).where(sides < 0, 0)
+        has_failed = runs.failures > 0
+        sides = torch.where(has_failed, -1, 1).to(x)
+        accidents = torch.where(has_failed, _ACCIDENT / runs.failures, 0)
         # The kernels are chosen by regression on 1 and -1, which needs no iterations.
         errors = accidents + _ROUNDED_EDGE
-        fit = fit_kernels(prior, Sample(measured, sides[None], errors[None], x.new_zeros(1)))
+        signs = Sample(
+            measured, warped=sides[None], errors=errors[None], log_jacobians=x.new_zeros(1)
+        )
+        fit = fit_kernels(prior, signs)
         # Signs say nothing of the function's size, so that is fixed.
         kernels = fit.kernels
         variances = kernels.shares.sum(1) + kernels.slopes @ prior.variances
@@ -57,9 +61,9 @@ class SuccessModel:
         )
         covariance = kernels.covariance(measured) + accidents.diag()
         zeros = torch.zeros_like(sides)
-        values, errors = equivalent_values(covariance, zeros, zeros, sides)
+        values, errors = equivalent_values(covariance, y=zeros, errors=zeros, sides=sides)
         mixture = Mixture.conditioned(
-            kernels, fit.probabilities, measured, values, errors + accidents
+            kernels, fit.probabilities, measured, values=values, errors=errors + accidents
         )
         return cls(mixture, x)
 

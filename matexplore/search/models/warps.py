@@ -45,7 +45,7 @@ class Compression:
         return self.pivot + self.softness * compressed.clamp(low, high).sinh() + below + above
 
     def log_slopes(self, values: Tensor) -> Tensor:
-        """Of the curve, at values within the range."""
+        """The log of the curve's slope at values within the range."""
         return -(values - self.pivot).hypot(values.new_tensor(self.softness)).log()
 
     def _curve(self, value: float) -> float:
@@ -71,17 +71,17 @@ class Warp:
     floor: float = -math.inf
 
     def __call__(self, values: Tensor) -> Tensor:
-        bent = self.bend(values)
+        mapped = self.bend(values)
         if self.compression is not None:
-            bent = self.compression(bent)
-        return (bent - self.center) / self.unit
+            mapped = self.compression(mapped)
+        return (mapped - self.center) / self.unit
 
     def bend(self, values: Tensor) -> Tensor:
-        """The first step alone."""
+        """The first step alone: log(y + shift), or without a shift the values themselves."""
         return values if self.shift is None else (values + self.shift).clamp(min=0).log()
 
     def inverse(self, warped: Tensor) -> Tensor:
-        """In the property's own units."""
+        """Map warped values back to the property's own units."""
         values = self.center + self.unit * warped
         if self.compression is not None:
             values = self.compression.inverse(values)
@@ -90,7 +90,10 @@ class Warp:
         return values.clamp(min=self.floor)
 
     def variances(self, values: Tensor, sds: Tensor) -> Tensor:
-        """Of warped values with these error bars. They are taken upward, where a log has room."""
+        """The variances, once warped, of values with the error bars `sds`.
+
+        An error bar is taken upward, where a logarithm has room.
+        """
         return (self(values + sds) - self(values)).square().where(sds > 0, 0)
 
     def interval(self, low: float, high: float) -> tuple[float, float]:
@@ -102,7 +105,7 @@ class Warp:
         )
 
     def without_floor(self) -> Self:
-        """On a linear scale the floor is only a guess, whereas a log scale keeps it."""
+        """This map with no floor, which is only a guess on a linear scale. A log scale keeps it."""
         return replace(self, floor=-math.inf) if self.shift is None else self
 
     def standardizing(self, values: Tensor) -> Self:
@@ -114,9 +117,9 @@ class Warp:
 
 
 def plain_warp(values: Tensor, readings: Readings) -> Warp:
-    """For values: (n,) that stand for `readings`: as they are, or on a log scale their logarithms.
+    """The identity, or the logarithm if the readings are on a log scale.
 
-    If one of them or of the expected values is zero, the least positive one is added first.
+    If one of values: (n,) or of the expected values is zero, the least positive one is added first.
     """
     if readings.scale != LOG:
         return Warp(floor=readings.floor)
@@ -133,34 +136,37 @@ def candidate_warps(values: Tensor, readings: Readings) -> tuple[list[Warp], Ten
     """
     on_cpu = values.cpu()
     plain = plain_warp(on_cpu, readings)
-    bends = [plain]
+    bases = [plain]
     positive = on_cpu[on_cpu > 0].unique().tolist() if readings.scale == LOG else []
     if positive:
-        bends.append(replace(plain, shift=positive[len(positive) // 2]))
+        bases.append(replace(plain, shift=positive[len(positive) // 2]))
 
     warps = []
     log_jacobians = []
-    for bend in bends:
-        bent = bend.bend(on_cpu)
+    for base in bases:
+        bent = base.bend(on_cpu)
         log_slope = 0.0
         if positive:
             # A zero stands for all that is less than the least value, and gets that one's slope.
-            log_slope = -float(bend.bend(on_cpu.clamp(min=positive[0])).sum())
-        focus = bend.bend(on_cpu.new_tensor(readings.focus))
+            log_slope = -float(base.bend(on_cpu.clamp(min=positive[0])).sum())
+        focus = base.bend(on_cpu.new_tensor(readings.focus))
         for compression in (None, *_compressions(bent, focus)):
-            warp = replace(bend, compression=compression).standardizing(on_cpu)
-            squeeze = 0.0 if compression is None else float(compression.log_slopes(bent).sum())
+            warp = replace(base, compression=compression).standardizing(on_cpu)
+            log_jacobian = log_slope
+            if compression is not None:
+                log_jacobian += float(compression.log_slopes(bent).sum())
             warps.append(warp)
-            log_jacobians.append(log_slope + squeeze - len(values) * math.log(warp.unit))
+            log_jacobians.append(log_jacobian - len(values) * math.log(warp.unit))
     return warps, values.new_tensor(log_jacobians)
 
 
 def _compressions(values: Tensor, focus: Tensor) -> list[Compression]:
+    """A compression around each of `focus`, or else around the lowest, median and highest value."""
     distinct = values.unique()
     if len(distinct) < FEWEST_OTHERS:
         return []
     quartiles = distinct.quantile(distinct.new_tensor([0, 0.25, 0.5, 0.75, 1]))
     low, lower, median, upper, high = quartiles.tolist()
     softness = _SOFTNESS * (upper - lower)
-    pivots = focus.clamp(low, high).unique().tolist() or [low, median, high]
-    return [Compression(pivot, softness, low, high) for pivot in pivots]
+    pivots = focus.clamp(low, high).unique().tolist() if len(focus) else [low, median, high]
+    return [Compression(pivot, softness, low=low, high=high) for pivot in pivots]
