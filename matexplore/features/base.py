@@ -20,8 +20,10 @@ COMPOSITION = "composition"  # descriptors of the formulas, where a table has no
 CATEGORY = "category:"  # then a column's name; a feature of 0 or 1 for each of its words
 MOLECULE = "molecule:"  # then a column's name; the components of its molecules' descriptors
 FORMULA = "formula:"  # then the name of a further column of formulas; their descriptors
-ESTIMATES, DESCRIPTORS = "estimates", "descriptors"  # the methods of Adachi 2021 ignore these
-PREDICTIONS = "predictions"  # and these
+# The methods of Adachi 2021 ignore the next three.
+ESTIMATES = "estimates"
+DESCRIPTORS = "descriptors"
+PREDICTIONS = "predictions"
 PREDICTED = "predicted_"  # then the name of one of a network's labels
 ROLES = FEATURES, ESTIMATES, DESCRIPTORS, PREDICTIONS
 
@@ -30,19 +32,22 @@ _NUMBER = (float, Real, np.bool_)  # the first is far quicker to test for
 
 
 def by_role(blocks: Mapping[str, "Block"]) -> dict[str, "Block"]:
-    """With one block for each role but "features", under the name of that role."""
+    """Join the blocks of each role into one, named for the role. Blocks of features stay apart."""
     joined: dict[str, Block] = {}
     for name, block in blocks.items():
-        role = name if name in ROLES[1:] else block.role
-        held = joined.get(key := name if role == FEATURES else role)
-        names = [*held.names, *block.names] if held else block.names
-        joined[key] = Block(
-            names, np.hstack([held.values, block.values]) if held else block.values, role
-        )
+        role = name if name in (ESTIMATES, DESCRIPTORS, PREDICTIONS) else block.role
+        key = name if role == FEATURES else role
+        if key in joined:
+            earlier = joined[key]
+            values = np.hstack([earlier.values, block.values])
+            joined[key] = Block([*earlier.names, *block.names], values, role)
+        else:
+            joined[key] = Block(block.names, block.values, role)
     return joined
 
 
 def as_datum(value: object) -> Datum:
+    """A finite number as a float, a text or date as a string, and anything else as None."""
     if isinstance(value, _NUMBER):
         return float(value) if math.isfinite(value) else None
     return str(value) if isinstance(value, str | date) else None
@@ -62,7 +67,8 @@ class Block:
     role: str = FEATURES
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "values", values := np.asarray(self.values, dtype=np.float64))
+        values = np.asarray(self.values, dtype=np.float64)
+        object.__setattr__(self, "values", values)
         if self.role not in ROLES or values.shape[1:] != (len(self.names),):
             raise InputError(
                 f"a block has a name for each column of its values, and a role of {ROLES}; not "
@@ -83,7 +89,8 @@ class Block:
         if values.ndim != 2:
             raise InputError(f"the features must be (candidates, features), not {values.shape}")
         default = [f"x{number}" for number in range(1, values.shape[1] + 1)]
-        return cls([str(name) for name in getattr(features, "columns", default)], values, role)
+        names = [str(name) for name in getattr(features, "columns", default)]
+        return cls(names, values, role)
 
 
 class Featurizer(Protocol):
@@ -94,7 +101,7 @@ class Featurizer(Protocol):
     """
 
     def fit_transform(self, structures: Any) -> Mapping[str, Block]:
-        """For the structures that a pool begins with."""
+        """Fit to the structures that a pool begins with, and return their blocks."""
 
     def transform(self, structures: Any) -> Mapping[str, Block]:
-        """For further structures, in the same space."""
+        """Return the blocks of further structures, in the same space."""

@@ -68,7 +68,8 @@ class Embedding:
         parts = []
         stream = iter(structures)
         while chunk := list(islice(stream, self.batch_size)):
-            parts.append(values := Block.of(self.function(chunk)).values)
+            values = Block.of(self.function(chunk)).values
+            parts.append(values)
             if values.shape != (len(chunk), parts[0].shape[1]):
                 raise InputError(
                     f"{self.label} gave the shape {values.shape} for {len(chunk)} structures; "

@@ -37,9 +37,8 @@ class LabelScaling:
         log = is_wide and _skew(values.log()) < _skew(values)
         nonnegative = bool(values.min() >= 0) and not log
         values = values.log() if log else values
-        return cls(
-            name, float(values.mean()), float(values.std(correction=0)) or 1.0, nonnegative, log
-        )
+        sd = float(values.std(correction=0)) or 1.0
+        return cls(name, mean=float(values.mean()), sd=sd, nonnegative=nonnegative, log=log)
 
     def standardize(self, labels: Tensor) -> Tensor:
         """The outputs (crystals,) that the network should give for labels: (crystals,)."""
@@ -77,15 +76,17 @@ def standardized(scalings: Sequence[LabelScaling], labels: Tensor) -> Tensor:
     """
     labels = pad(labels, (0, len(scalings) - labels.shape[1]), value=torch.nan)
     columns = [scaling.standardize(labels[:, n]) for n, scaling in enumerate(scalings)]
-    return (outputs := torch.stack(columns, dim=1)).where(outputs.isfinite(), torch.nan)
+    outputs = torch.stack(columns, dim=1)
+    return outputs.where(outputs.isfinite(), torch.nan)
 
 
 def restored(scalings: Sequence[LabelScaling], outputs: Tensor) -> Tensor:
-    """Both are (crystals, labels)."""
-    return torch.stack(
-        [scaling.restore(outputs[:, n]) for n, scaling in enumerate(scalings)], dim=1
-    )
+    """The labels in their own units, from the network's outputs: (crystals, labels)."""
+    columns = [scaling.restore(outputs[:, n]) for n, scaling in enumerate(scalings)]
+    return torch.stack(columns, dim=1)
 
 
 def _skew(values: Tensor) -> float:
-    return abs(float(((values - values.mean()) / values.std(correction=0)).pow(3).mean()))
+    """The absolute value of the skewness."""
+    z = (values - values.mean()) / values.std(correction=0)
+    return abs(float(z.pow(3).mean()))

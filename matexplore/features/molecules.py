@@ -16,7 +16,7 @@ from matexplore.schema.smiles import molecule_of
 
 DESCRIPTIONS = "molecules"  # in a pool's `featurizer`
 MAX_MOLECULES = 500_000  # in a column; describing them takes a quarter of an hour on one core
-FEW = 64  # molecules; so few recur often enough to be categories too
+_MOST_AS_CATEGORIES = 64  # molecules; so few recur often enough to be categories too
 
 _COMPONENTS = 12  # more search no better
 _VARIANCE = 3.0  # of all components together, which is about that of a category's features
@@ -36,24 +36,28 @@ class Descriptions:
 
     def __init__(self, *featurizers: Mapping[str, bytes]) -> None:
         self._known: dict[str, NDArray[np.float32]] = {}
-        for stored in (f[DESCRIPTIONS] for f in featurizers if DESCRIPTIONS in f):
-            tensors = load(stored)
-            if _lines(tensors["descriptors"]) == list(_descriptors()):  # else RDKit has changed
-                self._known.update(zip(_lines(tensors["smiles"]), tensors["values"], strict=True))
+        for featurizer in featurizers:
+            if DESCRIPTIONS not in featurizer:
+                continue
+            tensors = load(featurizer[DESCRIPTIONS])
+            if _decode_lines(tensors["descriptors"]) != list(_descriptors()):
+                continue  # RDKit has changed
+            molecules = _decode_lines(tensors["smiles"])
+            self._known.update(zip(molecules, tensors["values"], strict=True))
 
     def state(self) -> dict[str, bytes]:
-        """For a pool's `featurizer`."""
+        """The descriptors as bytes, to be kept in a pool's `featurizer`."""
         if not self._known:
             return {}
         tensors = {
-            "smiles": _text(self._known),
-            "descriptors": _text(_descriptors()),
+            "smiles": _encode_lines(self._known),
+            "descriptors": _encode_lines(_descriptors()),
             "values": np.array(list(self._known.values())),
         }
         return {DESCRIPTIONS: save(tensors)}
 
     def blocks(self, name: str, molecules: Sequence[str]) -> dict[str, Block]:
-        """Of a column of canonical SMILES: its components, and if they are few, its categories."""
+        """The blocks of a column of canonical SMILES: components and, if few differ, categories."""
         distinct = sorted(set(molecules))
         if len(distinct) > MAX_MOLECULES:
             raise InputError(f"{name!r} has more than {MAX_MOLECULES:,} molecules; drop some")
@@ -69,7 +73,7 @@ class Descriptions:
         components = _components(self._described(distinct))
         labels = [f"{name}:pc{number + 1}" for number in range(components.shape[1])]
         blocks = {MOLECULE + name: Block(labels, components)}
-        if len(distinct) <= FEW:
+        if len(distinct) <= _MOST_AS_CATEGORIES:
             words = [f"{name}={smiles}" for smiles in distinct]
             blocks[CATEGORY + name] = Block(words, np.eye(len(distinct)))
         return blocks
@@ -77,9 +81,11 @@ class Descriptions:
     def _described(self, distinct: Sequence[str]) -> Array:
         new = [smiles for smiles in distinct if smiles not in self._known]
         chunks = [new[start : start + _CHUNK] for start in range(0, len(new), _CHUNK)]
-        described = spread(_describe, chunks) if len(chunks) > 1 else map(_describe, chunks)
+        described: Iterable[NDArray[np.float32]]
         if len(chunks) > 1:
-            described = track(described, "Describing molecules", len(chunks))
+            described = track(spread(_describe, chunks), "Describing molecules", len(chunks))
+        else:
+            described = map(_describe, chunks)
         for chunk, values in zip(chunks, described, strict=True):
             self._known.update(zip(chunk, values, strict=True))
         return np.array([self._known[smiles] for smiles in distinct], dtype=float)
@@ -89,8 +95,8 @@ class Descriptions:
 def _descriptors() -> dict[str, Callable[[Any], float]]:
     from rdkit.Chem import Descriptors
 
-    every = dict(Descriptors.descList)
-    return {name: every[name] for name in every if not name.startswith(_LEFT_OUT)}
+    functions = dict(Descriptors.descList)
+    return {name: functions[name] for name in functions if not name.startswith(_LEFT_OUT)}
 
 
 def _describe(molecules: Sequence[str]) -> NDArray[np.float32]:
@@ -108,8 +114,10 @@ def _describe(molecules: Sequence[str]) -> NDArray[np.float32]:
 
 
 def _components(descriptors: Array) -> Array:
-    """(molecules, components). Each keeps its variance, or else a few molecules would all lie
-    equally far apart, as categories do.
+    """(molecules, components): the principal components of the descriptors' ranks.
+
+    Each keeps its variance, or else a few molecules would all lie equally far apart, as categories
+    do.
     """
     from scipy.stats import rankdata
 
@@ -123,15 +131,17 @@ def _components(descriptors: Array) -> Array:
     scores = centred[:, varies] / sds[varies]
     variances, axes = np.linalg.eigh(scores.T @ scores / len(scores))
     order = variances.argsort()[::-1][:_COMPONENTS]
-    axes = axes[:, order[variances[order] > 1e-9 * variances.max()]]
-    axes *= np.sign(axes[abs(axes).argmax(0), range(axes.shape[1])])  # the same on every machine
+    kept = order[variances[order] > 1e-9 * variances.max()]
+    axes = axes[:, kept]
+    largest_entries = axes[abs(axes).argmax(0), range(axes.shape[1])]
+    axes *= np.sign(largest_entries)  # so that the signs are the same on every machine
     components = scores @ axes
     return np.asarray(components * np.sqrt(_VARIANCE / components.var(0).sum()))
 
 
-def _text(lines: Iterable[str]) -> NDArray[np.uint8]:
+def _encode_lines(lines: Iterable[str]) -> NDArray[np.uint8]:
     return np.frombuffer("\n".join(lines).encode(), dtype=np.uint8)
 
 
-def _lines(text: NDArray[np.uint8]) -> list[str]:
+def _decode_lines(text: NDArray[np.uint8]) -> list[str]:
     return text.tobytes().decode().split("\n")

@@ -26,7 +26,8 @@ class Projection:
         mean = features.mean(0)
         centered = features - mean
         variances, axes = torch.linalg.eigh(centered.T @ centered / len(features))
-        varying = int((variances > _ROUNDING**2 * features.square().sum(-1).mean()).sum())
+        rounding_variance = _ROUNDING**2 * features.square().sum(-1).mean()
+        varying = int((variances > rounding_variance).sum())
         axes = axes.flip(-1)[:, : min(dim, max(varying, 1))]
         # An eigenvector's sign is arbitrary, and differs between devices and libraries.
         signs = axes.gather(0, axes.abs().argmax(0, keepdim=True)).sign()

@@ -16,7 +16,7 @@ from matexplore.errors import InputError, one_line
 from matexplore.features.cgcnn.extractor import SHIPPED_FORMULAS, Extractor
 from matexplore.features.cgcnn.inference import Outputs
 from matexplore.features.cgcnn.read_graphs import iter_crystals
-from matexplore.features.error_bars import Outcome
+from matexplore.features.error_bars import NetworkOutput
 from matexplore.features.labels import restored
 from matexplore.features.table import formulas_in
 from matexplore.files import PathLike
@@ -72,36 +72,58 @@ def predict(
         given = list(given)
     if formulas := _formulas(given):
         extractor = Extractor.load(model or SHIPPED_FORMULAS)
-        outputs = Outputs.of_formulas(*formulas, extractor, device)
+        ids, amounts = formulas
+        outputs = Outputs.of_formulas(ids, amounts, extractor, device)
     else:
-        extractor = Extractor.load(model, roots(given := listed(given)))
+        given = listed(given)
+        extractor = Extractor.load(model, roots(given))
         outputs = Outputs.of(iter_crystals(given, extractor.crystal_graphs), extractor, device)
 
-    standard = outputs.standard
     count = len(extractor.labels) if all else 1
-    ends = {"": standard[:, :count]}
-    labels = extractor.labels[:count]
-    if bars := extractor.error_bars:
-        outcome = Outcome(outputs.hidden, standard, outputs.elements)
-        widths = bars.half_widths(outcome, count if intervals else 1)
-        ends |= {"low": ends[""] - widths, "high": ends[""] + widths}
-    values = {end: restored(labels, x).numpy() for end, x in ends.items()}
-    if bars and (unsure := int((doubts := bars.is_unsure(outcome, widths[:, 0])).sum())):
-        row = int((widths[:, 0] * doubts).argmax())
-        log.warning(
-            "the model is unsure of %s%r, whose %s may be anywhere from %.2g to %.2g",
-            f"{unsure:,} predictions, most of all of " * (unsure > 1),
-            outputs.ids[row],
-            labels[0].name,
-            *(values[end][row, 0] for end in ("low", "high")),
-        )
-    columns = {
-        "_".join(filter(None, [label.name * (number > 0), end])) or MAIN: values[end][:, number]
-        for number, label in enumerate(labels)
-        for end in (values if intervals else [""])
-    }
-    table = pd.DataFrame(columns, index=pd.Index(outputs.ids, name="id"))
+    table = _table(outputs, extractor, count, intervals)
     return table if intervals or all else table[MAIN]
+
+
+def _table(outputs: Outputs, extractor: Extractor, count: int, intervals: bool) -> pd.DataFrame:
+    """The predictions of the first `count` labels by id, and with `intervals` their ends."""
+    labels = extractor.labels[:count]
+    standard = outputs.standard[:, :count]
+    middle = restored(labels, standard).numpy()
+    ends = {}
+    bars = extractor.error_bars
+    if bars is not None:
+        network_output = NetworkOutput(outputs.hidden, outputs.standard, outputs.elements)
+        # The warning needs the first label's interval, even if none is asked for.
+        widths = bars.half_widths(network_output, count if intervals else 1)
+        low = restored(labels, standard - widths).numpy()
+        high = restored(labels, standard + widths).numpy()
+        if intervals:
+            ends = {"low": low, "high": high}
+        is_unsure = bars.is_unsure(network_output, widths[:, 0])
+        if is_unsure.any():
+            row = int((widths[:, 0] * is_unsure).argmax())
+            _warn_unsure(
+                count=int(is_unsure.sum()),
+                widest=outputs.ids[row],
+                label=labels[0].name,
+                low=low[row, 0],
+                high=high[row, 0],
+            )
+
+    columns = {}
+    for number, label in enumerate(labels):
+        is_main = number == 0
+        columns[MAIN if is_main else label.name] = middle[:, number]
+        for end, values in ends.items():
+            columns[end if is_main else f"{label.name}_{end}"] = values[:, number]
+    return pd.DataFrame(columns, index=pd.Index(outputs.ids, name="id"))
+
+
+def _warn_unsure(*, count: int, widest: str, label: str, low: float, high: float) -> None:
+    """Say how many predictions are unsure, and give the interval of the `widest` one."""
+    among = f"{count:,} predictions, most of all of " if count > 1 else ""
+    message = "the model is unsure of %s%r, whose %s may be anywhere from %.2g to %.2g"
+    log.warning(message, among, widest, label, low, high)
 
 
 def _formulas(given: Any) -> tuple[Sequence[str], list[dict[int, float]]] | None:
@@ -109,8 +131,8 @@ def _formulas(given: Any) -> tuple[Sequence[str], list[dict[int, float]]] | None
     if (source := table_among(given)) is not None:
         table = read_table(source)
         column, amounts = formulas_in(table)
-        named = next((name for name in id_columns(table) if name != column), column)
-        return table.words(named), amounts
+        id_column = next((name for name in id_columns(table) if name != column), column)
+        return table.words(id_column), amounts
     if isinstance(given, Mapping):
         return None
     names = [str(name) for name in (given if isinstance(given, list) else [given])]

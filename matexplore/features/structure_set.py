@@ -15,7 +15,7 @@ from matexplore.progress import track
 
 
 class Facts(NamedTuple):
-    """Of one structure, as in `Crystal`."""
+    """What is noted of one structure. The fields are as in `Crystal`."""
 
     formula: str
     volume: float
@@ -36,12 +36,18 @@ class StructureSet:
         for name, structure in track(iter_structures(self.source), "Reading"):
             cell = Cell.of(structure)
             stated = {k: v for k, v in structure.properties.items() if isinstance(v, str | Real)}
-            sizes = cell.volume, cell.density, float(sum(cell.amounts.values()))
-            self.facts[name] = Facts(cell.reduced_formula(), *sizes, stated, cell.to_json())
+            self.facts[name] = Facts(
+                formula=cell.reduced_formula(),
+                volume=cell.volume,
+                density=cell.density,
+                atoms=float(sum(cell.amounts.values())),
+                properties=stated,
+                cell_json=cell.to_json(),
+            )
             yield structure
 
     def graphs(self, settings: GraphSettings) -> Iterator[tuple[str, Crystal]]:
         """The same pass as crystal graphs, which are built on every core and cached."""
         for name, crystal in iter_crystals(self.source, settings):
-            self.facts[name] = Facts(*(getattr(crystal, field) for field in Facts._fields))
+            self.facts[name] = Facts._make(getattr(crystal, field) for field in Facts._fields)
             yield name, crystal

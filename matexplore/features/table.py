@@ -59,7 +59,7 @@ def formulas_in(table: Table) -> tuple[str, list[dict[int, float]]]:
 
 
 def unreadable_formulas(table: Table, column: str) -> dict[int, str]:
-    """By row, where and why."""
+    """For each row whose formula cannot be read, a message that says where it is and why."""
     cells = table.words(column)
     causes = {}
     for formula in dict.fromkeys(cells):
@@ -91,12 +91,13 @@ def formula_blocks(table: Table, column: str, model: bytes | None) -> tuple[Bloc
     if model is None:
         return descriptors, None
     extractor = Extractor.from_bytes(model)
-    found = Outputs.of_formulas(list(amounts), distinct, extractor, "cpu").predictions(extractor)
-    return descriptors, Block(list(found), np.column_stack(list(found.values()))[order])
+    outputs = Outputs.of_formulas(list(amounts), distinct, extractor, device="cpu")
+    predictions = outputs.predictions(extractor)
+    return descriptors, Block(list(predictions), np.column_stack(list(predictions.values()))[order])
 
 
 def _amounts(table: Table, column: str, cure: str = "") -> dict[str, dict[int, float]]:
-    """Those of each distinct formula. `cure` is a further one for any that is unreadable."""
+    """The amounts in each distinct formula. `cure` ends the message if any is unreadable."""
     try:
         return {formula: amounts_in(formula) for formula in dict.fromkeys(table.words(column))}
     except ValueError as error:

@@ -30,19 +30,19 @@ def pack(kind: str, tensors: Mapping[str, Tensor], settings: Mapping[str, Any]) 
 
 def unpack(kind: str, content: bytes, origin: object) -> tuple[dict[str, Tensor], dict[str, Any]]:
     """The tensors and settings in `content`; `origin` names it in errors."""
-    foreign = InputError(
+    wrong_file = InputError(
         f"{origin}: is not a matexplore {kind} file, or is damaged; check the path"
     )
     try:
         tensors = safetensors.torch.load(content)
         settings = _settings(content)
-        found = settings["kind"]
-        newer = settings["format_version"] > FORMAT_VERSIONS[kind]
+        stored_kind = settings["kind"]
+        is_newer = settings["format_version"] > FORMAT_VERSIONS[kind]
     except (SafetensorError, KeyError, RecursionError, TypeError, ValueError) as error:
-        raise foreign from error
-    if found != kind:
-        raise foreign
-    if newer:
+        raise wrong_file from error
+    if stored_kind != kind:
+        raise wrong_file
+    if is_newer:
         raise InputError(f"{origin}: was written by a newer matexplore; upgrade to read it")
     return tensors, settings
 
@@ -55,17 +55,19 @@ def read(kind: str, path: PathLike) -> tuple[dict[str, Tensor], dict[str, Any]]:
         raise unreadable(path, error) from error
 
 
-def is_one(path: PathLike) -> bool:
+def is_safetensors(path: PathLike) -> bool:
     """Whether the file is safetensors, whatever it is called: JSON begins at its ninth byte."""
     return head(Path(path), 10)[8:] == b'{"'
 
 
 def output(kind: str) -> Kind:
+    """What `check_output` and `write_bytes` must know of a file of this `kind`."""
     return Kind(f"a {kind} file", suffixes=(".safetensors",))
 
 
 def _settings(content: bytes) -> dict[str, Any]:
     # safetensors reads metadata only from paths. The format begins with a 64-bit
     # little-endian length and that many bytes of JSON.
-    header = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])
+    length = int.from_bytes(content[:8], "little")
+    header = json.loads(content[8 : 8 + length])
     return dict(json.loads(header["__metadata__"]["matexplore"]))

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from matexplore.features.error_bars import ErrorBars, Outcome
+from matexplore.features.error_bars import ErrorBars, NetworkOutput
 
 
 def crystals(count, generator):
@@ -11,7 +11,9 @@ def crystals(count, generator):
     sd = torch.where(hidden[:, :1] > 0, 0.5, 0.05)
     labels = standard + sd * torch.randn(count, 2, generator=generator)
     labels[10:, 1] = torch.nan
-    return Outcome(hidden, standard, torch.rand(count, 119, generator=generator) < 0.03), labels
+    return NetworkOutput(
+        hidden, standard, torch.rand(count, 119, generator=generator) < 0.03
+    ), labels
 
 
 def test_intervals_cover_nine_in_ten_and_follow_the_noise(generator):

@@ -16,8 +16,8 @@ from matexplore.features.cgcnn.graph import INDEX_KEYS, Graph
 if TYPE_CHECKING:
     from torch_geometric.data import Batch, Data
 
-NODES, EDGES, OCCUPANTS = range(3)
-_ALONG = {
+NODES, EDGES, OCCUPANTS = range(3)  # the columns of `PackedGraphs.sizes`
+_AXIS_OF = {
     "multiplicity": NODES,
     "edge_index": EDGES,
     "distance": EDGES,
@@ -28,7 +28,7 @@ _ALONG = {
 }
 
 
-class Cut(NamedTuple):
+class GraphBatch(NamedTuple):
     """What the network reads of a torch-geometric `Batch`, whose library takes a second to load."""
 
     multiplicity: Tensor
@@ -66,12 +66,13 @@ class PackedGraphs:
             return graphs
         members = list(graphs)
         sizes = [
-            [len(g[key]) for key in ("multiplicity", "distance", "occupancy")] for g in members
+            [len(graph["multiplicity"]), len(graph["distance"]), len(graph["occupancy"])]
+            for graph in members
         ]
-        tensors = {
-            k: torch.cat([torch.as_tensor(g[k], device="cpu") for g in members], dim=-1)
-            for k in _ALONG
-        }
+        tensors = {}
+        for key in _AXIS_OF:
+            parts = [torch.as_tensor(graph[key], device="cpu") for graph in members]
+            tensors[key] = torch.cat(parts, dim=-1)
         return cls(torch.tensor(sizes, device="cpu"), tensors)
 
     def __len__(self) -> int:
@@ -83,23 +84,25 @@ class PackedGraphs:
 
     def take(self, rows: Tensor) -> Self:
         """These graphs alone. rows: (graphs,), on the CPU."""
-        return type(self)(self.sizes[rows], self._cut(rows)[0])
+        tensors, _, _ = self._cut(rows)
+        return type(self)(self.sizes[rows], tensors)
 
     def batch(self, rows: Tensor) -> Batch:
         """What `Batch.from_data_list` makes of these graphs. rows: (graphs,), on the CPU."""
         from torch_geometric.data import Batch
 
-        return Batch(**(cut := self.cut(rows))._asdict(), num_nodes=len(cut.batch))
+        cut = self.cut(rows)
+        return Batch(**cut._asdict(), num_nodes=len(cut.batch))
 
-    def cut(self, rows: Tensor) -> Cut:
+    def cut(self, rows: Tensor) -> GraphBatch:
         """The same tensors as `batch`, without torch-geometric."""
-        tensors, owners, first = self._cut(rows)
+        tensors, owners, first_nodes = self._cut(rows)
         tensors |= {key: tensors[key].long() for key in INDEX_KEYS}
-        tensors["edge_index"] += first[owners[EDGES]]
-        tensors["occupant_index"] += first[owners[OCCUPANTS]]
+        tensors["edge_index"] += first_nodes[owners[EDGES]]
+        tensors["occupant_index"] += first_nodes[owners[OCCUPANTS]]
         nodes = len(owners[NODES])
-        ptr = torch.nn.functional.pad(first, (0, 1), value=nodes)
-        return Cut(**tensors, batch=owners[NODES], ptr=ptr)
+        ptr = torch.nn.functional.pad(first_nodes, (0, 1), value=nodes)
+        return GraphBatch(**tensors, batch=owners[NODES], ptr=ptr)
 
     def batches(self, edges: int) -> Iterator[Batch]:
         """All graphs in order, about `edges` edges at a time, however large single crystals are."""
@@ -107,12 +110,13 @@ class PackedGraphs:
 
     def groups(self, edges: int) -> Sequence[Tensor]:
         """The rows of each of `batches`."""
-        filled = (self._starts[:, EDGES] + self._starts[:, NODES]) // edges
-        counts = filled.unique_consecutive(return_counts=True)[1]
+        group_numbers = (self._starts[:, EDGES] + self._starts[:, NODES]) // edges
+        _, counts = group_numbers.unique_consecutive(return_counts=True)
         return torch.arange(len(self), device="cpu").split(counts.tolist())
 
     @cached_property
     def _starts(self) -> Tensor:
+        """(graphs, 3): where each graph's nodes, edges and occupants begin in the tensors."""
         return self.sizes.cumsum(0) - self.sizes
 
     def _cut(self, rows: Tensor) -> tuple[dict[str, Tensor], list[Tensor], Tensor]:
@@ -120,14 +124,14 @@ class PackedGraphs:
         device = self.tensors["distance"].device
         sizes = self.sizes[rows]
         starts = sizes.cumsum(0) - sizes
-        plan = torch.stack([sizes.T, starts.T, (self._starts[rows] - starts).T])
-        counts, first, shift = upload(plan, device)
+        offsets = self._starts[rows] - starts  # from a place in the result to its place here
+        # Stacked, so that one transfer takes all three to the device.
+        counts, first, shift = upload(torch.stack([sizes.T, starts.T, offsets.T]), device)
         owners = []
         places = []
         for axis, total in enumerate(sizes.sum(0).tolist()):
-            owners.append(torch.repeat_interleave(counts[axis], output_size=total))
-            places.append(
-                shift[axis].index_select(0, owners[-1]) + torch.arange(total, device=device)
-            )
-        tensors = {key: self.tensors[key][..., places[axis]] for key, axis in _ALONG.items()}
+            owner = torch.repeat_interleave(counts[axis], output_size=total)
+            owners.append(owner)
+            places.append(shift[axis].index_select(0, owner) + torch.arange(total, device=device))
+        tensors = {key: self.tensors[key][..., places[axis]] for key, axis in _AXIS_OF.items()}
         return tensors, owners, first[NODES]

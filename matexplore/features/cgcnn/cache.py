@@ -73,7 +73,7 @@ class GraphCache:
 
     @classmethod
     def open(cls, settings: str) -> Self | None:
-        """None if the user has turned the cache off."""
+        """The cache for these graph settings, or None if the user has turned it off."""
         folder = cache_folder("graphs")
         return cls(folder, _code_digest() + settings.encode()) if folder else None
 
@@ -86,20 +86,24 @@ class GraphCache:
         done = 0
         with suppress(OSError, zlib.error):
             for number in count():
-                with (path := self._path(key, number)).open("rb", buffering=0) as stream:
+                path = self._path(key, number)
+                with path.open("rb", buffering=0) as stream:
                     chunk = _unpacked(stream.readall())
                 yield from chunk
                 done += len(chunk)
                 with suppress(OSError):
-                    os.utime(path)
+                    os.utime(path)  # marks it as used, for `prune`
                 if len(chunk) < _CHUNK:
                     return
+        # A chunk is missing or damaged. All are written anew, but none is yielded twice.
         yield from islice(self._stored(fresh, key), done, None)
 
     def prune(self) -> None:
         """Remove the files that were used longest ago, until the rest fit in `MAX_BYTES`."""
+        if not self.has_grown:
+            return
         with suppress(OSError):
-            files = [(p.stat(), p) for p in self.folder.glob("*.graphs")] if self.has_grown else []
+            files = [(path.stat(), path) for path in self.folder.glob("*.graphs")]
             excess = sum(status.st_size for status, _ in files) - MAX_BYTES
             for status, path in sorted(files, key=lambda file: file[0].st_mtime):
                 if excess <= 0:
@@ -116,10 +120,12 @@ class GraphCache:
         return self.folder / f"{key}-{number}.graphs"
 
     def _stored(self, entries: Iterator[Entry[Crystal]], key: str) -> Iterator[Entry[Crystal]]:
+        """Yield the entries, and write them to the cache as far as there is room."""
         room = MAX_BYTES // 2
         with suppress(OSError):
             for number in count():
-                yield from (chunk := list(islice(entries, _CHUNK)))
+                chunk = list(islice(entries, _CHUNK))
+                yield from chunk
                 self.has_grown = True
                 # Written in place: a reader notices a file that is unfinished.
                 room -= self._path(key, number).write_bytes(_packed(chunk))
@@ -136,7 +142,10 @@ def _packed(entries: list[Entry[Crystal]]) -> bytes:
     rows = []
     for entry in entries:
         crystal = entry.value
-        facts = crystal and vars(crystal) | {"graph": [crystal.graph[n].shape[-1] for n in names]}
+        facts = None
+        if crystal is not None:
+            lengths = [crystal.graph[name].shape[-1] for name in names]
+            facts = vars(crystal) | {"graph": lengths}
         rows.append([entry.note, entry.number, facts])
     text = json.dumps([names, rows]).encode()
     content = safetensors.numpy.save(arrays | {"entries": np.frombuffer(text, np.uint8)})
@@ -150,13 +159,15 @@ def _unpacked(content: bytes) -> list[Entry[Crystal]]:
     names, rows = json.loads(arrays["entries"].tobytes().decode())
     starts = dict.fromkeys(names, 0)
     for note, number, facts in rows:
-        if facts:
-            lengths = facts["graph"]
-            facts["graph"] = {}
-            for name, length in zip(names, lengths, strict=True):
-                facts["graph"][name] = arrays[name][..., starts[name] : starts[name] + length]
+        crystal = None
+        if facts is not None:
+            graph = {}
+            for name, length in zip(names, facts["graph"], strict=True):
+                graph[name] = arrays[name][..., starts[name] : starts[name] + length]
                 starts[name] += length
-        entries.append(Entry(facts and Crystal(**facts), note, number))
+            facts["graph"] = graph
+            crystal = Crystal(**facts)
+        entries.append(Entry(crystal, note, number))
     return entries
 
 

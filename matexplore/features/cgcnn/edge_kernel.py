@@ -12,7 +12,9 @@ import triton.language as tl
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-_NODES, _COLUMNS = 16, 32  # of one program
+# What one program takes.
+_NODES = 16
+_COLUMNS = 32
 
 
 @triton.jit(do_not_specialize=["nodes"])
@@ -43,19 +45,20 @@ def _walk(  # type: ignore[no-untyped-def]  # Triton reads annotations as its ow
     first = tl.load(starts + node, node < nodes, 0)
     degree = tl.load(starts + node + 1, node < nodes, 0) - first
 
-    own = node[:, None] * 4 * WIDTH + column
-    is_own = (node < nodes)[:, None] & (column < WIDTH)
-    own_gate = tl.load(atoms + own, is_own, 0)
-    own_core = tl.load(atoms + own + WIDTH, is_own, 0)
+    # A node's row of `atoms` holds its gate and core as a centre, then both as a neighbour.
+    center = node[:, None] * 4 * WIDTH + column
+    is_center = (node < nodes)[:, None] & (column < WIDTH)
+    center_gate = tl.load(atoms + center, is_center, 0)
+    center_core = tl.load(atoms + center + WIDTH, is_center, 0)
     entry = column * GAUSSIANS + gaussian[:, None]
     is_entry = (gaussian < GAUSSIANS)[:, None] & (column < WIDTH)
     gate_map = tl.load(bond_map + entry, is_entry, 0)
     core_map = tl.load(bond_map + entry + WIDTH * GAUSSIANS, is_entry, 0)
     result = summed + node[:, None] * WIDTH + column
-    total = tl.zeros_like(own_gate)
+    total = tl.zeros_like(center_gate)  # the sum, or backward the gradient by the centre's gate
     if IS_BACKWARD:
-        upstream = tl.load(result, is_own, 0)
-        d_own_core = tl.zeros_like(own_core)
+        upstream = tl.load(result, is_center, 0)
+        d_center_core = tl.zeros_like(center_core)
         d_gate_map = tl.zeros_like(gate_map)
         d_core_map = tl.zeros_like(core_map)
 
@@ -69,9 +72,9 @@ def _walk(  # type: ignore[no-untyped-def]  # Triton reads annotations as its ow
         is_other = is_edge[:, None] & (column < WIDTH)
         is_bond = is_edge[:, None] & (gaussian < GAUSSIANS)[None, :]
         bond = tl.load(bonds + edge[:, None] * GAUSSIANS + gaussian[None, :], is_bond, 0)
-        gate = own_gate + tl.load(atoms + other, is_other, 0)
+        gate = center_gate + tl.load(atoms + other, is_other, 0)
         gate = tl.sigmoid(tl.dot(bond, gate_map, gate, input_precision=PRECISION))
-        core = own_core + tl.load(atoms + other + WIDTH, is_other, 0)
+        core = center_core + tl.load(atoms + other + WIDTH, is_other, 0)
         core = tl.dot(bond, core_map, core, input_precision=PRECISION)
         softplus = tl.maximum(core, 0) + tl.log(1 + tl.exp(-tl.abs(core)))
         if IS_BACKWARD:
@@ -79,7 +82,7 @@ def _walk(  # type: ignore[no-untyped-def]  # Triton reads annotations as its ow
             d_gate = gated * softplus * (1 - gate)
             d_core = gated * tl.sigmoid(core)
             total += d_gate
-            d_own_core += d_core
+            d_center_core += d_core
             tl.atomic_add(d_atoms + other, d_gate, is_other, sem="relaxed")
             tl.atomic_add(d_atoms + other + WIDTH, d_core, is_other, sem="relaxed")
             d_gate_map = tl.dot(tl.trans(bond), d_gate, d_gate_map, input_precision=PRECISION)
@@ -89,13 +92,13 @@ def _walk(  # type: ignore[no-untyped-def]  # Triton reads annotations as its ow
         step += 1
 
     if IS_BACKWARD:
-        tl.store(d_atoms + own, total, is_own)
-        tl.store(d_atoms + own + WIDTH, d_own_core, is_own)
-        mine = d_maps + block * 2 * WIDTH * GAUSSIANS + entry
-        tl.store(mine, d_gate_map, is_entry)
-        tl.store(mine + WIDTH * GAUSSIANS, d_core_map, is_entry)
+        tl.store(d_atoms + center, total, is_center)
+        tl.store(d_atoms + center + WIDTH, d_center_core, is_center)
+        block_maps = d_maps + block * 2 * WIDTH * GAUSSIANS + entry
+        tl.store(block_maps, d_gate_map, is_entry)
+        tl.store(block_maps + WIDTH * GAUSSIANS, d_core_map, is_entry)
     else:
-        tl.store(result, total, is_own)
+        tl.store(result, total, is_center)
 
 
 class KernelSum(torch.autograd.Function):
@@ -107,47 +110,58 @@ class KernelSum(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, *given: Tensor) -> Tensor:
-        ctx.save_for_backward(*(inputs := [tensor.contiguous() for tensor in given]))
+        inputs = [tensor.contiguous() for tensor in given]
+        ctx.save_for_backward(*inputs)
         atoms = inputs[0]
         summed = atoms.new_empty(len(atoms), atoms.shape[2] // 2)
-        _launch(inputs, summed, summed, summed, is_backward=False)
+        _launch(inputs, summed)
         return summed
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        atoms, _, bond_map, *rest = inputs = ctx.saved_tensors
+        inputs = ctx.saved_tensors
+        atoms, _, bond_map, *rest = inputs
         d_atoms = torch.zeros_like(atoms)
         d_maps = bond_map.new_empty(triton.cdiv(len(atoms), _NODES), *bond_map.shape)
-        _launch(inputs, grad.contiguous(), d_atoms, d_maps, is_backward=True)
+        _launch(inputs, grad.contiguous(), gradients=(d_atoms, d_maps))
         return d_atoms, None, d_maps.sum(0), *(None for _ in rest)
 
 
-def try_out(card: torch.device, shape: torch.Size, needs_gradients: bool) -> None:
+def try_out(device: torch.device, shape: torch.Size, needs_gradients: bool) -> None:
     """Raises if the kernel cannot be compiled or launched, for a `bond_map` of this shape."""
     columns, gaussians = shape
-    sizes = (1, 2, columns), (1, gaussians), shape, (1,)
-    inputs = [torch.zeros(size, dtype=torch.float32, device=card) for size in sizes]
-    edge = torch.zeros(1, dtype=torch.long, device=card)
-    inputs += [edge, edge, torch.arange(2, device=card)]
-    summed = inputs[0].new_zeros(1, columns // 2)
-    _launch(inputs, summed, summed, summed, is_backward=False)
+    # One node, with one edge to itself.
+    atoms = torch.zeros(1, 2, columns, dtype=torch.float32, device=device)
+    bonds = atoms.new_zeros(1, gaussians)
+    bond_map = atoms.new_zeros(shape)
+    weight = atoms.new_zeros(1)
+    neighbor = order = torch.zeros(1, dtype=torch.long, device=device)
+    starts = torch.arange(2, device=device)
+    inputs = [atoms, bonds, bond_map, weight, neighbor, order, starts]
+    summed = atoms.new_zeros(1, columns // 2)
+    _launch(inputs, summed)
     if needs_gradients:
-        d_atoms = torch.zeros_like(inputs[0])
-        d_maps = torch.zeros_like(inputs[2])
-        _launch(inputs, summed, d_atoms, d_maps, is_backward=True)
+        _launch(inputs, summed, gradients=(torch.zeros_like(atoms), torch.zeros_like(bond_map)))
 
 
-def _launch(inputs: list[Tensor], summed: Tensor, *gradients: Tensor, is_backward: bool) -> None:
-    (nodes, width) = summed.shape
-    gaussians = inputs[1].shape[1]
+def _launch(
+    inputs: list[Tensor], summed: Tensor, gradients: tuple[Tensor, Tensor] | None = None
+) -> None:
+    """Run the forward pass, or with `gradients` to write into, the backward pass."""
+    nodes, width = summed.shape
+    _, bonds, *_ = inputs
+    gaussians = bonds.shape[1]
+    is_backward = gradients is not None
+    d_atoms, d_maps = gradients or (summed, summed)  # the forward pass does not touch them
     # Three products in TF32 make one that is as exact as float32.
     is_rounded = torch.backends.cuda.matmul.fp32_precision == "tf32"
     with torch.cuda.device_of(summed):
         _walk[triton.cdiv(nodes, _NODES), triton.cdiv(width, _COLUMNS)](
             *inputs,
             summed,
-            *gradients,
+            d_atoms,
+            d_maps,
             nodes,
             WIDTH=width,
             GAUSSIANS=gaussians,

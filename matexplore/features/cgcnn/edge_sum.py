@@ -3,7 +3,7 @@
 Autograd would keep six tensors of the size of the edges and take four transcendental functions
 of each entry. By hand, one sigmoid serves the gate, the softplus and both derivatives, and every
 gather and scatter is an `embedding_bag`, which is fast and sums in a fixed order on any device.
-On a card that can run it, the kernel of `edge_kernel` takes over.
+On a GPU that can run it, the kernel of `edge_kernel` takes over.
 """
 
 import logging
@@ -43,8 +43,9 @@ class Wiring:
 
     @cached_property
     def by_end(self) -> tuple[Tensor, Tensor]:
+        """The edges in the order of their rows in `ends`, each twice, and starts: (2 nodes,)."""
         order, starts = _bags(self.ends.flatten(), 2 * self.nodes)
-        return order >> 1, starts
+        return order >> 1, starts  # the flat `ends` have two entries for each edge
 
 
 def gated_sum(
@@ -74,7 +75,7 @@ def has_kernel(bond_map: Tensor) -> bool:
     if not (bond_map.is_cuda and is_usual):
         return False
     return _kernel_runs(
-        card=bond_map.device,
+        device=bond_map.device,
         shape=bond_map.shape,
         precision=torch.backends.cuda.matmul.fp32_precision,
         needs_gradients=torch.is_grad_enabled(),
@@ -83,17 +84,22 @@ def has_kernel(bond_map: Tensor) -> bool:
 
 @cache
 def _kernel_runs(
-    card: torch.device, shape: torch.Size, precision: str, needs_gradients: bool
+    device: torch.device, shape: torch.Size, precision: str, needs_gradients: bool
 ) -> bool:
-    """Triton compiles a kernel for each set of these arguments, so each is tried on one edge."""
+    """Whether the kernel runs, on tensor cores.
+
+    Triton compiles a kernel for each set of these arguments, so each is tried on one edge.
+    """
     try:
         from matexplore.features.cgcnn.edge_kernel import try_out
 
-        try_out(card, shape, needs_gradients)
-    except Exception as error:  # of many kinds, by the card and by what is missing
-        _say_once(str(error).strip().rpartition("\n")[2][:100])  # Triton ends with the cause
+        try_out(device, shape, needs_gradients)
+    except Exception as error:  # of many kinds, by the GPU and by what is missing
+        last_line = str(error).strip().split("\n")[-1]  # Triton ends with the cause
+        _say_once(last_line[:100])
         return False
-    return torch.cuda.get_device_capability(card)[0] >= _FIRST_WITH_TF32
+    major, _ = torch.cuda.get_device_capability(device)
+    return major >= _FIRST_WITH_TF32
 
 
 @cache
@@ -102,6 +108,11 @@ def _say_once(cause: str) -> None:
 
 
 class _GatedSum(torch.autograd.Function):
+    """`gated_sum` without Triton.
+
+    `gate` is sigmoid(f), `core` is softplus(s), and `slope` is its derivative, sigmoid(s).
+    """
+
     @staticmethod
     def forward(
         ctx: Any, atoms: Tensor, bonds: Tensor, bond_map: Tensor, weight: Tensor, wiring: Wiring
@@ -111,13 +122,13 @@ class _GatedSum(torch.autograd.Function):
         # Buffers are reused, since fresh memory costs a CPU as much as the arithmetic does.
         gate, slope = z.chunk(2, dim=1)
         core = slope.clone()
-        z.sigmoid_()
+        z.sigmoid_()  # `gate` and `slope` are views of z
         scratch = slope.clone().log_()
         core -= scratch  # softplus(s) = s - log sigmoid(s)
         ctx.save_for_backward(gate, slope, core, bonds, bond_map, weight)
         ctx.wiring = wiring
         messages = torch.mul(gate, core, out=scratch)
-        (order, starts) = wiring.by_center
+        order, starts = wiring.by_center
         return embedding_bag(
             order, messages, starts[:-1], mode="sum", per_sample_weights=weight[order]
         )
@@ -126,16 +137,20 @@ class _GatedSum(torch.autograd.Function):
     @once_differentiable
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         gate, slope, core, bonds, bond_map, weight = ctx.saved_tensors
+        _, needs_d_bonds, _, needs_d_weight, _ = ctx.needs_input_grad
         gated = grad.index_select(0, ctx.wiring.center).mul_(gate)
-        d_weight = (gated * core).sum(1) if ctx.needs_input_grad[3] else None
+        d_weight = (gated * core).sum(1) if needs_d_weight else None
         d_z = gated.new_empty(len(gated), len(bond_map))
         d_gate, d_core = d_z.chunk(2, dim=1)
-        torch.mul(gated.mul_(weight[:, None]), slope, out=d_core)
-        torch.addcmul(gated.mul_(core), gated, gate, value=-1, out=d_gate)
+        gated.mul_(weight[:, None])
+        torch.mul(gated, slope, out=d_core)
+        gated.mul_(core)
+        torch.addcmul(gated, gated, gate, value=-1, out=d_gate)  # gated (1 - gate)
         order, starts = ctx.wiring.by_end
         d_atoms = embedding_bag(order, d_z, starts, mode="sum").unflatten(0, (-1, 2))
-        d_bonds = d_z @ bond_map if ctx.needs_input_grad[1] else None
-        return d_atoms, d_bonds, (bonds.T @ d_z).T, d_weight, None
+        d_bonds = d_z @ bond_map if needs_d_bonds else None
+        d_bond_map = (bonds.T @ d_z).T
+        return d_atoms, d_bonds, d_bond_map, d_weight, None
 
 
 def _bags(owner: Tensor, owners: int) -> tuple[Tensor, Tensor]:

@@ -7,6 +7,8 @@ import torch
 from pymatgen.core import Element
 from torch import Tensor
 
+ATOMIC_NUMBERS = range(1, 119)
+
 _PROPERTIES = (
     "X",
     "atomic_radius",
@@ -17,6 +19,8 @@ _PROPERTIES = (
     "mendeleev_no",
 )
 _BINS = 8
+_BARIUM = 56  # the atomic number before the lanthanoids
+_RADIUM = 88  # and that before the actinoids
 
 
 def element_table() -> Tensor:
@@ -26,7 +30,7 @@ def element_table() -> Tensor:
     ranked over the elements and shared between the two nearest of eight bins; a property
     that pymatgen lacks leaves its bins empty.
     """
-    elements = [Element.from_Z(number) for number in range(1, 119)]
+    elements = [Element.from_Z(number) for number in ATOMIC_NUMBERS]
     categories = [
         [element.group for element in elements],
         [element.row for element in elements],
@@ -42,13 +46,16 @@ def property_values(name: str) -> np.ndarray:
     """(118,): one of pymatgen's properties from hydrogen on, NaN where it is missing."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # pymatgen warns of every missing value
-        return np.array([_value(Element.from_Z(z), name) for z in range(1, 119)], dtype=float)
+        return np.array([_value(Element.from_Z(z), name) for z in ATOMIC_NUMBERS], dtype=float)
 
 
 def _f_position(element: Element) -> int:
+    """The place among the lanthanoids or actinoids, from 1; and 0 for any other element."""
     if element.is_lanthanoid:
-        return int(element.Z) - 56
-    return int(element.Z) - 88 if element.is_actinoid else 0
+        return int(element.Z) - _BARIUM
+    if element.is_actinoid:
+        return int(element.Z) - _RADIUM
+    return 0
 
 
 def _value(element: Element, name: str) -> float | None:
@@ -59,7 +66,9 @@ def _value(element: Element, name: str) -> float | None:
 
 
 def _binned(numbers: np.ndarray) -> np.ndarray:
+    """(elements, bins): each number's rank, shared between the two nearest bins."""
     known = np.sort(numbers[np.isfinite(numbers)])
     rank = np.searchsorted(known, numbers) / (len(known) - 1) * (_BINS - 1)
     bins = np.clip(1 - np.abs(rank[:, None] - np.arange(_BINS)), 0, None)
-    return bins * np.isfinite(numbers)[:, None]
+    bins[~np.isfinite(numbers)] = 0
+    return np.asarray(bins)

@@ -55,15 +55,20 @@ class Extractor:
         """
         if not path or (str(path) in _FILES and not Path(path).is_file()):
             path = shipped_checkpoint(str(path or SHIPPED))
-        if Path(path).suffix.lower() in import_weights.SUFFIXES and not tensorfile.is_one(path):
-            return cls.from_contents(*import_weights.read(Path(path), folders), path)
-        return cls.from_contents(*tensorfile.read("model", path), path)
+        if Path(path).suffix.lower() in import_weights.SUFFIXES and not tensorfile.is_safetensors(
+            path
+        ):
+            tensors, settings = import_weights.read(Path(path), folders)
+        else:
+            tensors, settings = tensorfile.read("model", path)
+        return cls.from_contents(tensors, settings, origin=path)
 
     @classmethod
     def from_bytes(cls, content: bytes) -> Self:
         """The extractor that `to_bytes` wrote."""
         origin = "the stored model"
-        return cls.from_contents(*tensorfile.unpack("model", content, origin), origin)
+        tensors, settings = tensorfile.unpack("model", content, origin)
+        return cls.from_contents(tensors, settings, origin)
 
     @classmethod
     def from_contents(
@@ -76,12 +81,22 @@ class Extractor:
                 GraphSettings(**settings["graph"]),
                 Architecture(**settings["architecture"]),
             )
-            own = {k: t for k, t in tensors.items() if not k.startswith(_ERROR_BARS)}
-            bars = {k.removeprefix(_ERROR_BARS): t for k, t in tensors.items() if k not in own}
-            network.load_state_dict(own, assign=True)
+            weights = {}
+            bars = {}
+            for name, tensor in tensors.items():
+                if name.startswith(_ERROR_BARS):
+                    bars[name.removeprefix(_ERROR_BARS)] = tensor
+                else:
+                    weights[name] = tensor
+            network.load_state_dict(weights, assign=True)
             # Before format version 3, a model had one label.
-            labels = [LabelScaling(**one) for one in settings.get("labels") or [settings["label"]]]
-            return cls(network, labels, settings["training"], ErrorBars(**bars) if bars else None)
+            stored_labels = settings.get("labels") or [settings["label"]]
+            return cls(
+                network=network,
+                labels=[LabelScaling(**fields) for fields in stored_labels],
+                training=settings["training"],
+                error_bars=ErrorBars(**bars) if bars else None,
+            )
         except (KeyError, TypeError, RuntimeError) as error:
             raise InputError(f"{origin}: the model is damaged ({one_line(error)})") from error
 
@@ -94,7 +109,8 @@ class Extractor:
             "training": self.training,
         }
         bars = vars(self.error_bars) if self.error_bars else {}
-        return self.network.state_dict() | {_ERROR_BARS + k: t for k, t in bars.items()}, settings
+        bar_tensors = {_ERROR_BARS + name: tensor for name, tensor in bars.items()}
+        return self.network.state_dict() | bar_tensors, settings
 
     @property
     def crystal_graphs(self) -> GraphSettings:
@@ -111,10 +127,11 @@ class Extractor:
 
     def to_bytes(self) -> bytes:
         """The content of its model file."""
-        return tensorfile.pack("model", *self.contents())
+        tensors, settings = self.contents()
+        return tensorfile.pack("model", tensors, settings)
 
     def bare(self) -> Self:
-        """Without the error bars, which are most of a file and which a campaign does not use."""
+        """A copy without error bars, which are most of a file and which a campaign does not use."""
         return replace(self, error_bars=None)
 
     def save(self, path: PathLike, *, force: bool = False) -> None:
@@ -122,7 +139,7 @@ class Extractor:
         write_bytes(path, self.to_bytes(), tensorfile.output("model"), force)
 
     def fingerprint(self) -> str:
-        """Equal for two extractors exactly when they have the same weights."""
+        """A hash that is equal for two extractors exactly when they have the same weights."""
         digest = hashlib.sha256()
         for _, tensor in sorted(self.network.state_dict().items()):
             digest.update(tensor.cpu().numpy().tobytes())
@@ -136,15 +153,20 @@ class Extractor:
 
     @torch.no_grad()
     def features(self, graphs: Iterable[Data | Graph] | PackedGraphs) -> Tensor:
-        """The first result of `run`."""
-        network, device = self.network, self.network.element_table.device
+        """(graphs, hidden): the last hidden layer, on the network's device."""
+        network = self.network
+        device = network.element_table.device
         packed = PackedGraphs.of(graphs).to(device)
-        groups = packed.groups(chunk_entries(device, 1 << 20) // (2 * network.architecture.width))
+        entries_per_edge = 2 * network.architecture.width
+        groups = packed.groups(edges=chunk_entries(device, 1 << 20) // entries_per_edge)
         return torch.cat([network.features(packed.cut(rows)) for rows in groups])
 
 
 def shipped_checkpoint(name: str = SHIPPED) -> Path:
-    """A wheel holds checkpoints/ inside the package; a checkout holds it beside the package."""
+    """The path of a shipped model.
+
+    A wheel holds checkpoints/ inside the package; a checkout holds it beside the package.
+    """
     package = Path(__file__).parents[2]
     home = package if (package / "checkpoints").is_dir() else package.parent
     return home / "checkpoints" / _FILES[name]

@@ -53,10 +53,11 @@ class NetworkFeaturizer:
         predictions = outputs.predictions(self._extractor)
         names = list(predictions)
         values = np.column_stack(list(predictions.values()))
-        others = {PREDICTIONS: Block(names[1:], values[:, 1:], PREDICTIONS)} if names[1:] else {}
-        return {
+        blocks = {
             FEATURES: Block.of(outputs.table(self._projection)),
             ESTIMATES: Block(names[:1], values[:, :1], ESTIMATES),
             DESCRIPTORS: Block(composition.NAMES, outputs.descriptors.numpy(), DESCRIPTORS),
-            **others,
         }
+        if len(names) > 1:
+            blocks[PREDICTIONS] = Block(names[1:], values[:, 1:], PREDICTIONS)
+        return blocks

@@ -15,25 +15,34 @@ FORMULA_GRAPH = GraphSettings(radius=1.0, gaussians=16, gaussian_width=0.08)
 
 
 def formula_graphs(formulas: Sequence[Mapping[int, float]]) -> PackedGraphs:
-    """From the amount of each atomic number in each formula."""
-    counts = torch.tensor(list(map(len, formulas)), device="cpu")
-    numbers = torch.tensor([z for amounts in formulas for z in amounts], device="cpu")
-    shares = [x / sum(amounts.values()) for amounts in formulas for x in amounts.values()]
+    """A graph for each formula, which gives the amount of each atomic number."""
+    atomic_numbers: list[int] = []
+    shares = []
+    for amounts in formulas:
+        total = sum(amounts.values())
+        atomic_numbers += amounts.keys()
+        shares += [amount / total for amount in amounts.values()]
     share = torch.tensor(shares, dtype=torch.float32, device="cpu")
-    first = counts.cumsum(0) - counts
-    owner = torch.repeat_interleave(counts.square())
-    edges = counts.square()
-    place = torch.arange(len(owner), device="cpu") - (edges.cumsum(0) - edges)[owner]
-    neighbor = place % counts[owner]
-    center = place // counts[owner]
-    near = share[first[owner] + neighbor]
+
+    nodes = torch.tensor([len(amounts) for amounts in formulas], device="cpu")
+    edges = nodes.square()
+    first_node = nodes.cumsum(0) - nodes
+    first_edge = edges.cumsum(0) - edges
+    graph_of_edge = torch.repeat_interleave(edges)
+    # Within its graph, an edge's number is centre * nodes + neighbour.
+    edge_number = torch.arange(len(graph_of_edge), device="cpu") - first_edge[graph_of_edge]
+    neighbor = edge_number % nodes[graph_of_edge]
+    center = edge_number // nodes[graph_of_edge]
+    neighbor_share = share[first_node[graph_of_edge] + neighbor]
+    node_number = torch.arange(len(share), device="cpu") - first_node.repeat_interleave(nodes)
     tensors = {
         "multiplicity": share,
         "edge_index": torch.stack([neighbor, center]),
-        "distance": near.pow(1 / 3),
-        "edge_weight": near.sqrt(),
-        "occupant_index": torch.arange(len(share), device="cpu") - first.repeat_interleave(counts),
-        "atomic_number": numbers,
+        "distance": neighbor_share.pow(1 / 3),
+        "edge_weight": neighbor_share.sqrt(),
+        "occupant_index": node_number,
+        "atomic_number": torch.tensor(atomic_numbers, device="cpu"),
         "occupancy": torch.ones_like(share),
     }
-    return PackedGraphs(torch.stack([counts, edges, counts], dim=1), tensors)
+    occupants = nodes
+    return PackedGraphs(torch.stack([nodes, edges, occupants], dim=1), tensors)

@@ -32,6 +32,8 @@ INDEX_KEYS = ("edge_index", "occupant_index", "atomic_number")
 _OVERLAP = 0.4  # Å; the bond in H2 is 0.74
 _SPLIT = 0.9  # Å; nearer part-filled sites are two places of one atom
 _MAX_CELL = 1000  # Å; the neighbour search needs memory for the whole volume
+_REACH_GROWTH = 1.3  # of the sphere that is searched, while a site lacks neighbours
+_MOST_SHARED = 1.05  # the sum of two sites' occupancies, up to which they may hold one atom
 
 
 @dataclass(frozen=True)
@@ -70,14 +72,13 @@ def crystal_graph(structure: Structure, settings: GraphSettings) -> Data:
 
 
 def graph_arrays(cell: Cell, settings: GraphSettings) -> Graph:
-    """A partly filled site counts for its occupancy: as a neighbour, and in the mean."""
-    table = np.zeros((len(cell.contents), max(map(len, cell.contents)), 2))
-    for kind, content in enumerate(cell.contents):
-        table[kind, : len(content)] = [(species.Z, x) for species, x in content.items()] or 0
-    held = table[cell.kinds]
-    sites, place = held[..., 1].nonzero()
-    (numbers, occupancies) = held[sites, place].T
-    filled = held[..., 1].sum(1)
+    """The graph of a cell, as arrays.
+
+    A partly filled site counts for its occupancy: as a neighbour, and in the mean.
+    """
+    numbers, occupancies = _site_contents(cell)
+    sites, slots = occupancies.nonzero()
+    filled = occupancies.sum(1)
 
     center, neighbor, distance, last = _neighbor_list(cell, filled, settings)
     weight = _shell_weights(center, distance, filled[neighbor], last, settings)
@@ -94,8 +95,8 @@ def graph_arrays(cell: Cell, settings: GraphSettings) -> Graph:
         distance=distance[kept],
         edge_weight=weight[kept],
         occupant_index=sites,
-        atomic_number=numbers,
-        occupancy=occupancies / filled[sites],
+        atomic_number=numbers[sites, slots],
+        occupancy=occupancies[sites, slots] / filled[sites],
         multiplicity=filled,
     )
 
@@ -105,13 +106,24 @@ def compact(**arrays: NDArray[Any]) -> Graph:
     return {k: v.astype(np.int32 if k in INDEX_KEYS else np.float32) for k, v in arrays.items()}
 
 
+def _site_contents(cell: Cell) -> tuple[Floats, Floats]:
+    """The atomic numbers and occupancies (sites, slots) of the species; 0 in an unused slot."""
+    shape = len(cell.contents), max(map(len, cell.contents))
+    numbers = np.zeros(shape)
+    occupancies = np.zeros(shape)
+    for kind, content in enumerate(cell.contents):
+        for slot, (species, occupancy) in enumerate(content.items()):
+            numbers[kind, slot] = species.Z
+            occupancies[kind, slot] = occupancy
+    return numbers[cell.kinds], occupancies[cell.kinds]
+
+
 def _neighbor_list(
     cell: Cell, filled: Floats, settings: GraphSettings
 ) -> tuple[Indices, Indices, Floats, Floats]:
     """Centres, neighbours and distances, and each site's distance to its last neighbour."""
     from pymatgen.optimization.neighbors import find_points_in_spheres
 
-    sites = len(cell)
     vectors = np.array(cell.vectors)
     if abs(vectors).sum(0).prod() > _MAX_CELL**3:
         raise ValueError(f"its cell is over {_MAX_CELL:,} Å across; check that it is in Å")
@@ -125,34 +137,51 @@ def _neighbor_list(
             points, points, reach, periodic, vectors
         )
         pairs = np.flatnonzero(_coexist(center, neighbor, distance, filled))
-        pairs = pairs[(center[pairs] * 2 * reach + distance[pairs]).argsort()]
+        by_center_then_distance = center[pairs] * 2 * reach + distance[pairs]
+        pairs = pairs[by_center_then_distance.argsort()]
         center = center[pairs]
         neighbor = neighbor[pairs]
         distance = distance[pairs]
-        totals = np.bincount(center, filled[neighbor], minlength=sites)
-        enough = settings.neighbors - 1e-6
-        full = totals >= enough
-        last = np.full(sites, 2 * settings.radius)
-        before = (totals.cumsum() - totals)[full]
-        last[full] = distance[np.searchsorted(filled[neighbor].cumsum(), before + enough)]
+        last = _last_distances(
+            center, distance, filled[neighbor], sites=len(cell), settings=settings
+        )
         if reach == settings.radius or last.max() + settings.tie_width < reach:
             return center, neighbor, distance, last
-        reach *= 1.3
+        reach *= _REACH_GROWTH
+
+
+def _last_distances(
+    center: Indices, distance: Floats, occupancy: Floats, sites: int, settings: GraphSettings
+) -> Floats:
+    """(sites,): the distance at which the occupancies of a site's neighbours add up to enough.
+
+    It is twice the radius if they never do. The pairs are sorted by centre, then by distance.
+    """
+    totals = np.bincount(center, occupancy, minlength=sites)
+    enough = settings.neighbors - 1e-6
+    has_enough = totals >= enough
+    before = (totals.cumsum() - totals)[has_enough]  # the sum over all earlier centres
+    last = np.full(sites, 2 * settings.radius)
+    last[has_enough] = distance[np.searchsorted(occupancy.cumsum(), before + enough)]
+    return last
 
 
 def _coexist(center: Indices, neighbor: Indices, distance: Floats, filled: Floats) -> NDArray[Any]:
     """False for a site paired with itself, or with another place of the same atom."""
-    kept = distance > _SPLIT
-    if len(kept) - np.count_nonzero(kept) == len(filled):
-        return kept
-    itself = (center == neighbor) & (distance < 1e-6)
-    both = (filled[center] + filled[neighbor] > 1.05) & ~itself
-    for pair in np.flatnonzero(both & (distance < _OVERLAP))[:1]:
+    is_apart = distance > _SPLIT
+    close_pairs = len(is_apart) - np.count_nonzero(is_apart)
+    if close_pairs == len(filled):  # each site with itself, and no others
+        return is_apart
+    is_itself = (center == neighbor) & (distance < 1e-6)
+    are_two_atoms = (filled[center] + filled[neighbor] > _MOST_SHARED) & ~is_itself
+    overlapping = np.flatnonzero(are_two_atoms & (distance < _OVERLAP))
+    if len(overlapping):
+        pair = overlapping[0]
         raise ValueError(
             f"its sites {center[pair] + 1} and {neighbor[pair] + 1} are {distance[pair]:.2f} Å "
             "apart; remove one, or give their occupancies"
         )
-    return both | kept
+    return are_two_atoms | is_apart
 
 
 def _shell_weights(
@@ -165,6 +194,7 @@ def _shell_weights(
     beyond = (distance - last[center]) / settings.tie_width
     certain = occupancy * (-beyond).clip(0, 1)
     contested = occupancy * (1 - beyond).clip(0, 1) - certain
+    # The tied neighbours share the places that the certain ones leave.
     spare = settings.neighbors - np.bincount(center, certain)
     share = spare / np.bincount(center, contested).clip(min=1e-9)
     taper = ((settings.radius - distance) / settings.tie_width).clip(0, 1)

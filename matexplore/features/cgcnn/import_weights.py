@@ -47,22 +47,22 @@ def read(path: Path, folders: Iterable[Path]) -> tuple[dict[str, Tensor], dict[s
         "label": {"name": "value", "mean": mean, "sd": sd, "nonnegative": False},
         "training": {"atomic_numbers": table.any(1).nonzero()[:, 0].tolist()},
     }
-    return {name: t.float().contiguous() for name, t in tensors.items()} | {
-        "element_table": table
-    }, settings
+    tensors = {name: tensor.float().contiguous() for name, tensor in tensors.items()}
+    tensors["element_table"] = table
+    return tensors, settings
 
 
 def _convert(weights: Mapping[str, Tensor]) -> tuple[dict[str, Tensor], Architecture]:
+    """The original's weights under our names, with its batch normalisations folded in."""
     depth = sum(name.endswith("fc_full.weight") for name in weights)
     dense = sum(name.startswith("fcs.") and name.endswith("weight") for name in weights)
     hidden, width = weights["conv_to_fc.weight"].shape
     names = {"embedding": "embedding", "hidden": "conv_to_fc", "output": "fc_out"}
     names |= {f"dense.{layer}": f"fcs.{layer}" for layer in range(dense)}
-    tensors = {
-        f"{ours}.{part}": weights[f"{theirs}.{part}"]
-        for ours, theirs in names.items()
-        for part in ("weight", "bias")
-    }
+    tensors = {}
+    for ours, theirs in names.items():
+        tensors[f"{ours}.weight"] = weights[f"{theirs}.weight"]
+        tensors[f"{ours}.bias"] = weights[f"{theirs}.bias"]
     for layer in range(depth):
         ours = f"convolutions.{layer}"
         theirs = f"convs.{layer}"
@@ -72,10 +72,13 @@ def _convert(weights: Mapping[str, Tensor]) -> tuple[dict[str, Tensor], Architec
         for name, part in zip(("center", "neighbor", "bond"), parts, strict=True):
             tensors[f"{ours}.{name}.weight"] = part
         tensors[f"{ours}.center.bias"] = gain * weights[f"{theirs}.fc_full.bias"] + shift
-        tensors[f"{ours}.norm.weight"], tensors[f"{ours}.norm.bias"] = _affine(
-            weights, f"{theirs}.bn2"
-        )
-    return tensors, Architecture(width, depth, hidden, dense + 1, "frozen")
+        gain, shift = _affine(weights, f"{theirs}.bn2")
+        tensors[f"{ours}.norm.weight"] = gain
+        tensors[f"{ours}.norm.bias"] = shift
+    architecture = Architecture(
+        width=width, depth=depth, hidden=hidden, dense=dense + 1, norm="frozen"
+    )
+    return tensors, architecture
 
 
 def _affine(weights: Mapping[str, Tensor], norm: str) -> tuple[Tensor, Tensor]:
@@ -86,7 +89,8 @@ def _affine(weights: Mapping[str, Tensor], norm: str) -> tuple[Tensor, Tensor]:
 
 def _element_table(model: Path, folders: Iterable[Path], columns: int) -> Tensor:
     places = (folder / "atom_init.json" for folder in (model.parent, *folders))
-    if (path := next(filter(Path.is_file, places), None)) is None:
+    path = next((place for place in places if place.is_file()), None)
+    if path is None:
         raise InputError(
             f"{model}: needs the atom_init.json it was trained with; put that beside it"
         )

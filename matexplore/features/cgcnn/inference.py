@@ -33,7 +33,9 @@ from matexplore.outputs import check_output, write_bytes
 
 log = logging.getLogger(__name__)
 
-_FIRST_CHUNK, _CHUNK = 512, 4096  # crystals whose graphs are in memory at once
+# Crystals whose graphs are in memory at once. The chunks grow from the one size to the other.
+_FIRST_CHUNK = 512
+_CHUNK = 4096
 _WEIGHTS = "model/"  # begins the names of the model's tensors in a projection file
 
 
@@ -59,18 +61,13 @@ class Outputs:
         ids: list[str] = []
 
         def chunks(stream: Iterator[tuple[str, Crystal]]) -> Iterator[tuple[PackedGraphs, Tensor]]:
-            while chunk := dict(islice(stream, min(max(len(ids), _FIRST_CHUNK), _CHUNK))):
+            size = _FIRST_CHUNK
+            while chunk := dict(islice(stream, size)):
                 ids.extend(chunk)
-                graphs = PackedGraphs.of(crystal.graph for crystal in chunk.values())
-                volumes = torch.tensor(
-                    [c.volume for c in chunk.values()], dtype=torch.float64, device="cpu"
-                )
-                described = describe(graphs.cut(torch.arange(len(chunk), device="cpu")), volumes)
-                if extractor.network.architecture.reads_formulas:
-                    graphs = formula_graphs([amounts_in(c.formula) for c in chunk.values()])
-                yield graphs, described
+                size = min(max(len(ids), _FIRST_CHUNK), _CHUNK)
+                yield _graphs_and_descriptors(list(chunk.values()), extractor)
 
-        return cls(ids, *_run(chunks(iter(crystals)), extractor, device))
+        return cls(ids, **_run(chunks(iter(crystals)), extractor, device))
 
     @classmethod
     def of_formulas(
@@ -80,7 +77,7 @@ class Outputs:
         extractor: Extractor,
         device: Device,
     ) -> Self:
-        """From the amount of each atomic number in each formula."""
+        """Run the extractor over formulas, each of which gives the amount by atomic number."""
         if not extractor.network.architecture.reads_formulas:
             raise InputError(
                 "that model reads structures, not formulas; leave out --model, or give one from "
@@ -88,12 +85,12 @@ class Outputs:
             )
         parts = (amounts[n : n + _CHUNK] for n in range(0, len(amounts), _CHUNK))
         chunks = ((formula_graphs(part), torch.empty(len(part), 0, device="cpu")) for part in parts)
-        return cls(ids, *_run(chunks, extractor, device))
+        return cls(ids, **_run(chunks, extractor, device))
 
     def predictions(self, extractor: Extractor) -> dict[str, NDArray[np.float64]]:
         """Each label in its own units: (ids,), under its name in a pool."""
         values = restored(extractor.labels, self.standard).double().numpy()
-        return {PREDICTED + one.name: values[:, n] for n, one in enumerate(extractor.labels)}
+        return {PREDICTED + label.name: values[:, n] for n, label in enumerate(extractor.labels)}
 
     def table(self, projection: Projection) -> pd.DataFrame:
         """The projected features by id, in columns pc1, pc2 and so on."""
@@ -102,31 +99,57 @@ class Outputs:
         return pd.DataFrame(values, index=pd.Index(self.ids, name="id"), columns=names)
 
 
+def _graphs_and_descriptors(
+    crystals: list[Crystal], extractor: Extractor
+) -> tuple[PackedGraphs, Tensor]:
+    """The graphs that this extractor reads, and the crystals' descriptors: (crystals, any)."""
+    graphs = PackedGraphs.of(crystal.graph for crystal in crystals)
+    batch = graphs.cut(torch.arange(len(crystals), device="cpu"))
+    volumes = [crystal.volume for crystal in crystals]
+    descriptors = describe(batch, torch.tensor(volumes, dtype=torch.float64, device="cpu"))
+    if extractor.network.architecture.reads_formulas:
+        graphs = formula_graphs([amounts_in(crystal.formula) for crystal in crystals])
+    return graphs, descriptors
+
+
 @memory_explained()
 @torch.no_grad()
 def _run(
     chunks: Iterable[tuple[PackedGraphs, Tensor]], extractor: Extractor, device: Device
-) -> list[Tensor]:
-    """The tensors of `Outputs`, on the CPU, from graphs and their descriptors.
+) -> dict[str, Tensor]:
+    """The tensors of `Outputs` by name, on the CPU, from graphs and their descriptors.
 
     How many will come is not known, so a GPU takes over once there has been enough work.
     """
     network = extractor.network
     work = 0.0
-    hidden = []
-    rest = []
-    for graphs, described in chunks:
+    hidden_parts = []
+    element_parts = []
+    descriptor_parts = []
+    for graphs, descriptors in chunks:
         work += network.seconds(int(graphs.sizes[:, EDGES].sum()))
-        network.to(where := resolve_device(device, work))
-        hidden.append(extractor.features(graphs))
-        rest.append((elements_of(graphs), described))
-    features = torch.cat([upload(part, where) for part in hidden])
-    elements, described = map(torch.cat, zip(*rest, strict=True))
-    numbers = set(elements.any(0).nonzero()[:, 0].tolist())
-    if unseen := numbers.difference(extractor.training.get("atomic_numbers", numbers)):
+        chosen_device = resolve_device(device, work)
+        network.to(chosen_device)
+        hidden_parts.append(extractor.features(graphs))
+        element_parts.append(elements_of(graphs))
+        descriptor_parts.append(descriptors)
+    hidden = torch.cat([upload(part, chosen_device) for part in hidden_parts])
+    elements = torch.cat(element_parts)
+    _warn_of_unseen_elements(elements, extractor)
+    return {
+        "hidden": hidden.cpu(),
+        "standard": network.output(hidden).cpu(),
+        "elements": elements,
+        "descriptors": torch.cat(descriptor_parts),
+    }
+
+
+def _warn_of_unseen_elements(elements: Tensor, extractor: Extractor) -> None:
+    present = set(elements.any(0).nonzero()[:, 0].tolist())
+    unseen = present.difference(extractor.training.get("atomic_numbers", present))
+    if unseen:
         names = ", ".join(Element.from_Z(number).symbol for number in sorted(unseen))
         log.warning("the model was not trained on %s; distrust its predictions for them", names)
-    return [features.cpu(), network.output(features).cpu(), elements, described]
 
 
 def featurize(
@@ -156,12 +179,12 @@ def featurize(
     else:
         reused = None
         extractor = Extractor.load(model, roots(structures))
-    embedding = Outputs.of(iter_crystals(structures, extractor.crystal_graphs), extractor, device)
-    used = reused or Projection.fit(embedding.hidden, dim)
+    outputs = Outputs.of(iter_crystals(structures, extractor.crystal_graphs), extractor, device)
+    used = reused or Projection.fit(outputs.hidden, dim)
     if save_projection:
         content = _projection_file(used, extractor)
         write_bytes(save_projection, content, tensorfile.output("projection"), force)
-    return embedding.table(used)
+    return outputs.table(used)
 
 
 def projection_bytes(projection: Projection, extractor: Extractor) -> bytes:
@@ -192,7 +215,9 @@ def _read_projection(path: PathLike, chosen: Extractor | None) -> tuple[Projecti
         fault = "was fitted to another model's features, and holds that model; leave out --model"
     else:
         weights = {
-            k.removeprefix(_WEIGHTS): t for k, t in tensors.items() if k.startswith(_WEIGHTS)
+            name.removeprefix(_WEIGHTS): tensor
+            for name, tensor in tensors.items()
+            if name.startswith(_WEIGHTS)
         }
         candidates = [Extractor.from_contents(weights, settings["model_settings"], path)]
         fault = "the model in it is damaged; restore the file, or give that model with --model"

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from torch.nn.functional import silu, softplus
 
 from matexplore.errors import InputError
-from matexplore.features.cgcnn.batch import Cut, sums
+from matexplore.features.cgcnn.batch import GraphBatch, sums
 from matexplore.features.cgcnn.edge_sum import Wiring, gated_sum, has_kernel
 from matexplore.features.cgcnn.graph import GraphSettings
 
@@ -24,7 +24,8 @@ if TYPE_CHECKING:
 
 _MAX_WIDTH = 2048
 _MAX_DEPTH = 64
-_SHARPNESS = 3.0
+_SHARPNESS = 3.0  # of the soft maximum
+_SPARSE_INPUT_GAIN = 4  # an element or a bond lights up only a few columns, so these start larger
 
 
 @dataclass(frozen=True)
@@ -93,8 +94,11 @@ class SoftMaximum(nn.Module):
         self.probe = nn.Linear(width, hidden)
         self.late = nn.Linear(hidden, hidden)
 
-    def forward(self, x: Tensor, shares: Tensor, batch: Batch | Cut) -> Tensor:
-        """x: (nodes, width); shares: (nodes, 1), of each graph's atoms."""
+    def forward(self, x: Tensor, shares: Tensor, batch: Batch | GraphBatch) -> Tensor:
+        """(graphs, hidden): W log(sum of shares exp(s probe(x))) / s; s is the sharpness.
+
+        x: (nodes, width); shares: (nodes, 1), of each graph's atoms.
+        """
         strengths = (_SHARPNESS * self.probe(x).float()).clamp(-30, 30).exp()
         pooled = _pooled(strengths * shares, batch)
         added: Tensor = self.late(pooled.log() / _SHARPNESS)
@@ -112,12 +116,14 @@ class CrystalConv(nn.Module):
         self.center = nn.Linear(width, 2 * width)
         self.neighbor = nn.Linear(width, 2 * width, bias=False)
         self.bond = nn.Linear(gaussians, 2 * width, bias=False)
-        self.norm = {"layer": nn.LayerNorm, "frozen": FrozenNorm}[architecture.norm](width)
+        norm_class = {"layer": nn.LayerNorm, "frozen": FrozenNorm}[architecture.norm]
+        self.norm = norm_class(width)
 
     def forward(self, x: Tensor, wiring: Wiring, bonds: Tensor, weight: Tensor) -> Tensor:
         """x: (nodes, width); bonds: (edges, gaussians); weight: (edges,)"""
         atoms = torch.stack([self.center(x), self.neighbor(x)], dim=1)
-        return softplus(x + self.norm(gated_sum(atoms, bonds, self.bond.weight, weight, wiring)))
+        summed = gated_sum(atoms, bonds, bond_map=self.bond.weight, weight=weight, wiring=wiring)
+        return softplus(x + self.norm(summed))
 
 
 class CGCNN(nn.Module):
@@ -167,24 +173,25 @@ class CGCNN(nn.Module):
                 bound = module.in_features**-0.5
                 for parameter in module.to_empty(device=generator.device).parameters():
                     nn.init.uniform_(parameter, -bound, bound, generator=generator)
-        # An element or a bond lights up only a few of its columns, so these start larger.
         for name, parameter in self.named_parameters():
             if name.endswith(("embedding.weight", "bond.weight")):
-                parameter.detach().mul_(4)
-            elif ".late." in name:
+                parameter.detach().mul_(_SPARSE_INPUT_GAIN)
+            elif ".late." in name:  # the last layer of each block of an extended network
                 parameter.detach().zero_()
 
-    def features(self, batch: Batch | Cut) -> Tensor:
+    def features(self, batch: Batch | GraphBatch) -> Tensor:
         """(graphs, hidden): the last hidden layer."""
         occupants = self.element_table[batch.atomic_number] * batch.occupancy[:, None]
         nodes = len(batch.multiplicity)
         x = self.embedding(sums(occupants, batch.occupant_index, nodes))
-        bonds = self._expand(batch.distance)
-        wiring = Wiring(batch.edge_index[0], batch.edge_index[1], nodes)
+        bonds = self._gaussian_basis(batch.distance)
+        wiring = Wiring(neighbor=batch.edge_index[0], center=batch.edge_index[1], nodes=nodes)
         is_extended = self.architecture.extended
         for layer, convolution in enumerate(self.convolutions):
             x = convolution(x, wiring, bonds, batch.edge_weight)
-            x = self.blocks[layer](x) if is_extended else x
+            if is_extended:
+                x = self.blocks[layer](x)
+
         atoms = batch.multiplicity[:, None]
         counts = _pooled(atoms, batch)
         mean = _pooled(x * atoms, batch) / counts
@@ -196,7 +203,7 @@ class CGCNN(nn.Module):
             x = softplus(dense(x))
         return self.blocks[-1](x) if is_extended else x
 
-    def forward(self, batch: Batch | Cut) -> Tensor:
+    def forward(self, batch: Batch | GraphBatch) -> Tensor:
         """(graphs,): the first label, standardised, of each graph in a torch-geometric batch.
 
         `output(features(batch))` gives all the labels.
@@ -213,12 +220,14 @@ class CGCNN(nn.Module):
         """About how long one CPU core takes to run it over so many edges."""
         return 5e-9 * edges * self.architecture.width * self.architecture.depth
 
-    def _expand(self, distance: Tensor) -> Tensor:
+    def _gaussian_basis(self, distance: Tensor) -> Tensor:
+        """(edges, gaussians): exp(-(distance - centre)^2 / width^2), for evenly spaced centres."""
         centers = torch.linspace(0, self.graph.radius, self.graph.gaussians, device=distance.device)
         exponent = (distance[:, None] - centers).square_().mul_(-(self.graph.gaussian_width**-2))
         # The cap keeps the tails out of the denormal range, where CPUs crawl.
         return exponent.clamp_(min=-30).exp_()
 
 
-def _pooled(rows: Tensor, batch: Batch | Cut) -> Tensor:
+def _pooled(rows: Tensor, batch: Batch | GraphBatch) -> Tensor:
+    """(graphs, ...): each graph's sum of rows: (nodes, ...)."""
     return sums(rows, batch.batch, len(batch.ptr) - 1)

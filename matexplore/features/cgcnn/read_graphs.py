@@ -32,11 +32,14 @@ def iter_crystals(structures: Structures, settings: GraphSettings) -> Iterator[t
     def is_job(part: FilePart) -> bool:
         return len(part.content) <= _LARGEST_JOB and not (cache and cache.holds(part))
 
+    def job_of(group: list[FilePart]) -> list[FilePart | None]:
+        """The parts for a worker, with None in place of any that is cached or too large."""
+        return [part if is_job(part) else None for part in group]
+
     def read(parts: Iterator[FilePart]) -> Iterator[Iterator[Entry[Crystal]]]:
-        groups, again = tee(_grouped(parts))
-        jobs = ([part if is_job(part) else None for part in group] for group in groups)
-        results = spread(partial(_describe_all, settings=settings), jobs)
-        for group, described in zip(again, results, strict=True):
+        groups_to_send, groups = tee(_grouped(parts))
+        results = spread(partial(_describe_all, settings=settings), map(job_of, groups_to_send))
+        for group, described in zip(groups, results, strict=True):
             for part, ready in zip(group, described, strict=True):
                 fresh = part.entries(describe) if ready is None else iter(ready)
                 yield cache.recall(part, fresh) if cache and not part.fault else fresh
@@ -49,11 +52,13 @@ def iter_crystals(structures: Structures, settings: GraphSettings) -> Iterator[t
 
 
 def _grouped(parts: Iterator[FilePart]) -> Iterator[list[FilePart]]:
+    """Gather the parts into groups that are large enough to be worth a job."""
     group = []
     size = 0
     for part in parts:
         group.append(part)
-        if (size := size + len(part.content)) >= _GROUP_BYTES:
+        size += len(part.content)
+        if size >= _GROUP_BYTES:
             yield group
             group = []
             size = 0
@@ -75,6 +80,12 @@ def _describe(cell: Cell, settings: GraphSettings) -> Crystal:
         for key, value in cell.properties.items()
         if isinstance(value, str | Real)
     }
-    atoms = float(sum(cell.amounts.values()))
-    formula = cell.reduced_formula()
-    return Crystal(formula, cell.volume, cell.density, atoms, properties, graph, cell.to_json())
+    return Crystal(
+        formula=cell.reduced_formula(),
+        volume=cell.volume,
+        density=cell.density,
+        atoms=float(sum(cell.amounts.values())),
+        properties=properties,
+        graph=graph,
+        cell_json=cell.to_json(),
+    )

@@ -4,6 +4,7 @@ import logging
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
@@ -12,6 +13,7 @@ from matexplore.crystals.formulas import amounts_in, formula_key
 from matexplore.crystals.read import Structures, roots
 from matexplore.errors import InputError
 from matexplore.features.cgcnn.batch import PackedGraphs
+from matexplore.features.cgcnn.cache import Crystal
 from matexplore.features.cgcnn.formula_graph import formula_graphs
 from matexplore.features.cgcnn.graph import GraphSettings
 from matexplore.features.cgcnn.read_graphs import iter_crystals
@@ -28,6 +30,8 @@ from matexplore.tables.table import Table
 
 log = logging.getLogger(__name__)
 
+_ValuesByLabel = dict[str, Mapping[str, float]]  # and then by id
+
 
 class Examples(NamedTuple):
     """The labels' names, the graphs with a column for each, and every graph's formula."""
@@ -43,49 +47,34 @@ def from_structures(
     source: "TableSource | Mapping[str, float] | None",
     settings: GraphSettings | None,
 ) -> Examples:
-    """A label comes from `source` if that has it, or else from the structures' files.
+    """Read structures and their labels, which come from `source` or else from their files.
 
     Without `settings`, only the formulas are kept.
     """
-    listings = [path for root in roots(structures) if (path := root / CGCNN_LABELS).is_file()]
-    given: dict[str, Mapping[str, float]] = {}
-    if isinstance(source, Mapping):
-        given = {(names := names or [UNNAMED])[0]: source}
-    elif source is not None:  # a table is refused before the slow step
-        table = read_table(source)
-        names = names or _label_columns(table)
-        held = [name for name in names if table.find(name)] or names[:1]
-        given = {name: _column(table, name, len(names) > 1) for name in held}
+    listings = [root / CGCNN_LABELS for root in roots(structures)]
+    listings = [path for path in listings if path.is_file()]
+    given: _ValuesByLabel = {}
+    if source is not None:  # a table is refused before the slow step
+        names, given = _given_labels(source, names)
     elif not (names or listings):
         raise InputError(
             f"name the label with --label, or give an unpacked folder with {CGCNN_LABELS}"
         )
     # Training has no use for the cells, so their texts are not kept.
-    every = iter_crystals(structures, settings or GraphSettings())
-    crystals = [(name, replace(crystal, cell_json="")) for name, crystal in every]
-    first = names[0] if names else None
-    is_own = first and any(own_value(c.properties, first) is not None for _, c in crystals)
-    if not given and listings and not is_own:
-        log.info("taking the labels from %s", ", ".join(map(str, listings)))
-        listed = dict(pair for path in listings for pair in read_labels(path, first)[1].items())
-        given = {(names := names or [UNNAMED])[0]: listed}
+    read = iter_crystals(structures, settings or GraphSettings())
+    crystals = [(name, replace(crystal, cell_json="")) for name, crystal in read]
+
+    main = names[0] if names else None
+    if not given and listings and not _is_in_files(main, crystals):
+        names = names or [UNNAMED]
+        given = {names[0]: _listed_labels(listings, main)}
 
     if len(names) == 1:  # then a structure without it is worth naming
-        _, kept, known = zip(*labelled(crystals, names[0], given.get(names[0])), strict=True)
-        values = torch.tensor(known, device="cpu")[:, None]
+        triples = list(labelled(crystals, names[0], given.get(names[0])))
+        kept = [crystal for _, crystal, _ in triples]
+        values = torch.tensor([value for _, _, value in triples], device="cpu")[:, None]
     else:
-        rows = [
-            [_value(n, given.get(n), name, c.properties) for n in names] for name, c in crystals
-        ]
-        values = torch.tensor(rows, device="cpu")
-        for column in (~values.isfinite().any(0)).nonzero()[:, 0].tolist():
-            raise InputError(
-                f"no structure has a label {names[column]!r}; check --label and the ids"
-            )
-        if left := int((~(has_any := values.isfinite().any(1))).sum()):
-            log.warning("of those read, %d have none of the labels and are left out", left)
-        kept = tuple(c for (_, c), has in zip(crystals, has_any.tolist(), strict=True) if has)
-        values = values[has_any]
+        kept, values = _with_any_label(crystals, names, given)
     formulas = [crystal.formula for crystal in kept]
     if settings is None:
         return _by_formula(list(names), formulas, values)
@@ -93,16 +82,69 @@ def from_structures(
     return Examples(list(names), LabelledGraphs(graphs, values), formulas)
 
 
+def _given_labels(
+    source: "TableSource | Mapping[str, float]", names: Sequence[str]
+) -> tuple[Sequence[str], _ValuesByLabel]:
+    """The labels' names, which a table supplies if there are none, and the values it holds."""
+    if isinstance(source, Mapping):
+        names = names or [UNNAMED]
+        return names, {names[0]: source}
+    table = read_table(source)
+    names = names or _label_columns(table)
+    in_table = [name for name in names if table.find(name)] or names[:1]
+    return names, {name: _column(table, name, may_have_gaps=len(names) > 1) for name in in_table}
+
+
+def _is_in_files(label: str | None, crystals: list[tuple[str, Crystal]]) -> bool:
+    """Whether any structure's own file gives this label."""
+    if not label:
+        return False
+    return any(own_value(crystal.properties, label) is not None for _, crystal in crystals)
+
+
+def _listed_labels(listings: list[Path], label: str | None) -> dict[str, float]:
+    """The values by id in the folders' tables of labels, as the original CGCNN keeps them."""
+    log.info("taking the labels from %s", ", ".join(map(str, listings)))
+    values: dict[str, float] = {}
+    for path in listings:
+        _, listed = read_labels(path, label)
+        values |= listed
+    return values
+
+
+def _with_any_label(
+    crystals: list[tuple[str, Crystal]], labels: Sequence[str], given: _ValuesByLabel
+) -> tuple[list[Crystal], torch.Tensor]:
+    """The crystals that have any of the labels, and their values: (crystals, labels)."""
+    rows = []
+    for name, crystal in crystals:
+        rows.append([_value(label, given.get(label), name, crystal.properties) for label in labels])
+    values = torch.tensor(rows, device="cpu")
+    is_known = values.isfinite()
+    for label, has_values in zip(labels, is_known.any(0).tolist(), strict=True):
+        if not has_values:
+            raise InputError(f"no structure has a label {label!r}; check --label and the ids")
+    has_any = is_known.any(1)
+    left_out = int((~has_any).sum())
+    if left_out:
+        log.warning("of those read, %d have none of the labels and are left out", left_out)
+    kept = [crystal for (_, crystal), has in zip(crystals, has_any.tolist(), strict=True) if has]
+    return kept, values[has_any]
+
+
 def from_formulas(source: TableSource, names: Sequence[str]) -> Examples:
-    """From one table, which holds the formulas and their labels."""
+    """Read one table, which holds the formulas and their labels."""
     table = read_table(source)
     column, _ = formulas_in(table)
     names = list(names or _label_columns(table))
     formulas = table.words(column)
-    for name in (name for name in names if not table.find(name)):
-        raise InputError(f"{table.origin}: has no column {name!r}; check --label")
-    columns = [table.numbers(table.find(name) or name) for name in names]
-    values = [[math.nan if value is None else value for value in cells] for cells in columns]
+    for name in names:
+        if not table.find(name):
+            raise InputError(f"{table.origin}: has no column {name!r}; check --label")
+    values = []
+    for name in names:
+        cells = table.numbers(table.find(name) or name)
+        values.append([math.nan if cell is None else cell for cell in cells])
     return _by_formula(names, formulas, torch.tensor(values, device="cpu").T)
 
 
@@ -110,27 +152,36 @@ def _by_formula(names: list[str], formulas: list[str], values: torch.Tensor) -> 
     """One example for each composition, with the median of its polymorphs' or repeats' labels."""
     import pandas as pd
 
-    first: dict[Any, str] = {}
-    spelt = [first.setdefault(formula_key(formula, True), formula) for formula in formulas]
-    medians = pd.DataFrame(values.numpy()).groupby(spelt, sort=False).median().dropna(how="all")
+    first_spelling: dict[Any, str] = {}
+    spellings = [
+        first_spelling.setdefault(formula_key(formula, True), formula) for formula in formulas
+    ]
+    groups = pd.DataFrame(values.numpy()).groupby(spellings, sort=False)
+    medians = groups.median().dropna(how="all")
     graphs = formula_graphs(list(map(amounts_in, medians.index)))
     labels = torch.tensor(medians.to_numpy(), dtype=torch.float32, device="cpu")
     return Examples(names, LabelledGraphs(graphs, labels), list(medians.index))
 
 
 def _label_columns(table: Table) -> list[str]:
+    """All columns of numbers but the ids, if there are several; or else the table's one label."""
     ids = id_columns(table) or list(table.columns)[:1]
-    found = [c for c in value_columns(table) if c not in ids and table.is_numeric(c)]
-    return found if len(found) > 1 else [read_labels(table, None)[0]]
+    numeric = [name for name in value_columns(table) if name not in ids and table.is_numeric(name)]
+    if len(numeric) > 1:
+        return numeric
+    name, _ = read_labels(table, None)
+    return [name]
 
 
 def _column(table: Table, name: str, may_have_gaps: bool) -> dict[str, float]:
     with held_back("tables", "schema", is_dropped=may_have_gaps):
-        return read_labels(table, name)[1]
+        _, values = read_labels(table, name)
+    return values
 
 
 def _value(
-    label: str, given: Mapping[str, float] | None, name: str, own: Mapping[str, Any]
+    label: str, given: Mapping[str, float] | None, name: str, properties: Mapping[str, Any]
 ) -> float:
-    value = own_value(own, label) if given is None else given.get(name)
+    """The structure's label from `given` or, without that, from its file; NaN if it has none."""
+    value = own_value(properties, label) if given is None else given.get(name)
     return math.nan if value is None else finite(value, f"the {label} of {name!r}")

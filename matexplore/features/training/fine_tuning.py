@@ -33,7 +33,8 @@ def adapted(
     outputs = old.output(start.features(training.graphs)).cpu()
     known = [label.name for label in start.labels]
     scalings = []
-    mixtures = torch.zeros(len(names), len(known) + 1, device="cpu")  # the last is a constant
+    # Each new output is a weighted sum of the old ones, plus a constant in the last column.
+    mixtures = torch.zeros(len(names), len(known) + 1, device="cpu")
     for row, name in enumerate(names):
         is_given = row < training.labels.shape[1]
         values = training.labels[:, row] if is_given else outputs.new_empty(0)
@@ -42,14 +43,17 @@ def adapted(
             scalings.append(_in_unit_of(values, start.labels[column], outputs[:, column]))
             mixtures[row, column] = 1
         else:
-            scalings.append(LabelScaling.fit(name, values))
-            mixtures[row] = _regression(outputs, scalings[-1].standardize(values))
+            scaling = LabelScaling.fit(name, values)
+            scalings.append(scaling)
+            mixtures[row] = _regression(outputs, scaling.standardize(values))
 
     network = CGCNN(old.element_table, old.graph, replace(architecture, labels=len(names)))
     network.initialize(generator)
     weights = old.state_dict()
-    weights["output.weight"] = mixtures[:, :-1] @ old.output.weight
-    weights["output.bias"] = mixtures[:, :-1] @ old.output.bias + mixtures[:, -1]
+    coefficients = mixtures[:, :-1]
+    constants = mixtures[:, -1]
+    weights["output.weight"] = coefficients @ old.output.weight
+    weights["output.bias"] = coefficients @ old.output.bias + constants
     network.load_state_dict(weights, strict=False)  # an extended network has further layers
     return Extractor(network, scalings)
 
@@ -70,19 +74,21 @@ def with_own_predictions(extractor: Extractor, examples: LabelledGraphs) -> Labe
 
 def _in_unit_of(values: Tensor, scaling: LabelScaling, outputs: Tensor) -> LabelScaling:
     """The scaling in the unit of these values, such as meV for eV, if that halves its error."""
-    has = values.isfinite().nonzero()[:, 0]
-    truths = values[has]
-    predictions = scaling.restore(outputs[has])
+    rows = values.isfinite().nonzero()[:, 0]
+    truths = values[rows]
+    predictions = scaling.restore(outputs[rows])
     factor = float(truths.abs().sum() / predictions.abs().sum())
-    is_better = (factor * predictions - truths).abs().sum() < (predictions - truths).abs().sum() / 2
+    error = (predictions - truths).abs().sum()
+    rescaled_error = (factor * predictions - truths).abs().sum()
+    is_better = rescaled_error < error / 2
     return scaling.times(factor) if factor > 0 and is_better else scaling
 
 
 def _regression(outputs: Tensor, targets: Tensor) -> Tensor:
     """(columns + 1,): ridge weights and a constant, from outputs: (n, columns) to targets: (n,)."""
-    has = targets.isfinite()
-    x = outputs[has].double()
-    y = targets[has].double()
+    has_target = targets.isfinite()
+    x = outputs[has_target].double()
+    y = targets[has_target].double()
     centered = x - x.mean(0)
     gram = centered.T @ centered + _RIDGE * torch.eye(x.shape[1], device="cpu")
     weights = torch.linalg.solve(gram, centered.T @ y)

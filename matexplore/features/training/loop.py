@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import logging
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -17,7 +17,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 from matexplore.devices import upload
 from matexplore.errors import ConvergenceError, InputError, memory_explained
-from matexplore.features.cgcnn.batch import EDGES, Cut, PackedGraphs
+from matexplore.features.cgcnn.batch import EDGES, GraphBatch, PackedGraphs
 from matexplore.features.cgcnn.extractor import Extractor
 from matexplore.features.labels import standardized
 from matexplore.features.training import distributed
@@ -34,6 +34,8 @@ log = logging.getLogger(__name__)
 
 _WEIGHT_DECAY = 0.1
 _SIDE_WEIGHT = 0.25  # of each label but the first, if it is as common as that
+_WARM_UP_SLOPE = 25  # so the rate rises over the first 4% of a run
+_DECAY_SHARE = 0.7  # of a run, over which it falls at the end
 
 Figures = dict[str, float]
 
@@ -81,15 +83,18 @@ class Schedule:
 
     def rate(self, progress: float) -> float:
         """A short warm-up, a plateau, then a straight line down to zero at `progress` 1."""
-        return self.learning_rate * min(25 * progress, 1, (1 - progress) / 0.7)
+        warm_up = _WARM_UP_SLOPE * progress
+        decay = (1 - progress) / _DECAY_SHARE
+        return self.learning_rate * min(warm_up, 1, decay)
 
     def batches(self, edges: Tensor, generator: torch.Generator) -> Sequence[Tensor]:
         """One epoch's batches of rows, from each graph's number of edges: (graphs,)."""
         order = torch.randperm(len(edges), generator=generator, device=generator.device).cpu()
         if self.thin:
-            luck = torch.rand(len(edges), generator=generator, device=generator.device).cpu()
+            uniform = torch.rand(len(edges), generator=generator, device=generator.device).cpu()
             # Capping at the smallest graph keeps an epoch from being empty.
-            order = order[luck.square() * edges[order] < max(self.thin, int(edges.min()))]
+            thin = max(self.thin, int(edges.min()))
+            order = order[uniform.square() * edges[order] < thin]
         return order.tensor_split(math.ceil(len(order) / self.batch_size))
 
 
@@ -104,27 +109,30 @@ class Learner(nn.Module):
         self.network = extractor.network
         # A rare label counts for more each time, or the common ones would shape the network alone.
         weights = (shares[0] / shares).sqrt().nan_to_num(posinf=0) * _SIDE_WEIGHT
-        self.register_buffer("weights", weights.index_fill(0, shares.new_zeros(1).long(), 1), False)
-        self.register_buffer(
-            "floors", shares.new_tensor([s.floor for s in extractor.labels]), False
-        )
+        weights[0].fill_(1)
+        floors = shares.new_tensor([label.floor for label in extractor.labels])
+        self.register_buffer("weights", weights, persistent=False)
+        self.register_buffer("floors", floors, persistent=False)
 
-    def forward(self, batch: Cut, targets: Tensor) -> Tensor:
+    def forward(self, batch: GraphBatch, targets: Tensor) -> Tensor:
         """Each graph's sum of weighted errors. targets: (graphs, labels), standardised."""
         with torch.autocast("cuda", torch.bfloat16, enabled=_has_bfloat16(targets.device)):
             features = self.network.features(batch).float()
         error = (self.network.output(features) - targets.nan_to_num()) * targets.isfinite()
         # A metal's gap is right anywhere below zero.
-        return error.where(~(targets <= self.floors + 1e-6), error.relu()).abs() @ self.weights
+        is_at_floor = targets <= self.floors + 1e-6
+        return torch.where(is_at_floor, error.relu(), error).abs() @ self.weights
 
 
 def mean_absolute_error(extractor: Extractor, examples: LabelledGraphs) -> float:
-    """Of the first label, in its own units. In a process group, each process takes a share."""
+    """The error in the first label, in its own units. Several processes each take a share."""
     error = torch.zeros((), device=extractor.network.element_table.device)
     (known,) = examples.labels[:, 0].isfinite().cpu().nonzero(as_tuple=True)
-    if len(rows := distributed.share(known)):
-        mine = examples.take(rows)
-        error += (extractor.run(mine.graphs)[1] - mine.labels[:, 0].to(error.device)).abs().sum()
+    rows = distributed.share(known)
+    if len(rows):
+        share = examples.take(rows)
+        _, predicted = extractor.run(share.graphs)
+        error += (predicted - share.labels[:, 0].to(error.device)).abs().sum()
     return float(distributed.total(error)) / len(known)
 
 
@@ -148,7 +156,15 @@ def train(
     the `learning_rate` at its middle, the `training_loss` and the `validation_mae`. The first call
     is for epoch 0, with only the `validation_mae` before any training.
     """
-    history = run_epochs(extractor, training, validation, schedule, generator, resume, on_epoch)
+    history = run_epochs(
+        extractor,
+        training=training,
+        validation=validation,
+        schedule=schedule,
+        generator=generator,
+        resume=resume,
+        on_epoch=on_epoch,
+    )
     return [figures["validation_mae"] for figures in history[1:]]
 
 
@@ -163,23 +179,21 @@ def run_epochs(
     on_epoch: Callable[[Figures], object] | None,
 ) -> list[Figures]:
     """As `train`, but returns all the figures. Without `validation`, the last weights are kept."""
-    network, device = extractor.network, extractor.network.element_table.device
+    network = extractor.network
+    device = network.element_table.device
     if len(extractor.labels) < training.labels.shape[1]:
         raise InputError(f"the network has {len(extractor.labels)} labels, and the examples more")
     targets = standardized(extractor.labels, training.labels).to(device, torch.float32)
     training = LabelledGraphs(PackedGraphs.of(training.graphs).to(device), targets)
     if validation:
         validation = replace(validation, graphs=PackedGraphs.of(validation.graphs).to(device))
-    learner = Learner(extractor, targets.isfinite().float().mean(0))
+    learner = Learner(extractor, shares=targets.isfinite().float().mean(0))
     run = _run_id(extractor, training, schedule, generator)
     if distributed.from_first(run.encode(), device) != run.encode():
         raise InputError("the processes have different data or settings; give all the same")
     state = RunState(run, learner, _optimizers(learner), generator)
-    saved = resume.read_bytes() if resume and resume.exists() else b""
-    if saved := distributed.from_first(saved, device):
-        state.restore(saved, resume)
-        log.info("resuming after epoch %d", len(state.history) - 1)
-    is_alone = distributed.count() == 1
+    _restore_if_saved(state, resume, device)
+    is_alone = distributed.world_size() == 1
     model = learner if is_alone else DistributedDataParallel(learner)
     with _tensor_float32():
         step = Step(model, state.optimizers, is_replayed=is_alone and network.has_kernel)
@@ -190,7 +204,7 @@ def run_epochs(
             figures["learning_rate"] = schedule.rate((epoch - 0.5) / schedule.epochs)
             with _tensor_float32():
                 loss = _train_epoch(step, training, schedule, epoch - 1, generator)
-            figures["training_loss"] = float(distributed.total(loss)) / distributed.count()
+            figures["training_loss"] = float(distributed.total(loss)) / distributed.world_size()
         if validation:
             error = mean_absolute_error(extractor, validation)
             figures["validation_mae"] = error
@@ -199,14 +213,23 @@ def run_epochs(
         if not all(map(math.isfinite, figures.values())):
             raise ConvergenceError(f"training diverged in epoch {epoch}; lower the rate")
         state.history.append(figures)
-        if distributed.number() == 0:
-            _announce(state, schedule, resume, on_epoch)
+        if distributed.rank() == 0:
+            _save_and_report(state, schedule, resume, on_epoch)
     if validation:
         network.load_state_dict(state.best)
     return state.history
 
 
-def _announce(
+def _restore_if_saved(state: RunState, resume: Path | None, device: torch.device) -> None:
+    """Go on from the first process's `resume` file, if it has one."""
+    saved = resume.read_bytes() if resume and resume.exists() else b""
+    saved = distributed.from_first(saved, device)
+    if saved:
+        state.restore(saved, resume)
+        log.info("resuming after epoch %d", len(state.history) - 1)
+
+
+def _save_and_report(
     state: RunState,
     schedule: Schedule,
     resume: Path | None,
@@ -229,36 +252,44 @@ def _announce(
 def _train_epoch(
     step: Step, examples: LabelledGraphs, schedule: Schedule, epoch: int, generator: torch.Generator
 ) -> Tensor:
-    """The mean loss. Nothing in here reads a value back from the device, so the host runs ahead."""
+    """Train for one epoch, counted from 0, and return the mean loss.
+
+    Nothing in here reads a value back from the device, so the host runs ahead.
+    """
     step.loss.zero_()
     graphs = PackedGraphs.of(examples.graphs)
     batches = schedule.batches(graphs.sizes[:, EDGES], generator)
-    shown = (
-        batches if distributed.number() else track(batches, f"Epoch {epoch + 1}/{schedule.epochs}")
-    )
+    shown: Iterable[Tensor] = batches
+    if distributed.rank() == 0:
+        shown = track(batches, f"Epoch {epoch + 1}/{schedule.epochs}")
     for number, rows in enumerate(shown):
-        mine = distributed.share(rows)
-        # DDP averages over processes, and one that has no row must still take part.
-        weight, mine = (distributed.count() / len(rows), mine) if len(mine) else (0, rows)
-        targets = examples.labels[upload(mine, examples.labels.device)]
-        rate = schedule.rate((epoch + (number + 0.5) / len(batches)) / schedule.epochs)
-        step(graphs.cut(mine), targets, weight, rate)
+        share = distributed.share(rows)
+        weight = distributed.world_size() / len(rows)  # since DDP averages over the processes
+        if not len(share):  # a process that has no row must still take part
+            share = rows
+            weight = 0
+        targets = examples.labels[upload(share, examples.labels.device)]
+        progress = (epoch + (number + 0.5) / len(batches)) / schedule.epochs
+        step(graphs.cut(share), targets, weight=weight, rate=schedule.rate(progress))
     return step.loss / len(batches)
 
 
 def _optimizers(learner: Learner) -> list[torch.optim.Optimizer]:
     """Muon for the matrices of the hidden layers, Adam for biases, gains and heads."""
-    matrices = list[Tensor]()
-    rest = list[Tensor]()
+    matrices = []
+    rest = []
     for name, parameter in learner.named_parameters():
-        (matrices if parameter.ndim == 2 and "output" not in name else rest).append(parameter)
+        if parameter.ndim == 2 and "output" not in name:
+            matrices.append(parameter)
+        else:
+            rest.append(parameter)
     adam = torch.optim.Adam(rest, betas=(0.9, 0.99), fused=True, capturable=rest[0].is_cuda)
     return [Muon(matrices, _WEIGHT_DECAY), adam]
 
 
 @contextmanager
 def _tensor_float32() -> Iterator[None]:
-    """The edge products and Muon's stay in float32, which a card then rounds only as it reads."""
+    """Allow TF32: the edge products and Muon's stay in float32, which a GPU rounds as it reads."""
     products = torch.backends.cuda.matmul
     before = products.fp32_precision
     products.fp32_precision = "tf32"
@@ -275,14 +306,14 @@ def _has_bfloat16(device: torch.device) -> bool:
 def _run_id(
     extractor: Extractor, training: LabelledGraphs, schedule: Schedule, generator: torch.Generator
 ) -> str:
-    """Numbers enter rounded, so that machines with other arithmetic agree on the id."""
+    """A hash of the data and settings, by which a run knows its `.resume` file.
+
+    Numbers enter rounded, so that machines with other arithmetic agree on it.
+    """
     graphs = PackedGraphs.of(training.graphs)
     length = float(graphs.tensors["distance"].sum(dtype=torch.float64))
     digest = hashlib.sha256(f"{schedule} {extractor.fingerprint()} {length:.6g}".encode())
-    for tensor in (
-        training.labels.nan_to_num(1e9).mul(100).round(),
-        generator.get_state(),
-        graphs.sizes,
-    ):
+    rounded_labels = training.labels.nan_to_num(1e9).mul(100).round()
+    for tensor in (rounded_labels, generator.get_state(), graphs.sizes):
         digest.update(tensor.cpu().numpy().tobytes())
     return digest.hexdigest()

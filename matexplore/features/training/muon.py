@@ -12,7 +12,8 @@ import torch
 from torch import Tensor
 
 _MOMENTUM = 0.95
-_QUINTIC = (3.4445, -4.775, 2.0315)
+_QUINTIC = (3.4445, -4.775, 2.0315)  # of the step x <- a x + (b G + c G^2) x, with G = x x^T
+_ADAMW_RMS = 0.2  # the root-mean-square size of an entry of AdamW's step
 
 
 class Muon(torch.optim.Optimizer):
@@ -36,7 +37,7 @@ class Muon(torch.optim.Optimizer):
                 state["momentum"] = torch.zeros_like(gradient)
             momentum = state["momentum"].mul_(_MOMENTUM).add_(gradient)  # in place, for replays
             steps = orthogonalize(gradient.add_(momentum, alpha=_MOMENTUM))
-            size = 0.2 * max(steps.shape[1:]) ** 0.5
+            size = _ADAMW_RMS * max(steps.shape[1:]) ** 0.5
             torch._foreach_mul_(matrices, 1 - rate * group["weight_decay"])
             torch._foreach_sub_(matrices, (rate * size * steps).contiguous().unbind())
 
@@ -49,5 +50,6 @@ def orthogonalize(x: Tensor) -> Tensor:
     x = x / (x.norm(dim=(1, 2), keepdim=True) + 1e-7)
     for _ in range(5):
         gram = x @ x.mT
-        x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
+        polynomial = torch.baddbmm(gram, gram, gram, beta=b, alpha=c)  # b G + c G^2
+        x = torch.baddbmm(x, polynomial, x, beta=a)
     return x

@@ -9,7 +9,7 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -42,6 +42,16 @@ from matexplore.tables.results import UNNAMED
 log = logging.getLogger(__name__)
 
 _FINE_TUNING_RATE = 5e-4
+_PASSES_PER_EPOCH = 3  # the work of training, in forward passes
+
+
+class _Parts(NamedTuple):
+    """The split examples. `everything` holds them all, if they are needed for a refit."""
+
+    training: LabelledGraphs
+    validation: LabelledGraphs
+    test: LabelledGraphs
+    everything: LabelledGraphs | None
 
 
 def pretrain(
@@ -86,7 +96,9 @@ def pretrain(
     """
     if learning_rate is None:
         learning_rate = _FINE_TUNING_RATE if init else Schedule.learning_rate
-    schedule = Schedule(epochs, batch_size, learning_rate, thin)
+    schedule = Schedule(
+        epochs=epochs, batch_size=batch_size, learning_rate=learning_rate, thin=thin
+    )
     refit_rate = learning_rate if init else min(learning_rate, _FINE_TUNING_RATE)
     refit_schedule = replace(schedule, epochs=refit, learning_rate=refit_rate)
     if not (epochs or init):
@@ -96,67 +108,107 @@ def pretrain(
         raise InputError("the split needs three positive shares, such as 70 15 15")
     check_output(output, tensorfile.output("model"), [init], force)
     generator = torch.Generator().manual_seed(seed)
-    names = [label] if isinstance(label, str) else list(label or ())
-    given: Any = structures
-    if (table := table_among(given)) is None:
-        given = listed(given)
-    start = Extractor.load(init, roots(given) if table is None else []) if init else None
-    formulas = (
-        formulas or table is not None or bool(start and start.network.architecture.reads_formulas)
-    )
-    sizes = {name: size for name, size in [("width", width), ("depth", depth)] if size is not None}
-    architecture = _architecture(start, sizes, extended, formulas)
-    graph = start.network.graph if start else FORMULA_GRAPH if formulas else GraphSettings()
-    names += [*([] if names else [UNNAMED]), second_label] if second_label else []
-    if table is not None:
-        names, every, made_of = examples.from_formulas(table, names)
-    else:
-        names, every, made_of = examples.from_structures(
-            given, names, labels, None if formulas else graph
-        )
-    training, validation, test = _split(every, names, made_of, split, seed)
-    seen = list(start.training.get("atomic_numbers", [])) if start else []
-    everything = every if refit else None
-    del every  # the parts are copies
-    learnt = PackedGraphs.of((everything or training).graphs)
-    seen += learnt.tensors["atomic_number"].unique().tolist()
-    if start:
-        others = [own.name for own in start.labels if keep_labels and own.name not in names]
-        extractor = fine_tuning.adapted(start, architecture, names + others, training, generator)
-    else:
-        network = CGCNN(element_table(), graph, replace(architecture, labels=len(names)))
-        network.initialize(generator)
-        extractor = Extractor(network, list(map(LabelScaling.fit, names, training.labels.T)))
 
+    given: Any = structures
+    table = table_among(given)
+    if table is None:
+        given = listed(given)
+    folders = roots(given) if init and table is None else []
+    start = Extractor.load(init, folders) if init else None
+    architecture = _architecture(
+        start, width=width, depth=depth, extended=extended, formulas=formulas or table is not None
+    )
+    graph = _graph_settings(start, architecture)
+
+    names = _label_names(label, second_label)
+    if table is not None:
+        data = examples.from_formulas(table, names)
+    else:
+        crystal_graphs = None if architecture.reads_formulas else graph
+        data = examples.from_structures(given, names, source=labels, settings=crystal_graphs)
+    names = data.names
+    parts = _split(data, split, seed, keep_all=bool(refit))
+    del data  # the parts are copies
+
+    if start is None:
+        extractor = _untrained(
+            graph, architecture, names=names, training=parts.training, generator=generator
+        )
+    else:
+        if keep_labels:
+            names = names + [known.name for known in start.labels if known.name not in names]
+        extractor = fine_tuning.adapted(
+            start, architecture, names=names, training=parts.training, generator=generator
+        )
+    record = {
+        **asdict(schedule),
+        "refit": refit,
+        "seed": seed,
+        "split": list(split),
+        "crystals": [len(part.labels) for part in (parts.training, parts.validation, parts.test)],
+        "atomic_numbers": _atomic_numbers_seen(start, parts.everything or parts.training),
+    }
+    return _train_and_save(
+        replace(extractor, training=record),
+        parts,
+        schedule=schedule,
+        refit_schedule=refit_schedule,
+        generator=generator,
+        device=device,
+        output=output,
+        force=force,
+        on_epoch=on_epoch,
+    )
+
+
+def _train_and_save(
+    extractor: Extractor,
+    parts: _Parts,
+    *,
+    schedule: Schedule,
+    refit_schedule: Schedule,
+    generator: torch.Generator,
+    device: Device,
+    output: PathLike,
+    force: bool,
+    on_epoch: Callable[[Figures], object] | None,
+) -> Extractor:
+    """Train, measure the errors, fit the error bars, refit on all the data if asked, and save."""
     resume = Path(f"{output}.resume")
     refit_resume = Path(f"{output}.refit.resume")
-    edges = int(PackedGraphs.of(training.graphs).sizes[:, EDGES].sum())
-    work = 3 * (epochs + refit) * extractor.network.seconds(edges)
-    with distributed.joined(resolve_device(device, work)) as where:
-        extractor.network.to(where)
-        to_refit = everything and fine_tuning.with_own_predictions(extractor, everything)
-        to_learn = fine_tuning.with_own_predictions(extractor, training)
-        history = run_epochs(extractor, to_learn, validation, schedule, generator, resume, on_epoch)
-        best = min(history, key=lambda figures: figures["validation_mae"])
-        record = {
-            **asdict(schedule),
-            "refit": refit,
-            "seed": seed,
-            "split": list(split),
-            "crystals": [len(part.labels) for part in (training, validation, test)],
-            "atomic_numbers": sorted(set(seen)),
-            "history": history,
-            "best_epoch": best["epoch"],
-            "validation_mae": best["validation_mae"],
-            "test_mae": mean_absolute_error(extractor, test),
-        }
-        extractor = replace(extractor, training=record)
-        is_first = distributed.number() == 0
+    edges = int(PackedGraphs.of(parts.training.graphs).sizes[:, EDGES].sum())
+    passes = _PASSES_PER_EPOCH * (schedule.epochs + refit_schedule.epochs)
+    work = passes * extractor.network.seconds(edges)
+    with distributed.joined(resolve_device(device, work)) as own_device:
+        extractor.network.to(own_device)
+        # The labels to keep are those that the network predicts before any training.
+        to_refit = None
+        if parts.everything is not None:
+            to_refit = fine_tuning.with_own_predictions(extractor, parts.everything)
+        history = run_epochs(
+            extractor,
+            training=fine_tuning.with_own_predictions(extractor, parts.training),
+            validation=parts.validation,
+            schedule=schedule,
+            generator=generator,
+            resume=resume,
+            on_epoch=on_epoch,
+        )
+        extractor = _with_history(extractor, history, parts.test)
+        is_first = distributed.rank() == 0
         if is_first:
-            extractor = assessed(extractor, training, validation, test)
-        if everything and to_refit:
-            run_epochs(extractor, to_refit, None, refit_schedule, generator, refit_resume, None)
-            extractor = with_bars_refitted(extractor, everything)
+            extractor = assessed(extractor, parts.training, parts.validation, parts.test)
+        if parts.everything is not None and to_refit is not None:
+            run_epochs(
+                extractor,
+                training=to_refit,
+                validation=None,
+                schedule=refit_schedule,
+                generator=generator,
+                resume=refit_resume,
+                on_epoch=None,
+            )
+            extractor = with_bars_refitted(extractor, parts.everything)
         if is_first:
             extractor.save(output, force=force)
             resume.unlink(missing_ok=True)
@@ -164,23 +216,62 @@ def pretrain(
     return extractor
 
 
-def _split(
-    every: LabelledGraphs,
+def _with_history(extractor: Extractor, history: list[Figures], test: LabelledGraphs) -> Extractor:
+    """The extractor with its epochs' figures and its test error added to `training`."""
+    best = min(history, key=lambda figures: figures["validation_mae"])
+    results = {
+        "history": history,
+        "best_epoch": best["epoch"],
+        "validation_mae": best["validation_mae"],
+        "test_mae": mean_absolute_error(extractor, test),
+    }
+    return replace(extractor, training=extractor.training | results)
+
+
+def _label_names(label: str | Sequence[str] | None, second_label: str | None) -> list[str]:
+    names = [label] if isinstance(label, str) else list(label or ())
+    if not second_label:
+        return names
+    return [*names, second_label] if names else [UNNAMED, second_label]
+
+
+def _untrained(
+    graph: GraphSettings,
+    architecture: Architecture,
     names: Sequence[str],
-    formulas: Sequence[str],
-    shares: Sequence[float],
-    seed: int,
-) -> list[LabelledGraphs]:
-    """Training needs values of each label, and validation and test need them of the first."""
-    parts = [
-        every.take(torch.tensor(rows, device="cpu"))
-        for rows in split_by_formula(formulas, shares, seed)
-    ]
-    counts = torch.stack([part.labels.isfinite().sum(0) for part in parts])
-    for part, column in (counts == 0).nonzero().tolist():
-        if part == 0 or column == 0:
-            raise InputError(f"too few crystals have {names[column]!r} to split them; give more")
-    return parts
+    training: LabelledGraphs,
+    generator: torch.Generator,
+) -> Extractor:
+    """A network with fresh weights, and with each label scaled to its training values."""
+    network = CGCNN(element_table(), graph, replace(architecture, labels=len(names)))
+    network.initialize(generator)
+    scalings = [LabelScaling.fit(name, training.labels[:, n]) for n, name in enumerate(names)]
+    return Extractor(network, scalings)
+
+
+def _atomic_numbers_seen(start: Extractor | None, learnt: LabelledGraphs) -> list[int]:
+    """The elements of the crystals that are learnt now, and of those that `start` has learnt."""
+    seen = set(PackedGraphs.of(learnt.graphs).tensors["atomic_number"].unique().tolist())
+    if start is not None:
+        seen.update(start.training.get("atomic_numbers", []))
+    return sorted(seen)
+
+
+def _split(data: examples.Examples, shares: Sequence[float], seed: int, keep_all: bool) -> _Parts:
+    """Split by formula. Training needs values of each label, and the other parts of the first."""
+    training, validation, test = (
+        data.labelled.take(torch.tensor(rows, device="cpu"))
+        for rows in split_by_formula(data.formulas, shares, seed)
+    )
+    for part, needed in [
+        (training, data.names),
+        (validation, data.names[:1]),
+        (test, data.names[:1]),
+    ]:
+        for column, name in enumerate(needed):
+            if not part.labels[:, column].isfinite().any():
+                raise InputError(f"too few crystals have {name!r} to split them; give more")
+    return _Parts(training, validation, test, everything=data.labelled if keep_all else None)
 
 
 def split_by_formula(
@@ -194,27 +285,41 @@ def split_by_formula(
     groups: dict[str, list[int]] = {}
     for row, formula in enumerate(formulas):
         # A spelling must not move a crystal, or a released model's test part would change.
-        groups.setdefault(re.sub(r"(?<=[A-Za-z])1$", "", formula), []).append(row)
+        without_final_1 = re.sub(r"(?<=[A-Za-z])1$", "", formula)
+        groups.setdefault(without_final_1, []).append(row)
     if len(groups) < len(shares):
         raise InputError(
             f"training, validation and test need at least {len(shares)} different formulas; "
             f"the labelled structures have {len(groups)}"
         )
     parts: list[list[int]] = [[] for _ in shares]
-    for formula in sorted(groups, key=lambda f: hashlib.sha256(f"{seed} {f}".encode()).digest()):
+    shuffled = sorted(groups, key=lambda name: hashlib.sha256(f"{seed} {name}".encode()).digest())
+    for formula in shuffled:
         emptiest = min(range(len(shares)), key=lambda part: len(parts[part]) / shares[part])
         parts[emptiest] += groups[formula]
     return parts
 
 
 def _architecture(
-    start: Extractor | None, sizes: dict[str, Any], extended: bool, formulas: bool
+    start: Extractor | None, *, width: int | None, depth: int | None, extended: bool, formulas: bool
 ) -> Architecture:
+    """The architecture that is asked for, or that of `start`, which can only be extended."""
     if start is None:
-        return Architecture(**sizes, extended=extended, reads_formulas=formulas)
-    own = start.network.architecture
-    if sizes:
+        return Architecture(
+            width=Architecture.width if width is None else width,
+            depth=Architecture.depth if depth is None else depth,
+            extended=extended,
+            reads_formulas=formulas,
+        )
+    inherited = start.network.architecture
+    if width is not None or depth is not None:
         raise InputError("the model of --init has its own width and depth; leave those options out")
-    if formulas and not own.reads_formulas:
+    if formulas and not inherited.reads_formulas:
         raise InputError("the model of --init reads structures; start from 'shipped-formulas'")
-    return replace(own, extended=own.extended or extended)
+    return replace(inherited, extended=inherited.extended or extended)
+
+
+def _graph_settings(start: Extractor | None, architecture: Architecture) -> GraphSettings:
+    if start is not None:
+        return start.network.graph
+    return FORMULA_GRAPH if architecture.reads_formulas else GraphSettings()

@@ -30,8 +30,11 @@ class RunState:
             "generator": {"state": self.generator.get_state()},
         }
         for number, optimizer in enumerate(self.optimizers):
-            groups |= {f"{number}.{k}": v for k, v in optimizer.state_dict()["state"].items()}
-        tensors = {f"{group}/{k}": v for group, held in groups.items() for k, v in held.items()}
+            for parameter, moments in optimizer.state_dict()["state"].items():
+                groups[f"{number}.{parameter}"] = moments
+        tensors: dict[str, Tensor] = {}
+        for group, members in groups.items():
+            tensors |= {f"{group}/{name}": tensor for name, tensor in members.items()}
         return tensorfile.pack("resume", tensors, {"run": self.run, "history": self.history})
 
     def restore(self, content: bytes, origin: object) -> None:
@@ -51,6 +54,7 @@ class RunState:
         self.learner.load_state_dict(groups.pop("learner"))
         self.generator.set_state(groups.pop("generator")["state"])
         for number, optimizer in enumerate(self.optimizers):
-            owned = (key for key in groups if key.startswith(f"{number}."))
-            moments = {int(key.split(".")[1]): groups[key] for key in owned}
+            prefix = f"{number}."
+            keys = [key for key in groups if key.startswith(prefix)]
+            moments = {int(key.removeprefix(prefix)): groups[key] for key in keys}
             optimizer.load_state_dict({**optimizer.state_dict(), "state": moments})

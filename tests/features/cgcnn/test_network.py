@@ -104,12 +104,12 @@ def test_the_gradient_survives_the_rounding_of_tensor_float_32(crystals):
     network = Extractor.load().network
     batch = Batch.from_data_list([crystal_graph(s, network.graph) for s in crystals.values()])
     exact = gradient_of(network, batch)
-    expand = network._expand
+    expand = network._gaussian_basis
 
     def rounded(tensor):  # to the 10 bits of mantissa that a card reads
         return (tensor.view(torch.int32) & ~0x1FFF).view(torch.float32)
 
-    network._expand = lambda distance: rounded(expand(distance))
+    network._gaussian_basis = lambda distance: rounded(expand(distance))
     for layer in network.convolutions:
         layer.bond.weight.data = rounded(layer.bond.weight.data)
     assert 0 < (gradient_of(network, batch) - exact).norm() < 0.02 * exact.norm()

@@ -26,7 +26,7 @@ def test_padding_changes_no_loss_and_no_gradient(examples):
     padded, made = None, 0
     for rows in map(torch.tensor, [[1, 2], [3, 1], [3], [4, 0, 4], [0, 1], [3] * 4, [4, 0, 4]]):
         given = examples.graphs.cut(rows), examples.labels[rows]
-        if not (padded and padded.takes(*given)):
+        if not (padded and padded.load_if_fits(*given)):
             padded = Padded(*given, padded)
             made = made + 1
         found = gradient(padded.batch, padded.targets)
