@@ -1,11 +1,11 @@
 """Canonical and semi-grand Monte Carlo at many temperatures and chemical potentials at once."""
 
 import logging
-import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from itertools import chain
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -19,32 +19,29 @@ from matexplore.expansion.lattice.region import Concentrations
 from matexplore.expansion.lattice.supercells import Repeats, given_supercell
 from matexplore.expansion.model import ClusterExpansion
 from matexplore.parallel import cluster, spread
-from matexplore.progress import track
 from matexplore.resume import FinishedParts
 from matexplore.thermo.engine import lockstep
-from matexplore.thermo.engine.chains import MAX_SITES, Chains, System, card_for
+from matexplore.thermo.engine.chains import MAX_SITES, System, gpu_for
 from matexplore.thermo.engine.moves import Moves, moves_keeping
-from matexplore.thermo.engine.sites import Labels, Sites
+from matexplore.thermo.engine.sites import Sites
 from matexplore.thermo.engine.vectors import LANES
-from matexplore.thermo.free_energies.pinning import grand_potentials
+from matexplore.thermo.sampling.batch_results import StateResult, batch_results
 from matexplore.thermo.sampling.cold_start import GroundStates
 from matexplore.thermo.sampling.conditions import Conditions, cold_starts, conditions_of
 from matexplore.thermo.sampling.constraints import Freeze, Ratios, frozen_sites, ratio_sums
-from matexplore.thermo.sampling.observables import observed, stable_chain
-from matexplore.thermo.sampling.order import Order
+from matexplore.thermo.sampling.replica_exchange import MOST_SAMPLES, StateBatch
 from matexplore.thermo.sampling.small_orderings import SHALLOW
 from matexplore.thermo.sampling.transitions import transitions
 from matexplore.thermo.sampling.units import MAX_STATES, boltzmann, checked_temperatures, convention
 
 log = logging.getLogger(__name__)
 
+_FEWEST_SWEEPS = 16
 _LADDER = 16  # temperatures that exchange replicas
-_SNAPSHOTS = 32
-_MOST_BLOCKS = 256
-_SHELLS = 3
-_MOST_SAMPLES = 20_000  # kept of each chain
-_SAVE_SECONDS = 30
-_BYTES = 1 << 29
+_BATCH_BYTES = 1 << 29
+_SITE_BYTES = 200  # what a state is taken to need for each site
+_SAMPLE_BYTES = 100  # and for each sample
+_BEYOND_FIT = 0.01  # in composition: how far a state may lie outside before that is said
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -65,23 +62,13 @@ class Samples:
         return repr(self.table)
 
 
-@dataclass(frozen=True)
-class _Batch:
-    """Some ladders of states. betas, ladders: (states,); mus: (states, species)
+class _Grid(NamedTuple):
+    """The states: every temperature at every set of chemical potentials."""
 
-    cold: (states, sites) has the ground states, if any is known that fits the cell.
-    """
-
-    system: System
-    moves: Moves
-    counts: Integers
-    states: Integers
-    betas: Floats
-    mus: Floats
-    ladders: Integers
-    is_in_step: bool
-    cold: Labels | None
-    with_free_energy: bool
+    temperatures: Floats  # (states,)
+    mus: Floats  # (states, species)
+    mu_rows: Integers  # (states,): the row of those in `Conditions.potentials`
+    ladders: Integers  # (states,): a number that the states share which exchange replicas
 
 
 def monte_carlo(
@@ -119,225 +106,166 @@ def monte_carlo(
     frozen = frozen_sites(model.space.lattice, freeze, concentrations)
     request = locals() | {"freeze": None}  # its file may change, and what it holds is in `frozen`
     lattice = model.space.lattice
-    levels = checked_temperatures(temperatures)
+    rising_temperatures = checked_temperatures(temperatures)
     k = boltzmann(energy_unit)
     sites = Sites(lattice, given_supercell(lattice, supercell, MAX_SITES), frozen)
-    names = components(lattice)[0]
-    if frozen and frozen.ordering.supercell.number(sites.cell.matrix).any():
-        vectors = ",".join(map(str, frozen.ordering.supercell.matrix.ravel()))
-        raise InputError(f"the supercell must be a multiple of the frozen structure's, {vectors}")
-    if concentrations is None and mu is None:
-        raise InputError("give either --concentration or --mu, or each for some of the species")
-    if sweeps < 16:
-        raise InputError("give at least 16 sweeps")
-    line = np.vstack([model.region().equal, ratio_sums(lattice, ratios or {})])
-    conditions = conditions_of(sites, line, concentrations or {}, mu)
-    counts = conditions.counts
-    potentials = conditions.potentials
-    if len(potentials) * len(levels) > MAX_STATES:
-        raise InputError(
-            f"those are {len(potentials) * len(levels):,} states, and the limit is {MAX_STATES:,}"
-        )
-    system = System.of(
-        model.space, model.result.eci.numpy() * model.per_cell(per) / lattice.active, sites
+    _check_request(
+        sites, has_composition=concentrations is not None or mu is not None, sweeps=sweeps
     )
-    which, level = np.indices((len(potentials), len(levels))).reshape(2, -1)
-    betas = 1 / (k * np.array(levels)[level])
-    ladders = which * len(levels) + level // _LADDER
+    zero_sums = np.vstack([model.region().equal, ratio_sums(lattice, ratios or {})])
+    conditions = conditions_of(sites, zero_sums, concentrations or {}, mu)
+    grid = _grid(conditions.potentials, rising_temperatures)
+
+    site_eci = model.result.eci.numpy() * model.per_cell(per) / lattice.active
+    system = System.of(model.space, site_eci, sites)
     moves = moves_keeping(sites, conditions.kept)
-    is_in_step = not card_for(device) and lockstep.pays(sites, moves, counts, 2 * len(betas))
-    if is_in_step:
-        trial = sites.shuffled(counts, np.random.default_rng(0))[None]
-        is_in_step = lockstep.Lockstep(system, moves, trial, seeds=[0], shared=0).compiles()
-    # A cluster gets the fewest states that make a batch, and this machine what its memory takes.
-    each = LANES // 2 if is_in_step else 1
-    if not cluster():
-        each *= max(_BYTES // (each * (200 * len(sites) + 100 * min(sweeps, _MOST_SAMPLES))), 1)
-    jobs = np.searchsorted(ladders, ladders) // each
-    ground_states = None if frozen else GroundStates(model, system, line)
+    use_lockstep = not gpu_for(device) and _suits_lockstep(system, moves, conditions.counts, grid)
+    batch_size = _batch_size(sites, sweeps, use_lockstep)
+    ground_states = None if frozen else GroundStates(model, system, zero_sums)
     cold = cold_starts(ground_states, conditions, seed) if ground_states else None
     batches = [
-        _Batch(
+        StateBatch(
             system=system,
             moves=moves,
-            counts=counts,
-            states=rows,
-            betas=betas[rows],
-            mus=potentials[which[rows]],
-            ladders=ladders[rows],
-            is_in_step=is_in_step,
-            cold=None if cold is None else cold[which[rows]],
-            with_free_energy=free_energy,
+            counts=conditions.counts,
+            numbers=states,
+            betas=1 / (k * grid.temperatures[states]),
+            mus=grid.mus[states],
+            ladders=grid.ladders[states],
+            ground_states=None if cold is None else cold[grid.mu_rows[states]],
+            sweeps=sweeps,
+            seed=seed % 2**64,
+            use_lockstep=use_lockstep,
+            device=device,
         )
-        for rows in np.split(np.arange(len(jobs)), np.flatnonzero(np.diff(jobs)) + 1)
+        for states in _in_whole_ladders(grid.ladders, batch_size)
     ]
-    held = FinishedParts("simulations", [request, each, is_in_step])
-    sample = partial(_sampled, sweeps=sweeps, seed=seed % 2**64, device=device, held=held)
-    results = [one for batch in (spread if cluster() else map)(sample, batches) for one in batch]
-    held.forget()
+    results = _results(batches, free_energy, request=[request, batch_size, use_lockstep])
 
-    table = pd.DataFrame([figures for figures, _ in results])
-    table = table.drop(columns=["susceptibility", "susceptibility_sd"] if mu is None else "split")
-    about: dict[str, Any] = {"temperature": np.array(levels)[level]}
-    about |= {} if mu is None else {f"mu_{n}": potentials[which, i] for i, n in enumerate(names)}
-    table = pd.concat([pd.DataFrame(about), table], axis=1).assign(energy_unit=energy_unit)
-    _warn(model, table, names)
+    names = components(lattice)[0]
+    table = _table(results, grid, names, has_mu=mu is not None).assign(energy_unit=energy_unit)
+    _warn_of_doubtful_states(model, table, names)
     if ground_states:
         _warn_of_misfit(ground_states, conditions, table[table["ordered"]], k)
-    snapshots = [sites.ordering(labels) for _, labels in results]
-    return Samples(
-        table if mu is None else table.assign(mu_convention=convention(model, energy_unit)),
-        snapshots,
+    if mu is not None:
+        table = table.assign(mu_convention=convention(model, energy_unit))
+    return Samples(table, snapshots=[sites.ordering(result.last_labels) for result in results])
+
+
+def _check_request(sites: Sites, has_composition: bool, sweeps: int) -> None:
+    if sites.frozen:
+        frozen_cell = sites.frozen.ordering.supercell
+        if frozen_cell.number(sites.cell.matrix).any():
+            vectors = ",".join(map(str, frozen_cell.matrix.ravel()))
+            raise InputError(
+                f"the supercell must be a multiple of the frozen structure's, {vectors}"
+            )
+    if not has_composition:
+        raise InputError("give either --concentration or --mu, or each for some of the species")
+    if sweeps < _FEWEST_SWEEPS:
+        raise InputError(f"give at least {_FEWEST_SWEEPS} sweeps")
+
+
+def _grid(potentials: Floats, temperatures: list[float]) -> _Grid:
+    count = len(potentials) * len(temperatures)
+    if count > MAX_STATES:
+        raise InputError(f"those are {count:,} states, and the limit is {MAX_STATES:,}")
+    mu_rows, temperature_rows = np.divmod(np.arange(count), len(temperatures))
+    return _Grid(
+        temperatures=np.array(temperatures)[temperature_rows],
+        mus=potentials[mu_rows],
+        mu_rows=mu_rows,
+        ladders=mu_rows * len(temperatures) + temperature_rows // _LADDER,
     )
 
 
-def _sampled(
-    batch: _Batch, sweeps: int, seed: int, device: Device, held: FinishedParts
-) -> list[tuple[dict[str, Any], np.ndarray]]:
-    """Each state's figures and last labels."""
-    sites = batch.system.sites
-    count = len(batch.states)
-    name = batch.states[0]
-    blocks = min(max(sweeps // 8 // _SNAPSHOTS, 1) * _SNAPSHOTS, _MOST_BLOCKS, sweeps)
-    thinning = -(-sweeps // _MOST_SAMPLES)
-    length = -(-sweeps // (blocks * thinning))
-    # The first half of the chains start hot, and the second cold.
-    rngs = [np.random.default_rng([seed, state, side]) for side in (0, 1) for state in batch.states]
-    labels = np.array([sites.shuffled(batch.counts, g) for g in rngs])
-    seeds = [g.integers(1 << 63) for g in rngs]
-    if batch.cold is not None:
-        labels[count:] = batch.cold
-    given = batch.system, batch.moves, labels, seeds
-    chains = lockstep.Lockstep(*given, seed) if batch.is_in_step else Chains(*given, device=device)
-    betas = np.tile(batch.betas, 2)
-    mus = np.tile(batch.mus, (2, 1))
-    luck = np.array([g.random(blocks) for g in rngs])
-    ladders = np.concatenate([batch.ladders, -1 - batch.ladders])
-    series = np.zeros((2 * count, blocks * length, 2 + len(sites.species)))
-    snapshots = np.zeros((2 * count, min(blocks, _SNAPSHOTS), len(sites)), np.uint8)
-    progress = {
-        "done": np.array(0),
-        "chain": np.arange(2 * count),
-        "series": series,
-        "snapshots": snapshots,
-    }
-    if saved := held.recall_arrays(name):
-        chains.restore(saved)
-        progress = {key: saved[key] for key in progress}
-        log.info(
-            "going on after %d of %d sweeps", min(saved["done"] * length * thinning, sweeps), sweeps
-        )
-    elif batch.cold is None:  # then the cold chains are annealed
-        for factor in np.geomspace(0.5, 2, 16):
-            chains.run(max(sweeps // 160, 1), betas * np.repeat([0, factor], count), mus)
-    done, chain, series, snapshots = progress.values()
-    latest = time.monotonic()
-    for block in track(range(done, blocks), "Sampling"):
-        state = chain.argsort()  # of each chain
-        found = chains.run(length, betas[state], mus[state], steps=thinning * len(sites))[chain]
-        series[:, block * length : (block + 1) * length] = found
-        if (block + 1) % (step := blocks // snapshots.shape[1]) == 0:
-            snapshots[:, block // step] = chains.labels[chain]
-        grand = found[:, -1, 0] - (found[:, -1, 2:] * mus).sum(1)
-        first = np.arange(2 * count - 1)
-        place = first - np.maximum.accumulate(
-            np.where(np.diff(ladders, prepend=np.nan)[:-1] != 0, first, 0)
-        )
-        first = first[(np.diff(ladders) == 0) & (place % 2 == block % 2)]
-        first = first[np.log(luck[first, block]) < np.diff(betas)[first] * np.diff(grand)[first]]
-        chain[first], chain[first + 1] = chain[first + 1], chain[first]
-        if time.monotonic() - latest > _SAVE_SECONDS or block + 1 == blocks:
-            held.keep_arrays(name, chains.saved() | progress | {"done": block + 1})
-            latest = time.monotonic()
-    order = Order(sites, _SHELLS)
-    results = []
-    numbers = track(range(count), "Free energies") if batch.with_free_energy else range(count)
-    for number in numbers:
-        own_series = series[number::count]
-        own_snapshots = snapshots[number::count]
-        potentials = None
-        if batch.with_free_energy:
-            ends = own_snapshots[:, -1]
-            potentials = _grand_potentials(batch, number, ends, sweeps, seed, device, held)
-            if (stable := stable_chain(potentials)) is not None:  # the other is metastable
-                own_series = _in_halves(own_series[stable])
-                own_snapshots = _in_halves(own_snapshots[stable])
-                potentials = np.tile(potentials[stable] * [1, 2**0.5], (2, 1))
-        figures = observed(
-            order,
-            own_series,
-            own_snapshots,
-            beta=betas[number],
-            mu=mus[number],
-            thinning=thinning,
-            potentials=potentials,
-        )
-        results.append((figures, own_snapshots[1, -1]))
+def _suits_lockstep(system: System, moves: Moves, counts: Integers, grid: _Grid) -> bool:
+    """Whether the vector kernel is the quicker for these states, and compiles here."""
+    if not lockstep.is_quicker(system.sites, moves, counts, chains=2 * len(grid.temperatures)):
+        return False
+    labels = system.sites.shuffled(counts, np.random.default_rng(0))
+    return lockstep.Lockstep(system, moves, labels[None], seeds=[0], shared=0).compiles()
+
+
+def _batch_size(sites: Sites, sweeps: int, use_lockstep: bool) -> int:
+    """For a cluster the fewest states that make a batch, and else as many as memory takes."""
+    fewest = LANES // 2 if use_lockstep else 1
+    if cluster():
+        return fewest
+    state_bytes = _SITE_BYTES * len(sites) + _SAMPLE_BYTES * min(sweeps, MOST_SAMPLES)
+    return fewest * max(_BATCH_BYTES // (fewest * state_bytes), 1)
+
+
+def _in_whole_ladders(ladders: Integers, size: int) -> list[Integers]:
+    """The numbers of the states, in batches of about `size` that split no ladder."""
+    ladder_starts = np.searchsorted(ladders, ladders)
+    batch_numbers = ladder_starts // size
+    return [np.flatnonzero(batch_numbers == number) for number in np.unique(batch_numbers)]
+
+
+def _results(
+    batches: list[StateBatch], with_free_energy: bool, request: object
+) -> list[StateResult]:
+    """Sample all batches. The same `request` goes on from where it was interrupted."""
+    finished = FinishedParts("simulations", request)
+    work = partial(batch_results, with_free_energy=with_free_energy, finished=finished)
+    by_batch = spread(work, batches) if cluster() else map(work, batches)
+    results = list(chain.from_iterable(by_batch))
+    finished.forget()
     return results
 
 
-def _grand_potentials(
-    batch: _Batch,
-    place: int,
-    labels: Labels,
-    sweeps: int,
-    seed: int,
-    device: Device,
-    held: FinishedParts,
-) -> Floats:
-    """(2, 2): with its error, that of each chain of one state, whose labels are (2, sites)."""
-    part = "grand potentials", int(batch.states[place])
-    if (kept := held.recall(part)) is not None:
-        return np.array(kept)
-    found = grand_potentials(
-        batch.system,
-        batch.moves,
-        patterns=labels,
-        betas=batch.betas[[place, place]],
-        mus=batch.mus[[place, place]],
-        sweeps=sweeps // 2,
-        rng=np.random.default_rng([seed, batch.states[place], 2]),  # the chains have 0 and 1
-        device=device,
-    )
-    held.keep(part, found.tolist())
-    return found
-
-
-def _in_halves(samples: np.ndarray) -> np.ndarray:
-    """One chain's samples, as if they were two chains'."""
-    return np.stack(np.split(samples[len(samples) % 2 :], 2))
+def _table(results: list[StateResult], grid: _Grid, names: list[str], has_mu: bool) -> pd.DataFrame:
+    """A row for each state: its conditions, and the figures that mean something in its ensemble."""
+    figures = pd.DataFrame([result.row for result in results])
+    conditions: dict[str, Any] = {"temperature": grid.temperatures}
+    if has_mu:
+        conditions |= {f"mu_{name}": mus for name, mus in zip(names, grid.mus.T, strict=True)}
+        figures = figures.drop(columns="split")
+    else:
+        figures = figures.drop(columns=["susceptibility", "susceptibility_sd"])
+    return pd.concat([pd.DataFrame(conditions), figures], axis=1)
 
 
 def _warn_of_misfit(
     ground_states: GroundStates, conditions: Conditions, ordered: pd.DataFrame, k: float
 ) -> None:
-    """An ordered state in a cell that its ground state does not fit is full of faults."""
+    """Warn if the cell does not fit a ground state, since its `ordered` states then have faults."""
     if ordered.empty:
         return
-    potentials = ordered.filter(regex="^mu_")
-    mus = np.unique(potentials, axis=0) if potentials.shape[1] else conditions.potentials
+    mu_columns = ordered.filter(regex="^mu_")
+    mus = conditions.potentials if mu_columns.empty else np.unique(mu_columns, axis=0)
     depth = SHALLOW * k * ordered["temperature"].min()
     for mu in mus:
-        if lacking := ground_states.misfit(conditions.kept, conditions.counts, mu, depth):
+        if misfit := ground_states.misfit(conditions.kept, conditions.counts, mu, depth=depth):
             log.warning(
                 "the ground state %s does not fit this supercell, so the ordered states may be "
                 "wrong; choose repeats that hold its %d primitive cells",
-                lacking.formula(),
-                lacking.supercell.size,
+                misfit.formula(),
+                misfit.supercell.size,
             )
             return
 
 
-def _warn(model: ClusterExpansion, table: pd.DataFrame, names: list[str]) -> None:
-    if len(restless := table[~table["equilibrated"]]):
-        first = restless.filter(regex="^mu_").iloc[0]
-        state = "".join(f", {name} = {mu:g}" for name, mu in first[first != 0].items())
+def _warn_of_doubtful_states(
+    model: ClusterExpansion, table: pd.DataFrame, names: list[str]
+) -> None:
+    """Warn of states that have not equilibrated, have split, or lie beyond the fitted range."""
+    unsettled = table[~table["equilibrated"]]
+    if len(unsettled):
+        temperature = unsettled["temperature"].iloc[0]
+        mus = unsettled.filter(regex="^mu_").iloc[0]
+        at_mus = "".join(f", {name} = {mu:g}" for name, mu in mus.items() if mu != 0)
         message = "%d of %d states have not equilibrated, such as that at %g K%s; raise --sweeps"
         if "free_energy" not in table:
             message += ", or let --free-energy choose between two phases"
-        log.warning(message, len(restless), len(table), restless["temperature"].iloc[0], state)
+        log.warning(message, len(unsettled), len(table), temperature, at_mus)
     if "split" in table and table["split"].any():
         message = "up to %g K the cell has split into two phases, so its averages are a mixture's"
         log.warning(message, table["temperature"][table["split"]].max())
-    if count := (table[names].to_numpy() @ model.region().below.T > 0.01).any(1).sum():
-        log.warning("%d states lie beyond the compositions that the model was fitted to", count)
+    excess = table[names].to_numpy() @ model.region().below.T
+    beyond_fit = (excess > _BEYOND_FIT).any(1).sum()
+    if beyond_fit:
+        log.warning(
+            "%d states lie beyond the compositions that the model was fitted to", beyond_fit
+        )

@@ -12,7 +12,7 @@ import pytest
 
 from matexplore.expansion import Supercell
 from matexplore.thermo.engine import lockstep
-from matexplore.thermo.engine.chains import Chains, System, _warn_once, card_for
+from matexplore.thermo.engine.chains import Chains, System, _warn_once, gpu_for
 from matexplore.thermo.engine.compiled import _Files
 from matexplore.thermo.engine.lockstep import Lockstep
 from matexplore.thermo.engine.moves import moves_keeping
@@ -81,7 +81,7 @@ def test_the_logarithms_are_those_of_xoshiros_numbers():
 @pytest.mark.cuda
 @pytest.mark.parametrize("is_canonical", [False, True])
 def test_a_card_takes_the_steps_of_the_cpu(small, is_canonical, caplog):
-    if not card_for("cuda"):
+    if not gpu_for("cuda"):
         pytest.skip("numba cannot use the card")
     is_simulated = numba.config.ENABLE_CUDASIM
     given = started(small[0], [4, 3, 4], is_canonical, 1 if is_simulated else 40)
@@ -102,7 +102,7 @@ def test_a_card_whose_kernel_does_not_compile_gives_way_in_one_line(small, monke
     expected = Chains(*given).run(4, 3.0)
     _warn_once.cache_clear()
     broken = SimpleNamespace(sent=np.copy, fetched=np.copy, run=run)
-    monkeypatch.setattr("matexplore.thermo.engine.chains.card_for", lambda _: broken)
+    monkeypatch.setattr("matexplore.thermo.engine.chains.gpu_for", lambda _: broken)
     chains = Chains(*given, device="cuda")
     assert np.hstack([chains.run(2, 3.0), chains.run(2, 3.0)]) == pytest.approx(expected)
     (line,) = caplog.messages

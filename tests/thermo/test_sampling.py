@@ -13,10 +13,11 @@ from scipy.special import logsumexp, softmax
 from matexplore.errors import InputError
 from matexplore.expansion import ClusterSpace, Ordering, ParentLattice, Supercell
 from matexplore.expansion.lattice.compositions import components, shares
-from matexplore.thermo import monte_carlo, sqs, thermal_averages
+from matexplore.thermo import monte_carlo, sqs
 from matexplore.thermo.engine import lockstep
 from matexplore.thermo.engine.chains import System
 from matexplore.thermo.engine.sites import Sites
+from matexplore.thermo.sampling import replica_exchange
 from matexplore.thermo.sampling.cold_start import GroundStates
 from matexplore.thermo.sampling.order import Order
 from matexplore.thermo.sampling.statistics import mean_and_sd
@@ -120,7 +121,7 @@ def test_the_cold_start_is_the_lowest_of_all_configurations(ising, cell, mu):
     sites = Sites(model.space.lattice, Supercell(*cell))
     system = System.of(model.space, model.result.eci.numpy(), sites)
     every = np.array(list(itertools.product([0, 1], repeat=len(sites))), np.uint8)
-    ground_states = GroundStates(model, system, line=np.zeros((0, 2)))
+    ground_states = GroundStates(model, system, zero_sums=np.zeros((0, 2)))
     found = ground_states.at_potentials(np.array([[0, mu / 8]]))
     least, own = (system.energies(rows) - mu / 8 * rows.sum(1) for rows in (every, found))
     assert own[0] == pytest.approx(least.min())
@@ -159,7 +160,7 @@ def test_a_cell_that_cannot_hold_the_ground_state_is_named(ising, caplog, repeat
 
 
 def test_chains_run_one_by_one_if_the_vector_kernel_does_not_compile(ising, monkeypatch, caplog):
-    def refuse(*arguments):
+    def refuse(**arguments):
         raise RuntimeError("LLVM ERROR")
 
     monkeypatch.setattr(lockstep, "_advance", refuse)
@@ -222,8 +223,8 @@ def test_an_interrupted_run_goes_on_to_the_same_result(ising, monkeypatch, caplo
 
     whole = run()
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(thermal_averages, "track", interrupted)
-        patch.setattr(thermal_averages, "_SAVE_SECONDS", -1)
+        patch.setattr(replica_exchange, "track", interrupted)
+        patch.setattr(replica_exchange, "_SAVE_SECONDS", -1)
         run()
     with caplog.at_level("INFO", "matexplore"):
         assert run().equals(whole)

@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from matexplore.thermo.diagram.boundaries import FIRST_ORDER, UNRESOLVED, Boundary, Reading
+from matexplore.thermo.diagram.boundaries import FIRST_ORDER, UNRESOLVED, Boundary, SolvedIsotherm
 from matexplore.thermo.diagram.critical import critical_point
 from matexplore.thermo.diagram.lines import lines_of
 from matexplore.thermo.diagram.points import CRITICAL, Point, special_points, temperatures_to_add
@@ -19,69 +20,95 @@ _BEYOND = 1.08  # times the highest temperature, up to which a gap's top is soug
 _SHOULDER = 0.95  # of the critical temperature: a tie line that shows the shape of the dome
 
 
+class _GapTop(NamedTuple):
+    """The critical point of a miscibility gap, and the highest tie line that was seen below it."""
+
+    point: Point
+    tie: Boundary
+    tie_temperature: float
+
+
 def binary_diagram(
     solver: Solver, temperatures: Sequence[float]
-) -> tuple[dict[float, Reading], list[Point]]:
+) -> tuple[dict[float, SolvedIsotherm], list[Point]]:
+    """The isotherms at these temperatures and at some between, and the special points."""
     tables = BinaryTables(solver)
-    readings = solver.solve(temperatures, title="Isotherms")
+    solved = solver.solve(temperatures, title="Isotherms")
     for _ in range(_REFINEMENTS):
-        added = temperatures_to_add(tables.boundaries(readings), tables.fields(readings))
-        readings |= solver.solve(added, title="Refining")
+        added = temperatures_to_add(tables.boundaries(solved), tables.fields(solved))
+        solved |= solver.solve(added, title="Refining")
 
-    boundaries = tables.boundaries(readings)
-    points = special_points(boundaries, tables.fields(readings))
+    boundaries = tables.boundaries(solved)
+    points = special_points(boundaries, tables.fields(solved))
     tops = []
-    for line in lines_of(boundaries, sorted(readings)):
-        if top := _top_of_gap(solver, line, sorted(readings), points):
+    for line in lines_of(boundaries, sorted(solved)):
+        if top := _top_of_gap(solver, line, temperatures=sorted(solved), other_points=points):
             tops.append(top)
     shoulders = [
-        _SHOULDER * point.temperature
-        for point, temperature, _ in tops
-        if temperature < _SHOULDER**2 * point.temperature
+        _SHOULDER * top.point.temperature
+        for top in tops
+        if top.tie_temperature < _SHOULDER**2 * top.point.temperature
     ]
-    readings |= solver.solve(shoulders, title="Refining")
-    for point, tie_temperature, tie in tops:
-        for temperature in filter(lambda own: own >= tie_temperature, readings):
-            readings[temperature] = _fitted_to(readings[temperature], temperature, point, tie)
-    return readings, points + [point for point, _, _ in tops]
+    solved |= solver.solve(shoulders, title="Refining")
+    for top in tops:
+        for temperature, isotherm in solved.items():
+            if temperature >= top.tie_temperature:
+                solved[temperature] = _consistent_with(top, isotherm, temperature)
+    return solved, points + [top.point for top in tops]
 
 
 def _top_of_gap(
-    solver: Solver, line: pd.DataFrame, temperatures: list[float], others: list[Point]
-) -> tuple[Point, float, Boundary] | None:
-    """Also the temperature of its highest tie line, and that line. None if it is no such gap."""
+    solver: Solver, line: pd.DataFrame, temperatures: list[float], other_points: list[Point]
+) -> _GapTop | None:
+    """The top of a line of boundaries; None unless that is a miscibility gap which closes."""
     ties = line[line["kind"] == FIRST_ORDER]
     if ties.empty:
         return None
-    temperature, tie = ties.iloc[-1][["temperature", "boundary"]]
+    tie_temperature, tie = ties.iloc[-1][["temperature", "boundary"]]
     if tie.states[0].symmetry != tie.states[1].symmetry:
         return None
     middle = tie.x.mean()
     end = line["temperature"].max()
-    if any(point.low == end and point.x_low < middle < point.x_high for point in others):
+    if any(point.low == end and point.x_low < middle < point.x_high for point in other_points):
         return None  # a third phase ends it
-    above = [own for own in temperatures if own > end]
+    above = [temperature for temperature in temperatures if temperature > end]
     if not above and np.ptp(tie.x) > _NEARLY_CLOSED:
         return None
     hottest = above[0] if above else _BEYOND * end
-    betas = 1 / (solver.k * np.array([temperature, hottest]))
-    if (found := critical_point(solver.sampler, tie, beta=betas[0], least_beta=betas[1])) is None:
+    beta, least_beta = 1 / (solver.k * np.array([tie_temperature, hottest]))
+    result = critical_point(solver.sampler, tie, beta=beta, least_beta=least_beta)
+    if result is None:
         return None
-    estimate, error = found
+    estimate, beta_error = result
     critical = 1 / (solver.k * estimate.beta)
-    spread = critical * error / estimate.beta
-    point = Point(CRITICAL, tie.phases[0], critical - spread, critical + spread, x=estimate.x)
-    return point, temperature, tie
+    error = critical * beta_error / estimate.beta
+    point = Point(
+        kind=CRITICAL,
+        phase=tie.phases[0],
+        low=critical - error,
+        high=critical + error,
+        x=estimate.x,
+    )
+    return _GapTop(point=point, tie=tie, tie_temperature=tie_temperature)
 
 
-def _fitted_to(reading: Reading, temperature: float, top: Point, tie: Boundary) -> Reading:
-    """Near a critical point a finite cell can show a gap above it, and miss one below."""
-    over = [own for own in reading.boundaries if own.x[0] < tie.x[1] and tie.x[0] < own.x[1]]
-    if temperature > top.temperature:
-        gaps = [own for own in over if own.phases == tie.phases]
-        return replace(reading, boundaries=[own for own in reading.boundaries if own not in gaps])
-    if over:
-        return reading
+def _consistent_with(top: _GapTop, isotherm: SolvedIsotherm, temperature: float) -> SolvedIsotherm:
+    """The isotherm without the gap if it lies above the top, and with one if it lies below.
+
+    Near a critical point a finite cell can show a gap above it, and miss one below.
+    """
+    tie = top.tie
+    overlapping = [
+        boundary
+        for boundary in isotherm.boundaries
+        if boundary.x[0] < tie.x[1] and tie.x[0] < boundary.x[1]
+    ]
+    if temperature > top.point.temperature:
+        gaps = [boundary for boundary in overlapping if boundary.phases == tie.phases]
+        kept = [boundary for boundary in isotherm.boundaries if boundary not in gaps]
+        return replace(isotherm, boundaries=kept)
+    if overlapping:
+        return isotherm
     unseen = replace(tie, kind=UNRESOLVED, field=None)
-    in_order = sorted([*reading.boundaries, unseen], key=lambda own: own.x[0, 0])
-    return replace(reading, boundaries=in_order)
+    in_order = sorted([*isotherm.boundaries, unseen], key=lambda boundary: boundary.x[0, 0])
+    return replace(isotherm, boundaries=in_order)

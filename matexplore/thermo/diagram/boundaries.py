@@ -10,8 +10,16 @@ from scipy.spatial import KDTree
 from matexplore.expansion.lattice.parent import Floats
 from matexplore.thermo.diagram.isotherm import errors_from_potentials, is_narrow, is_smooth
 from matexplore.thermo.diagram.names import DISORDERED, Names
-from matexplore.thermo.diagram.surface import COARSE, FINE, UNSAMPLED, Crossing, Surface, Tie
-from matexplore.thermo.free_energies.integration import place
+from matexplore.thermo.diagram.surface import (
+    COARSE,
+    FINE,
+    UNSAMPLED,
+    Crossing,
+    Surface,
+    Tie,
+    is_sampled,
+)
+from matexplore.thermo.free_energies.integration import position
 from matexplore.thermo.free_energies.states import State
 from matexplore.thermo.free_energies.symmetry import may_be_continuous
 
@@ -23,10 +31,14 @@ UNRESOLVED = "unresolved"
 
 _FURTHEST_SHIFT = 0.1  # in composition: a boundary that is further away is another one
 
+# A triangle's sides join its corners 0 and 1, 0 and 2, and 1 and 2. Each corner is so the
+# (side, end) of two of them.
+_ENDS_AT_CORNER = [[(0, 0), (1, 0)], [(0, 1), (2, 0)], [(1, 1), (2, 1)]]
+
 
 @dataclass(frozen=True, eq=False)
 class Boundary:
-    """Between two phases, or three. x, errors: (phases, d) are of its ends.
+    """A boundary between two phases or three, whose ends have x and errors: (phases, d).
 
     A transition without a jump has both ends in one place. `field` is None where it is not known.
     """
@@ -40,7 +52,7 @@ class Boundary:
 
 
 @dataclass(frozen=True, eq=False)
-class Reading:
+class SolvedIsotherm:
     """A hull's `boundaries`, and the name of the phase of each stable state that was sampled.
 
     Along one composition both come in rising order.
@@ -51,11 +63,11 @@ class Reading:
     phases: dict[State, str]
 
 
-def read(surface: Surface, names: Names, dimensions: int) -> Reading:
-    """`dimensions` is the number in which the sites interact."""
+def boundaries_of(surface: Surface, names: Names, dimensions: int) -> SolvedIsotherm:
+    """Name a hull's phases and classify its boundaries. The sites interact in `dimensions`."""
     if dimensions == 1:
-        return _of_chains(surface)
-    phases = _fields(surface, names)
+        return _of_one_dimension(surface)
+    phases = _phase_names(surface, names)
     boundaries = {
         edge: _boundary(surface, crossing, phases, dimensions)
         for edge, crossing in surface.crossings.items()
@@ -68,38 +80,55 @@ def read(surface: Surface, names: Names, dimensions: int) -> Reading:
         ties = [side for side in sides if side and side.kind == FIRST_ORDER]
         if len(ties) == 3:
             triangles.append(_triangle(facet, slope, ties, phases))
-    found = _thinned(list(boundaries.values())) + triangles
-    return Reading(surface, found, _sampled(phases))
+    all_boundaries = _thinned(list(boundaries.values())) + triangles
+    return SolvedIsotherm(surface, all_boundaries, _sampled(phases))
 
 
-def _of_chains(surface: Surface) -> Reading:
-    """Sites that interact along one line have no transition above 0 K, though a cell may order."""
+def _of_one_dimension(surface: Surface) -> SolvedIsotherm:
+    """An isotherm with one phase, and an unresolved stretch wherever no state was sampled.
+
+    Sites that interact along one line have no transition above 0 K, though a cell may order.
+    """
     stable = sorted(surface.stable, key=lambda state: state.x.tolist())
     gaps = []
     for edge, crossing in surface.crossings.items():
         if crossing.width > COARSE[surface.dimension]:
             ends = tuple(sorted(edge, key=stable.index))
             x = np.array([end.x for end in ends])
-            errors = np.array([end.errors[:-1] for end in ends])
-            gaps.append(Boundary(UNRESOLVED, ends, (DISORDERED,) * 2, x, errors, field=None))
+            errors = np.array([end.x_errors for end in ends])
+            gaps.append(
+                Boundary(
+                    UNRESOLVED,
+                    states=ends,
+                    phases=(DISORDERED, DISORDERED),
+                    x=x,
+                    errors=errors,
+                    field=None,
+                )
+            )
     gaps.sort(key=lambda gap: gap.x.tolist())
-    return Reading(surface, gaps, _sampled(dict.fromkeys(stable, DISORDERED)))
+    return SolvedIsotherm(surface, gaps, _sampled(dict.fromkeys(stable, DISORDERED)))
 
 
-def with_size_errors(reading: Reading, smaller: Reading, dimensions: int) -> Reading:
-    """Adds how far each boundary has moved from where smaller cells had it.
+def with_size_errors(
+    isotherm: SolvedIsotherm, smaller: SolvedIsotherm, dimensions: int
+) -> SolvedIsotherm:
+    """Add to each boundary's errors how far it has moved from where `smaller` cells had it.
 
     A cell of four times the sites halves such a shift or better, so no more than that is left.
     """
-    found = []
-    for boundary in reading.boundaries:
-        errors = np.hypot(boundary.errors, _shift(boundary, smaller.boundaries))
-        found.append(_unless_unproven(replace(boundary, errors=errors), dimensions))
-    return replace(reading, boundaries=found)
+    boundaries = []
+    for boundary in isotherm.boundaries:
+        errors = np.hypot(boundary.errors, _size_shift(boundary, smaller.boundaries))
+        boundaries.append(_unless_unproven(replace(boundary, errors=errors), dimensions))
+    return replace(isotherm, boundaries=boundaries)
 
 
 def _unless_unproven(boundary: Boundary, dimensions: int) -> Boundary:
-    """A gap that is narrower than its errors is no evidence against a continuous transition."""
+    """The boundary, but unresolved if it is a tie line that is narrower than its errors.
+
+    Such a gap is no evidence against a continuous transition, where symmetry allows one.
+    """
     if boundary.kind != FIRST_ORDER:
         return boundary
     one, other = (state.occupations for state in boundary.states)
@@ -109,8 +138,8 @@ def _unless_unproven(boundary: Boundary, dimensions: int) -> Boundary:
     return boundary
 
 
-def _shift(boundary: Boundary, others: list[Boundary]) -> Floats:
-    """(phases, d): from the nearest of the others with its phases, or else the resolution."""
+def _size_shift(boundary: Boundary, others: list[Boundary]) -> Floats:
+    """(phases, d): how far the nearest of the others with its phases is, or else the resolution."""
     dimension = boundary.x.shape[1]
     moves = []
     for other in others:
@@ -128,8 +157,8 @@ def _shift(boundary: Boundary, others: list[Boundary]) -> Floats:
     return np.asarray(np.minimum(np.outer(move @ direction, direction), FINE[dimension]))
 
 
-def _fields(surface: Surface, names: Names) -> dict[State, str]:
-    """The stable states that no boundary parts share a name."""
+def _phase_names(surface: Surface, names: Names) -> dict[State, str]:
+    """The name of each stable state's phase. The states that no boundary parts share one."""
     fields = DisjointSet(surface.stable)
     for one, other in surface.edges:
         if (one, other) not in surface.crossings and one.symmetry == other.symmetry:
@@ -158,16 +187,20 @@ def _sampled(phases: dict[State, str]) -> dict[State, str]:
 def _boundary(
     surface: Surface, crossing: Crossing, phases: dict[State, str], dimensions: int
 ) -> Boundary:
+    """A crossing as a tie line, a transition without a jump, or an unresolved stretch."""
     one, other = crossing.ends
     names = phases[one], phases[other]
     if crossing.tie:
         return _tie_line(crossing.tie, names)
     x = np.array([one.x, other.x])
-    errors = np.array([one.errors[:-1], other.errors[:-1]])
-    if UNSAMPLED in (one.level, other.level):
-        return Boundary(UNRESOLVED, crossing.ends, names, x, errors, field=None)
-    found = Boundary(UNRESOLVED, crossing.ends, names, x, errors, (one.field + other.field) / 2)
-    return _without_jump(found, is_smooth(surface, crossing), dimensions)
+    errors = np.array([one.x_errors, other.x_errors])
+    stretch = Boundary(
+        UNRESOLVED, states=crossing.ends, phases=names, x=x, errors=errors, field=None
+    )
+    if not is_sampled(crossing.ends):
+        return stretch
+    stretch = replace(stretch, field=(one.field + other.field) / 2)
+    return _without_jump(stretch, is_smooth(surface, crossing), dimensions)
 
 
 def _without_jump(boundary: Boundary, is_smooth: bool, dimensions: int) -> Boundary:
@@ -175,8 +208,8 @@ def _without_jump(boundary: Boundary, is_smooth: bool, dimensions: int) -> Bound
     one, other = boundary.states
     width = abs(boundary.x[1] - boundary.x[0])
     length = float(np.linalg.norm(width))
-    blur = Crossing((one, other), tie=None).blur
-    if one.symmetry == other.symmetry or not is_narrow(length, blur, len(width)):
+    fluctuation = max(one.fluctuation, other.fluctuation)
+    if one.symmetry == other.symmetry or not is_narrow(length, fluctuation, len(width)):
         return boundary
     is_allowed = may_be_continuous(one.occupations, other.occupations, dimensions)
     if is_allowed and not is_smooth:
@@ -185,51 +218,61 @@ def _without_jump(boundary: Boundary, is_smooth: bool, dimensions: int) -> Bound
         boundary,
         kind=CONTINUOUS if is_allowed else WEAK,
         x=np.tile(boundary.x.mean(0), (2, 1)),
-        errors=np.tile(np.hypot(width / 2, blur / np.sqrt(len(width))), (2, 1)),
+        errors=np.tile(np.hypot(width / 2, fluctuation / np.sqrt(len(width))), (2, 1)),
     )
 
 
 def _tie_line(tie: Tie, names: tuple[str, str]) -> Boundary:
+    """The first-order boundary, with its ends moved by linear response toward the tie's field."""
     field = tie.sampled_field + (tie.field - tie.sampled_field) / max(tie.reach, 1)
-    x = np.array([state.x + state.response[:-1] @ (field - state.field) for state in tie.states])
-    unreached = [abs(state.response[:-1] @ (tie.field - field)) for state in tie.states]
+    x = np.array([state.x + state.susceptibility @ (field - state.field) for state in tie.states])
+    unreached = [abs(state.susceptibility @ (tie.field - field)) for state in tie.states]
     from_potentials = np.array(errors_from_potentials(tie))[:, None] / np.sqrt(len(field))
     # The two phases last side by side only over so much, and the true ends lie within that.
     from_field = np.hypot(unreached, from_potentials).clip(max=COARSE[1] / 2)
-    errors = np.hypot([state.errors[:-1] for state in tie.states], from_field)
-    return Boundary(FIRST_ORDER, tie.states, names, x.clip(0, 1), errors, field)
+    errors = np.hypot([state.x_errors for state in tie.states], from_field)
+    return Boundary(
+        FIRST_ORDER, states=tie.states, phases=names, x=x.clip(0, 1), errors=errors, field=field
+    )
 
 
 def _triangle(
     facet: tuple[State, ...], slope: Floats, sides: list[Boundary], phases: dict[State, str]
 ) -> Boundary:
-    """`sides` join the corners 0 and 1, 0 and 2, and 1 and 2."""
+    """The three-phase triangle of a facet whose `sides` are all tie lines."""
     x = []
     errors = []
-    for corner, ends in enumerate([[(0, 0), (1, 0)], [(0, 1), (2, 0)], [(1, 1), (2, 1)]]):
+    for corner, ends in enumerate(_ENDS_AT_CORNER):
         states = [facet[corner], *(sides[side].states[end] for side, end in ends)]
         nearest = min(states, key=lambda state: float(np.linalg.norm(slope - state.field)))
-        move = (nearest.response[:-1] @ (slope - nearest.field)).clip(-FINE[1], FINE[1])
+        move = (nearest.susceptibility @ (slope - nearest.field)).clip(-FINE[1], FINE[1])
         x.append((nearest.x + move).clip(0, 1))
         errors.append(np.hypot(*(sides[side].errors[end] for side, end in ends)))
     names = tuple(phases[corner] for corner in facet)
-    return Boundary(THREE_PHASES, facet, names, np.array(x), np.array(errors), slope)
+    return Boundary(
+        THREE_PHASES,
+        states=facet,
+        phases=names,
+        x=np.array(x),
+        errors=np.array(errors),
+        field=slope,
+    )
 
 
 def _thinned(boundaries: list[Boundary]) -> list[Boundary]:
-    """Many edges of a surface share a tie line or a stretch of a transition."""
+    """The boundaries without near repeats, since many edges share a tie line or a transition."""
     kept: dict[tuple[str, tuple[str, ...]], list[Boundary]] = {}
-    for boundary in map(_rising, boundaries):
+    for boundary in map(_in_standard_order, boundaries):
         alike = kept.setdefault((boundary.kind, boundary.phases), [])
-        if all(abs(own.x - boundary.x).max() > FINE[2] / 2 for own in alike):
+        if all(abs(other.x - boundary.x).max() > FINE[2] / 2 for other in alike):
             alike.append(boundary)
     for alike in kept.values():
-        alike.sort(key=lambda own: own.x.mean(0).tolist())
+        alike.sort(key=lambda other: other.x.mean(0).tolist())
     return [boundary for alike in kept.values() for boundary in alike]
 
 
-def _rising(boundary: Boundary) -> Boundary:
-    """Its ends by the name of the phase, and then by x."""
+def _in_standard_order(boundary: Boundary) -> Boundary:
+    """The boundary with its ends sorted by the name of the phase, and then by x."""
     one, other = zip(boundary.phases, boundary.x.tolist(), strict=True)
     return boundary if one <= other else _reversed(boundary)
 
@@ -246,49 +289,60 @@ def _reversed(boundary: Boundary) -> Boundary:
 
 def _along_line(
     surface: Surface, boundaries: list[Boundary], phases: dict[State, str], dimensions: int
-) -> Reading:
-    """Near a transition without a jump, a cell's order comes and goes. The fields that this makes
-    are no wider than the resolution, and the boundaries on their two sides are one.
+) -> SolvedIsotherm:
+    """A binary's isotherm, from the boundary of each crossing, with all in rising order.
+
+    Near a transition without a jump, a cell's order comes and goes. The fields that this makes are
+    no wider than the resolution, and the boundaries on their two sides are one.
     """
-    ends = [sorted(edge, key=lambda end: end.x[0]) for edge in surface.crossings]
-    in_order = sorted(zip(ends, surface.crossings, boundaries, strict=True), key=_lower_end)
+    oriented: list[tuple[State, State, Boundary]] = []
+    for (one, other), boundary in zip(surface.crossings, boundaries, strict=True):
+        if one.x[0] <= other.x[0]:
+            oriented.append((one, other, boundary))
+        else:
+            oriented.append((other, one, _reversed(boundary)))
+    oriented.sort(key=_lower_end)
+
     groups: list[list[Boundary]] = []
     dropped: list[State] = []
-    latest = None
-    for (low, high), edge, boundary in in_order:
-        boundary = boundary if edge[0] is low else _reversed(boundary)
+    last_high = None
+    for low, high, boundary in oriented:
         if (
-            latest
-            and _is_flicker(latest, low)
+            last_high
+            and _is_flicker(last_high, low)
             and FIRST_ORDER not in (boundary.kind, groups[-1][-1].kind)
         ):
-            dropped += [state for state in phases if latest.x <= state.x <= low.x]
+            dropped += [state for state in phases if last_high.x <= state.x <= low.x]
             groups[-1].append(boundary)
         else:
             groups.append([boundary])
-        latest = high
-    found = [_joined(group, dimensions) for group in groups]
-    found = [own for own in found if not _is_within_one_phase(own)]
+        last_high = high
+    joined = [_joined(group, dimensions) for group in groups]
+    real = [boundary for boundary in joined if not _is_within_one_phase(boundary)]
     kept = sorted(set(phases) - set(dropped), key=lambda state: (state.x[0], state.field[0]))
-    return Reading(surface, _without_overlap(found), _sampled({own: phases[own] for own in kept}))
+    kept_phases = {state: phases[state] for state in kept}
+    return SolvedIsotherm(surface, _without_overlap(real), _sampled(kept_phases))
 
 
 def _is_flicker(start: State, end: State) -> bool:
-    length = abs(place(end) - place(start))[0]
-    return bool(length < 2 * FINE[1] + Crossing((start, end), tie=None).blur)
+    """Whether the field between two states is too narrow for the cell to resolve."""
+    length = abs(position(end) - position(start))[0]
+    return bool(length < 2 * FINE[1] + max(start.fluctuation, end.fluctuation))
 
 
-def _lower_end(row: tuple[list[State], object, Boundary]) -> float:
-    return float(row[0][0].x[0])
+def _lower_end(row: tuple[State, State, Boundary]) -> float:
+    low, _, _ = row
+    return float(low.x[0])
 
 
 def _joined(group: list[Boundary], dimensions: int) -> Boundary:
+    """One boundary in place of several that follow each other."""
     if len(group) == 1:
         return group[0]
     first = group[0]
     last = group[-1]
     states = first.states[0], last.states[1]
-    fields = [own.field for own in group if own.field is not None]
+    fields = [boundary.field for boundary in group if boundary.field is not None]
     whole = Boundary(
         kind=UNRESOLVED,
         states=states,
@@ -299,7 +353,7 @@ def _joined(group: list[Boundary], dimensions: int) -> Boundary:
     )
     if whole.field is None:
         return whole
-    return _without_jump(whole, all(own.kind != UNRESOLVED for own in group), dimensions)
+    return _without_jump(whole, all(boundary.kind != UNRESOLVED for boundary in group), dimensions)
 
 
 def _is_within_one_phase(boundary: Boundary) -> bool:
@@ -309,9 +363,12 @@ def _is_within_one_phase(boundary: Boundary) -> bool:
 
 
 def _without_overlap(boundaries: list[Boundary]) -> list[Boundary]:
-    """Noise can put the two ends of a narrow field or tie line in the wrong order."""
+    """The boundaries with rising ends. Noise can swap those of a narrow field or tie line."""
     if not boundaries:
         return []
     x = np.concatenate([boundary.x[:, 0] for boundary in boundaries])
-    rising = (np.maximum.accumulate(x) + np.minimum.accumulate(x[::-1])[::-1]) / 2
-    return [replace(own, x=x) for own, x in zip(boundaries, rising.reshape(-1, 2, 1), strict=True)]
+    highest_so_far = np.maximum.accumulate(x)
+    lowest_to_come = np.minimum.accumulate(x[::-1])[::-1]
+    rising = (highest_so_far + lowest_to_come) / 2
+    pairs = zip(boundaries, rising.reshape(-1, 2, 1), strict=True)
+    return [replace(boundary, x=ends) for boundary, ends in pairs]

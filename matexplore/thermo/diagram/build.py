@@ -63,8 +63,8 @@ def phase_diagram(
     """
     frozen = frozen_sites(model.space.lattice, freeze, concentrations)
     finished = FinishedParts("simulations", request=locals() | {"freeze": None})
-    levels = checked_temperatures(temperatures)
-    _check_sizes(levels, sites, sweeps)
+    rising_temperatures = checked_temperatures(temperatures)
+    _check_sizes(rising_temperatures, sites, sweeps)
     k = boltzmann(energy_unit)
     scale = model.per_cell(per) / model.space.lattice.active
     section = Section.of(model, concentrations or {}, ratios or {}, frozen)
@@ -75,7 +75,7 @@ def phase_diagram(
         eci=model.result.eci.numpy() * scale,
         section=section,
         k=k,
-        depth=SHALLOW * k * min(levels),
+        depth=SHALLOW * k * min(rising_temperatures),
         sites=sites,
         sweeps=sweeps,
         max_cells=max_cells,
@@ -84,40 +84,55 @@ def phase_diagram(
         device=device,
     )
 
-    tables: BinaryTables | TernaryTables
-    if len(section.axes) == 1:
-        tables = BinaryTables(solver)
-        readings, special = binary_diagram(solver, levels)
-        boundaries = _with_eci_errors(tables.boundaries(readings), solver, _root(model) * scale)
-        points = tables.points(special)
-    else:
-        tables = TernaryTables(solver)
-        readings = solver.solve(levels, title="Sections")
-        boundaries = tables.boundaries(readings)
-        points = pd.DataFrame(columns=list(POINTS))
+    uncut = _uncut_diagram(
+        solver,
+        rising_temperatures,
+        eci_root=_covariance_root(model) * scale,
+        mu_convention=convention(model, energy_unit),
+    )
     finished.forget()
 
-    species = " and ".join(section.names)
-    whole = PhaseDiagram(
-        species=species,
-        boundaries=boundaries,
-        points=points,
-        fields=tables.fields(readings),
-        isotherms=tables.isotherms({level: readings[level] for level in levels}),
-        ground_states=tables.ground_states(),
-        mu_convention=(
-            f"mu is that of {species}, and the others' are 0; {convention(model, energy_unit)}"
-        ),
-        free_energies=tables.free_energies(readings),
-        corners=tables.corners(),
-        fitted=tables.fitted(),
-    )
-    diagram = within_fit(whole, section)
+    diagram = within_fit(uncut, section)
     if not metal:
         return diagram
     to_ev = boltzmann("eV") / k
-    isotherms = _with_voltages(diagram.isotherms, section, metal, model.plane * scale, to_ev)
+    isotherms = _with_voltages(
+        diagram.isotherms, section, metal, plane=model.plane * scale, to_ev=to_ev
+    )
     return replace(diagram, isotherms=isotherms)
+
+
+def _uncut_diagram(
+    solver: Solver, temperatures: list[float], eci_root: Floats, mu_convention: str
+) -> PhaseDiagram:
+    """Solve the whole section, also where it lies beyond the fitted compositions."""
+    section = solver.sampler.section
+    tables: BinaryTables | TernaryTables
+    if len(section.axes) == 1:
+        tables = BinaryTables(solver)
+        solved, special_points = binary_diagram(solver, temperatures)
+        boundaries = _with_eci_errors(tables.boundaries(solved), solver, eci_root)
+        points = tables.points(special_points)
+    else:
+        tables = TernaryTables(solver)
+        solved = solver.solve(temperatures, title="Sections")
+        boundaries = tables.boundaries(solved)
+        points = pd.DataFrame(columns=list(POINTS))
+
+    species = " and ".join(section.names)
+    asked_for = {temperature: solved[temperature] for temperature in temperatures}
+    return PhaseDiagram(
+        species=species,
+        boundaries=boundaries,
+        points=points,
+        fields=tables.fields(solved),
+        isotherms=tables.isotherms(asked_for),
+        ground_states=tables.ground_states(),
+        mu_convention=f"mu is that of {species}, and the others' are 0; {mu_convention}",
+        free_energies=tables.free_energies(solved),
+        corners=tables.corners(),
+        fitted=tables.fitted(),
+    )
 
 
 def _check_sizes(temperatures: list[float], sites: int | None, sweeps: int | None) -> None:
@@ -143,7 +158,7 @@ def _check_voltage(model: ClusterExpansion, section: Section, metal: tuple[str, 
     check_only_ion_varies(section.lattice, metal[0], change=section.directions[0])
 
 
-def _root(model: ClusterExpansion) -> Floats:
+def _covariance_root(model: ClusterExpansion) -> Floats:
     """(clusters, any): a root of the covariance of all the ECIs."""
     root = np.zeros((len(model.space), model.result.root.shape[1]))
     root[model.result.support.numpy()] = model.result.root.numpy()
@@ -151,25 +166,30 @@ def _root(model: ClusterExpansion) -> Floats:
 
 
 def _with_eci_errors(boundaries: pd.DataFrame, solver: Solver, root: Floats) -> pd.DataFrame:
+    """The table with the errors that the ECIs give its tie lines, and without its `Boundary`s."""
     ties = boundaries[boundaries["kind"] == FIRST_ORDER]
     betas = dict(zip(ties["boundary"], 1 / (solver.k * ties["temperature"]), strict=True))
     errors = np.reshape(list(eci_errors(solver.sampler, betas, root).values()), (-1, 2))
     table = boundaries.drop(columns="boundary")
-    for side, own in zip(("x_low", "x_high"), errors.T, strict=True):
-        table[f"{side}_eci_sd"] = pd.Series(own, index=ties.index)
+    for side, side_errors in zip(("x_low", "x_high"), errors.T, strict=True):
+        table[f"{side}_eci_sd"] = pd.Series(side_errors, index=ties.index)
     return table
 
 
 def _with_voltages(
     isotherms: pd.DataFrame, section: Section, metal: tuple[str, float], plane: Floats, to_ev: float
 ) -> pd.DataFrame:
-    """plane: (species,) is what a fit of mixing energies has taken from each species' site."""
+    """The isotherms with the ion's share, and voltage = (the metal's energy - mu of ion) / charge.
+
+    plane: (species,) is what a fit of mixing energies has taken from each species' site.
+    """
     name, metal_energy = metal
     is_ion, charge = ion_of(section.lattice, name)
     (direction,) = section.directions
-    slopes = isotherms["mu"] * section.rooms[0] + plane @ direction
+    slopes = isotherms["mu"] * section.site_fractions[0] + plane @ direction
     ion_potentials = slopes * to_ev / (direction @ is_ion)
-    ion_room = np.isin(components(section.lattice)[1], np.flatnonzero(is_ion)).any(1).mean()
-    shares = section.shares(isotherms[["x"]].to_numpy(float)) @ is_ion / ion_room
+    species_of_label = components(section.lattice)[1]
+    can_hold_ion = np.isin(species_of_label, np.flatnonzero(is_ion)).any(1)
+    shares = section.shares(isotherms[["x"]].to_numpy(float)) @ is_ion / can_hold_ion.mean()
     voltages = (metal_energy - ion_potentials) / charge
     return isotherms.assign(**{name: shares.clip(0, 1), "voltage": voltages})

@@ -28,7 +28,7 @@ _LONGEST_STEP = 0.1  # of 1 / kT
 
 @dataclass(frozen=True)
 class Estimate:
-    """Of a critical point, or of a state on the way to it. `mu` is the field times kT."""
+    """A critical point, or a state on the way to it. `mu` is the field times kT."""
 
     beta: float
     mu: float
@@ -39,64 +39,72 @@ class Estimate:
 def critical_point(
     sampler: Sampler, tie: Boundary, beta: float, least_beta: float
 ) -> tuple[Estimate, float] | None:
-    """With the error of its beta. `tie` is the gap's highest tie line, which is at `beta`.
+    """The top of a gap, and the error of its beta; None if the gap stays open to `least_beta`.
 
-    None if the gap does not close before `least_beta`.
+    `tie` is the gap's highest tie line, which is at `beta`.
     """
     if sampler.cells.dimensions not in _BINDER or tie.field is None:
         return None
     low, high = tie.states
     # By Clausius and Clapeyron, the field changes with beta as the energy does with x.
     slope = (high.grand_energy - low.grand_energy) / (high.x - low.x)[0]
-    first = (beta + least_beta) / 2
-    field = (tie.field[0] * first + slope * (first - beta)) / beta
-    start = Estimate(beta=first, mu=field / first, x=float(tie.x.mean()))
+    start_beta = (beta + least_beta) / 2
+    field = (tie.field[0] * start_beta + slope * (start_beta - beta)) / beta
+    start = Estimate(beta=start_beta, mu=field / start_beta, x=float(tie.x.mean()))
 
     survey, longer = sampler.efforts[:2]
     effort = replace(longer, sites=min(survey.sites, _MOST_SITES))
-    found = _estimates(sampler, tie, start, effort, limits=(least_beta / 1.05, beta * 1.05))
-    if len(found) < _REPEATS:
+    estimates = _estimates(sampler, tie, start, effort, limits=(least_beta / 1.05, beta * 1.05))
+    if len(estimates) < _REPEATS:
         return None
     effort = replace(effort, sites=effort.sites // _SMALLER)
-    smaller = _estimates(sampler, tie, found[-1], effort, limits=(0, np.inf))
-    betas = [estimate.beta for estimate in found]
-    from_size = np.mean([own.beta for own in smaller or found[:1]]) - np.mean(betas)
+    smaller = _estimates(sampler, tie, estimates[-1], effort, limits=(0, np.inf))
+    betas = [estimate.beta for estimate in estimates]
+    compared = smaller or estimates[:1]
+    from_size = np.mean([estimate.beta for estimate in compared]) - np.mean(betas)
     error = np.hypot(np.std(betas, ddof=1) / np.sqrt(len(betas)), from_size)
-    x = np.mean([estimate.x for estimate in found])
-    return replace(found[-1], beta=float(np.mean(betas)), x=float(x)), float(error)
+    x = np.mean([estimate.x for estimate in estimates])
+    return replace(estimates[-1], beta=float(np.mean(betas)), x=float(x)), float(error)
 
 
 def _estimates(
-    sampler: Sampler, tie: Boundary, now: Estimate, effort: Effort, limits: tuple[float, float]
+    sampler: Sampler, tie: Boundary, current: Estimate, effort: Effort, limits: tuple[float, float]
 ) -> list[Estimate]:
-    found: list[Estimate] = []
+    """Step toward the critical point while beta keeps within `limits`; return the steps at it."""
+    least_beta, most_beta = limits
+    estimates: list[Estimate] = []
     for _ in range(_MOST_STEPS):
-        field = np.array([now.beta * now.mu])
-        runs = [Run(side.occupations, now.beta, field, level=0) for side in tie.states]
+        field = np.array([current.beta * current.mu])
+        runs = [Run(side.occupations, current.beta, field, level=0) for side in tie.states]
         batch = sampler.batch(runs * (LANES // 2), effort)
         (samples,) = sampler.done(_samples, [batch])
         size = len(batch.cell.system.sites)
-        now = _next(now, np.array(samples), size, goal=_BINDER[sampler.cells.dimensions])
-        found += [now] if now.is_critical else []
-        if len(found) == _REPEATS or not limits[0] < now.beta < limits[1]:
+        current = _reweighted(
+            current, np.array(samples), size, goal=_BINDER[sampler.cells.dimensions]
+        )
+        if current.is_critical:
+            estimates.append(current)
+        if len(estimates) == _REPEATS or not least_beta < current.beta < most_beta:
             break
-    return found
+    return estimates
 
 
 def _samples(batch: Batch) -> list[list[float]]:
-    """(any, 2): x and the grand energy."""
+    """(any, 2): x and the grand energy, from all chains once they have settled."""
     chains = batch.started(np.random.default_rng(batch.seed))
     series = batch.sampled(chains, batch.sweeps)[:, batch.sweeps // 3 :]
-    return list(series[:, :: max(series.shape[1] // _SAMPLES, 1)].reshape(-1, 2).tolist())
+    stride = max(series.shape[1] // _SAMPLES, 1)
+    return list(series[:, ::stride].reshape(-1, 2).tolist())
 
 
-def _next(now: Estimate, samples: Floats, sites: int, goal: float) -> Estimate:
+def _reweighted(current: Estimate, samples: Floats, sites: int, goal: float) -> Estimate:
+    """The nearby state at which Binder's cumulant, 1 - <dx^4> / (3 <dx^2>^2), is `goal`."""
     x, grand_energies = samples.T
     tilt = np.polyfit(x, grand_energies, 1)[0]
     heats = sites * (grand_energies - tilt * x)  # what does not merely follow x
     reach = min(_TRUST / max(heats.std(), 1e-9), _LONGEST_STEP)
-    coolings = np.linspace(-reach, reach, 15)
-    shifts = np.linspace(-2, 2, 41) * _TRUST / max(sites * x.std(), 1)
+    coolings = np.linspace(-reach, reach, 15)  # relative changes of beta
+    shifts = np.linspace(-2, 2, 41) * _TRUST / max(sites * x.std(), 1)  # of the field
 
     rows = []
     for cooling in coolings:
@@ -107,10 +115,12 @@ def _next(now: Estimate, samples: Floats, sites: int, goal: float) -> Estimate:
         best = variances.argmax()
         binder = 1 - weights[best] @ squares[best] ** 2 / (3 * variances[best] ** 2)
         rows.append([binder, cooling, shifts[best], means[best]])
-    binders, *columns = np.transpose(rows)
+    binders, _, best_shifts, best_means = np.transpose(rows)
     binders = np.maximum.accumulate(binders)
-    cooling, shift, mean = (float(np.interp(goal, binders, column)) for column in columns)
-    beta = now.beta * (1 + cooling)
-    field = beta * now.mu + cooling * tilt + shift
+    cooling = float(np.interp(goal, binders, coolings))
+    shift = float(np.interp(goal, binders, best_shifts))
+    mean = float(np.interp(goal, binders, best_means))
+    beta = current.beta * (1 + cooling)
+    field = beta * current.mu + cooling * tilt + shift
     is_near = abs(cooling) < reach / 2 and abs(shift) < shifts[-1] / 2
     return Estimate(beta=beta, mu=field / beta, x=mean, is_critical=bool(is_near))

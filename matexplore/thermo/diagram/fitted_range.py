@@ -22,8 +22,13 @@ _ENDS = ["x_low", "x_high"]
 
 
 def within_fit(diagram: PhaseDiagram, section: Section) -> PhaseDiagram:
+    """The diagram, cut down to the compositions that the model was fitted to."""
     if diagram.is_ternary:
         return _ternary(diagram, section)
+    return _binary(diagram, section)
+
+
+def _binary(diagram: PhaseDiagram, section: Section) -> PhaseDiagram:
     fitted = section.x(section.fitted)
     low = float(fitted.min())
     high = float(fitted.max())
@@ -49,7 +54,7 @@ def within_fit(diagram: PhaseDiagram, section: Section) -> PhaseDiagram:
 
 
 def _cut(stretches: pd.DataFrame, low: float, high: float) -> pd.DataFrame:
-    """Those that lie between low and high or reach in there, and only that part of them."""
+    """The stretches of x that lie between low and high or reach in there, cut off at those."""
     is_inside = (stretches["x_low"] >= low - _MARGIN) & (stretches["x_high"] <= high + _MARGIN)
     reaches_in = (stretches["x_high"] > low + _MARGIN) & (stretches["x_low"] < high - _MARGIN)
     kept = stretches[is_inside | reaches_in].reset_index(drop=True)
@@ -57,19 +62,20 @@ def _cut(stretches: pd.DataFrame, low: float, high: float) -> pd.DataFrame:
 
 
 def _cut_curves(isotherms: pd.DataFrame, low: float, high: float) -> pd.DataFrame:
-    """Each keeps the points at which it passes the limits."""
+    """The isotherms between low and high, with a point added where one passes either."""
     rows = []
     for temperature, curve in isotherms.groupby("temperature"):
         x = curve["x"].to_numpy()
         mu = curve["mu"].to_numpy()
-        points = [(own, slope) for own, slope in zip(x, mu, strict=True) if low <= own <= high]
+        is_inside = (low <= x) & (x <= high)
+        points = list(zip(x[is_inside], mu[is_inside], strict=True))
         points += [(end, np.interp(end, x, mu)) for end in (low, high) if x[0] < end < x[-1]]
         rows += [(temperature, *point) for point in sorted(points)]
     return pd.DataFrame(rows, columns=isotherms.columns)
 
 
 def _ternary(diagram: PhaseDiagram, section: Section) -> PhaseDiagram:
-    """A tie line or triangle that reaches into the fitted range stays whole, for the lever rule."""
+    """Cut a ternary down. Ties and triangles that reach in stay whole, for the lever rule."""
     species = list(diagram.corners.columns)
     boundaries = diagram.boundaries
     columns = [f"{name}_{corner}" for corner in (1, 2, 3) for name in species]
@@ -91,7 +97,7 @@ def _ternary(diagram: PhaseDiagram, section: Section) -> PhaseDiagram:
 
 
 def _states_within(table: pd.DataFrame, diagram: PhaseDiagram, section: Section) -> pd.DataFrame:
-    """Of a table with each species' share."""
+    """The rows within the fitted range, of a table that has each species' share."""
     if table.empty:
         return table
     shares = table[diagram.corners.columns].to_numpy(float)

@@ -1,10 +1,12 @@
 """The boundaries of a binary's isotherms, joined across temperatures."""
 
+from itertools import product
+
 import pandas as pd
 
 
 def lines_of(boundaries: pd.DataFrame, temperatures: list[float]) -> list[pd.DataFrame]:
-    """Each has the rows of one pair of phases at neighbouring `temperatures`, which rise.
+    """Split the rows into lines, each of one pair of phases at neighbouring, rising `temperatures`.
 
     A row joins the nearest such line from the temperature below. So nothing is drawn across a
     temperature at which the two phases do not meet.
@@ -12,18 +14,30 @@ def lines_of(boundaries: pd.DataFrame, temperatures: list[float]) -> list[pd.Dat
     middles = (boundaries["x_low"] + boundaries["x_high"]) / 2
     lines: list[list[int]] = []
     for _, rows in boundaries.groupby(["phase_low", "phase_high"]):
-        ends: list[list[int]] = []
+        open_lines: list[list[int]] = []
         for temperature in temperatures:
-            own = rows.index[rows["temperature"] == temperature].tolist()
-            choices = [(row, line) for row in own for line in ends]
-            choices.sort(key=lambda pair: abs(middles[pair[0]] - middles[pair[1][-1]]))
-            ends = []
-            for row, line in choices:
-                if row in own and line not in ends:
-                    line.append(row)
-                    own.remove(row)
-                    ends.append(line)
-            started = [[row] for row in own]
+            new_rows = rows.index[rows["temperature"] == temperature].tolist()
+            continued, left_over = _continued(open_lines, new_rows, middles)
+            started = [[row] for row in left_over]
             lines += started
-            ends += started
+            open_lines = continued + started
     return [boundaries.loc[line] for line in lines]
+
+
+def _continued(
+    lines: list[list[int]], rows: list[int], middles: pd.Series
+) -> tuple[list[list[int]], list[int]]:
+    """Append rows to lines, the nearest first. Returns the lines that grew, and the rows left."""
+
+    def gap(pair: tuple[int, list[int]]) -> float:
+        row, line = pair
+        return abs(middles[row] - middles[line[-1]])
+
+    continued: list[list[int]] = []
+    left_over = list(rows)
+    for row, line in sorted(product(rows, lines), key=gap):
+        if row in left_over and line not in continued:
+            line.append(row)
+            left_over.remove(row)
+            continued.append(line)
+    return continued, left_over

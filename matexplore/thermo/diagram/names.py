@@ -33,26 +33,32 @@ class Names:
         self._ground_states = ground_states
         self._listed = listed
         self._disordered = disordered
-        self._models = cache(self._orderings_with)
+        self._prototypes = cache(self._orderings_with)
         self._given: dict[tuple[str, Symmetry], str] = {}
 
     def of(self, symmetry: Symmetry, x: Floats) -> str:
+        """The name of the phase of this symmetry around x. Primes tell namesakes apart."""
         if symmetry == self._disordered:
             return DISORDERED
         formula = "ordered"
-        if models := self._models(symmetry):
-            misses = np.linalg.norm(self._section.x(shares(models)) - x, axis=1)
-            formula = models[misses.argmin()].formula()
+        if prototypes := self._prototypes(symmetry):
+            distances = np.linalg.norm(self._section.x(shares(prototypes)) - x, axis=1)
+            formula = prototypes[distances.argmin()].formula()
         if (formula, symmetry) not in self._given:
             name = f"{formula} ({symmetry.space_group})"
-            namesakes = sum(given.startswith(name) for given in self._given.values())
-            self._given[formula, symmetry] = name + "'" * namesakes
+            namesakes = [given for given in self._given.values() if given.startswith(name)]
+            self._given[formula, symmetry] = name + len(namesakes) * "'"
         return self._given[formula, symmetry]
 
     def _orderings_with(self, symmetry: Symmetry) -> list[Ordering]:
-        alike = (own for own in self._ground_states if own.occupations.symmetry == symmetry)
-        if found := [own.ordering for own in alike if own.ordering]:
-            return found
+        """The ground states that have this symmetry, or else the listed orderings that do."""
+        ground_states = [
+            state.ordering
+            for state in self._ground_states
+            if state.ordering and state.occupations.symmetry == symmetry
+        ]
+        if ground_states:
+            return ground_states
         cells = set(turned(self._section.lattice, symmetry.unit))
         fitting = (ordering for ordering in self._listed if ordering.supercell in cells)
-        return [own for own in fitting if Occupations.of(own).symmetry == symmetry]
+        return [ordering for ordering in fitting if Occupations.of(ordering).symmetry == symmetry]

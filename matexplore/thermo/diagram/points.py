@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import groupby, pairwise
+from itertools import groupby, pairwise, product
 from typing import Any
 
 import numpy as np
@@ -27,7 +27,7 @@ _TRICRITICAL_CLOSE = 1.03  # a finite cell blurs such a point over about as much
 
 @dataclass(frozen=True)
 class Point:
-    """It lies between the temperatures `low` and `high`.
+    """A special point of a binary, which lies between the temperatures `low` and `high`.
 
     At an invariant point, `phase` at `x` is the middle one of three. A tricritical point has the
     phases on its two sides.
@@ -54,89 +54,100 @@ class Point:
 
 
 def special_points(boundaries: pd.DataFrame, fields: pd.DataFrame) -> list[Point]:
-    """All but the critical points, from the tables of a `PhaseDiagram`."""
+    """All special points but the critical ones, from the tables of a `PhaseDiagram`."""
     temperatures = sorted(set(fields["temperature"]))
     return [
-        *_summits(boundaries, fields, temperatures),
+        *_highest_points(boundaries, fields, temperatures),
         *_reactions(boundaries, fields, temperatures),
         *_tricritical_points(boundaries, temperatures),
     ]
 
 
 def temperatures_to_add(boundaries: pd.DataFrame, fields: pd.DataFrame) -> list[float]:
-    """Those that divide each wide step across which the diagram changes."""
+    """Temperatures that divide each wide step across which the diagram changes."""
     sequences: dict[float, list[str]] = {}
     for temperature in set(fields["temperature"]):
         names = fields["phase"][fields["temperature"] == temperature]
         sequences[temperature] = [name for name, _ in groupby(names)]
     points = special_points(boundaries, fields)
-    found: list[float] = []
+    added: list[float] = []
     for low, high in pairwise(sorted(sequences)):
         kinds = {point.kind for point in points if low == point.low or high == point.high}
         if sequences[low] != sequences[high] or kinds & {INVARIANT, CRITICAL_END}:
-            close = _CLOSE
+            finest_ratio = _CLOSE
         elif TRICRITICAL in kinds:
-            close = _TRICRITICAL_CLOSE
+            finest_ratio = _TRICRITICAL_CLOSE
         else:
             continue
-        parts = min(math.ceil(math.log(high / low, close)), _MOST_PARTS)
-        found += np.linspace(low, high, parts + 1)[1:-1].round(_decimals(high)).tolist()
-    return found
+        parts = min(math.ceil(math.log(high / low, finest_ratio)), _MOST_PARTS)
+        added += np.linspace(low, high, parts + 1)[1:-1].round(_decimals(high)).tolist()
+    return added
 
 
 def _decimals(temperature: float) -> int:
-    """For four significant digits."""
+    """The number of decimals that gives it four significant digits."""
     return 3 - math.floor(math.log10(temperature))
 
 
-def _summits(
+def _highest_points(
     boundaries: pd.DataFrame, fields: pd.DataFrame, temperatures: list[float]
 ) -> Iterator[Point]:
-    """An ordered phase has vanished only where nothing is unresolved at its composition."""
+    """The highest temperature of each ordered phase.
+
+    A phase has vanished only where nothing is unresolved at its composition.
+    """
     unresolved = boundaries[boundaries["kind"] == UNRESOLVED]
     for name, rows in fields[fields["phase"] != DISORDERED].groupby("phase", sort=False):
         last = rows[rows["temperature"] == rows["temperature"].max()]
         x = (last["x_low"].min() + last["x_high"].max()) / 2
         low = last["temperature"].max()
         in_doubt = set(unresolved.query("x_low < @x < x_high")["temperature"])
-        if above := [own for own in temperatures if own > low and own not in in_doubt]:
+        if above := [t for t in temperatures if t > low and t not in in_doubt]:
             yield Point(HIGHEST, phase=str(name), low=low, high=above[0], x=x)
 
 
 def _reactions(
     boundaries: pd.DataFrame, fields: pd.DataFrame, temperatures: list[float]
 ) -> Iterator[Point]:
-    """On one side a phase lies between two others, and on the other those two meet across it."""
+    """The invariant and critical end points.
+
+    On one side of such a point a phase lies between two others, and on the other side those two
+    meet across it.
+    """
     rows: dict[float, list[Any]] = {
-        own: list(boundaries[boundaries["temperature"] == own].itertuples()) for own in temperatures
+        temperature: list(boundaries[boundaries["temperature"] == temperature].itertuples())
+        for temperature in temperatures
     }
     for low, high in pairwise(temperatures):
-        for has, lacks, reaction in (high, low, "eutectoid"), (low, high, "peritectoid"):
-            for left, right in pairwise(rows[has]):
-                for tie in rows[lacks]:
-                    if not _spans(tie, left, right) or _outlasts(fields, tie, left, right):
-                        continue
-                    is_end = CONTINUOUS in (left.kind, right.kind)
-                    yield Point(
-                        kind=CRITICAL_END if is_end else INVARIANT,
-                        phase=left.phase_high,
-                        low=low,
-                        high=high,
-                        x=np.clip((left.x_high + right.x_low) / 2, tie.x_low, tie.x_high),
-                        x_low=tie.x_low,
-                        x_high=tie.x_high,
-                        phase_low=tie.phase_low,
-                        phase_high=tie.phase_high,
-                        reaction=None if is_end else reaction,
-                    )
+        # The temperature that has the middle phase, and the one that lacks it.
+        sides = {"eutectoid": (high, low), "peritectoid": (low, high)}
+        for reaction, (with_middle, without_middle) in sides.items():
+            for (left, right), tie in product(pairwise(rows[with_middle]), rows[without_middle]):
+                if not _spans(tie, left, right) or _outlasts(fields, tie, left, right):
+                    continue
+                is_end = CONTINUOUS in (left.kind, right.kind)
+                yield Point(
+                    kind=CRITICAL_END if is_end else INVARIANT,
+                    phase=left.phase_high,
+                    low=low,
+                    high=high,
+                    x=np.clip((left.x_high + right.x_low) / 2, tie.x_low, tie.x_high),
+                    x_low=tie.x_low,
+                    x_high=tie.x_high,
+                    phase_low=tie.phase_low,
+                    phase_high=tie.phase_high,
+                    reaction=None if is_end else reaction,
+                )
 
 
 def _outlasts(fields: pd.DataFrame, tie: Any, left: Any, right: Any) -> bool:
     """Whether the phase between two rows is still there, beside the row `tie`."""
     if left.phase_high in (tie.phase_low, tie.phase_high):
         return False
-    own = fields[(fields["temperature"] == tie.temperature) & (fields["phase"] == left.phase_high)]
-    return bool(((own["x_low"] < right.x_low) & (own["x_high"] > left.x_high)).any())
+    middle = fields[
+        (fields["temperature"] == tie.temperature) & (fields["phase"] == left.phase_high)
+    ]
+    return bool(((middle["x_low"] < right.x_low) & (middle["x_high"] > left.x_high)).any())
 
 
 def _spans(tie: Any, left: Any, right: Any) -> bool:
@@ -155,8 +166,10 @@ def _spans(tie: Any, left: Any, right: Any) -> bool:
 
 
 def _tricritical_points(boundaries: pd.DataFrame, temperatures: list[float]) -> Iterator[Point]:
-    """Where a line changes between first order and continuous. Noise can make it change back and
-    forth, and the point then lies between the first change and the last.
+    """The points at which a line changes between first order and continuous.
+
+    Noise can make it change back and forth, and the point then lies between the first change and
+    the last.
     """
     for line in lines_of(boundaries, temperatures):
         known = line[line["kind"].isin([FIRST_ORDER, CONTINUOUS])]
@@ -167,7 +180,7 @@ def _tricritical_points(boundaries: pd.DataFrame, temperatures: list[float]) -> 
         below = known.iloc[changes[0]]
         above = known.iloc[changes[-1] + 1]
         tie = below if is_jump[0] else above
-        ordered = [own for own in below[["phase_low", "phase_high"]] if own != DISORDERED]
+        ordered = [phase for phase in below[["phase_low", "phase_high"]] if phase != DISORDERED]
         yield Point(
             kind=TRICRITICAL,
             phase=ordered[0],

@@ -1,6 +1,6 @@
 """Isotherms of one model, whose runs go into shared batches."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Self
@@ -14,8 +14,8 @@ from matexplore.expansion.lattice.parent import Floats
 from matexplore.expansion.model import ClusterExpansion
 from matexplore.progress import track
 from matexplore.resume import FinishedParts
-from matexplore.thermo.diagram.boundaries import Reading, read, with_size_errors
-from matexplore.thermo.diagram.isotherm import Isotherm, Visit
+from matexplore.thermo.diagram.boundaries import SolvedIsotherm, boundaries_of, with_size_errors
+from matexplore.thermo.diagram.isotherm import Isotherm, Work
 from matexplore.thermo.diagram.names import Names
 from matexplore.thermo.engine.batch import has_vector_kernel
 from matexplore.thermo.free_energies.cells import Cells
@@ -27,7 +27,6 @@ from matexplore.thermo.free_energies.ground_states import (
 )
 from matexplore.thermo.free_energies.sampler import Effort, Run, Sampler
 from matexplore.thermo.free_energies.section import Section
-from matexplore.thermo.free_energies.states import State
 from matexplore.thermo.free_energies.symmetry import Occupations
 from matexplore.thermo.sampling.small_orderings import small_orderings
 
@@ -36,8 +35,8 @@ FEWEST_SITES = 200
 # The sites of the larger cell and the sweeps of the survey, by dimension. Ordering is often weakly
 # first order, which only a large cell shows. A flat cell is wider, so that order takes longer to
 # cross it. A model with many clusters can afford neither.
-_CHEAP = {2: (2304, 1152), 3: (8000, 144)}
-_DEAR = 2000, 72
+_SIZES_IF_CHEAP = {2: (2304, 1152), 3: (8000, 144)}
+_SIZES_IF_COSTLY = 2000, 72
 _FEW_CLUSTERS = 60  # for each site
 _STEP = 4  # from the survey to the boundaries, in both sites and sweeps
 _LONGEST = 16  # times the survey's sweeps
@@ -45,7 +44,7 @@ _LONGEST = 16  # times the survey's sweeps
 
 @dataclass(frozen=True, eq=False)
 class Solver:
-    """`k` is Boltzmann's constant in the model's unit."""
+    """Works out isotherms of one model. `k` is Boltzmann's constant in the model's unit."""
 
     sampler: Sampler
     ground_states: list[GroundState]
@@ -70,20 +69,21 @@ class Solver:
         device: Device,
     ) -> Self:
         listed = [] if section.unit.frozen else small_orderings(model, section.region, max_cells)
-        ground_states = find_ground_states(model, eci, section, listed, depth)
-        disordered = [_random_alloy(section, own.x) for own in ground_states]
+        ground_states = find_ground_states(model, eci, section, listed=listed, depth=depth)
+        disordered = [_random_alloy(section, state.x) for state in ground_states]
         efforts = _efforts(model, section, sites, sweeps)
-        units = [own.occupations.unit for own in ground_states]
+        units = [state.occupations.unit for state in ground_states]
         cells = Cells(model, eci, section, units, fewest_sites=efforts[0].sites)
         return cls(
-            sampler=Sampler(section, cells, efforts, finished, seed=seed, device=device),
+            sampler=Sampler(section, cells, efforts, finished=finished, seed=seed, device=device),
             ground_states=ground_states,
             disordered=disordered,
-            names=Names(section, ground_states, listed, disordered[0].symmetry),
+            names=Names(section, ground_states, listed, disordered=disordered[0].symmetry),
             k=k,
         )
 
-    def solve(self, temperatures: Iterable[float], title: str) -> dict[float, Reading]:
+    def solve(self, temperatures: Iterable[float], title: str) -> dict[float, SolvedIsotherm]:
+        """The isotherm at each temperature. `title` is that of the progress bar."""
         isotherms = {
             temperature: Isotherm(
                 beta=1 / (self.k * temperature),
@@ -98,52 +98,62 @@ class Solver:
         with threadpool_limits(1):  # the matrices are small, and idle threads would spin
             for _ in track(self._settled(list(isotherms.values())), title, total=steps):
                 pass
-        return {temperature: self._reading(own) for temperature, own in isotherms.items()}
+        return {temperature: self._solved(isotherm) for temperature, isotherm in isotherms.items()}
 
     def _settled(self, isotherms: list[Isotherm]) -> Iterator[None]:
-        """Yields as each isotherm completes a level of effort.
+        """Run the isotherms until all are done, and yield as each completes a level of effort.
 
         Short runs go first, so that the long ones of all isotherms come together in full batches.
         So do the anchors.
         """
+        level_count = len(self.sampler.efforts)
         wanted = {isotherm: isotherm.wanted() for isotherm in isotherms}
         reported = 0
         while wanted:
-            levels = {own: _level(*work) for own, work in wanted.items() if any(work)}
-            turns = {own: (level, not wanted[own][0]) for own, level in levels.items()}
-            ready = [own for own, turn in turns.items() if turn == min(turns.values())]
-            self._advance({own: wanted[own] for own in ready})
-            wanted = {own: own.wanted() if own in ready else wanted[own] for own in levels}
-            done = len(self.sampler.efforts) * (len(isotherms) - len(levels)) + sum(levels.values())
-            yield from [None] * (done - reported)
-            reported = max(done, reported)
+            wanted = {isotherm: work for isotherm, work in wanted.items() if not work.is_empty}
+            finished_isotherms = len(isotherms) - len(wanted)
+            done = level_count * finished_isotherms + sum(work.level for work in wanted.values())
+            first_turn = min(map(_turn, wanted.values()), default=None)
+            ready = {
+                isotherm: work for isotherm, work in wanted.items() if _turn(work) == first_turn
+            }
+            self._advance(ready)
+            for isotherm in ready:
+                wanted[isotherm] = isotherm.wanted()
+            while reported < done:
+                reported += 1
+                yield
 
-    def _advance(self, work: dict[Isotherm, tuple[list[Visit], list[State]]]) -> None:
+    def _advance(self, ready: dict[Isotherm, Work]) -> None:
+        """Make the runs of all these isotherms together, and hand each its results."""
         runs: list[Run] = []
         anchor_runs: list[Run] = []
-        for isotherm, (visits, doubtful) in work.items():
-            runs += [run for visit in visits for run in isotherm.runs(visit)]
-            anchor_runs += map(isotherm.anchor_run, doubtful)
+        for isotherm, work in ready.items():
+            for visit in work.visits:
+                runs += isotherm.runs(visit)
+            anchor_runs += [isotherm.anchor_run(state) for state in work.to_anchor]
         states = iter(self.sampler.states(runs))
         anchors = iter(self.sampler.anchors(anchor_runs))
-        for isotherm, (visits, doubtful) in work.items():
+        for isotherm, work in ready.items():
             isotherm.add(
-                found={visit: list(islice(states, len(visit.starts))) for visit in visits},
-                anchors={state: next(anchors) for state in doubtful},
+                reached={visit: list(islice(states, len(visit.starts))) for visit in work.visits},
+                anchors={state: next(anchors) for state in work.to_anchor},
             )
 
-    def _reading(self, isotherm: Isotherm) -> Reading:
+    def _solved(self, isotherm: Isotherm) -> SolvedIsotherm:
         dimensions = self.sampler.cells.dimensions
-        reading = read(isotherm.surface, self.names, dimensions)
-        survey = read(isotherm.survey or isotherm.surface, self.names, dimensions)
-        return with_size_errors(reading, smaller=survey, dimensions=dimensions)
+        final = boundaries_of(isotherm.surface, self.names, dimensions)
+        survey = boundaries_of(isotherm.survey or isotherm.surface, self.names, dimensions)
+        return with_size_errors(final, smaller=survey, dimensions=dimensions)
 
 
-def _level(visits: Sequence[Visit], doubtful: Sequence[State]) -> int:
-    return max([visit.level for visit in visits] + [state.level for state in doubtful])
+def _turn(work: Work) -> tuple[int, bool]:
+    """What work is sorted by: its level, and then whether it has only anchors."""
+    return work.level, not work.visits
 
 
 def _random_alloy(section: Section, x: Floats) -> Occupations:
+    """The disordered phase at this composition, as a mixture of the section's corners."""
     corners = np.c_[section.corner_x, np.ones(len(section.corners))]
     weights = nnls(corners.T, np.append(x, 1))[0]
     return random_occupations(section, weights @ section.corners)
@@ -152,13 +162,13 @@ def _random_alloy(section: Section, x: Floats) -> Occupations:
 def _efforts(
     model: ClusterExpansion, section: Section, sites: int | None, sweeps: int | None
 ) -> list[Effort]:
-    """Of the survey, of the boundaries, and of those boundaries that are still unclear."""
+    """The efforts for the survey, for the boundaries, and for those that are still unclear."""
     space = model.space
     clusters = space.to_frame().query("order > 1")["multiplicity"].sum() / space.lattice.active
     is_quick = has_vector_kernel(section.moves, device=None) and not space.ewald
     dimensions = max(int(coupled_axes(model).sum()), 2)
     is_cheap = is_quick and clusters < _FEW_CLUSTERS
-    usual_sites, usual_sweeps = _CHEAP[dimensions] if is_cheap else _DEAR
+    usual_sites, usual_sweeps = _SIZES_IF_CHEAP[dimensions] if is_cheap else _SIZES_IF_COSTLY
     sites = sites or usual_sites
     sweeps = sweeps or usual_sweeps
     longer = Effort(sites=sites, sweeps=_STEP * sweeps, watched=_STEP * sweeps)

@@ -3,14 +3,14 @@
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import combinations, pairwise
+from itertools import chain, combinations, pairwise
 
 import numpy as np
 from scipy.spatial import KDTree
 
 from matexplore.expansion.lattice.parent import Floats
 from matexplore.thermo.free_energies.ground_states import GroundState
-from matexplore.thermo.free_energies.integration import integrate, place
+from matexplore.thermo.free_energies.integration import integrate, position
 from matexplore.thermo.free_energies.lower_hull import LowerHull
 from matexplore.thermo.free_energies.states import State, coexist, distance, separation
 
@@ -26,10 +26,15 @@ TWO_PEAKS = 4  # the histograms of two such states hardly overlap
 UNSAMPLED = -1  # the level of a ground state that stands in for a state
 
 _LONGEST_SHIFT = 0.3  # of the field, over which a state's response is taken to be linear
-_CLOSE_CALL = 2.5  # standard errors of a height above the hull
+_NEARLY_STABLE = 2.5  # standard errors of a height above the hull
 _SAME_WEIGHT = 4  # in kT for the whole cell
 
 Edge = tuple[State, State]
+
+
+def is_sampled(states: Sequence[State]) -> bool:
+    """Whether all come from runs, and none is a ground state that stands in for one."""
+    return all(state.level != UNSAMPLED for state in states)
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,9 +67,9 @@ class Tie:
 
     @cached_property
     def reach(self) -> float:
-        """How far `field` is from there, in units of what linear response may bridge."""
+        """How far `field` is from `sampled_field`, in units of what linear response may bridge."""
         shift = self.field - self.sampled_field
-        moves = [np.linalg.norm(state.response[:-1] @ shift) for state in self.states]
+        moves = [np.linalg.norm(state.susceptibility @ shift) for state in self.states]
         in_x = 2 * max(moves) / FINE[len(shift)]
         return float(max(in_x, np.linalg.norm(shift) / _LONGEST_SHIFT))
 
@@ -81,8 +86,8 @@ class Crossing:
         return distance(*self.ends)
 
     @property
-    def blur(self) -> float:
-        return max(end.blur for end in self.ends)
+    def fluctuation(self) -> float:
+        return max(end.fluctuation for end in self.ends)
 
     @property
     def has_jump(self) -> bool:
@@ -90,7 +95,9 @@ class Crossing:
 
 
 class Surface:
-    """The `anchors` may include states that their nodes have since replaced.
+    """The free energies of one temperature's states, their hull, and its `crossings`.
+
+    The `anchors` may include states that their nodes have since replaced.
 
     A ground state is a point of the hull until a state near it has been sampled. So the hull spans
     the whole section from the start, and no end member or compound is lost.
@@ -111,14 +118,15 @@ class Surface:
         self._rows = {state: row for row, state in enumerate(known)}
         self._potentials = integrate(known, anchors) if known else None
 
-        seeds = [_seed(ground_state, beta) for ground_state in ground_states]
-        self.points = [*self.states, *self._unexplored(seeds)]
+        ground_points = [_as_state(ground_state, beta) for ground_state in ground_states]
+        self.points = [*self.states, *self._unexplored(ground_points)]
         if not _spans(self.points):
-            self.points = [*self.states, *seeds]
+            self.points = [*self.states, *ground_points]
         x = np.array([point.x for point in self.points])
         self.hull = LowerHull.of(x, np.array(list(map(self.free_energy, self.points))))
         self.facets = [tuple(self.points[row] for row in facet) for facet in self.hull.facets]
-        self.edges = list(dict.fromkeys(e for f in self.facets for e in combinations(f, 2)))
+        facet_edges = chain.from_iterable(combinations(facet, 2) for facet in self.facets)
+        self.edges = list(dict.fromkeys(facet_edges))
         self.stable = [self.points[row] for row in self.hull.corners]
         self.crossings = {
             edge: Crossing(edge, self._tie(edge)) for edge in self.edges if self._is_crossing(*edge)
@@ -133,17 +141,21 @@ class Surface:
         return self.grand_potential(state) + float(state.field @ state.x)
 
     def error(self, state: State, other: State | None = None) -> float:
-        """Of its grand potential, or of the difference to that of the other."""
+        """The error of a state's grand potential, or of its difference to that of the other."""
         assert self._potentials is not None
-        rows = [self._rows[own] for own in (state, other) if own is not None]
-        signs = np.array([1, -1][: len(rows)])
+        if other is None:
+            rows = [self._rows[state]]
+            signs = np.array([1])
+        else:
+            rows = [self._rows[state], self._rows[other]]
+            signs = np.array([1, -1])
         variance = signs @ self._potentials.covariance[np.ix_(rows, rows)] @ signs
         return float(np.sqrt(max(variance, 0)))
 
     @cached_property
-    def places(self) -> Floats:
-        """(states, d)"""
-        return np.reshape(list(map(place, self.states)), (-1, self.dimension))
+    def positions(self) -> Floats:
+        """(states, d): each state's coordinate along its phase."""
+        return np.reshape(list(map(position, self.states)), (-1, self.dimension))
 
     def heights(self) -> Floats:
         """(states,): their free energies above the hull."""
@@ -151,31 +163,34 @@ class Surface:
         return np.array(list(map(self.free_energy, self.states))) - self.hull.at(x)
 
     @cached_property
-    def close_calls(self) -> list[Edge]:
-        """For each phase that is off the hull by less than its errors: its best sampled state, and
-        the stable one beside that. Past its boundary, every phase goes on like this; that is none.
+    def nearly_stable(self) -> list[Edge]:
+        """The phases that are off the hull by less than their errors.
+
+        Each is given as its best sampled state, and the stable one beside that. A phase that merely
+        goes on past its own boundary does not count.
         """
         stable = [state for state in self.stable if state.level != UNSAMPLED]
         x = np.reshape([state.x for state in stable], (-1, self.dimension))
-        found: dict[Hashable, Edge] = {}
+        by_region: dict[Hashable, Edge] = {}
         heights = dict(zip(self.states, self.heights(), strict=True))
-        for state in sorted(heights, key=lambda own: (-own.level, heights[own])):
-            misses = np.linalg.norm(x - state.x, axis=1)
-            near = [stable[row] for row in np.flatnonzero(misses <= COARSE[self.dimension])]
-            if not near or any(own.symmetry == state.symmetry for own in near):
+        for state in sorted(heights, key=lambda state: (-state.level, heights[state])):
+            distances = np.linalg.norm(x - state.x, axis=1)
+            near = [stable[row] for row in np.flatnonzero(distances <= COARSE[self.dimension])]
+            if not near or any(neighbour.symmetry == state.symmetry for neighbour in near):
                 continue
-            winner = stable[misses.argmin()]
-            if heights[state] < _CLOSE_CALL * self.error(state, winner):
-                found.setdefault(region_of(state), (state, winner))
-        return list(found.values())
+            nearest = stable[distances.argmin()]
+            if heights[state] < _NEARLY_STABLE * self.error(state, nearest):
+                by_region.setdefault(region_of(state), (state, nearest))
+        return list(by_region.values())
 
     def nodes_between(self, one: State, other: State) -> list[Node]:
+        """The nodes in the ball that has the two states' fields at the ends of a diameter."""
         radius = np.linalg.norm(other.field - one.field) / 2
-        misses = np.linalg.norm(self._fields - (one.field + other.field) / 2, axis=1)
-        return [self.nodes[row] for row in np.flatnonzero(misses < radius)]
+        distances = np.linalg.norm(self._fields - (one.field + other.field) / 2, axis=1)
+        return [self.nodes[row] for row in np.flatnonzero(distances < radius)]
 
     def steepest_step(self, edge: Edge) -> Edge:
-        """Along one composition: the neighbours between its ends' fields that differ most.
+        """The two neighbours that differ most, between the fields of a binary's edge.
 
         A change of symmetry counts for as much as the resolution in x.
         """
@@ -194,8 +209,9 @@ class Surface:
         return np.reshape([node.field for node in self.nodes], (-1, self.dimension))
 
     def _is_crossing(self, one: State, other: State) -> bool:
+        """Whether an edge of the hull may pass from one phase to another."""
         width = distance(one, other)
-        if UNSAMPLED in (one.level, other.level):
+        if not is_sampled([one, other]):
             return width > COARSE[self.dimension]
         if one.symmetry != other.symmetry:
             return True
@@ -205,18 +221,20 @@ class Surface:
         is_wide = width > COARSE[self.dimension]
         return is_wide and any(not node.states for node in self.nodes_between(one, other))
 
-    def _unexplored(self, seeds: list[State]) -> list[State]:
-        def replaces(state: State, seed: State) -> bool:
-            is_lower = self.free_energy(state) <= seed.grand_energy
-            return is_lower or state.symmetry == seed.symmetry
+    def _unexplored(self, ground_points: list[State]) -> list[State]:
+        """The ground states near which no state is yet as low, or of the same symmetry."""
+
+        def replaces(state: State, ground: State) -> bool:
+            is_lower = self.free_energy(state) <= ground.grand_energy
+            return is_lower or state.symmetry == ground.symmetry
 
         x = np.reshape([state.x for state in self.states], (-1, self.dimension))
-        left = []
-        for seed in seeds:
-            near = np.flatnonzero(np.linalg.norm(x - seed.x, axis=1) <= FINE[self.dimension])
-            if not any(replaces(self.states[row], seed) for row in near):
-                left.append(seed)
-        return left
+        unexplored = []
+        for ground in ground_points:
+            near = np.flatnonzero(np.linalg.norm(x - ground.x, axis=1) <= FINE[self.dimension])
+            if not any(replaces(self.states[row], ground) for row in near):
+                unexplored.append(ground)
+        return unexplored
 
     @cached_property
     def _pairs(self) -> tuple[list[Edge], Floats]:
@@ -229,25 +247,26 @@ class Surface:
     def _tie(self, edge: Edge) -> Tie | None:
         """The best pair of states that are like the edge's ends, if those differ by a jump too."""
         one, other = edge
-        if UNSAMPLED in (one.level, other.level) or separation(one, other) < JUMP:
+        if not is_sampled(edge) or separation(one, other) < JUMP:
             return None
         pairs, x = self._pairs
-        misses = np.linalg.norm(x - [one.x, other.x], axis=2)
+        distances = np.linalg.norm(x - [one.x, other.x], axis=2)
         most = COARSE[self.dimension]
         if one.symmetry == other.symmetry:
             most = min(most, distance(one, other) / 2)
-        candidates = [pairs[row] for row in np.flatnonzero(misses.max(1) <= most)]
-        ties = {}
+        candidates = [pairs[row] for row in np.flatnonzero(distances.max(1) <= most)]
+        penalties = {}
         for first, second in candidates:
             if (first.symmetry, second.symmetry) == (one.symmetry, other.symmetry):
                 tie = self._tie_of(first, second)
                 # A longer run in a larger cell is worth a little distance.
                 steps = min(tie.reach, 10) - 2 * tie.level
-                miss = distance(first, one) + distance(second, other)
-                ties[tie] = miss + FINE[self.dimension] * steps
-        return min(ties, key=ties.__getitem__, default=None)
+                offset = distance(first, one) + distance(second, other)
+                penalties[tie] = offset + FINE[self.dimension] * steps
+        return min(penalties, key=penalties.__getitem__, default=None)
 
     def _tie_of(self, one: State, other: State) -> Tie:
+        """The tie of two states, at the field where their grand potentials are equal."""
         across = other.x - one.x
         field = (one.field + other.field) / 2
         excess = self.free_energy(other) - self.free_energy(one) - field @ across
@@ -259,8 +278,8 @@ class Surface:
 
 
 def region_of(state: State) -> Hashable:
-    """Its symmetry and its third of the compositions, in which one state stands for the others."""
-    return state.symmetry, *np.floor(3 * state.x)
+    """A state's symmetry and third of the compositions, within which one stands for the others."""
+    return state.symmetry, tuple(np.floor(3 * state.x))
 
 
 def _sharing_a_field(states: Sequence[State]) -> list[Edge]:
@@ -277,7 +296,8 @@ def _sharing_a_field(states: Sequence[State]) -> list[Edge]:
     return [(states[first], states[second]) for first, second in rows]
 
 
-def _seed(ground_state: GroundState, beta: float) -> State:
+def _as_state(ground_state: GroundState, beta: float) -> State:
+    """A ground state as a point of the hull, with no entropy and no errors."""
     size = len(ground_state.x) + 1
     return State(
         occupations=ground_state.occupations,
@@ -291,5 +311,6 @@ def _seed(ground_state: GroundState, beta: float) -> State:
 
 
 def _spans(points: list[State]) -> bool:
+    """Whether the points' compositions span all dimensions of the section."""
     x = np.array([point.x for point in points])
     return bool(np.linalg.matrix_rank(x - x[0], 1e-6) == x.shape[1])

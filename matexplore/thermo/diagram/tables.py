@@ -9,11 +9,11 @@ import pandas as pd
 
 from matexplore.expansion.lattice.compositions import components
 from matexplore.expansion.lattice.parent import Floats
-from matexplore.thermo.diagram.boundaries import FIRST_ORDER, UNRESOLVED, Boundary, Reading
+from matexplore.thermo.diagram.boundaries import FIRST_ORDER, UNRESOLVED, Boundary, SolvedIsotherm
 from matexplore.thermo.diagram.names import DISORDERED
 from matexplore.thermo.diagram.points import Point
 from matexplore.thermo.diagram.solver import Solver
-from matexplore.thermo.free_energies.states import distance
+from matexplore.thermo.free_energies.states import State, distance
 
 BOUNDARIES = (
     "temperature",
@@ -43,7 +43,7 @@ POINTS = (
 )
 _LOOSE = 0.03  # in kT: a free energy with a larger error is little more than a guess
 
-Readings = Mapping[float, Reading]
+SolvedIsotherms = Mapping[float, SolvedIsotherm]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -90,28 +90,24 @@ class Tables:
         self._section = solver.sampler.section
         self._species = components(self._section.lattice)[0]
 
-    def free_energies(self, readings: Readings) -> pd.DataFrame:
+    def free_energies(self, solved: SolvedIsotherms) -> pd.DataFrame:
+        """A row for each sampled state whose free energy is well known, stable or not."""
         rows = []
-        for temperature, reading in sorted(readings.items()):
-            surface = reading.surface
+        for temperature, isotherm in sorted(solved.items()):
+            surface = isotherm.surface
             kt = self._solver.k * temperature
             for state in sorted(surface.states, key=lambda state: state.x.tolist()):
                 if (error := surface.error(state)) > _LOOSE:
                     continue
-                alike = [own for own in reading.phases if own.symmetry == state.symmetry]
-                nearest = min(alike, key=lambda own: distance(own, state), default=None)
-                name = self._solver.names.of(state.symmetry, state.x)
-                if self._solver.sampler.cells.dimensions == 1:  # its order is the cell's alone
-                    name = DISORDERED
                 rows.append(
                     {
                         "temperature": temperature,
-                        "phase": reading.phases[nearest] if nearest else name,
+                        "phase": self._phase_name(state, isotherm),
                         **self._shares(state.x),
                         "free_energy": kt * surface.free_energy(state),
                         "free_energy_sd": kt * error,  # that of x only moves it along the curve
                         "entropy": state.grand_energy - surface.grand_potential(state),
-                        "entropy_sd": np.hypot(state.errors[-1], error),
+                        "entropy_sd": np.hypot(state.grand_energy_error, error),
                     }
                 )
         figures = ["free_energy", "free_energy_sd", "entropy", "entropy_sd"]
@@ -120,11 +116,11 @@ class Tables:
 
     def ground_states(self) -> pd.DataFrame:
         rows = []
-        for own in self._solver.ground_states:
-            if own.ordering is not None:
-                name = self._solver.names.of(own.occupations.symmetry, own.x)
-                place = {"x": own.x[0]} if len(own.x) == 1 else self._shares(own.x)
-                rows.append({"phase": name, **place, "sites": len(own.ordering.labels)})
+        for state in self._solver.ground_states:
+            if state.ordering is not None:
+                name = self._solver.names.of(state.occupations.symmetry, state.x)
+                composition = {"x": state.x[0]} if len(state.x) == 1 else self._shares(state.x)
+                rows.append({"phase": name, **composition, "sites": len(state.ordering.labels)})
         return pd.DataFrame(rows)
 
     def corners(self) -> pd.DataFrame:
@@ -133,47 +129,59 @@ class Tables:
     def fitted(self) -> pd.DataFrame:
         return self._compositions(self._section.fitted)
 
+    def _phase_name(self, state: State, isotherm: SolvedIsotherm) -> str:
+        """The name of the nearest stable state with its symmetry, or else one of its own."""
+        name = self._solver.names.of(state.symmetry, state.x)
+        alike = [stable for stable in isotherm.phases if stable.symmetry == state.symmetry]
+        if alike:
+            return isotherm.phases[min(alike, key=lambda stable: distance(stable, state))]
+        if self._solver.sampler.cells.dimensions == 1:  # its order is the cell's alone
+            return DISORDERED
+        return name
+
     def _compositions(self, shares: Floats) -> pd.DataFrame:
-        return pd.DataFrame(shares.round(9) + 0.0, columns=self._species)
+        return pd.DataFrame(shares.round(9) + 0.0, columns=self._species)  # -0.0 + 0.0 is 0.0
 
     def _shares(self, x: Floats) -> dict[str, float]:
         shares = self._section.shares(x).clip(0, 1).round(9) + 0.0
         return dict(zip(self._species, shares.tolist(), strict=True))
 
     def _mu(self, field: Floats | None, temperature: float) -> Floats:
-        """(d,)"""
+        """(d,): the chemical potentials at this field, in the model's unit; NaN if unknown."""
         known = np.full(len(self._section.axes), np.nan) if field is None else field
-        return known * self._solver.k * temperature / self._section.rooms
+        return known * self._solver.k * temperature / self._section.site_fractions
 
 
 class BinaryTables(Tables):
-    def boundaries(self, readings: Readings) -> pd.DataFrame:
-        """With each `Boundary` itself in the column `boundary`."""
+    def boundaries(self, solved: SolvedIsotherms) -> pd.DataFrame:
+        """A row for each boundary, with the `Boundary` itself in the column `boundary`."""
         rows = [
             self._row(boundary, temperature)
-            for temperature, reading in sorted(readings.items())
-            for boundary in reading.boundaries
+            for temperature, isotherm in sorted(solved.items())
+            for boundary in isotherm.boundaries
         ]
         return pd.DataFrame(rows, columns=[*BOUNDARIES, "boundary"])
 
-    def fields(self, readings: Readings) -> pd.DataFrame:
-        first, last = np.sort(self._section.corner_x[:, 0])[[0, -1]]
+    def fields(self, solved: SolvedIsotherms) -> pd.DataFrame:
+        """A row for each stretch of x between two boundaries, in which one phase is alone."""
+        first = self._section.corner_x.min()
+        last = self._section.corner_x.max()
         rows = []
-        for temperature, reading in sorted(readings.items()):
+        for temperature, isotherm in sorted(solved.items()):
             start = first
-            name = next(iter(reading.phases.values()), UNRESOLVED)
-            for boundary in reading.boundaries:
+            name = next(iter(isotherm.phases.values()), UNRESOLVED)
+            for boundary in isotherm.boundaries:
                 rows.append((temperature, boundary.phases[0], start, boundary.x[0, 0]))
                 start = boundary.x[1, 0]
                 name = boundary.phases[1]
             rows.append((temperature, name, start, last))
         return pd.DataFrame(rows, columns=["temperature", "phase", "x_low", "x_high"])
 
-    def isotherms(self, readings: Readings) -> pd.DataFrame:
+    def isotherms(self, solved: SolvedIsotherms) -> pd.DataFrame:
         rows = [
             (temperature, x, self._mu(np.array([field]), temperature)[0])
-            for temperature, reading in sorted(readings.items())
-            for x, field in self._curve(reading)
+            for temperature, isotherm in sorted(solved.items())
+            for x, field in self._curve(isotherm)
         ]
         return pd.DataFrame(rows, columns=["temperature", "x", "mu"])
 
@@ -197,19 +205,25 @@ class BinaryTables(Tables):
         }
         if boundary.kind == FIRST_ORDER:
             low, high = boundary.states
-            entropy = (high.grand_energy - low.grand_energy) / self._section.rooms[0]
+            entropy = (high.grand_energy - low.grand_energy) / self._section.site_fractions[0]
             row["latent_heat"] = entropy * self._solver.k * temperature
         return row
 
-    def _curve(self, reading: Reading) -> list[tuple[float, float]]:
-        """x and the field, which both rise."""
-        ties = [own for own in reading.boundaries if own.kind == FIRST_ORDER]
-        plateaus = [(*tie.x[:, 0], tie.field[0]) for tie in ties if tie.field is not None]
-        points = [(field, x) for low, high, field in plateaus for x in (low, high)]
-        for state in reading.phases:
+    def _curve(self, isotherm: SolvedIsotherm) -> list[tuple[float, float]]:
+        """The isotherm as pairs of x and the field, which both rise. A tie line is a plateau."""
+        ties = [boundary for boundary in isotherm.boundaries if boundary.kind == FIRST_ORDER]
+        plateaus = [
+            (tie.x[0, 0], tie.x[1, 0], tie.field[0]) for tie in ties if tie.field is not None
+        ]
+        points = []
+        for low, high, field in plateaus:
+            points += [(field, low), (field, high)]
+        for state in isotherm.phases:
             x = state.x[0]
             field = state.field[0]
-            is_stable = all(x <= low if field < at else x >= high for low, high, at in plateaus)
+            is_stable = all(
+                x <= low if field < tie_field else x >= high for low, high, tie_field in plateaus
+            )
             if is_stable:
                 points.append((field, x))
         fields, compositions = np.reshape(sorted(points), (-1, 2)).T
@@ -218,21 +232,21 @@ class BinaryTables(Tables):
 
 
 class TernaryTables(Tables):
-    def boundaries(self, readings: Readings) -> pd.DataFrame:
+    def boundaries(self, solved: SolvedIsotherms) -> pd.DataFrame:
         rows = [
             self._row(boundary, temperature)
-            for temperature, reading in sorted(readings.items())
-            for boundary in reading.boundaries
+            for temperature, isotherm in sorted(solved.items())
+            for boundary in isotherm.boundaries
         ]
         shares = [f"{name}_{corner}" for corner in (1, 2, 3) for name in self._species]
         columns = ["temperature", "kind", "phase_1", "phase_2", "phase_3", *shares]
         columns += [f"{share}_sd" for share in shares]
         return pd.DataFrame(rows, columns=[*columns, *self._potential_names])
 
-    def fields(self, readings: Readings) -> pd.DataFrame:
-        return self.isotherms(readings).drop(columns=self._potential_names)
+    def fields(self, solved: SolvedIsotherms) -> pd.DataFrame:
+        return self.isotherms(solved).drop(columns=self._potential_names)
 
-    def isotherms(self, readings: Readings) -> pd.DataFrame:
+    def isotherms(self, solved: SolvedIsotherms) -> pd.DataFrame:
         rows = [
             [
                 temperature,
@@ -240,8 +254,8 @@ class TernaryTables(Tables):
                 *self._shares(state.x).values(),
                 *self._mu(state.field, temperature),
             ]
-            for temperature, reading in sorted(readings.items())
-            for state, name in reading.phases.items()
+            for temperature, isotherm in sorted(solved.items())
+            for state, name in isotherm.phases.items()
         ]
         columns = ["temperature", "phase", *self._species, *self._potential_names]
         return pd.DataFrame(rows, columns=columns).sort_values(columns, ignore_index=True)

@@ -11,7 +11,7 @@ from matexplore.files import source_digest
 
 
 class _Files(IndexDataCacheFile):
-    """Each is named by all that its code depends on.
+    """Cache files that are named by all that their code depends on.
 
     numba looks only at a kernel's own source file, and not at those of what it calls. It also
     numbers its files, so that two processes which compile at once can store code for one type of
@@ -28,7 +28,8 @@ class _Files(IndexDataCacheFile):
 
     def _name(self, key: Any) -> str:
         origin = repr((key, numba.__version__, source_digest("thermo")))
-        return str(self._data_name(int(hashlib.sha256(origin.encode()).hexdigest()[:16], 16)))
+        digest = hashlib.sha256(origin.encode()).hexdigest()
+        return str(self._data_name(int(digest[:16], base=16)))
 
 
 class _Cache(FunctionCache):

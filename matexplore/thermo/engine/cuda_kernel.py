@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numba import cuda, float64
 
-from matexplore.thermo.engine.metropolis import sampler
+from matexplore.thermo.engine.metropolis import metropolis_loop
 
 WARP = 32
 
@@ -18,6 +18,7 @@ def _wait() -> None:
 
 @cuda.jit(device=True)
 def _total(part: float) -> float:
+    """The sum of `part` over the threads of a warp."""
     parts = cuda.shared.array(WARP, float64)
     total = 0.0
     parts[cuda.threadIdx.x] = part
@@ -27,12 +28,14 @@ def _total(part: float) -> float:
     return total
 
 
-_together = sampler(WARP, _total, _wait)
+_advance_on_warp = metropolis_loop(width=WARP, total=_total, wait=_wait)
 
 
 @cuda.jit
 def on_cuda(tables: Any, moves: Any, ensemble: Any, state: Any, series: Any, steps: int) -> None:
-    _together(cuda.blockIdx.x, cuda.threadIdx.x, tables, moves, ensemble, state, series, steps)
+    replica = cuda.blockIdx.x
+    lane = cuda.threadIdx.x
+    _advance_on_warp(replica, lane, tables, moves, ensemble, state, series, steps)
 
 
 @cuda.jit
@@ -45,7 +48,7 @@ class GpuKernel:
 
     def __init__(self, index: int) -> None:
         self._index = index
-        self._launch(_nothing, 1)
+        self._launch(_nothing, blocks=1, arguments=())
 
     def sent(self, array: np.ndarray) -> Any:
         with cuda.gpus[self._index]:
@@ -58,12 +61,13 @@ class GpuKernel:
     def run(
         self, tables: Any, moves: Any, ensemble: Any, state: Any, series: np.ndarray, steps: int
     ) -> Any:
-        """What `on_cpu` writes into `series`."""
-        found = self.sent(series)
-        self._launch(on_cuda, len(series), tables, moves, ensemble, state, found, steps)
-        return self.fetched(found)
+        """Advance every replica, and return what `on_cpu` would write into `series`."""
+        gpu_series = self.sent(series)
+        arguments = tables, moves, ensemble, state, gpu_series, steps
+        self._launch(on_cuda, blocks=len(series), arguments=arguments)
+        return self.fetched(gpu_series)
 
-    def _launch(self, kernel: Any, blocks: int, *given: Any) -> None:
+    def _launch(self, kernel: Any, blocks: int, arguments: tuple[Any, ...]) -> None:
         with cuda.gpus[self._index], warnings.catch_warnings():
             warnings.filterwarnings("ignore", ".*Grid size")  # few replicas are the user's choice
-            kernel[blocks, WARP](*given)
+            kernel[blocks, WARP](*arguments)

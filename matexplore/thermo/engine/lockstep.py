@@ -23,10 +23,11 @@ from matexplore.errors import one_line
 from matexplore.expansion.lattice.parent import Floats, Integers
 from matexplore.thermo.engine.chains import System, in_threads
 from matexplore.thermo.engine.compiled import cached
-from matexplore.thermo.engine.metropolis import GOLDEN, U, scrambled
+from matexplore.thermo.engine.metropolis import SPLITMIX_STEP, U, splitmix
 from matexplore.thermo.engine.moves import Moves
+from matexplore.thermo.engine.series import ENERGY, FIRST_COUNT, OFF_PATTERN
 from matexplore.thermo.engine.sites import Labels, Sites
-from matexplore.thermo.engine.terms import Terms, around, equal_runs, stacked
+from matexplore.thermo.engine.terms import Terms, equal_runs, in_every_cell, stacked
 from matexplore.thermo.engine.vectors import (
     LANES,
     aligned,
@@ -46,38 +47,60 @@ _HOP_EVERY = 8  # steps; a hop takes as long as two flips
 _SKIP_EVERY = 8  # sites, on average; else flips that cost nothing would go round in a cycle
 _HALF_ROOT = 0x3F3504F3  # the bits of sqrt(1/2)
 
+# The columns of `_Tables.sublattices`.
+_FIRST_SLOT = 0
+_LABEL_COUNT = 1
+_SITE_COUNT = 2
+
 
 class _Tables(NamedTuple):
-    """The first axis is by site in the primitive cell, but in `near` and `fellows` by site.
+    """The terms of every site. `active` stands for the mixing sites of a primitive cell.
 
-    near: (sites, any) has site * labels + label for each spin that matters. factors: (.., terms)
-    each point into that, or just past its end for none. Run n has the terms from runs[.., n], and
-    each negative one adds worth[.., n] to levels: (.., labels). A label's runs are those from ends:
-    (.., labels + 1). sublattices: (.., 3) has the first slot, the number of labels and that of
-    sites, which are in fellows: (active, any). `mobile` lists the sites that are not frozen, and
-    `neighbours` is as in `Sites`.
+    A label's terms come in runs that share a coefficient, so that the negative ones can be counted.
     """
 
-    levels: np.ndarray
-    near: np.ndarray
-    factors: tuple[np.ndarray, ...]
-    runs: np.ndarray
-    worth: np.ndarray
-    ends: np.ndarray
-    sublattices: np.ndarray
-    fellows: np.ndarray
-    mobile: np.ndarray
-    neighbours: np.ndarray
+    levels: np.ndarray  # (active, labels): the energy if every term is positive
+    near: np.ndarray  # (sites, any): the spins in the terms, as site * labels + label
+    factors: tuple[np.ndarray, ...]  # each (active, terms): 1 + a place in `near`, or 0 for none
+    term_starts: np.ndarray  # (active, runs + 1): where each run's terms begin
+    run_gains: np.ndarray  # (active, runs): what each negative term adds to the energy
+    run_starts: np.ndarray  # (active, labels + 1): where each label's runs begin
+    sublattices: np.ndarray  # (active, columns): the sublattice that the site is on
+    members: np.ndarray  # (active, any): the sites of that sublattice
+    mobile: np.ndarray  # (any,): the sites that are not frozen
+    neighbours: np.ndarray  # (sites, any): as in `Sites`
+
+
+class _SiteTables(NamedTuple):
+    """One site's part of `_Tables`, for the site in cell 0."""
+
+    levels: Floats
+    near: Integers
+    factors: Integers  # (terms, most factors)
+    term_starts: Integers
+    run_gains: Floats
+    run_starts: Integers
+
+
+class _State(NamedTuple):
+    """All that changes as the chains run. A block is LANES chains."""
+
+    spins: np.ndarray  # (blocks, sites * labels, LANES): 1 where a site has a label
+    generators: np.ndarray  # (blocks, 4, LANES): the state of each chain's xoshiro128+
+    energies: np.ndarray  # (blocks, 1, LANES)
+    site_seeds: np.ndarray  # (blocks, 1): the state of the SplitMix64 that chooses the sites
 
 
 _TABLES: WeakKeyDictionary[System, _Tables] = WeakKeyDictionary()
 
 
-def pays(sites: Sites, moves: Moves, counts: Integers, chains: int) -> bool:
-    """Whether `Lockstep` can make these moves from counts: (slots,), and is then the quicker."""
-    if (moves.sizes == 1).all():
+def is_quicker(sites: Sites, moves: Moves, counts: Integers, chains: int) -> bool:
+    """Whether `Lockstep` can make these moves from counts: (slots,), and beats `Chains` at it."""
+    if moves.are_flips:
         return chains >= _FEWEST_LANES
-    return not moves.net.any() and min(chains, 2 * LANES) * _unlike(sites, counts) >= _FEWEST_LANES
+    if moves.are_swaps:
+        return min(chains, 2 * LANES) * _chance_of_unlike(sites, counts) >= _FEWEST_LANES
+    return False
 
 
 @cache
@@ -85,38 +108,42 @@ def _warn_once(cause: str) -> None:
     log.warning("the vector kernel does not compile (%s), so the chains run one by one", cause)
 
 
-def _unlike(sites: Sites, counts: Integers) -> float:
+def _chance_of_unlike(sites: Sites, counts: Integers) -> float:
     """The chance that two sites of a sublattice differ, so that swapping them is a trial."""
-    room = np.bincount(sites.sublattices, counts)[sites.sublattices]
-    unlike = counts * (1 - counts / room)
+    sublattice_sizes = np.bincount(sites.sublattices, counts)[sites.sublattices]
+    unlike = counts * (1 - counts / sublattice_sizes)
     return float(unlike[~sites.is_frozen_slot].sum() / (~sites.is_frozen).sum())
 
 
 class Lockstep:
-    """Like `Chains`, for moves of which `pays` holds. The seed `shared` chooses the sites."""
+    """Like `Chains`, for moves that are all flips or all swaps.
+
+    The seed `shared` chooses the sites, and `seeds` each chain's numbers for acceptance.
+    """
 
     def __init__(
         self, system: System, moves: Moves, labels: Labels, seeds: ArrayLike, shared: int
     ) -> None:
+        sites = system.sites
         self.system = system
-        self._sites = sites = system.sites
+        self._sites = sites
         self._count = len(labels)
         if system not in _TABLES:
             _TABLES[system] = _tables(system.terms, sites)
         self._tables = _TABLES[system]
-        self._swaps = not moves.net.any()
-        counts = np.bincount(sites.first_slots + labels[0], minlength=len(sites.sublattices))
-        self._useful = _unlike(sites, counts) if self._swaps else 1.0
-        held = labels[..., None] == np.arange(self._tables.levels.shape[1])
-        luck = [np.random.SeedSequence(seed).generate_state(4) for seed in np.ravel(seeds).tolist()]
-        self._pattern = self._in_lanes(held.reshape(len(labels), -1).view(np.uint8))
-        self.restore(
-            {
-                "held": self._pattern,
-                "luck": self._in_lanes(np.array(luck)),
-                "energies": self._in_lanes(system.energies(labels)[:, None]),
-                "shared": np.full((-(-len(labels) // LANES), 1), shared, np.uint64),
-            }
+        self._only_swaps = moves.are_swaps
+        self._trials_per_step = 1.0
+        if self._only_swaps:
+            self._trials_per_step = _chance_of_unlike(sites, sites.counts(labels[0]))
+        self._pattern = self._in_lanes(sites.spins(labels))
+        generators = [
+            np.random.SeedSequence(seed).generate_state(4) for seed in np.ravel(seeds).tolist()
+        ]
+        self._state = _State(
+            spins=aligned(self._pattern),
+            generators=self._in_lanes(np.array(generators)),
+            energies=self._in_lanes(system.energies(labels)[:, None]),
+            site_seeds=aligned(np.full((len(self._pattern), 1), shared, np.uint64)),
         )
 
     def compiles(self) -> bool:
@@ -136,45 +163,66 @@ class Lockstep:
         pins: ArrayLike = 0,
         steps: int | None = None,
     ) -> Floats:
-        """As `Chains.run`. Swaps of equal sites do not count among the steps, and the sites off the
-        pattern are counted only if there are pins.
+        """Advance the chains and return their series, as `Chains.run` does.
+
+        Swaps of equal sites do not count among the steps, and the sites off the pattern are counted
+        only if there are pins.
         """
         sites = self._sites
-        count = self._count
         tables = self._tables
-        betas = self._in_lanes(np.broadcast_to(betas, count).astype(np.float32)[:, None])
+        state = self._state
+        blocks = len(state.spins)
+        lane_betas = self._one_per_lane(betas)
+        lane_pins = self._one_per_lane(pins)
+        slot_mus = np.broadcast_to(mus, (self._count, len(sites.species))) @ sites.species
+        lane_mus = self._in_lanes(slot_mus.astype(np.float32))
         pattern = self._pattern if np.any(pins) else self._pattern[:, :0]
-        pins = self._in_lanes(np.broadcast_to(pins, count).astype(np.float32)[:, None])
-        mus = np.broadcast_to(mus, (count, len(sites.species))) @ sites.species
-        mus = self._in_lanes(mus.astype(np.float32))
-        series = np.zeros((len(betas), samples, 2 + len(sites.sublattices), LANES))
-        steps = math.ceil((steps or len(sites)) / self._useful)
-        state = self._state.values()
+        columns = FIRST_COUNT + len(sites.sublattices)
+        series = np.zeros((blocks, samples, columns, LANES))
+        steps = math.ceil((steps or len(sites)) / self._trials_per_step)
+        scratch_rows = 1 + tables.near.shape[1] + 2 * tables.levels.shape[1]
 
         def advance(first: int, last: int) -> None:
-            rows = tables.near.shape[1] + 1 + 2 * tables.levels.shape[1]
-            for n in range(first, last):
-                given = *(own[n] for own in state), pattern[n], pins[n], betas[n], mus[n], series[n]
+            for block in range(first, last):
                 _advance(
-                    tables, self._swaps, *given, aligned(np.zeros((rows, LANES), np.uint8)), steps
+                    tables=tables,
+                    only_swaps=self._only_swaps,
+                    spins=state.spins[block],
+                    generators=state.generators[block],
+                    energies=state.energies[block],
+                    site_seed=state.site_seeds[block],
+                    pattern=pattern[block],
+                    pins=lane_pins[block],
+                    betas=lane_betas[block],
+                    mus=lane_mus[block],
+                    series=series[block],
+                    scratch=aligned(np.zeros((scratch_rows, LANES), np.uint8)),
+                    steps=steps,
                 )
 
-        in_threads(advance, len(series), samples * steps * tables.factors[0].shape[1])
-        by_chain = np.moveaxis(series, -1, 1).reshape(len(series) * LANES, *series.shape[1:3])
-        return sites.by_species(by_chain[:count])
+        in_threads(advance, blocks, entries=samples * steps * tables.factors[0].shape[1])
+        by_chain = np.moveaxis(series, -1, 1).reshape(blocks * LANES, samples, columns)
+        return sites.by_species(by_chain[: self._count])
 
     @property
     def labels(self) -> Labels:
-        """(replicas, sites)"""
-        held = self._state["held"].reshape(len(self._state["held"]), len(self._sites), -1, LANES)
-        labels = sum(np.uint8(label) * held[:, :, label] for label in range(1, held.shape[2]))
-        return np.swapaxes(labels, 1, 2).reshape(-1, len(self._sites))[: self._count]
+        """(replicas, sites): a copy of the present configurations."""
+        size = len(self._sites)
+        blocks = len(self._state.spins)
+        spins = self._state.spins.reshape(blocks, size, -1, LANES)
+        labels = sum(np.uint8(label) * spins[:, :, label] for label in range(1, spins.shape[2]))
+        return np.swapaxes(labels, 1, 2).reshape(-1, size)[: self._count]
 
     def saved(self) -> dict[str, np.ndarray]:
-        return {name: array.copy() for name, array in self._state.items()}
+        """All that `restore` needs to go on exactly as these chains would."""
+        return {name: array.copy() for name, array in self._state._asdict().items()}
 
     def restore(self, saved: dict[str, np.ndarray]) -> None:
-        self._state = {n: aligned(saved[n]) for n in ("held", "luck", "energies", "shared")}
+        self._state = _State(**{name: aligned(saved[name]) for name in _State._fields})
+
+    def _one_per_lane(self, values: ArrayLike) -> np.ndarray:
+        """(blocks, 1, LANES) in float32, from one value or one for each replica."""
+        return self._in_lanes(np.broadcast_to(values, self._count).astype(np.float32)[:, None])
 
     def _in_lanes(self, rows: np.ndarray) -> np.ndarray:
         """(blocks, any, LANES) from (replicas, any). Spare lanes repeat the last replica."""
@@ -183,54 +231,72 @@ class Lockstep:
 
 
 def _tables(terms: list[Terms], sites: Sites) -> _Tables:
-    levels, near, factors, runs, worth, ends = (list[Any]() for _ in range(6))
-    for spins, values in terms:
-        is_term = (spins >= 0).any(1) & values.any(1)
-        levels.append(values.sum(0))
-        spins = spins[is_term]
-        values = values[is_term]
-        near.append(np.unique(spins[spins >= 0]))
-        by_label = [equal_runs(column, _MOST_IN_RUN) for column in values.T]
-        rows, sizes, strengths = map(np.concatenate, zip(*by_label, strict=True))
-        factors.append(np.where(spins >= 0, np.searchsorted(near[-1], spins) + 1, 0)[rows])
-        runs.append(np.append(0, sizes.cumsum()))
-        worth.append(-2 * strengths)
-        ends.append(np.cumsum([0, *(len(own) for _, own, _ in by_label)]))
-    places = stacked(factors).astype(np.uint32)
-    first = sites.first_slots[: sites.lattice.active]
-    fellows = [np.flatnonzero(sites.first_slots == slot) for slot in first]
-    kinds = map(len, sites.lattice.species)
+    parts = [_site_tables(site_terms) for site_terms in terms]
+    factors = stacked([part.factors for part in parts]).astype(np.uint32)
+    factor_count = max(int(factors.any((0, 1)).sum()), 1)
+    active = sites.lattice.active
+    first_slots = sites.first_slots[:active]
+    members = [np.flatnonzero(sites.first_slots == slot) for slot in first_slots]
+    sublattices = np.empty((active, 3), np.uint64)
+    sublattices[:, _FIRST_SLOT] = first_slots
+    sublattices[:, _LABEL_COUNT] = [len(names) for names in sites.lattice.species[:active]]
+    sublattices[:, _SITE_COUNT] = [len(numbers) for numbers in members]
     return _Tables(
-        np.array(levels, np.float32),
-        around(sites, stacked(near)),
-        tuple(places[..., n].copy() for n in range(max(int(places.any((0, 1)).sum()), 1))),
-        stacked(runs).astype(np.uint32),
-        stacked(worth).astype(np.float32),
-        np.array(ends, np.uint32),
-        np.array(list(zip(first, kinds, map(len, fellows), strict=False)), np.uint64),
-        stacked(fellows).astype(np.uint32),
-        np.flatnonzero(~sites.is_frozen).astype(np.uint32),
-        sites.neighbours.astype(np.uint32),
+        levels=np.array([part.levels for part in parts], np.float32),
+        near=in_every_cell(sites, stacked([part.near for part in parts])),
+        factors=tuple(factors[..., n].copy() for n in range(factor_count)),
+        term_starts=stacked([part.term_starts for part in parts]).astype(np.uint32),
+        run_gains=stacked([part.run_gains for part in parts]).astype(np.float32),
+        run_starts=np.array([part.run_starts for part in parts], np.uint32),
+        sublattices=sublattices,
+        members=stacked(members).astype(np.uint32),
+        mobile=np.flatnonzero(~sites.is_frozen).astype(np.uint32),
+        neighbours=sites.neighbours.astype(np.uint32),
+    )
+
+
+def _site_tables(terms: Terms) -> _SiteTables:
+    varies = (terms.spins >= 0).any(1) & terms.coefficients.any(1)
+    spins = terms.spins[varies]
+    near = np.unique(spins[spins >= 0])
+    factors = np.where(spins >= 0, np.searchsorted(near, spins) + 1, 0)
+    by_label = [equal_runs(column, most=_MOST_IN_RUN) for column in terms.coefficients[varies].T]
+    rows = np.concatenate([runs.rows for runs in by_label])
+    lengths = np.concatenate([runs.lengths for runs in by_label])
+    return _SiteTables(
+        levels=terms.coefficients.sum(0),
+        near=near,
+        factors=factors[rows],
+        term_starts=np.append(0, lengths.cumsum()),
+        run_gains=-2 * np.concatenate([runs.coefficients for runs in by_label]),
+        run_starts=np.cumsum([0] + [len(runs.lengths) for runs in by_label]),
     )
 
 
 @numba.njit(inline="always")
-def _log_uniform(luck: Any) -> Any:
-    """The logarithms of the next numbers of xoshiro128+, to the precision of float32."""
-    a = load(luck, 0)
-    b = load(luck, 1)
-    c = load(luck, 2)
-    d = load(luck, 3)
-    bits = viewed(widened(((a + d) >> 1) + 1, np.float32), np.uint32)
+def _log_uniform(generators: Any) -> Any:
+    """The logarithms of the next numbers of xoshiro128+, to the precision of float32.
+
+    A number is split into m 2^power with m near 1, and ln m = 2 (z + z^3/3 + z^5/5 + z^7/7), where
+    z = (m - 1) / (m + 1).
+    """
+    a = load(generators, 0)
+    b = load(generators, 1)
+    c = load(generators, 2)
+    d = load(generators, 3)
+    number = ((a + d) >> 1) + 1  # from 1 to 2^31
+    bits = viewed(widened(number, np.float32), np.uint32)
     c = c ^ a
     d = d ^ b
-    for row, word in enumerate((a ^ d, b ^ c, c ^ (b << 9), (d << 11) ^ (d >> 21))):
-        store(luck, row, word)
+    store(generators, 0, a ^ d)
+    store(generators, 1, b ^ c)
+    store(generators, 2, c ^ (b << 9))
+    store(generators, 3, (d << 11) ^ (d >> 21))
     power = (bits - _HALF_ROOT) >> 23
-    rest = viewed(bits - (power << 23), np.float32)
-    z = (rest - 1) / (rest + 1)
-    series = z * (z * z * (z * z * (z * z * (2 / 7) + 2 / 5) + 2 / 3) + 2)
-    return (widened(power, np.float32) - 31) * math.log(2) + series
+    mantissa = viewed(bits - (power << 23), np.float32)
+    z = (mantissa - 1) / (mantissa + 1)
+    log_mantissa = z * (z * z * (z * z * (z * z * (2 / 7) + 2 / 5) + 2 / 3) + 2)
+    return (widened(power, np.float32) - 31) * math.log(2) + log_mantissa
 
 
 @cached
@@ -238,105 +304,137 @@ def _log_uniform(luck: Any) -> Any:
 def _advance(
     tables: Any,
     only_swaps: bool,
-    held: Any,
-    luck: Any,
+    spins: Any,
+    generators: Any,
     energies: Any,
-    shared: Any,
+    site_seed: Any,
     pattern: Any,
     pins: Any,
     betas: Any,
     mus: Any,
     series: Any,
-    local: Any,
+    scratch: Any,
     steps: int,
 ) -> None:
-    """For one block of lanes. held: (sites * labels, LANES) is 1 where a site has a label, and
-    `pattern` is the same or empty.
+    """Make `steps` trials in one block of lanes before each sample in `series`.
 
-    A flip turns a site's rows round, and a swap exchanges them with another's. `local` is scratch.
+    `pattern` is like `spins`, or empty. A flip turns a site's rows of `spins` round, and a swap
+    exchanges them with another's. `scratch` has a row of zeros, then the near spins of one site,
+    and then the rows that the move's sites had before it.
     """
-    levels, near, factors, runs, worth, ends, sublattices, fellows, mobile, neighbours = tables
-    (active, kinds) = (U(levels.shape[0]), U(levels.shape[1]))
-    size = U(near.shape[0])
-    seed = shared[0]
+    (
+        levels,
+        near,
+        factors,
+        term_starts,
+        run_gains,
+        run_starts,
+        sublattices,
+        members,
+        mobile,
+        neighbours,
+    ) = tables
+    active = U(levels.shape[0])
+    site_rows = U(levels.shape[1])
+    seed = site_seed[0]
     energy = load(energies, 0)
     zero = filled(np.float32(0))
-    before = U(near.shape[1] + 1)
+    backup = U(near.shape[1] + 1)  # the first row of `scratch` after the near spins
     for sample in range(len(series)):
-        seed += GOLDEN
-        cursor = scrambled(seed) % U(len(mobile))
+        seed += SPLITMIX_STEP
+        cursor = splitmix(seed) % U(len(mobile))
         for step in range(steps):
-            seed += GOLDEN
-            one, other = divmod(scrambled(seed), U(1 << 32))
-            cursor += U(2 if one % U(_SKIP_EVERY) == 0 else 1)
+            # 1. Choose the next site, and a partner to swap with or a label to turn to.
+            seed += SPLITMIX_STEP
+            skip_bits, choice_bits = divmod(splitmix(seed), U(1 << 32))
+            cursor += U(2 if skip_bits % U(_SKIP_EVERY) == 0 else 1)
             if cursor >= len(mobile):
                 cursor %= U(len(mobile))
             first = U(mobile[cursor])
-            own = first % active if active > 1 else U(0)
-            slot = sublattices[own, 0]
-            labels = sublattices[own, 1]
-            room = sublattices[own, 2]
+            first_basis = first % active if active > 1 else U(0)
+            first_slot = sublattices[first_basis, _FIRST_SLOT]
+            labels = sublattices[first_basis, _LABEL_COUNT]
+            member_count = sublattices[first_basis, _SITE_COUNT]
             is_hop = not only_swaps and step % _HOP_EVERY == _HOP_EVERY - 1
             if is_hop:
-                second = U(neighbours[first, (other * U(neighbours.shape[1])) >> U(32)])
+                second = U(neighbours[first, (choice_bits * U(neighbours.shape[1])) >> U(32)])
             else:
-                second = U(fellows[own, (other * room) >> U(32)])
+                second = U(members[first_basis, (choice_bits * member_count) >> U(32)])
             picked = first, second
-            swaps = only_swaps or is_hop
-            count = U(2 if swaps else 1)
-            turn = U(1) + ((other * (labels - U(1))) >> U(32))
-            for n in range(count):
+            is_swap = only_swaps or is_hop
+            changed = U(2 if is_swap else 1)
+            turn = U(1) + ((choice_bits * (labels - U(1))) >> U(32))
+            for n in range(changed):
                 for label in range(labels):
-                    store(local, before + n * kinds + label, load(held, picked[n] * kinds + label))
+                    old = load(spins, picked[n] * site_rows + label)
+                    store(scratch, backup + n * site_rows + label, old)
 
-            change = zero
-            work = zero
-            pinned = zero
-            for n in range(count):
+            # 2. Make the move in every lane, and add up what it changes.
+            energy_change = zero
+            chemical_work = zero
+            pattern_gain = zero
+            for n in range(changed):
                 site = picked[n]
                 basis = site % active if active > 1 else U(0)
                 for j in range(U(near.shape[1])):
-                    store(local, j + U(1), load(held, near[site, j]))
+                    store(scratch, j + U(1), load(spins, near[site, j]))
                 for label in range(labels):
                     turned = label + turn if label + turn < labels else label + turn - labels
-                    source = (U(1) - n) * kinds + label if swaps else turned
-                    new = load(local, before + source)
-                    row = site * kinds + label
-                    gain = widened(new, np.float32) - widened(load(held, row), np.float32)
-                    store(held, row, new)
+                    source = (U(1) - n) * site_rows + label if is_swap else turned
+                    new = load(scratch, backup + source)
+                    row = site * site_rows + label
+                    gain = widened(new, np.float32) - widened(load(spins, row), np.float32)
+                    store(spins, row, new)
                     field = filled(levels[basis, label])
-                    for run in range(U(ends[basis, label]), U(ends[basis, label + U(1)])):
+                    first_run = U(run_starts[basis, label])
+                    for run in range(first_run, U(run_starts[basis, label + U(1)])):
                         negative = filled(np.uint8(0))
-                        for term in range(U(runs[basis, run]), U(runs[basis, run + U(1)])):
+                        first_term = U(term_starts[basis, run])
+                        for term in range(first_term, U(term_starts[basis, run + U(1)])):
                             sign = filled(np.uint8(0))
                             for factor in factors:
-                                sign ^= load(local, factor[basis, term])
+                                sign ^= load(scratch, factor[basis, term])
                             negative += sign
-                        field += widened(negative, np.float32) * worth[basis, run]
-                    change += gain * field
-                    work += gain * load(mus, slot + label)
+                        field += widened(negative, np.float32) * run_gains[basis, run]
+                    energy_change += gain * field
+                    chemical_work += gain * load(mus, first_slot + label)
                     if len(pattern):
-                        pinned += gain * widened(load(pattern, row), np.float32)
+                        pattern_gain += gain * widened(load(pattern, row), np.float32)
 
-            margin = (work - change) * load(betas, 0) + pinned * load(pins, 0) - _log_uniform(luck)
-            energy += widened(if_positive(margin, change, zero), np.float64)
-            for n in range(count):
+            # 3. Undo it in the lanes that refuse it.
+            log_odds = (chemical_work - energy_change) * load(betas, 0)
+            log_odds += pattern_gain * load(pins, 0)
+            margin = log_odds - _log_uniform(generators)
+            energy += widened(if_positive(margin, energy_change, zero), np.float64)
+            for n in range(changed):
                 for label in range(labels):
-                    row = picked[n] * kinds + label
-                    old = load(local, before + n * kinds + label)
-                    store(held, row, if_positive(margin, load(held, row), old))
-        found = series[sample]
-        store(found, 0, energy)
-        differences = zero
-        for place in range(len(pattern)):
-            differences += widened(load(held, place) ^ load(pattern, place), np.float32)
-        store(found, 1, widened(differences / 2, np.float64))
-        for offset in range(active):
-            for label in range(sublattices[offset, 1]):
-                column = U(2) + sublattices[offset, 0] + label
-                total = zero
-                for place in range(offset, size, active):
-                    total += widened(load(held, place * kinds + label), np.float32)
-                store(found, column, load(found, column) + widened(total, np.float64))
-    shared[0] = seed
+                    row = picked[n] * site_rows + label
+                    old = load(scratch, backup + n * site_rows + label)
+                    store(spins, row, if_positive(margin, load(spins, row), old))
+        store(series[sample], ENERGY, energy)
+        _count_off_pattern(series[sample], spins, pattern)
+        _count_slots(series[sample], spins, sublattices, U(near.shape[0]), site_rows)
+    site_seed[0] = seed
     store(energies, 0, energy)
+
+
+@numba.njit(inline="always")
+def _count_off_pattern(sample: Any, spins: Any, pattern: Any) -> None:
+    """Write the number of sites off the pattern into sample: (columns, LANES)."""
+    differences = filled(np.float32(0))
+    for row in range(len(pattern)):
+        differences += widened(load(spins, row) ^ load(pattern, row), np.float32)
+    store(sample, OFF_PATTERN, widened(differences / 2, np.float64))  # a site differs in two rows
+
+
+@numba.njit(inline="always")
+def _count_slots(sample: Any, spins: Any, sublattices: Any, sites: Any, site_rows: Any) -> None:
+    """Add each slot's count to sample: (columns, LANES)."""
+    active = U(len(sublattices))
+    for basis in range(active):
+        for label in range(sublattices[basis, _LABEL_COUNT]):
+            column = U(FIRST_COUNT) + sublattices[basis, _FIRST_SLOT] + label
+            total = filled(np.float32(0))
+            for site in range(basis, sites, active):
+                total += widened(load(spins, site * site_rows + label), np.float32)
+            store(sample, column, load(sample, column) + widened(total, np.float64))

@@ -15,22 +15,38 @@ from matexplore.errors import InputError
 from matexplore.expansion.lattice.parent import Floats, Integers
 from matexplore.thermo.engine.sites import Sites
 
-_MOST_CHANGES = 12
-_MOST_TRIED = 300_000
+# The columns of `Moves.changes`. Each NEW column comes right after its OLD one.
+OLD_SLOT = 0
+NEW_SLOT = 1
+OLD_LABEL = 2
+NEW_LABEL = 3
+FORWARD_OFFSET = 4  # plus the old slot's count: the sites that this change can choose from
+REVERSE_OFFSET = 5  # plus the new slot's count: the sites that its reverse can choose from
+_COLUMNS = 6
+
+_MOST_CHANGES = 12  # in one move
+_MOST_TRIED = 300_000  # combinations of flips, for moves of one size
+_ROUNDING = 1e-7
 
 Change = tuple[int, int]  # from a slot, to a slot
 
 
 class Moves(NamedTuple):
-    """sizes: (moves,), their numbers of changes; net: (moves, slots), what each adds to the counts.
+    """The table of moves that the kernels draw from."""
 
-    changes: (moves, most changes, 6) has the old and the new slot, and their labels. The last two,
-    added to those slots' counts, give the sites that this change and its reverse can choose from.
-    """
+    sizes: Integers  # (moves,): the number of sites that each changes
+    changes: Integers  # (moves, most changes, columns): a row for each of those sites
+    net: Integers  # (moves, slots): what each adds to the counts
 
-    sizes: Integers
-    changes: Integers
-    net: Integers
+    @property
+    def are_flips(self) -> bool:
+        """Whether every move changes a single site."""
+        return bool((self.sizes == 1).all())
+
+    @property
+    def are_swaps(self) -> bool:
+        """Whether every move leaves the counts as they are."""
+        return not self.net.any()
 
 
 def moves_keeping(sites: Sites, kept: Floats, with_swaps: bool = False) -> Moves:
@@ -38,42 +54,73 @@ def moves_keeping(sites: Sites, kept: Floats, with_swaps: bool = False) -> Moves
 
     kept: (sums, species). Where single flips do, swaps are added only `with_swaps`.
     """
-    slots = range(len(sites.sublattices))
-    mobile = np.flatnonzero(~sites.is_frozen_slot).tolist()
+    mobile_slots = np.flatnonzero(~sites.is_frozen_slot).tolist()
     flips = [
-        (a, b) for a, b in permutations(mobile, 2) if sites.sublattices[a] == sites.sublattices[b]
+        (old, new)
+        for old, new in permutations(mobile_slots, 2)
+        if sites.sublattices[old] == sites.sublattices[new]
     ]
-    steps = np.array(
-        [np.eye(len(slots), dtype=int)[b] - np.eye(len(slots), dtype=int)[a] for a, b in flips]
-    )
-    effects = steps @ (kept @ sites.species).T
-    wanted = np.linalg.matrix_rank(steps) - (
-        np.linalg.matrix_rank(effects, 1e-7) if len(kept) else 0
-    )
-    found: dict[tuple[int, ...], list[Change]] = {}
-    for size in range(1, _MOST_CHANGES + 2):
-        if not wanted or (found and np.linalg.matrix_rank(list(found)) == wanted):
+    moves = _composition_moves(sites, flips, kept)
+    allowed_flips = sum(len(move) == 1 for move in moves)
+    if with_swaps or allowed_flips < len(flips):
+        slot_pairs = combinations(range(len(sites.sublattices)), 2)
+        moves += [[(a, b), (b, a)] for a, b in slot_pairs if (a, b) in flips]
+    return _tabulated(sites, moves)
+
+
+def _composition_moves(sites: Sites, flips: list[Change], kept: Floats) -> list[list[Change]]:
+    """Combine ever more flips, until the moves span every change of counts that keeps the sums."""
+    flip_nets = np.array([_net_change(sites, [flip]) for flip in flips])
+    flip_effects = flip_nets @ (kept @ sites.species).T  # on each of the sums
+    free_directions = np.linalg.matrix_rank(flip_nets)
+    if len(kept):
+        free_directions -= np.linalg.matrix_rank(flip_effects, _ROUNDING)
+    if free_directions == 0:
+        return []
+
+    by_net: dict[tuple[int, ...], list[Change]] = {}
+    for size in range(1, _MOST_CHANGES + 1):
+        if comb(len(flips) + size - 1, size) > _MOST_TRIED:
             break
-        if size > _MOST_CHANGES or comb(len(flips) + size - 1, size) > _MOST_TRIED:
-            raise InputError(
-                "no small move keeps this model's charge or composition; fix every --concentration"
-            )
-        ways = np.array(list(combinations_with_replacement(range(len(flips)), size)))
-        for way in ways[(abs(effects[ways].sum(1)) < 1e-7).all(1)]:
-            net = steps[way].sum(0)
-            if abs(net).sum() == 2 * size and tuple(net) not in found:
-                found[tuple(net)] = [flips[number] for number in way]
-                found[tuple(-net)] = [flips[number][::-1] for number in way]
-    moves = list(found.values())
-    if with_swaps or sum(len(move) == 1 for move in moves) < len(flips):
-        moves += [[(a, b), (b, a)] for a, b in combinations(slots, 2) if (a, b) in flips]
-    sizes = np.array(list(map(len, moves)))
-    changes = np.zeros((len(moves), sizes.max(), 6), int)
-    nets = np.array([sum(steps[flips.index(change)] for change in move) for move in moves])
-    labels = slots - np.searchsorted(sites.sublattices, sites.sublattices)
-    for row, move in enumerate(moves):
-        olds, news = zip(*move, strict=True)
+        candidates = np.array(list(combinations_with_replacement(range(len(flips)), size)))
+        keeps_sums = (abs(flip_effects[candidates].sum(1)) < _ROUNDING).all(1)
+        for numbers in candidates[keeps_sums]:
+            net = flip_nets[numbers].sum(0)
+            nothing_cancels = abs(net).sum() == 2 * size
+            if nothing_cancels and tuple(net) not in by_net:
+                move = [flips[number] for number in numbers]
+                by_net[tuple(net)] = move
+                by_net[tuple(-net)] = [(new, old) for old, new in move]
+        if by_net and np.linalg.matrix_rank(list(by_net)) == free_directions:
+            return list(by_net.values())
+    raise InputError(
+        "no small move keeps this model's charge or composition; fix every --concentration"
+    )
+
+
+def _net_change(sites: Sites, move: list[Change]) -> Integers:
+    """(slots,): what the move adds to the counts."""
+    net = np.zeros(len(sites.sublattices), int)
+    for old, new in move:
+        net[old] -= 1
+        net[new] += 1
+    return net
+
+
+def _tabulated(sites: Sites, moves: list[list[Change]]) -> Moves:
+    sizes = np.array([len(move) for move in moves])
+    nets = np.array([_net_change(sites, move) for move in moves])
+    slots = np.arange(len(sites.sublattices))
+    slot_labels = slots - np.searchsorted(sites.sublattices, sites.sublattices)
+    changes = np.zeros((len(moves), sizes.max(), _COLUMNS), int)
+    for number, move in enumerate(moves):
+        old_slots, new_slots = zip(*move, strict=True)
         for n, (old, new) in enumerate(move):
-            spare = -olds[:n].count(old), nets[row, new] - news[:n].count(new)
-            changes[row, n] = old, new, labels[old], labels[new], *spare
-    return Moves(sizes, changes, nets)
+            row = changes[number, n]
+            row[OLD_SLOT] = old
+            row[NEW_SLOT] = new
+            row[OLD_LABEL] = slot_labels[old]
+            row[NEW_LABEL] = slot_labels[new]
+            row[FORWARD_OFFSET] = -old_slots[:n].count(old)
+            row[REVERSE_OFFSET] = nets[number, new] - new_slots[:n].count(new)
+    return Moves(sizes=sizes, changes=changes, net=nets)

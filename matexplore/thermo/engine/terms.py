@@ -5,7 +5,8 @@ holds that label, and else +1. Energies are relative to label 0.
 """
 
 from collections.abc import Iterator, Sequence
-from itertools import product
+from itertools import combinations, product
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,121 +15,186 @@ from matexplore.expansion.clusters.correlations import site_functions
 from matexplore.expansion.clusters.ewald import charges_of, potentials
 from matexplore.expansion.clusters.space import ClusterSpace
 from matexplore.expansion.lattice.parent import Floats, Integers
-from matexplore.thermo.engine.sites import Sites
+from matexplore.thermo.engine.sites import BASIS, CELL, FUNCTION, Sites
 
 _NEGLIGIBLE = 1e-9  # of the largest term
+_ROUNDING = 1e-12
+_MOST_AT_ONCE = 1 << 20  # cells that are numbered in one array
 
-Terms = tuple[Integers, Floats]  # the spins (terms, most factors), -1 for none; (terms, labels)
+
+class Terms(NamedTuple):
+    """The energy that one site adds with each label, as a sum of products of other sites' spins."""
+
+    spins: Integers  # (terms, most factors), with -1 for no factor
+    coefficients: Floats  # (terms, labels)
+
+
+class Runs(NamedTuple):
+    """Terms in runs that share a coefficient."""
+
+    rows: Integers  # (terms,): their rows, run after run
+    lengths: Integers  # (runs,)
+    coefficients: Floats  # (runs,)
 
 
 def terms_of(space: ClusterSpace, eci: Floats, sites: Sites) -> list[Terms]:
-    """Those of each site of cell 0 in the whole cell's energy. `eci` gives one mixing site's."""
-    active = sites.lattice.active
-    labels = max(map(len, sites.choices))
-    members = []
+    """The terms of the whole cell's energy that hold each mixing site of cell 0.
+
+    `eci` gives the energy of one mixing site.
+    """
+    clusters = _weighted_clusters(space, eci, sites)
+    ewald_eci = float(eci[-1]) if space.ewald else 0.0
+    by_site = []
+    for site in range(sites.lattice.active):
+        terms = list(_cluster_terms(sites, site, clusters))
+        if ewald_eci:
+            terms += _ewald_terms(sites, site, ewald_eci)
+        by_site.append(_merged(terms, sites.label_count))
+    return by_site
+
+
+def _weighted_clusters(
+    space: ClusterSpace, eci: Floats, sites: Sites
+) -> list[tuple[Integers, Floats]]:
+    """For each order, the members of the orbits that matter, and each member's part of its ECI."""
+    clusters = []
     for order, block in enumerate(space.blocks[1:], start=1):
-        own = eci[space.orders == order]
-        if (used := abs(own) > _NEGLIGIBLE * abs(eci[space.orders > 0]).max()).any():
-            images, owners = orbits.members(sites.lattice, block[used])
-            members.append((images, (active * own[used] / np.bincount(owners))[owners]))
-    ewald = float(eci[-1]) if space.ewald else 0.0
-    return [_merged(list(_terms(sites, s, members, ewald)), labels) for s in range(active)]
+        block_eci = eci[space.orders == order]
+        is_used = abs(block_eci) > _NEGLIGIBLE * abs(eci[space.orders > 0]).max()
+        if is_used.any():
+            members, orbit_of = orbits.members(sites.lattice, block[is_used])
+            weights = sites.lattice.active * block_eci[is_used] / np.bincount(orbit_of)
+            clusters.append((members, weights[orbit_of]))
+    return clusters
 
 
-def _terms(
-    sites: Sites, site: int, members: list[tuple[Integers, Floats]], ewald: float
-) -> Iterator[Terms]:
-    """All that hold this site of cell 0. A term's coefficients are by that site's label."""
+def _site_function_table(sites: Sites) -> Floats:
+    """(active, functions, labels): the value of each site function at each label."""
     lattice = sites.lattice
-    labels = max(map(len, sites.choices))
-    functions = np.zeros((lattice.active, labels - 1, labels))
+    labels = np.arange(sites.label_count)
+    table = np.zeros((lattice.active, len(labels) - 1, len(labels)))
     for basis, names in enumerate(lattice.species[: lattice.active]):
         # A label that the site lacks repeats the first, and so needs no spin.
-        functions[basis, : len(names) - 1] = site_functions(len(names)).T[
-            :, np.arange(labels) * (np.arange(labels) < len(names))
-        ]
-    for images, weights in members:
-        member, place = (images[..., 3] == site).nonzero()
-        order = (place[:, None] + np.arange(images.shape[1])) % images.shape[1]
-        own = images[member[:, None], order]  # with this site first
-        numbers = sites.cell.number(own[..., :3] - own[:, :1, :3]) * lattice.active + own[..., 3]
-        values = functions[own[..., 3], own[..., 4]]
+        valid_labels = np.where(labels < len(names), labels, 0)
+        table[basis, : len(names) - 1] = site_functions(len(names)).T[:, valid_labels]
+    return table
+
+
+def _cluster_terms(
+    sites: Sites, site: int, clusters: list[tuple[Integers, Floats]]
+) -> Iterator[Terms]:
+    """The terms of the clusters that hold this site of cell 0."""
+    functions = _site_function_table(sites)
+    for members, weights in clusters:
+        order = members.shape[1]
+        member, place = (members[..., BASIS] == site).nonzero()
+        site_first = (place[:, None] + np.arange(order)) % order
+        points = members[member[:, None], site_first]
+        cells = sites.cell.number(points[..., CELL] - points[:, :1, CELL])
+        numbers = cells * sites.lattice.active + points[..., BASIS]
+        values = functions[points[..., BASIS], points[..., FUNCTION]]
         # In a small cell a cluster can hold this site twice, and is then found twice.
         shares = weights[member] / (numbers == site).sum(1)
-        for first, second in zip(*np.triu_indices(numbers.shape[1], 1), strict=True):
+        for first, second in combinations(range(order), 2):
             is_same = numbers[:, first] == numbers[:, second]
             values[is_same, first] *= values[is_same, second]
             values[is_same, second] = 1
-        yield from _in_spins(numbers[:, 1:], values[:, 1:], shares[:, None] * values[:, 0])
-    if ewald:
-        charges = charges_of(lattice)
-        table = ewald * potentials(lattice, sites.cell)[site]
-        valid = np.arange(labels) < np.array(list(map(len, lattice.species)))[:, None]
-        charges = np.where(valid, charges, charges[:, :1])
-        others = np.delete(np.arange(len(sites)), site)
-        fixed = (table[:, lattice.active :] @ charges[lattice.active :, 0]).sum()
-        yield (
-            np.empty((1, 0), int),
-            (charges[site] * (fixed + table[0, site] * charges[site] / 2))[None],
-        )
-        strengths = table[:, : lattice.active].ravel()[others, None] * charges[site]
-        yield from _in_spins(others[:, None], charges[others % lattice.active, None], strengths)
+        coefficients = shares[:, None] * values[:, 0]
+        yield from _in_spins(numbers[:, 1:], values[:, 1:], coefficients)
 
 
-def _in_spins(numbers: Integers, values: Floats, own: Floats) -> Iterator[Terms]:
-    """Products of functions, values: (terms, factors, labels), of the sites numbers: (terms,
-    factors).
+def _ewald_terms(sites: Sites, site: int, ewald_eci: float) -> Iterator[Terms]:
+    """The electrostatic terms of this site of cell 0."""
+    lattice = sites.lattice
+    active = lattice.active
+    species_counts = np.array([len(names) for names in lattice.species])
+    has_label = np.arange(sites.label_count) < species_counts[:, None]
+    charges = charges_of(lattice)
+    charges = np.where(has_label, charges, charges[:, :1])
+    couplings = ewald_eci * potentials(lattice, sites.cell)[site]  # (cells, sites of a cell)
+
+    from_fixed_ions = (couplings[:, active:] @ charges[active:, 0]).sum()
+    from_images = couplings[0, site] * charges[site] / 2
+    constant = charges[site] * (from_fixed_ions + from_images)
+    yield Terms(spins=np.empty((1, 0), int), coefficients=constant[None])
+
+    others = np.delete(np.arange(len(sites)), site)
+    coefficients = couplings[:, :active].ravel()[others, None] * charges[site]
+    yield from _in_spins(others[:, None], charges[others % active, None], coefficients)
+
+
+def _in_spins(numbers: Integers, values: Floats, coefficients: Floats) -> Iterator[Terms]:
+    """Multiply out products of functions of sites, each of which is linear in its site's spins.
+
+    numbers: (terms, factors) has the sites, and values: (terms, factors, labels) the functions.
+    coefficients: (terms, labels) is what each product is multiplied by.
     """
-    labels = own.shape[1]
+    labels = coefficients.shape[1]
     factors = numbers.shape[1]
     slopes = (values[..., :1] - values[..., 1:]) / 2
-    parts = np.concatenate([values[..., :1] - slopes.sum(-1, keepdims=True), slopes], axis=-1)
-    for way in map(np.array, product(range(labels), repeat=factors)):
-        size = parts[:, range(factors), way.astype(int)].prod(1)
-        spins = np.where(way > 0, numbers * labels + way, -1).astype(int)
-        yield spins[abs(size) > 1e-12], (size[:, None] * own)[abs(size) > 1e-12]
+    constants = values[..., :1] - slopes.sum(-1, keepdims=True)
+    parts = np.concatenate([constants, slopes], axis=-1)
+    for combination in product(range(labels), repeat=factors):
+        choice = np.array(combination, int)  # from each factor its constant, or one of its spins
+        products = parts[:, range(factors), choice].prod(1)
+        spins = np.where(choice > 0, numbers * labels + choice, -1).astype(int)
+        is_kept = abs(products) > _ROUNDING
+        yield Terms(spins[is_kept], (products[:, None] * coefficients)[is_kept])
 
 
-def _merged(terms: list[Terms], labels: int) -> Terms:
+def _merged(parts: list[Terms], labels: int) -> Terms:
     """Each product once, with its coefficients relative to label 0."""
-    width = max([2, *(spins.shape[1] for spins, _ in terms)])
-    padded = [np.pad(s, [(0, 0), (0, width - s.shape[1])], constant_values=-1) for s, _ in terms]
-    spins = -np.sort(-np.vstack([np.full((1, width), -1), *padded]))
-    values = np.vstack([np.zeros((1, labels)), *(values for _, values in terms)])
-    keys = np.ascontiguousarray(spins + 1, ">u4").view(f"V{4 * width}")[:, 0]
-    _, first, inverse = np.unique(keys, return_index=True, return_inverse=True)
-    sums = np.column_stack([np.bincount(inverse, column) for column in (values - values[:, :1]).T])
-    return spins[first], np.where(abs(sums) > _NEGLIGIBLE * abs(sums).max(), sums, 0)
+    width = max([2] + [part.spins.shape[1] for part in parts])
+    all_spins = [np.full((1, width), -1)]  # so that there is always a constant term
+    all_coefficients = [np.zeros((1, labels))]
+    for part in parts:
+        padding = width - part.spins.shape[1]
+        all_spins.append(np.pad(part.spins, [(0, 0), (0, padding)], constant_values=-1))
+        all_coefficients.append(part.coefficients)
+    spins = -np.sort(-np.vstack(all_spins))  # falling, so that the padding comes last
+    coefficients = np.vstack(all_coefficients)
+    relative = coefficients - coefficients[:, :1]
+
+    row_bytes = np.ascontiguousarray(spins + 1, ">u4").view(f"V{4 * width}")[:, 0]
+    _, first, inverse = np.unique(row_bytes, return_index=True, return_inverse=True)
+    sums = np.column_stack([np.bincount(inverse, column) for column in relative.T])
+    matters = abs(sums) > _NEGLIGIBLE * abs(sums).max()
+    return Terms(spins=spins[first], coefficients=np.where(matters, sums, 0))
 
 
-def equal_runs(coefficients: Floats, most: int) -> tuple[Integers, Integers, Floats]:
-    """The terms that are not zero, in runs of up to `most` with the same coefficient.
-
-    Returns their rows in that order, and each run's length and coefficient.
-    """
-    (rows,) = coefficients.nonzero()
+def equal_runs(coefficients: Floats, most: int) -> Runs:
+    """The terms that are not zero, in runs of up to `most` with the same coefficient."""
+    rows = np.flatnonzero(coefficients)
     rounded = (coefficients[rows] / abs(coefficients).max(initial=1e-300)).round(11)
-    rows = rows[order := rounded.argsort(kind="stable")]
+    order = rounded.argsort(kind="stable")
+    rows = rows[order]
     rounded = rounded[order]
-    (starts,) = ((np.arange(len(rows)) - np.searchsorted(rounded, rounded)) % most == 0).nonzero()
-    return rows, np.diff(starts, append=len(rows)), coefficients[rows[starts]]
+    place_among_equals = np.arange(len(rows)) - np.searchsorted(rounded, rounded)
+    starts = np.flatnonzero(place_among_equals % most == 0)
+    lengths = np.diff(starts, append=len(rows))
+    return Runs(rows=rows, lengths=lengths, coefficients=coefficients[rows[starts]])
 
 
 def stacked(arrays: Sequence[np.ndarray]) -> np.ndarray:
-    """Padded with zeros to one shape."""
+    """Stack the arrays, after padding them with zeros to one shape."""
     shape = np.max([array.shape for array in arrays], axis=0)
-    return np.array([np.pad(a, [(0, more) for more in shape - a.shape]) for a in arrays])
+    padded = []
+    for array in arrays:
+        padding = [(0, missing) for missing in shape - array.shape]
+        padded.append(np.pad(array, padding))
+    return np.array(padded)
 
 
-def around(sites: Sites, spins: Integers) -> np.ndarray:
-    """(sites, any): the spins (active, any) around the sites of cell 0, moved to every cell."""
+def in_every_cell(sites: Sites, spins: Integers) -> np.ndarray:
+    """(sites, any): the spins: (active, any) around the sites of cell 0, moved to every cell."""
     cells = sites.cell.cells
-    in_cell = sites.lattice.active * max(map(len, sites.choices))
-    homes, which = np.unique(spins // in_cell, return_inverse=True)
-    parts = np.array_split(cells, len(cells) * len(homes) // (1 << 20) + 1)
-    moved = np.vstack(
-        [sites.cell.number(part[:, None] + cells[homes]).astype(np.int32) for part in parts]
+    spins_per_cell = sites.lattice.active * sites.label_count
+    home_cells, in_cell = np.divmod(spins, spins_per_cell)
+    homes, which = np.unique(home_cells, return_inverse=True)
+    chunks = np.array_split(cells, len(cells) * len(homes) // _MOST_AT_ONCE + 1)
+    moved_homes = np.vstack(
+        [sites.cell.number(chunk[:, None] + cells[homes]).astype(np.int32) for chunk in chunks]
     )
-    found = moved[:, which.reshape(spins.shape)] * in_cell + (spins % in_cell).astype(np.int32)
-    kind = np.uint16 if len(cells) * in_cell < 1 << 16 else np.uint32
-    return np.asarray(found.reshape(len(sites), spins.shape[1]), kind)
+    moved = moved_homes[:, which.reshape(spins.shape)] * spins_per_cell + in_cell.astype(np.int32)
+    dtype = np.uint16 if len(cells) * spins_per_cell < 1 << 16 else np.uint32
+    return np.asarray(moved.reshape(len(sites), spins.shape[1]), dtype)

@@ -28,7 +28,7 @@ _OPERATIONS = {
 
 
 class Vector(types.Type):
-    """Of unsigned or floating-point numbers."""
+    """The numba type of LANES unsigned or floating-point numbers."""
 
     def __init__(self, dtype: Any) -> None:
         self.dtype = dtype
@@ -46,32 +46,36 @@ class _Model(models.PrimitiveModel):
 def aligned(values: np.ndarray) -> np.ndarray:
     """A copy that starts at a cache line."""
     room = np.empty(values.nbytes + _ALIGNMENT, np.uint8)
-    copy = room[-room.ctypes.data % _ALIGNMENT :][: values.nbytes].view(values.dtype)
+    start = -room.ctypes.data % _ALIGNMENT
+    copy = room[start : start + values.nbytes].view(values.dtype)
     copy[:] = values.ravel()
     return copy.reshape(values.shape)
 
 
-def _row(context: Any, builder: Any, signature: Any, given: Any) -> Any:
+def _row(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    """A pointer to a row, for an intrinsic whose first arguments are the array and the row."""
     array, number = signature.args[:2]
-    data = context.make_array(array)(context, builder, given[0]).data
+    data = context.make_array(array)(context, builder, arguments[0]).data
     rows = builder.bitcast(data, context.get_value_type(Vector(array.dtype)).as_pointer())
-    return builder.gep(rows, [context.cast(builder, given[1], number, types.uintp)])
+    return builder.gep(rows, [context.cast(builder, arguments[1], number, types.uintp)])
 
 
 @intrinsic
 def load(typing: Any, array: Any, row: Any) -> Any:
     """A row of a contiguous array: (any, LANES)."""
 
-    def emit(context: Any, builder: Any, signature: Any, given: Any) -> Any:
-        return builder.load(_row(context, builder, signature, given), align=1)
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.load(_row(context, builder, signature, arguments), align=1)
 
     return Vector(array.dtype)(array, row), emit
 
 
 @intrinsic
 def store(typing: Any, array: Any, row: Any, vector: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, given: Any) -> Any:
-        builder.store(given[2], _row(context, builder, signature, given), align=1)
+    """Write a vector into a row of a contiguous array: (any, LANES)."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        builder.store(arguments[2], _row(context, builder, signature, arguments), align=1)
 
     return types.void(array, row, Vector(array.dtype)), emit
 
@@ -80,10 +84,10 @@ def store(typing: Any, array: Any, row: Any, vector: Any) -> Any:
 def filled(typing: Any, number: Any) -> Any:
     """That number in every lane."""
 
-    def emit(context: Any, builder: Any, signature: Any, given: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         empty = context.get_value_type(signature.return_type)(None)
         index = ir.IntType(32)
-        first = builder.insert_element(empty, given[0], index(0))
+        first = builder.insert_element(empty, arguments[0], index(0))
         return builder.shuffle_vector(first, empty, ir.VectorType(index, LANES)(None))
 
     return Vector(number)(number), emit
@@ -93,9 +97,9 @@ def filled(typing: Any, number: Any) -> Any:
 def widened(typing: Any, vector: Any, kind: Any) -> Any:
     """The same numbers in a floating-point type, such as np.float32."""
 
-    def emit(context: Any, builder: Any, signature: Any, given: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         convert = builder.fpext if vector.is_float else builder.uitofp
-        return convert(given[0], context.get_value_type(signature.return_type))
+        return convert(arguments[0], context.get_value_type(signature.return_type))
 
     return Vector(kind.dtype)(vector, kind), emit
 
@@ -104,27 +108,32 @@ def widened(typing: Any, vector: Any, kind: Any) -> Any:
 def viewed(typing: Any, vector: Any, kind: Any) -> Any:
     """The same bits as another type."""
 
-    def emit(context: Any, builder: Any, signature: Any, given: Any) -> Any:
-        return builder.bitcast(given[0], context.get_value_type(signature.return_type))
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.bitcast(arguments[0], context.get_value_type(signature.return_type))
 
     return Vector(kind.dtype)(vector, kind), emit
 
 
 @intrinsic
 def if_positive(typing: Any, tested: Any, then: Any, otherwise: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, given: Any) -> Any:
-        test = ir.FCMPInstr(builder.block, "ogt", given[0], given[0].type(None))
+    """np.where(tested > 0, then, otherwise), lane by lane."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        test = ir.FCMPInstr(builder.block, "ogt", arguments[0], arguments[0].type(None))
         builder._insert(test)
-        return builder.select(test, *given[1:])
+        return builder.select(test, arguments[1], arguments[2])
 
     return then(tested, then, then), emit
 
 
 def _define(name: str, for_whole: str, for_float: str) -> None:
+    """Give vectors the operator `name` and its in-place form, by these LLVM instructions."""
+
     @intrinsic
     def apply(typing: Any, left: Any, right: Any) -> Any:
-        def emit(context: Any, builder: Any, signature: Any, given: Any) -> Any:
-            return getattr(builder, for_float if left.is_float else for_whole)(*given)
+        def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            instruction = for_float if left.is_float else for_whole
+            return getattr(builder, instruction)(*arguments)
 
         return left(left, left), emit
 
@@ -140,5 +149,5 @@ def _define(name: str, for_whole: str, for_float: str) -> None:
         overload(function, strict=False, jit_options={"forceinline": True})(choose)
 
 
-for _name, _instructions in _OPERATIONS.items():
-    _define(_name, *_instructions)
+for _name, (_for_whole, _for_float) in _OPERATIONS.items():
+    _define(_name, _for_whole, _for_float)

@@ -10,14 +10,14 @@ from matexplore.expansion.clusters import orbits
 from matexplore.expansion.lattice.canonical import canonical, primitive
 from matexplore.expansion.lattice.compositions import shares
 from matexplore.expansion.lattice.ordering import Ordering
-from matexplore.expansion.lattice.parent import Floats
+from matexplore.expansion.lattice.parent import Floats, Integers
 from matexplore.expansion.lattice.supercells import Supercell, turned
 from matexplore.expansion.model import ClusterExpansion
 from matexplore.thermo.engine.annealing import anneal
 from matexplore.thermo.engine.batch import batch_of
 from matexplore.thermo.engine.chains import System
-from matexplore.thermo.engine.sites import Sites
-from matexplore.thermo.free_energies.lower_hull import LowerHull
+from matexplore.thermo.engine.sites import CELL, Labels, Sites
+from matexplore.thermo.free_energies.lower_hull import LowerHull, plane_and_residuals
 from matexplore.thermo.free_energies.section import Section
 from matexplore.thermo.free_energies.symmetry import Occupations
 
@@ -31,7 +31,7 @@ _FLAT = 1e-4  # of the energies' range: an ordering that gains less on its neigh
 
 @dataclass(frozen=True, eq=False)
 class GroundState:
-    """x: (d,), and the `energy` of one mixing site, which no free energy there exceeds.
+    """A corner of the hull at 0 K. No free energy at its x: (d,) exceeds a site's `energy`.
 
     At a corner of the section that no small ordering has, a random alloy stands in, which has no
     `ordering`.
@@ -50,7 +50,10 @@ def find_ground_states(
     listed: list[Ordering],
     depth: float,
 ) -> list[GroundState]:
-    """`eci` gives a mixing site's energy. An annealed ordering counts if it is lower by `depth`."""
+    """The corners of the hull of the `listed` orderings and of annealed ones, by rising x.
+
+    `eci` gives a mixing site's energy. An annealed ordering counts if it is lower by `depth`.
+    """
     rng = np.random.default_rng(0)
     alloys = [_random_alloy(section, corner, rng) for corner in section.corners]
     orderings = [*listed, *alloys]
@@ -68,41 +71,52 @@ def find_ground_states(
             counts = sites.filling(section.region)
         except InputError:  # no neutral filling, say
             continue
-        slopes = np.tile(rng.permutation(hull.slopes), (_TRIES, 1))[:_MOST_CHAINS]
         system = System.of(model.space, eci, sites)
-        starts = np.array([sites.shuffled(counts, rng) for _ in slopes])
-        chains = batch_of(system, section.moves, starts, rng=rng)
-        labels = anneal(chains, _SWEEPS, mus=section.potentials(slopes))[0]
-        found = [sites.ordering(own) for own in labels]
-        found_x = section.x(shares(found))
-        found_energies = system.energies(labels) / len(sites)
-        (lower,) = (found_energies < hull.at(found_x) - depth).nonzero()
-        orderings += [primitive(found[row]) for row in lower]
-        x = np.vstack([x, found_x[lower]])
-        energies = np.append(energies, found_energies[lower])
+        labels = _annealed(system, section, hull, counts=counts, rng=rng)
+        annealed = [sites.ordering(row) for row in labels]
+        annealed_x = section.x(shares(annealed))
+        annealed_energies = system.energies(labels) / len(sites)
+        lower = np.flatnonzero(annealed_energies < hull.at(annealed_x) - depth)
+        orderings += [primitive(annealed[row]) for row in lower]
+        x = np.vstack([x, annealed_x[lower]])
+        energies = np.append(energies, annealed_energies[lower])
 
     states = []
     for row in sorted(_corners(x, energies, orderings), key=lambda row: x[row].tolist()):
         ordering = orderings[row]
+        energy = float(energies[row])
         if ordering in alloys:
             occupations = random_occupations(section, section.corners[alloys.index(ordering)])
-            states.append(GroundState(occupations, x=x[row], energy=float(energies[row])))
+            states.append(GroundState(occupations, x=x[row], energy=energy))
             continue
-        ordering = ordering if section.unit.frozen else canonical(ordering)
-        occupations = Occupations.of(ordering)
-        states.append(GroundState(occupations, x[row], float(energies[row]), ordering))
+        if not section.unit.frozen:
+            ordering = canonical(ordering)
+        states.append(
+            GroundState(Occupations.of(ordering), x=x[row], energy=energy, ordering=ordering)
+        )
     return states
+
+
+def _annealed(
+    system: System, section: Section, hull: LowerHull, counts: Integers, rng: np.random.Generator
+) -> Labels:
+    """(chains, sites): the best labels of chains that are annealed at the slopes of the facets."""
+    slopes = np.tile(rng.permutation(hull.slopes), (_TRIES, 1))[:_MOST_CHAINS]
+    starts = np.array([system.sites.shuffled(counts, rng) for _ in slopes])
+    chains = batch_of(system, section.moves, starts, rng=rng)
+    labels, _ = anneal(chains, _SWEEPS, mus=section.potentials(slopes))
+    return labels
 
 
 def random_occupations(section: Section, slots: Floats) -> Occupations:
     """The disordered phase with these shares of the mixing sites, slots: (slots,)."""
     unit = section.unit
-    labels = max(map(len, unit.choices))
+    labels = unit.label_count
     by_sublattice = np.zeros((len(unit.choices), labels))
     for sublattice, row in enumerate(by_sublattice):
-        own = slots[unit.sublattices == sublattice]
-        row[: len(own)] = own / own.sum()
-    mobile = by_sublattice[unit.sublattices[unit.first_slots]]
+        slot_shares = slots[unit.sublattices == sublattice]
+        row[: len(slot_shares)] = slot_shares / slot_shares.sum()
+    mobile = by_sublattice[unit.site_sublattices]
     frozen = np.eye(labels)[unit.with_frozen(np.zeros(len(unit), np.uint8))]
     return Occupations.exact(unit, np.where(unit.is_frozen[:, None], frozen, mobile))
 
@@ -116,17 +130,18 @@ def coupled_axes(model: ClusterExpansion) -> np.ndarray:
         is_used = eci[space.orders == order] > 1e-5 * eci[space.orders > 1].max(initial=0)
         if is_used.any():
             members = orbits.members(space.lattice, block[is_used])[0]
-            axes |= np.ptp(members[..., :3], axis=1).any(0)
+            axes |= np.ptp(members[..., CELL], axis=1).any(0)
     if space.ewald or not axes.any():
         return np.ones(3, bool) if space.lattice.vacuum is None else space.lattice.vacuum == 0
     return axes
 
 
 def _random_alloy(section: Section, corner: Floats, rng: np.random.Generator) -> Ordering:
-    """In the smallest cell that has this composition."""
+    """A random filling of the smallest cell that has the shares corner: (slots,)."""
     unit = section.unit
-    counts = np.outer(range(1, 10_000), corner * len(unit))
-    repeats = int(abs(counts - counts.round()).max(1).round(6).argmin()) + 1
+    counts = np.outer(range(1, 10_000), corner * len(unit))  # by the number of repeats
+    rounding_errors = abs(counts - counts.round()).max(1)
+    repeats = int(rounding_errors.round(6).argmin()) + 1
     along = np.argmin(abs(section.lattice.vacuum)) if section.lattice.vacuum is not None else 0
     matrix = unit.cell.matrix
     matrix[along] *= repeats
@@ -135,8 +150,12 @@ def _random_alloy(section: Section, corner: Floats, rng: np.random.Generator) ->
 
 
 def _annealed_cells(section: Section, axes: np.ndarray) -> list[Supercell]:
-    """Smallest first. n repeats along each axis hold every ordering of that period."""
-    lattice, unit = section.lattice, section.unit
+    """The cells to anneal in, smallest first.
+
+    One of n repeats along each axis holds every ordering of that period.
+    """
+    lattice = section.lattice
+    unit = section.unit
     repeats = range(1, _REPEATS.stop) if unit.frozen else _REPEATS
     shapes = (np.where(axes, n, 1) for n in product(repeats, repeat=3) if len(set(n)) < 3)
     cells = {Supercell.of((shape[:, None] * unit.cell.matrix).tolist()) for shape in shapes}
@@ -148,15 +167,18 @@ def _annealed_cells(section: Section, axes: np.ndarray) -> list[Supercell]:
 
 
 def _corners(x: Floats, energies: Floats, orderings: list[Ordering]) -> list[int]:
-    """The hull's vertices. Of orderings that are equally low, the smallest and first is taken."""
-    design = np.c_[x, np.ones(len(x))]
-    rest = energies - design @ np.linalg.lstsq(design, energies, rcond=None)[0]
-    margin = _FLAT * np.ptp(rest) + 1e-9 * abs(energies).max() or 1.0
+    """The rows of the hull's vertices. Of equally low orderings, the smallest and first wins."""
+    _, residuals = plane_and_residuals(x, energies)
+    margin = _FLAT * np.ptp(residuals) + 1e-9 * abs(energies).max()
+    if margin == 0:
+        margin = 1.0
     sizes = [ordering.supercell.size for ordering in orderings]
     ranks = np.argsort(np.argsort(sizes, kind="stable")) / len(sizes)
+    rounded_energies = (residuals / margin * 100).round()
+    best_first = np.lexsort((ranks, rounded_energies))
+    _, first_at_each_x = np.unique(x[best_first].round(9), axis=0, return_index=True)
+    lowest = best_first[first_at_each_x]
     # A slight dome lifts the points that lie in a facet off it.
-    tilted = rest + margin * (ranks - 10 * np.square(x).sum(1)) / 10
-    levels = (rest / margin * 100).round()
-    order = np.lexsort((ranks, levels))
-    lowest = order[np.unique(x[order].round(9), axis=0, return_index=True)[1]]
-    return sorted(lowest[LowerHull.of(x[lowest], tilted[lowest]).corners].tolist())
+    domed = residuals + margin * (ranks - 10 * np.square(x).sum(1)) / 10
+    hull = LowerHull.of(x[lowest], domed[lowest])
+    return sorted(lowest[hull.corners].tolist())

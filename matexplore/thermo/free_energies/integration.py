@@ -28,31 +28,31 @@ _SHAPE_ERROR = 0.1  # of what the rule of an exponential adds to the lower end's
 
 @dataclass(frozen=True, eq=False)
 class GrandPotentials:
-    """In kT for one mixing site. values: (states,); covariance: (states, states)"""
+    """Their values: (states,) and covariance: (states, states), in kT for one mixing site."""
 
     values: Floats
     covariance: Floats
 
 
-def place(state: State) -> Floats:
-    """(d,): it moves on along a phase both where x stands still and where the field does."""
+def position(state: State) -> Floats:
+    """(d,): a coordinate along a phase, which moves on even where x or the field stands still."""
     return state.x + _FIELD_WEIGHT * state.field
 
 
 def integrate(
     states: Sequence[State], anchors: Mapping[State, tuple[float, float]]
 ) -> GrandPotentials:
-    """`anchors` has the grand potential and its error, for some of the states."""
+    """Fit the states' grand potentials. `anchors` has one and its error for some of them."""
     guesses = np.array([state.grand_energy - state.occupations.entropy for state in states])
-    errors = np.array([state.occupations.entropy + state.errors[-1] for state in states])
+    errors = np.array([state.occupations.entropy + state.grand_energy_error for state in states])
     precision = np.diag(1 / (errors**2 + _EXACT**2))
-    pull = np.zeros(len(states))  # the unknowns are the corrections to the guesses
+    right_side = np.zeros(len(states))  # the unknowns are the corrections to the guesses
     for row, state in enumerate(states):
         if state in anchors:
             value, error = anchors[state]
             weight = 1 / (error**2 + _EXACT**2)
             precision[row, row] += weight
-            pull[row] += weight * (value - guesses[row])
+            right_side[row] += weight * (value - guesses[row])
     for first, second in _neighbours(states):
         change, error = step_between(states[first], states[second])
         weight = 1 / (error**2 + _EXACT**2)
@@ -60,69 +60,74 @@ def integrate(
         precision[second, second] += weight
         precision[first, second] -= weight
         precision[second, first] -= weight
-        force = weight * (change - guesses[second] + guesses[first])
-        pull[first] -= force
-        pull[second] += force
+        weighted_misfit = weight * (change - guesses[second] + guesses[first])
+        right_side[first] -= weighted_misfit
+        right_side[second] += weighted_misfit
     covariance = cho_solve(cho_factor(precision), np.eye(len(states)))
-    return GrandPotentials(values=guesses + covariance @ pull, covariance=covariance)
+    return GrandPotentials(values=guesses + covariance @ right_side, covariance=covariance)
 
 
 def step_between(one: State, other: State) -> tuple[float, float]:
-    """The change of the grand potential, and its error.
+    """The change of the grand potential, -(the integral of x d field), and its error.
 
     Along the step, x is taken to change like an exponential with the slopes of its ends. That is
     exact for dilute defects, and for a short step it is the corrected trapezoidal rule.
     """
     step = other.field - one.field
     rise = float(step @ (other.x - one.x))
-    first_slope, last_slope = (float(step @ own.response[:-1] @ step) for own in (one, other))
+    first_slope = float(step @ one.susceptibility @ step)
+    last_slope = float(step @ other.susceptibility @ step)
     rate = float(np.clip((last_slope - first_slope) / max(rise, 1e-12), -500, 500))
+    # The part of its rise that x has made, on average over the step.
     part = 1 / rate - 1 / np.expm1(rate) if abs(rate) > 1e-3 else 0.5
     change = -(step @ one.x + part * rise)
 
-    noise = np.linalg.norm(step * np.hypot((1 - part) * one.errors[:-1], part * other.errors[:-1]))
-    shape = _SHAPE_ERROR * rise * min(part, 1 - part) * min(abs(rate), 1)
+    noise = np.linalg.norm(step * np.hypot((1 - part) * one.x_errors, part * other.x_errors))
+    shape_error = abs(_SHAPE_ERROR * rise * min(part, 1 - part) * min(abs(rate), 1))
     # Where x rises less than either slope says, it stands still somewhere between.
     standstill = max(1 - rise / max(min(first_slope, last_slope), 1e-12), 0)
-    shape = abs(shape) + abs(rise) * min(standstill, 1) ** 2 / 3
-    shape += abs(rise) * min(distance(one, other) / _FAR, 1) ** 3 / 3
+    shape_error += abs(rise) * min(standstill, 1) ** 2 / 3
+    shape_error += abs(rise) * min(distance(one, other) / _FAR, 1) ** 3 / 3
     jump = jumps(one, other)
-    unknown_place = np.linalg.norm(jump[:-1]) * np.linalg.norm(step) / 3
+    place_of_jump = np.linalg.norm(jump[:-1]) * np.linalg.norm(step) / 3
     hysteresis = jump @ jump / 2
     if one.symmetry != other.symmetry:  # one may be metastable, by as much as their energies differ
         fluctuations = np.sqrt((one.covariance + other.covariance).diagonal() / 2)
         hysteresis += np.linalg.norm((jump - fluctuations).clip(min=0))
     # A state's noise enters the steps on both of its sides.
-    return float(change), math.hypot(2**0.5 * noise, shape, unknown_place, hysteresis)
+    return float(change), math.hypot(2**0.5 * noise, shape_error, place_of_jump, hysteresis)
 
 
 def _neighbours(states: Sequence[State]) -> set[tuple[int, int]]:
-    """Those of one symmetry, and those across what may be a continuous transition."""
-    places = np.array([place(state) for state in states])
+    """The pairs of neighbouring rows, in one symmetry or across a continuous transition.
+
+    A transition counts as one that may be continuous if one symmetry is a subgroup of the other.
+    """
+    positions = np.array([position(state) for state in states])
     groups: dict[Symmetry, list[int]] = {}
     for row, state in enumerate(states):
         groups.setdefault(state.symmetry, []).append(row)
     pairs = set()
     for rows in groups.values():
-        pairs |= {(rows[a], rows[b]) for a, b in _adjacent(places[rows])}
+        pairs |= {(rows[a], rows[b]) for a, b in _adjacent(positions[rows])}
     lattice = states[0].occupations.lattice
-    trees = {symmetry: KDTree(places[rows]) for symmetry, rows in groups.items()}
+    trees = {symmetry: KDTree(positions[rows]) for symmetry, rows in groups.items()}
     for low, high in permutations(groups, 2):
         if is_subgroup(lattice, low, high):
-            nearest = trees[high].query(places[groups[low]])[1]
-            back = trees[low].query(places[groups[high]])[1]
-            mutual = np.flatnonzero(back[nearest] == np.arange(len(nearest)))
+            nearest = trees[high].query(positions[groups[low]])[1]
+            nearest_back = trees[low].query(positions[groups[high]])[1]
+            mutual = np.flatnonzero(nearest_back[nearest] == np.arange(len(nearest)))
             pairs |= {(groups[low][n], groups[high][nearest[n]]) for n in mutual}
     return pairs
 
 
-def _adjacent(places: Floats) -> set[tuple[int, ...]]:
-    """The edges of their Delaunay triangulation."""
-    if places.shape[1] == 1:
-        return set(pairwise(places[:, 0].argsort().tolist()))
-    if len(places) <= places.shape[1] + 1:
-        return set(combinations(range(len(places)), 2))
+def _adjacent(positions: Floats) -> set[tuple[int, ...]]:
+    """The pairs of rows that an edge of the Delaunay triangulation of the positions joins."""
+    if positions.shape[1] == 1:
+        return set(pairwise(positions[:, 0].argsort().tolist()))
+    if len(positions) <= positions.shape[1] + 1:
+        return set(combinations(range(len(positions)), 2))
     # Far out in the field only the direction matters, and the near points need the digits.
-    simplices = Delaunay(np.arcsinh(places - np.median(places, axis=0)), qhull_options="QJ Qbb")
-    triangles = np.sort(simplices.simplices).tolist()
+    compressed = np.arcsinh(positions - np.median(positions, axis=0))
+    triangles = np.sort(Delaunay(compressed, qhull_options="QJ Qbb").simplices).tolist()
     return {pair for triangle in triangles for pair in combinations(triangle, 2)}

@@ -13,25 +13,26 @@ from matexplore.expansion.lattice.supercells import Supercell
 from matexplore.parallel import cluster, on_threads, spread
 from matexplore.resume import FinishedParts
 from matexplore.thermo.engine.batch import batch_of, has_vector_kernel
-from matexplore.thermo.engine.chains import Chains, card_for
+from matexplore.thermo.engine.chains import Chains, gpu_for
 from matexplore.thermo.engine.lockstep import Lockstep
+from matexplore.thermo.engine.series import COUNTS, ENERGY
 from matexplore.thermo.engine.vectors import LANES
 from matexplore.thermo.free_energies.cells import Cell, Cells
-from matexplore.thermo.free_energies.pinning import NODES, grand_potentials
 from matexplore.thermo.free_energies.section import Section
 from matexplore.thermo.free_energies.states import State
 from matexplore.thermo.free_energies.symmetry import Occupations
+from matexplore.thermo.sampling.pinning import NODES, grand_potentials
 
 _BLOCKS = 8  # of a run, from whose means come its errors
 _SNAPSHOTS = 16  # of a run, from which comes its symmetry
 _DRIFT = 2  # the blocks' means may spread so many times as far as the values within one
 _SINGLE_CHAINS = 12  # in a batch without the vector kernel, so that threads share the work
-_CARD_CHAINS = 2048
+_GPU_CHAINS = 2048
 
 
 @dataclass(frozen=True)
 class Effort:
-    """The first third of the `sweeps` is left for a chain to settle.
+    """The size of a run's cell, and its length. A third of the `sweeps` is left for it to settle.
 
     Its symmetry is taken as from a run of `watched` sweeps at the end. Over a longer time one
     domain may give way to another, and their order would cancel.
@@ -70,28 +71,33 @@ class Batch:
 
     @property
     def mus(self) -> Floats:
-        """(runs, species)"""
+        """(runs, species): the chemical potentials of each run."""
         return self.section.potentials(np.array([run.field / run.beta for run in self.runs]))
 
     def started(self, rng: np.random.Generator) -> Chains | Lockstep:
+        """A chain for each run, which begins in its phase."""
         system = self.cell.system
         drawn = [run.start.drawn(system.sites, rng) for run in self.runs]
-        labels = np.array([self.section.placed(system.sites, own, rng) for own in drawn])
+        labels = np.array([self.section.placed(system.sites, row, rng) for row in drawn])
         return batch_of(system, self.section.moves, labels, rng=rng, device=self.device)
 
     def sampled(self, chains: Chains | Lockstep, sweeps: int) -> Floats:
-        """(runs, sweeps, d + 1): x and the grand energy."""
-        betas, mus = self.betas, self.mus
+        """Advance the chains, and return x and the grand energy in kT: (runs, sweeps, d + 1)."""
+        betas = self.betas
+        mus = self.mus
         series = chains.run(sweeps, betas=betas, mus=mus) / len(self.cell.system.sites)
-        grand_energies = series[..., 0] - np.einsum("cns,cs->cn", series[..., 2:], mus)
-        return np.dstack([self.section.x(series[..., 2:]), grand_energies * betas[:, None]])
+        grand_energies = series[..., ENERGY] - np.einsum("cns,cs->cn", series[..., COUNTS], mus)
+        return np.dstack([self.section.x(series[..., COUNTS]), grand_energies * betas[:, None]])
 
 
 Work = Callable[[Batch], list[Any]]
 
 
 class Sampler:
-    """It gives the same results on any number of cores, and keeps each batch's in `finished`."""
+    """Runs chains in batches, with the same results on any number of cores.
+
+    Each batch's results are kept in `finished`.
+    """
 
     def __init__(
         self,
@@ -110,23 +116,25 @@ class Sampler:
         self._device = device
         self._batches = 0
         self._width = _SINGLE_CHAINS
-        if card_for(device):
-            self._width = _CARD_CHAINS
+        if gpu_for(device):
+            self._width = _GPU_CHAINS
         elif has_vector_kernel(section.moves, device):
             self._width = LANES
 
     def states(self, runs: Sequence[Run]) -> list[State | None]:
-        """None for a chain that did not stay in any one phase."""
-        found = self.results(_averages, runs)
-        return [own and self._state(run, own) for run, own in zip(runs, found, strict=True)]
+        """The state that each run reaches; None for a chain that did not stay in any one phase."""
+        return [
+            None if averages is None else self._state(run, averages)
+            for run, averages in zip(runs, self.results(_averages, runs), strict=True)
+        ]
 
     def anchors(self, runs: Sequence[Run]) -> list[tuple[float, float]]:
-        """The grand potential of each, in kT, and its error."""
-        found = self.results(_anchors, runs, chains_each=NODES)
-        return [(value, error) for value, error in found]
+        """The grand potential of each run by pinning, in kT, and its error."""
+        results = self.results(_anchors, runs, chains_each=NODES)
+        return [(value, error) for value, error in results]
 
     def batch(self, runs: Sequence[Run], effort: Effort) -> Batch:
-        """With random numbers of its own. The cell is that of the first run's phase."""
+        """A batch with random numbers of its own, in the cell of the first run's phase."""
         self._batches += 1
         return Batch(
             section=self.section,
@@ -139,9 +147,9 @@ class Sampler:
         )
 
     def done(self, work: Work, batches: Sequence[Batch]) -> list[Any]:
-        """`work` of each batch, which must return what JSON can hold."""
-        each = spread if cluster() else on_threads
-        return list(each(partial(_unless_finished, work, self._finished), batches))
+        """Do `work` on each batch, in parallel. It must return what JSON can hold."""
+        parallel_map = spread if cluster() else on_threads
+        return list(parallel_map(partial(_unless_finished, work, self._finished), batches))
 
     def results(self, work: Work, runs: Sequence[Run], chains_each: int = 1) -> list[Any]:
         """For each run, its part of what `work` returns for its batch."""
@@ -151,66 +159,53 @@ class Sampler:
             cell = self.cells.holding(run.start.unit, self.efforts[run.level].sites)
             groups.setdefault((cell, run.level), []).append(run)
         batches = [
-            self.batch(own[first : first + width], self.efforts[level])
-            for (_, level), own in groups.items()
-            for first in range(0, len(own), width)
+            self.batch(group[first : first + width], self.efforts[level])
+            for (_, level), group in groups.items()
+            for first in range(0, len(group), width)
         ]
         results: dict[Run, Any] = {}
-        for batch, found in zip(batches, self.done(work, batches), strict=True):
-            results.update(zip(batch.runs, found, strict=True))
+        for batch, of_batch in zip(batches, self.done(work, batches), strict=True):
+            results.update(zip(batch.runs, of_batch, strict=True))
         return [results[run] for run in runs]
 
-    def _state(self, run: Run, found: dict[str, Any]) -> State:
+    def _state(self, run: Run, averages: dict[str, Any]) -> State:
         occupations = Occupations(
             lattice=self.section.lattice,
-            unit=Supercell(*found["unit"]),
-            shares=np.array(found["shares"]),
-            orbits=tuple(found["orbits"]),
+            unit=Supercell(*averages["unit"]),
+            shares=np.array(averages["shares"]),
+            orbits=tuple(averages["orbits"]),
         )
         return State(
             occupations=occupations,
             field=run.field,
-            means=np.array(found["means"]),
-            errors=np.array(found["errors"]),
-            covariance=np.array(found["covariance"]),
-            sites=found["sites"],
+            means=np.array(averages["means"]),
+            errors=np.array(averages["errors"]),
+            covariance=np.array(averages["covariance"]),
+            sites=averages["sites"],
             level=run.level,
-            is_critical=found["is_critical"],
+            is_critical=averages["is_critical"],
         )
 
 
 def _unless_finished(work: Work, finished: FinishedParts, batch: Batch) -> Any:
+    """The result of `work` on the batch, which is taken from `finished` if it is there."""
     part = batch.seed, batch.runs  # another processor's rounding may have led to other runs
-    if (found := finished.recall(part)) is None:
-        found = work(batch)
-        finished.keep(part, found)
-    return found
+    if (result := finished.recall(part)) is None:
+        result = work(batch)
+        finished.keep(part, result)
+    return result
 
 
 def _averages(batch: Batch) -> list[dict[str, Any] | None]:
-    chains = batch.started(np.random.default_rng(batch.seed))
-    sites = batch.cell.system.sites
-    settling = batch.sweeps // 3
-    length = max((batch.watched - batch.watched // 3) // _SNAPSHOTS, 1)
-    unwatched = max(batch.sweeps - settling - _SNAPSHOTS * length, 0) // _BLOCKS * _BLOCKS
-    batch.sampled(chains, settling)
-    parts = [batch.sampled(chains, unwatched)]
-    counts = np.zeros((2, max(map(len, sites.choices)), len(batch.runs), len(sites)), np.uint8)
-    for half in counts:
-        for _ in range(_SNAPSHOTS // 2):
-            parts.append(batch.sampled(chains, length))
-            labels = chains.labels
-            for label, own in enumerate(half):
-                own += labels == label
-    halves = counts.transpose(2, 0, 3, 1) / np.float32(_SNAPSHOTS / 2)
+    """What makes a `State` of each run; None if it has no one phase, or still drifts."""
+    series, halves = _series_and_occupations(batch)
     phases = batch.cell.phases(halves)
-
-    series = np.hstack(parts)
+    size = len(batch.cell.system.sites)
     blocks = series.reshape(len(series), _BLOCKS, -1, series.shape[2])
-    between = blocks.mean(2).std(1, ddof=1)
-    within = np.median(blocks.std(2, ddof=1), axis=1)
-    few_atoms = 4 / len(sites)  # a rare defect comes and goes without a drift
-    is_steady = (between <= _DRIFT * within + few_atoms).all(1)
+    between_blocks = blocks.mean(2).std(1, ddof=1)
+    within_blocks = np.median(blocks.std(2, ddof=1), axis=1)
+    few_atoms = 4 / size  # a rare defect comes and goes without a drift
+    is_steady = (between_blocks <= _DRIFT * within_blocks + few_atoms).all(1)
     results: list[dict[str, Any] | None] = [None] * len(series)
     for row, phase in enumerate(phases):
         if phase is not None and is_steady[row]:
@@ -220,18 +215,42 @@ def _averages(batch: Batch) -> list[dict[str, Any] | None]:
                 "orbits": phase.occupations.orbits,
                 "is_critical": phase.is_critical,
                 "means": series[row].mean(0).tolist(),
-                "errors": (between[row] / _BLOCKS**0.5).tolist(),
+                "errors": (between_blocks[row] / _BLOCKS**0.5).tolist(),
                 "covariance": np.cov(series[row].T).tolist(),
-                "sites": len(sites),
+                "sites": size,
             }
     return results
+
+
+def _series_and_occupations(batch: Batch) -> tuple[Floats, Floats]:
+    """Run the chains. Returns their series once settled, and their mean occupations.
+
+    Those are (runs, 2, sites, labels), from the two halves of the watched sweeps.
+    """
+    chains = batch.started(np.random.default_rng(batch.seed))
+    sites = batch.cell.system.sites
+    settling = batch.sweeps // 3
+    snapshot_sweeps = max((batch.watched - batch.watched // 3) // _SNAPSHOTS, 1)
+    unwatched = max(batch.sweeps - settling - _SNAPSHOTS * snapshot_sweeps, 0)
+    unwatched -= unwatched % _BLOCKS
+    batch.sampled(chains, settling)
+    parts = [batch.sampled(chains, unwatched)]
+    counts = np.zeros((2, sites.label_count, len(batch.runs), len(sites)), np.uint8)
+    for half in range(2):
+        for _ in range(_SNAPSHOTS // 2):
+            parts.append(batch.sampled(chains, snapshot_sweeps))
+            labels = chains.labels
+            for label in range(sites.label_count):
+                counts[half, label] += labels == label
+    halves = counts.transpose(2, 0, 3, 1) / np.float32(_SNAPSHOTS / 2)
+    return np.hstack(parts), halves
 
 
 def _anchors(batch: Batch) -> list[list[float]]:
     rng = np.random.default_rng(batch.seed)
     chains = batch.started(rng)
     batch.sampled(chains, batch.sweeps // 6)
-    found = grand_potentials(
+    potentials = grand_potentials(
         batch.cell.system,
         batch.section.moves,
         patterns=chains.labels,
@@ -241,4 +260,4 @@ def _anchors(batch: Batch) -> list[list[float]]:
         rng=rng,
         device=batch.device,
     )
-    return list((found * batch.betas[:, None]).tolist())
+    return list((potentials * batch.betas[:, None]).tolist())

@@ -5,7 +5,6 @@ is mu / kT if the species can sit on every site. A state's grand energy is E / k
 """
 
 from dataclasses import dataclass, replace
-from itertools import permutations
 from typing import Self
 
 import numpy as np
@@ -16,20 +15,19 @@ from matexplore.thermo.free_energies.symmetry import Occupations, Symmetry, is_s
 
 @dataclass(frozen=True, eq=False)
 class State:
-    """means, errors: (d + 1,) are of x and then of the grand energy.
+    """The averages of one run in one phase.
 
-    covariance: (d + 1, d + 1) is that of their fluctuations, in a cell of so many `sites`. `level`
-    is that of the effort spent on it. It `is_critical` if some other order has nearly spread
-    through the cell, as near a continuous transition, where a chain settles only slowly.
+    A state `is_critical` if some other order has nearly spread through the cell, as near a
+    continuous transition, where a chain settles only slowly.
     """
 
     occupations: Occupations
-    field: Floats
-    means: Floats
-    errors: Floats
-    covariance: Floats
-    sites: int
-    level: int
+    field: Floats  # (d,)
+    means: Floats  # (d + 1,): of x, and then of the grand energy
+    errors: Floats  # (d + 1,): of those means
+    covariance: Floats  # (d + 1, d + 1): of their fluctuations
+    sites: int  # of the cell
+    level: int  # the number of the `Effort` that was spent on it
     is_critical: bool = False
 
     @property
@@ -41,6 +39,14 @@ class State:
         return float(self.means[-1])
 
     @property
+    def x_errors(self) -> Floats:
+        return self.errors[:-1]
+
+    @property
+    def grand_energy_error(self) -> float:
+        return float(self.errors[-1])
+
+    @property
     def symmetry(self) -> Symmetry:
         return self.occupations.symmetry
 
@@ -50,7 +56,12 @@ class State:
         return self.sites * self.covariance[:, :-1]
 
     @property
-    def blur(self) -> float:
+    def susceptibility(self) -> Floats:
+        """(d, d): the slopes of x against the field."""
+        return self.response[:-1]
+
+    @property
+    def fluctuation(self) -> float:
         """How far the composition fluctuates. No cell of this size can resolve less."""
         return float(np.sqrt(self.covariance[:-1, :-1].trace()))
 
@@ -67,13 +78,13 @@ class State:
 
 
 def coexist(one: State, other: State, least: float) -> bool:
-    """Whether they are two settled phases, at a `separation` of at least so much."""
+    """Whether they are two settled phases, whose `separation` is at least `least`."""
     is_unsettled = (one.is_critical or other.is_critical) and _are_related(one, other)
     return not is_unsettled and separation(one, other) >= least
 
 
-def lags(state: State, other: State) -> bool:
-    """Whether order has nearly spread through its cell, and the other has order throughout.
+def is_still_ordering(state: State, other: State) -> bool:
+    """Whether order has nearly spread through the cell of `state`, and `other` has it throughout.
 
     Order spreads slowly from many nuclei, so such a chain has not yet settled.
     """
@@ -84,12 +95,15 @@ def lags(state: State, other: State) -> bool:
 def _are_related(one: State, other: State) -> bool:
     """Whether one could turn into the other little by little."""
     lattice = one.occupations.lattice
-    orders = permutations([one.symmetry, other.symmetry])
-    return one.symmetry == other.symmetry or any(is_subgroup(lattice, *own) for own in orders)
+    return (
+        one.symmetry == other.symmetry
+        or is_subgroup(lattice, low=one.symmetry, high=other.symmetry)
+        or is_subgroup(lattice, low=other.symmetry, high=one.symmetry)
+    )
 
 
 def distance(one: State, other: State) -> float:
-    """In composition."""
+    """How far apart two states are in composition."""
     return float(np.linalg.norm(one.x - other.x))
 
 
@@ -98,8 +112,9 @@ def jumps(one: State, other: State) -> Floats:
     step = other.field - one.field
     change = other.means - one.means
     change[-1] += step @ (one.x + other.x) / 2  # both grand energies at the field between
-    expected = np.array([one.response @ step, other.response @ step, 0 * change])
-    return np.asarray(abs(change - change.clip(expected.min(0), expected.max(0))))
+    expected = np.array([one.response @ step, other.response @ step, np.zeros_like(change)])
+    explained = change.clip(expected.min(0), expected.max(0))
+    return np.asarray(abs(change - explained))
 
 
 def separation(one: State, other: State) -> float:

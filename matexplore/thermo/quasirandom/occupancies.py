@@ -18,7 +18,7 @@ _ROUNDING = 0.01  # of an occupancy, which is about as well as a refinement know
 
 
 def lattice_to_fill(lattice: ParentLattice, concentrations: Mapping[str, Any]) -> ParentLattice:
-    """The one with the file's occupancies, unless the user asks for another composition."""
+    """The lattice with the file's occupancies, unless the user asks for another composition."""
     occupied = lattice if lattice.occupancies else lattice.occupied
     if occupied is None:
         return lattice
@@ -27,7 +27,8 @@ def lattice_to_fill(lattice: ParentLattice, concentrations: Mapping[str, Any]) -
     if all(abs(share - stated[name]) <= TYPED for name, (share, _) in asked.items()):
         return occupied
     contents = set(zip(occupied.species, occupied.occupancies or (), strict=True))
-    if occupied is lattice or len(contents) > len(set(occupied.species)):
+    differs_by_site = len(contents) > len(set(occupied.species))
+    if occupied is lattice or differs_by_site:
         shown = ", ".join(f"{name}={stated[name]:.4g}" for name in asked)
         raise InputError(
             f"the lattice's occupancies are set site by site, and come to {shown}; for another "
@@ -37,7 +38,7 @@ def lattice_to_fill(lattice: ParentLattice, concentrations: Mapping[str, Any]) -
 
 
 def slot_counts(sites: Sites, concentrations: Mapping[str, Any]) -> Integers:
-    """(slots,). Occupancies stand in for the concentrations that these leave open."""
+    """(slots,): the atoms in each. Occupancies stand in where `concentrations` leave it open."""
     lattice = sites.lattice
     neutral = Region.neutral(lattice)
     if lattice.occupancies:
@@ -46,14 +47,17 @@ def slot_counts(sites: Sites, concentrations: Mapping[str, Any]) -> Integers:
             log.warning("with these occupancies the cell is not neutral")
         return counts
     try:
-        return sites.fixed(neutral.equal, concentrations)
+        return sites.fixed_counts(neutral.equal, concentrations)
     except InputError:
         if lattice.occupied is None:
             raise
     named = single_shares(lattice, concentrations).keys()
-    changed = {name for choice in sites.choices if named & set(choice) for name in choice}
+    changed: set[str] = set()  # the species of each sublattice for which one is named
+    for choice in sites.choices:
+        if named & set(choice):
+            changed.update(choice)
     kept = {name: x for name, x in _mean_shares(lattice.occupied).items() if name not in changed}
-    return sites.fixed(neutral.equal, {**kept, **concentrations})
+    return sites.fixed_counts(neutral.equal, {**kept, **concentrations})
 
 
 def _mean_shares(lattice: ParentLattice) -> dict[str, float]:
@@ -67,23 +71,29 @@ def _mean_shares(lattice: ParentLattice) -> dict[str, float]:
 
 
 def _rounded_occupancies(sites: Sites) -> Integers:
-    """By largest remainders, so that each sublattice is full."""
-    rooms = np.bincount(sites.sublattices[sites.first_slots])
-    found = []
-    for names, shares, room in zip(sites.choices, sites.occupancies, rooms, strict=True):
-        stated = ",".join(f"{name}={share:g}" for name, share in zip(names, shares, strict=True))
-        if abs(sum(shares) - 1) > 1.5 * _ROUNDING:
-            raise InputError(f"the occupancies {stated} do not add up to 1; add Vac for vacancies")
-        exact = room * np.array(shares) / sum(shares)
-        counts = np.floor(exact).astype(int)
-        counts[np.argsort(counts - exact, kind="stable")[: room - counts.sum()]] += 1
-        miss = abs(counts - exact).max() / room
-        if round(miss, 9) > _ROUNDING or (exact[counts == 0] > 0).any():
-            raise InputError(
-                f"{room} sites cannot have the occupancies {stated}; choose a supercell in which "
-                "they are whole numbers of sites"
-            )
-        if miss > TYPED:
-            log.warning("%s is rounded to %s atoms", stated, ":".join(map(str, counts)))
-        found.append(counts)
-    return np.concatenate(found)
+    """(slots,): the occupancies as whole numbers of atoms."""
+    sizes = np.bincount(sites.site_sublattices)
+    sublattices = zip(sites.choices, sites.occupancies, sizes, strict=True)
+    return np.concatenate([_rounded(names, shares, size) for names, shares, size in sublattices])
+
+
+def _rounded(names: tuple[str, ...], shares: tuple[float, ...], size: int) -> Integers:
+    """The counts that fill a sublattice of `size` sites, by the method of largest remainders."""
+    stated = ",".join(f"{name}={share:g}" for name, share in zip(names, shares, strict=True))
+    if abs(sum(shares) - 1) > 1.5 * _ROUNDING:
+        raise InputError(f"the occupancies {stated} do not add up to 1; add Vac for vacancies")
+    exact = size * np.array(shares) / sum(shares)
+    counts = np.floor(exact).astype(int)
+    by_remainder = np.argsort(counts - exact, kind="stable")
+    counts[by_remainder[: size - counts.sum()]] += 1
+
+    largest_error = abs(counts - exact).max() / size
+    loses_species = (exact[counts == 0] > 0).any()
+    if round(largest_error, 9) > _ROUNDING or loses_species:
+        raise InputError(
+            f"{size} sites cannot have the occupancies {stated}; choose a supercell in which "
+            "they are whole numbers of sites"
+        )
+    if largest_error > TYPED:
+        log.warning("%s is rounded to %s atoms", stated, ":".join(map(str, counts)))
+    return counts

@@ -1,9 +1,10 @@
 """The ground state of a supercell at given conditions, from which one chain of a state starts."""
 
 from itertools import compress
+from typing import NamedTuple
 
 import numpy as np
-from scipy.optimize import OptimizeResult, linprog
+from scipy.optimize import linprog
 
 from matexplore.expansion.lattice.compositions import shares
 from matexplore.expansion.lattice.ordering import Ordering
@@ -12,51 +13,66 @@ from matexplore.expansion.lattice.region import Region
 from matexplore.expansion.lattice.supercells import Supercell, sites_of
 from matexplore.expansion.model import ClusterExpansion
 from matexplore.thermo.engine.chains import System
-from matexplore.thermo.engine.sites import Labels
+from matexplore.thermo.engine.sites import BASIS, CELL, Labels, where_zero
 from matexplore.thermo.sampling.small_orderings import small_orderings
+
+
+class _Candidates(NamedTuple):
+    """Orderings that may be ground states."""
+
+    orderings: list[Ordering]
+    energies: Floats  # (orderings,): of one mixing site
+    shares: Floats  # (orderings, species)
+
+
+class _Mixture(NamedTuple):
+    parts: Floats  # (orderings,): each one's part of the cell
+    grand_energy: float
 
 
 class GroundStates:
     """The small and the fitted orderings that fill a supercell, if need be after a rotation.
 
-    `line` holds the sums of the species' counts that must be zero, such as the charge.
+    zero_sums: (any, species) holds the sums of counts that must be zero, such as the charge.
     """
 
-    def __init__(self, model: ClusterExpansion, system: System, line: Floats) -> None:
+    def __init__(self, model: ClusterExpansion, system: System, zero_sums: Floats) -> None:
         self._sites = system.sites
-        lattice = model.space.lattice
-        turned = self._sites.cell.matrix @ lattice.rotations.transpose(0, 2, 1)
-        self._operations: dict[Supercell, int | None] = {}
-        listed = small_orderings(model, Region(line, line[:0]))
-        for cell in {ordering.supercell for ordering in listed}:
-            fitting = np.flatnonzero(~cell.number(turned).any(1))
-            self._operations[cell] = int(fitting[0]) if len(fitting) else None
-        fits = np.array([self._operations[one.supercell] is not None for one in listed], bool)
-        self._all_energies = model.space.correlations(listed, device="cpu").numpy() @ system.eci
-        self._all_shares = shares(listed) if listed else np.zeros((0, len(self._sites.species)))
-        self._listed = listed
-        self._fits = fits
-        self._orderings = list(compress(listed, fits))
-        self._energies = self._all_energies[fits]
-        self._shares = self._all_shares[fits]
+        orderings = small_orderings(model, where_zero(zero_sums))
+        cells = {ordering.supercell for ordering in orderings}
+        self._rotations = {cell: self._fitting_rotation(cell) for cell in cells}
+        rotations = [self._rotations[ordering.supercell] for ordering in orderings]
+        self._fits = np.array([rotation is not None for rotation in rotations], bool)
+        self._all = _Candidates(
+            orderings=orderings,
+            energies=model.space.correlations(orderings, device="cpu").numpy() @ system.eci,
+            shares=shares(orderings) if orderings else np.zeros((0, len(self._sites.species))),
+        )
+        self._fitting = _Candidates(
+            orderings=list(compress(orderings, self._fits)),
+            energies=self._all.energies[self._fits],
+            shares=self._all.shares[self._fits],
+        )
 
     def misfit(self, kept: Floats, counts: Integers, mu: Floats, depth: float) -> Ordering | None:
-        """A ground state that does not fit the cell, if without such ones it is `depth` higher."""
-        every = self._mixture(self._all_energies, self._all_shares, kept, counts, mu)
-        if every is None:
+        """A ground state that does not fit the cell, if those that do are `depth` higher."""
+        lowest = self._lowest_mixture(self._all, kept, counts, mu)
+        if lowest is None:
             return None
-        fitting = self._mixture(self._energies, self._shares, kept, counts, mu)
-        if fitting is not None and fitting.fun < every.fun + depth:
+        fitting = self._lowest_mixture(self._fitting, kept, counts, mu)
+        if fitting is not None and fitting.grand_energy < lowest.grand_energy + depth:
             return None
-        return self._listed[int(np.where(self._fits, -1, every.x).argmax())]
+        misfit_parts = np.where(self._fits, -1, lowest.parts)
+        return self._all.orderings[int(misfit_parts.argmax())]
 
     def at_potentials(self, mus: Floats) -> Labels | None:
-        """(states, sites) for mus: (states, species); None if no ordering fits."""
-        if not self._orderings:
+        """(states, sites): the lowest ordering at mus: (states, species); None if none fits."""
+        orderings, energies, ordering_shares = self._fitting
+        if not orderings:
             return None
-        grand = self._energies - mus @ self._shares.T
-        rows, which = np.unique(grand.argmin(1), return_inverse=True)
-        return np.array([self._filled(self._orderings[row]) for row in rows])[which]
+        grand_energies = energies - mus @ ordering_shares.T
+        rows, which = np.unique(grand_energies.argmin(1), return_inverse=True)
+        return np.array([self._filled(orderings[row]) for row in rows])[which]
 
     def at_counts(self, counts: Integers, rng: np.random.Generator) -> Labels | None:
         """(sites,): slabs of the phases that coexist at these counts; None if none can."""
@@ -67,45 +83,54 @@ class GroundStates:
     def at_both(
         self, kept: Floats, counts: Integers, region: Region, mus: Floats, rng: np.random.Generator
     ) -> Labels | None:
-        """(states, sites), where the sums `kept` are as in `counts`, and the rest follows `mus`."""
+        """(states, sites): slabs whose sums `kept` are as in `counts`. The rest follows `mus`."""
         sites = self._sites
-        found = []
+        starts = []
         for mu in mus:
-            if (labels := self._slabs(kept, counts, mu)) is None:
+            labels = self._slabs(kept, counts, mu)
+            if labels is None:
                 return None
-            own = sites.counts(labels)
-            found.append(sites.with_counts(labels, sites.filling(region, near=own), rng))
-        return np.array(found)
+            allowed_counts = sites.filling(region, near=sites.counts(labels))
+            starts.append(sites.with_counts(labels, allowed_counts, rng))
+        return np.array(starts)
 
     def _slabs(self, kept: Floats, counts: Integers, mu: Floats) -> Labels | None:
-        """The lowest mixture whose sums kept @ shares are those of the counts."""
+        """(sites,): the lowest mixture of the orderings that fit, with each in a slab."""
         sites = self._sites
-        if (lowest := self._mixture(self._energies, self._shares, kept, counts, mu)) is None:
+        mixture = self._lowest_mixture(self._fitting, kept, counts, mu)
+        if mixture is None:
             return None
-        mixture = lowest.x
-        rows = np.flatnonzero(mixture > 1e-9)
-        starts = np.append(0, mixture[rows].cumsum()[:-1]) * sites.cell.size
+        rows = np.flatnonzero(mixture.parts > 1e-9)
+        first_cells = np.append(0, mixture.parts[rows].cumsum()[:-1]) * sites.cell.size
+        first_sites = first_cells.round().astype(int) * sites.lattice.active
         labels = np.empty(len(sites), np.uint8)
-        for row, cell in zip(rows, starts.round().astype(int), strict=True):
-            start = cell * sites.lattice.active
-            labels[start:] = self._filled(self._orderings[row])[start:]
+        for row, first in zip(rows, first_sites, strict=True):
+            labels[first:] = self._filled(self._fitting.orderings[row])[first:]
         return labels
 
-    def _mixture(
-        self, energies: Floats, x: Floats, kept: Floats, counts: Integers, mu: Floats
-    ) -> OptimizeResult | None:
-        """The parts `x` of these orderings in the lowest mixture, and its grand energy `fun`."""
-        if not len(energies):
+    def _lowest_mixture(
+        self, candidates: _Candidates, kept: Floats, counts: Integers, mu: Floats
+    ) -> _Mixture | None:
+        """The mixture of least grand energy whose sums kept @ shares are those of the counts."""
+        if not candidates.orderings:
             return None
         sums = np.vstack([kept, np.ones(len(mu))])
         wanted = sums @ self._sites.species @ counts / len(self._sites)
-        found = linprog(energies - x @ mu, A_eq=sums @ x.T, b_eq=wanted)
-        return found if found.success else None
+        grand_energies = candidates.energies - candidates.shares @ mu
+        solution = linprog(grand_energies, A_eq=sums @ candidates.shares.T, b_eq=wanted)
+        return _Mixture(parts=solution.x, grand_energy=solution.fun) if solution.success else None
+
+    def _fitting_rotation(self, unit: Supercell) -> int | None:
+        """The lattice's first rotation after which the supercell repeats this unit, if any."""
+        rotated = self._sites.cell.matrix @ self._sites.lattice.rotations.transpose(0, 2, 1)
+        fitting = np.flatnonzero(~unit.number(rotated).any(1))
+        return int(fitting[0]) if len(fitting) else None
 
     def _filled(self, ordering: Ordering) -> Labels:
+        """(sites,): the ordering, rotated so that it fits, and repeated through the supercell."""
         lattice = ordering.lattice
-        operation = self._operations[ordering.supercell]
-        own = sites_of(self._sites.cell, lattice.active)
-        images = lattice.images_in_cell[operation, own[:, 3]]
-        cells = images[:, :3] + own[:, :3] @ lattice.rotations[operation].T
-        return ordering.labels[ordering.supercell.number(cells) * lattice.active + images[:, 3]]
+        rotation = self._rotations[ordering.supercell]
+        sites = sites_of(self._sites.cell, lattice.active)
+        images = lattice.images_in_cell[rotation, sites[:, BASIS]]
+        cells = images[:, CELL] + sites[:, CELL] @ lattice.rotations[rotation].T
+        return ordering.labels[ordering.supercell.number(cells) * lattice.active + images[:, BASIS]]

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from itertools import product
+from itertools import chain, product
 from typing import Any
 
 import numpy as np
@@ -11,10 +11,11 @@ import numpy as np
 from matexplore.errors import InputError
 from matexplore.expansion.lattice.compositions import components
 from matexplore.expansion.lattice.parent import Floats, Integers
-from matexplore.expansion.lattice.region import Region, checked_limits
+from matexplore.expansion.lattice.region import Region
 from matexplore.thermo.engine.moves import moves_keeping
-from matexplore.thermo.engine.sites import Labels, Sites, single_shares
+from matexplore.thermo.engine.sites import Labels, Sites, single_shares, where_zero
 from matexplore.thermo.sampling.cold_start import GroundStates
+from matexplore.thermo.sampling.constraints import species_numbers
 from matexplore.thermo.sampling.units import MAX_STATES
 
 
@@ -34,29 +35,45 @@ class Conditions:
 
 
 def conditions_of(
-    sites: Sites, line: Floats, concentrations: Mapping[str, Any], mu: Mapping[str, Any] | None
+    sites: Sites,
+    zero_sums: Floats,
+    concentrations: Mapping[str, Any],
+    mu: Mapping[str, Any] | None,
 ) -> Conditions:
-    """`line` has the sums of counts that the model keeps at zero, such as the charge."""
+    """The canonical ensemble without `mu`, the semi-grand without `concentrations`, or a mix.
+
+    zero_sums: (any, species) has the sums of counts that stay at zero, such as the charge.
+    """
     names = components(sites.lattice)[0]
     species = np.eye(len(names))
     if mu is None:
-        counts = sites.fixed(line, concentrations)
-        return Conditions(counts, species, np.zeros((1, len(names))), is_canonical=True)
-    region = Region(line, line[:0])
+        return Conditions(
+            counts=sites.fixed_counts(zero_sums, concentrations),
+            kept=species,
+            potentials=np.zeros((1, len(names))),
+            is_canonical=True,
+        )
+    region = where_zero(zero_sums)
     if not concentrations:
-        return Conditions(sites.filling(region), line, _potentials(sites, mu))
+        counts = sites.filling(region)
+        return Conditions(counts=counts, kept=zero_sums, potentials=_potentials(sites, mu))
+
     limits = single_shares(sites.lattice, concentrations)
     region &= sites.counted(limits)
-    kept = np.vstack([line, species[[names.index(name) for name in limits]]])
-    changes = moves_keeping(sites, kept).net @ sites.species.T
-    for name in checked_limits(sites.lattice, dict.fromkeys(mu, (0, 1))):
-        if not changes[:, names.index(name)].any():
-            raise InputError(f"those concentrations fix the share of {name}, so it takes no mu")
-    return Conditions(sites.filling(region), kept, _potentials(sites, mu), partly_fixed=region)
+    kept = np.vstack([zero_sums, species[[names.index(name) for name in limits]]])
+    species_changes = moves_keeping(sites, kept).net @ sites.species.T
+    for number in species_numbers(sites.lattice, mu):
+        if not species_changes[:, number].any():
+            raise InputError(
+                f"those concentrations fix the share of {names[number]}, so it takes no mu"
+            )
+    counts = sites.filling(region)
+    potentials = _potentials(sites, mu)
+    return Conditions(counts=counts, kept=kept, potentials=potentials, partly_fixed=region)
 
 
 def cold_starts(ground_states: GroundStates, conditions: Conditions, seed: int) -> Labels | None:
-    """(chemical potentials, sites)"""
+    """(potentials, sites): the ground state at each set of potentials; None if none fits."""
     rng = np.random.default_rng(seed % 2**64)
     if conditions.is_canonical:
         mixture = ground_states.at_counts(conditions.counts, rng)
@@ -64,18 +81,24 @@ def cold_starts(ground_states: GroundStates, conditions: Conditions, seed: int) 
     if conditions.partly_fixed is None:
         return ground_states.at_potentials(conditions.potentials)
     return ground_states.at_both(
-        conditions.kept, conditions.counts, conditions.partly_fixed, conditions.potentials, rng
+        kept=conditions.kept,
+        counts=conditions.counts,
+        region=conditions.partly_fixed,
+        mus=conditions.potentials,
+        rng=rng,
     )
 
 
 def _potentials(sites: Sites, mu: Mapping[str, Any]) -> Floats:
-    """(combinations, species)"""
-    names = components(sites.lattice)[0]
-    named = list(checked_limits(sites.lattice, dict.fromkeys(mu, (0, 1))))
-    values = [[x] if isinstance(x, int | float) else x for x in mu.values()]
-    if not 0 < math.prod(map(len, values)) <= MAX_STATES or not all(
-        not isinstance(x, str) and math.isfinite(x) for own in values for x in own
-    ):
+    """(combinations, species): every combination of the values, with 0 for the other species."""
+    numbers = species_numbers(sites.lattice, mu)
+    values = [[given] if isinstance(given, int | float) else given for given in mu.values()]
+    count = math.prod(map(len, values))
+    if not 0 < count <= MAX_STATES or not all(map(_is_finite_number, chain.from_iterable(values))):
         raise InputError(f"--mu takes 1 to {MAX_STATES:,} numbers, as in Au=-0.1:0.1:0.02")
-    ways = np.array(list(product(*values)), float)
-    return np.asarray(ways @ np.eye(len(names))[list(map(names.index, named))])
+    combinations = np.array(list(product(*values)), float)
+    return np.asarray(combinations @ np.eye(len(sites.species))[numbers])
+
+
+def _is_finite_number(value: Any) -> bool:
+    return not isinstance(value, str) and math.isfinite(value)

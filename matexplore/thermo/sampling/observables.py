@@ -1,12 +1,17 @@
-"""From the series of a state's two chains to its averages and their error bars."""
+"""From the series of a state's two chains to its averages and their error bars.
+
+An array's first axis is by chain: the one that started hot, and the one that started cold.
+"""
 
 from typing import Any
 
 import numpy as np
 
 from matexplore.expansion.lattice.parent import Floats
+from matexplore.thermo.engine.series import COUNTS, ENERGY
 from matexplore.thermo.engine.sites import Labels
 from matexplore.thermo.sampling.order import Order
+from matexplore.thermo.sampling.replica_exchange import COLD, HOT, Trace
 from matexplore.thermo.sampling.statistics import inefficiency, mean_and_sd, settled_from
 
 _FEWEST_INDEPENDENT = 10  # samples of each chain
@@ -15,77 +20,109 @@ _DISAGREEMENT = 4  # standard errors
 
 
 def observed(
-    order: Order,
-    series: Floats,
-    snapshots: Labels,
-    beta: float,
-    mu: Floats,
-    thinning: int,
-    potentials: Floats | None = None,
+    order: Order, trace: Trace, beta: float, mu: Floats, potentials: Floats | None = None
 ) -> dict[str, Any]:
-    """series: (2, samples, 2 + species), from `Chains.run`; snapshots: (2, any, sites), evenly
-    spaced. potentials: (2, 2) has each chain's grand potential with its error, if they are known.
+    """A state's row of the table, from the `trace` of its two chains.
 
-    The first chain started hot and the second cold. If they disagree, so much goes into the errors.
+    potentials: (2, 2) has each chain's grand potential and its error, if they are known. With N
+    sites, a share x and the grand energy H = E - mu @ counts, the figures of one site are
+
+        heat capacity = beta^2 var(H) / N        free energy = grand potential + mu @ shares
+        susceptibility = beta N var(x)           entropy = beta (H / N - grand potential)
     """
     size = len(order.sites)
-    length = series.shape[1]
-    grand = series[..., 0] - series[..., 2:] @ mu
-    shares = series[..., 2:] / size
-    watched = np.concatenate([grand[..., None] * beta / size, shares], axis=-1)
-    start = max(length // 10, *(settled_from(own) for chain in watched for own in chain.T))
-    grand = grand[:, start:]
+    length = trace.series.shape[1]
+    grand_energies = trace.series[..., ENERGY] - trace.series[..., COUNTS] @ mu
+    shares = trace.series[..., COUNTS] / size
+    watched = np.concatenate([grand_energies[..., None] * beta / size, shares], axis=-1)
+
+    start = _first_settled_sample(watched)
+    grand_energies = grand_energies[:, start:]
     shares = shares[:, start:]
-    kept = snapshots[:, start * snapshots.shape[1] // length :]
+    first_snapshot = start * trace.snapshots.shape[1] // length
+    snapshots = trace.snapshots[:, first_snapshot:]
 
-    def variance(values: Floats) -> Floats:
-        return np.asarray(np.square(values - values.mean(1, keepdims=True)))
+    varying_species = np.flatnonzero(np.ptp(shares, axis=(0, 1)))
+    is_canonical = len(varying_species) == 0
+    last_varying = -1 if is_canonical else varying_species[-1]
+    samples = {"energy": trace.series[:, start:, ENERGY] / size}
+    samples |= {name: shares[..., number] for number, name in enumerate(order.names)}
+    samples["heat_capacity"] = _squared_deviations(grand_energies) * beta**2 / size
+    samples["susceptibility"] = _squared_deviations(shares[..., last_varying]) * size * beta
+    samples |= _order_parameters(order, snapshots)
+    if potentials is not None:
+        samples["free_energy"] = potentials[:, :1] + shares @ mu
+        samples["entropy"] = (grand_energies / size - potentials[:, :1]) * beta
 
-    columns = {"energy": series[:, start:, 0] / size}
-    columns |= {name: shares[..., n] for n, name in enumerate(order.names)}
-    columns["heat_capacity"] = variance(grand) * beta**2 / size
-    varying = np.flatnonzero(np.ptp(shares, axis=(0, 1)))
-    last = varying[-1] if len(varying) else -1
-    columns["susceptibility"] = variance(shares[..., last]) * size * beta
-    flat = kept.reshape(-1, size)
-    by_snapshot = {"order": order.long_range(flat), **order.warren_cowley(flat)}
-    columns |= {name: values.reshape(2, -1) for name, values in by_snapshot.items()}
+    row: dict[str, Any] = {}
+    for name, values in samples.items():
+        row[name], row[f"{name}_sd"] = _pooled_mean_and_sd(values)
     if potentials is not None:
-        columns["free_energy"] = potentials[:, :1] + shares @ mu
-        columns["entropy"] = (grand / size - potentials[:, :1]) * beta
-    figures: dict[str, Any] = {}
-    for name, values in columns.items():
-        (hot, one), (cold, other) = (
-            mean_and_sd(own) if np.isfinite(own).all() else (np.nan, np.nan) for own in values
-        )
-        figures[name] = (hot + cold) / 2
-        figures[f"{name}_sd"] = max(np.hypot(one, other), abs(hot - cold) * _is_apart(values)) / 2
-    if potentials is not None:
-        error = np.hypot(*potentials[:, 1]) / 2
-        figures["free_energy_sd"] = np.hypot(figures["free_energy_sd"], error)
-        figures["entropy_sd"] = np.hypot(figures["entropy_sd"], error * beta)
-    is_steady = start <= length // 2 and not any(
-        map(_is_apart, np.moveaxis(watched[:, start:], -1, 0))
-    )
-    independent = min(
-        len(own) / inefficiency(own) for chain in watched[:, start:] for own in chain.T
-    )
-    is_settled = bool(is_steady and independent >= _FEWEST_INDEPENDENT)
-    figures["split"] = not len(varying) and any(order.is_split(chain) for chain in kept)
-    figures["ordered"] = order.is_ordered(flat[-_JUDGED:])
-    return figures | {"discarded_sweeps": start * thinning, "equilibrated": is_settled}
+        error = np.hypot(potentials[HOT, 1], potentials[COLD, 1]) / 2
+        row["free_energy_sd"] = np.hypot(row["free_energy_sd"], error)
+        row["entropy_sd"] = np.hypot(row["entropy_sd"], error * beta)
+    row["split"] = is_canonical and any(order.is_split(chain) for chain in snapshots)
+    row["ordered"] = order.is_ordered(snapshots.reshape(-1, size)[-_JUDGED:])
+    row["discarded_sweeps"] = start * trace.sweeps_per_sample
+    row["equilibrated"] = start <= length // 2 and _is_well_sampled(watched[:, start:])
+    return row
 
 
 def stable_chain(potentials: Floats) -> int | None:
-    """The chain whose grand potential is clearly the lower, if one's is. potentials: (2, 2)"""
-    (hot, one), (cold, other) = potentials
-    if abs(hot - cold) <= _DISAGREEMENT * np.hypot(one, other) + 1e-9 * abs(hot):
+    """The chain whose grand potential is clearly the lower, if one's is.
+
+    potentials: (2, 2) has each chain's, and its error.
+    """
+    hot, hot_sd = potentials[HOT]
+    cold, cold_sd = potentials[COLD]
+    if abs(hot - cold) <= _DISAGREEMENT * np.hypot(hot_sd, cold_sd) + 1e-9 * abs(hot):
         return None
-    return int(cold < hot)
+    return COLD if cold < hot else HOT
 
 
-def _is_apart(values: Floats) -> bool:
+def _first_settled_sample(watched: Floats) -> int:
+    """Where all of watched: (2, samples, quantities) have settled; at least a tenth of the way."""
+    starts = [settled_from(series) for chain in watched for series in chain.T]
+    return max(watched.shape[1] // 10, max(starts))
+
+
+def _is_well_sampled(watched: Floats) -> bool:
+    """Whether the chains agree on each quantity, and have enough independent samples of it."""
+    for quantity in np.moveaxis(watched, -1, 0):
+        independent = min(len(series) / inefficiency(series) for series in quantity)
+        if _chains_disagree(quantity) or independent < _FEWEST_INDEPENDENT:
+            return False
+    return True
+
+
+def _squared_deviations(values: Floats) -> Floats:
+    """(2, samples): from each chain's own mean, so that their mean is its variance."""
+    return np.asarray(np.square(values - values.mean(1, keepdims=True)))
+
+
+def _order_parameters(order: Order, snapshots: Labels) -> dict[str, Floats]:
+    """The long-range order and the Warren-Cowley parameters, each as (2, snapshots)."""
+    labels = snapshots.reshape(-1, len(order.sites))
+    parameters = {"order": order.long_range(labels)} | order.warren_cowley(labels)
+    return {name: values.reshape(2, -1) for name, values in parameters.items()}
+
+
+def _pooled_mean_and_sd(values: Floats) -> tuple[float, float]:
+    """The mean of two chains. If they disagree, its error is at least half their difference."""
+    if not np.isfinite(values).all():
+        return np.nan, np.nan
+    hot, hot_sd = mean_and_sd(values[HOT])
+    cold, cold_sd = mean_and_sd(values[COLD])
+    spread = np.hypot(hot_sd, cold_sd)
+    if _chains_disagree(values):
+        spread = max(spread, abs(hot - cold))
+    return (hot + cold) / 2, spread / 2
+
+
+def _chains_disagree(values: Floats) -> bool:
     if not np.isfinite(values).all():
         return False
-    (hot, one), (cold, other) = map(mean_and_sd, values)
-    return bool(abs(hot - cold) > _DISAGREEMENT * np.hypot(one, other) + 1e-5 * (1 + abs(hot)))
+    hot, hot_sd = mean_and_sd(values[HOT])
+    cold, cold_sd = mean_and_sd(values[COLD])
+    allowed = _DISAGREEMENT * np.hypot(hot_sd, cold_sd) + 1e-5 * (1 + abs(hot))
+    return bool(abs(hot - cold) > allowed)

@@ -20,36 +20,38 @@ _LISTED_SITES = 16  # larger ground states are left to annealing
 def small_orderings(
     model: ClusterExpansion, region: Region, max_cells: int | None = None
 ) -> list[Ordering]:
-    """Those in the region that may be ground states: small ones, and the fitted. Smallest first."""
+    """The small and the fitted orderings that lie in the region, smallest first."""
     lattice = model.space.lattice
     listed = _up_to(model, max_cells) if max_cells else _enough(model)
     fitted = model.examples.distinct.orderings if model.examples else []
-    found = sorted([*end_members(lattice), *listed, *fitted], key=lambda one: one.supercell.size)
-    return list(compress(found, region.holds(shares(found))))
+    orderings = [*end_members(lattice), *listed, *fitted]
+    orderings.sort(key=lambda ordering: ordering.supercell.size)
+    return list(compress(orderings, region.holds(shares(orderings))))
 
 
 def _up_to(model: ClusterExpansion, max_cells: int) -> list[Ordering]:
     stream = enumerate_orderings(
         model.space.lattice, max_cells, neutral=model.is_neutral, device="cpu"
     )
-    found = list(islice(stream, MAX_CANDIDATES + 1))
-    if len(found) > MAX_CANDIDATES:
+    orderings = list(islice(stream, MAX_CANDIDATES + 1))
+    if len(orderings) > MAX_CANDIDATES:
         raise InputError(f"there are over {MAX_CANDIDATES:,} orderings; lower --max-cells")
-    return found
+    return orderings
 
 
 def _enough(model: ClusterExpansion) -> list[Ordering]:
-    """Sizes are added until there are enough orderings, or too many to list."""
+    """The orderings of ever larger cells, until there are enough, or too many to list."""
     lattice = model.space.lattice
-    found: list[Ordering] = []
-    for size in range(1, max(math.ceil(_LISTED_SITES / lattice.active), 1) + 1):
+    orderings: list[Ordering] = []
+    most_cells = math.ceil(_LISTED_SITES / lattice.active)
+    for size in range(1, most_cells + 1):
         try:
             stream = enumerate_orderings(
                 lattice, size, min_cells=size, neutral=model.is_neutral, device="cpu"
             )
         except InputError:
             break
-        found += islice(stream, MAX_CANDIDATES)
-        if len(found) > _ENOUGH_ORDERINGS:
+        orderings += islice(stream, MAX_CANDIDATES)
+        if len(orderings) > _ENOUGH_ORDERINGS:
             break
-    return found
+    return orderings

@@ -13,10 +13,11 @@ def transitions(table: pd.DataFrame) -> pd.DataFrame:
     rows = []
     for scan in scans:
         for column in scan.columns.intersection(list(_CHANGES)):
-            holding = np.flatnonzero(scan[column])
-            if len(holding) == 0 or holding[-1] == len(scan) - 1:
-                continue
-            low, high = scan["temperature"].iloc[holding[-1] : holding[-1] + 2]
+            true_rows = np.flatnonzero(scan[column])
+            if len(true_rows) == 0 or true_rows[-1] == len(scan) - 1:
+                continue  # the change lies outside the scan
+            last = true_rows[-1]
+            low, high = scan["temperature"].iloc[[last, last + 1]]
             step = {"temperature": (low + high) / 2, "temperature_sd": (high - low) / 2}
             rows.append(dict(scan[potentials].iloc[0]) | step | {"change": _CHANGES[column]})
     return pd.DataFrame(rows, columns=[*potentials, "temperature", "temperature_sd", "change"])

@@ -21,20 +21,19 @@ UNITS = tuple(_IN_EV)
 
 
 def boltzmann(unit: str) -> float:
-    """In this unit for each kelvin."""
-    for name in (name for name in _IN_EV if name.lower() == unit.lower()):
-        return _BOLTZMANN / _IN_EV[name]
+    """Boltzmann's constant, in this unit for each kelvin."""
+    for name, in_ev in _IN_EV.items():
+        if name.lower() == unit.lower():
+            return _BOLTZMANN / in_ev
     raise InputError(f"there is no energy unit {unit!r}; use {', '.join(UNITS)}")
 
 
 def convention(model: ClusterExpansion, unit: str) -> str:
     """The sign, unit and reference of chemical potentials."""
-    zeros = model.examples and model.examples.references
-    names = (
-        " and ".join(o.formula() or "the empty lattice" for o in zeros.orderings)
-        if zeros
-        else "the end members"
-    )
+    names = "the end members"
+    if model.examples and model.examples.references:
+        references = model.examples.references.orderings
+        names = " and ".join(ordering.formula() or "the empty lattice" for ordering in references)
     zero = f"zero for {names}" if model.training.mixing else "as the fitted values are"
     return (
         f"weight exp(-(E - mu N)/kT), so a higher mu favours its species; in {unit} an "
@@ -43,7 +42,7 @@ def convention(model: ClusterExpansion, unit: str) -> str:
 
 
 def checked_temperatures(temperatures: float | Sequence[float]) -> list[float]:
-    """In rising order."""
+    """The distinct temperatures, in rising order."""
     if isinstance(temperatures, int | float):
         temperatures = [temperatures]
     if not 0 < len(temperatures) <= MAX_STATES:

@@ -17,13 +17,14 @@ from matexplore.expansion.lattice.parent import Floats
 from matexplore.thermo.engine.batch import batch_of
 from matexplore.thermo.engine.chains import System
 from matexplore.thermo.engine.moves import Moves
+from matexplore.thermo.engine.series import COUNTS, ENERGY, OFF_PATTERN
 from matexplore.thermo.engine.sites import Labels
 from matexplore.thermo.sampling.statistics import mean_and_sd
 
 NODES = 12  # of Gauss's rule, each of which is a chain
 
 _DRIFT_NOISE = 5  # errors of the result: two standard errors of the drift, which has fewer samples
-_LEFT = 2  # times the drift that was seen; against transfer matrices, no more was left
+_DRIFT_LEFT = 2  # times the drift that was seen; against transfer matrices, no more was left
 
 
 def grand_potentials(
@@ -37,7 +38,7 @@ def grand_potentials(
     rng: np.random.Generator,
     device: Device = None,
 ) -> Floats:
-    """(states, 2): each one's for one site, and its standard error.
+    """(states, 2): each state's grand potential for one site, and its standard error.
 
     patterns: (states, sites) has a configuration of each; betas: (states,); mus: (states, species).
     A quarter of the `sweeps` is left for each node to settle. In a cold and crowded state, chains
@@ -50,16 +51,22 @@ def grand_potentials(
     starts = patterns.repeat(NODES, axis=0)
     chains = batch_of(system, moves, starts, rng=rng, device=device)
     series = chains.run(sweeps, betas=t * chain_betas, mus=chain_mus, pins=-2 * np.log(t))
-    series = series[:, sweeps // 8 :]
-    settled = sweeps // 4 - sweeps // 8
+    discarded = sweeps // 8
+    series = series[:, discarded:]
+    settled_from = sweeps // 4 - discarded
+    late_from = sweeps // 2 - discarded
 
-    grand_energies = series[..., 0] - np.einsum("cns,cs->cn", series[..., 2:], chain_mus)
-    integrands = grand_energies - 2 * series[..., 1] / (t * chain_betas)[:, None]
-    figures = np.array([mean_and_sd(own[settled:]) for own in integrands]).reshape(-1, NODES, 2)
-    terms = figures * weights[:, None] / (2 * len(system.sites))
+    grand_energies = series[..., ENERGY] - np.einsum("cns,cs->cn", series[..., COUNTS], chain_mus)
+    integrands = grand_energies - 2 * series[..., OFF_PATTERN] / (t * chain_betas)[:, None]
+    means_and_sds = np.array([mean_and_sd(chain[settled_from:]) for chain in integrands])
+    divisor = 2 * len(system.sites)  # Gauss's weights add up to 2
+    terms = means_and_sds.reshape(-1, NODES, 2) * weights[:, None] / divisor
+    potentials = terms[..., 0].sum(1)
     noise = np.linalg.norm(terms[..., 1], axis=1)
 
-    late = integrands[:, sweeps // 2 - sweeps // 8 :].mean(1)
-    drifts = (integrands[:, :settled].mean(1) - late).reshape(-1, NODES) @ weights
-    unexplained = abs(drifts) / (2 * len(system.sites)) - _DRIFT_NOISE * noise
-    return np.c_[terms[..., 0].sum(1), np.hypot(noise, _LEFT * unexplained.clip(min=0))]
+    early = integrands[:, :settled_from].mean(1)
+    late = integrands[:, late_from:].mean(1)
+    drifts = (early - late).reshape(-1, NODES) @ weights
+    unexplained = abs(drifts) / divisor - _DRIFT_NOISE * noise
+    errors = np.hypot(noise, _DRIFT_LEFT * unexplained.clip(min=0))
+    return np.column_stack([potentials, errors])
