@@ -28,9 +28,14 @@ def components(lattice: ParentLattice) -> tuple[list[str], Integers]:
 
 def shares(orderings: Sequence[Ordering]) -> Floats:
     """(orderings, components): each species' share of the mixing sites."""
-    names, table = components(orderings[0].lattice)
-    held = (table[np.arange(len(o.labels)) % len(table), o.labels] for o in orderings)
-    return np.array([np.bincount(sites, minlength=len(names)) / len(sites) for sites in held])
+    names, component_of = components(orderings[0].lattice)
+    rows = []
+    for ordering in orderings:
+        site_count = len(ordering.labels)
+        sites_in_cell = np.arange(site_count) % len(component_of)
+        counts = np.bincount(component_of[sites_in_cell, ordering.labels], minlength=len(names))
+        rows.append(counts / site_count)
+    return np.array(rows)
 
 
 def site_unit(lattice: ParentLattice) -> str:
@@ -45,36 +50,47 @@ def end_members(lattice: ParentLattice) -> list[Ordering]:
     With several sublattices: all hold their first species, or all but one do.
     """
     choices = lattice.species[: lattice.active]
-    labels = [np.zeros(len(choices), dtype=np.uint8)]
+    labelings = [np.zeros(len(choices), dtype=np.uint8)]
     for choice in dict.fromkeys(choices):
-        here = np.array([other == choice for other in choices], dtype=np.uint8)
-        labels += [here * np.uint8(label) for label in range(1, len(choice))]
+        on_sublattice = np.array([other == choice for other in choices])
+        for label in range(1, len(choice)):
+            labelings.append(np.where(on_sublattice, label, 0).astype(np.uint8))
+    one_cell = Supercell(a=1, b=0, c=1, d=0, e=0, f=1)
     members: list[Ordering] = []
-    for member in (Ordering(lattice, Supercell(1, 0, 1, 0, 0, 1), row) for row in labels):
+    for labels in labelings:
+        member = Ordering(lattice, one_cell, labels)
         if np.linalg.matrix_rank(shares([*members, member])) > len(members):
             members.append(member)
     return members
 
 
 def check_extent(orderings: Sequence[Ordering], values: Floats, per_cell: bool) -> None:
-    """Refuse values that plainly grow with the cell and were not said to, or the reverse."""
+    """Refuse values that plainly grow with the cell and were not said to, or the reverse.
+
+    They are fitted as linear in the species' shares, and as linear in their counts. One of these
+    fits is plainly right if its residual is many times smaller.
+    """
     sizes = np.array([len(ordering.labels) for ordering in orderings])
     x = shares(orderings)
-    if (spare := len(values) - x.shape[1]) < 2:
+    degrees_of_freedom = len(values) - x.shape[1]
+    if degrees_of_freedom < 2:
         return
     if np.ptp(values) == 0:
         log.warning("every structure has the value %g; check where that comes from", values[0])
         return
-    margin = 20 if spare > 5 else 2000  # few values can fit either way by chance
-    flat, growing = (
-        np.square(values - a @ np.linalg.lstsq(a, values, rcond=None)[0]).sum()
-        + 1e-20 * values @ values
-        for a in (x, x * sizes[:, None])
-    )
-    if not per_cell and growing < flat / margin:
+    margin = 20 if degrees_of_freedom > 5 else 2000  # few values can fit either way by chance
+    as_intensive = _squared_residual(x, values)
+    as_totals = _squared_residual(x * sizes[:, None], values)
+    if not per_cell and as_totals < as_intensive / margin:
         raise InputError("the values grow with the size of the cell; for totals, give --per-cell")
-    if per_cell and flat < growing / margin:
+    if per_cell and as_intensive < as_totals / margin:
         raise InputError(
             "the values do not grow with the cell, so are no totals; give totals, or in `ce fit` "
             "omit --per-cell"
         )
+
+
+def _squared_residual(design: Floats, values: Floats) -> float:
+    """The residual sum of squares of a least-squares fit, with a floor so that exact fits tie."""
+    residuals = values - design @ np.linalg.lstsq(design, values, rcond=None)[0]
+    return float(np.square(residuals).sum() + 1e-20 * values @ values)

@@ -21,8 +21,8 @@ from matexplore.progress import track
 
 log = logging.getLogger(__name__)
 
-_CHUNK = 256
-_MOST_NAMED = 50
+_CHUNK = 256  # structures that are placed at once
+_MOST_NAMED = 50  # of the structures of other elements, in warnings
 
 T = TypeVar("T", bound=tuple)
 
@@ -37,47 +37,56 @@ def map_structure(
 
     Raises InputError, with the structure's `name`, if it does not lie on the lattice.
     """
-    (found,) = place_all(lattice, [structure], limits or MappingLimits())
-    return _ordering(found, name or structure)
+    (placement,) = place_all(lattice, [structure], limits or MappingLimits())
+    return _ordering_or_raise(placement, structure, name)
 
 
 def map_structures(lattice: ParentLattice, structures: Sequence[Structure]) -> list[Ordering]:
-    """`map_structure` of each."""
-    return list(map(_ordering, place_all(lattice, structures, MappingLimits()), structures))
+    """Apply `map_structure` to each structure, in one batch."""
+    placements = place_all(lattice, structures, MappingLimits())
+    return list(map(_ordering_or_raise, placements, structures))
 
 
 def placed(
-    lattice: ParentLattice, rows: Iterable[T], least: float = 0, limits: MappingLimits | None = None
+    lattice: ParentLattice,
+    rows: Iterable[T],
+    min_share: float = 0,
+    limits: MappingLimits | None = None,
 ) -> Iterator[tuple[T, Placement]]:
-    """Each row, which begins with an id and a structure, with its placement.
+    """Yield each row, which begins with an id and a structure, with its placement.
 
-    Those off the lattice are named and left out, unless no more than the share `least` remains.
-    Structures of other elements do not count in that.
+    Those off the lattice are named and left out. If no more than `min_share` of the structures
+    remain, that is an InputError. Structures of other elements do not count in that share.
     """
     limits = limits or MappingLimits()
     stream = iter(rows)
-    stated = set[SiteSpecies]()
-    count = 0
-    faults = list[str]()
+    stated_species = set[SiteSpecies]()
+    mapped_count = 0
+    off_lattice = list[str]()
     foreign = list[str]()
     while chunk := list(islice(stream, _CHUNK)):
-        results = place_all(lattice, [row[1] for row in chunk], limits, stated)
-        for row, found in zip(chunk, results, strict=True):
-            if isinstance(found, InputError):
-                kind = foreign if isinstance(found, ForeignError) else faults
-                kind.append(f"structure {row[0]!r}: {found}")
+        structures = [structure for _, structure, *_ in chunk]
+        results = place_all(lattice, structures, limits, stated_species=stated_species)
+        for row, result in zip(chunk, results, strict=True):
+            name, structure = row[:2]
+            if isinstance(result, ForeignError):
+                foreign.append(f"structure {name!r}: {result}")
+            elif isinstance(result, InputError):
+                off_lattice.append(f"structure {name!r}: {result}")
             else:
-                count += 1
-                yield row, _as_relaxed(found, row[0], row[1], limits)
-    left_out = faults + foreign
-    if count <= least * (count + len(faults)):
-        others = f" ({len(left_out):,} of {count + len(left_out):,} fail)" if left_out[1:] else ""
+                mapped_count += 1
+                yield row, _with_atat_relaxation(result, name, structure, limits)
+
+    left_out = off_lattice + foreign
+    if mapped_count <= min_share * (mapped_count + len(off_lattice)):
+        total = mapped_count + len(left_out)
+        others = f" ({len(left_out):,} of {total:,} fail)" if len(left_out) > 1 else ""
         raise InputError(left_out[0] + others)
-    for fault in faults + foreign[:_MOST_NAMED]:
+    for fault in off_lattice + foreign[:_MOST_NAMED]:
         log.warning("left out %s", fault)
     if left_out:
-        log.warning("mapped %d structures; left out %d", count, len(left_out))
-    for group in occupants_of(lattice).merged(stated):
+        log.warning("mapped %d structures; left out %d", mapped_count, len(left_out))
+    for group in occupants_of(lattice).merged(stated_species):
         message = "%s count as one species; to tell them apart, list each in the lattice"
         log.warning(message, " and ".join(group))
 
@@ -87,24 +96,27 @@ def read_orderings(
 ) -> dict[str, Ordering]:
     """The ordering of each structure that lies on the lattice, by id."""
     rows = track(iter_structures(structures, on_lattice=True), "Mapping")
-    return {name: found.ordering for (name, _), found in placed(lattice, rows, limits=limits)}
+    placements = placed(lattice, rows, limits=limits)
+    return {name: placement.ordering for (name, _), placement in placements}
 
 
-def _ordering(found: Placement | InputError, what: str | Structure) -> Ordering:
-    if isinstance(found, InputError):
-        raise InputError(f"structure {what if isinstance(what, str) else what.formula!r}: {found}")
-    return found.ordering
+def _ordering_or_raise(
+    result: Placement | InputError, structure: Structure, name: str = ""
+) -> Ordering:
+    if isinstance(result, InputError):
+        raise InputError(f"structure {name or structure.formula!r}: {result}")
+    return result.ordering
 
 
-def _as_relaxed(
+def _with_atat_relaxation(
     placement: Placement, name: str, structure: Structure, limits: MappingLimits
 ) -> Placement:
     """An ATAT run's ordering is that of its input, and its relaxation that of its output."""
     if RELAXED not in structure.properties:
         return placement
     if isinstance(relaxed := structure.properties[RELAXED], Structure):
-        (found,) = place_all(placement.ordering.lattice, [relaxed], limits)
-        if isinstance(found, Placement):
-            return replace(found, ordering=placement.ordering)
-        log.warning("structure %r is kept, but once relaxed it %s", name, found)
+        (result,) = place_all(placement.ordering.lattice, [relaxed], limits)
+        if isinstance(result, Placement):
+            return replace(result, ordering=placement.ordering)
+        log.warning("structure %r is kept, but once relaxed it %s", name, result)
     return replace(placement, displacement=math.nan, strain=math.nan)

@@ -1,6 +1,7 @@
 """Which of a lattice's species each atom of a structure is."""
 
 from functools import lru_cache
+from itertools import chain
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,70 +22,94 @@ class Occupants:
     """Numbers the kinds of atom: each species of the lattice, each bare element, and last no atom.
 
     labels: (sites, kinds), the label that a kind has on a site, or else FORBIDDEN.
+    vacant: the number of the last kind
     """
 
     def __init__(self, lattice: ParentLattice) -> None:
         sites = [list(map(parse_species, names)) for names in lattice.species]
-        self._named = list(dict.fromkeys(held for choice in sites for held in choice))
-        bare = [SiteSpecies(held.element) for held in self._named]
-        self._kinds = [*(k for k in dict.fromkeys(self._named + bare) if k.element != VACANCY)]
-        self._kinds.append(SiteSpecies(VACANCY))
-        fitting = [[self._fitting(kind, choice) for kind in self._kinds] for choice in sites]
-        self._is_clear = [all(len(fits) < 2 for fits in own) for own in zip(*fitting, strict=True)]
-        rows = [[fits[0] if fits else FORBIDDEN for fits in row] for row in fitting]
-        self.labels: NDArray[np.uint8] = np.array(rows, dtype=np.uint8)
-        self._numbers: dict[SiteSpecies, int] = {}
+        self._lattice_species = list(dict.fromkeys(chain.from_iterable(sites)))
+        bare_elements = [SiteSpecies(species.element) for species in self._lattice_species]
+        kinds = dict.fromkeys(self._lattice_species + bare_elements)
+        self._kinds = [kind for kind in kinds if kind.element != VACANCY] + [SiteSpecies(VACANCY)]
         self.vacant = len(self._kinds) - 1
+
+        self.labels: NDArray[np.uint8] = np.full(
+            (len(sites), len(self._kinds)), FORBIDDEN, np.uint8
+        )
+        self._ambiguous_kinds = set[int]()
+        for site, choice in enumerate(sites):
+            for number, kind in enumerate(self._kinds):
+                labels = self._matching_labels(kind, choice)
+                if labels:
+                    self.labels[site, number] = labels[0]
+                if len(labels) > 1:
+                    self._ambiguous_kinds.add(number)
+        self._kind_by_species: dict[SiteSpecies, int] = {}
 
     def of(self, structure: Structure) -> tuple[list[int], set[SiteSpecies]]:
         """The kind of each site, and the species as the structure states them."""
         stated = []
         for site in structure.sites:
-            held = site.species
-            if len(elements := held.elements) != 1 or held.num_atoms != 1:
+            content = site.species
+            elements = content.elements
+            if len(elements) != 1 or content.num_atoms != 1:
                 raise InputError("has a partly occupied site; give an ordered structure")
             stated.append(species_of(elements[0]))
         distinct = set(stated)
-        for species in sorted(distinct - self._numbers.keys(), key=self._is_known):
-            self._numbers[species] = self._number(species)
-        return list(map(self._numbers.__getitem__, stated)), distinct
+        # Foreign elements sort first, so that they are the fault that is reported.
+        for species in sorted(distinct - self._kind_by_species.keys(), key=self._has_element):
+            self._kind_by_species[species] = self._kind_of(species)
+        return [self._kind_by_species[species] for species in stated], distinct
 
     def merged(self, stated: set[SiteSpecies]) -> list[list[str]]:
-        """The groups among these that the lattice does not tell apart."""
+        """The groups among these species that the lattice does not tell apart."""
         groups: dict[int, list[str]] = {}
-        for species in (s for s in stated if s.charge is not None or s.spin is not None):
-            groups.setdefault(self._numbers[species], []).append(str(species))
+        for species in stated:
+            if species.charge is not None or species.spin is not None:
+                groups.setdefault(self._kind_by_species[species], []).append(str(species))
         return [sorted(group) for group in groups.values() if len(group) > 1]
 
-    def _fitting(self, kind: SiteSpecies, choice: list[SiteSpecies]) -> list[int]:
-        is_bare = kind not in self._named
-        return [
-            n for n, s in enumerate(choice) if s == kind or (is_bare and s.element == kind.element)
-        ]
+    def _matching_labels(self, kind: SiteSpecies, choice: list[SiteSpecies]) -> list[int]:
+        """The labels that a kind may have on a site. A bare element matches all its states."""
+        if kind in self._lattice_species:
+            return [label for label, species in enumerate(choice) if species == kind]
+        return [label for label, species in enumerate(choice) if species.element == kind.element]
 
-    def _is_known(self, species: SiteSpecies) -> bool:
+    def _has_element(self, species: SiteSpecies) -> bool:
         return any(kind.element == species.element for kind in self._kinds)
 
-    def _number(self, species: SiteSpecies) -> int:
+    def _kind_of(self, species: SiteSpecies) -> int:
+        """The number of the kind that a structure's species is; InputError if none or several."""
         if species.element == VACANCY:
             return self.vacant
-        own = [held for held in self._named if held.element == species.element]
-        fits = [held for held in own if held.may_be(species)] if own[1:] else own
-        # Mn+3 is a spin to ATAT, but an oxidation state to many.
-        alike = (species, SiteSpecies(species.element, None, species.charge))
-        if len(fits := next(([s] for s in alike if s in fits), fits)) == 1:
-            return self._kinds.index(fits[0])
-        if not fits:
+        matches = self._matching_species(species)
+        if len(matches) == 1:
+            return self._kinds.index(matches[0])
+        if not matches:
+            known = ", ".join(map(str, self._lattice_species))
             raise ForeignError(
-                f"holds {species}, but the lattice has only {', '.join(map(str, self._named))}; "
+                f"holds {species}, but the lattice has only {known}; "
                 "add the species, or remove the structure"
             )
-        if not self._is_clear[number := self._kinds.index(SiteSpecies(species.element))]:
+        bare_kind = self._kinds.index(SiteSpecies(species.element))
+        if bare_kind in self._ambiguous_kinds:
             raise InputError(
-                f"holds {species}, which may be {' or '.join(map(str, fits))}; give structures "
+                f"holds {species}, which may be {' or '.join(map(str, matches))}; give structures "
                 "with oxidation states and spins, such as pymatgen's JSON"
             )
-        return number
+        return bare_kind
+
+    def _matching_species(self, species: SiteSpecies) -> list[SiteSpecies]:
+        """The lattice's species that a structure's may be. An exact match excludes the others."""
+        matches = [known for known in self._lattice_species if known.element == species.element]
+        if len(matches) > 1:
+            matches = [known for known in matches if known.may_be(species)]
+        # Mn+3 is a spin to ATAT, but an oxidation state to many.
+        charge_as_spin = SiteSpecies(species.element, spin=species.charge)
+        for exact in (species, charge_as_spin):
+            if exact in matches:
+                return [exact]
+        return matches
 
 
 @lru_cache(maxsize=8)

@@ -1,6 +1,8 @@
 """A periodic arrangement of species on the parent lattice."""
 
 import hashlib
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -12,7 +14,7 @@ from numpy.typing import NDArray
 from pymatgen.core import Structure
 
 from matexplore.crystals.species import CHARGES, SPINS, parse_species
-from matexplore.expansion.lattice.parent import Floats, ParentLattice
+from matexplore.expansion.lattice.parent import Floats, Integers, ParentLattice
 from matexplore.expansion.lattice.supercells import Supercell, sites_of
 
 
@@ -36,21 +38,19 @@ class Ordering:
         Any oxidation states and spins are in the arrays `oxi_states` and `spins`.
         """
         cell, positions = _geometry(self.lattice, self.supercell)
-        labels = np.zeros((self.supercell.size, len(self.lattice.species)), dtype=int)
-        labels[:, : self.lattice.active] = self.labels.reshape(len(labels), -1)
         table = _species_table(self.lattice)
-        numbers, *states = table[np.arange(len(table)), labels].reshape(-1, 3).T
-        order = numbers.argsort(kind="stable")[(numbers == 0).sum() :]
+        by_site = table[np.arange(len(table)), labels_of_all_sites(self)]
+        numbers, charges, spins = by_site.reshape(-1, 3).T
+        vacancy_count = (numbers == 0).sum()
+        order = numbers.argsort(kind="stable")[vacancy_count:]
         atoms = Atoms(
             numbers=numbers[order].astype(int), positions=positions[order], cell=cell, pbc=True
         )
-        for key, values, is_stated in zip(
-            (CHARGES, SPINS), states, _stated(self.lattice), strict=True
-        ):
-            if is_stated:
-                atoms.set_array(
-                    key, np.nan_to_num(values[order]) if key == CHARGES else values[order]
-                )
+        has_charges, has_spins = _has_charges_and_spins(self.lattice)
+        if has_charges:
+            atoms.set_array(CHARGES, np.nan_to_num(charges[order]))
+        if has_spins:
+            atoms.set_array(SPINS, spins[order])
         return atoms
 
     def formula(self) -> str:
@@ -63,8 +63,8 @@ class Ordering:
 
     def fingerprint(self) -> str:
         """Twelve hex digits, the same whenever this ordering is enumerated on this lattice."""
-        spelled = f"{_spelled(self.lattice)} {tuple(self.supercell)} {self.labels.tolist()}"
-        return hashlib.sha256(spelled.encode()).hexdigest()[:12]
+        text = f"{_lattice_text(self.lattice)} {tuple(self.supercell)} {self.labels.tolist()}"
+        return hashlib.sha256(text.encode()).hexdigest()[:12]
 
     def to_structure(self) -> Structure:
         """The same as `to_atoms`, as a pymatgen Structure."""
@@ -73,14 +73,31 @@ class Ordering:
         return cell_of(self.to_atoms(), {}).structure()
 
 
+def labels_of_all_sites(ordering: Ordering) -> Integers:
+    """(cells, sites in a cell): the ordering's labels, with 0 on the sites that have no choice."""
+    lattice = ordering.lattice
+    labels = np.zeros((ordering.supercell.size, len(lattice.species)), dtype=int)
+    labels[:, : lattice.active] = ordering.labels.reshape(len(labels), -1)
+    return labels
+
+
+def rows_by_supercell(orderings: Sequence[Ordering]) -> dict[Supercell, list[int]]:
+    """The places in `orderings` of those that share each supercell."""
+    rows = defaultdict(list)
+    for row, ordering in enumerate(orderings):
+        rows[ordering.supercell].append(row)
+    return rows
+
+
 @lru_cache(maxsize=8)
-def _spelled(lattice: ParentLattice) -> str:
+def _lattice_text(lattice: ParentLattice) -> str:
     numbers = np.vstack([lattice.cell, lattice.positions]).round(6) + 0.0  # without any -0.0
     return f"{numbers.tolist()} {lattice.species}"
 
 
 @lru_cache(maxsize=64)
 def _geometry(lattice: ParentLattice, supercell: Supercell) -> tuple[Floats, Floats]:
+    """The supercell's most compact vectors, and the Cartesian positions of its sites in them."""
     cell = minkowski_reduce(supercell.matrix @ lattice.cell)[0]
     cell = cell * np.sign(np.linalg.det(cell))  # DFT codes want it right-handed
     fractional = lattice.cartesian(sites_of(supercell, len(lattice.species))) @ np.linalg.inv(cell)
@@ -92,11 +109,13 @@ def _species_table(lattice: ParentLattice) -> Floats:
     """(sites, most choices, 3): each label's atomic number, charge and spin; NaN if not stated."""
     table = np.full((len(lattice.species), max(map(len, lattice.species)), 3), np.nan)
     for row, names in zip(table, lattice.species, strict=True):
-        held = map(parse_species, names)
-        row[: len(names)] = [(atomic_numbers.get(s.element, 0), s.charge, s.spin) for s in held]
+        for label, species in enumerate(map(parse_species, names)):
+            row[label] = atomic_numbers.get(species.element, 0), species.charge, species.spin
     return table
 
 
 @lru_cache(maxsize=8)
-def _stated(lattice: ParentLattice) -> list[bool]:
-    return [bool(np.isfinite(_species_table(lattice)[..., column]).any()) for column in (1, 2)]
+def _has_charges_and_spins(lattice: ParentLattice) -> tuple[bool, bool]:
+    """Whether any species of the lattice states a charge, and whether any states a spin."""
+    _, charges, spins = _species_table(lattice).T
+    return bool(np.isfinite(charges).any()), bool(np.isfinite(spins).any())

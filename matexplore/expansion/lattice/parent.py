@@ -1,13 +1,15 @@
 """The parent lattice: a primitive cell, the species that each site may hold, and its symmetry.
 
 A site of the crystal is four integers: its cell's three coordinates, and its number in the cell.
+`CELL` and `SITE_IN_CELL` index them. A site's label is the place of its species among those that
+it may hold.
 """
 
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import spglib
@@ -22,12 +24,18 @@ from matexplore.files import PathLike
 Floats = NDArray[np.float64]
 Integers = NDArray[np.int64]
 
+CELL = slice(3)
+SITE_IN_CELL = 3
+
 KINDS = ("bcc", "fcc", "sc", "hcp", "diamond")
 MAX_SITES = 1000
 MAX_SPECIES = 32
 _SYMMETRY_TOLERANCE = 4e-3  # of the cube root of a site's volume: about 0.01 Å
 _OCCUPANCY_DIGITS = 4  # sites that agree in so many are alike
-_VACUUM = 2.5  # a gap of this many site distances, and over 7 Å, holds no bond
+_SAME_SITE = 10  # sites coincide if they are closer than this many symmetry tolerances
+# A gap that is wider than both of these holds no bond.
+_VACUUM_IN_SPACINGS = 2.5
+_VACUUM_IN_ANGSTROMS = 7
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -85,7 +93,10 @@ class ParentLattice:
             if species:
                 return cls.of(sites.cell, sites.positions, [species] * len(sites.species))
             lattice = cls.of(sites.cell, sites.positions, sites.species)
-            return replace(lattice, occupied=cls.of(*sites)) if sites.occupancies else lattice
+            if not sites.occupancies:
+                return lattice
+            occupied = cls.of(sites.cell, sites.positions, sites.species, sites.occupancies)
+            return replace(lattice, occupied=occupied)
         except InputError as error:
             raise InputError(f"{path}: {error}") from error
 
@@ -103,46 +114,28 @@ class ParentLattice:
         """
         cell = np.array(cell, dtype=float)
         positions = np.array(positions, dtype=float)
-        if cell.shape != (3, 3) or positions.shape != (len(species), 3):
-            raise InputError("a lattice needs three cell vectors, and species for each position")
-        if not (np.isfinite(positions).all() and 0 < abs(np.linalg.det(cell)) < np.inf):
-            raise InputError("the lattice's cell has no volume, or a number is not finite")
-        if len(species) > MAX_SITES:
-            raise InputError(f"a lattice's cell has at most {MAX_SITES:,} sites")
-        # Sites with the same choice of species must number those in the same order.
-        choices: dict[frozenset[str], tuple[str, ...]] = {}
-        listed = [choices.setdefault(frozenset(names), names) for names in map(_choice, species)]
-        contents = list(zip(listed, _shares(species, occupancies, listed), strict=True))
-        kinds = sorted(dict.fromkeys(contents), key=lambda kind: len(kind[0]) == 1)
-        if not kinds or len(kinds[0][0]) == 1:
+        _check_geometry(cell, positions, site_count=len(species))
+
+        contents = _site_contents(species, occupancies)
+        # The kinds of site that have a choice of species come first.
+        kinds = sorted(dict.fromkeys(contents), key=lambda kind: len(kind.species) == 1)
+        if not kinds or len(kinds[0].species) == 1:
             raise InputError(
                 "no site has a choice of species; give --species for a pure element, "
                 "and for a compound partial occupancies or a lat.in"
             )
 
-        tolerance = _SYMMETRY_TOLERANCE * np.cbrt(abs(np.linalg.det(cell)) / len(species))
-        gaps = positions[:, None] - positions
-        apart = np.linalg.norm((gaps - gaps.round()) @ cell, axis=-1)
-        if (apart < 10 * tolerance).sum() > len(positions):
-            raise InputError("two sites of the lattice coincide; list their species as one")
-        crystal = cell, positions, np.array([kinds.index(content) for content in contents])
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", DeprecationWarning)  # it will raise, not return None
-            primitive = spglib.standardize_cell(crystal, True, no_idealize=True, symprec=tolerance)
-            smaller = primitive is not None and len(primitive[2]) < len(species)
-            cell, positions, kind = primitive if smaller else crystal
-            symmetry = spglib.get_symmetry((cell, positions, kind), symprec=tolerance)
-        if symmetry is None:
-            raise InputError("the lattice's symmetry cannot be found; give it with more digits")
-        order = np.argsort(kind, kind="stable")
-        names, shares = zip(*(kinds[number] for number in kind[order]), strict=True)
+        kind_of_site = np.array([kinds.index(content) for content in contents])
+        (cell, positions, kind_of_site), symmetry = _primitive_cell(cell, positions, kind_of_site)
+        order = np.argsort(kind_of_site, kind="stable")
+        sites = [kinds[number] for number in kind_of_site[order]]
         return cls(
             cell=cell,
             positions=positions[order],
-            species=names,
+            species=tuple(site.species for site in sites),
             rotations=symmetry["rotations"].astype(np.int64),
             translations=symmetry["translations"],
-            occupancies=None if occupancies is None else shares,
+            occupancies=None if occupancies is None else tuple(site.occupancies for site in sites),
         )
 
     @cached_property
@@ -155,9 +148,11 @@ class ParentLattice:
         """The least distance between two sites."""
         reduced = minkowski_reduce(self.cell)[0]
         gaps = (self.positions[:, None] - self.positions) @ self.cell @ np.linalg.inv(reduced)
-        around = np.indices((3, 3, 3)).reshape(3, -1).T - 1
-        lengths = (np.linalg.norm((gaps - gaps.round() + n) @ reduced, axis=-1) for n in around)
-        return float(min(length[length > 0].min(initial=np.inf) for length in lengths))
+        least = np.inf
+        for shift in integer_box([1, 1, 1]):
+            distances = np.linalg.norm((gaps - gaps.round() + shift) @ reduced, axis=-1)
+            least = min(least, distances[distances > 0].min(initial=np.inf))
+        return float(least)
 
     @cached_property
     def vacuum(self) -> Integers | None:
@@ -166,35 +161,37 @@ class ParentLattice:
         normal = np.linalg.inv(reduced)[:, 2]
         levels = np.sort(self.positions @ self.cell @ normal % 1)
         gap = np.diff(levels, append=levels[0] + 1).max() / np.linalg.norm(normal)
-        return change[2] if gap > _VACUUM * self.spacing and gap > 7 else None
+        is_slab = gap > _VACUUM_IN_SPACINGS * self.spacing and gap > _VACUUM_IN_ANGSTROMS
+        return change[2] if is_slab else None
 
     @cached_property
     def charges(self) -> Floats | None:
         """(sites, most choices): each label's charge; None unless every element states one."""
-        sites = [list(map(parse_species, names)) for names in self.species]
-        if any(held.charge is None and held.element != VACANCY for site in sites for held in site):
-            return None
-        most = max(map(len, sites))
-        return np.array(
-            [[s.charge or 0 for s in site] + [0] * (most - len(site)) for site in sites], float
-        )
+        charges = np.zeros((len(self.species), max(map(len, self.species))))
+        for site, names in enumerate(self.species):
+            for label, species in enumerate(map(parse_species, names)):
+                if species.charge is not None:
+                    charges[site, label] = species.charge
+                elif species.element != VACANCY:
+                    return None
+        return charges
 
     def cartesian(self, sites: Integers) -> Floats:
-        """(..., 3), from sites: (..., 4)."""
-        return (sites[..., :3] + self.positions[sites[..., 3]]) @ self.cell
+        """(..., 3): the positions in Å of sites: (..., 4)."""
+        return (sites[..., CELL] + self.positions[sites[..., SITE_IN_CELL]]) @ self.cell
 
     def images(self, sites: Integers) -> Integers:
         """(operations, ..., 4): where each symmetry operation takes sites: (..., 4)."""
-        moved = self.images_in_cell[:, sites[..., 3]]
-        rotated = sites[..., :3].reshape(-1, 3) @ self.rotations.transpose(0, 2, 1)
-        moved[..., :3] += rotated.reshape(len(moved), *sites.shape[:-1], 3)
+        moved = self.images_in_cell[:, sites[..., SITE_IN_CELL]]
+        rotated = sites[..., CELL].reshape(-1, 3) @ self.rotations.transpose(0, 2, 1)
+        moved[..., CELL] += rotated.reshape(len(moved), *sites.shape[:-1], 3)
         return moved
 
     def cells_within(self, reach: float) -> Integers:
         """(cells, 3): a box that holds every lattice vector up to this length."""
         reduced, change = minkowski_reduce(self.cell)
         steps = np.ceil(reach * np.linalg.norm(np.linalg.inv(reduced), axis=0)).astype(int)
-        return (np.indices(2 * steps + 1).reshape(3, -1).T - steps) @ change
+        return integer_box(steps) @ change
 
     def __repr__(self) -> str:
         sites = " ".join(f"({','.join(names)})" for names in self.species)
@@ -206,28 +203,81 @@ class ParentLattice:
         images = []
         for rotation, translation in zip(self.rotations, self.translations, strict=True):
             gaps = (self.positions @ rotation.T + translation)[:, None] - self.positions
-            site = np.linalg.norm((gaps - gaps.round()) @ self.cell, axis=-1).argmin(1)
-            images.append(np.c_[gaps[np.arange(len(site)), site].round(), site])
+            nearest_site = np.linalg.norm((gaps - gaps.round()) @ self.cell, axis=-1).argmin(1)
+            cells = gaps[np.arange(len(nearest_site)), nearest_site].round()
+            images.append(np.c_[cells, nearest_site])
         return np.array(images, dtype=np.int64)
 
 
-def _shares(
-    species: Sequence[Sequence[str]],
-    occupancies: Sequence[Sequence[float]] | None,
-    listed: list[tuple[str, ...]],
-) -> list[tuple[float, ...]]:
-    """Each site's occupancies in the order of its `listed` species; none if none are given."""
+def integer_box(half_widths: ArrayLike) -> Integers:
+    """(points, 3): every integer vector from -half_widths to half_widths, which is (3,)."""
+    steps = np.asarray(half_widths)
+    return np.indices(2 * steps + 1).reshape(3, -1).T - steps
+
+
+class _SiteContent(NamedTuple):
+    """What a site may hold. `occupancies` is empty if none are given."""
+
+    species: tuple[str, ...]
+    occupancies: tuple[float, ...]
+
+
+def _check_geometry(cell: Floats, positions: Floats, site_count: int) -> None:
+    if cell.shape != (3, 3) or positions.shape != (site_count, 3):
+        raise InputError("a lattice needs three cell vectors, and species for each position")
+    if not (np.isfinite(positions).all() and 0 < abs(np.linalg.det(cell)) < np.inf):
+        raise InputError("the lattice's cell has no volume, or a number is not finite")
+    if site_count > MAX_SITES:
+        raise InputError(f"a lattice's cell has at most {MAX_SITES:,} sites")
+
+
+def _site_contents(
+    species: Sequence[Sequence[str]], occupancies: Sequence[Sequence[float]] | None
+) -> list[_SiteContent]:
+    """Each site's content. Sites with the same choice of species list those in the same order."""
+    as_given = [_checked_species(names) for names in species]
+    first_order: dict[frozenset[str], tuple[str, ...]] = {}
+    ordered = [first_order.setdefault(frozenset(names), names) for names in as_given]
     if occupancies is None:
-        return [()] * len(listed)
-    found = []
-    for given, shares, names in zip(species, occupancies, listed, strict=True):
-        by_name = dict(zip(_choice(given), shares, strict=True))
-        found.append(tuple(round(float(by_name[name]), _OCCUPANCY_DIGITS) for name in names))
-    return found
+        return [_SiteContent(names, ()) for names in ordered]
+    contents = []
+    for given, shares, names in zip(as_given, occupancies, ordered, strict=True):
+        share_of = dict(zip(given, shares, strict=True))
+        rounded = tuple(round(float(share_of[name]), _OCCUPANCY_DIGITS) for name in names)
+        contents.append(_SiteContent(names, rounded))
+    return contents
 
 
-def _choice(names: Sequence[str]) -> tuple[str, ...]:
-    choice = tuple(map(species_name, names.split(",") if isinstance(names, str) else names))
-    if not 0 < len(set(choice)) == len(choice) <= MAX_SPECIES:
+def _primitive_cell(cell: Floats, positions: Floats, kinds: Integers) -> tuple[Any, Any]:
+    """spglib's (cell, positions, kinds) of the primitive cell, and its symmetry operations.
+
+    A cell that is already primitive is kept as it is.
+    """
+    tolerance = _SYMMETRY_TOLERANCE * np.cbrt(abs(np.linalg.det(cell)) / len(positions))
+    gaps = positions[:, None] - positions
+    distances = np.linalg.norm((gaps - gaps.round()) @ cell, axis=-1)
+    if (distances < _SAME_SITE * tolerance).sum() > len(positions):
+        raise InputError("two sites of the lattice coincide; list their species as one")
+    crystal = cell, positions, kinds
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", DeprecationWarning)  # it will raise, not return None
+        primitive = spglib.standardize_cell(
+            crystal, to_primitive=True, no_idealize=True, symprec=tolerance
+        )
+        if primitive is not None and len(primitive[1]) < len(positions):
+            crystal = primitive
+        symmetry = spglib.get_symmetry(crystal, symprec=tolerance)
+    if symmetry is None:
+        raise InputError("the lattice's symmetry cannot be found; give it with more digits")
+    return crystal, symmetry
+
+
+def _checked_species(names: Sequence[str]) -> tuple[str, ...]:
+    """One site's species in their usual spelling, from a list or from text such as "Ag,Pd"."""
+    if isinstance(names, str):
+        names = names.split(",")
+    choice = tuple(map(species_name, names))
+    has_repeats = len(set(choice)) < len(choice)
+    if has_repeats or not 0 < len(choice) <= MAX_SPECIES:
         raise InputError(f"a site needs 1 to {MAX_SPECIES} different species, not {list(choice)}")
     return choice

@@ -30,25 +30,32 @@ class Region:
 
     @classmethod
     def whole(cls, lattice: ParentLattice) -> Self:
-        return cls(*np.zeros((2, 0, len(components(lattice)[0]))))
+        """Every composition."""
+        no_rows = np.zeros((0, len(components(lattice)[0])))
+        return cls(equal=no_rows, below=no_rows)
 
     @classmethod
     def neutral(cls, lattice: ParentLattice) -> Self:
-        """The whole, unless every element has a charge."""
+        """The neutral compositions; every composition unless each element has a charge."""
         if lattice.charges is None:
             return cls.whole(lattice)
-        fixed = lattice.charges[lattice.active :, 0].sum() / lattice.active
-        charges = [(parse_species(name).charge or 0) + fixed for name in components(lattice)[0]]
-        return cls(np.array([charges]), np.zeros((0, len(charges))))
+        host_charge = lattice.charges[lattice.active :, 0].sum() / lattice.active
+        charges = [
+            (parse_species(name).charge or 0) + host_charge for name in components(lattice)[0]
+        ]
+        return cls(equal=np.array([charges]), below=np.zeros((0, len(charges))))
 
     @classmethod
     def limited(cls, lattice: ParentLattice, concentrations: Concentrations | None) -> Self:
-        (names, table) = components(lattice)
+        """The compositions within a user's limits, each a share of the sites open to a species."""
+        names, component_of = components(lattice)
         rows = []
         for name, (low, high) in checked_limits(lattice, concentrations or {}).items():
-            own = np.equal(names, name) / (table == names.index(name)).any(1).mean()
-            rows += [low - TYPED - own, own - high - TYPED]
-        return cls(np.zeros((0, len(names))), np.reshape(rows, (-1, len(names))))
+            share_of_sites = (component_of == names.index(name)).any(1).mean()
+            # This row times x is the concentration. As x sums to 1, a constant adds to all entries.
+            concentration = np.equal(names, name) / share_of_sites
+            rows += [low - TYPED - concentration, concentration - high - TYPED]
+        return cls(equal=np.zeros((0, len(names))), below=np.reshape(rows, (-1, len(names))))
 
     @classmethod
     def spanned_by(cls, shares: Floats) -> Self:
@@ -60,23 +67,25 @@ class Region:
         x, axes = intrinsic(shares)
         if x.shape[1] > 1:
             faces = np.unique(ConvexHull(x, qhull_options="Qt Q12").equations.round(12), axis=0)
+        elif x.shape[1] == 1:
+            faces = np.array([[1, -x.max()], [-1, x.min()]])
         else:
-            faces = np.array([[1, -x.max()], [-1, x.min()]]) if x.size else np.zeros((0, 1))
+            faces = np.zeros((0, 1))
+        # A face is its normal and then its offset, in the coordinates x.
         normals = faces[:, :-1] @ axes
         offsets = faces[:, -1] - normals @ shares.mean(0)
-        return cls(
-            null_space(np.linalg.qr(shares, mode="r"), _TOLERANCE).T, normals + offsets[:, None]
-        )
+        constant_directions = null_space(np.linalg.qr(shares, mode="r"), _TOLERANCE).T
+        return cls(equal=constant_directions, below=normals + offsets[:, None])
 
     def __and__(self, other: Self) -> Self:
         return type(self)(
-            np.vstack([self.equal, other.equal]), np.vstack([self.below, other.below])
+            equal=np.vstack([self.equal, other.equal]), below=np.vstack([self.below, other.below])
         )
 
     def holds(self, shares: Floats) -> NDArray[np.bool_]:
-        """(structures,), for shares: (structures, species)."""
-        misses = np.c_[abs(shares @ self.equal.T), shares @ self.below.T]
-        return np.asarray((misses <= _TOLERANCE).all(1))
+        """(structures,): whether each of shares: (structures, species) lies in the region."""
+        violations = np.c_[abs(shares @ self.equal.T), shares @ self.below.T]
+        return np.asarray((violations <= _TOLERANCE).all(1))
 
 
 def intrinsic(shares: Floats) -> tuple[Floats, Floats]:
@@ -87,17 +96,23 @@ def intrinsic(shares: Floats) -> tuple[Floats, Floats]:
 
 
 def checked_limits(lattice: ParentLattice, concentrations: Concentrations) -> Concentrations:
-    """By the lattice's own names. Li means Li+, if that is the only lithium."""
+    """Check a user's limits, and key them by the lattice's own names.
+
+    Li means Li+, if that is the only lithium.
+    """
     names = components(lattice)[0]
     limits = {}
     for typed, (low, high) in concentrations.items():
         name = species_name(typed)
-        alike = [name] if name in names else [n for n in names if parse_species(n).element == name]
-        if len(alike) != 1:
+        if name in names:
+            matches = [name]
+        else:
+            matches = [other for other in names if parse_species(other).element == name]
+        if len(matches) != 1:
             raise InputError(
                 f"{name} is not among the species that mix, which are {', '.join(names)}"
             )
         if not 0 <= low <= high <= 1:
             raise InputError(f"the concentration of {name} needs limits from 0 to 1, lower first")
-        limits[alike[0]] = low, high
+        limits[matches[0]] = low, high
     return limits

@@ -12,17 +12,20 @@ _TOLERANCE = 0.01  # of the distance between sites
 
 
 def space_group(lattice: ParentLattice, cell: Supercell, marks: Integers) -> tuple[str, Integers]:
-    """Its symbol, and (sites,) a number that equivalent mixing sites share. marks: (sites,)"""
+    """The space group's symbol, and (sites,) a number that equivalent mixing sites share.
+
+    marks: (sites,), a number on each mixing site, such as its label, that symmetry must keep
+    """
     kinds = np.tile([lattice.species.index(names) for names in lattice.species], (cell.size, 1))
     kinds[:, : lattice.active] += len(lattice.species) * (1 + marks.reshape(cell.size, -1))
     vectors = cell.matrix @ lattice.cell
     positions = lattice.cartesian(sites_of(cell, len(lattice.species))) @ np.linalg.inv(vectors)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", DeprecationWarning)  # it will raise, not return None
-        found = spglib.get_symmetry_dataset(
+        dataset = spglib.get_symmetry_dataset(
             (vectors, positions, kinds.ravel()), symprec=_TOLERANCE * lattice.spacing
         )
-    if found is None:
+    if dataset is None:
         return "P1", np.arange(len(marks))
-    orbits = found.crystallographic_orbits.reshape(cell.size, -1)[:, : lattice.active]
-    return found.international, orbits.ravel()
+    orbits = dataset.crystallographic_orbits.reshape(cell.size, -1)[:, : lattice.active]
+    return dataset.international, orbits.ravel()

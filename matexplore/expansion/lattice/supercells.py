@@ -10,7 +10,8 @@ import numpy as np
 from matexplore.errors import InputError
 from matexplore.expansion.lattice.parent import Integers, ParentLattice
 
-_MOST_SHAPES = 1500
+_MOST_SHAPES = 1500  # that `compact_supercells` compares; of more, it draws this many at random
+_TRIAL_EDGES = np.geomspace(0.7, 1.6, 40)  # for `near_cube`, in edges of the ideal cube
 
 Repeats = Sequence[int] | Sequence[Sequence[int]]
 """Three repeats of the primitive cell, or an integer matrix with a vector in each row."""
@@ -35,6 +36,7 @@ class Supercell(NamedTuple):
         rows = [list(vector) for vector in vectors]
 
         def reduce(row: int, by: int) -> None:
+            """Subtract the multiple of row `by` that leaves a remainder in its diagonal column."""
             times = rows[row][by] // rows[by][by]
             rows[row] = [x - times * y for x, y in zip(rows[row], rows[by], strict=True)]
 
@@ -47,7 +49,8 @@ class Supercell(NamedTuple):
                 rows[pivot] = [-x for x in rows[pivot]]
             for row in range(pivot + 1, 3):
                 reduce(row, pivot)
-        return cls(rows[0][0], *rows[1][:2], *rows[2])
+        (a, _, _), (b, c, _), (d, e, f) = rows[:3]
+        return cls(a, b, c, d, e, f)
 
     @property
     def size(self) -> int:
@@ -88,26 +91,25 @@ def distinct_supercells(lattice: ParentLattice, size: int) -> Iterator[tuple[Sup
     """One of each set of equivalent supercells, with the operations that map it onto itself."""
     seen: set[Supercell] = set()
     for supercell in all_supercells(size):
-        if lattice.vacuum is not None and supercell.number(lattice.vacuum):
-            continue
-        if supercell not in seen:
-            seen.update(images := turned(lattice, supercell))
+        if supercell not in seen and not _repeats_across_vacuum(lattice, supercell):
+            images = turned(lattice, supercell)
+            seen.update(images)
             yield supercell, [number for number, image in enumerate(images) if image == supercell]
 
 
 def turned(lattice: ParentLattice, supercell: Supercell) -> list[Supercell]:
-    """Its image under each operation."""
+    """The supercell's image under each symmetry operation of the lattice."""
     rotated = supercell.matrix @ lattice.rotations.transpose(0, 2, 1)
     return list(map(Supercell.of, rotated.tolist()))
 
 
 def stabilizer(lattice: ParentLattice, supercell: Supercell) -> list[int]:
-    """The operations that map it onto itself."""
+    """The numbers of the symmetry operations that map the supercell onto itself."""
     return [n for n, image in enumerate(turned(lattice, supercell)) if image == supercell]
 
 
 def given_supercell(lattice: ParentLattice, repeats: Repeats, most_sites: int) -> Supercell:
-    """A user's, once it is checked."""
+    """Check the supercell that a user gave, and return its normal form."""
     matrix = np.array(repeats)
     matrix = np.diag(matrix) if matrix.shape == (3,) else matrix
     is_whole = matrix.shape == (3, 3) and matrix.dtype.kind == "i"
@@ -116,7 +118,7 @@ def given_supercell(lattice: ParentLattice, repeats: Repeats, most_sites: int) -
             f"a supercell is 3 or 9 whole numbers, for 1 to {most_sites:,} mixing sites"
         )
     cell = Supercell.of(matrix.tolist())
-    if lattice.vacuum is not None and cell.number(lattice.vacuum):
+    if _repeats_across_vacuum(lattice, cell):
         raise InputError("a slab repeats only within its plane; use 1 across the vacuum")
     return cell
 
@@ -128,7 +130,13 @@ def sites_of(supercell: Supercell, per_cell: int) -> Integers:
     return np.c_[supercell.cells.repeat(per_cell, axis=0), numbers]
 
 
+def _repeats_across_vacuum(lattice: ParentLattice, supercell: Supercell) -> bool:
+    """Whether the lattice is a slab, and the vector across its vacuum no period of `supercell`."""
+    return lattice.vacuum is not None and bool(supercell.number(lattice.vacuum) != 0)
+
+
 def _diagonals(size: int) -> list[tuple[int, int, int]]:
+    """Every (a, c, f) whose product is `size`."""
     divisors = [number for number in range(1, size + 1) if size % number == 0]
     return [(a, c, size // (a * c)) for a in divisors for c in divisors if size % (a * c) == 0]
 
@@ -136,51 +144,63 @@ def _diagonals(size: int) -> list[tuple[int, int, int]]:
 def near_cube(lattice: ParentLattice, base: Supercell, cells: float, axes: np.ndarray) -> Supercell:
     """A multiple of `base` with about so many cells, which is near to a cube.
 
-    It grows only along those primitive vectors that axes: (3,) marks.
+    It grows only along those primitive vectors that axes: (3,) marks. Cubes of several edges are
+    rounded to `base`, and that with the least |ln(size / cells)| + 2 ln(aspect ratio) is taken.
     """
     from ase.geometry import minkowski_reduce
 
-    vectors, change = minkowski_reduce(base.matrix @ lattice.cell)
-    frame = np.eye(3) if axes.all() else np.linalg.qr(lattice.cell[axes].T)[0].T
-    content = np.sqrt(np.linalg.det(lattice.cell[axes] @ lattice.cell[axes].T)) * cells
-    flat = [
-        next(n * own for n in range(1, base.size + 1) if not base.number(n * own))
-        for own in np.eye(3, dtype=int)[~axes]
-    ]
-    best, least = base, np.inf
-    for edge in content ** (1 / axes.sum()) * np.geomspace(0.7, 1.6, 40):
-        rows = np.vstack(
-            [(edge * frame @ np.linalg.inv(vectors)).round() @ change @ base.matrix, *flat]
-        )
-        if size := round(abs(np.linalg.det(rows))):
-            lengths = np.linalg.svd(rows[: axes.sum()] @ lattice.cell, compute_uv=False)
-            if (miss := abs(np.log(size / cells)) + 2 * np.log(lengths[0] / lengths[-1])) < least:
-                best = Supercell.of(rows.astype(int).tolist())
-                least = miss
+    dimensions = axes.sum()
+    reduced, change = minkowski_reduce(base.matrix @ lattice.cell)
+    directions = np.eye(3) if axes.all() else np.linalg.qr(lattice.cell[axes].T)[0].T
+    volume = np.sqrt(np.linalg.det(lattice.cell[axes] @ lattice.cell[axes].T)) * cells
+    fixed_vectors = [_shortest_period(base, axis) for axis in np.eye(3, dtype=int)[~axes]]
+    best = base
+    best_score = np.inf
+    for edge in volume ** (1 / dimensions) * _TRIAL_EDGES:
+        multiples = (edge * directions @ np.linalg.inv(reduced)).round()
+        matrix = np.vstack([multiples @ change @ base.matrix, *fixed_vectors])
+        size = round(abs(np.linalg.det(matrix)))
+        if size == 0:
+            continue
+        lengths = np.linalg.svd(matrix[:dimensions] @ lattice.cell, compute_uv=False)
+        score = abs(np.log(size / cells)) + 2 * np.log(lengths[0] / lengths[-1])
+        if score < best_score:
+            best = Supercell.of(matrix.astype(int).tolist())
+            best_score = score
     return best
+
+
+def _shortest_period(supercell: Supercell, step: Integers) -> Integers:
+    """The first multiple of step: (3,) that is a period of the supercell."""
+    multiples = (count * step for count in range(1, supercell.size + 1))
+    return next(vector for vector in multiples if supercell.number(vector) == 0)
 
 
 def compact_supercells(lattice: ParentLattice, size: int, count: int) -> list[Supercell]:
     """Up to `count` shapes of this size, those whose images lie furthest apart first."""
     from ase.geometry import minkowski_reduce
 
-    rng = np.random.default_rng(size)
-    shapes = {}
-    diagonals = _diagonals(size)
-    if lattice.vacuum is not None or count_supercells(size) <= _MOST_SHAPES:
-        cells = list(
-            all_supercells(size)
-            if lattice.vacuum is None
-            else (c for c, _ in distinct_supercells(lattice, size))
-        )
+    if lattice.vacuum is not None:
+        candidates = [supercell for supercell, _ in distinct_supercells(lattice, size)]
+    elif count_supercells(size) <= _MOST_SHAPES:
+        candidates = list(all_supercells(size))
     else:
-        drawn = (diagonals[n] for n in rng.integers(len(diagonals), size=_MOST_SHAPES))
-        cells = [
-            Supercell(a, b, c, d, e, f)
-            for a, c, f in drawn
-            for b, d, e in [rng.integers([a, a, c]).tolist()]
-        ]
-    for cell in cells:
-        vectors = minkowski_reduce(cell.matrix @ lattice.cell)[0]
-        shapes[tuple(np.sort(np.linalg.norm(vectors, axis=1)).round(4))] = cell
-    return [shapes[lengths] for lengths in sorted(shapes, reverse=True)[:count]]
+        candidates = _random_supercells(size, count=_MOST_SHAPES)
+    by_edges = {}
+    for supercell in candidates:
+        vectors = minkowski_reduce(supercell.matrix @ lattice.cell)[0]
+        edges = np.sort(np.linalg.norm(vectors, axis=1)).round(4)
+        by_edges[tuple(edges)] = supercell
+    return [by_edges[key] for key in sorted(by_edges, reverse=True)[:count]]
+
+
+def _random_supercells(size: int, count: int) -> list[Supercell]:
+    """Supercells of this size, drawn at random but the same at each call."""
+    rng = np.random.default_rng(size)
+    diagonals = _diagonals(size)
+    supercells = []
+    for drawn in rng.integers(len(diagonals), size=count):
+        a, c, f = diagonals[drawn]
+        b, d, e = rng.integers([a, a, c]).tolist()
+        supercells.append(Supercell(a, b, c, d, e, f))
+    return supercells
