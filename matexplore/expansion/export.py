@@ -1,7 +1,7 @@
 """An expansion as the files that ATAT's Monte Carlo programs read."""
 
 from collections.abc import Iterable
-from itertools import compress
+from itertools import chain, compress
 
 import numpy as np
 
@@ -10,8 +10,8 @@ from matexplore.errors import InputError
 from matexplore.expansion.clusters import orbits
 from matexplore.expansion.ground_state_search import ground_states
 from matexplore.expansion.lattice.enumeration import enumerate_orderings
-from matexplore.expansion.lattice.ordering import Ordering
-from matexplore.expansion.lattice.parent import Floats
+from matexplore.expansion.lattice.ordering import Ordering, labels_of_all_sites
+from matexplore.expansion.lattice.parent import SITE_IN_CELL, Floats
 from matexplore.expansion.lattice.supercells import sites_of
 from matexplore.expansion.model import ClusterExpansion
 
@@ -28,58 +28,69 @@ def atat_files(
     ATAT's energy of a primitive cell is the sum of multiplicity, ECI and correlation. `per` says
     what the model's values are for, where it does not know: an "atom", a "site" or a "cell".
     """
-    space, lattice = model.space, model.space.lattice
-    if space.ewald:
+    lattice = model.space.lattice
+    if model.space.ewald:
         raise InputError("ATAT's files cannot hold an Ewald term; use `ce mc`, or fit without it")
-    scale = model.per_cell(per)
-    chosen = set(model.result.support.tolist())
-    orderings = enumerate_orderings(lattice, max_cells, neutral=model.is_neutral, device=device)
-    found = ground_states(model, orderings, least_probability=np.inf, draws=1, device=device)
-    # emc2 wants them by mean spin, and only those on the hull of the ECIs that it gets.
-    stable = sorted(
-        compress(found.orderings, found.table["above_hull"] == 0), key=lambda o: o.labels.mean()
-    )
-    clusters = []
-    ecis = []
-    everything = (cluster for block in space.blocks for cluster in block)
-    for number, (cluster, eci) in enumerate(
-        zip(everything, model.result.eci.tolist(), strict=True)
-    ):
-        if number in chosen or len(cluster) < 2:
-            count = int(orbits.multiplicities(lattice, cluster[None])[0]) if len(cluster) else 1
-            kinds = [f"{len(lattice.species[site]) - 2} {f}" for site, f in cluster[:, 3:]]
-            head = f"{count}\n{space.diameters[number]:.6f}\n{len(cluster)}\n"
-            clusters.append(head + _rows(lattice.cartesian(cluster), kinds) + "\n")
-            ecis.append(f"{scale * eci / count:.12g}\n")
-    choices = map(",".join, lattice.species)
+    clusters, ecis = _clusters_and_ecis(model, values_per_cell=model.per_cell(per))
+    stable = _stable_orderings(model, max_cells, device)
+    choices = [",".join(names) for names in lattice.species]
     return {
         "lat.in": _AXES + _rows(lattice.cell) + _rows(lattice.positions @ lattice.cell, choices),
-        "clusters.out": "".join(clusters),
-        "eci.out": "".join(ecis),
-        "gs_str.out": "".join(map(_structure, stable)),
+        "clusters.out": clusters,
+        "eci.out": ecis,
+        "gs_str.out": "".join(map(_structure_text, stable)),
     }
 
 
-def _structure(ordering: Ordering) -> str:
-    lattice, cell = ordering.lattice, ordering.supercell
-    sites = sites_of(cell, len(lattice.species))
-    labels = np.zeros((cell.size, len(lattice.species)), dtype=int)
-    labels[:, : lattice.active] = ordering.labels.reshape(cell.size, -1)
+def _stable_orderings(model: ClusterExpansion, max_cells: int, device: Device) -> list[Ordering]:
+    """The ground states as emc2 wants them: by mean spin, and only those on the ECIs' own hull."""
+    lattice = model.space.lattice
+    orderings = enumerate_orderings(lattice, max_cells, neutral=model.is_neutral, device=device)
+    selection = ground_states(model, orderings, least_probability=np.inf, draws=1, device=device)
+    stable = compress(selection.orderings, selection.table["above_hull"] == 0)
+    return sorted(stable, key=lambda ordering: ordering.labels.mean())
+
+
+def _clusters_and_ecis(model: ClusterExpansion, values_per_cell: int) -> tuple[str, str]:
+    """The text of `clusters.out` and `eci.out`, for the constant, points and chosen clusters."""
+    space = model.space
+    lattice = space.lattice
+    chosen = set(model.result.support.tolist())
+    ecis = model.result.eci.tolist()
+    cluster_texts = []
+    eci_lines = []
+    for column, cluster in enumerate(chain.from_iterable(space.blocks)):
+        order = len(cluster)
+        if order >= 2 and column not in chosen:
+            continue
+        multiplicity = int(orbits.multiplicities(lattice, cluster[None])[0]) if order > 0 else 1
+        # ATAT marks a site with its number of species less two, and the number of its function.
+        marks = [
+            f"{len(lattice.species[site]) - 2} {function}"
+            for site, function in cluster[:, [SITE_IN_CELL, orbits.FUNCTION]]
+        ]
+        head = f"{multiplicity}\n{space.diameters[column]:.6f}\n{order}\n"
+        cluster_texts.append(head + _rows(lattice.cartesian(cluster), marks) + "\n")
+        eci_lines.append(f"{values_per_cell * ecis[column] / multiplicity:.12g}\n")
+    return "".join(cluster_texts), "".join(eci_lines)
+
+
+def _structure_text(ordering: Ordering) -> str:
+    """The ordering as one block of a `str.out`."""
+    lattice = ordering.lattice
+    sites = sites_of(ordering.supercell, len(lattice.species))
+    labels = labels_of_all_sites(ordering).ravel()
     names = [
         lattice.species[site][label]
-        for site, label in zip(sites[:, 3], labels.ravel(), strict=True)
+        for site, label in zip(sites[:, SITE_IN_CELL], labels, strict=True)
     ]
-    return (
-        _AXES
-        + _rows(cell.matrix @ lattice.cell)
-        + _rows(lattice.cartesian(sites), names)
-        + "end\n\n"
-    )
+    vectors = ordering.supercell.matrix @ lattice.cell
+    return _AXES + _rows(vectors) + _rows(lattice.cartesian(sites), names) + "end\n\n"
 
 
-def _rows(points: Floats, ends: Iterable[str] = ("", "", "")) -> str:
-    lines = (
-        " ".join([*(f"{x:.8f}" for x in point), end])
-        for point, end in zip(points, ends, strict=True)
-    )
-    return "".join(f"{line.rstrip()}\n" for line in lines)
+def _rows(points: Floats, labels: Iterable[str] = ("", "", "")) -> str:
+    """A line for each point, with its coordinates and any label."""
+    lines = []
+    for (x, y, z), label in zip(points, labels, strict=True):
+        lines.append(f"{x:.8f} {y:.8f} {z:.8f} {label}".rstrip() + "\n")
+    return "".join(lines)

@@ -1,8 +1,9 @@
 """All that stands between correlations and ECIs, so that cross-validation can repeat it whole."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -22,9 +23,18 @@ from matexplore.expansion.inversion.stack import Stack
 from matexplore.expansion.lattice.compositions import end_members
 from matexplore.expansion.lattice.ordering import Ordering
 
-_CHEAP_REACH = 1.0
+_CHEAP_DESCRIPTOR = 1.0  # the cheap prediction's entry in a descriptor of its own
 
 Data = Sequence[tuple[Tensor, Tensor]]  # pairs of X: (structures, clusters) and y: (structures,)
+
+
+class _Regression(NamedTuple):
+    """What an `Inverter` takes: data, the prior of their columns, and which of those are fixed."""
+
+    data: Data
+    descriptors: Tensor
+    guess: Tensor
+    fixed: list[int]
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,101 +65,133 @@ class FitProcedure:
 
     def many(self, data: Data) -> list[Fit]:
         """A fit to each pair of X and y, such as the folds of a cross-validation, in one batch."""
-        home = data[0][0].device
-        fits = dict[int, Fit]()
-        procedure = replace(self, device=home) if home.type == "cuda" and not self.device else self
+        first_X, _ = data[0]
+        procedure = self
+        if first_X.is_cuda and not self.device:
+            procedure = replace(self, device=first_X.device)
         data = [(X.cpu(), y.cpu()) for X, y in data]
-        for rung, members in _groups(procedure._rungs(data)).items():
+        fits = dict[int, Fit]()
+        for rung, numbers in _numbers_by_choice(procedure._best_rungs(data)).items():
             columns = self.columns(self.ladder[rung] if self.ladder else None)
-            solved = procedure._solve([data[n] for n in members], columns, weighs_subsets=False)
+            solved = procedure._solve([data[n] for n in numbers], columns, weighs_subsets=False)
             if self.cheap is None:
                 solved = [fit.padded(columns, len(self.space)) for fit in solved]
-            fits |= zip(members, solved, strict=True)
-        return [fits[n].to(home) for n in range(len(data))]
+            fits.update(zip(numbers, solved, strict=True))
+        return [fits[number].to(first_X.device) for number in range(len(data))]
 
     def choose(self, X: Tensor, y: Tensor) -> Sequence[float] | None:
         """The cutoffs of the ladder under which the values are likeliest."""
-        return self.ladder[self._rungs([(X.cpu(), y.cpu())])[0]] if self.ladder else None
+        if not self.ladder:
+            return None
+        (rung,) = self._best_rungs([(X.cpu(), y.cpu())])
+        return self.ladder[rung]
 
     def columns(self, cutoffs: Sequence[float] | None) -> list[int]:
         """The columns of `space` within these cutoffs in Å; all of them for None."""
-        return (
-            list(range(len(self.space))) if cutoffs is None else columns_within(self.space, cutoffs)
-        )
+        if cutoffs is None:
+            return list(range(len(self.space)))
+        return columns_within(self.space, cutoffs)
 
     def solve(self, X: Tensor, y: Tensor, columns: list[int]) -> Fit:
         """ECIs for these columns of X alone; or with `cheap`, for all."""
         return self._solve([(X.cpu(), y.cpu())], columns)[0].to(X.device)
 
-    def _rungs(self, data: Data) -> list[int]:
-        losses = [self._losses(*self._cut(data, self.columns(cutoffs))) for cutoffs in self.ladder]
-        return list(np.argmin(losses, axis=0)) if losses else [0] * len(data)
+    def _best_rungs(self, data: Data) -> list[int]:
+        """For each pair of X and y, the place in the ladder of its likeliest cutoffs."""
+        if not self.ladder:
+            return [0] * len(data)
+        return self._likeliest(
+            self._regression(data, self.columns(cutoffs)) for cutoffs in self.ladder
+        )
 
-    def _cut(self, data: Data, columns: list[int]) -> tuple[Data, Tensor, Tensor, list[int]]:
-        """These columns, their descriptors and guess, and the fixed ones among them.
+    def _regression(self, data: Data, columns: list[int]) -> _Regression:
+        """The regression on these columns of the data.
 
         The cheap expansion's prediction is one more column, with a prior variance of its own.
         """
-        descriptors, guess = (part[columns] for part in self._prior)
+        all_descriptors, all_guesses = self._prior
+        descriptors = all_descriptors[columns]
+        guess = all_guesses[columns]
         fixed = np.flatnonzero(self.space.orders[columns] < 2).tolist()
         if self.cheap is None:
-            return [(X[:, columns], y) for X, y in data], descriptors, guess, fixed
-        wider = [(torch.column_stack([X[:, columns], X @ self._cheap_column]), y) for X, y in data]
-        return (
-            wider,
-            torch.block_diag(descriptors, guess.new_full((1, 1), _CHEAP_REACH)),
-            pad(guess, (0, 1)),
-            fixed,
-        )
+            data = [(X[:, columns], y) for X, y in data]
+        else:
+            data = [
+                (torch.column_stack([X[:, columns], X @ self._cheap_column]), y) for X, y in data
+            ]
+            descriptors = torch.block_diag(descriptors, guess.new_full((1, 1), _CHEAP_DESCRIPTOR))
+            guess = pad(guess, (0, 1))
+        return _Regression(data=data, descriptors=descriptors, guess=guess, fixed=fixed)
 
-    def _solve(self, given: Data, columns: list[int], weighs_subsets: bool = True) -> list[Fit]:
-        data, descriptors, guess, fixed = self._cut(given, columns)
-        invert = Inverter(
+    def _solve(self, data: Data, columns: list[int], weighs_subsets: bool = True) -> list[Fit]:
+        """`solve` for each pair of X and y, which are on the CPU."""
+        regression = self._regression(data, columns)
+        if self.method == "bayes" and self._contrasts:
+            fits = self._invert_in_best_basis(regression, columns)
+        else:
+            fits = self._invert(regression, weighs_subsets)
+        if self.cheap is not None:
+            fits = [self._with_cheap(fit, columns) for fit in fits]
+            columns = self.columns(None)
+        if self.mixing:
+            fits = [fit.pinned(self._reference_correlations[:, columns]) for fit in fits]
+        return fits
+
+    def _invert(self, regression: _Regression, weighs_subsets: bool = True) -> list[Fit]:
+        inverter = Inverter(
             self.method,
-            self.select,
-            self.noise,
+            select=self.select,
+            noise=self.noise,
             generator=self.generator,
             weighs_subsets=weighs_subsets,
         )
-        if self.method != "bayes" or not self._contrasts:
-            fits = dict(enumerate(invert(data, fixed, descriptors, guess, self.device)))
-        else:  # in the basis that sets the likeliest species against the rest
-            more = len(guess) - len(columns)
-            turns = [
-                torch.block_diag(t[columns][:, columns], torch.eye(more).to(t)).to_sparse()
-                for t, _ in self._contrasts
-            ]
-            described = [
-                torch.column_stack([descriptors, pad(m[columns], (0, more))])
-                for _, m in self._contrasts
-            ]
-            losses = [
-                self._losses([(X @ turn, y) for X, y in data], own, guess, fixed)
-                for turn, own in zip(turns, described, strict=True)
-            ]
-            fits = {}
-            for best, members in _groups(list(np.argmin(losses, axis=0))).items():
-                turned = [(data[n][0] @ turns[best], data[n][1]) for n in members]
-                found = invert(turned, fixed, described[best], guess, self.device)
-                for n, fit in zip(members, found, strict=True):
-                    fits[n] = _turned_back(fit, turns[best], data[n][0])
-        ordered = [fits[n] for n in range(len(data))]
-        held = columns
-        if self.cheap is not None:
-            ordered = [self._with_cheap(fit, columns) for fit in ordered]
-            held = self.columns(None)
-        return [f.pinned(self._zeros[:, held]) for f in ordered] if self.mixing else ordered
+        return inverter(
+            regression.data,
+            fixed=regression.fixed,
+            descriptors=regression.descriptors,
+            guess=regression.guess,
+            device=self.device,
+        )
+
+    def _invert_in_best_basis(self, regression: _Regression, columns: list[int]) -> list[Fit]:
+        """Fit each pair in the basis that sets its likeliest species against the rest."""
+        extra_columns = len(regression.guess) - len(columns)  # the cheap prediction, if any
+        rotations = []
+        descriptors = []
+        for transform, minor_sites in self._contrasts:
+            identity = torch.eye(extra_columns).to(transform)
+            rotations.append(torch.block_diag(transform[columns][:, columns], identity).to_sparse())
+            new_descriptor = pad(minor_sites[columns], (0, extra_columns))
+            descriptors.append(torch.column_stack([regression.descriptors, new_descriptor]))
+
+        def in_basis(basis: int, data: Data) -> _Regression:
+            rotated = [(X @ rotations[basis], y) for X, y in data]
+            return regression._replace(data=rotated, descriptors=descriptors[basis])
+
+        best = self._likeliest(in_basis(basis, regression.data) for basis in range(len(rotations)))
+        fits = {}
+        for basis, numbers in _numbers_by_choice(best).items():
+            data = [regression.data[number] for number in numbers]
+            solved = self._invert(in_basis(basis, data))
+            for number, (X, _), fit in zip(numbers, data, solved, strict=True):
+                fits[number] = _in_usual_basis(fit, rotations[basis], X)
+        return [fits[number] for number in range(len(regression.data))]
 
     def _with_cheap(self, fit: Fit, columns: list[int]) -> Fit:
         """The fit to `columns` and the cheap prediction, as ECIs of all clusters."""
-        unit = torch.eye(len(self.space), dtype=torch.float64, device="cpu")
-        spread = torch.column_stack([unit[:, columns], self._cheap_column])
-        root = spread[:, fit.support] @ fit.root
-        root = torch.linalg.qr(pad(root, (0, len(root))).T, mode="r").R.T
-        undetermined = [c for n, c in enumerate(columns) if n in fit.undetermined]
-        undetermined += sorted(set(range(len(unit))) - set(columns))
+        cluster_count = len(self.space)
+        identity = torch.eye(cluster_count, dtype=torch.float64, device="cpu")
+        to_all_clusters = torch.column_stack([identity[:, columns], self._cheap_column])
+        root = to_all_clusters[:, fit.support] @ fit.root
+        square_root = torch.linalg.qr(pad(root, (0, cluster_count)).T, mode="r").R.T
+        undetermined = [column for n, column in enumerate(columns) if n in fit.undetermined]
+        undetermined += sorted(set(range(cluster_count)) - set(columns))
         return Fit(
-            torch.arange(len(unit), device="cpu"), spread @ fit.eci, root, fit.noise, undetermined
+            support=torch.arange(cluster_count, device="cpu"),
+            eci=to_all_clusters @ fit.eci,
+            root=square_root,
+            noise=fit.noise,
+            undetermined=undetermined,
         )
 
     @cached_property
@@ -159,14 +201,16 @@ class FitProcedure:
         ecis = self.cheap * torch.from_numpy(self.space.orders > 1)
         return ecis / ecis.norm().clamp(min=1e-300)
 
-    def _losses(
-        self, data: Data, descriptors: Tensor, guess: Tensor, fixed: list[int]
-    ) -> list[float]:
-        """Each one's -log evidence."""
-        stack = Stack.of([InversionProblem.of(X, y, fixed) for X, y in data])
-        device = resolve_device(self.device, work("bayes", data) / 3)
-        losses = [found.loss for found in smooth_priors(stack, descriptors, guess, device)]
-        return list(np.where(stack.total > stack.floor, losses, 0))
+    def _likeliest(self, regressions: Iterable[_Regression]) -> list[int]:
+        """For each pair of X and y, which of these forms of it has the highest evidence."""
+        losses = []
+        for data, descriptors, guess, fixed in regressions:
+            stack = Stack.of([InversionProblem.of(X, y, fixed) for X, y in data])
+            device = resolve_device(self.device, work("bayes", data) / 3)
+            priors = smooth_priors(stack, descriptors, guess, device)
+            has_signal = stack.total > stack.floor
+            losses.append(np.where(has_signal, [prior.loss for prior in priors], 0))
+        return list(np.argmin(losses, axis=0))
 
     @cached_property
     def _contrasts(self) -> list[tuple[Tensor, Tensor]]:
@@ -175,25 +219,31 @@ class FitProcedure:
             return []
         contrasts = Contrasts.of(self.space)
         bases = map(contrasts.basis, contrasts.species)
-        return [(torch.from_numpy(turn), torch.from_numpy(minor)) for turn, minor in bases]
+        return [
+            (torch.from_numpy(transform), torch.from_numpy(minor)) for transform, minor in bases
+        ]
 
     @cached_property
     def _prior(self) -> list[Tensor]:
         return list(map(torch.from_numpy, self.space.prior()))
 
     @cached_property
-    def _zeros(self) -> Tensor:
-        return self.space.correlations(
-            self.references or end_members(self.space.lattice), device="cpu"
-        )
+    def _reference_correlations(self) -> Tensor:
+        references = self.references or end_members(self.space.lattice)
+        return self.space.correlations(references, device="cpu")
 
 
-def _groups(choices: Sequence[int]) -> dict[int, list[int]]:
-    return {c: [n for n, own in enumerate(choices) if own == c] for c in dict.fromkeys(choices)}
+def _numbers_by_choice(choices: Sequence[int]) -> dict[int, list[int]]:
+    """The places in `choices` at which each value stands."""
+    numbers: dict[int, list[int]] = {}
+    for number, choice in enumerate(choices):
+        numbers.setdefault(choice, []).append(number)
+    return numbers
 
 
-def _turned_back(fit: Fit, turn: Tensor, X: Tensor) -> Fit:
-    if len(fit.support) < len(turn):  # only the fixed columns, which no turn moves
+def _in_usual_basis(fit: Fit, rotation: Tensor, X: Tensor) -> Fit:
+    """A fit to X @ rotation, as one to X."""
+    if len(fit.support) < len(rotation):  # only the fixed columns, which no rotation moves
         return fit
     undetermined = dependent_columns(X, fit.support) if fit.undetermined else []
-    return replace(fit, eci=turn @ fit.eci, root=turn @ fit.root, undetermined=undetermined)
+    return replace(fit, eci=rotation @ fit.eci, root=rotation @ fit.root, undetermined=undetermined)

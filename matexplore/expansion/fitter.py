@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -10,16 +11,25 @@ from torch import Tensor
 from matexplore.expansion.fit import FitProcedure
 from matexplore.expansion.hull import above_hull
 from matexplore.expansion.inversion import Fit
+from matexplore.expansion.inversion.nested import ENTRIES_AT_ONCE
 from matexplore.expansion.keep_hull import with_hull_kept
 from matexplore.expansion.lattice.parent import Floats, Integers
 
-_LEAST_WEIGHT = 1e-4
+_LEAST_WEIGHT = 1e-4  # the factor for a structure far above the hull
+
+
+class Split(NamedTuple):
+    """The rows to fit, and those to predict."""
+
+    train: Integers
+    test: Integers
 
 
 @dataclass(frozen=True)
 class Fitter:
-    """X: (structures, clusters); y, weights: (structures,); shares: (structures, species)
+    """Applies a `FitProcedure` to rows of the data, with their weights and the hull's demands.
 
+    X: (structures, clusters); y, weights: (structures,); shares: (structures, species)
     A weight falls by a factor of e for each `hull_scale` that its structure lies above the hull.
     """
 
@@ -48,18 +58,22 @@ class Fitter:
     def finished(
         self, fit: Fit, rows: Integers, columns: Sequence[int] | slice = slice(None)
     ) -> Fit:
+        """The fit to these rows and columns, with their ground states restored if `keeps_hull`."""
         if not self.keeps_hull:
             return fit
-        return with_hull_kept(
-            fit, self.X[rows].numpy()[:, columns], self.y.numpy()[rows], self.shares[rows]
-        )
+        X = self.X[rows].numpy()[:, columns]
+        return with_hull_kept(fit, X, self.y.numpy()[rows], self.shares[rows])
 
-    def held_out(self, splits: Sequence[tuple[Integers, Integers]]) -> tuple[Tensor, Tensor]:
-        """The means and sds of each split's second rows from a fit to its first, end to end."""
-        step = max((1 << 24) // self.X.numel(), 1)
-        found = []
-        for some in (splits[start : start + step] for start in range(0, len(splits), step)):
-            fits = self([seen for seen, _ in some])
-            found += [fit.predict(self.X[held]) for fit, (_, held) in zip(fits, some, strict=True)]
-        mean, sd = map(torch.cat, zip(*found, strict=True))
-        return mean, sd
+    def held_out(self, splits: Sequence[Split]) -> tuple[Tensor, Tensor]:
+        """The predicted means and sds of all splits' test rows, end to end."""
+        step = max(ENTRIES_AT_ONCE // self.X.numel(), 1)
+        means = []
+        sds = []
+        for start in range(0, len(splits), step):
+            batch = splits[start : start + step]
+            fits = self([train for train, _ in batch])
+            for fit, (_, test) in zip(fits, batch, strict=True):
+                mean, sd = fit.predict(self.X[test])
+                means.append(mean)
+                sds.append(sd)
+        return torch.cat(means), torch.cat(sds)

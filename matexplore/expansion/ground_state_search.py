@@ -23,7 +23,7 @@ from matexplore.expansion.voltage import voltages
 
 log = logging.getLogger(__name__)
 
-_MAX_KEPT = 200_000
+_MAX_KEPT_VALUES = 200_000 * 201  # orderings, each with its prediction and the default 200 draws
 
 
 def ground_states(
@@ -58,86 +58,123 @@ def ground_states(
     generator = torch.Generator().manual_seed(seed % 2**64)
     ecis = torch.column_stack([model.result.eci, model.result.draws(draws, generator)])
     limits = Region.limited(lattice, concentrations)
-    known = model.examples and model.examples.distinct
+    known = model.examples.distinct if model.examples else None
     if VACANCY in compositions.components(lattice)[0] and not model.training.per_cell:
         log.warning("this hull holds only if the values are per site or cell, and not per atom")
     fitted = list(known.orderings) if known else []
     stream = chain(chunks(fitted), chunks_within(model.region(extrapolate) & limits, orderings))
-    kept, x, values = _lowest(model, stream, ecis, within, len(fitted), device)
-    heights = hull.above_hull(x, values)
-    table = pd.DataFrame(
-        {"above_hull": heights[:, 0], "probability": (heights[:, 1:] == 0).mean(1)}
+    kept, x, values = _near_hull(
+        model, stream, ecis, within=within, always_kept=len(fitted), device=device
     )
-    is_stable = heights[:, 0] == 0
+
+    # The first column is for the fitted ECIs, and the others are for the draws.
+    all_heights = hull.above_hull(x, values)
+    predictions = values[:, 0]
+    heights = all_heights[:, 0]
+    probability = (all_heights[:, 1:] == 0).mean(1)
+    table = pd.DataFrame({"above_hull": heights, "probability": probability})
+    is_stable = heights == 0
     was_stable = np.zeros(len(kept), bool)
     if known:
-        was_stable[: len(fitted)] = hull.above_hull(known.shares, known.values[:, None])[:, 0] == 0
+        was_stable[: len(fitted)] = hull.is_on_hull(known.shares, known.values)
         table["computed"] = pd.Series(known.values)
         table["run"] = pd.Series(known.table.index)
-        table["note"] = _notes(is_stable, was_stable, x, values, len(fitted))
-    is_likely = table["probability"] >= max(least_probability, 1e-9)
+        table["note"] = _notes(
+            is_stable=is_stable,
+            was_stable=was_stable,
+            is_stable_among_fitted=hull.is_on_hull(x[: len(fitted)], predictions[: len(fitted)]),
+        )
+
+    is_likely = probability >= max(least_probability, 1e-9)
     is_inside = limits.holds(x)
     if not is_inside.any():
         raise InputError("no ordering lies within the limits; widen them, or raise --max-cells")
-    nearest = max(within, heights[is_inside, 0].min())
-    is_listed = is_inside & ((heights[:, 0] <= nearest) | is_likely.to_numpy() | was_stable)
-    distinct: dict[object, tuple[int, Ordering]] = {}
-    for row in np.flatnonzero(is_listed).tolist():  # the fitted come first
-        distinct.setdefault(key(ordering := canonical(kept[row])), (row, ordering))
-    order = sorted(distinct.values(), key=lambda pair: (*x[pair[0]][::-1], heights[pair[0], 0]))
-    rows = [row for row, _ in order]
-    chosen = [ordering for _, ordering in order]
+    is_low = heights <= max(within, heights[is_inside].min())
+    is_listed = is_inside & (is_low | is_likely | was_stable)
+    by_row = _distinct_orderings(kept, rows=np.flatnonzero(is_listed).tolist())
+    rows = sorted(by_row, key=lambda row: (tuple(x[row, ::-1]), heights[row]))
+    chosen = [by_row[row] for row in rows]
     described = model.describe(chosen, device=device)
     described = described.join(table.iloc[rows].set_axis(described.index))
     if metal:
         described["voltage"] = voltages(
-            model, x[rows], values[rows, 0], is_stable[rows], metal, per
+            model,
+            shares=x[rows],
+            values=predictions[rows],
+            is_stable=is_stable[rows],
+            metal=metal,
+            per=per,
         )
     return Selection(chosen, described)
 
 
-def _lowest(
+def _distinct_orderings(orderings: list[Ordering], rows: list[int]) -> dict[int, Ordering]:
+    """By row, the canonical form of each of these that is equivalent to no earlier one."""
+    seen = set()
+    by_row = {}
+    for row in rows:
+        ordering = canonical(orderings[row])
+        if key(ordering) not in seen:
+            seen.add(key(ordering))
+            by_row[row] = ordering
+    return by_row
+
+
+def _near_hull(
     model: ClusterExpansion,
     stream: Iterable[list[Ordering]],
     ecis: torch.Tensor,
+    *,
     within: float,
-    always: int,
+    always_kept: int,
     device: Device,
 ) -> tuple[list[Ordering], Floats, Floats]:
-    """The first `always`, and all that may matter to a hull, with their shares and values."""
+    """The orderings that may matter to a hull, with their shares and their values under `ecis`.
+
+    The first `always_kept` of the stream stay, however high. ecis: (clusters, sets)
+    """
     kept: list[Ordering] = []
     values = np.empty((0, ecis.shape[1]))
     groups = np.empty(0, dtype=np.int64)
-    numbers: dict[tuple[float, ...], int] = {}
+    group_of_composition: dict[tuple[float, ...], int] = {}
     for chunk in stream:
         shares = compositions.shares(chunk).tolist()
-        found = [numbers.setdefault(tuple(x), len(numbers)) for x in shares]
-        new = (model.space.correlations(chunk, device=device).cpu() @ ecis).numpy()
+        new_groups = [
+            group_of_composition.setdefault(tuple(x), len(group_of_composition)) for x in shares
+        ]
+        new_values = (model.space.correlations(chunk, device=device).cpu() @ ecis).numpy()
         kept = kept + chunk
-        values = np.vstack([values, new])
-        groups = np.append(groups, found)
-        rows = np.union1d(_contenders(values, groups, within), np.arange(min(always, len(kept))))
+        values = np.vstack([values, new_values])
+        groups = np.append(groups, new_groups)
+        rows = np.union1d(
+            _contenders(values, groups, within), np.arange(min(always_kept, len(kept)))
+        )
         kept = [kept[row] for row in rows]
         values = values[rows]
         groups = groups[rows]
-        if values.size > _MAX_KEPT * 201:
+        if values.size > _MAX_KEPT_VALUES:
             raise InputError(
                 f"over {len(kept):,} orderings are near the hull; lower --within or --max-cells"
             )
     if not kept:
         raise InputError("no ordering has a composition that the model knows; raise --max-cells")
-    return kept, np.array(list(numbers))[groups], values
+    return kept, np.array(list(group_of_composition))[groups], values
 
 
 def _notes(
-    is_stable: np.ndarray, was_stable: np.ndarray, x: Floats, values: Floats, fitted: int
+    *, is_stable: np.ndarray, was_stable: np.ndarray, is_stable_among_fitted: np.ndarray
 ) -> list[str | None]:
-    """A computed ground state is missed only if the model ranks other computed ones below it."""
-    among = hull.above_hull(x[:fitted], values[:fitted, :1])[:, 0] == 0
-    notes: list[str | None] = ["not computed" if one else None for one in is_stable]
-    for row in range(fitted):
-        if was_stable[row]:
-            notes[row] = "confirmed" if is_stable[row] else "undercut" if among[row] else "missed"
+    """How each prediction, `is_stable`, compares with the computed hull, `was_stable`.
+
+    The fitted structures come first. A computed ground state is missed only if the model ranks
+    other computed ones below it.
+    """
+    notes: list[str | None] = ["not computed" if stable else None for stable in is_stable]
+    for row, is_best_of_fitted in enumerate(is_stable_among_fitted):
+        if was_stable[row] and is_stable[row]:
+            notes[row] = "confirmed"
+        elif was_stable[row]:
+            notes[row] = "undercut" if is_best_of_fitted else "missed"
         elif is_stable[row]:
             notes[row] = "invented"
     return notes

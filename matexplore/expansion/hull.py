@@ -6,6 +6,9 @@ from scipy.spatial import ConvexHull
 from matexplore.expansion.lattice.parent import Floats, Integers
 from matexplore.expansion.lattice.region import intrinsic
 
+_LID_HEIGHT = 4  # above values that are scaled to at most 1
+_TOLERANCE = 1e-9
+
 
 def hull_levels(compositions: Floats, values: Floats) -> Floats:
     """(points, sets): the hull of each set of values, at each composition.
@@ -17,42 +20,55 @@ def hull_levels(compositions: Floats, values: Floats) -> Floats:
     if len(x) <= x.shape[1] + 1:
         return values.copy()
     levels = np.empty_like(values)
-    lifted = np.c_[np.ones(len(x)), x]
-    # Taking out a plane changes no hull, and keeps Qhull's precision for what is left.
-    trends = lifted @ np.linalg.lstsq(lifted, values, rcond=None)[0]
-    for column, rest in enumerate((values - trends).T):
-        scale = abs(rest).max() or 1.0
-        # A lid above the middle gives flat sets a volume.
-        points = np.vstack([np.c_[x, rest / scale], [*np.zeros(x.shape[1]), 4]])
-        facets = ConvexHull(points, qhull_options="Qt Q12").equations
-        lower = facets[facets[:, -2] < -1e-9]
-        planes = -(x @ lower[:, :-2].T + lower[:, -1]) / lower[:, -2]
+    trends = _best_plane(x, values)
+    for column, detrended in enumerate((values - trends).T):
+        scale = abs(detrended).max() or 1.0
+        equations, _ = _lower_facets(x, detrended / scale)
+        x_normals, value_normals, offsets = equations[:, :-2], equations[:, -2], equations[:, -1]
+        planes = -(x @ x_normals.T + offsets) / value_normals
         levels[:, column] = trends[:, column] + scale * planes.max(1)
     return np.minimum(levels, values)
+
+
+def _best_plane(x: Floats, values: Floats) -> Floats:
+    """The least-squares plane through the values, at each point.
+
+    Taking it out changes no hull, and keeps Qhull's precision for what is left.
+    """
+    design = np.c_[np.ones(len(x)), x]
+    return np.asarray(design @ np.linalg.lstsq(design, values, rcond=None)[0])
+
+
+def _lower_facets(x: Floats, values: Floats) -> tuple[Floats, Integers]:
+    """Qhull's equations and corners of the facets that face down. x is centred; |values| <= 1."""
+    lid = np.append(
+        np.zeros(x.shape[1]), _LID_HEIGHT
+    )  # above the middle; it gives a plane a volume
+    hull = ConvexHull(np.vstack([np.c_[x, values], lid]), qhull_options="Qt Q12")
+    faces_down = hull.equations[:, -2] < -_TOLERANCE
+    return hull.equations[faces_down], hull.simplices[faces_down]
 
 
 def tie_weights(compositions: Floats, values: Floats, wanted: Floats) -> Floats:
     """(wanted, points): the shares of the points in the lowest mixture that has each composition
     wanted; NaN where none has it. The points are all different, and on their hull.
     """
-    found = np.full((len(wanted), len(values)), np.nan)
+    mixtures = np.full((len(wanted), len(values)), np.nan)
     if not len(values):
-        return found
+        return mixtures
     x = intrinsic(compositions)[0]
     facets = np.arange(len(values))[None]
     if len(x) > x.shape[1] + 1:
-        rest = values - (lifted := np.c_[np.ones(len(x)), x]) @ np.linalg.lstsq(lifted, values)[0]
-        points = np.vstack([np.c_[x, rest / (abs(rest).max() or 1.0)], [*np.zeros(x.shape[1]), 4]])
-        whole = ConvexHull(points, qhull_options="Qt Q12")
-        facets = whole.simplices[whole.equations[:, -2] < -1e-9]
+        detrended = values - _best_plane(x, values)
+        scale = abs(detrended).max() or 1.0
+        _, facets = _lower_facets(x, detrended / scale)
     for corners in facets:
         weights = wanted @ np.linalg.pinv(compositions[corners])
-        inside = (weights > -1e-9).all(1) & (
-            abs(weights @ compositions[corners] - wanted) < 1e-9
-        ).all(1)
-        found[inside] = 0
-        found[np.ix_(inside, corners)] = weights[inside]
-    return found
+        is_in_span = (abs(weights @ compositions[corners] - wanted) < _TOLERANCE).all(1)
+        inside = is_in_span & (weights > -_TOLERANCE).all(1)
+        mixtures[inside] = 0
+        mixtures[np.ix_(inside, corners)] = weights[inside]
+    return mixtures
 
 
 def above_hull(compositions: Floats, values: Floats) -> Floats:
@@ -67,13 +83,18 @@ def above_hull(compositions: Floats, values: Floats) -> Floats:
     return np.where(heights > tolerance(values), heights, 0)
 
 
+def is_on_hull(compositions: Floats, values: Floats) -> np.ndarray:
+    """(structures,): whether each of one set of values: (structures,) is a ground state."""
+    return np.asarray(above_hull(compositions, values[:, None])[:, 0] == 0)
+
+
 def lowest_by_group(values: Floats, groups: Integers) -> Floats:
-    """(groups, sets), from values: (structures, sets) and each one's group: (structures,)."""
+    """(groups, sets): the lowest of values: (structures, sets) in each of groups: (structures,)."""
     lowest = np.full((groups.max() + 1, values.shape[1]), np.inf)
     np.minimum.at(lowest, groups, values)
     return lowest
 
 
 def tolerance(values: Floats) -> float:
-    """Values that differ by less are equal."""
+    """The difference below which two of these values count as equal."""
     return 1e-9 * float(np.ptp(values)) + 1e-13 * float(abs(values).max())

@@ -1,7 +1,7 @@
 """A fitted cluster expansion: from structures with values to predictions for others."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import islice
 from typing import Any, Self
 
@@ -24,13 +24,13 @@ from matexplore.expansion.lattice.parent import Floats, ParentLattice
 from matexplore.expansion.lattice.placing import MappingLimits
 from matexplore.expansion.lattice.region import Region
 from matexplore.expansion.model_file import FitRecord
-from matexplore.expansion.training import cheap_ecis, trained
+from matexplore.expansion.training import cheap_ecis, train
 from matexplore.expansion.training_set import TrainingSet
 from matexplore.files import PathLike
 from matexplore.progress import track
 from matexplore.schema.labels import Labels
 
-_CHUNK = 2048
+_CHUNK = 2048  # structures that are predicted at once
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -90,53 +90,70 @@ class ClusterExpansion:
         """
         rule = check_rule(method, select, noise)
         resolve_device(device, work=0)  # a wrong name is refused before anything is read
-        check_size(method, rule, 0, len(space) if isinstance(space, ClusterSpace) else 0)
+        cluster_count = len(space) if isinstance(space, ClusterSpace) else 0
+        check_size(method, rule, structures=0, clusters=cluster_count)
         if folds < 2 and folds != 0:
             raise InputError(
                 f"cannot cross-validate on {folds} folds; use 2 or more, or 0 for none"
             )
         lattice = space.lattice if isinstance(space, ClusterSpace) else space
         if ewald:
-            charges_of(lattice)
+            charges_of(lattice)  # raises if they are not stated
         if hull_weight is not None and not 0 < hull_weight < np.inf:
             raise InputError("--hull-weight is a positive height above the hull, such as 0.025")
         cheap = cheap_ecis(prior.space, prior.result, lattice, method) if prior else None
-        options: dict[str, Any] = {"references": references, "weights": weights, "limits": limits}
+
         examples = TrainingSet.read(
-            structures, lattice, property_name, labels, per_cell=per_cell, mixing=mixing, **options
+            structures,
+            lattice,
+            property_name,
+            labels=labels,
+            per_cell=per_cell,
+            mixing=mixing,
+            references=references,
+            weights=weights,
+            limits=limits,
         )
         record = FitRecord(
-            property_name, method, rule, len(examples.orderings), folds, per_cell=per_cell
-        )
-        record = replace(
-            record,
+            property=property_name,
+            method=method,
+            rule=rule,
+            structures=len(examples.orderings),
+            folds=folds,
+            per_cell=per_cell,
             hull_weight=hull_weight,
             keeps_hull=keep_ground_states,
             limits=limits or MappingLimits(),
         )
-        return cls(
-            *trained(
-                examples,
-                space,
-                record,
-                select=select,
-                noise=noise,
-                ewald=ewald,
-                cheap=cheap,
-                seed=seed,
-                device=device,
-            ),
+        chosen_space, result, record = train(
             examples,
+            space,
+            record,
+            select=select,
+            noise=noise,
+            ewald=ewald,
+            cheap=cheap,
+            seed=seed,
+            device=device,
         )
+        return cls(space=chosen_space, result=result, training=record, examples=examples)
 
     @classmethod
     def load(cls, path: PathLike) -> Self:
         """Read the JSON file that `save` or `matexplore ce fit` wrote."""
-        return cls(*model_file.read(path))
+        space, result, training, examples = model_file.read(path)
+        return cls(space=space, result=result, training=training, examples=examples)
 
     def save(self, path: PathLike, *, force: bool = False) -> None:
         """Write it as JSON. Without `force` it replaces nothing but an earlier expansion."""
-        model_file.write(path, self.space, self.result, self.training, self.examples, force)
+        model_file.write(
+            path,
+            space=self.space,
+            fit=self.result,
+            training=self.training,
+            examples=self.examples,
+            force=force,
+        )
 
     @property
     def unit(self) -> str:
@@ -146,14 +163,12 @@ class ClusterExpansion:
     @property
     def plane(self) -> Floats:
         """(species,): a value as given is the prediction plus the species' shares times this."""
-        if self.training.mixing and not (self.examples and self.examples.references):
+        if self.examples and self.examples.references:
+            return self.examples.references.plane
+        if self.training.mixing:
             raise InputError("this model's file does not hold its references; repeat `ce fit`")
-        references = self.examples and self.examples.references
-        return (
-            references.plane
-            if references
-            else np.zeros(len(compositions.components(self.space.lattice)[0]))
-        )
+        names, _ = compositions.components(self.space.lattice)
+        return np.zeros(len(names))
 
     def per_cell(self, per: str | None = None) -> int:
         """How many values a primitive cell holds.
@@ -166,11 +181,8 @@ class ClusterExpansion:
             if per:
                 raise InputError(f"the model's values are {self.unit}; leave out --per")
             return lattice.active
-        if (
-            per is None
-            and len(lattice.species) == 1
-            and compositions.site_unit(lattice) == "per atom"
-        ):
+        is_one_atom = len(lattice.species) == 1 and compositions.site_unit(lattice) == "per atom"
+        if per is None and is_one_atom:
             return 1
         if per == "atom" and any(VACANCY in names for names in lattice.species):
             raise InputError(
@@ -187,8 +199,10 @@ class ClusterExpansion:
     def is_neutral(self) -> bool:
         """Whether it is of ions, and was fitted to neutral cells alone."""
         lattice = self.space.lattice
-        if lattice.charges is None or self.examples is None:
-            return lattice.charges is not None
+        if lattice.charges is None:
+            return False
+        if self.examples is None:
+            return True
         return bool(Region.neutral(lattice).holds(self.examples.shares).all())
 
     def region(self, extrapolate: bool = False) -> Region:
@@ -209,18 +223,13 @@ class ClusterExpansion:
         rows = track(iter_structures(structures, on_lattice=True), "Predicting")
         tables = []
         mapped = placed(self.space.lattice, rows, limits=self.training.limits)
-        found = ((name, placement) for (name, _), placement in mapped)
-        while chunk := dict(islice(found, _CHUNK)):
-            tables.append(
-                pd.DataFrame(
-                    {
-                        **self._predictions([p.ordering for p in chunk.values()], device),
-                        "displacement": [p.displacement for p in chunk.values()],
-                        "strain": [p.strain for p in chunk.values()],
-                    },
-                    index=pd.Index(list(chunk), name="id"),
-                )
-            )
+        by_id = ((name, placement) for (name, _), placement in mapped)
+        while chunk := dict(islice(by_id, _CHUNK)):
+            placements = chunk.values()
+            columns = self._predictions([placement.ordering for placement in placements], device)
+            columns["displacement"] = [placement.displacement for placement in placements]
+            columns["strain"] = [placement.strain for placement in placements]
+            tables.append(pd.DataFrame(columns, index=pd.Index(list(chunk), name="id")))
         return pd.concat(tables)
 
     def describe(
@@ -238,7 +247,8 @@ class ClusterExpansion:
             **dict(zip(names, shares.T, strict=True)),
             **self._predictions(orderings, device),
         }
-        return pd.DataFrame(columns, pd.Index(ids or [o.name() for o in orderings], name="id"))
+        ids = ids or [ordering.name() for ordering in orderings]
+        return pd.DataFrame(columns, index=pd.Index(ids, name="id"))
 
     def _predictions(self, orderings: Sequence[Ordering], device: Device) -> dict[str, Any]:
         mean, sd = self.result.predict(self.space.correlations(orderings, device=device).cpu())
@@ -251,12 +261,12 @@ class ClusterExpansion:
         table = self.space.to_frame()
         if self.result.probability is not None:
             table["probability"] = self.result.probability.numpy()
-        return table.assign(
-            eci=self.result.eci.cpu().numpy(),
-            sd=self.result.sd.cpu().numpy(),
-            determined=~table.index.isin(self.result.undetermined),
-            aliases=table.index.to_series().map(lambda c: tuple(self.result.aliases.get(c, ()))),
-        ).iloc[self.result.support.tolist()]
+        aliases = [tuple(self.result.aliases.get(column, ())) for column in table.index]
+        table["eci"] = self.result.eci.cpu().numpy()
+        table["sd"] = self.result.sd.cpu().numpy()
+        table["determined"] = ~table.index.isin(self.result.undetermined)
+        table["aliases"] = pd.Series(aliases, index=table.index)
+        return table.iloc[self.result.support.tolist()]
 
     def __repr__(self) -> str:
         table = self.to_frame()[["order", "multiplicity", "radius", "eci", "sd", "determined"]]

@@ -4,6 +4,7 @@ import json
 import math
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ import torch
 
 from matexplore.errors import InputError, one_line, unreadable
 from matexplore.expansion.clusters.correlations import site_functions
+from matexplore.expansion.clusters.orbits import FUNCTION, SITE
 from matexplore.expansion.clusters.space import ClusterSpace
 from matexplore.expansion.inversion import Fit, SearchPath
 from matexplore.expansion.lattice.compositions import components
@@ -72,8 +74,8 @@ def write(
         "format_version": FORMAT_VERSION,
         "training": asdict(training),
         "lattice": asdict(lattice),
-        "site_functions": _basis(lattice),
-        "clusters": [{"sites": c[:, :4], "functions": c[:, 4]} for c in clusters],
+        "site_functions": _site_functions_by_choice(lattice),
+        "clusters": [{"sites": rows[:, SITE], "functions": rows[:, FUNCTION]} for rows in clusters],
         "ewald": space.ewald,
         "eci": fit.eci,
         "probability": fit.probability,
@@ -82,18 +84,16 @@ def write(
         "noise": fit.noise,
         "undetermined": fit.undetermined,
         "aliases": fit.aliases,
-        "paths": {
-            search: {key: list(map(_finite, column)) for key, column in asdict(steps).items()}
-            for search, steps in fit.paths.items()
-        },
+        "paths": {search: _path_json(steps) for search, steps in fit.paths.items()},
         "covariance_root": fit.root,
-        "examples": _listed(examples) if examples else {},
+        "examples": _examples_json(examples) if examples else {},
     }
-    lines = (
-        f"{json.dumps(key)}: {json.dumps(value, allow_nan=False, default=lambda a: a.tolist())}"
-        for key, value in content.items()
-    )
-    write_bytes(path, ("{\n" + ",\n".join(lines) + "\n}\n").encode(), MODEL, force)
+    lines = []  # one for each key
+    for key, value in content.items():
+        value_text = json.dumps(value, allow_nan=False, default=lambda array: array.tolist())
+        lines.append(f"{json.dumps(key)}: {value_text}")
+    text = "{\n" + ",\n".join(lines) + "\n}\n"
+    write_bytes(path, text.encode(), MODEL, force)
 
 
 def read(path: PathLike) -> tuple[ClusterSpace, Fit, FitRecord, TrainingSet | None]:
@@ -103,12 +103,12 @@ def read(path: PathLike) -> tuple[ClusterSpace, Fit, FitRecord, TrainingSet | No
         if content["format"] != FORMAT:
             raise ValueError("it has another format")
         if content["format_version"] <= FORMAT_VERSION:
-            space = _space(content)
+            space = _read_space(content)
             stored = content["examples"] if content["format_version"] > 1 else {}
-            examples = _examples(stored, space.lattice) if stored != {} else None
+            examples = _read_examples(stored, space.lattice) if stored != {} else None
             limits = MappingLimits(**content["training"].get("limits", {}))
             record = FitRecord(**content["training"] | {"limits": limits})
-            return space, _fit(content, len(space)), record, examples
+            return space, _read_fit(content, len(space)), record, examples
     except OSError as error:
         raise unreadable(path, error) from error
     except _DAMAGE as error:
@@ -119,107 +119,133 @@ def read(path: PathLike) -> tuple[ClusterSpace, Fit, FitRecord, TrainingSet | No
     raise InputError(f"{path}: was written by a newer matexplore; upgrade to read it")
 
 
-def _space(content: dict[str, Any]) -> ClusterSpace:
-    stored = content["lattice"]
-    lattice = ParentLattice(
-        _numbers(stored["cell"], 3, 3),
-        _numbers(stored["positions"], len(stored["species"]), 3),
-        tuple(map(tuple, stored["species"])),
-        _numbers(stored["rotations"], -1, 3, 3).astype(np.int64),
-        _numbers(stored["translations"], len(stored["rotations"]), 3),
+def _read_lattice(stored: dict[str, Any]) -> ParentLattice:
+    return ParentLattice(
+        cell=_finite_array(stored["cell"], shape=(3, 3)),
+        positions=_finite_array(stored["positions"], shape=(len(stored["species"]), 3)),
+        species=tuple(map(tuple, stored["species"])),
+        rotations=_finite_array(stored["rotations"], shape=(-1, 3, 3)).astype(np.int64),
+        translations=_finite_array(stored["translations"], shape=(len(stored["rotations"]), 3)),
     )
-    for names, values in _basis(lattice).items():
+
+
+def _read_space(content: dict[str, Any]) -> ClusterSpace:
+    lattice = _read_lattice(content["lattice"])
+    for names, values in _site_functions_by_choice(lattice).items():
         if not np.allclose(content["site_functions"][names], values):
             raise ValueError(f"the site functions of {names} were changed")
-    clusters = [
-        [[*site, function] for site, function in zip(c["sites"], c["functions"], strict=True)]
-        for c in content["clusters"]
-    ]
-    if [len(cluster) for cluster in clusters] != sorted(map(len, clusters)) or clusters[0]:
+
+    clusters = []
+    for stored in content["clusters"]:
+        pairs = zip(stored["sites"], stored["functions"], strict=True)
+        clusters.append([[*site, function] for site, function in pairs])
+    orders = [len(cluster) for cluster in clusters]
+    if orders != sorted(orders) or orders[0] != 0:
         raise ValueError("its clusters are out of order")
-    for *_, site, function in (row for cluster in clusters for row in cluster):
+    for *_, site, function in chain.from_iterable(clusters):
         if site < 0 or not 0 <= function < len(lattice.species[site]) - 1:
             raise ValueError("a cluster has a site or function that the lattice lacks")
-    orders = [[c for c in clusters if len(c) == order] for order in range(len(clusters[-1]) + 1)]
-    blocks = [_numbers(c, len(c), order, 5).astype(np.int64) for order, c in enumerate(orders)]
+
+    blocks = []
+    for order in range(orders[-1] + 1):
+        block = [cluster for cluster in clusters if len(cluster) == order]
+        blocks.append(_finite_array(block, shape=(len(block), order, 5)).astype(np.int64))
     space = ClusterSpace(lattice, blocks)
     return space.with_ewald() if content.get("ewald") else space
 
 
-def _fit(content: dict[str, Any], clusters: int) -> Fit:
-    support = np.arange(clusters)[content["support"]]
-    paths = {
-        search: SearchPath(
-            steps["supports"],
-            *(np.array(steps[key], float).tolist() for key in ("errors", "squares", "penalties")),
-        )
-        for search, steps in content["paths"].items()
-    }
+def _read_fit(content: dict[str, Any], clusters: int) -> Fit:
+    def tensor(key: str, shape: tuple[int, ...] = (clusters,)) -> torch.Tensor:
+        return torch.from_numpy(_finite_array(content[key], shape))
+
+    def optional_tensor(key: str) -> torch.Tensor | None:
+        return None if content.get(key) is None else tensor(key)
+
+    support = np.arange(clusters)[content["support"]]  # which checks that the columns exist
+    paths = {search: _read_path(steps) for search, steps in content["paths"].items()}
     return Fit(
-        torch.from_numpy(support),
-        torch.from_numpy(_numbers(content["eci"], clusters)),
-        torch.from_numpy(_numbers(content["covariance_root"], len(support), len(support))),
-        float(_numbers(content["noise"])),
-        list(content["undetermined"]),
-        {int(column): others for column, others in content["aliases"].items()},
-        paths,
-        *(
-            None if content.get(key) is None else torch.from_numpy(_numbers(content[key], clusters))
-            for key in ("probability", "averaged_sd")
-        ),
+        support=torch.from_numpy(support),
+        eci=tensor("eci"),
+        root=tensor("covariance_root", shape=(len(support), len(support))),
+        noise=float(_finite_array(content["noise"], shape=())),
+        undetermined=list(content["undetermined"]),
+        aliases={int(column): others for column, others in content["aliases"].items()},
+        paths=paths,
+        probability=optional_tensor("probability"),
+        averaged_sd=optional_tensor("averaged_sd"),
     )
 
 
-def _listed(examples: TrainingSet) -> dict[str, Any]:
-    zeros = examples.references
-    return {
-        "id": list(examples.table.index),
-        **_spelt(examples.orderings),
-        **{str(key): list(map(_finite, cells.tolist())) for key, cells in examples.table.items()},
-        "references": zeros and _spelt(zeros.orderings) | {"plane": zeros.plane},
-    }
+def _read_path(stored: dict[str, Any]) -> SearchPath:
+    def floats(key: str) -> list[float]:
+        """The stored list, with NaN for null."""
+        return np.array(stored[key], float).tolist()
+
+    return SearchPath(
+        supports=stored["supports"],
+        errors=floats("errors"),
+        squares=floats("squares"),
+        penalties=floats("penalties"),
+    )
 
 
-def _spelt(orderings: Sequence[Ordering]) -> dict[str, Any]:
+def _path_json(path: SearchPath) -> dict[str, Any]:
+    return {key: list(map(_finite_or_none, column)) for key, column in asdict(path).items()}
+
+
+def _examples_json(examples: TrainingSet) -> dict[str, Any]:
+    stored = {"id": list(examples.table.index), **_orderings_json(examples.orderings)}
+    for column, cells in examples.table.items():
+        stored[str(column)] = list(map(_finite_or_none, cells.tolist()))
+    stored["references"] = None
+    if references := examples.references:
+        stored["references"] = _orderings_json(references.orderings) | {"plane": references.plane}
+    return stored
+
+
+def _orderings_json(orderings: Sequence[Ordering]) -> dict[str, Any]:
     return {"supercell": [o.supercell for o in orderings], "labels": [o.labels for o in orderings]}
 
 
-def _orderings(stored: dict[str, Any], lattice: ParentLattice) -> list[Ordering]:
+def _read_orderings(stored: dict[str, Any], lattice: ParentLattice) -> list[Ordering]:
     choices = [len(names) for names in lattice.species[: lattice.active]]
     orderings = []
     for numbers, labels in zip(stored["supercell"], stored["labels"], strict=True):
         supercell = Supercell.of(Supercell(*map(int, numbers)).matrix.tolist())
-        held = np.array(labels, dtype=np.uint8).reshape(supercell.size, len(choices))
-        if (held >= choices).any():
+        by_cell = np.array(labels, dtype=np.uint8).reshape(supercell.size, len(choices))
+        if (by_cell >= choices).any():
             raise ValueError("a structure has a species that the lattice lacks")
-        orderings.append(Ordering(lattice, supercell, held.ravel()))
+        orderings.append(Ordering(lattice, supercell, by_cell.ravel()))
     return orderings
 
 
-def _examples(stored: dict[str, Any], lattice: ParentLattice) -> TrainingSet:
-    orderings = _orderings(stored, lattice)
-    columns = [*COLUMNS, *["weight"] * ("weight" in stored)]
+def _read_examples(stored: dict[str, Any], lattice: ParentLattice) -> TrainingSet:
+    orderings = _read_orderings(stored, lattice)
+    columns = [*COLUMNS, "weight"] if "weight" in stored else list(COLUMNS)
     table = pd.DataFrame({column: stored[column] for column in columns}, dtype=float)
-    table["value"] = _numbers(stored["value"], len(orderings))
-    zeros = stored.get("references")
-    species = len(components(lattice)[0])
-    references = zeros and References(_orderings(zeros, lattice), _numbers(zeros["plane"], species))
-    return TrainingSet(
-        orderings, table.set_axis(pd.Index(map(str, stored["id"]), name="id")), references
-    )
+    table["value"] = _finite_array(stored["value"], shape=(len(orderings),))
+    references = None
+    if stored_references := stored.get("references"):
+        names, _ = components(lattice)
+        references = References(
+            orderings=_read_orderings(stored_references, lattice),
+            plane=_finite_array(stored_references["plane"], shape=(len(names),)),
+        )
+    ids = pd.Index(map(str, stored["id"]), name="id")
+    return TrainingSet(orderings, table.set_axis(ids), references)
 
 
-def _basis(lattice: ParentLattice) -> dict[str, np.ndarray]:
+def _site_functions_by_choice(lattice: ParentLattice) -> dict[str, np.ndarray]:
     choices = lattice.species[: lattice.active]
     return {",".join(names): site_functions(len(names)) for names in choices}
 
 
-def _numbers(stored: Any, *shape: int) -> np.ndarray:
+def _finite_array(stored: Any, shape: tuple[int, ...]) -> np.ndarray:
     numbers = np.array(stored, dtype=float).reshape(shape)
     if not np.isfinite(numbers).all():
         raise ValueError("a number is missing")
     return numbers
 
 
-def _finite(value: object) -> object:
+def _finite_or_none(value: object) -> object:
     return None if isinstance(value, float) and not math.isfinite(value) else value

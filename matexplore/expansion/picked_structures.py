@@ -59,6 +59,7 @@ class Selection:
 def check_selection_output(
     path: PathLike, inputs: Iterable[PathLike] = (), force: bool = False
 ) -> None:
+    """Refuse, before any work is done, a path that `Selection.write` could not write."""
     if is_table(path):
         check_output(path, _TABLE, inputs, force)
     elif is_xyz(path):
@@ -68,7 +69,7 @@ def check_selection_output(
 
 
 def write_orderings(named: Iterable[tuple[str, Ordering]], path: PathLike, force: bool) -> int:
-    """Stream them into an extended XYZ file, and return their number."""
+    """Stream pairs of an id and an ordering into an extended XYZ file, and return their number."""
 
     def frames() -> Iterator[Atoms]:
         for name, ordering in named:
@@ -87,13 +88,15 @@ def chunks(orderings: Iterable[Ordering]) -> Iterator[list[Ordering]]:
 
 
 def chunks_within(region: Region, orderings: Iterable[Ordering]) -> Iterator[list[Ordering]]:
-    """`chunks` of those whose compositions lie in `region`, with a word if there are others."""
-    is_whole = True
+    """`chunks` of the orderings that lie in `region`, with a warning if there are others."""
+    all_inside = True
     for chunk in chunks(orderings):
-        is_whole &= bool((inside := region.holds(shares(chunk))).all())
+        inside = region.holds(shares(chunk))
+        if not inside.all():
+            all_inside = False
         if inside.any():
             yield list(compress(chunk, inside))
-    if not is_whole:
+    if not all_inside:
         log.warning(
             "kept to the compositions that the fitted structures span; --extrapolate goes beyond"
         )

@@ -13,7 +13,7 @@ from matexplore.errors import InputError, UnresolvedError
 from matexplore.expansion.clusters.cutoffs import cutoff_ladder
 from matexplore.expansion.clusters.space import ClusterSpace
 from matexplore.expansion.fit import FitProcedure
-from matexplore.expansion.fitter import Fitter
+from matexplore.expansion.fitter import Fitter, Split
 from matexplore.expansion.hull import above_hull
 from matexplore.expansion.inversion import Fit
 from matexplore.expansion.inversion.nested import fold_masks
@@ -25,7 +25,7 @@ from matexplore.expansion.training_set import TrainingSet
 log = logging.getLogger(__name__)
 
 NINETY_PERCENT = 1.645  # standard deviations
-_ENOUGH_TO_CALIBRATE = 20
+_ENOUGH_TO_CALIBRATE = 20  # held-out errors
 
 
 class Cheap(NamedTuple):
@@ -36,16 +36,20 @@ class Cheap(NamedTuple):
 
 
 def cheap_ecis(space: ClusterSpace, fit: Fit, lattice: ParentLattice, method: str) -> Cheap:
-    theirs = space.lattice
-    is_same = theirs.species == lattice.species and np.allclose(theirs.positions, lattice.positions)
-    if not (is_same and np.allclose(theirs.cell, lattice.cell, atol=1e-4)):
+    """Check that the expansion `space` and `fit` can be the prior of one on `lattice`."""
+    is_same_lattice = (
+        space.lattice.species == lattice.species
+        and np.allclose(space.lattice.positions, lattice.positions)
+        and np.allclose(space.lattice.cell, lattice.cell, atol=1e-4)
+    )
+    if not is_same_lattice:
         raise InputError("the prior is on another lattice; fit both with the same one")
     if method != "bayes":
         raise InputError(f"only bayes takes a prior, and not {method}")
     return Cheap(replace(space, lattice=lattice), fit.eci)
 
 
-def trained(
+def train(
     examples: TrainingSet,
     clusters: ClusterSpace | ParentLattice,
     record: FitRecord,
@@ -57,87 +61,125 @@ def trained(
     seed: int = 0,
     device: Device = None,
 ) -> tuple[ClusterSpace, Fit, FitRecord]:
-    """`record` says how to fit, and comes back with how it went. `examples` get their held-out
-    predictions.
+    """Choose the clusters, fit them and cross-validate the whole.
+
+    `record` says how to fit, and comes back with how it went. The table of `examples` gets their
+    held-out predictions.
     """
     distinct = examples.distinct
     generator = torch.Generator("cpu").manual_seed(seed % 2**64)
     rows = np.arange(len(distinct.orderings))
-    space, ladder = _clusters(clusters, len(rows), cheap)
-    space = space.with_ewald() if ewald else space
-    check_size(record.method, record.rule, len(rows), len(space))
-    eci = cheap and torch.nn.functional.pad(cheap.eci, (0, len(space) - len(cheap.eci)))
-    record = replace(record, folds=min(record.folds, len(rows)), mixing=bool(examples.references))
-    record = replace(record, cheap_eci=None if eci is None else eci.tolist())
-    procedure = FitProcedure(space, generator, record.method, select, noise, ladder)
+    space, ladder = _space_and_ladder(clusters, len(rows), cheap)
+    if ewald:
+        space = space.with_ewald()
+    check_size(record.method, record.rule, structures=len(rows), clusters=len(space))
+    cheap_eci = None
+    if cheap:  # with a zero for an Ewald term that the cheap expansion lacks
+        cheap_eci = torch.nn.functional.pad(cheap.eci, (0, len(space) - len(cheap.eci))).tolist()
+    record = replace(
+        record,
+        folds=min(record.folds, len(rows)),
+        mixing=examples.references is not None,
+        cheap_eci=cheap_eci,
+    )
+    procedure = FitProcedure(
+        space, generator, method=record.method, select=select, noise=noise, ladder=ladder
+    )
     fitter = fitter_of(distinct, procedure, record, device)
+
     X, y = fitter.weighted(rows)
     cutoffs = fitter.procedure.choose(X, y)
-    result = fitter.procedure.solve(X, y, columns := procedure.columns(cutoffs))
-    columns = procedure.columns(None) if cheap else columns
-    result = fitter.finished(result, rows, columns)
     record = replace(record, chosen_cutoffs=cutoffs)
+    columns = procedure.columns(cutoffs)
+    result = fitter.procedure.solve(X, y, columns)
+    if cheap:  # the result then has an ECI for every cluster
+        columns = procedure.columns(None)
+    result = fitter.finished(result, rows, columns)
     if record.keeps_hull:
-        values = np.c_[distinct.values, fitter.X[:, columns] @ result.eci]
-        if count := np.not_equal(*(above_hull(distinct.shares, values) == 0).T).sum():
-            log.warning(
-                "these clusters cannot put %d structures on their side of the hull; use more", count
-            )
-    try:
-        if record.folds:
-            record = _tested(fitter, examples, record, generator)
-    except (InputError, UnresolvedError) as error:
-        log.warning("the error is unknown, since a fold cannot be fitted: %s", error)
+        _warn_if_hull_differs(distinct, predictions=fitter.X[:, columns] @ result.eci)
+
+    if record.folds > 0:
+        try:
+            record = _cross_validate(fitter, examples, record, generator)
+        except (InputError, UnresolvedError) as error:
+            log.warning("the error is unknown, since a fold cannot be fitted: %s", error)
     return space.take(columns), result.widened(record.widening), record
 
 
 def fitter_of(
     distinct: TrainingSet, procedure: FitProcedure, record: FitRecord, device: Device
 ) -> Fitter:
-    """`procedure` gives the clusters and the method, and `record` all else."""
+    """A `Fitter` with the clusters and the method of `procedure`, and all else from `record`."""
     X = procedure.space.correlations(distinct.orderings, device=device).cpu()
-    zeros = distinct.references.orderings if distinct.references else ()
+    references = distinct.references.orderings if distinct.references else ()
     cheap = None if record.cheap_eci is None else X.new_tensor(record.cheap_eci)
     procedure = replace(
-        procedure, mixing=record.mixing, references=zeros, cheap=cheap, device=device
+        procedure, mixing=record.mixing, references=references, cheap=cheap, device=device
     )
-    options = distinct.shares, distinct.weights, record.hull_weight, record.keeps_hull
-    return Fitter(procedure, X, X.new_tensor(distinct.values), *options)
+    return Fitter(
+        procedure,
+        X=X,
+        y=X.new_tensor(distinct.values),
+        shares=distinct.shares,
+        weights=distinct.weights,
+        hull_scale=record.hull_weight,
+        keeps_hull=record.keeps_hull,
+    )
 
 
-def _clusters(
+def _space_and_ladder(
     given: ClusterSpace | ParentLattice, structures: int, cheap: Cheap | None
 ) -> tuple[ClusterSpace, list[list[float]]]:
     """The space to work in, and the sets of cutoffs within it to choose among."""
-    if not isinstance(given, ClusterSpace):
+    if cheap is None:
+        if isinstance(given, ClusterSpace):
+            return given, []
         ladder = cutoff_ladder(given, structures)
-    elif cheap:
-        orders = range(2, len(given.blocks))
-        ladder = [[float(given.diameters[given.orders == n].max(initial=0)) + 1e-3 for n in orders]]
+        return ClusterSpace.within(given, ladder[-1]), ladder
+
+    # The clusters are the cheap expansion's, and `given` only limits those that are corrected.
+    if isinstance(given, ClusterSpace):
+        ladder = [_cutoffs_of(given)]
     else:
-        return given, []
-    if cheap:
-        return cheap.space, [rung + [0.0] * len(cheap.space.blocks) for rung in ladder]
-    assert isinstance(given, ParentLattice)
-    return ClusterSpace.within(given, ladder[-1]), ladder
+        ladder = cutoff_ladder(given, structures)
+    none_of_higher_orders = [0.0] * len(cheap.space.blocks)
+    return cheap.space, [cutoffs + none_of_higher_orders for cutoffs in ladder]
 
 
-def _tested(
+def _cutoffs_of(space: ClusterSpace) -> list[float]:
+    """Cutoffs for pairs, triplets and so on that just hold the clusters of `space`."""
+    return [
+        float(space.diameters[space.orders == order].max(initial=0)) + 1e-3
+        for order in range(2, len(space.blocks))
+    ]
+
+
+def _warn_if_hull_differs(examples: TrainingSet, predictions: Tensor) -> None:
+    heights = above_hull(examples.shares, np.c_[examples.values, predictions])
+    is_stable, is_predicted_stable = (heights == 0).T
+    if count := (is_stable != is_predicted_stable).sum():
+        log.warning(
+            "these clusters cannot put %d structures on their side of the hull; use more", count
+        )
+
+
+def _cross_validate(
     fitter: Fitter, examples: TrainingSet, record: FitRecord, generator: torch.Generator
 ) -> FitRecord:
+    """Return `record` with the held-out error, and put the predictions in the examples' table."""
     masks = [mask.numpy() for mask in fold_masks(fitter.X, record.folds, generator)]
-    splits = [(np.flatnonzero(~mask), np.flatnonzero(mask)) for mask in masks]
-    order = np.concatenate([held for _, held in splits]).argsort()
-    mean, sd = (part[order] for part in fitter.held_out(splits))
-    examples.table["held_out"], examples.table["held_out_sd"] = (
-        t.numpy()[examples.kinds] for t in (mean, sd)
-    )
+    splits = [Split(train=np.flatnonzero(~mask), test=np.flatnonzero(mask)) for mask in masks]
+    mean, sd = fitter.held_out(splits)
+    by_row = np.concatenate([split.test for split in splits]).argsort()
+    mean = mean[by_row]
+    sd = sd[by_row]
+    examples.table["held_out"] = mean.numpy()[examples.kinds]
+    examples.table["held_out_sd"] = sd.numpy()[examples.kinds]
     errors = mean - fitter.y
-    coverage = float((errors.abs() <= NINETY_PERCENT * sd).double().mean())
     return replace(
         record,
         rmse=float(errors.square().mean().sqrt()),
-        coverage=coverage,
+        coverage=float((errors.abs() <= NINETY_PERCENT * sd).double().mean()),
         widening=widening(errors, sd),
     )
 

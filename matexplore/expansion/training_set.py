@@ -1,12 +1,13 @@
 """The structures that an expansion is fitted to, as orderings with values."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
 import numpy as np
 import pandas as pd
+from pymatgen.core import Structure
 
 from matexplore.crystals.read import Structures, iter_structures
 from matexplore.errors import InputError
@@ -17,13 +18,15 @@ from matexplore.expansion.lattice.mapping import placed
 from matexplore.expansion.lattice.ordering import Ordering
 from matexplore.expansion.lattice.parent import Floats, Integers, ParentLattice
 from matexplore.expansion.lattice.placing import MappingLimits, Placement
-from matexplore.expansion.references import References, subtracted
+from matexplore.expansion.references import References, mixing_values
 from matexplore.progress import track
 from matexplore.schema.labels import Labels, labelled, own_value, read_labels
 from matexplore.tables.grammar import finite
 from matexplore.tables.read import is_table, read_table
 
 COLUMNS = ("value", "displacement", "strain", "held_out", "held_out_sd")
+# If most structures are off the lattice, the lattice is wrong, and the rest fit it by chance.
+_LEAST_MAPPED_SHARE = 0.499
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,32 +65,27 @@ class TrainingSet:
         labels = read_table(labels) if is_table(labels) else labels
         if isinstance(weights, str) and is_table(labels) and read_table(labels).find(weights):
             weights = read_labels(labels, weights)[1]
-        found = track(
-            labelled(iter_structures(structures, on_lattice=True), name, labels), "Mapping"
+        with_values = labelled(iter_structures(structures, on_lattice=True), name, labels)
+        mapped = placed(
+            lattice, track(with_values, "Mapping"), min_share=_LEAST_MAPPED_SHARE, limits=limits
         )
         rows = []
-        own = dict[str, float]()
-        # If most are off the lattice, the lattice is wrong, and the rest fit it by chance.
-        for (id_, structure, value), placement in placed(lattice, found, 0.499, limits):
+        weight_by_id = {}
+        for (id_, structure, value), placement in mapped:
             rows.append((id_, value, placement))
-            check_size("sparse", "evidence", len(rows), 1)
+            check_size("sparse", "evidence", structures=len(rows), clusters=1)
             if weights is not None:
-                stated = (
-                    own_value(structure.properties, weights)
-                    if isinstance(weights, str)
-                    else weights.get(id_)
-                )
-                if stated is None or not (weight := finite(stated, f"the weight of {id_!r}")) > 0:
-                    raise InputError(
-                        f"{id_!r} needs a positive weight; give it one, or leave it out"
-                    )
-                own[id_] = weight
-        made = cls.of(rows, per_cell, mixing or bool(references), references, limits)
-        return (
-            cls(made.orderings, made.table.assign(weight=pd.Series(own)), made.references)
-            if own
-            else made
+                weight_by_id[id_] = _weight_of(id_, structure, weights)
+        examples = cls.of(
+            rows,
+            per_cell=per_cell,
+            mixing=mixing or bool(references),
+            references=references,
+            limits=limits,
         )
+        if not weight_by_id:
+            return examples
+        return replace(examples, table=examples.table.assign(weight=pd.Series(weight_by_id)))
 
     @classmethod
     def of(
@@ -104,15 +102,20 @@ class TrainingSet:
         values = np.array(given)
         compositions.check_extent(orderings, values, per_cell)
         values = values / [len(ordering.labels) if per_cell else 1 for ordering in orderings]
-        cells = (
-            (v, p.displacement, p.strain, np.nan, np.nan)
-            for v, p in zip(values, placements, strict=True)
-        )
-        table = pd.DataFrame(cells, pd.Index(ids, name="id"), list(COLUMNS))
+        columns = {
+            "value": values,
+            "displacement": [placement.displacement for placement in placements],
+            "strain": [placement.strain for placement in placements],
+            "held_out": np.nan,
+            "held_out_sd": np.nan,
+        }
+        table = pd.DataFrame(columns, index=pd.Index(ids, name="id"))
         if not mixing:
             return cls(orderings, table)
-        values, zeros = subtracted(orderings, table, references, limits or MappingLimits())
-        return cls(orderings, table.assign(value=values), zeros)
+        values, chosen = mixing_values(
+            orderings, table, named=references, limits=limits or MappingLimits()
+        )
+        return cls(orderings, table.assign(value=values), references=chosen)
 
     @cached_property
     def kinds(self) -> Integers:
@@ -134,9 +137,9 @@ class TrainingSet:
     @property
     def weights(self) -> Floats:
         """(structures,): 1 unless they were given."""
-        return (
-            self.table["weight"].to_numpy() if "weight" in self.table else np.ones(len(self.table))
-        )
+        if "weight" in self.table:
+            return self.table["weight"].to_numpy()
+        return np.ones(len(self.table))
 
     @property
     def values(self) -> Floats:
@@ -147,3 +150,14 @@ class TrainingSet:
     def shares(self) -> Floats:
         """(structures, species): each mixing species' share of the mixing sites."""
         return compositions.shares(self.orderings)
+
+
+def _weight_of(id_: str, structure: Structure, weights: str | Mapping[str, float]) -> float:
+    """A structure's weight: its property of the name `weights`, or its entry in that mapping."""
+    if isinstance(weights, str):
+        stated = own_value(structure.properties, weights)
+    else:
+        stated = weights.get(id_)
+    if stated is not None and (weight := finite(stated, f"the weight of {id_!r}")) > 0:
+        return weight
+    raise InputError(f"{id_!r} needs a positive weight; give it one, or leave it out")

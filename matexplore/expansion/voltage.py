@@ -17,21 +17,25 @@ log = logging.getLogger(__name__)
 
 _NEARLY_ZERO = 0.01  # of the values' range, which allows for rounding in a table
 _ROUNDING = 1e-6  # of a change of composition
+_USUAL_CHARGES = {"Mg": 2, "Ca": 2, "Zn": 2, "Al": 3}  # and 1 for any other ion
 
 
 def ion_of(lattice: ParentLattice, name: str) -> tuple[Floats, float]:
-    """(species,), 1 for each that is this element; and the electrons that one ion carries."""
-    asked = parse_species(name)
-    held = list(map(parse_species, components(lattice)[0]))
-    if not (own := [species for species in held if species.element == asked.element]):
+    """(species,), 1 for each that is this element; and the electrons that one ion carries.
+
+    That charge is the one in `name`, or else the lattice's, or else the element's usual one.
+    """
+    ion = parse_species(name)
+    mixing = [parse_species(text) for text in components(lattice)[0]]
+    states = [species for species in mixing if species.element == ion.element]
+    if not states:
         raise InputError(f"{name} is not among the species that mix, so it gives no voltage")
-    usual = {"Mg": 2, "Ca": 2, "Zn": 2, "Al": 3}.get(asked.element, 1)
-    is_ion = np.array([species in own for species in held], float)
-    return is_ion, asked.charge or own[0].charge or usual
+    is_ion = np.array([species in states for species in mixing], float)
+    return is_ion, ion.charge or states[0].charge or _USUAL_CHARGES.get(ion.element, 1)
 
 
 def check_only_ion_varies(lattice: ParentLattice, name: str, change: Floats) -> None:
-    """An electrode takes up its ion and nothing else. change: (species,) is along its curve."""
+    """Refuse an electrode in which more than the ion varies along its change: (species,)."""
     by_element: dict[str, float] = defaultdict(float)
     for species, step in zip(components(lattice)[0], change, strict=True):
         if species != VACANCY:
@@ -50,7 +54,8 @@ def check_fixes_voltage(model: ClusterExpansion, metal: tuple[str, float]) -> No
     name, energy = metal
     if model.examples is not None:
         known = model.examples
-        ions = (known.shares @ ion_of(model.space.lattice, name)[0]).round(12)
+        is_ion, _ = ion_of(model.space.lattice, name)
+        ions = (known.shares @ is_ion).round(12)
         given = known.values + known.shares @ model.plane
         ends = [given[ions == end].min() for end in (ions.min(), ions.max())]
         if max(map(abs, ends)) <= _NEARLY_ZERO * np.ptp(given):
@@ -76,22 +81,22 @@ def voltages(
     per: str | None,
 ) -> Floats:
     """(structures,): for each stable one, the plateau in V that leads to the next richer in the
-    ion.
+    ion. With a cell's energy E and its number n of ions of charge z: V = (E_metal - dE/dn) / z.
 
     shares: (structures, species); values: (structures,), in eV as the model predicts them
     """
     lattice = model.space.lattice
-    is_ion, charge = ion_of(lattice, metal[0])
+    name, metal_energy = metal
+    is_ion, charge = ion_of(lattice, name)
     check_fixes_voltage(model, metal)
     ions = (shares @ is_ion * lattice.active).round(12)
-    if intrinsic(shares[is_stable])[0].shape[1] != 1 or not np.ptp(ions[is_stable]):
-        raise InputError(f"a voltage needs ground states on one line along which {metal[0]} varies")
-    check_only_ion_varies(lattice, metal[0], change=intrinsic(shares[is_stable])[1][0])
+    _, directions = intrinsic(shares[is_stable])
+    if len(directions) != 1 or np.ptp(ions[is_stable]) == 0:
+        raise InputError(f"a voltage needs ground states on one line along which {name} varies")
+    check_only_ion_varies(lattice, name, change=directions[0])
     totals = (values + shares @ model.plane) * model.per_cell(per)
     levels, first = np.unique(ions[is_stable], return_index=True)
-    plateaus = np.append(
-        (metal[1] - np.diff(totals[is_stable][first]) / np.diff(levels)) / charge, np.nan
-    )
-    return np.where(
-        is_stable, plateaus[np.searchsorted(levels, ions).clip(max=len(levels) - 1)], np.nan
-    )
+    energy_per_ion = np.diff(totals[is_stable][first]) / np.diff(levels)
+    plateaus = np.append((metal_energy - energy_per_ion) / charge, np.nan)  # none past the richest
+    level_of_structure = np.searchsorted(levels, ions).clip(max=len(levels) - 1)
+    return np.where(is_stable, plateaus[level_of_structure], np.nan)

@@ -30,15 +30,23 @@ from matexplore.optimize import Slope, minimize
 
 _PRIOR_SD = 5.0  # of each coefficient: enough to keep those that the data ignore in range
 _HIGHEST = 24.0  # log of a prior variance over the noise's, per unit of a column's square
-_FEW = 16
-_ALIAS_SHARE = 0.01
+_MOST_OUTSTANDING = 16  # clusters that may get a variance of their own
+_ALIAS_SHARE = 0.01  # of that variance
+_INTERCEPT_WIDENING = 4  # of its prior sd, since the signal-to-noise ratio may be anything
+_INTERCEPT_START = 4
+_OUTSTANDING_WIDENING = 4  # likewise, for the coefficient of the outstanding clusters
+_MAX_COEFFICIENT = 30
+_WIDE = 1.5  # with more clusters than this for each structure, the structures' matrix is factored
 _ROUNDS = 60
 _TOLERANCE = 1e-5
 
 
 class Evidence(NamedTuple):
-    """`loss` is -log evidence, up to a constant that is the same for any columns beside the same
-    fixed ones. penalty: (clusters,), each column's for ridge.
+    """The prior that maximises a problem's evidence.
+
+    loss: -log evidence, up to a constant that is the same for any columns beside the same
+        fixed ones
+    penalty: (clusters,), each column's for ridge; noise: a standard deviation
     """
 
     loss: float
@@ -47,9 +55,11 @@ class Evidence(NamedTuple):
 
 
 class _Posterior(NamedTuple):
-    """With each ECI in units of its prior sd, for a batch. H is the ECIs' hat matrix.
+    """A batch of posteriors, with each ECI in units of its prior sd. H is the ECIs' hat matrix.
 
-    squares, volume: (batch,); eci, hat_diagonal: (batch, clusters); `hat` multiplies by H.
+    squares: (batch,), the squared residuals plus the squared ECIs
+    volume: (batch,), half the log determinant of I + X^T X
+    eci, hat_diagonal: (batch, clusters); `hat` multiplies by H
     """
 
     squares: Tensor
@@ -62,127 +72,183 @@ class _Posterior(NamedTuple):
 def best_priors(
     problems: Sequence[InversionProblem], descriptors: Tensor, guess: Tensor, device: torch.device
 ) -> list[Evidence]:
-    """descriptors: (clusters, any); guess: (clusters,), the log variances to start from"""
+    """For each problem the likelier of two priors: the smooth one, or one that singles out a few.
+
+    descriptors: (clusters, any); guess: (clusters,), the log variances to start from
+    """
     stack = Stack.of(problems)
-    found = smooth_priors(stack, descriptors, guess, device)
-    paths = best_subsets(stack, _FEW, np.zeros(len(problems)), device)
-    rivals = {
-        number: few
-        for number, (problem, path) in enumerate(zip(problems, paths, strict=True))
-        if (few := path.supports[size_by_evidence(problem, path.squares)])
-    }
-    if not rivals:
-        return found
-    designs = pad(descriptors, (0, 1)).repeat(len(rivals), 1, 1)
-    guesses = guess.repeat(len(rivals), 1)
-    for design, start, (number, few) in zip(designs, guesses, rivals.items(), strict=True):
-        spanned = problems[number].spanned_by(few)
-        design[spanned], design[spanned, -1] = 0, 4  # four times the usual coefficient's reach
-        start[spanned] = math.log(_ALIAS_SHARE)
-        start[independent_columns(problems[number].X, spanned)[0]] = 0
-    others = smooth_priors(Stack.of([problems[n] for n in rivals]), designs, guesses, device)
-    for other, (number, few) in zip(others, rivals.items(), strict=True):
-        cost = subset_cost(len(problems[number].candidates), len(few)) + math.log(_FEW)
-        if other.loss + cost < found[number].loss:
-            found[number] = other
-    return found
+    best = smooth_priors(stack, descriptors, guess, device)
+    paths = best_subsets(
+        stack, max_terms=_MOST_OUTSTANDING, unexplained=np.zeros(len(problems)), device=device
+    )
+    outstanding = {}
+    for number, (problem, path) in enumerate(zip(problems, paths, strict=True)):
+        if subset := path.supports[size_by_evidence(problem, path.squares)]:
+            outstanding[number] = subset
+    if not outstanding:
+        return best
+
+    pairs = [
+        _singling_out(problems[number], subset, descriptors, guess)
+        for number, subset in outstanding.items()
+    ]
+    alternatives = smooth_priors(
+        Stack.of([problems[number] for number in outstanding]),
+        descriptors=torch.stack([new_descriptors for new_descriptors, _ in pairs]),
+        guess=torch.stack([new_guess for _, new_guess in pairs]),
+        device=device,
+    )
+    for alternative, (number, subset) in zip(alternatives, outstanding.items(), strict=True):
+        candidate_count = len(problems[number].candidates)
+        cost_of_choice = subset_cost(candidate_count, len(subset)) + math.log(_MOST_OUTSTANDING)
+        if alternative.loss + cost_of_choice < best[number].loss:
+            best[number] = alternative
+    return best
+
+
+def _singling_out(
+    problem: InversionProblem, subset: list[int], descriptors: Tensor, guess: Tensor
+) -> tuple[Tensor, Tensor]:
+    """Descriptors and a guess under which `subset` and its aliases have a variance of their own."""
+    spanned = problem.spanned_by(subset)
+    earliest, _ = independent_columns(problem.X, spanned)
+    descriptors = pad(descriptors, (0, 1))
+    descriptors[spanned] = 0
+    descriptors[spanned, -1] = _OUTSTANDING_WIDENING
+    guess = guess.clone()
+    guess[spanned] = math.log(_ALIAS_SHARE)
+    guess[earliest] = 0
+    return descriptors, guess
 
 
 def smooth_priors(
     stack: Stack, descriptors: Tensor, guess: Tensor, device: torch.device
 ) -> list[Evidence]:
-    """With no cluster singled out. `descriptors` and `guess` may be one for each problem."""
-    (count, rows) = stack.y.shape
-    width = stack.X.shape[-1]
-    design = pad(descriptors, (1, 0), value=1.0).expand(count, -1, -1)
-    fits = []
+    """Each problem's likeliest prior whose log variances are linear in the descriptors.
+
+    `descriptors` and `guess` may be one for each problem.
+    """
+    problem_count, structure_count = stack.y.shape
+    with_intercept = pad(descriptors, (1, 0), value=1.0).expand(problem_count, -1, -1)
+    guesses = guess.expand(problem_count, -1)
+    results = []
     with threads_to_factor(stack.X):
-        for some, part in stack.parts(rows * width, device):
-            start = upload(guess.expand(count, -1)[some], device)
-            fits.append(_climb(part, upload(design[some], device), start))
-    return [Evidence(float(row[0]), row[2:], float(row[1])) for row in torch.cat(fits).cpu()]
+        for rows, part in stack.parts(structure_count * stack.X.shape[-1], device):
+            design = upload(with_intercept[rows], device)
+            results.append(_maximize_evidence(part, design, upload(guesses[rows], device)))
+    return [
+        Evidence(loss=float(row[0]), noise=float(row[1]), penalty=row[2:])
+        for row in torch.cat(results).cpu()
+    ]
 
 
-def _climb(stack: Stack, design: Tensor, guess: Tensor) -> Tensor:
-    """(problems, 2 + clusters): the loss, the noise, which has a closed form, and the penalties."""
+def _maximize_evidence(stack: Stack, design: Tensor, guess: Tensor) -> Tensor:
+    """(problems, 2 + clusters): the loss, the noise and the penalties at the evidence's peak.
+
+    The log prior variances are guess + design @ c, softly capped at _HIGHEST. The noise has a
+    closed form. With N degrees of freedom, the coefficients c minimise
+
+        N/2 log(squares / total) + volume + sum(c^2 / prior variance of c) / 2
+
+    where `squares` and `volume` are those of `_Posterior`.
+    """
     sizes = stack.total, stack.floor, stack.freedom, stack.candidates
     total, floor, freedom, candidates = upload(np.array(sizes, dtype=float), design.device)
-    unit = (stack.X.square().sum((1, 2)) / candidates.clamp(min=1)).clamp(min=1e-300)
-    is_wide = stack.X.shape[2] > 1.5 * stack.X.shape[1]
-    given = (_by_structures if is_wide else _by_clusters)(
-        stack.X / unit.sqrt()[:, None, None], stack.y
-    )
+    column_square = (stack.X.square().sum((1, 2)) / candidates.clamp(min=1)).clamp(min=1e-300)
+    X = stack.X / column_square.sqrt()[:, None, None]
+    _, structure_count, cluster_count = X.shape
+    if cluster_count > _WIDE * structure_count:
+        posterior_given = _by_structures(X, stack.y)
+    else:
+        posterior_given = _by_clusters(X, stack.y)
     precision = torch.full_like(design[0, 0], _PRIOR_SD**-2)
-    precision[:1] /= 16  # the signal-to-noise ratio may be anything
+    precision[:1] /= _INTERCEPT_WIDENING**2
 
-    def room(coefficients: Tensor) -> Tensor:
+    def below_cap(coefficients: Tensor) -> Tensor:
         return _HIGHEST - guess - (design @ coefficients[..., None])[..., 0]
 
-    def sds(coefficients: Tensor) -> Tensor:
-        return ((_HIGHEST - softplus(room(coefficients))) / 2).exp()
+    def prior_sds(coefficients: Tensor) -> Tensor:
+        log_variances = _HIGHEST - softplus(below_cap(coefficients))
+        return (log_variances / 2).exp()
 
     def objective(coefficients: Tensor) -> Slope:
-        squares, volume, eci, hat_diagonal, hat = given(sds(coefficients))
-        slopes = design * room(coefficients).sigmoid()[..., None]
+        squares, volume, eci, hat_diagonal, hat = posterior_given(prior_sds(coefficients))
         squares = squares + floor
-        weight = (freedom / squares)[:, None]
-        pulls = eci[..., None] * slopes
-        value = freedom / 2 * (squares / (total + floor)).log() + volume
-        gradient = ((hat_diagonal - weight * eci.square())[:, None] @ slopes)[:, 0] / 2
-        along = eci[:, None] @ pulls
-        information = pulls.mT @ hat(pulls) - along.mT @ along / squares[:, None, None]
+        noise_precision = (freedom / squares)[:, None]
+        loss = freedom / 2 * (squares / (total + floor)).log() + volume
+
+        jacobian = design * below_cap(coefficients).sigmoid()[..., None]  # of the log variances
+        gradient = ((hat_diagonal - noise_precision * eci.square())[:, None] @ jacobian)[:, 0] / 2
         gradient += precision * coefficients
-        # The last term keeps a step short where the information is too small to be trusted.
-        curvature = (
-            weight[..., None] / 2 * information + (precision + gradient.abs() / 3).diag_embed()
+
+        weighted = eci[..., None] * jacobian
+        with_noise = eci[:, None] @ weighted  # the cross term, by which the noise is eliminated
+        information = (
+            weighted.mT @ hat(weighted) - with_noise.mT @ with_noise / squares[:, None, None]
         )
-        return Slope(value + coefficients.square() @ precision / 2, gradient, curvature)
+        # The gradient's term keeps a step short where the information is too small to be trusted.
+        damping = (precision + gradient.abs() / 3).diag_embed()
+        curvature = noise_precision[..., None] / 2 * information + damping
+        return Slope(loss + coefficients.square() @ precision / 2, gradient, curvature)
 
     start = torch.zeros_like(design[:, 0])
-    reach = torch.full_like(precision, 30)
-    start[:, :1] += 4
-    loss, best = minimize(objective, start, -reach, reach, _ROUNDS, _TOLERANCE)
-    noise = ((given(sds(best)).squares + floor) / freedom).sqrt()
-    return torch.column_stack([loss, noise, unit[:, None] / sds(best).square().clamp(min=1e-30)])
+    start[:, :1] += _INTERCEPT_START
+    bound = torch.full_like(precision, _MAX_COEFFICIENT)
+    loss, best = minimize(
+        objective, start, low=-bound, high=bound, rounds=_ROUNDS, tolerance=_TOLERANCE
+    )
+    sds = prior_sds(best)
+    noise = ((posterior_given(sds).squares + floor) / freedom).sqrt()
+    penalties = column_square[:, None] / sds.square().clamp(min=1e-30)
+    return torch.column_stack([loss, noise, penalties])
 
 
 def _by_clusters(X: Tensor, y: Tensor) -> Callable[[Tensor], _Posterior]:
+    """The posterior as a function of the prior sds, from a (clusters, clusters) factorisation."""
     gram = X.mT @ X
     moments = (y[:, None] @ X)[:, 0]
 
-    def given(sds: Tensor) -> _Posterior:
-        root = _root_beside_unit((gram * sds[..., None]).mul_(sds[:, None]))
+    def posterior(sds: Tensor) -> _Posterior:
+        root = _cholesky_plus_identity((gram * sds[..., None]).mul_(sds[:, None]))
         inverse = linalg.inverse(root)
-        half = torch.linalg.solve_triangular(root, (sds * moments)[..., None], upper=False)
-        eci = torch.linalg.solve_triangular(root.mT, half, upper=True)[..., 0]
+        whitened = torch.linalg.solve_triangular(root, (sds * moments)[..., None], upper=False)
+        eci = torch.linalg.solve_triangular(root.mT, whitened, upper=True)[..., 0]
         # From the residuals themselves, as a difference of squares would lose nearly exact fits.
-        squares = (y - (X @ (sds * eci)[..., None])[..., 0]).square().sum(1) + eci.square().sum(1)
-        diagonal = 1 - inverse.diagonal(dim1=1, dim2=2)
-        return _Posterior(squares, _log_volume(root), eci, diagonal, lambda M: M - inverse @ M)
+        residuals = y - (X @ (sds * eci)[..., None])[..., 0]
+        return _Posterior(
+            squares=residuals.square().sum(1) + eci.square().sum(1),
+            volume=_log_volume(root),
+            eci=eci,
+            hat_diagonal=1 - inverse.diagonal(dim1=1, dim2=2),
+            hat=lambda M: M - inverse @ M,
+        )
 
-    return given
+    return posterior
 
 
 def _by_structures(X: Tensor, y: Tensor) -> Callable[[Tensor], _Posterior]:
-    def given(sds: Tensor) -> _Posterior:
+    """The same as `_by_clusters`, from a (structures, structures) factorisation."""
+
+    def posterior(sds: Tensor) -> _Posterior:
         scaled = X * sds[:, None]
-        root = _root_beside_unit(scaled @ scaled.mT)
-        both = torch.linalg.solve_triangular(
-            root, torch.cat([scaled, y[..., None]], 2), upper=False
-        )
-        white = both[..., :-1]
-        values = both[..., -1:]
-        squares = values.square().sum((1, 2))
-        eci = (values.mT @ white)[:, 0]
-        diagonal = white.square().sum(1)
+        root = _cholesky_plus_identity(scaled @ scaled.mT)
+        X_and_y = torch.cat([scaled, y[..., None]], dim=2)
+        whitened = torch.linalg.solve_triangular(root, X_and_y, upper=False)
+        white_X = whitened[..., :-1]
+        white_y = whitened[..., -1:]
         return _Posterior(
-            squares, _log_volume(root), eci, diagonal, lambda M: white.mT @ (white @ M)
+            squares=white_y.square().sum((1, 2)),
+            volume=_log_volume(root),
+            eci=(white_y.mT @ white_X)[:, 0],
+            hat_diagonal=white_X.square().sum(1),
+            hat=lambda M: white_X.mT @ (white_X @ M),
         )
 
-    return given
+    return posterior
 
 
-def _root_beside_unit(matrices: Tensor) -> Tensor:
+def _cholesky_plus_identity(matrices: Tensor) -> Tensor:
+    """The Cholesky factors of I + matrices, which are overwritten."""
     matrices.diagonal(dim1=1, dim2=2).add_(1)
     return linalg.cholesky(matrices)
 

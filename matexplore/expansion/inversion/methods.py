@@ -32,7 +32,8 @@ from matexplore.expansion.inversion.sparse import best_subsets
 from matexplore.expansion.inversion.stack import Stack
 from matexplore.expansion.inversion.vcx import variational_path
 
-_RECIPE_POOL = 30
+_RECIPE_POOL = 30  # clusters that the GA shortlists for VCX
+_RECIPE_LEAST_PROBABILITY = 0.5  # of each chosen cluster; below it the recipe is unresolved
 _SECONDS_AN_ENTRY = {"bayes": 3e-7, "sparse": 2e-7}
 
 
@@ -67,11 +68,25 @@ def invert(
     device: where the search runs; by default on the GPU that holds X, or else where it is faster
     """
     X, y = as_tensors(X, y)
-    inverter = Inverter(method, select, noise, leave_out, sets, genetics, generator)
-    described = None if descriptors is None else as_tensors(descriptors, X[0])[0].cpu()
-    guessed = None if guess is None else as_tensors(X.T, guess)[1].cpu()
-    device = device or (X.device if X.is_cuda else None)
-    (fit,) = inverter([(X.cpu(), y.cpu())], fixed, described, guessed, device)
+    inverter = Inverter(
+        method,
+        select=select,
+        noise=noise,
+        leave_out=leave_out,
+        sets=sets,
+        genetics=genetics,
+        generator=generator,
+    )
+    # Each is paired with a part of X, to check that it has an entry for each cluster.
+    if descriptors is not None:
+        descriptors = as_tensors(descriptors, X[0])[0].cpu()
+    if guess is not None:
+        guess = as_tensors(X.T, guess)[1].cpu()
+    if not device:
+        device = X.device if X.is_cuda else None
+    (fit,) = inverter(
+        [(X.cpu(), y.cpu())], fixed=fixed, descriptors=descriptors, guess=guess, device=device
+    )
     return fit.to(X.device)
 
 
@@ -89,7 +104,7 @@ class Inverter:
     sets: int = 100
     genetics: Genetics | None = None
     generator: torch.Generator | None = None
-    weighs_subsets: bool = True  # which a fold can do without
+    weighs_subsets: bool = True  # whether to find inclusion probabilities, which no fold needs
 
     @memory_explained()
     def __call__(
@@ -100,42 +115,53 @@ class Inverter:
         guess: Tensor | None,
         device: Device,
     ) -> list[Fit]:
+        """A fit to each pair of X and y, which are on the CPU."""
         rule = check_rule(self.method, self.select, self.noise)
-        first = data[0][0]
-        check_size(self.method, rule, max(len(y) for _, y in data), first.shape[1])
-        generator = self.generator or torch.Generator("cpu").manual_seed(0)
-        where = resolve_device(device, work(self.method, data))
-        prior = (
-            first.T[:, :0] if descriptors is None else descriptors,
-            0 * first[0] if guess is None else guess,
+        first_X, _ = data[0]
+        cluster_count = first_X.shape[1]
+        check_size(
+            self.method, rule, structures=max(len(y) for _, y in data), clusters=cluster_count
         )
+        generator = self.generator or torch.Generator("cpu").manual_seed(0)
+        search_device = resolve_device(device, work(self.method, data))
+        if descriptors is None:
+            descriptors = first_X.new_empty(cluster_count, 0)
+        if guess is None:
+            guess = first_X.new_zeros(cluster_count)
 
-        def solve(kept: dict[int, list[int]]) -> dict[int, Fit]:
-            problems = {
-                n: self._problem(*data[n], columns, generator) for n, columns in kept.items()
-            }
-            dull = {
-                n: p for n, p in problems.items() if not len(p.candidates) or p.total <= p.floor
-            }
-            rest = {n: problem for n, problem in problems.items() if n not in dull}
-            fits = self._fits(list(rest.values()), rule, prior, generator, where) if rest else []
-            return {n: subset_fit(p, []) for n, p in dull.items()} | dict(
-                zip(rest, fits, strict=True)
-            )
+        def solve(fixed_by_number: dict[int, list[int]]) -> dict[int, Fit]:
+            """Fit the pairs with these numbers, each with its own fixed columns."""
+            fits = {}
+            problems = {}
+            for number, columns in fixed_by_number.items():
+                X, y = data[number]
+                problem = self._problem(X, y, columns, generator)
+                if len(problem.candidates) == 0 or problem.total <= problem.floor:
+                    fits[number] = subset_fit(problem, [])  # there is nothing to search for
+                else:
+                    problems[number] = problem
+            if not problems:
+                return fits
+            batch = list(problems.values())
+            if self.method == "bayes":
+                solved = _bayes_fits(batch, descriptors, guess, search_device)
+            else:
+                solved = self._subset_fits(batch, rule, generator, search_device)
+            return fits | dict(zip(problems, solved, strict=True))
 
-        # An offset is no signal: once a constant is chosen, the rest is judged without it.
         given = [int(column) for column in fixed]
-        constants = [((X[0] == X).all(0) & (X[0] != 0)).nonzero()[:1, 0].tolist() for X, _ in data]
-        with threads_to_factor(first):
+        with threads_to_factor(first_X):
             fits = {} if self.method == "bayes" else solve(dict.fromkeys(range(len(data)), given))
-            again = {
-                n: given + constant
-                for n, constant in enumerate(constants)
-                if n not in fits
-                or set(constant).intersection(fits[n].support.tolist()).difference(given)
-            }
-            fits |= solve(again)
-        return [fits[n] for n in range(len(data))]
+            # An offset is no signal: once a constant is chosen, the rest is judged without it.
+            # Bayes chooses every column, so it fixes the constant from the start.
+            with_constant = {}
+            for number, (X, _) in enumerate(data):
+                constant = _first_constant_column(X)
+                newly_fixed = set(constant) - set(given)
+                if self.method == "bayes" or newly_fixed & set(fits[number].support.tolist()):
+                    with_constant[number] = given + constant
+            fits |= solve(with_constant)
+        return [fits[number] for number in range(len(data))]
 
     def _problem(
         self, X: Tensor, y: Tensor, fixed: list[int], generator: torch.Generator
@@ -143,40 +169,67 @@ class Inverter:
         problem = InversionProblem.of(X, y, fixed)
         if self.leave_out == 1:
             return problem
-        return problem.validated_on(
-            validation_sets(len(problem.y), self.leave_out, self.sets, generator)
+        sets = validation_sets(
+            len(problem.y), size=self.leave_out, count=self.sets, generator=generator
         )
+        return problem.validated_on(sets)
 
-    def _fits(
+    def _subset_fits(
         self,
         problems: list[InversionProblem],
         rule: str,
-        prior: tuple[Tensor, Tensor],
         generator: torch.Generator,
         device: torch.device,
     ) -> list[Fit]:
-        if self.method == "bayes":
-            found = zip(problems, best_priors(problems, *prior, device), strict=True)
-            return [ridge_fit(problem, best.penalty, best.noise) for problem, best in found]
+        """Search for each problem's paths, pick a subset by `rule`, and fit it."""
         if self.method == "sparse":
-            unexplained = np.array([problem.unexplained for problem in problems])
-            subsets = best_subsets(Stack.of(problems), MAX_TERMS, unexplained, device)
-            paths = [{"sparse": p.path(s.supports)} for p, s in zip(problems, subsets, strict=True)]
+            all_paths = _sparse_paths(problems, device)
         else:
-            genetics = self.genetics or Genetics()
-            paths = [_paths(p, self.method, rule, genetics, generator, device) for p in problems]
+            all_paths = [
+                self._paper_paths(problem, rule, generator, device) for problem in problems
+            ]
         fits = []
-        for problem, path in zip(problems, paths, strict=True):
-            fit = _select(problem, path, self.method, rule, self.noise)
+        for problem, paths in zip(problems, all_paths, strict=True):
+            fit = subset_fit(problem, self._pick_subset(problem, paths, rule), paths)
             if self.weighs_subsets or self.method == "recipe":
-                starts = [support for found in path.values() for support in found.supports]
+                starts = [support for path in paths.values() for support in path.supports]
                 fit = with_probabilities(fit, problem, starts, generator)
-            if self.method == "recipe" and (count := len(fit.less_likely_than(0.5))):
-                raise UnresolvedError(
-                    f"unresolved: add structures (others fit as well as {count} of the clusters)"
-                )
+            if self.method == "recipe":
+                _check_resolved(fit)
             fits.append(fit)
         return fits
+
+    def _paper_paths(
+        self, problem: InversionProblem, rule: str, generator: torch.Generator, device: torch.device
+    ) -> dict[str, SearchPath]:
+        """The paths of the GA, of VCX, or of both, as the method and the rule need them."""
+        pool = problem.candidates
+        paths = {}
+        if self.method in ("ga", "recipe") or rule == "fork":
+            paths["ga"] = genetic_path(problem, self.genetics or Genetics(), generator, device)
+        if self.method == "recipe":
+            pool = pool.new_tensor(_shortlist(problem, paths["ga"]))
+        if self.method in ("vcx", "recipe") or rule == "fork":
+            paths["vcx"] = variational_path(problem, pool, device)
+        return paths
+
+    def _pick_subset(
+        self, problem: InversionProblem, paths: dict[str, SearchPath], rule: str
+    ) -> list[int]:
+        path = paths["vcx" if self.method == "recipe" else self.method]
+        if rule == "fork":
+            terms = size_by_fork(problem, genetic=paths["ga"], variational=paths["vcx"])
+        elif self.noise is None:
+            terms = size_by_evidence(problem, path.squares)
+        elif rule == "noise-floor":
+            terms = size_by_noise_floor(path, self.noise)
+        else:
+            terms = size_by_noise_band(problem, path, self.noise)
+        if terms > problem.most_terms:
+            raise UnresolvedError(
+                f"unresolved: add structures ({terms} terms are too many for these)"
+            )
+        return path.supports[terms]
 
 
 def work(method: str, data: Sequence[tuple[Tensor, Tensor]]) -> float:
@@ -198,48 +251,45 @@ def five_step_recipe(databases: Iterable[tuple[Any, Any]], **options: Any) -> tu
     raise outcome
 
 
-def _paths(
-    problem: InversionProblem,
-    method: str,
-    rule: str,
-    genetics: Genetics,
-    generator: torch.Generator,
-    device: torch.device,
-) -> dict[str, SearchPath]:
-    pool = problem.candidates
-    paths = {}
-    if method != "vcx" or rule == "fork":
-        paths["ga"] = genetic_path(problem, genetics, generator, device)
-    if method == "recipe":
-        # Step 1: what the GA chose for its shortest expansions, to a few dozen clusters.
-        supports = paths["ga"].supports
-        chosen = set[int]()
-        needed = size_by_evidence(problem, paths["ga"].squares) + 1
-        for terms, support in enumerate(supports):
-            if terms <= needed or len(chosen.union(support)) <= _RECIPE_POOL:
-                chosen.update(support)
-        pool = pool.new_tensor(sorted(chosen))
-    if method != "ga" or rule == "fork":
-        paths["vcx"] = variational_path(problem, pool, device)
-    return paths
+def _first_constant_column(X: Tensor) -> list[int]:
+    """The first column that is constant and not zero, as a list that is empty if none is."""
+    is_constant = (X[0] == X).all(0) & (X[0] != 0)
+    return is_constant.nonzero()[:1, 0].tolist()
 
 
-def _select(
-    problem: InversionProblem,
-    paths: dict[str, SearchPath],
-    method: str,
-    rule: str,
-    noise: float | None,
-) -> Fit:
-    path = paths["vcx" if method == "recipe" else method]
-    if rule == "fork":
-        terms = size_by_fork(problem, paths["ga"], paths["vcx"])
-    elif noise is None:
-        terms = size_by_evidence(problem, path.squares)
-    elif rule == "noise-floor":
-        terms = size_by_noise_floor(path, noise)
-    else:
-        terms = size_by_noise_band(problem, path, noise)
-    if terms > problem.most_terms:
-        raise UnresolvedError(f"unresolved: add structures ({terms} terms are too many for these)")
-    return subset_fit(problem, path.supports[terms], paths)
+def _bayes_fits(
+    problems: list[InversionProblem], descriptors: Tensor, guess: Tensor, device: torch.device
+) -> list[Fit]:
+    priors = best_priors(problems, descriptors, guess, device)
+    return [
+        ridge_fit(problem, prior.penalty, prior.noise)
+        for problem, prior in zip(problems, priors, strict=True)
+    ]
+
+
+def _sparse_paths(
+    problems: list[InversionProblem], device: torch.device
+) -> list[dict[str, SearchPath]]:
+    unexplained = np.array([problem.unexplained for problem in problems])
+    all_subsets = best_subsets(Stack.of(problems), MAX_TERMS, unexplained, device)
+    return [
+        {"sparse": problem.path(subsets.supports)}
+        for problem, subsets in zip(problems, all_subsets, strict=True)
+    ]
+
+
+def _shortlist(problem: InversionProblem, genetic: SearchPath) -> list[int]:
+    """Step 1 of the recipe: the few dozen clusters of the GA's shortest expansions."""
+    clusters = set[int]()
+    needed_terms = size_by_evidence(problem, genetic.squares) + 1
+    for terms, support in enumerate(genetic.supports):
+        if terms <= needed_terms or len(clusters.union(support)) <= _RECIPE_POOL:
+            clusters.update(support)
+    return sorted(clusters)
+
+
+def _check_resolved(fit: Fit) -> None:
+    if doubtful := fit.less_likely_than(_RECIPE_LEAST_PROBABILITY):
+        raise UnresolvedError(
+            f"unresolved: add structures (others fit as well as {len(doubtful)} of the clusters)"
+        )

@@ -12,13 +12,14 @@ from matexplore.expansion.inversion.problem import InversionProblem, SearchPath
 from matexplore.expansion.inversion.stack import Stack
 
 _GAMMA = 1.4  # at 1 the best of many idle clusters is let in about one time in ten
+_FAR_FROM_NOISE = 3  # a residual variance this many times the unexplained one has far to fall
 
 
 def subset_cost(candidates: Any, terms: Any) -> Any:
-    """-log of a subset's prior chance, when all numbers of terms are equally likely."""
-    factorials = np.log(np.arange(np.max(candidates) + 1).clip(min=1)).cumsum()  # their logs
+    """ln C(candidates, terms): -log of a subset's prior, when all sizes are equally likely."""
+    log_factorial = np.log(np.arange(np.max(candidates) + 1).clip(min=1)).cumsum()
     terms = np.minimum(terms, candidates)
-    return factorials[candidates] - factorials[terms] - factorials[candidates - terms]
+    return log_factorial[candidates] - log_factorial[terms] - log_factorial[candidates - terms]
 
 
 def description_lengths(stack: Stack, squares: NDArray[np.float64]) -> NDArray[np.float64]:
@@ -27,24 +28,33 @@ def description_lengths(stack: Stack, squares: NDArray[np.float64]) -> NDArray[n
     This is the extended BIC of Chen and Chen 2008, with the BIC's ln N for each term replaced by
     what it stands for: the log of the signal-to-noise ratio, as under Zellner's g-prior. So it
     stays right for nearly exact data, and for nearly as many terms as structures.
+
+        (N - k) ln(R / (N - k)) + k ln((T - R) / k) + 2 gamma ln C(P, k)
+
+    for k of P candidates, N degrees of freedom, and the residual and total squares R and T.
     """
-    total, floor, freedom = (part[:, None] for part in (stack.total, stack.floor, stack.freedom))
+    total = stack.total[:, None]
+    floor = stack.floor[:, None]
+    freedom = stack.freedom[:, None]
     terms = np.arange(squares.shape[1])
-    known = np.nan_to_num(squares, posinf=0).clip(min=floor)
-    free = (freedom - terms).clip(min=1)
-    signal = (total - known).clip(min=0) / terms.clip(min=1)
-    noise = known / free
-    fit = np.where(
+    residual = np.nan_to_num(squares, posinf=0).clip(min=floor)
+    residual_freedom = (freedom - terms).clip(min=1)
+    signal = (total - residual).clip(min=0) / terms.clip(min=1)
+    noise = residual / residual_freedom
+    misfit = np.where(
         signal < noise,  # the terms explain no more than chance would
         freedom * np.log(total.clip(min=floor) / freedom),
-        free * np.log(noise) + terms * np.log(signal.clip(min=noise)),
+        residual_freedom * np.log(noise) + terms * np.log(signal.clip(min=noise)),
     )
-    lengths = fit + 2 * _GAMMA * subset_cost(stack.candidates[:, None], terms)
+    lengths = misfit + 2 * _GAMMA * subset_cost(stack.candidates[:, None], terms)
     return np.where(np.isfinite(squares) & (terms < freedom), lengths, np.inf)
 
 
 def likeliest_sizes(stack: Stack, squares: NDArray[np.float64]) -> NDArray[np.int64]:
-    """(problems,), from their residuals for 0, 1, 2, ... terms: (problems, sizes)."""
+    """(problems,): the best number of terms, from the residuals for 0, 1, 2, ... terms.
+
+    squares: (problems, sizes)
+    """
     sizes: NDArray[np.int64] = description_lengths(stack, squares).argmin(1)
     return sizes
 
@@ -61,10 +71,11 @@ def sizes_to_search(
     stack: Stack, squares: NDArray[np.float64], reached: Any, unexplained: Any, patience: int
 ) -> NDArray[np.int64]:
     """(problems,): how far to go on from the sizes `reached`, so as not to miss the best."""
-    last = squares[np.arange(len(squares)), reached] / (stack.freedom - reached)
+    residual_variance = squares[np.arange(len(squares)), reached] / (stack.freedom - reached)
     # Many terms of like size each gain little, until nearly all of them are in.
-    is_far = np.isfinite(last) & (last > 3 * unexplained)
-    return np.maximum(likeliest_sizes(stack, squares) + patience, reached + patience * is_far)
+    is_far = np.isfinite(residual_variance) & (residual_variance > _FAR_FROM_NOISE * unexplained)
+    at_least = np.where(is_far, reached + patience, reached)
+    return np.maximum(likeliest_sizes(stack, squares) + patience, at_least)
 
 
 def size_by_noise_floor(path: SearchPath, noise: float) -> int:
@@ -80,7 +91,7 @@ def size_by_noise_band(problem: InversionProblem, path: SearchPath, noise: float
 
     Raises UnresolvedError if there are none.
     """
-    return _first_below(path, noise * _visible(problem))
+    return _first_below(path, noise * _visible_ratio(problem))
 
 
 def size_by_fork(problem: InversionProblem, genetic: SearchPath, variational: SearchPath) -> int:
@@ -92,18 +103,20 @@ def size_by_fork(problem: InversionProblem, genetic: SearchPath, variational: Se
     """
     # Subsets with one span count as the same expansion.
     pairs = zip(genetic.squares, variational.squares, strict=False)
-    shared = [abs(one - other) <= 1e-9 * one + problem.floor for one, other in pairs]
+    agree = [abs(ga - vcx) <= 1e-9 * ga + problem.floor for ga, vcx in pairs]
     errors = [max(error, math.sqrt(problem.floor)) for error in variational.errors]
-    falls = [longer * _visible(problem) < shorter for shorter, longer in pairwise(errors)] + [False]
-    significant = size_by_evidence(problem, variational.squares)
-    for terms in range(1, len(shared)):
-        knee = falls[terms - 1] and not any(falls[terms : max(terms + 1, significant)])
-        if shared[terms] and not shared[terms - 1] and knee:
+    # Whether the error falls visibly from each number of terms to the next.
+    falls = [longer * _visible_ratio(problem) < shorter for shorter, longer in pairwise(errors)]
+    likeliest = size_by_evidence(problem, variational.squares)
+    for terms in range(1, len(agree)):
+        is_fork = agree[terms] and not agree[terms - 1]
+        is_knee = falls[terms - 1] and not any(falls[terms : max(terms + 1, likeliest)])
+        if is_fork and is_knee:
             return terms
     raise UnresolvedError("unresolved: add structures (the paths of GA and VCX do not fork)")
 
 
-def _visible(problem: InversionProblem) -> float:
+def _visible_ratio(problem: InversionProblem) -> float:
     """The ratio of two RMS errors that are two standard errors apart."""
     return 1 + 2 / math.sqrt(2 * len(problem.y))
 

@@ -13,17 +13,18 @@ from matexplore.expansion.inversion.problem import as_tensors, row_groups
 from matexplore.expansion.inversion.result import Fit
 from matexplore.progress import track
 
-_ENTRIES_AT_ONCE = 1 << 24
+ENTRIES_AT_ONCE = 1 << 24  # correlations, in all the folds that are fitted as one batch
 
 
 def fold_masks(X: Tensor, folds: int, generator: torch.Generator) -> list[Tensor]:
-    """(structures,) for each fold, on the CPU. Rows that are equal share a fold."""
+    """A mask (structures,) for each random fold, on the CPU. Equal rows share a fold."""
     groups = torch.from_numpy(row_groups(X))
     count = int(groups.max()) + 1
     if min(folds, count) < 2:
         raise InputError("cross-validation needs at least 2 folds and 2 different structures")
     like = torch.empty(0, dtype=torch.float64, device="cpu")
-    fold = (draws.uniform((count,), like, generator).argsort() % folds)[groups]
+    fold_of_group = draws.uniform((count,), like, generator).argsort() % folds
+    fold = fold_of_group[groups]
     return [fold == number for number in range(min(folds, count))]
 
 
@@ -40,10 +41,11 @@ def cross_validate(
     masks = [upload(mask, X.device) for mask in fold_masks(X, folds, generator)]
     mean = torch.empty_like(y)
     sd = torch.empty_like(y)
-    step = max(_ENTRIES_AT_ONCE // X.numel(), 1) if hasattr(fit, "many") else 1
+    step = max(ENTRIES_AT_ONCE // X.numel(), 1) if hasattr(fit, "many") else 1
     for start in track(range(0, len(masks), step), "Cross-validating"):
-        data = [(X[~held], y[~held]) for held in masks[start : start + step]]
-        fits = fit.many(data) if hasattr(fit, "many") else [fit(*data[0])]
-        for held, found in zip(masks[start:], fits, strict=False):
-            mean[held], sd[held] = found.predict(X[held])
+        batch = masks[start : start + step]
+        data = [(X[~is_test], y[~is_test]) for is_test in batch]
+        fits = fit.many(data) if hasattr(fit, "many") else [fit(*pair) for pair in data]
+        for is_test, fold_fit in zip(batch, fits, strict=True):
+            mean[is_test], sd[is_test] = fold_fit.predict(X[is_test])
     return mean, sd

@@ -25,11 +25,10 @@ def saturate(values: Tensor, alpha: float | Tensor) -> Tensor:
     """
     low, high = values.aminmax(dim=-1, keepdim=True)
     middle = (high + low) / 2
-    half = (high - low) / 2
+    half_range = (high - low) / 2
     alpha = torch.as_tensor(alpha, dtype=values.dtype, device=values.device)
-    return (
-        middle + half * (alpha * (values - middle) / half.where(half > 0, 1)).tanh() / alpha.tanh()
-    )
+    scaled = alpha * (values - middle) / half_range.where(half_range > 0, 1)
+    return middle + half_range * scaled.tanh() / alpha.tanh()
 
 
 def add_gaussian(values: Tensor, sigma: float | Tensor, generator: torch.Generator) -> Tensor:

@@ -34,7 +34,7 @@ class Genetics:
 
 
 def check_rule(method: str, select: str | None, noise: float | None) -> str:
-    """The rule that picks the number of terms."""
+    """Check that these options go together, and return the rule that picks the number of terms."""
     if method not in METHODS:
         raise InputError(f"there is no method {method!r}; use {', '.join(METHODS)}")
     if select not in (*RULES, None):
@@ -51,7 +51,8 @@ def check_rule(method: str, select: str | None, noise: float | None) -> str:
 
 def check_size(method: str, rule: str, structures: int, clusters: int) -> None:
     """Refuse a problem that is too large for this method."""
-    most = MAX_CLUSTERS.get("vcx" if (method, rule) == ("ga", "fork") else method, clusters)
+    also_runs_vcx = method == "ga" and rule == "fork"
+    most = MAX_CLUSTERS.get("vcx" if also_runs_vcx else method, clusters)
     if clusters > most:
         raise InputError(
             f"{method} takes at most {most:,} clusters here, not {clusters:,}; "

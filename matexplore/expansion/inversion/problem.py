@@ -19,6 +19,8 @@ from matexplore.tables.grammar import MAX_MAGNITUDE
 
 DEPENDENT = 1e-9  # of a column's square: with less than this left, others explain it
 _EXACT = 1e-11  # of the values' square: a smaller residual is rounding
+_NEGLIGIBLE = 1e-24  # of the largest column's square: a smaller column is rounding
+_LEAST_SPARE_ROWS = 5  # from which to estimate the noise
 
 
 @dataclass(frozen=True)
@@ -66,7 +68,7 @@ class InversionProblem:
         if not all(0 <= column < X.shape[1] for column in fixed):
             raise InputError(f"the fixed columns must be numbered from 0 to {X.shape[1] - 1}")
         # A copied row would pass for a second, noiseless measurement.
-        rows = np.sort(np.unique(row_groups(torch.cat([X, y[:, None]], 1)), return_index=True)[1])
+        rows = distinct_rows(torch.column_stack([X, y]))
         if len(rows) < len(y):
             X = X[rows]
             y = y[rows]
@@ -75,21 +77,30 @@ class InversionProblem:
             raise InputError(
                 f"too few different structures ({len(y)}); give at least {len(set(fixed)) + 2}"
             )
-        rest = X - basis @ (basis.T @ X)
+        remainder = _orthogonal_to(basis, X)
         squares = X.square().sum(0)
-        rest = rest * (rest.square().sum(0) > DEPENDENT * squares + 1e-24 * squares.max())
-        confounded = sorted(set(fixed) - set(independent))
-        sets = torch.arange(len(y), device=y.device)[:, None]
-        problem = cls(X, y, rest, y - basis @ (basis.T @ y), basis, independent, confounded, sets)
-        return problem.validated_on(sets)
+        is_candidate = remainder.square().sum(0) > DEPENDENT * squares + _NEGLIGIBLE * squares.max()
+        leave_one_out = torch.arange(len(y), device=y.device)[:, None]
+        problem = cls(
+            columns=X,
+            values=y,
+            X=remainder * is_candidate,  # the other columns become exactly zero
+            y=_orthogonal_to(basis, y),
+            basis=basis,
+            fixed=independent,
+            confounded=sorted(set(fixed) - set(independent)),
+            sets=leave_one_out,
+        )
+        return problem.validated_on(leave_one_out)
 
     def validated_on(self, sets: Tensor) -> Self:
         """Sets without which not even the fixed columns can be fitted are left out."""
         sets = sets.to(self.y.device)
-        sound = ridge_regression.held_out(self.basis.T, self.y[None], sets).isfinite().all(1)[:, 0]
-        if not sound.any():
+        errors = ridge_regression.held_out(self.basis.T, self.y[None], sets)
+        is_usable = errors.isfinite().all(1)[:, 0]
+        if not is_usable.any():
             raise InputError(f"too few structures remain beside {sets.shape[1]}; leave out fewer")
-        return replace(self, sets=sets[sound])
+        return replace(self, sets=sets[is_usable])
 
     @cached_property
     def candidates(self) -> Tensor:
@@ -128,15 +139,11 @@ class InversionProblem:
         solved = torch.linalg.lstsq(X, ys.T, rcond=math.sqrt(DEPENDENT / X.shape[1]))
         squares: Tensor = (ys.T - X @ solved.solution).square().sum(0)
         spare = self.freedom - int(solved.rank)
-        return squares / spare if spare >= 5 else squares + math.inf
+        return squares / spare if spare >= _LEAST_SPARE_ROWS else squares + math.inf
 
     def to(self, device: torch.device) -> Self:
         """The same problem on another device."""
-        held = {field.name: getattr(self, field.name) for field in fields(self)}
-        moved: dict[str, Any] = {
-            k: upload(t, device) for k, t in held.items() if isinstance(t, Tensor)
-        }
-        return replace(self, **moved)
+        return replace(self, **uploaded_fields(self, device))
 
     @cached_property
     def unit_columns(self) -> Tensor:
@@ -146,8 +153,8 @@ class InversionProblem:
     def spanned_by(self, support: list[int]) -> list[int]:
         """The candidates that are sums of these columns and the fixed ones."""
         _, basis = independent_columns(self.X, support)
-        X = self.unit_columns[:, self.candidates]
-        return self.candidates[(X - basis @ (basis.T @ X)).square().sum(0) <= DEPENDENT].tolist()
+        remainder = _orthogonal_to(basis, self.unit_columns[:, self.candidates])
+        return self.candidates[remainder.square().sum(0) <= DEPENDENT].tolist()
 
     def error(self, X: Tensor, penalty: Tensor | float = 0.0) -> Tensor:
         """(...,): the prediction error with X: (..., structures, terms), columns of `self.X`."""
@@ -157,37 +164,59 @@ class InversionProblem:
         """The sum of squared residuals with these columns; NaN if they are too many."""
         if len(support) > self.most_terms:
             return math.nan
-        _, residual = ridge_regression.hat_factor(self.X[:, support], self.y, 0.0, None)
+        _, residual = ridge_regression.hat_factor(
+            self.X[:, support], self.y, penalty=0.0, fixed=None
+        )
         return float(residual @ residual)
 
     def path(self, supports: list[list[int]]) -> SearchPath:
         """These supports, one for each number of terms, with their errors."""
-        errors = [float(self.error(self.X[:, support])) for support in supports]
-        return SearchPath(list(map(sorted, supports)), errors, list(map(self.squares, supports)))
+        return SearchPath(
+            supports=[sorted(support) for support in supports],
+            errors=[float(self.error(self.X[:, support])) for support in supports],
+            squares=[self.squares(support) for support in supports],
+        )
+
+
+def uploaded_fields(record: Any, device: torch.device) -> dict[str, Any]:
+    """The tensors among a dataclass's fields, by name, on `device`."""
+    values = {field.name: getattr(record, field.name) for field in fields(record)}
+    return {
+        name: upload(value, device) for name, value in values.items() if isinstance(value, Tensor)
+    }
 
 
 def rounding_floor(y: Tensor, values: Tensor) -> Tensor:
-    """(...,), from values: (..., structures) and the part y that the fixed columns leave."""
+    """(...,): the sum of squared residuals below which a fit is exact but for rounding.
+
+    values: (..., structures); y is the part of them that the fixed columns leave.
+    """
     return _EXACT * y.square().sum(-1) + 1e-26 * values.square().sum(-1) + 1e-300
 
 
 def as_tensors(X: Any, y: Any) -> tuple[Tensor, Tensor]:
-    """Both in float64, on the device of X."""
+    """Check X and y, and return both as float64 tensors on the device of X."""
     try:
-        X, y = (
-            a if isinstance(a, Tensor) else torch.from_numpy(np.array(a, float)) for a in (X, y)
-        )
+        X = _as_tensor(X)
+        y = _as_tensor(y)
     except (TypeError, ValueError) as error:
         raise InputError(f"X and y must hold numbers ({one_line(error)})") from error
-    X, y = X.detach().double(), y.detach().to(X.device, torch.float64)
+    X = X.detach().double()
+    y = y.detach().to(X.device, torch.float64)
     if X.ndim != 2 or y.shape != X.shape[:1] or not X.numel():
         raise InputError(
             f"X must be (structures, clusters) and y (structures,), "
             f"not {tuple(X.shape)} and {tuple(y.shape)}"
         )
-    for row in (~((X.abs() < MAX_MAGNITUDE).all(1) & (y.abs() < MAX_MAGNITUDE))).nonzero()[:1]:
-        raise InputError(f"row {int(row)} of X or y is not finite; correct or remove it")
+    is_finite = (X.abs() < MAX_MAGNITUDE).all(1) & (y.abs() < MAX_MAGNITUDE)
+    bad_rows = (~is_finite).nonzero()
+    if len(bad_rows):
+        raise InputError(f"row {int(bad_rows[0])} of X or y is not finite; correct or remove it")
     return X, y
+
+
+def _as_tensor(values: Any) -> Tensor:
+    return values if isinstance(values, Tensor) else torch.from_numpy(np.array(values, float))
 
 
 def threads_to_factor(X: Tensor) -> AbstractContextManager[None]:
@@ -201,24 +230,37 @@ def row_groups(rows: Tensor) -> np.ndarray:
 
     Rounding is ignored. Use it to keep structures with the same correlations in one fold.
     """
-    scale = (rows := rows.cpu()).abs().amax(0)
+    rows = rows.cpu()
+    scale = rows.abs().amax(0)
     scale = scale.clamp(min=1e-12 * float(scale.max()) + 1e-300)
-    # The offset keeps simple fractions away from the rounding's edges.
-    rounded = (rows * (1e9 / scale)).add_(0.1234).round_().add_(2e9).contiguous().numpy()
+    # To nine digits. The offset keeps simple fractions away from the rounding's edges.
+    rounded = (rows * (1e9 / scale)).add_(0.1234).round_()
+    unsigned = rounded.add_(2e9).contiguous().numpy().astype(">u4")
     # As bytes, the rows sort in the same order as by their numbers, and many times faster.
-    spelt = rounded.astype(">u4").view(f"V{4 * rows.shape[1]}")[:, 0]
-    return np.unique(spelt, return_inverse=True)[1]
+    as_bytes = unsigned.view(f"V{4 * rows.shape[1]}")[:, 0]
+    return np.unique(as_bytes, return_inverse=True)[1]
+
+
+def distinct_rows(rows: Tensor) -> np.ndarray:
+    """The numbers, in rising order, of the rows that repeat no earlier one."""
+    _, first = np.unique(row_groups(rows), return_index=True)
+    return np.sort(first)
 
 
 def independent_columns(X: Tensor, order: Sequence[int]) -> tuple[list[int], Tensor]:
     """The first columns in `order` that span them all, and an orthonormal basis of that span."""
     kept = []
     basis = X[:, :0]
-    least = 1e-24 * X.square().sum(0).max()
+    negligible = _NEGLIGIBLE * X.square().sum(0).max()
     for column in order:
-        rest = X[:, column] - basis @ (basis.T @ X[:, column])
-        if rest @ rest > DEPENDENT * X[:, column].square().sum() + least:
-            rest = rest - basis @ (basis.T @ rest)
+        remainder = _orthogonal_to(basis, X[:, column])
+        if remainder @ remainder > DEPENDENT * X[:, column].square().sum() + negligible:
+            remainder = _orthogonal_to(basis, remainder)  # again, against rounding
             kept.append(column)
-            basis = torch.cat([basis, (rest / rest.norm())[:, None]], dim=1)
+            basis = torch.column_stack([basis, remainder / remainder.norm()])
     return kept, basis
+
+
+def _orthogonal_to(basis: Tensor, columns: Tensor) -> Tensor:
+    """What is left of `columns` once an orthonormal `basis` is projected out."""
+    return columns - basis @ (basis.T @ columns)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import compress
 from typing import Any, Self
 
 import torch
@@ -10,13 +11,15 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from matexplore import draws, linalg
-from matexplore.devices import upload
 from matexplore.expansion.inversion.problem import (
     DEPENDENT,
     InversionProblem,
     SearchPath,
     independent_columns,
+    uploaded_fields,
 )
+
+_ALIAS_COEFFICIENT = 1e-4  # a unit column with more of a chosen one in it could replace that one
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,9 +57,15 @@ class Fit:
 
     def less_likely_than(self, level: float) -> list[int]:
         """`doubtful`, at another level of probability."""
-        chances = [] if self.probability is None else self.probability.tolist()
-        chosen = self.support.tolist() if chances else []
-        return [c for c in chosen if sum(chances[k] for k in (c, *self.aliases.get(c, ()))) < level]
+        if self.probability is None:
+            return []
+        probability = self.probability.tolist()
+        unlikely = []
+        for column in self.support.tolist():
+            with_aliases = [column, *self.aliases.get(column, ())]
+            if sum(probability[member] for member in with_aliases) < level:
+                unlikely.append(column)
+        return unlikely
 
     @property
     def sd(self) -> Tensor:
@@ -74,24 +83,20 @@ class Fit:
     def draws(self, count: int, generator: torch.Generator) -> Tensor:
         """(clusters, count): ECIs drawn from their posterior."""
         drawn = self.eci[:, None].repeat(1, count)
-        drawn[self.support] += self.root @ draws.normal(
-            (len(self.root), count), self.eci, generator
-        )
+        normal = draws.normal((len(self.root), count), self.eci, generator)
+        drawn[self.support] += self.root @ normal
         return drawn
 
     def pinned(self, X: Tensor) -> Self:
         """The posterior, given that the values at X: (rows, clusters) are exactly zero."""
-        spread = X[:, self.support] @ self.root
-        gain = self.root @ torch.linalg.pinv(spread, rtol=1e-13)
+        value_root = X[:, self.support] @ self.root
+        gain = self.root @ torch.linalg.pinv(value_root, rtol=1e-13)
         eci = self.eci.index_add(0, self.support, -gain @ (X @ self.eci))
-        return replace(self, eci=eci, root=self.root - gain @ spread)
+        return replace(self, eci=eci, root=self.root - gain @ value_root)
 
     def to(self, device: torch.device) -> Self:
         """The same fit, from the CPU, on another device."""
-        moved: dict[str, Any] = {
-            k: upload(t, device) for k, t in vars(self).items() if isinstance(t, Tensor)
-        }
-        return replace(self, **moved)
+        return replace(self, **uploaded_fields(self, device))
 
     def widened(self, factor: float) -> Self:
         """With every error bar times this."""
@@ -103,7 +108,11 @@ class Fit:
         index = self.support.new_tensor(columns)
         eci = self.eci.new_zeros(clusters).index_put((index,), self.eci)
         return Fit(
-            index[self.support], eci, self.root, self.noise, [columns[c] for c in self.undetermined]
+            support=index[self.support],
+            eci=eci,
+            root=self.root,
+            noise=self.noise,
+            undetermined=[columns[column] for column in self.undetermined],
         )
 
 
@@ -115,67 +124,85 @@ def subset_fit(
     Where earlier columns fit just as those do, they are taken instead. With no penalty left, this
     meets Eq. 12 of Arnold 2010 exactly. `paths` is only kept in the result.
     """
-    inside = problem.spanned_by(support)
-    support, _ = independent_columns(problem.X, inside)
+    support, _ = independent_columns(problem.X, problem.spanned_by(support))
     # An exact fit may need fewer of the earliest columns than of those that were found.
     for column in support[::-1]:
         others = [other for other in support if other != column]
         if problem.squares(others) <= problem.floor:
             support = others
     noise = math.sqrt(problem.squares(support) / (problem.freedom - len(support)))
-    chosen, eci, root = _posterior(problem, support, problem.y.new_zeros(len(support)), noise)
+    no_penalty = problem.y.new_zeros(len(support))
+    chosen, eci, root = _posterior(problem, support, no_penalty, noise)
+    aliases = _aliases(problem, support)
+    return Fit(
+        support=chosen,
+        eci=eci,
+        root=root,
+        noise=noise,
+        undetermined=sorted(aliases.keys() | dependent_columns(problem.columns, chosen)),
+        aliases=aliases,
+        paths=paths or {},
+    )
 
-    rivals = [column for column in problem.spanned_by(support) if column not in support]
+
+def _aliases(problem: InversionProblem, support: list[int]) -> dict[int, list[int]]:
+    """For each column of `support` that other columns could replace, those columns."""
+    spanned = [column for column in problem.spanned_by(support) if column not in support]
     X = problem.unit_columns
-    shares = torch.linalg.pinv(X[:, support]) @ X[:, rivals]
-    aliases = {
-        column: [rival for rival, share in zip(rivals, row, strict=True) if abs(share) > 1e-4]
-        for column, row in zip(support, shares.tolist(), strict=True)
-    }
-    aliases = {column: others for column, others in aliases.items() if others}
-    undetermined = sorted({*dependent_columns(problem.columns, chosen), *aliases})
-    return Fit(chosen, eci, root, noise, undetermined, aliases, paths or {})
+    coefficients = torch.linalg.pinv(X[:, support]) @ X[:, spanned]
+    aliases = {}
+    for column, row in zip(support, coefficients.abs() > _ALIAS_COEFFICIENT, strict=True):
+        if replacements := list(compress(spanned, row.tolist())):
+            aliases[column] = replacements
+    return aliases
 
 
 def ridge_fit(problem: InversionProblem, penalty: Tensor, noise: float) -> Fit:
     """The posterior over all columns. penalty: (clusters,), noise variance over prior variance."""
     free = sorted(set(range(len(penalty))) - {*problem.fixed, *problem.confounded})
     chosen, eci, root = _posterior(problem, free, penalty[free], noise)
-    return Fit(chosen, eci, root, noise, dependent_columns(problem.columns, chosen))
+    undetermined = dependent_columns(problem.columns, chosen)
+    return Fit(support=chosen, eci=eci, root=root, noise=noise, undetermined=undetermined)
 
 
 def dependent_columns(columns: Tensor, chosen: Tensor) -> list[int]:
-    """Those of the chosen columns that are sums of the others."""
+    """The chosen columns that are linear combinations of the other chosen ones."""
     X = columns[:, chosen]
     lengths = X.norm(dim=0)
-    X = X / lengths.where(lengths > 1e-12 * columns.norm(dim=0).max(), torch.inf)
+    is_nonzero = lengths > 1e-12 * columns.norm(dim=0).max()
+    X = X / lengths.where(is_nonzero, torch.inf)
     # This shift times the inverse is 1 in the directions that X lacks, and next to 0 in others.
     gram = X.T @ X
     shift = DEPENDENT / 100
     gram.diagonal().add_(shift)
-    unseen = linalg.inverse(linalg.cholesky(gram)).norm(dim=0) * shift
-    return chosen[unseen > 1e-3].tolist()
+    in_null_space = linalg.inverse(linalg.cholesky(gram)).norm(dim=0) * shift
+    return chosen[in_null_space > 1e-3].tolist()
 
 
 def _posterior(
     problem: InversionProblem, support: list[int], penalty: Tensor, noise: float
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """All chosen columns, the ECIs and their covariance's root. The fixed columns are free."""
+    """All chosen columns, the ECIs and their covariance's root, by QR of the ridge problem.
+
+    penalty: (len(support),). The fixed columns have none.
+    """
     solved = problem.fixed + support
     weights = torch.cat([penalty.new_zeros(len(problem.fixed)), penalty.sqrt()])
-    sides = torch.column_stack([problem.values, problem.columns[:, problem.confounded]])
-    rows = torch.cat([problem.columns[:, solved], sides], dim=1)
-    rows = torch.cat([rows, pad(weights.diag(), (0, sides.shape[1]))])
-    upper, turned = torch.linalg.qr(rows, mode="r").R[: len(solved)].tensor_split([len(solved)], 1)
+    # The values, and each confounded column, are regressed on the solved columns.
+    targets = torch.column_stack([problem.values, problem.columns[:, problem.confounded]])
+    data_rows = torch.cat([problem.columns[:, solved], targets], dim=1)
+    penalty_rows = pad(weights.diag(), (0, targets.shape[1]))
+    R = torch.linalg.qr(torch.cat([data_rows, penalty_rows]), mode="r").R[: len(solved)]
+    upper, rotated_targets = R.tensor_split([len(solved)], dim=1)
     inverse = linalg.lower_inverse(upper.T).T
+    solutions = inverse @ rotated_targets
     eci = torch.zeros_like(problem.X[0])
-    solutions = inverse @ turned
     eci[solved] = solutions[:, 0]
 
     # A confounded column's ECI could be as large as the values, with the others making up for
     # it. So predictions for compositions that the data never varied get wide error bars.
-    unknown = problem.values.abs().max() * eci.new_ones(len(problem.confounded))
-    root = torch.block_diag(noise * inverse, unknown.diag())
-    root[: len(solved), len(solved) :] = -solutions[:, 1:] * unknown
+    confounded_sd = problem.values.abs().max() * eci.new_ones(len(problem.confounded))
+    root = torch.block_diag(noise * inverse, confounded_sd.diag())
+    root[: len(solved), len(solved) :] = -solutions[:, 1:] * confounded_sd
     chosen, order = problem.sets.new_tensor(solved + problem.confounded).sort()
     return chosen, eci, root[order]

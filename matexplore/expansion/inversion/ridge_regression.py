@@ -14,7 +14,8 @@ from matexplore.devices import chunk_entries
 from matexplore.errors import InputError
 
 _JITTER = 1e-13  # of a column's own square, so that dependent columns need no special case
-_PINNED = 1e-7  # a leverage this near to 1 means that nothing else predicts the structure
+_LEAST_SLACK = 1e-7  # of 1 - leverage; with less, nothing else predicts the structure
+_MAX_SET_ENTRIES = 1e8
 
 
 def ridge(X: Tensor, y: Tensor, penalty: Tensor | float = 0.0) -> Tensor:
@@ -40,24 +41,33 @@ def prediction_error(
     """
     if sets is None:
         sets = torch.arange(y.shape[-1], device=y.device)[:, None]
-    return held_out_error(*hat_factor(X, y, penalty, None), sets, fixed)
+    factor, residual = hat_factor(X, y, penalty, fixed=None)
+    return held_out_error(factor, residual, sets, fixed)
 
 
 def held_out_error(factor: Tensor, residual: Tensor, sets: Tensor, fixed: Tensor | None) -> Tensor:
     """`prediction_error`, from the results of `hat_factor` without the `fixed` columns."""
-    if sets.shape[1] == 1:  # only the leverages matter, which spares copying the factor
-        free = 1 - torch.linalg.vecdot(factor, factor, dim=-2)
-        free = free if fixed is None else free - fixed.square().sum(1)
-        return _left_out(residual, free).index_select(-1, sets[:, 0]).square().mean(-1).sqrt()
-    factor, room = _beside(factor, fixed), chunk_entries(factor.device) * residual.shape[-1]
-    step = room // (sets.shape[1] * max(factor.numel(), residual.numel()))
-    parts = (held_out(factor, residual[..., None, :], part) for part in sets.split(max(step, 1)))
-    return (torch.stack([p.square().sum((-1, -2, -3)) for p in parts]).sum(0) / sets.numel()).sqrt()
+    set_size = sets.shape[1]
+    if set_size == 1:  # only the leverages matter, which spares copying the factor
+        slack = 1 - torch.linalg.vecdot(factor, factor, dim=-2)
+        if fixed is not None:
+            slack = slack - fixed.square().sum(1)
+        errors = _leave_one_out(residual, slack).index_select(-1, sets[:, 0])
+        return errors.square().mean(-1).sqrt()
+
+    factor = _with_fixed_rows(factor, fixed)
+    entries_of_all_rows = set_size * max(factor.numel(), residual.numel())
+    step = chunk_entries(factor.device) * residual.shape[-1] // entries_of_all_rows
+    squares = [
+        held_out(factor, residual[..., None, :], chunk).square().sum((-1, -2, -3))
+        for chunk in sets.split(max(step, 1))
+    ]
+    return (torch.stack(squares).sum(0) / sets.numel()).sqrt()
 
 
 def validation_sets(structures: int, size: int, count: int, generator: torch.Generator) -> Tensor:
     """(count, size): random sets of rows; more of them if that is needed to cover every row."""
-    if not 1 <= size < structures or not 1 <= count * size <= 1e8:
+    if not 1 <= size < structures or not 1 <= count * size <= _MAX_SET_ENTRIES:
         raise InputError(f"cannot leave out {count:,} sets of {size} from {structures} structures")
     per_round = math.ceil(structures / size)
     count = max(count, per_round)
@@ -76,7 +86,8 @@ def gram_root(X: Tensor, penalty: Tensor | float) -> Tensor:
 def jittered_root(gram: Tensor, penalty: Tensor | float) -> Tensor:
     """`gram_root`, from X^T X, which may be overwritten."""
     diagonal = gram.diagonal(dim1=-2, dim2=-1)
-    added = penalty + _JITTER * max(gram.shape[-1] / 10, 1) * diagonal + (diagonal == 0)
+    jitter = _JITTER * max(gram.shape[-1] / 10, 1) * diagonal
+    added = penalty + jitter + (diagonal == 0)  # a column of zeros gets 1
     if added.shape != diagonal.shape or added.requires_grad:
         return linalg.cholesky(gram + torch.diag_embed(added))
     diagonal.add_(added)
@@ -89,18 +100,18 @@ def hat_factor(
     """F: (..., columns, structures) with the hat matrix F^T F, and residuals: (..., structures)."""
     factor = torch.linalg.solve_triangular(gram_root(X, penalty), X.mT, upper=False)
     residual = y - (y[..., None, :] @ factor.mT @ factor)[..., 0, :]
-    return _beside(factor, fixed), residual
+    return _with_fixed_rows(factor, fixed), residual
 
 
-def _beside(factor: Tensor, fixed: Tensor | None) -> Tensor:
+def _with_fixed_rows(factor: Tensor, fixed: Tensor | None) -> Tensor:
     if fixed is None or not fixed.numel():
         return factor
     return torch.cat([factor, fixed.T.expand(*factor.shape[:-2], -1, -1)], dim=-2)
 
 
-def _left_out(residuals: Tensor, free: Tensor) -> Tensor:
-    """The errors of fits without one structure each. `free` is 1 less its leverage."""
-    return (residuals / free.clamp(min=_PINNED)).where(free > _PINNED, torch.inf)
+def _leave_one_out(residuals: Tensor, slack: Tensor) -> Tensor:
+    """The errors of fits without one structure each. `slack` is 1 less its leverage."""
+    return (residuals / slack.clamp(min=_LEAST_SLACK)).where(slack > _LEAST_SLACK, torch.inf)
 
 
 def held_out(factor: Tensor, rows: Tensor, sets: Tensor) -> Tensor:
@@ -108,12 +119,16 @@ def held_out(factor: Tensor, rows: Tensor, sets: Tensor) -> Tensor:
 
     For residuals, that gives the errors of a fit made without V.
     """
-    parts = rows.mT[..., sets, :]
+    by_set = rows.mT[..., sets, :]
     if sets.shape[1] == 1:
-        return _left_out(parts, 1 - factor.square().sum(-2)[..., sets, None])
+        return _leave_one_out(by_set, 1 - factor.square().sum(-2)[..., sets, None])
     block = factor.mT.contiguous()[..., sets, :]
     identity = torch.eye(sets.shape[1], dtype=rows.dtype, device=rows.device)
     root, failed = torch.linalg.cholesky_ex(identity - block @ block.mT)
-    sound = (failed == 0) & (root.diagonal(dim1=-2, dim2=-1).square().amin(-1) > _PINNED)
-    sound = sound[..., None, None]
-    return torch.cholesky_solve(parts, root.where(sound, identity)).where(sound, torch.inf)
+    is_determined = (failed == 0) & (
+        root.diagonal(dim1=-2, dim2=-1).square().amin(-1) > _LEAST_SLACK
+    )
+    is_determined = is_determined[..., None, None]
+    return torch.cholesky_solve(by_set, root.where(is_determined, identity)).where(
+        is_determined, torch.inf
+    )
