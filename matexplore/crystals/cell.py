@@ -39,8 +39,14 @@ class Cell:
         """The cell of a pymatgen Structure, which it keeps as its `original`."""
         numbers: dict[Composition, int] = {}
         kinds = [numbers.setdefault(site.species, len(numbers)) for site in structure.sites]
-        arrays = structure.lattice.matrix, structure.frac_coords, np.array(kinds, dtype=np.int64)
-        return cls(*arrays, list(numbers), structure.properties, original=structure)
+        return cls(
+            vectors=structure.lattice.matrix,
+            coordinates=structure.frac_coords,
+            kinds=np.array(kinds, dtype=np.int64),
+            contents=list(numbers),
+            properties=structure.properties,
+            original=structure,
+        )
 
     def structure(self) -> Structure:
         """As a pymatgen Structure."""
@@ -62,10 +68,10 @@ class Cell:
         each site a symbol such as "Fe" or "Fe2+", or a mapping from symbol to occupancy. Any
         `charge` and numeric `site_properties`, such as magnetic moments, follow.
         """
-        held = [_site_species(content) for content in self.contents]
+        species_by_kind = [_site_species(content) for content in self.contents]
         document: dict[str, Any] = {
             "lattice": self.vectors.tolist(),
-            "species": [held[kind] for kind in self.kinds.tolist()],
+            "species": [species_by_kind[kind] for kind in self.kinds.tolist()],
             "coords": self.coordinates.tolist(),
         }
         if self.original is not None:
@@ -82,7 +88,9 @@ class Cell:
         """Atoms in the cell by element symbol, counted by occupancy."""
         amounts: dict[str, float] = {}
         for content, count in zip(self.contents, np.bincount(self.kinds).tolist(), strict=False):
-            for species, occupancy in content.items() if count else ():
+            if count == 0:
+                continue
+            for species, occupancy in content.items():
                 amounts[species.symbol] = amounts.get(species.symbol, 0) + occupancy * count
         return amounts
 
@@ -98,7 +106,9 @@ class Cell:
             warnings.simplefilter("ignore")  # pymatgen sorts by electronegativity, which He lacks
             formula = str(Composition(self.amounts).reduced_formula)
         # Without an amount, KNO would be taken for an acronym when it is read again.
-        return formula + "1" if not elements_in(formula) and elements_in(formula + "1") else formula
+        if not elements_in(formula) and elements_in(formula + "1"):
+            return formula + "1"
+        return formula
 
     def __len__(self) -> int:
         return len(self.kinds)
@@ -107,7 +117,9 @@ class Cell:
 @cache
 def as_pymatgen(species: SiteSpecies) -> Element | Species:
     element, charge, spin = species
-    return Element(element) if charge is spin is None else Species(element, charge or 0, spin=spin)
+    if charge is None and spin is None:
+        return Element(element)
+    return Species(element, charge or 0, spin=spin)
 
 
 def structure_from_json(text: str) -> Structure:
@@ -117,22 +129,34 @@ def structure_from_json(text: str) -> Structure:
     Only numbers and symbols are read from it, never the name of a class.
     """
     document = orjson.loads(text)
-    species = [held if isinstance(held, dict) else {held: 1} for held in document["species"]]
-    extras = {key: document.get(key) for key in ("charge", "site_properties")}
-    return Structure(Lattice(document["lattice"]), species, document["coords"], **extras)
+    species = [site if isinstance(site, dict) else {site: 1} for site in document["species"]]
+    return Structure(
+        Lattice(document["lattice"]),
+        species,
+        document["coords"],
+        charge=document.get("charge"),
+        site_properties=document.get("site_properties"),
+    )
 
 
 def _extras(structure: Structure) -> dict[str, Any]:
-    numbers = {}
+    """The structure's `charge` and numeric `site_properties`, each only if it has any."""
+    numeric = {}
     for key, values in structure.site_properties.items():
         with suppress(TypeError, ValueError):  # a ragged list
-            if (array := np.asarray(values)).dtype.kind in "biuf" and np.isfinite(array).all():
-                numbers[str(key)] = array.tolist()
-    extras = {"charge": structure._charge and float(structure._charge), "site_properties": numbers}
-    return {key: value for key, value in extras.items() if value}
+            array = np.asarray(values)
+            if array.dtype.kind in "biuf" and np.isfinite(array).all():
+                numeric[str(key)] = array.tolist()
+    extras: dict[str, Any] = {}
+    if structure._charge:
+        extras["charge"] = float(structure._charge)
+    if numeric:
+        extras["site_properties"] = numeric
+    return extras
 
 
 def _site_species(content: Composition) -> str | dict[str, float]:
+    """The symbol of the one species that fills a site, or else each one's occupancy."""
     shares = {str(species): float(occupancy) for species, occupancy in content.items()}
     return next(iter(shares)) if list(shares.values()) == [1] else shares
 

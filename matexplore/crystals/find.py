@@ -11,7 +11,6 @@ import zipfile
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import takewhile
 from pathlib import Path, PurePath
 from typing import IO, Any
 
@@ -61,15 +60,16 @@ class StructureFile:
     @cached_property
     def name(self) -> str:
         """The id that its name gives."""
-        return _name(self.path, Path() if self.path == self.root else self.root)
+        root = Path() if self.path == self.root else self.root
+        return _id_from_name(self.path, root)
 
     @cached_property
     def format(self) -> str | None:
         """The name of its format, by its file name; None if that is unknown."""
+        if known := _format(self.path):
+            return known
         # In a folder only vasprun.xml is looked for; a file that the user names may be Al.xml.
-        return _format(self.path) or (
-            "vasprun" if _plain_name(self.path).endswith(".XML") else None
-        )
+        return "vasprun" if _plain_name(self.path).endswith(".XML") else None
 
     def read(self) -> bytes:
         """The file's content, decompressed."""
@@ -79,14 +79,17 @@ class StructureFile:
         """By name, the content of the files that belong with it, as an ATAT run's `energy` does."""
         if self.format != "atat":
             return {}
-        near = (self.path.with_name(name) for name in _ATAT_COMPANIONS)
-        exists = Path.is_file if self.archive is None else self.archive.__contains__
-        return {path.name: self._read(path) for path in near if exists(path)}
+        paths = [self.path.with_name(name) for name in _ATAT_COMPANIONS]
+        return {path.name: self._read(path) for path in paths if self._exists(path)}
+
+    def _exists(self, path: Path) -> bool:
+        return path.is_file() if self.archive is None else path in self.archive
 
     def _read(self, path: Path) -> bytes:
-        with path.open("rb") if self.archive is None else io.BytesIO(self.archive[path]) as stream:
-            decompress = _COMPRESSIONS.get(path.suffix.lower())
-            return _bounded(decompress(stream) if decompress else stream, MAX_BYTES)
+        decompress = _COMPRESSIONS.get(path.suffix.lower())
+        stream = path.open("rb") if self.archive is None else io.BytesIO(self.archive[path])
+        with stream:
+            return _read_at_most(decompress(stream) if decompress else stream, MAX_BYTES)
 
 
 def find(root: Path) -> list[StructureFile]:
@@ -95,19 +98,20 @@ def find(root: Path) -> list[StructureFile]:
         raise InputError(f"{root}: no such file or folder; check the path")
     archive = None
     if root.is_dir():
-        held = [path.relative_to(root) for path in _walk(root, {root.resolve()})]
+        paths = [path.relative_to(root) for path in _walk(root, {root.resolve()})]
     elif without_compression(root).suffix.lower() in _ARCHIVES:
-        archive, held = _unpack(root)
+        archive, paths = _unpack(root)
     else:
         return [StructureFile(root, root)]
-    wanted = _select(held)
-    others = [without_compression(p) for p in set(held).difference(wanted) if not _format(p)]
+    wanted = _select(paths)
+    others = [without_compression(path) for path in set(paths) if _format(path) is None]
     runs = {path.parent for path in wanted if _plain_name(path) in _FIXED_NAMES}
-    passed = passed_over(others, runs)
+    skipped_note = passed_over(others, runs)
     if not wanted:
-        raise InputError(f"{root}: holds no structure files{passed and f' ({passed})'}; {EXPECTED}")
-    if passed:
-        log.warning("%s: %s", root, passed)
+        detail = f" ({skipped_note})" if skipped_note else ""
+        raise InputError(f"{root}: holds no structure files{detail}; {EXPECTED}")
+    if skipped_note:
+        log.warning("%s: %s", root, skipped_note)
     return [StructureFile(root / path, root, archive) for path in wanted]
 
 
@@ -119,13 +123,18 @@ def names_from_paths(files: Sequence[StructureFile]) -> list[str]:
         is_run = _plain_name(file.path) in _FIXED_NAMES
         place = file.path.parent if is_run else file.path.with_name(file.name)
         places.append(Path(os.path.normpath(place.absolute())).parts)
-        is_named = is_run or file.path == file.root
-        names.append(file.name if is_named else place.relative_to(file.root).as_posix())
+        if is_run or file.path == file.root:
+            names.append(file.name)
+        else:
+            names.append(place.relative_to(file.root).as_posix())
     if len(set(names)) == len(set(places)):
         return names
-    folders = zip(*(place[:-1] for place in places), strict=False)
-    shared = len(list(takewhile(lambda level: len(set(level)) == 1, folders)))
-    return [PurePath(*place[shared:]).as_posix() for place in places]
+    shared_levels = 0
+    for folders in zip(*(place[:-1] for place in places), strict=False):
+        if len(set(folders)) > 1:
+            break
+        shared_levels += 1
+    return [PurePath(*place[shared_levels:]).as_posix() for place in places]
 
 
 def without_compression(path: PurePath) -> PurePath:
@@ -134,7 +143,9 @@ def without_compression(path: PurePath) -> PurePath:
 
 
 def _walk(folder: Path, entered: set[Path]) -> Iterator[Path]:
-    """All files below `folder`. A link is followed unless it leads to or from ground covered."""
+    """All files below `folder`. A link to a folder is followed unless that holds, or lies in,
+    one that has been `entered`.
+    """
     for path in sorted(folder.rglob("*")):
         if not path.is_dir():
             yield path
@@ -146,24 +157,29 @@ def _walk(folder: Path, entered: set[Path]) -> Iterator[Path]:
 
 
 def _select(paths: Iterable[PurePath]) -> list[PurePath]:
-    found = sorted(filter(_is_structure, paths))
+    """The structure files among these, sorted, without the other copies in a run's folder."""
+    structure_files = sorted(filter(_is_structure, paths))
     ranks = {name: rank for rank, name in enumerate(_FIXED_NAMES)}
-    best: dict[PurePath, int] = {}
-    for path in found:
+    best_rank: dict[PurePath, int] = {}  # by folder
+    for path in structure_files:
         if (rank := ranks.get(_plain_name(path))) is not None:
-            best[path.parent] = min(rank, best.get(path.parent, rank))
+            best_rank[path.parent] = min(rank, best_rank.get(path.parent, rank))
 
     def is_copy(path: PurePath) -> bool:
-        if (first := best.get(path.parent)) is None:
+        if path.parent not in best_rank:
             return False
+        name = _plain_name(path)
+        if name in ranks:
+            return ranks[name] > best_rank[path.parent]
         # ATAT also leaves such files as POSCAR.static.
-        is_step = first == 0 and _plain_name(path).startswith(("POSCAR.", "CONTCAR."))
-        return is_step or ranks.get(_plain_name(path), first) > first
+        is_atat_run = best_rank[path.parent] == ranks["STR.OUT"]
+        return is_atat_run and name.startswith(("POSCAR.", "CONTCAR."))
 
-    return [path for path in found if not is_copy(path)]
+    return [path for path in structure_files if not is_copy(path)]
 
 
 def _plain_name(path: PurePath) -> str:
+    """The file's name in upper case, without the suffix of any compression."""
     return without_compression(path).name.upper()
 
 
@@ -174,11 +190,15 @@ def _is_structure(path: PurePath) -> bool:
 def _format(path: PurePath) -> str | None:
     name = _plain_name(path)
     suffix = without_compression(path).suffix.lower()
-    guess = "poscar" if "POSCAR" in name or "CONTCAR" in name else _FIXED_NAMES.get(name)
-    return FORMATS.get(suffix, guess)
+    if suffix in FORMATS:
+        return FORMATS[suffix]
+    if "POSCAR" in name or "CONTCAR" in name:
+        return "poscar"
+    return _FIXED_NAMES.get(name)
 
 
-def _name(path: Path, root: Path) -> str:
+def _id_from_name(path: Path, root: Path) -> str:
+    """The file's name without its suffix; for a fixed name such as POSCAR, its folder's."""
     plain = without_compression(path)
     if plain.name.upper() in _FIXED_NAMES:
         folder = Path(os.path.relpath(path.parent, root))
@@ -191,13 +211,14 @@ def _unpack(archive: Path) -> tuple[dict[Path, bytes], list[Path]]:
     """An archive's structure files, which go to memory and never to the disk; and all its names."""
     contents = {}
     names = []
-    room = MAX_BYTES
+    bytes_left = MAX_BYTES
     try:
         for name, stream in _members(archive):
             names.append(Path(name))
             if stream:
-                contents[archive / name] = content = _bounded(stream, room)
-                room -= len(content)
+                content = _read_at_most(stream, bytes_left)
+                contents[archive / name] = content
+                bytes_left -= len(content)
     except Exception as error:  # each decompressor has its own errors
         raise InputError(
             f"{archive}: cannot be read as an archive ({one_line(error)}); unpack it first"
@@ -228,10 +249,10 @@ def _is_wanted(path: PurePath) -> bool:
     return _is_structure(path) or path.name in _ATAT_COMPANIONS
 
 
-def _bounded(stream: IO[bytes], room: int) -> bytes:
+def _read_at_most(stream: IO[bytes], max_bytes: int) -> bytes:
     content = io.BytesIO()
     while piece := stream.read(1 << 16):
         content.write(piece)
-        if content.tell() > room:
+        if content.tell() > max_bytes:
             raise ValueError(f"it holds more than {MAX_BYTES >> 30} GiB; split it")
     return content.getvalue()

@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cache
 from itertools import chain, groupby, islice, pairwise, tee
+from operator import itemgetter
 from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
@@ -31,6 +32,7 @@ Structures = PathLike | Iterable[PathLike] | Mapping[str, Structure]
 FRAMES_PER_PART = 64
 _FRAME_START = re.compile(rb"^[ \t]*\d+[ \t]*\r?\n", re.MULTILINE)
 MIN_VOLUME_PER_SITE = 0.5  # Å^3; diamond has 5.7
+_MIN_VOLUME_AT_ANY_SCALE = 1e-6
 
 
 class HasProperties(Protocol):
@@ -68,17 +70,19 @@ class FilePart:
 
 
 def parts_of(file: StructureFile) -> Iterator[FilePart]:
-    """At least one."""
+    """Cut a file into at least one part: an extended XYZ file by frames, any other not at all."""
     try:
         if (form := file.format) is None:
             raise ValueError(f"it is not a known structure format; {EXPECTED}")
         content = file.read()
         companions = file.companions()
-    except Exception as error:  # so do decompressors
+    except Exception as error:  # decompressors raise errors of every kind
         yield FilePart(fault=refusal(error).note)
         return
-    frames = _FRAME_START.finditer(content if form == "extxyz" else b"")
-    cuts = [match.start() for match in islice(frames, FRAMES_PER_PART, None, FRAMES_PER_PART)]
+    cuts = []
+    if form == "extxyz":
+        first_frames_of_parts = islice(_FRAME_START.finditer(content), 0, None, FRAMES_PER_PART)
+        cuts = [match.start() for match in first_frames_of_parts][1:]
     for start, end in pairwise([0, *cuts, len(content)]):
         yield FilePart(content[start:end], form, companions)
 
@@ -87,7 +91,8 @@ def converted(entry: Entry[Cell], convert: Callable[[Cell], K]) -> Entry[K]:
     """The entry with `convert` applied to its cell; an error becomes its note."""
     if (cell := entry.value) is None:
         return Entry(None, entry.note, entry.number)
-    return replace(attempt(lambda: Entry(convert(cell), entry.note)), number=entry.number)
+    result = attempt(lambda: Entry(convert(cell), entry.note))
+    return replace(result, number=entry.number)
 
 
 Reader = Callable[[Iterator[FilePart]], Iterator[Iterator[Entry[K]]]]
@@ -124,14 +129,15 @@ def iter_converted(
     """Yield each id with what `convert` makes of its cell, or leave it out if that raises."""
     origins: dict[str, str] = {}
     faults: list[str] = []
-    told = 0
-    for fallback, origin, entry in _entries(source, convert, read):
+    reported_count = 0
+    for default_id, origin, entry in _entries(source, convert, read):
         if entry.value is None:
             faults.append(f"{origin}: {entry.note}")
             if strict:
                 raise InputError(faults[0])
         else:
-            name = fallback if isinstance(source, Mapping) else _own_id(entry.value) or fallback
+            stated_id = "" if isinstance(source, Mapping) else _stated_id(entry.value)
+            name = stated_id or default_id
             if name in origins:
                 raise InputError(
                     f"{origin}: the id {name!r} is already used by {origins[name]}; rename one"
@@ -142,12 +148,14 @@ def iter_converted(
             yield name, entry.value
         # A lone bad input is to give one error, and no warning before it.
         if origins or len(faults) > 1:
-            for fault in faults[told:]:
+            for fault in faults[reported_count:]:
                 log.warning("left out %s", fault)
-            told = len(faults)
+            reported_count = len(faults)
+    if not origins and not faults:
+        raise InputError("no structures were given")
     if not origins:
         others = f" (nor can the other {len(faults) - 1:,} be used)" if len(faults) > 1 else ""
-        raise InputError(faults[0] + others if faults else "no structures were given")
+        raise InputError(faults[0] + others)
     if faults:
         log.warning("read %s structures; left out %s", f"{len(origins):,}", f"{len(faults):,}")
 
@@ -161,59 +169,77 @@ def roots(source: Structures) -> list[Path]:
     """The files and folders that `source` names."""
     if isinstance(source, Mapping):
         return []
-    return [Path(source)] if isinstance(source, str | os.PathLike) else list(map(Path, source))
+    if isinstance(source, str | os.PathLike):
+        return [Path(source)]
+    return [Path(path) for path in source]
 
 
 def checked(cell: Cell, on_lattice: bool = False) -> Cell:
     """The cell itself; raises ValueError if it cannot be a crystal."""
     check_sites(len(cell))
-    if not cell.volume / len(cell) >= (1e-6 if on_lattice else MIN_VOLUME_PER_SITE):
+    min_volume = _MIN_VOLUME_AT_ANY_SCALE if on_lattice else MIN_VOLUME_PER_SITE
+    if not cell.volume / len(cell) >= min_volume:  # which NaN fails too
         raise ValueError(
             f"{len(cell)} sites do not fit in {cell.volume:.3g} Å^3; "
             "check that the cell is three-dimensional and in Å"
         )
     if not abs(cell.coordinates).max() < float("inf"):
         raise ValueError("a coordinate is not a finite number; mend the file")
-    for species in chain(*cell.contents):
+    for species in chain.from_iterable(cell.contents):
         if isinstance(species, DummySpecies) and not (on_lattice and species.symbol == "X"):
             raise ValueError(f"{species.symbol!r} is not an element; mend the file")
     return cell
 
 
-def _own_id(value: HasProperties) -> str:
-    keyed = (value.properties.get(key) for key in ID_KEYS)
-    return next((str(name).strip() for name in keyed if name is not None), "")
+def _stated_id(value: HasProperties) -> str:
+    """The id that a structure's file states for it; empty if none."""
+    for key in ID_KEYS:
+        if (name := value.properties.get(key)) is not None:
+            return str(name).strip()
+    return ""
 
 
 def _entries(
     source: Structures, convert: Callable[[Cell], K], read: Reader[K] | None
 ) -> Iterator[tuple[str, str, Entry[K]]]:
-    """The id that its place gives, that place in words, and each entry."""
+    """For each entry: the id that its place gives, that place in words, and the entry."""
     if isinstance(source, Mapping):
         for name, structure in source.items():
-            yield (
-                str(name),
-                f"structure {name!r}",
-                converted(attempt(lambda s: Entry(Cell.of(s)), structure), convert),
-            )
+            cell_entry = attempt(lambda given: Entry(Cell.of(given)), structure)
+            yield str(name), f"structure {name!r}", converted(cell_entry, convert)
+        return
     files = [file for root in roots(source) for file in find(root)]
     name_of = _namer(files)
-    owned, again = tee((n, part) for n, file in enumerate(files) for part in parts_of(file))
-    parts = (part for _, part in owned)
+    for number, entries in _entries_by_file(files, convert, read):
+        for suffix, entry in _with_suffixes(entries):
+            needs_name = entry.value is not None and not _stated_id(entry.value)
+            name = name_of(number) if needs_name else ""
+            yield name + suffix, f"{files[number].path}{suffix}", entry
+
+
+def _entries_by_file(
+    files: list[StructureFile], convert: Callable[[Cell], K], read: Reader[K] | None
+) -> Iterator[tuple[int, Iterator[Entry[K]]]]:
+    """Each file's number and entries. The parts of all files go through `read` as one stream."""
+    numbered_parts = (
+        (number, part) for number, file in enumerate(files) for part in parts_of(file)
+    )
+    for_parts, for_numbers = tee(numbered_parts)
+    parts = (part for _, part in for_parts)
+    numbers = (number for number, _ in for_numbers)
     results = read(parts) if read else (part.entries(convert) for part in parts)
-    for owner, group in groupby(zip(again, results, strict=True), lambda pair: pair[0][0]):
-        for position, entry in _numbered(chain.from_iterable(result for _, result in group)):
-            needs_name = entry.value is not None and not _own_id(entry.value)
-            name = name_of(owner) if needs_name else ""
-            yield name + position, f"{files[owner].path}{position}", entry
+    for number, group in groupby(zip(numbers, results, strict=True), key=itemgetter(0)):
+        yield number, chain.from_iterable(entries for _, entries in group)
 
 
-def _numbered(entries: Iterator[Entry[K]]) -> Iterator[tuple[str, Entry[K]]]:
-    """Each entry of a file, with what is added to the file's name to tell it from the others."""
-    first = list(islice(entries, 2)) or [Entry(None, "it holds no structure")]
-    for count, entry in enumerate(chain(first, entries)):
-        number = count if entry.number is None else entry.number
-        yield f":{number}" if number or len(first) > 1 else "", entry
+def _with_suffixes(entries: Iterator[Entry[K]]) -> Iterator[tuple[str, Entry[K]]]:
+    """Each entry of a file, with the suffix, such as ":3", that tells it from the others."""
+    first_two = list(islice(entries, 2)) or [Entry(None, "it holds no structure")]
+    for position, entry in enumerate(chain(first_two, entries)):
+        number = position if entry.number is None else entry.number
+        needs_suffix = len(first_two) > 1 or number != 0
+        suffix = f":{number}" if needs_suffix else ""
+        yield suffix, entry
 
 
 def _namer(files: list[StructureFile]) -> Callable[[int], str]:
@@ -224,10 +250,12 @@ def _namer(files: list[StructureFile]) -> Callable[[int], str]:
 
     @cache
     def renamed(name: str) -> dict[int, str]:
-        kinds = {number: _is_numbered(files[number]) for number in namesakes[name]}
-        uses = Counter(kinds.values())
-        rivals = [number for number, kind in kinds.items() if kind is not None and uses[kind] > 1]
-        return dict(zip(rivals, names_from_paths([files[n] for n in rivals]), strict=True))
+        """New names for those files of this name whose ids would clash: a with a, a:0 with a:0."""
+        id_forms = {number: _is_numbered(files[number]) for number in namesakes[name]}
+        uses = Counter(id_forms.values())
+        clashing = [n for n, form in id_forms.items() if form is not None and uses[form] > 1]
+        new_names = names_from_paths([files[number] for number in clashing])
+        return dict(zip(clashing, new_names, strict=True))
 
     def name_of(number: int) -> str:
         name = files[number].name
@@ -237,7 +265,9 @@ def _namer(files: list[StructureFile]) -> Callable[[int], str]:
 
 
 def _is_numbered(file: StructureFile) -> bool | None:
-    """Whether a file's ids are its name and a number, or its name; None if none is its name."""
+    """Whether the ids that a file's name gives carry a number; None if its name gives no id."""
     entries = chain.from_iterable(part.entries(lambda cell: cell) for part in parts_of(file))
-    unnamed = (at for at, entry in _numbered(entries) if entry.value and not _own_id(entry.value))
-    return next(map(bool, unnamed), None)
+    for suffix, entry in _with_suffixes(entries):
+        if entry.value and not _stated_id(entry.value):
+            return suffix != ""
+    return None

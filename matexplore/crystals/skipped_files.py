@@ -33,12 +33,19 @@ def passed_over(others: Iterable[PurePath], runs: Collection[PurePath]) -> str:
             kinds.setdefault(suffix or "without a suffix", []).append(path.as_posix())
     if not kinds:
         return ""
-    commonest = sorted(kinds.items(), key=lambda kind: -len(kind[1]))
-    listed = [f"{len(names):,} {kind} ({_some(names, _NAMES_SHOWN)})" for kind, names in commonest]
+    listed = []
+    for kind in sorted(kinds, key=lambda kind: -len(kinds[kind])):
+        names = kinds[kind]
+        listed.append(f"{len(names):,} {kind} ({_first_few(names, _NAMES_SHOWN)})")
     count = sum(map(len, kinds.values()))
     files = "1 file" if count == 1 else f"{count:,} files"
-    return f"passed over {files} of no known structure format: {_some(listed, _KINDS_SHOWN)}"
+    return f"passed over {files} of no known structure format: {_first_few(listed, _KINDS_SHOWN)}"
 
 
-def _some(words: list[str], most: int) -> str:
-    return " ".join(", ".join(words[:most] + ["..."] * (len(words) > most)).split())
+def _first_few(words: list[str], most: int) -> str:
+    """The first `most` words on one line, with an ellipsis if there are more."""
+    shown = words[:most]
+    if len(words) > most:
+        shown.append("...")
+    text = ", ".join(shown)
+    return " ".join(text.split())  # a file's name may hold a line break

@@ -9,11 +9,11 @@ from matexplore.errors import InputError
 
 VACANCY = "Vac"
 CHARGES, SPINS = "oxi_states", "spins"  # arrays of an ASE Atoms, and columns of extended XYZ
+# Its groups are the symbol, the size and the sign of the charge, and the signed spin.
 SPELLING = r"([A-Za-z]+)(?:(\d*\.?\d*)([+-])(?![\d.]))?([+-]\d*\.?\d+)?"
 
-_SYMBOLS = {name.lower(): name for name in ELEMENTS} | dict.fromkeys(
-    ("vac", "va", "vacancy", "x"), VACANCY
-)
+_VACANCY_NAMES = ("vac", "va", "vacancy", "x")
+_SYMBOLS = {name.lower(): name for name in ELEMENTS} | dict.fromkeys(_VACANCY_NAMES, VACANCY)
 
 
 class SiteSpecies(NamedTuple):
@@ -26,10 +26,14 @@ class SiteSpecies(NamedTuple):
     spin: float | None = None
 
     def __str__(self) -> str:
-        charge = ""
+        text = self.element
         if self.charge:
-            charge = f"{abs(self.charge):g}" * (abs(self.charge) != 1) + "+-"[self.charge < 0]
-        return self.element + charge + ("" if self.spin is None else f"{self.spin:+g}")
+            if abs(self.charge) != 1:
+                text += f"{abs(self.charge):g}"
+            text += "-" if self.charge < 0 else "+"
+        if self.spin is not None:
+            text += f"{self.spin:+g}"
+        return text
 
     def may_be(self, other: "SiteSpecies") -> bool:
         """Whether the two agree in all that both of them state."""
@@ -38,15 +42,17 @@ class SiteSpecies(NamedTuple):
 
 @cache
 def parse_species(text: str) -> SiteSpecies:
-    found = re.fullmatch(SPELLING, text.strip())
-    if not found or found[1].lower() not in _SYMBOLS or found[2] == ".":
+    match = re.fullmatch(SPELLING, text.strip())
+    symbol, size, sign, spin = match.groups() if match else ("", "", "", "")
+    if symbol.lower() not in _SYMBOLS or size == ".":
         raise InputError(
             f"{text!r} is not an element; use chemical symbols, as in Mn or Mn3+, and {VACANCY} "
             "for vacancy"
         )
-    symbol, size, sign, spin = found.groups()
     charge = float(sign + (size or "1")) if sign else None
-    return SiteSpecies(_SYMBOLS[symbol.lower()], charge or None, float(spin) if spin else None)
+    return SiteSpecies(
+        element=_SYMBOLS[symbol.lower()], charge=charge or None, spin=float(spin) if spin else None
+    )
 
 
 def species_name(text: str) -> str:
@@ -54,10 +60,12 @@ def species_name(text: str) -> str:
     return str(parse_species(text))
 
 
-def species_of(held: object) -> SiteSpecies:
-    """That of a pymatgen Element or Species."""
-    states = vars(held)  # an Element is slow to say that it lacks an attribute
-    symbol = held.symbol  # type: ignore[attr-defined]
+def species_of(species: object) -> SiteSpecies:
+    """Convert a pymatgen Element or Species."""
+    states = vars(species)  # an Element is slow to say that it lacks an attribute
+    symbol = species.symbol  # type: ignore[attr-defined]
     return SiteSpecies(
-        VACANCY if symbol == "X" else symbol, states.get("_oxi_state") or None, states.get("_spin")
+        element=VACANCY if symbol == "X" else symbol,
+        charge=states.get("_oxi_state") or None,
+        spin=states.get("_spin"),
     )

@@ -59,12 +59,12 @@ def by_element(structure: Structure) -> Structure:
 
 def site_states(structure: Structure) -> dict[str, list[float]]:
     """Each site's oxidation state as `charges` and moment as `spins`, if any site states one."""
-    held = [species_of(species) for species in structure.species]
-    spins = [species.spin or 0.0 for species in held]
+    by_site = [species_of(species) for species in structure.species]
+    spins = [species.spin or 0.0 for species in by_site]
     moments = structure.site_properties.get("magmom")
     if not any(spins) and moments is not None:
         spins = [_collinear(moment) for moment in moments]
-    states = {"charges": [species.charge or 0.0 for species in held], "spins": spins}
+    states = {"charges": [species.charge or 0.0 for species in by_site], "spins": spins}
     return {name: list(map(float, values)) for name, values in states.items() if any(values)}
 
 
@@ -89,5 +89,9 @@ def as_atoms(structure: Structure) -> Atoms:
 
 def _collinear(moment: Any) -> float:
     """A number as it is, and a vector as its length, with the sign of its largest component."""
-    vector = np.ravel(getattr(moment, "moment", moment) if moment is not None else 0).astype(float)
-    return float(np.copysign(np.linalg.norm(vector), vector[abs(vector).argmax()]))
+    if moment is None:
+        return 0.0
+    components = getattr(moment, "moment", moment)  # pymatgen's Magmom holds them under that name
+    vector = np.ravel(components).astype(float)
+    largest = vector[abs(vector).argmax()]
+    return float(np.copysign(np.linalg.norm(vector), largest))

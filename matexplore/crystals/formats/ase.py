@@ -15,6 +15,7 @@ import numpy as np
 from ase import Atoms
 from ase.db import connect
 from ase.io.extxyz import key_val_str_to_dict, read_extxyz
+from numpy.typing import NDArray
 from pymatgen.core import Composition
 
 from matexplore.crystals.cell import Cell, as_pymatgen
@@ -31,55 +32,66 @@ _JSON_ARRAY = re.compile(r'(?:"(\w+)":\s*\{\s*)?"__ndarray__":\s*\[\s*\[([\d,\s]
 
 
 def parse_extxyz(text: str) -> Iterator[Entry[Cell]]:
-    """Frames are cut apart first: ASE would end at a blank line, or lose all for one bad frame."""
+    """An entry for each frame.
+
+    Frames are cut apart first: ASE would end at a blank line, or lose all for one bad frame.
+    """
     starts = [match.start() for match in _XYZ_COUNT.finditer(text)]
     if not starts:
         raise ValueError("no line holds an atom count, which begins a frame")
     if "lattice" in text[: starts[0]].lower():
         yield Entry(None, "its first line must hold the atom count alone")
     for start, end in zip(starts, [*starts[1:], len(text)], strict=True):
-        yield attempt(_frame, text[start:end].strip())
+        yield attempt(_parse_frame, text[start:end].strip())
 
 
 def parse_database(content: bytes, kind: str = "db") -> Iterator[Entry[Cell]]:
-    """ASE opens only paths, locks them and may migrate them, so it is given a copy."""
+    """An entry for each row of a database whose `kind` is "db" or "json".
+
+    ASE opens only paths, locks them and may migrate them, so it is given a copy.
+    """
     with tempfile.TemporaryDirectory() as folder:
-        (path := Path(folder, f"copy.{kind}")).write_bytes(content)
+        path = Path(folder, f"copy.{kind}")
+        path.write_bytes(content)
         if kind == "db":
             with closing(sqlite3.connect(path)) as db:
                 if not db.execute("SELECT 1 FROM sqlite_master WHERE name = 'systems'").fetchone():
                     raise ValueError("it is not an ASE database")
         for row in connect(str(path)).select(include_data=False):
-            yield replace(attempt(_row, row), number=row.id - 1)
+            yield replace(attempt(_parse_row, row), number=row.id - 1)
 
 
 def parse_json_database(text: str) -> Iterator[Entry[Cell]]:
-    """ASE allocates each array from its stated shape, so the shapes are checked first."""
-    is_alone = text.count('"numbers"') == 1
+    """An entry for each row. ASE allocates arrays by their stated shapes, so those are checked."""
+    has_one_row = text.count('"numbers"') == 1
     for name, shape in _JSON_ARRAY.findall(text):
         size = math.prod(map(int, re.findall(r"\d+", shape)))
-        if name == "numbers" and is_alone:
+        if name == "numbers" and has_one_row:
             check_sites(size)
         if size > len(text):
             raise ValueError(f"an array lacks most of its {size:,} numbers; export it again")
     return parse_database(text.encode(), "json")
 
 
-def _frame(text: str) -> Entry[Cell]:
+def _parse_frame(text: str) -> Entry[Cell]:
     stated = int(text.partition("\n")[0])
-    found = text.count("\n") - 1
+    atom_lines = text.count("\n") - 1
     check_sites(stated)
-    if found != stated:
-        raise ValueError(f"its first line says {stated} atoms, and {max(found, 0)} lines follow")
+    if atom_lines != stated:
+        raise ValueError(
+            f"its first line says {stated} atoms, and {max(atom_lines, 0)} lines follow"
+        )
     try:
         atoms = next(read_extxyz(io.StringIO(text + "\n"), index=0, properties_parser=_xyz_header))
     except (ValueError, OSError) as error:
         raise ValueError(f"a line is incomplete or mistyped ({one_line(error)})") from error
     # ASE moves keys such as `energy` out of `info` and into a calculator.
-    return Entry(cell_of(atoms, {**atoms.info, **(atoms.calc.results if atoms.calc else {})}))
+    results = atoms.calc.results if atoms.calc else {}
+    return Entry(cell_of(atoms, {**atoms.info, **results}))
 
 
 def _xyz_header(line: str) -> dict[str, Any]:
+    """The keys and values on a frame's second line, with any id kept as text."""
     if wide := _XYZ_WIDE.search(line):
         raise ValueError(f"Properties asks for {wide[1]} columns")
     if "[" in line:  # ASE reads the lattice only as one row of numbers
@@ -92,7 +104,7 @@ def _xyz_header(line: str) -> dict[str, Any]:
     return header
 
 
-def _row(row: Any) -> Entry[Cell]:
+def _parse_row(row: Any) -> Entry[Cell]:
     check_sites(len(row.numbers))
     atoms = Atoms(row.numbers, positions=row.positions, cell=row.cell)
     energy = {"energy": row.energy} if "energy" in row else {}
@@ -100,29 +112,57 @@ def _row(row: Any) -> Entry[Cell]:
 
 
 def cell_of(atoms: Atoms, properties: dict[str, Any]) -> Cell:
+    """Convert ASE's Atoms, with their occupancies, or if ordered their charges and spins."""
     if atoms.cell.rank < 3:
         raise ValueError('it has no unit cell; in XYZ, add Lattice="..." to the second line')
     symbols = atoms.get_chemical_symbols()
-    if isinstance(mixed := atoms.info.get("occupancy"), dict):  # as ASE reads it from a CIF
-        keys = atoms.arrays.get("spacegroup_kinds", atoms.get_tags())
-        sites = [tuple(mixed[str(key)].items()) for key in keys]
-    else:
-        shares = atoms.arrays["occupancy"].tolist() if atoms.has("occupancy") else [1] * len(atoms)
-        sites = [(occupant,) for occupant in zip(symbols, shares, strict=True)]
-    distinct: dict[tuple[tuple[str, float], ...], int] = {}
-    kinds = np.array([distinct.setdefault(site, len(distinct)) for site in sites], dtype=np.int64)
-    contents = [site_contents(tuple((name, None, x) for name, x in site)) for site in distinct]
+    sites = _occupants(atoms, symbols)
+    kinds, distinct_sites = _numbered(sites)
+    contents = []
+    for site in distinct_sites:
+        contents.append(site_contents(tuple((symbol, None, share) for symbol, share in site)))
     if atoms.has(CHARGES) or atoms.has(SPINS):
-        states = (
-            atoms.arrays.get(key, np.full(len(atoms), np.nan)).tolist() for key in (CHARGES, SPINS)
+        species = _species_with_states(atoms, symbols)
+        first_occupants = (site[0] for site in sites)
+        if all(share == 1 for _, share in first_occupants) and "X" not in symbols:
+            kinds, distinct_species = _numbered(species)
+            contents = [Composition({as_pymatgen(kind): 1}) for kind in distinct_species]
+    return Cell(
+        vectors=atoms.cell.array,
+        coordinates=atoms.get_scaled_positions(wrap=False),
+        kinds=kinds,
+        contents=contents,
+        properties=properties,
+    )
+
+
+def _occupants(atoms: Atoms, symbols: list[str]) -> list[tuple[tuple[str, float], ...]]:
+    """For each site, pairs of a symbol and its occupancy."""
+    by_kind = atoms.info.get("occupancy")
+    if isinstance(by_kind, dict):  # as ASE reads it from a CIF
+        kinds = atoms.arrays.get("spacegroup_kinds", atoms.get_tags())
+        return [tuple(by_kind[str(kind)].items()) for kind in kinds]
+    shares = atoms.arrays["occupancy"].tolist() if atoms.has("occupancy") else [1] * len(atoms)
+    return [(occupant,) for occupant in zip(symbols, shares, strict=True)]
+
+
+def _species_with_states(atoms: Atoms, symbols: list[str]) -> list[SiteSpecies]:
+    """Each site's species. A charge of zero or NaN, and a spin of NaN, count as not stated."""
+    unstated = np.full(len(atoms), np.nan)
+    charges = atoms.arrays.get(CHARGES, unstated).tolist()
+    spins = atoms.arrays.get(SPINS, unstated).tolist()
+    species = []
+    for symbol, charge, spin in zip(symbols, charges, spins, strict=True):
+        has_charge = abs(charge) > 0
+        has_spin = spin == spin  # false only for NaN, whatever type the file gave the column
+        species.append(
+            SiteSpecies(symbol, charge if has_charge else None, spin if has_spin else None)
         )
-        named = [
-            SiteSpecies(s, q if abs(q) > 0 else None, m if m == m else None)
-            for s, q, m in zip(symbols, *states, strict=True)
-        ]
-        if all(site[0][1] == 1 for site in sites) and "X" not in symbols:
-            known = list(dict.fromkeys(named))
-            kinds = np.array(list(map(known.index, named)), dtype=np.int64)
-            contents = [Composition({as_pymatgen(species): 1}) for species in known]
-    positions = atoms.get_scaled_positions(wrap=False)
-    return Cell(atoms.cell.array, positions, kinds, contents, properties)
+    return species
+
+
+def _numbered(values: list[Any]) -> tuple[NDArray[np.int64], list[Any]]:
+    """The place of each value among the distinct ones, and those in order of first mention."""
+    numbers: dict[Any, int] = {}
+    places = [numbers.setdefault(value, len(numbers)) for value in values]
+    return np.array(places, dtype=np.int64), list(numbers)

@@ -32,13 +32,19 @@ def prim_sites(prim: dict[str, Any]) -> tuple[Floats, Floats, list[list[str]]]:
     check_sites(len(prim["basis"]))
     cell = np.array(prim["lattice_vectors"], dtype=float)
     positions = _fractional(prim, cell, [site["coordinate"] for site in prim["basis"]])
-    names = (site.get("occupants") or site["occupant_dof"] for site in prim["basis"])
     table = prim.get("species") or {}
-    return cell, positions, [[_species(str(name), table) for name in choice] for choice in names]
+    species = []
+    for site in prim["basis"]:
+        occupants = site.get("occupants") or site["occupant_dof"]
+        species.append([_species(str(occupant), table) for occupant in occupants])
+    return cell, positions, species
 
 
 def parse_calculation(document: dict[str, Any]) -> Entry[Cell]:
-    """Its total energy becomes the property `energy`. CASM 1 changed the keys of the file."""
+    """The final structure, with its total energy as the property `energy`.
+
+    CASM 1 changed the keys of the file. Both sets are read.
+    """
     if "relaxed_basis" in document:
         check_sites(sum(document["atoms_per_type"]))
         names = np.repeat(document["atom_type"], document["atoms_per_type"]).tolist()
@@ -46,7 +52,8 @@ def parse_calculation(document: dict[str, Any]) -> Entry[Cell]:
         coordinates = document["relaxed_basis"]
         energy = document.get("relaxed_energy")
     else:
-        check_sites(len(names := document["atom_type"]))
+        names = document["atom_type"]
+        check_sites(len(names))
         vectors = document.get("lattice_vectors") or document["lattice"]
         stated = document.get("global_properties") or document.get("global_vals") or {}
         coordinates = document["atom_coords"]
@@ -71,8 +78,8 @@ def _species(occupant: str, table: dict[str, Any]) -> str:
         )
     species = parse_species(name)
     with suppress(InputError):  # an occupant called Mn3+ says more than the name Mn
-        if (own := parse_species(occupant)).element == species.element:
-            species = own
+        if (from_label := parse_species(occupant)).element == species.element:
+            species = from_label
     for holder in (entry, atoms[0]):
         for key, stated in (holder.get("properties") or holder.get("attributes") or {}).items():
             if key not in _COLLINEAR_SPINS:
@@ -87,4 +94,5 @@ def _species(occupant: str, table: dict[str, Any]) -> str:
 def _fractional(document: dict[str, Any], cell: Floats, coordinates: Any) -> Floats:
     mode = document.get("coordinate_mode") or document.get("coord_mode") or "Fractional"
     positions = np.array(coordinates, dtype=float)
-    return positions @ np.linalg.inv(cell) if mode[0] in "CcKk" else positions
+    is_cartesian = mode[0] in "CcKk"
+    return positions @ np.linalg.inv(cell) if is_cartesian else positions

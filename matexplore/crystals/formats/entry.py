@@ -14,8 +14,9 @@ MAX_SITES = 20_000
 
 @dataclass(frozen=True)
 class Entry(Generic[T]):
-    """Without a `value`, `note` says why it is left out; with one, what the user should know.
+    """One structure of a file, or the reason why it cannot be used.
 
+    Without a `value`, `note` says why it is left out; with one, what the user should know.
     `number` is its place in the file, where the format has its own lasting count.
     """
 

@@ -51,6 +51,7 @@ def parse(content: bytes, form: str, companions: Mapping[str, bytes]) -> Iterato
 
 
 def _parse_json(text: str) -> Iterator[Entry[Cell]]:
+    """The entries of an ASE database, a CASM calculation, or one or more pymatgen Structures."""
     if '"nextid"' in text:
         from matexplore.crystals.formats.ase import parse_json_database
 
@@ -63,28 +64,37 @@ def _parse_json(text: str) -> Iterator[Entry[Cell]]:
     if casm.is_calculation(content):
         return iter([attempt(casm.parse_calculation, content)])
     if isinstance(content, dict) and not _structure_in(content):  # structures by id
-        content = [{"id": k, **v} for k, v in content.items() if isinstance(v, dict)]
+        content = [
+            {"id": name, **document}
+            for name, document in content.items()
+            if isinstance(document, dict)
+        ]
     documents = content if isinstance(content, list) else [content]
     if not any(map(_structure_in, documents)):
         raise ValueError("it holds no pymatgen Structure and is no ASE database")
-    return (attempt(_document, document) for document in documents)
+    return (attempt(_parse_document, document) for document in documents)
 
 
 def _structure_in(document: Any) -> dict[str, Any] | None:
-    """A Structure's dictionary stands alone, or under "structure" as in the Materials Project."""
+    """A Structure's dictionary: the document itself, or its "structure" as in the Materials
+    Project. None if it is neither.
+    """
     inner = document.get("structure", document) if isinstance(document, dict) else None
     return inner if isinstance(inner, dict) and {"lattice", "sites"} <= inner.keys() else None
 
 
-def _document(document: Any) -> Entry[Cell]:
+def _parse_document(document: Any) -> Entry[Cell]:
     if (inner := _structure_in(document)) is None:
         raise ValueError("it is not a pymatgen Structure")
     check_sites(len(inner["sites"]))
     # Structure.from_dict would import any class that a site's properties name.
     sites = [{"species": site["species"], "abc": site["abc"]} for site in inner["sites"]]
     structure = Structure.from_dict({"lattice": inner["lattice"], "sites": sites})
-    beside = ID_KEYS if inner is document else [key for key in document if key[:1] != "@"]
-    structure.properties = dict(inner.get("properties") or {}) | {
-        key: document[key] for key in beside if isinstance(document.get(key), str | int | float)
-    }
+    # A bare Structure may have an id. A document around one may have any plain values.
+    keys = ID_KEYS if inner is document else [key for key in document if not key.startswith("@")]
+    properties = dict(inner.get("properties") or {})
+    for key in keys:
+        if isinstance(document.get(key), str | int | float):
+            properties[key] = document[key]
+    structure.properties = properties
     return Entry(Cell.of(structure))

@@ -17,9 +17,10 @@ _HEADER_LINES = 30  # VASP wraps species and counts, each over at most ten lines
 
 def parse_poscar(text: str) -> Structure:
     """The structure in the text of a POSCAR or CONTCAR."""
-    comment, *lines = text.split("\n", MAX_SITES + _HEADER_LINES)[: MAX_SITES + _HEADER_LINES]
-    lines = [_FORTRAN_EXPONENT.sub("e", re.split("[!#]", line)[0].strip()) for line in lines]
-    _check_counts(lines[4:])
+    most_lines = MAX_SITES + _HEADER_LINES
+    comment, *lines = text.split("\n", maxsplit=most_lines)[:most_lines]
+    lines = [_cleaned(line) for line in lines]
+    _check_counts(lines[4:])  # after the scale and the three vectors
     stretch = None
     if lines and _ROW.match(lines[0]):  # a scale for each Cartesian axis
         stretch = np.array(lines[0].split()[:3], dtype=float)
@@ -35,6 +36,12 @@ def parse_poscar(text: str) -> Structure:
     return structure
 
 
+def _cleaned(line: str) -> str:
+    """The line without a comment, and with 1e0 for Fortran's 1D0."""
+    before_comment = re.split("[!#]", line)[0]
+    return _FORTRAN_EXPONENT.sub("e", before_comment.strip())
+
+
 def _read(text: str, names: list[str] | None = None) -> Poscar:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
@@ -45,7 +52,7 @@ def _read(text: str, names: list[str] | None = None) -> Poscar:
 
 
 def _names_in_comment(comment: str, counts: list[int]) -> list[str]:
-    """'Zn S', or a formula such as 'Zn2S2' whose amounts are the counts."""
+    """The species in a comment such as 'Zn S', or 'Zn2S2' if its amounts are the counts."""
     terms = re.findall(r"([A-Z][a-z]?)(\d*)", comment)
     names = [symbol for symbol, _ in terms]
     amounts = [int(n or 1) for _, n in terms]
@@ -57,11 +64,11 @@ def _names_in_comment(comment: str, counts: list[int]) -> list[str]:
 
 
 def _check_counts(lines: list[str]) -> None:
-    """`lines` follow the lattice: species, counts, one or two words of mode, coordinates."""
+    """Check the lines after the lattice: species, counts, a mode or two, and coordinates."""
     try:
-        first = next(row for row, line in enumerate(lines) if not line[:1].isalpha())
-        mode = next(row for row in range(first, len(lines)) if lines[row][:1].isalpha())
-        counts = [int(word) for word in " ".join(lines[first:mode]).split()]
+        counts_row = next(row for row, line in enumerate(lines) if not line[:1].isalpha())
+        mode_row = next(row for row in range(counts_row, len(lines)) if lines[row][:1].isalpha())
+        counts = [int(word) for word in " ".join(lines[counts_row:mode_row]).split()]
     except (StopIteration, ValueError):
         counts = []
     if not counts or min(counts) < 0:
@@ -69,9 +76,13 @@ def _check_counts(lines: list[str]) -> None:
             "it is cut short, or is no POSCAR: the lattice must be followed by the species, "
             "their counts, and Direct or Cartesian"
         )
-    check_sites(sites := sum(counts))
-    if (names := len(" ".join(lines[:first]).split())) > len(counts):
+    sites = sum(counts)
+    check_sites(sites)
+    names = len(" ".join(lines[:counts_row]).split())
+    if names > len(counts):
         raise ValueError(f"it names {names} species and counts {len(counts)}; mend those lines")
-    after = mode + 1 + (lines[mode][:1].lower() == "s") + sites
-    if _ROW.match("".join(lines[after : after + 1])):
+    has_selective_dynamics = lines[mode_row][:1].lower() == "s"
+    mode_lines = 2 if has_selective_dynamics else 1
+    row_after_atoms = mode_row + mode_lines + sites
+    if row_after_atoms < len(lines) and _ROW.match(lines[row_after_atoms]):
         raise ValueError(f"it has more coordinates than its {sites} atoms; mend the counts")

@@ -19,19 +19,23 @@ from matexplore.errors import one_line
 
 _ATOMS = re.compile(rb"<atoms>\s*(\d+)")
 _RELAXATIONS = (1, 2, 3)  # values of IBRION
+_FIXED_IONS = (5, 6, 7)  # values of ISIF, as are the next two
+_FIXED_VOLUME = (4, 5)
+_FIXED_SHAPE = (7, 8)
 _ROUNDING = 2e-8  # the file has eight decimals
 _KILOBAR = 1 / 1602.1766  # in eV/Å^3
 
 
 def parse_vasprun(content: bytes) -> Structure:
-    """Its `energy` is the cell's, in eV, extrapolated to no smearing."""
+    """The final structure, whose `energy` is the cell's, in eV, extrapolated to no smearing."""
     if b"<!DOCTYPE" in content or b"\0" in content[:100]:  # entities could read other files
         raise ValueError("it is not XML as VASP writes it")
     if atoms := _ATOMS.search(content):
         check_sites(int(atoms[1]))
     with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        (path := Path(folder, "vasprun.xml")).write_bytes(content)
+        path = Path(folder, "vasprun.xml")
+        path.write_bytes(content)
         try:
             run = Vasprun(path, parse_dos=False, parse_eigen=False, parse_potcar_file=False)
         except Exception as error:  # anything from a syntax error to a missing attribute
@@ -47,8 +51,9 @@ def parse_vasprun(content: bytes) -> Structure:
 
 
 def _is_relaxation(run: Vasprun) -> bool:
-    """False for a single point. Any other kind of run raises."""
-    if run.parameters.get("NSW", 0) <= 0 or (ibrion := run.parameters.get("IBRION", 0)) == -1:
+    """True for a relaxation and False for a single point. Any other kind of run raises."""
+    ibrion = run.parameters.get("IBRION", 0)
+    if run.parameters.get("NSW", 0) <= 0 or ibrion == -1:
         return False
     if ibrion not in _RELAXATIONS:
         kind = "molecular dynamics" if ibrion == 0 else "no relaxation"
@@ -59,6 +64,7 @@ def _is_relaxation(run: Vasprun) -> bool:
 
 
 def _check_electrons(run: Vasprun) -> None:
+    """Raise ValueError unless the last ionic step is self-consistent to EDIFF."""
     cure = "give the self-consistent run"
     if (icharg := run.parameters.get("ICHARG", 0)) >= 10:
         raise ValueError(f"the run keeps its charge density fixed (ICHARG = {icharg}); {cure}")
@@ -87,7 +93,8 @@ def _ionic_shortfall(run: Vasprun) -> str:
             return f"it made one step, {stated}"
         change = abs(run.ionic_steps[-1]["e_fr_energy"] - run.ionic_steps[-2]["e_fr_energy"])
         return "" if change <= limit else f"the energy last changed by {change:.2g} eV, {stated}"
-    if not (force := _largest_force(run)) <= limit:
+    force = _largest_force(run)
+    if not force <= limit:  # which NaN fails too
         return f"a force of {force:.2g} eV/Å is left, {stated}"
     # In a symmetric crystal all forces vanish, however wrong the cell is. VASP's manual gives no
     # criterion for the cell, so the stress times the volume per atom is held to EDIFFG loosely.
@@ -99,23 +106,32 @@ def _ionic_shortfall(run: Vasprun) -> str:
 
 
 def _largest_force(run: Vasprun) -> float:
-    """In eV/Å, on what is free to move. Selective dynamics acts along the lattice vectors."""
-    if run.parameters.get("ISIF", 2) in (5, 6, 7):
+    """The largest force in eV/Å on what is free to move.
+
+    Selective dynamics acts along the lattice vectors.
+    """
+    if run.parameters.get("ISIF", 2) in _FIXED_IONS:
         return 0
     vectors = run.final_structure.lattice.matrix
-    free = run.initial_structure.site_properties.get("selective_dynamics", True)
-    along = np.array(run.ionic_steps[-1]["forces"]) @ np.linalg.inv(vectors)
-    return float(np.linalg.norm((along * np.array(free, dtype=bool)) @ vectors, axis=1).max())
+    is_free = run.initial_structure.site_properties.get("selective_dynamics", True)
+    along_vectors = np.array(run.ionic_steps[-1]["forces"]) @ np.linalg.inv(vectors)
+    free_forces = (along_vectors * np.array(is_free, dtype=bool)) @ vectors
+    return float(np.linalg.norm(free_forces, axis=1).max())
 
 
 def _largest_stress(run: Vasprun) -> float:
-    """In kB, of the part that ISIF lets the cell relieve."""
+    """The largest stress in kB, of the part that ISIF lets the cell relieve."""
     if (isif := run.parameters.get("ISIF", 2)) < 3:
         return 0
     stress = np.array(run.ionic_steps[-1]["stress"]) - run.parameters.get("PSTRESS", 0) * np.eye(3)
     pressure = np.trace(stress) / 3 * np.eye(3)
-    stress = stress - pressure if isif in (4, 5) else pressure if isif in (7, 8) else stress
-    first, last = run.initial_structure.lattice.matrix, run.final_structure.lattice.matrix
-    has_moved = abs(np.linalg.solve(first, last) - np.eye(3)) > 1e-7
+    if isif in _FIXED_VOLUME:
+        stress = stress - pressure
+    elif isif in _FIXED_SHAPE:
+        stress = pressure
+    deformation = np.linalg.solve(
+        run.initial_structure.lattice.matrix, run.final_structure.lattice.matrix
+    )
+    has_moved = abs(deformation - np.eye(3)) > 1e-7
     # What stayed put while the rest of the cell moved was held, as the vacuum of a slab is.
     return float(abs(stress[has_moved] if has_moved.any() else stress).max())

@@ -21,29 +21,30 @@ _VALUE = re.compile(r"""#.*|('.*?'(?!\S)|".*?"(?!\S)|\S+)""")
 
 
 def blocks_of(text: str) -> list[str]:
-    """A line that begins with data_ starts a block, unless it is inside a text field."""
+    """Cut the text at each line that begins with data_, unless that is inside a text field."""
     text = "\n" + text
     are_fields_closed = text.count("\n;") % 2 == 0
     blocks = []
     start = 0
     for header in _BLOCK.finditer(text):
-        if not (are_fields_closed and text.count("\n;", start, header.start()) % 2):
+        is_in_field = are_fields_closed and text.count("\n;", start, header.start()) % 2 == 1
+        if not is_in_field:
             blocks.append(text[start : header.start()])
             start = header.end()
     return [*blocks, text[start:]]
 
 
 class Tags:
-    """Tags are in lower case, and the dot of newer dictionaries is an underscore."""
+    """The columns of one block. Tags are in lower case, with an underscore for any dot."""
 
     def __init__(self, block: str) -> None:
         if len(block) > 8 * MAX_ROWS:
             _check_rows(block)
         text = "data_block\n" + block
         try:
-            columns = _strictly(text)
+            columns = _parse_with_gemmi(text)
         except (ValueError, RuntimeError):  # programs write broken quotes and stray lines
-            columns = _leniently(text)
+            columns = _parse_with_pymatgen(text)
         self._columns = {tag.lower().replace(".", "_"): cells for tag, cells in columns.items()}
 
     def column(self, *names: str) -> list[str]:
@@ -54,13 +55,17 @@ class Tags:
         return []
 
     def first(self, *names: str) -> str:
-        return "".join(self.column(*names)[:1]).strip()
+        """The first value of `column`; empty if there is none."""
+        values = self.column(*names)
+        return values[0].strip() if values else ""
 
 
 def number(cell: str, what: str) -> float:
-    """5.431(2) is 5.431 with an uncertainty."""
+    """Read a finite number, without any uncertainty as in 5.431(2). `what` names it in errors."""
+    without_uncertainty, _, _ = cell.partition("(")
     try:
-        if math.isfinite(value := float(cell.partition("(")[0].replace(",", "."))):
+        value = float(without_uncertainty.replace(",", "."))
+        if math.isfinite(value):
             return value
     except ValueError:
         pass
@@ -68,8 +73,10 @@ def number(cell: str, what: str) -> float:
 
 
 def numbers(cells: list[str], what: str) -> NDArray[np.float64]:
+    """`number` of each cell, with a fast path for a column of plain numbers."""
     try:
-        if math.isfinite(sum(plain := list(map(float, cells)))):
+        plain = list(map(float, cells))
+        if math.isfinite(sum(plain)):
             return np.array(plain)
     except ValueError:
         pass
@@ -86,7 +93,7 @@ def _check_rows(block: str) -> None:
             raise SizeError(f"it lists over {MAX_ROWS:,} atoms; the limit is {MAX_SITES:,} sites")
 
 
-def _strictly(text: str) -> dict[str, list[str]]:
+def _parse_with_gemmi(text: str) -> dict[str, list[str]]:
     columns = {}
     items: Any = gemmi.cif.read_string(text)[0]
     for item in items:
@@ -99,7 +106,7 @@ def _strictly(text: str) -> dict[str, list[str]]:
     return columns
 
 
-def _leniently(text: str) -> dict[str, list[str]]:
+def _parse_with_pymatgen(text: str) -> dict[str, list[str]]:
     from pymatgen.io.cif import CifBlock
 
     with warnings.catch_warnings():
