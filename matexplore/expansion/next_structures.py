@@ -153,8 +153,8 @@ def pick_for_hull(
     """Rows of X: (candidates, clusters) likeliest to lie on the true hull, and those chances.
 
     compositions: (candidates, components); `known` holds the compositions and values computed.
-    A candidate's value is drawn from the ECIs' posterior plus the noise. Each pick halves the scores
-    of the other candidates at its composition, so that the picks spread over the compositions.
+    A candidate's value is drawn from the ECIs' posterior plus the noise. Each pick halves the
+    scores of the other candidates at its composition, so that the picks spread over compositions.
     """
     exact = X @ fit.draws(_DRAWS, generator).to(X.device)
     values = (exact + fit.noise * draws.normal(exact.shape, exact, generator)).cpu().numpy()
