@@ -24,6 +24,7 @@ _REPEATS = 3  # estimates at the point itself, whose spread is its error
 _SAMPLES = 50  # of each chain
 _TRUST = 1.5  # reweighting moves a mean by up to so many standard deviations
 _LONGEST_STEP = 0.1  # of 1 / kT
+_LEEWAY = 1.05  # the factor by which a step's beta may lie outside the range that is searched
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,8 @@ def critical_point(
 
     survey, longer = sampler.efforts[:2]
     effort = replace(longer, sites=min(survey.sites, _MOST_SITES))
-    estimates = _estimates(sampler, tie, start, effort, limits=(least_beta / 1.05, beta * 1.05))
+    limits = least_beta / _LEEWAY, beta * _LEEWAY
+    estimates = _estimates(sampler, tie, start, effort, limits=limits)
     if len(estimates) < _REPEATS:
         return None
     effort = replace(effort, sites=effort.sites // _SMALLER)
