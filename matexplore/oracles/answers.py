@@ -20,7 +20,9 @@ from matexplore.tables.names import column_key, error_bars_among, find
 from matexplore.tables.results import Measurement
 
 # No comma and no space, since "3,7" and "12 345.6" may each be two numbers. D is Fortran's E.
-_NUMBER = re.compile(r"([<>]?) ?([-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eEdD][-+]?[0-9]+)?)")
+_NUMBER = re.compile(
+    r"(?P<bound>[<>]?) ?(?P<digits>[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eEdD][-+]?[0-9]+)?)"
+)
 _ENDING = re.compile(r"(?:failed|impossible)\s*(?:[:,.;(].*)?", re.IGNORECASE)  # with any reason
 
 
@@ -31,15 +33,16 @@ def read_answer(line: str, asked: str, wanted: tuple[str, ...]) -> dict[str, Any
         return values
     if find(values, asked) is None:
         raise OracleError(f"its answer has no value for {asked!r}: {line[:200]}")
-    for name in filter(None, (find(values, name) for name in {asked, *wanted})):
-        values[name] = _result(values[name], name)
-    if plain := find(values, "sd"):
-        values.setdefault(f"{asked}_sd", values.pop(plain))
+    for name in {asked, *wanted}:
+        if key := find(values, name):
+            values[key] = _result(values[key], key)
+    if sd_key := find(values, "sd"):
+        values.setdefault(f"{asked}_sd", values.pop(sd_key))
     return values
 
 
 def verdict(values: Mapping[str, Any]) -> str | None:
-    """ "failed" or "impossible" if the status says so. An unknown status is an error.
+    """Return "failed" or "impossible" if the status says so. An unknown status is an error.
 
     An `error` in words counts as a failure too, as does a flag such as `converged` that is false.
     """
@@ -74,24 +77,39 @@ def measurements(name: str, asked: str, answer: Any) -> list[Measurement]:
         raise OracleError(f"its answer has no value for {asked!r}: {answer!r:.200}")
     if values[main] is None or (isinstance(values[main], Real) and math.isnan(values[main])):
         return [Measurement.of(name, FAILED, note=f"the oracle gave {answer!r:.200}")]
+    return _measured(name, main, values)
+
+
+def _measured(name: str, main: str, values: dict[str, Any]) -> list[Measurement]:
+    """A row for each of the values that is a result, first that of the key `main`."""
     error_bars = error_bars_among(values)
-    if main not in error_bars and (plain := find(values, "sd")):
-        error_bars[main] = plain
+    if main not in error_bars and (sd_key := find(values, "sd")):
+        error_bars[main] = sd_key
+    main_first = [main] + [key for key in values if key != main]
     rows = []
     remarks = {}
-    for key in sorted(values.keys() - error_bars.values(), key=[main, *values].index):
-        if key != main and isinstance(values[key], bool) and column_key(key) in SOUND_STATUSES:
+    for key in main_first:
+        value = values[key]
+        is_status_flag = (
+            key != main and isinstance(value, bool) and column_key(key) in SOUND_STATUSES
+        )
+        if is_status_flag or key in error_bars.values():
             continue
         try:
-            row = Measurement.of(name, values[key], sd=values.get(error_bars.get(key, "")))
+            row = Measurement.of(name, value, sd=values.get(error_bars.get(key, "")))
         except InputError:
             if key == main:
                 raise
-            remarks[key] = values[key]
+            remarks[key] = value
             continue
-        reason = values[key] if row.value is None and values[key] != row.status else ""
-        rows.append(replace(row, property=None if key == main else key, note=reason))
-    return [replace(row, note="; ".join(filter(None, [row.note, _note(remarks)]))) for row in rows]
+        gives_reason = row.value is None and value != row.status  # as in "failed: no licence"
+        note = value if gives_reason else ""
+        rows.append(replace(row, property=None if key == main else key, note=note))
+    return [replace(row, note=_joined(row.note, _note(remarks))) for row in rows]
+
+
+def _joined(*notes: str) -> str:
+    return "; ".join(note for note in notes if note)
 
 
 def _json_object(line: str) -> dict[str, Any]:
@@ -108,14 +126,14 @@ def _result(value: Any, name: str) -> float | str:
     text = value.strip() if isinstance(value, str) else json.dumps(value)
     if _ENDING.fullmatch(text):
         return text
-    found = _NUMBER.fullmatch(text)
-    number = float(found[2].lower().replace("d", "e")) if found else math.nan
-    if not (found and math.isfinite(number)):
+    match = _NUMBER.fullmatch(text)
+    number = float(match["digits"].lower().replace("d", "e")) if match else math.nan
+    if match is None or not math.isfinite(number):
         raise OracleError(
             f"it gave {text[:200]!r} for {name!r}, in place of one number such as 1200.5, a bound "
             "such as <0.01, failed, impossible, or a JSON object by property"
         )
-    return f"{found[1]}{number:.17e}" if found[1] else number
+    return f"{match['bound']}{number:.17e}" if match["bound"] else number
 
 
 def _note(values: Mapping[str, Any]) -> str:
@@ -124,4 +142,5 @@ def _note(values: Mapping[str, Any]) -> str:
 
 def _plain(value: Any) -> Any:
     """The number in an array or tensor of one element."""
-    return value.item() if math.prod(getattr(value, "shape", [0])) == 1 else value
+    has_one_element = hasattr(value, "shape") and math.prod(value.shape) == 1
+    return value.item() if has_one_element else value

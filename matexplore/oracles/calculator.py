@@ -11,6 +11,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from importlib.util import find_spec
+from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 from matexplore.errors import InputError, OracleError, cause_of
@@ -55,7 +56,7 @@ class Calculator(BuiltInOracle):
     device: str | None = None
     threads: int | None = None
     references: Structures | None = None
-    _given: dict[str, list[Structure]] = field(
+    _given_references: dict[str, list[Structure]] = field(
         default_factory=dict, init=False, repr=False, compare=False
     )
     _elemental_energies: dict[str, float] = field(
@@ -69,7 +70,7 @@ class Calculator(BuiltInOracle):
         elif self.timeout:
             raise InputError("only a named calculator can be stopped; leave out the timeout")
         if self.references is not None:
-            self._given.update(references.read_references(self.references))
+            self._given_references.update(references.read_references(self.references))
 
     @property
     def is_named(self) -> bool:
@@ -80,8 +81,8 @@ class Calculator(BuiltInOracle):
         label = type(self.name).__name__
         if self.is_named:
             label = f"{self.name} {POTENTIALS[self.name].version}"
-        if self._given:
-            label += f" with given references for {', '.join(sorted(self._given))}"
+        if self._given_references:
+            label += f" with given references for {', '.join(sorted(self._given_references))}"
         return label
 
     def fingerprint(self) -> str:
@@ -90,9 +91,10 @@ class Calculator(BuiltInOracle):
         """
         from matexplore.crystals.cell import Cell
 
-        own = [] if self.is_named else [_parameters(self.name), _weights(self.name)]
-        given = [Cell.of(one).to_json() for forms in self._given.values() for one in forms]
-        text = json.dumps([self.label, own, sorted(given)], sort_keys=True, default=_plain)
+        settings = [] if self.is_named else [_parameters(self.name), _weights(self.name)]
+        structures = chain.from_iterable(self._given_references.values())
+        cells = sorted(Cell.of(structure).to_json() for structure in structures)
+        text = json.dumps([self.label, settings, cells], sort_keys=True, default=_plain)
         return hashlib.sha256(text.encode()).hexdigest()
 
     def compute(self, candidate: Any) -> Answer:
@@ -102,17 +104,18 @@ class Calculator(BuiltInOracle):
             return Answer({candidate.property: f"{FAILED}, as a site is partly occupied"})
         spellings = paired(names, PROPERTIES)
         structure, relaxation = self._relax(candidate.structure, wanted=list(spellings.values()))
-        found: dict[str, float | str] = {
+        computed: dict[str, float | str] = {
             "energy": relaxation.energy / len(structure),
             "volume": structure.volume / len(structure),
         }
         if FORMATION_ENERGY in spellings.values():
-            found[FORMATION_ENERGY] = self.formation_energy(structure, relaxation.energy)
+            computed[FORMATION_ENERGY] = self.formation_energy(structure, relaxation.energy)
         for name, modulus in relaxation.moduli.items():
-            found[name] = (
-                f"{FAILED}, as it is mechanically unstable" if modulus is None else modulus
-            )
-        values = {name: found[key] for name, key in spellings.items()}
+            if modulus is None:
+                computed[name] = f"{FAILED}, as it is mechanically unstable"
+            else:
+                computed[name] = modulus
+        values = {name: computed[key] for name, key in spellings.items()}
         return Answer(values=values, structure=structure, energy=relaxation.energy)
 
     def relax(self, candidate: Any) -> Relaxed:
@@ -126,8 +129,8 @@ class Calculator(BuiltInOracle):
         self.prepare_references(symbols)
         if self.is_named and POTENTIALS[self.name].needs_corrections:
             energy += potentials.materials_project_correction(structure)
-        elements = math.fsum(self._elemental_energies[symbol] for symbol in symbols)
-        return (energy - elements) / len(structure)
+        of_elements = math.fsum(self._elemental_energies[symbol] for symbol in symbols)
+        return (energy - of_elements) / len(structure)
 
     def check_gives(self, properties: Iterable[str]) -> None:
         """Refuse any property that a calculator cannot give."""
@@ -147,39 +150,54 @@ class Calculator(BuiltInOracle):
         needed = sorted(set(symbols) - self._elemental_energies.keys())
         if not needed:
             return
-        table = self._shipped_energies()
-        forms = {symbol: self._forms(symbol, is_shipped=symbol in table) for symbol in needed}
-        if lacking := [symbol for symbol in needed if not forms[symbol] and symbol not in table]:
+        shipped = self._shipped_energies()
+        to_relax = {
+            symbol: self._structures_to_relax(symbol, is_shipped=symbol in shipped)
+            for symbol in needed
+        }
+        if lacking := [
+            symbol for symbol in needed if not to_relax[symbol] and symbol not in shipped
+        ]:
             raise InputError(
                 f"{self.label} has no sound reference for {', '.join(lacking)}; give each one's "
                 "ground state among the references, or filter out its candidates"
             )
         for symbol in needed:
-            energy = self._lowest(symbol, forms[symbol]) if forms[symbol] else table[symbol]
+            energy = (
+                self._lowest_energy(symbol, to_relax[symbol])
+                if to_relax[symbol]
+                else shipped[symbol]
+            )
             self._elemental_energies[symbol] = energy
 
     def _shipped_energies(self) -> dict[str, float]:
-        """None of them, if another version of the package gives copper another energy."""
+        """The elements' energies that come with matexplore for this calculator.
+
+        There are none if another version of its package gives copper another energy.
+        """
         shipped = references.shipped(self.name) if self.is_named else {"energies": {}}
         energies: dict[str, float] = shipped["energies"]
         if energies and shipped["version"] != POTENTIALS[self.name].version:
-            copper = self._lowest("Cu", self._forms("Cu", is_shipped=False))
+            copper = self._lowest_energy("Cu", self._structures_to_relax("Cu", is_shipped=False))
             if abs(copper - energies["Cu"]) > _SAME_ENERGY:
                 return {}
         return energies
 
-    def _forms(self, symbol: str, is_shipped: bool) -> list[Atoms]:
+    def _structures_to_relax(self, symbol: str, is_shipped: bool) -> list[Atoms]:
         """The structures that must be relaxed to find the element's energy."""
         from matexplore.crystals.write import as_atoms
 
-        if symbol in self._given:
-            return [as_atoms(structure) for structure in self._given[symbol]]
+        if symbol in self._given_references:
+            return [as_atoms(structure) for structure in self._given_references[symbol]]
         simple = None if is_shipped else references.simple_ground_state(symbol)
         return [] if simple is None else [simple]
 
-    def _lowest(self, symbol: str, forms: list[Atoms]) -> float:
+    def _lowest_energy(self, symbol: str, structures: list[Atoms]) -> float:
+        """The lowest energy of an atom among an element's structures, once they are relaxed."""
         try:
-            return min(self._relax_atoms(atoms, wanted=[]).energy / len(atoms) for atoms in forms)
+            return min(
+                self._relax_atoms(atoms, wanted=[]).energy / len(atoms) for atoms in structures
+            )
         except Exception as error:  # calculators raise errors of every kind
             raise InputError(
                 f"pure {symbol} could not be computed as a reference ({cause_of(error)}); give "
@@ -187,7 +205,7 @@ class Calculator(BuiltInOracle):
             ) from error
 
     def _relax(self, given: Structure | None, wanted: list[str]) -> tuple[Structure, Relaxation]:
-        """The relaxed structure keeps its oxidation states, and its spins unless they turned."""
+        """Relax a structure. It keeps its oxidation states, and its spins unless they turned."""
         from pymatgen.core import Structure
 
         from matexplore.crystals.write import as_atoms
@@ -244,7 +262,10 @@ def _relax_by_name(name: str, device: str, atoms: Atoms, wanted: Collection[str]
 
 
 def _take_moments(structure: Structure, moments: Any) -> None:
-    """A spin that has turned over makes it another ordering, to which the energy belongs."""
+    """Give the structure the calculator's moments, and turn the spins that they contradict.
+
+    A spin that has turned over makes it another ordering, to which the energy belongs.
+    """
     from pymatgen.core import Species
 
     if moments.shape != (len(structure),):  # they are not collinear
@@ -261,11 +282,11 @@ def _parameters(calculator: Any) -> dict[str, Any]:
 
 
 def _weights(calculator: Any) -> str:
-    """A digest of the PyTorch networks that it holds, alone or in a list, as MACE's does."""
-    held = []
+    """A digest of the PyTorch networks in a calculator, alone or in a list as in MACE's."""
+    attributes = []
     for _, value in sorted(vars(calculator).items()):
-        held += value if isinstance(value, list) else [value]
-    networks = [part for part in held if hasattr(part, "named_parameters")]
+        attributes += value if isinstance(value, list) else [value]
+    networks = [part for part in attributes if hasattr(part, "named_parameters")]
     digest = hashlib.sha256()
     for network in networks:
         for _, weights in network.named_parameters():

@@ -35,9 +35,9 @@ def words_of(command: str | Sequence[str]) -> tuple[str, ...]:
 
 
 def fingerprint_of(words: Sequence[str]) -> str:
-    """The program and its scripts count by their contents, and other files by their paths.
+    """A digest of a command, in which the program and its scripts count by their contents.
 
-    The contents of those others are left out, because a program may well write to them.
+    Other files count only by their paths, because a program may well write to them.
     """
     program, *arguments = words
     parts = [_digest(Path(shutil.which(program) or program))]
@@ -64,11 +64,16 @@ def _with_absolute_path(word: str) -> str:
 def _option_and_path(word: str) -> tuple[str, str]:
     """The two halves of --input=FILE."""
     option = re.match(r"--?[\w-]+=", word)
-    return (option[0], word[option.end() :]) if option else ("", word)
+    if option is None:
+        return "", word
+    return option[0], word[option.end() :]
 
 
 def _is_path(word: str) -> bool:
-    """A folder counts only with a separator, since its bare name may be a module's or a task's."""
+    """Whether a word names a file or a folder.
+
+    A folder counts only with a separator, since its bare name may be a module's or a task's.
+    """
     # Unlike pathlib, os.path says False of a word that is too long to be a name.
     is_folder = _has_separator(word) and os.path.isdir(word)  # noqa: PTH112
     return is_folder or os.path.isfile(word)  # noqa: PTH113
@@ -93,5 +98,6 @@ def _digest(path: Path) -> str:
 
 @lru_cache(maxsize=64)
 def _digest_when(path: Path, modified: int, size: int) -> str:
+    """The SHA-256 of a file. `modified` and `size` serve only as keys of the cache."""
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()

@@ -32,17 +32,24 @@ def within(system: System, by_system: Mapping[System, Sequence[T]]) -> list[T]:
     return [item for part in subsystems(system) for item in by_system.get(part, ())]
 
 
-def heights_above_hull(compounds: Sequence[Compound], rivals: Iterable[Compound]) -> list[float]:
-    """In eV an atom. The hull is that of the compounds, their rivals and the pure elements."""
+def heights_above_hull(
+    compounds: Sequence[Compound], competing_phases: Iterable[Compound]
+) -> list[float]:
+    """Each compound's energy above the hull, in eV an atom.
+
+    The hull is that of the compounds, the competing phases and the pure elements.
+    """
     from pymatgen.analysis.phase_diagram import PDEntry, PhaseDiagram
     from pymatgen.core import Composition
 
-    def entry(compound: Compound) -> PDEntry:
+    def as_entry(compound: Compound) -> PDEntry:
         composition = Composition(compound.amounts)
         return PDEntry(composition, compound.formation_energy * composition.num_atoms)
 
-    own = list(map(entry, compounds))
-    entries = [*own, *map(entry, rivals)]
-    elements = {element for one in entries for element in one.composition.elements}
-    diagram = PhaseDiagram([*entries, *(PDEntry(Composition({e: 1}), 0.0) for e in elements)])
-    return [max(float(diagram.get_e_above_hull(one, allow_negative=True)), 0.0) for one in own]
+    compound_entries = [as_entry(compound) for compound in compounds]
+    entries = compound_entries + [as_entry(phase) for phase in competing_phases]
+    elements = {element for entry in entries for element in entry.composition.elements}
+    entries += [PDEntry(Composition({element: 1}), 0.0) for element in elements]
+    diagram = PhaseDiagram(entries)
+    heights = (diagram.get_e_above_hull(entry, allow_negative=True) for entry in compound_entries)
+    return [max(float(height), 0.0) for height in heights]

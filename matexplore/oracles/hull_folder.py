@@ -23,7 +23,7 @@ _RUN = Kind("a computed structure", XYZ_SUFFIXES, is_kept=True)
 
 
 class HullFolder:
-    """Each structure's file is named after its ordering."""
+    """The folder of one run. Each structure's file in it is named after its ordering."""
 
     def __init__(self, path: PathLike) -> None:
         self.path = Path(path)
@@ -35,16 +35,16 @@ class HullFolder:
         return _names(self.runs, ".extxyz")
 
     def off_lattice(self) -> set[str]:
-        """Those that relaxed too far to be fitted."""
+        """The names of the orderings that relaxed too far to be fitted."""
         return _names(self.failed, ".extxyz")
 
     def crashed(self) -> set[str]:
-        """Those that have given no result so far."""
+        """The names of the orderings whose runs have given no result so far."""
         return _names(self.failed, ".txt") - self.computed() - self.off_lattice()
 
     @contextmanager
     def claimed(self, lattice: ParentLattice, oracle: Any, allow_changed: bool) -> Iterator[None]:
-        """Energies of two methods or lattices must not meet in one folder, nor must two loops."""
+        """Lock the folder, and refuse it if it has the results of another lattice or method."""
         file = self.path / "run.json"
         is_used = self.path.is_file() or any(self.path.glob("[!.]*"))
         if is_used and not file.is_file():
@@ -52,11 +52,11 @@ class HullFolder:
         check_folder(self.path)
         self.path.mkdir(parents=True, exist_ok=True)
         with only_loop(self.path / ".lock", self.path):
-            about = _description(lattice, oracle)
+            description = _description(lattice, oracle)
             if file.is_file():
-                self._check_same(_read_description(file), about, oracle, allow_changed)
+                self._check_same(_read_description(file), description, oracle, allow_changed)
             with replacing(file) as scratch:
-                scratch.write_text(json.dumps(about, indent=1), encoding="utf-8")
+                scratch.write_text(json.dumps(description, indent=1), encoding="utf-8")
             self.runs.mkdir(exist_ok=True)
             self.failed.mkdir(exist_ok=True)
             yield
@@ -64,7 +64,7 @@ class HullFolder:
     def store(
         self, ordering: Ordering, result: Relaxed | Exception, limits: MappingLimits | None
     ) -> None:
-        """A structure that has left the lattice is kept among the failures, with its energy."""
+        """Write a result. One that has left the lattice goes among the failures."""
         name = ordering.name()
         cause_file = self.failed / f"{name}.txt"
         if isinstance(result, Exception):
@@ -94,17 +94,17 @@ class HullFolder:
                 file.replace(self.runs / file.name)
 
     def _check_same(
-        self, held: dict[str, Any], about: dict[str, Any], oracle: Any, allow_changed: bool
+        self, stored: dict[str, Any], current: dict[str, Any], oracle: Any, allow_changed: bool
     ) -> None:
-        if any(held.get(key) != about[key] for key in ("species", "cell", "positions")):
+        if any(stored.get(key) != current[key] for key in ("species", "cell", "positions")):
             raise InputError(f"{self.path}: holds the run of another lattice; name a new folder")
-        if held["format_version"] == 1:
-            is_same = _is_named_by(held["oracle"], oracle)
+        if stored["format_version"] == 1:
+            is_same = _is_named_by(stored["oracle"], oracle)
         else:
-            is_same = held["fingerprint"] == about["fingerprint"]
+            is_same = stored["fingerprint"] == current["fingerprint"]
         if self.computed() and not (is_same or allow_changed):
             raise OracleChangedError(
-                f"the energies in {self.path}", held["oracle"], about["oracle"]
+                f"the energies in {self.path}", stored["oracle"], current["oracle"]
             )
 
 
@@ -126,17 +126,20 @@ def _description(lattice: ParentLattice, oracle: Any) -> dict[str, Any]:
 
 def _read_description(file: Path) -> dict[str, Any]:
     try:
-        held = dict(json.loads(file.read_bytes()))
-        is_newer = held["format_version"] > _FORMAT
+        stored = dict(json.loads(file.read_bytes()))
+        is_newer = stored["format_version"] > _FORMAT
     except (ValueError, KeyError, TypeError):
         raise InputError(f"{file}: is not the record of a run; name a new folder") from None
     if is_newer:
         raise InputError(f"{file}: was written by a newer matexplore; upgrade to go on")
-    return held
+    return stored
 
 
 def _is_named_by(stored: str | list[str], oracle: Any) -> bool:
-    """Version 1 held only a command's words as typed, a calculator's name, or a class's."""
+    """Whether a record of version 1 means this oracle.
+
+    That version held only a command's words as typed, a calculator's name, or a class's.
+    """
     if isinstance(stored, list):
         words = getattr(oracle, "command", ())
         return [Path(word).name for word in stored] == [Path(word).name for word in words]

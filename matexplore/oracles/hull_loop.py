@@ -37,8 +37,8 @@ from matexplore.oracles.task import Relaxed, Task
 log = logging.getLogger(__name__)
 
 # Numbers of structures.
-_FIRST = 10  # before the first fit
-_FEWEST = 24  # before a fit's error bars may end the loop
+_BEFORE_FIRST_FIT = 10
+_BEFORE_END = 24  # only then may a fit's error bars end the loop
 _BATCH = 4  # picked from one fit, at least
 _SMALLEST = 30  # cells that are computed unasked, being cheap and often ground states
 _UNLIKELY = 0.01  # the chance of being a ground state below which an ordering is left
@@ -82,9 +82,11 @@ def find_hull(
     """
     if aim not in ("hull", "error") or structures < 4 or (jobs is not None and jobs < 1):
         raise InputError("the aim is hull or error, with at least 4 structures and 1 job")
-    most = max_cells or max(8 // lattice.active, 2)
-    stream = enumerate_orderings(lattice, most, concentrations=concentrations, device=device)
-    orderings = [one for one in islice(stream, MAX_CANDIDATES + 1) if one.formula()]
+    largest_cell = max_cells or max(8 // lattice.active, 2)
+    stream = enumerate_orderings(
+        lattice, largest_cell, concentrations=concentrations, device=device
+    )
+    orderings = [ordering for ordering in islice(stream, MAX_CANDIDATES + 1) if ordering.formula()]
     if not 2 < len(orderings) <= MAX_CANDIDATES:
         raise InputError(f"there must be 3 to {MAX_CANDIDATES:,} candidates; change --max-cells")
     has_spins = any(parse_species(name).spin for choices in lattice.species for name in choices)
@@ -107,7 +109,7 @@ def find_hull(
     search = _Search(orderings, budget=structures, aim=aim, fit=fit, seed=seed, device=device)
     with results.claimed(lattice, oracle, allow_changed):
         results.readmit(lattice, limits)
-        work = _Orderings(search, oracle, results, limits)
+        work = _HullWork(search, oracle, results, limits)
         try:
             list(run_jobs(work, Slots(jobs, may_stay=False, with_crystals=True)))
         except OracleError as error:
@@ -127,26 +129,30 @@ class _Search:
     seed: int
     device: Device
 
-    def first(self) -> list[Ordering]:
+    def first_orderings(self) -> list[Ordering]:
         """The corners of the compositions, each in its smallest cell, and then small cells."""
         x = shares(self.orderings)
-        is_corner = above_hull(x, -np.square(x).sum(1, keepdims=True))[:, 0] == 0
+        dome = -np.square(x).sum(1, keepdims=True)  # only the corners lie on its lower hull
+        is_corner = above_hull(x, dome)[:, 0] == 0
         distinct = np.unique(x[is_corner].round(9), axis=0, return_index=True)[1]
         corners = np.flatnonzero(is_corner)[distinct].tolist()
-        count = max(_FIRST, len(corners) + _BATCH, min(self.budget // 4, _SMALLEST))
+        count = max(_BEFORE_FIRST_FIT, len(corners) + _BATCH, min(self.budget // 4, _SMALLEST))
         rows = dict.fromkeys([*corners, *range(len(x))])
         return [self.orderings[row] for row in islice(rows, count)]
 
-    def picks(self, model: ClusterExpansion, free: list[Ordering], done: int) -> list[Ordering]:
-        """The next batch, after so many are `done`. It is empty once none of the `free` matters."""
-        if not free:
+    def picks(
+        self, model: ClusterExpansion, unstarted: list[Ordering], done: int
+    ) -> list[Ordering]:
+        """The next batch, after so many are `done`; empty once no unstarted ordering matters."""
+        if not unstarted:
             return []
         count = max(_BATCH, done // 12)
-        if self.aim == "error" or done < _FEWEST // 2:
-            X = model.space.correlations(free, device=self.device).cpu()
-            return [free[row] for row in pick_for_error(model.result, X, count)[0]]
-        likeliest = self.likeliest(model, free, count, done)
-        if done < _FEWEST or max(chance for _, chance in likeliest) >= _UNLIKELY:
+        if self.aim == "error" or done < _BEFORE_END // 2:
+            correlations = model.space.correlations(unstarted, device=self.device).cpu()
+            rows = pick_for_error(model.result, correlations, count)[0]
+            return [unstarted[row] for row in rows]
+        likeliest = self.likeliest(model, unstarted, count, done)
+        if done < _BEFORE_END or max(chance for _, chance in likeliest) >= _UNLIKELY:
             return [ordering for ordering, _ in likeliest]
         return []
 
@@ -171,7 +177,7 @@ class _Search:
         return list(table.index[table["note"] == "not computed"])
 
 
-class _Orderings:
+class _HullWork:
     """An alloy's work for the runner. A free slot is filled from a fit to the results so far."""
 
     def __init__(
@@ -182,12 +188,12 @@ class _Orderings:
         self._folder = folder
         self._limits = limits
         self._fingerprint = oracle.fingerprint() if isinstance(oracle, Program) else ""
-        self._named = {ordering.name(): ordering for ordering in search.orderings}
+        self._by_name = {ordering.name(): ordering for ordering in search.orderings}
         self._with_result = folder.computed() | folder.off_lattice()
         self._started = set(self._with_result)  # the budget counts these
         self._running: set[str] = set()
-        again = [self._named[name] for name in sorted(folder.crashed() & self._named.keys())]
-        self._queue = deque([*search.first(), *again])
+        to_retry = [self._by_name[name] for name in sorted(folder.crashed() & self._by_name.keys())]
+        self._queue = deque([*search.first_orderings(), *to_retry])
         self._fitted_at = -1  # the number of results at the latest quick fit
         self._quick_model: ClusterExpansion | None = None
         self._tested_model: ClusterExpansion | None = None
@@ -198,7 +204,7 @@ class _Orderings:
         check_not_edited(self._oracle, self._fingerprint)
         if len(self._started) >= self._search.budget:
             return None
-        self._queue = deque(one for one in self._queue if one.name() not in self._started)
+        self._queue = deque(queued for queued in self._queue if queued.name() not in self._started)
         if not self._queue:
             self._queue = deque(self._next_batch())
         if not self._queue:
@@ -216,8 +222,8 @@ class _Orderings:
             self._tested_model = None
 
     def control_job(self) -> Job[Ordering] | None:
-        """The smallest cell that has a result."""
-        done = (ordering for name, ordering in self._named.items() if name in self._with_result)
+        """A job for the smallest cell that has a result."""
+        done = (ordering for name, ordering in self._by_name.items() if name in self._with_result)
         if (ordering := next(done, None)) is None:
             return None
         log.info("after several failures, %s is run again to see if that works", ordering.name())
@@ -233,15 +239,21 @@ class _Orderings:
         return self._tested_model
 
     def is_confirmed(self, model: ClusterExpansion) -> bool:
-        """Warns of the failed runs that leave it in doubt."""
-        if self._search.picks(model, self._free(), len(self._with_result)):
+        """Whether the hull is confirmed. Warns of the failed runs that leave it in doubt."""
+        if self._search.picks(model, self._not_started(), len(self._with_result)):
             return False
         doubts = list(self._not_computed(model))
-        failed = (self._folder.crashed() | self._folder.off_lattice()) & self._named.keys()
-        if among := [self._named[name] for name in sorted(failed)]:
-            chances = self._search.likeliest(model, among, len(among), len(self._with_result))
-            is_too_early = len(self._folder.computed()) < _FEWEST
-            doubts += [one.name() for one, chance in chances if is_too_early or chance >= _UNLIKELY]
+        failed = (self._folder.crashed() | self._folder.off_lattice()) & self._by_name.keys()
+        if failed:
+            among = [self._by_name[name] for name in sorted(failed)]
+            done = len(self._with_result)
+            chances = self._search.likeliest(model, among, count=len(among), done=done)
+            is_too_early = len(self._folder.computed()) < _BEFORE_END
+            doubts += [
+                ordering.name()
+                for ordering, chance in chances
+                if is_too_early or chance >= _UNLIKELY
+            ]
         if doubts:
             named = ", ".join(dict.fromkeys(doubts))
             message = "these may be ground states, but failed or relaxed to something else: %s"
@@ -249,28 +261,31 @@ class _Orderings:
         return not doubts
 
     def _next_batch(self) -> list[Ordering]:
+        """The orderings to start next, by a quick fit, or else by the tested one."""
         done = len(self._with_result)
-        free = self._free()
-        if not free:
+        unstarted = self._not_started()
+        if not unstarted:
             return []
         if done != self._fitted_at:
             self._fitted_at = done
             self._quick_model = self._quick_fit()
         if self._quick_model is None:
-            return free[:1] if done < _FEWEST else []  # small cells are needed in any case
-        batch = self._search.picks(self._quick_model, free, done)
+            return unstarted[:1] if done < _BEFORE_END else []  # small cells are needed in any case
+        batch = self._search.picks(self._quick_model, unstarted, done)
         if batch or self._running:
             return batch
         model = self.tested_model()
-        wanted = {ordering.name(): ordering for ordering in self._search.picks(model, free, done)}
+        wanted = {
+            ordering.name(): ordering for ordering in self._search.picks(model, unstarted, done)
+        }
         if not wanted:
-            names = (name for name in self._not_computed(model) if name in self._named)
-            wanted = {name: self._named[name] for name in names if name not in self._started}
+            names = (name for name in self._not_computed(model) if name in self._by_name)
+            wanted = {name: self._by_name[name] for name in names if name not in self._started}
         return list(wanted.values())
 
     def _quick_fit(self) -> ClusterExpansion | None:
-        """None while runs are going on that it cannot do without, such as an end member's."""
-        if self._running and len(self._with_result) < _FIRST:
+        """An untested fit; None while it needs a job that is running, such as an end member's."""
+        if self._running and len(self._with_result) < _BEFORE_FIRST_FIT:
             return None
         try:
             return self._fit(folds=0)
@@ -285,7 +300,8 @@ class _Orderings:
         try:
             model = self._search.fit(**options)
         except InputError as error:
-            if not (failed := self._folder.crashed() | self._folder.off_lattice()):
+            failed = self._folder.crashed() | self._folder.off_lattice()
+            if not failed:
                 raise
             raise InputError(
                 f"no fit is possible after {len(failed)} failed runs, whose causes are in "
@@ -294,8 +310,8 @@ class _Orderings:
         model.save(self._folder.model)
         return model
 
-    def _free(self) -> list[Ordering]:
-        return [ordering for name, ordering in self._named.items() if name not in self._started]
+    def _not_started(self) -> list[Ordering]:
+        return [ordering for name, ordering in self._by_name.items() if name not in self._started]
 
     def _job(self, ordering: Ordering) -> Job[Ordering]:
         task = Task(id=ordering.name(), property="energy", structure=ordering.to_structure())

@@ -83,7 +83,7 @@ def last_lines(path: Path) -> list[str]:
 
 
 def _idle_worker(threads: int | None) -> "_Worker":
-    """One that has just answered. The system may have killed others while they were idle."""
+    """A worker that has just answered. The system may have killed others while they were idle."""
     while True:
         try:
             worker = _IDLE[threads].pop()
@@ -100,7 +100,9 @@ class _Worker:
 
         self.is_sound = True
         self._folder = Path(tempfile.mkdtemp(prefix="matexplore-"))
-        self._remove_folder = weakref.finalize(self, shutil.rmtree, self._folder, True)
+        self._remove_folder = weakref.finalize(
+            self, shutil.rmtree, self._folder, ignore_errors=True
+        )
         (self._folder / _ERRORS_FILE).touch()
         # This keeps the user's folder off the path, where a file could pass for a module.
         environment = {"PYTHONSAFEPATH": "1"}
@@ -109,7 +111,7 @@ class _Worker:
         with _hang_up_blocked():
             self._pool = ProcessPoolExecutor(
                 max_workers=1,
-                initializer=_begin,
+                initializer=_set_up_worker,
                 initargs=(os.getpid(), self._folder),
                 env=environment,
             )
@@ -121,7 +123,7 @@ class _Worker:
     def call(self, function: Callable[[], R], timeout: float | None) -> R:
         (self._folder / _ERRORS_FILE).write_bytes(b"")
         try:
-            future = self._submit(partial(_explained, function))
+            future = self._submit(partial(_result_or_error, function))
             _wait(future, timeout)
             result: R | OracleError = future.result()
         except BrokenExecutor as error:
@@ -136,9 +138,10 @@ class _Worker:
         return result
 
     def _submit(self, function: Callable[[], Any]) -> "Future[Any]":
-        """A daemon, such as a Dask worker, may have no children, lest they be left behind.
+        """Hand a function to the pool, even from a daemon process such as a Dask worker.
 
-        Ours end with their parent, so that rule is lifted while one may start.
+        A daemon may have no children, lest they be left behind. Ours end with their parent, so that
+        rule is lifted while one may start.
         """
         process = multiprocessing.current_process()
         with _STARTING:
@@ -157,8 +160,11 @@ class _Worker:
             return f"{cause}, as happens when memory runs out"
         # After a fatal signal, Python adds its stack to what the library itself had to say.
         text = "\n".join(last_lines(self._folder / _ERRORS_FILE))
-        said = re.split(r"(?m)^(?:Current thread|Thread) 0x", text)[0].splitlines()
-        return f"{cause}: {'; '.join(said[-3:])[-300:]}" if said else cause
+        messages = re.split(r"(?m)^(?:Current thread|Thread) 0x", text)[0].splitlines()
+        if not messages:
+            return cause
+        last_words = "; ".join(messages[-3:])
+        return f"{cause}: {last_words[-300:]}"
 
     def _end(self) -> None:
         from matexplore.processes import end_family
@@ -172,7 +178,7 @@ class _Worker:
 
 @contextmanager
 def _hang_up_blocked() -> Iterator[None]:
-    """A pool starts a process that tidies up after us, which must outlast a closed terminal."""
+    """Block SIGHUP, so that the process which tidies up after a pool outlasts a closed terminal."""
     if os.name != "posix":
         yield
         return
@@ -184,16 +190,18 @@ def _hang_up_blocked() -> Iterator[None]:
 
 
 def _wait(future: "Future[Any]", timeout: float | None) -> None:
+    """Wait for the future, and raise if the job is cancelled or runs out of time."""
     began = time.monotonic()
-    while not wait([future], timeout=min(_POLL_SECONDS, timeout or _POLL_SECONDS)).done:
+    interval = min(_POLL_SECONDS, timeout) if timeout else _POLL_SECONDS
+    while not wait([future], timeout=interval).done:
         if SLOT.get().is_cancelled():
             raise CancelledError
         if timeout is not None and time.monotonic() - began >= timeout:
             raise OracleError(f"it was stopped after the time-out of {timeout:g} s")
 
 
-def _begin(parent: int, folder: Path) -> None:
-    """The first thing that a worker does."""
+def _set_up_worker(parent: int, folder: Path) -> None:
+    """Give a new worker a session of its own, tie it to its parent, and redirect its output."""
     from joblib.externals.loky import process_executor
 
     from matexplore.processes import end_with_parent
@@ -209,8 +217,8 @@ def _begin(parent: int, folder: Path) -> None:
         os.dup2(errors.fileno(), 2)
 
 
-def _explained(function: Callable[[], R]) -> R | OracleError:
-    """Only the text of an error goes back, since its class may not survive the way."""
+def _result_or_error(function: Callable[[], R]) -> R | OracleError:
+    """The function's result, or its error as an `OracleError`. Other classes may not pickle."""
     try:
         return function()
     except (Exception, SystemExit) as error:  # calculators raise errors of every kind

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Potential:
-    """`load(model, device)` gives the ASE calculator, from the `package` of that name.
+    """A named calculator. `load(model, device)` gives it from its `package`.
 
     One that `needs_corrections` was trained on the Materials Project's raw energies.
     """
@@ -27,7 +27,7 @@ class Potential:
 
     @property
     def version(self) -> str:
-        """That of the installed package."""
+        """The version of the installed package."""
         return metadata.version(self.package)
 
 
@@ -59,15 +59,16 @@ POTENTIALS = {
 
 @cache
 def loaded(name: str, device: str) -> Any:
-    """A worker keeps its calculator from one crystal to the next."""
+    """The named calculator, which a worker keeps from one crystal to the next."""
     potential = POTENTIALS[name]
     return potential.load(potential.model, device)
 
 
 def materials_project_correction(structure: Structure) -> float:
-    """In eV a cell: for anions, and for mixing GGA+U with GGA (Wang 2021, Sci. Rep. 11, 15496).
+    """The correction in eV a cell for anions, and for mixing GGA+U with GGA.
 
-    Without it an oxide's formation energy is up to 1 eV an atom too high.
+    It follows Wang 2021, Sci. Rep. 11, 15496. Without it an oxide's formation energy is up to 1 eV
+    an atom too high.
     """
     from pymatgen.entries.compatibility import MaterialsProject2020Compatibility
     from pymatgen.entries.computed_entries import ComputedStructureEntry

@@ -67,11 +67,11 @@ class Program(BuiltInOracle):
     def compute(self, candidate: Any) -> Answer:
         task = Task.of(candidate)
         values, folder = self._run(task)
-        if verdict(values) or outcome(values[find(values, task.property) or ""]):
+        if verdict(values) or outcome(_value_of(task.property, values)):
             return Answer(values)
         for name in task.wanted:
             if find(values, name) is None:
-                values = self._further(replace(task, property=name), values) | values
+                values = self._run_for_another(replace(task, property=name), values) | values
         try:
             return Answer(values, structure=_relaxed_in(folder, task.structure))
         except InputError as error:
@@ -82,22 +82,22 @@ class Program(BuiltInOracle):
         """The answer is the cell's total energy. The program may leave a CONTCAR in its folder."""
         task = Task.of(candidate)
         values, folder = self._run(task)
-        energy = None if verdict(values) else values[find(values, task.property) or ""]
+        energy = None if verdict(values) else _value_of(task.property, values)
         if not isinstance(energy, float):
             raise OracleError(f"the program gave no energy, but {values}; see {folder}")
         return Relaxed(energy=energy, structure=_relaxed_in(folder, task.structure))
 
-    def _further(self, task: Task, known: dict[str, Any]) -> dict[str, Any]:
-        """The answer about one more property."""
+    def _run_for_another(self, task: Task, known: dict[str, Any]) -> dict[str, Any]:
+        """Run the program again, for a property that the `known` values lack."""
         try:
             values, _ = self._run(task)
         except OracleError as error:
             raise PartialAnswerError(str(error), known, lacking=task.property) from None
         if ending := verdict(values):
             return {task.property: ending}
-        value = values[find(values, task.property) or ""]
-        is_telling = isinstance(value, float) and value not in _EQUAL_BY_CHANCE
-        if is_telling and len(values) == 1 and value in known.values():
+        value = _value_of(task.property, values)
+        is_distinctive = isinstance(value, float) and value not in _EQUAL_BY_CHANCE
+        if is_distinctive and len(values) == 1 and value in known.values():
             message = (
                 f"the program gave {value:g} for {task.property!r} too; let it read the property "
                 "from its last argument, or print a JSON object by property"
@@ -106,21 +106,20 @@ class Program(BuiltInOracle):
         return values
 
     def _run(self, task: Task) -> tuple[dict[str, Any], Path]:
-        """The answer by property, and the run's folder."""
+        """Run the program once, and return its answer by property and the run's folder."""
         Path(self.folder).mkdir(parents=True, exist_ok=True)
         stem = re.sub(r"[^\w.]+", "-", task.id).strip("-.")[:60]
         folder = Path(tempfile.mkdtemp(prefix=f"{stem}-", dir=self.folder))
         arguments = [*self.command, str(_write_input(task, folder)), task.id, task.property]
         environment = {**os.environ, "PWD": str(folder)}
         try:
-            status = isolated(
-                partial(_execute, arguments, folder, environment), timeout=self.timeout
-            )
+            execute = partial(_execute, arguments, folder, environment)
+            status = isolated(execute, timeout=self.timeout)
             printed = last_lines(folder / _OUTPUT_FILE)
             if status or not printed:
-                said = last_lines(folder / _ERRORS_FILE) or printed
+                messages = last_lines(folder / _ERRORS_FILE) or printed
                 cause = f"it {_ending(status)}"
-                raise OracleError(f"{cause} ({said[-1][:300]})" if said else cause)
+                raise OracleError(f"{cause} ({messages[-1][:300]})" if messages else cause)
             return read_answer(printed[-1], asked=task.property, wanted=task.wanted), folder
         except OracleError as error:
             raise OracleError(f"the program gave no result: {error}; see {folder}") from None
@@ -132,30 +131,35 @@ def check_not_edited(oracle: object, fingerprint: str) -> None:
         raise OracleChangedError("this loop's results", earlier=oracle.label, now=oracle.label)
 
 
+def _value_of(name: str, values: dict[str, Any]) -> Any:
+    """The value of a property that the answer has, however it is spelt there."""
+    return values[find(values, name) or ""]
+
+
 def _write_input(task: Task, folder: Path) -> Path:
-    """Returns the file that the program is given."""
-    about: dict[str, Any] = {
+    """Write a run's input files, and return the one that the program is given."""
+    description: dict[str, Any] = {
         "id": task.id,
         "property": task.property,
         "wanted": task.wanted or [task.property],
         "settings": dict(task.settings),
     }
-    file = folder / "candidate.json"
-    given = file
+    json_file = folder / "candidate.json"
+    input_file = json_file
     if task.structure is not None:
         from matexplore.crystals.write import by_element, site_states, structure_text
 
         name, text = structure_text(task.structure)
-        given = folder / name
-        given.write_text(text, encoding="utf-8")
+        input_file = folder / name
+        input_file.write_text(text, encoding="utf-8")
         if task.structure.is_ordered:
-            about |= site_states(by_element(task.structure))
-    file.write_text(json.dumps(about, indent=2), encoding="utf-8")
-    return given
+            description |= site_states(by_element(task.structure))
+    json_file.write_text(json.dumps(description, indent=2), encoding="utf-8")
+    return input_file
 
 
 def _execute(arguments: list[str], folder: Path, environment: dict[str, str]) -> int:
-    """Runs in a worker, and returns the exit status once nothing of the program is left."""
+    """Run the program in a worker, and return its exit status once nothing of it is left."""
     from matexplore.processes import end_family
 
     with (folder / _OUTPUT_FILE).open("wb") as output, (folder / _ERRORS_FILE).open("wb") as errors:
@@ -179,7 +183,10 @@ def _ending(status: int) -> str:
 
 
 def _relaxed_in(folder: Path, given: Structure | None) -> Structure | None:
-    """What the program left. A file without spins and charges gets those that were given."""
+    """The relaxed structure that the program left in its folder, if any.
+
+    A file without spins and charges gets those of the `given` structure.
+    """
     files = [folder / name for name in _RELAXED_FILES if head(folder / name, size=1)]
     if not files:
         return None
@@ -188,7 +195,8 @@ def _relaxed_in(folder: Path, given: Structure | None) -> Structure | None:
     from matexplore.crystals.read import iter_structures
     from matexplore.crystals.write import by_element, site_states
 
-    *_, (_, relaxed) = iter_structures(files[0], on_lattice=True, strict=True)
+    *_, last_frame = iter_structures(files[0], on_lattice=True, strict=True)
+    _, relaxed = last_frame
     if given is None or not (given.is_ordered and relaxed.is_ordered):
         return relaxed
     if sorted(relaxed.atomic_numbers) != sorted(given.atomic_numbers):

@@ -33,8 +33,8 @@ _BOX_EDGE = 12.0  # Å; a molecule then feels none of its images
 def shipped(name: str) -> dict[str, Any]:
     """A named calculator's `model`, package `version`, and `energies` in eV an atom by element."""
     text = (resources.files("matexplore.oracles") / "elemental_energies.json").read_text("utf-8")
-    found: dict[str, Any] = json.loads(text).get(name, {"energies": {}})
-    return found
+    table: dict[str, Any] = json.loads(text).get(name, {"energies": {}})
+    return table
 
 
 def simple_ground_state(symbol: str) -> Atoms | None:
@@ -68,7 +68,7 @@ def read_references(source: Structures) -> dict[str, list[Structure]]:
     """The user's own elemental structures, by element."""
     from matexplore.crystals.read import iter_structures
 
-    found = defaultdict(list)
+    by_element = defaultdict(list)
     for name, structure in iter_structures(source, strict=True):
         symbol, *others = structure.symbol_set
         if others or not structure.is_ordered:
@@ -76,5 +76,5 @@ def read_references(source: Structures) -> dict[str, list[Structure]]:
                 f"the reference {name!r} is {structure.reduced_formula}; give only ordered "
                 "structures of pure elements"
             )
-        found[symbol].append(structure)
-    return dict(found)
+        by_element[symbol].append(structure)
+    return dict(by_element)

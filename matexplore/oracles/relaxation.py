@@ -40,7 +40,7 @@ class Relaxation:
 
 def relax(calculator: Any, atoms: Atoms, wanted: Collection[str]) -> Relaxation:
     """Relax the cell and atoms, and compute those of the `wanted` properties that are moduli."""
-    _descend(calculator, atoms, is_cell_free=not atoms.info.get("is_molecule"))
+    _minimize(calculator, atoms, is_cell_free=not atoms.info.get("is_molecule"))
     energy = float(atoms.get_potential_energy())
     moments = getattr(calculator, "results", {}).get("magmoms")
     moduli: dict[str, float | None] = {}
@@ -77,7 +77,8 @@ def shear_modulus(stiffness: NDArray[np.float64]) -> float | None:
     return float(voigt + reuss) / 2
 
 
-def _descend(calculator: Any, atoms: Atoms, is_cell_free: bool) -> None:
+def _minimize(calculator: Any, atoms: Atoms, is_cell_free: bool) -> None:
+    """Move the atoms, and the cell if it is free, to the nearest minimum of the energy."""
     atoms.calc = calculator
     moving = FrechetCellFilter(atoms) if is_cell_free else atoms
     method = BFGS if len(atoms) < _MOST_ATOMS_FOR_BFGS else LBFGS
@@ -88,10 +89,10 @@ def _descend(calculator: Any, atoms: Atoms, is_cell_free: bool) -> None:
 
 
 def _stress(calculator: Any, atoms: Atoms, strain: NDArray[np.float64]) -> NDArray[np.float64]:
-    """In GPa, once the atoms have relaxed in the strained cell. Both are in Voigt's notation."""
+    """The stress in GPa once the atoms have relaxed under a strain, both in Voigt's notation."""
     strained = atoms.copy()
     strained.set_cell(atoms.cell @ voigt_6_to_full_3x3_strain(strain), scale_atoms=True)
-    _descend(calculator, strained, is_cell_free=False)
+    _minimize(calculator, strained, is_cell_free=False)
     return np.asarray(strained.get_stress(), dtype=float) / units.GPa
 
 
@@ -104,7 +105,7 @@ def _bulk_modulus(calculator: Any, atoms: Atoms) -> float:
 
 
 def _elastic_constants(calculator: Any, atoms: Atoms) -> NDArray[np.float64]:
-    """(6, 6) in GPa, by central differences of the stress."""
+    """(6, 6): the elastic constants in GPa, by central differences of the stress."""
     changes = [
         _stress(calculator, atoms, strain) - _stress(calculator, atoms, -strain)
         for strain in _STRAIN * np.eye(6)

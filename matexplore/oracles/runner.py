@@ -20,13 +20,13 @@ from matexplore.oracles.slots import Slots
 
 T = TypeVar("T")
 
-_PATIENCE = 5  # crashes in a row; where half of all runs crash, one start in 32 has as many
-_PATIENCE_AT_THE_END = 3  # crashes with one cause, since no later run can speak for them
+_CRASHES_IN_A_ROW = 5  # where half of all runs crash, one start in 32 has as many
+_CRASHES_AT_THE_END = 3  # with one cause, since no later run can clear them
 
 
 @dataclass(frozen=True)
 class Job(Generic[T]):
-    """`call` may run on another machine. What it is `about` stays here."""
+    """A `call`, which may run on another machine, and what it is `about`, which stays here."""
 
     about: T
     call: Callable[[], Any]
@@ -36,13 +36,13 @@ class Work(Protocol[T]):
     """What a loop has to do. Its methods are all called in the caller's thread."""
 
     def next_job(self) -> Job[T] | None:
-        """None if nothing can start until another result is in."""
+        """The next job; None if nothing can start until another result is in."""
 
     def store(self, about: T, result: Any) -> None:
         """Keep a job's result, or the exception that it raised."""
 
     def control_job(self) -> Job[T] | None:
-        """One that has gone well before, if any has. Its result is not stored."""
+        """A job that has gone well before, if any has. Its result is not stored."""
 
     def take_back(self, crashed: list[T]) -> None:
         """Forget these crashes, so that the same command tries them again."""
@@ -60,8 +60,8 @@ class _Started(NamedTuple):
     is_control: bool
 
 
-class _Watch:
-    """The crashes that no later job has spoken for, and what they say of the oracle."""
+class _CrashMonitor:
+    """The crashes that no later success has followed, and whether the oracle is to blame."""
 
     def __init__(self, trusts: bool) -> None:
         self.crashes: list[_Crash] = []
@@ -71,15 +71,20 @@ class _Watch:
 
     @property
     def is_in_doubt(self) -> bool:
-        """Whether nothing but a control may start."""
+        """Whether the oracle may be broken, so that nothing but a control may start."""
         if self._trusts:
             return False
-        latest = self.crashes[-_PATIENCE_AT_THE_END:]
+        latest = self.crashes[-_CRASHES_AT_THE_END:]
         are_alike = len({_without_details(crash.error) for crash in latest}) == 1
-        ends_badly = self._is_over and len(latest) == _PATIENCE_AT_THE_END and are_alike
-        return ends_badly or len(self.crashes) >= _PATIENCE
+        ends_badly = self._is_over and len(latest) == _CRASHES_AT_THE_END and are_alike
+        return ends_badly or len(self.crashes) >= _CRASHES_IN_A_ROW
+
+    @property
+    def blames_oracle(self) -> bool:
+        return self.is_in_doubt or self.failed_control is not None
 
     def note(self, started: _Started, result: Any, now: int) -> None:
+        """Take in the result of a job. A success clears the crashes that ended before it began."""
         if not isinstance(result, Exception):
             self.crashes = [crash for crash in self.crashes if crash.ended > started.began]
         elif started.is_control:
@@ -106,29 +111,32 @@ def run_jobs(work: Work[T], slots: Slots, trusts: bool = False) -> Generator[T, 
 
     An oracle that the caller `trusts` is never found to be broken.
     """
-    watch = _Watch(trusts)
+    monitor = _CrashMonitor(trusts)
     clock = count()
     with closing(slots):
-        yield from _while_jobs_are_left(work, slots, watch, clock)
-        if not (watch.is_in_doubt or watch.failed_control):
-            watch.note_end_of_work()
-            if watch.is_in_doubt:
-                yield from _while_jobs_are_left(work, slots, watch, clock)
-    if watch.is_in_doubt or watch.failed_control:
-        work.take_back([crash.about for crash in watch.crashes])
-        raise watch.error() from watch.crashes[-1].error
+        yield from _while_jobs_are_left(work, slots, monitor, clock)
+        if not monitor.blames_oracle:
+            monitor.note_end_of_work()
+            if monitor.is_in_doubt:
+                yield from _while_jobs_are_left(work, slots, monitor, clock)
+    if monitor.blames_oracle:
+        work.take_back([crash.about for crash in monitor.crashes])
+        raise monitor.error() from monitor.crashes[-1].error
 
 
 def _while_jobs_are_left(
-    work: Work[T], slots: Slots, watch: _Watch, clock: Iterator[int]
+    work: Work[T], slots: Slots, monitor: _CrashMonitor, clock: Iterator[int]
 ) -> Iterator[T]:
-    """After an error, the jobs that are running still end and are stored before it is raised."""
+    """Keep the slots filled, and yield what each job was about once it is stored.
+
+    After an error, the jobs that are running still end and are stored before it is raised.
+    """
     running: dict[Future[Any], _Started] = {}
-    stop: MatexploreError | None = None
-    must_wait = False  # for a result, before anything more can start
+    pending_error: MatexploreError | None = None
+    needs_result = False  # before anything more can start
     while True:
-        while not (must_wait or stop or watch.failed_control) and slots.has_room():
-            is_control = watch.is_in_doubt
+        while not (needs_result or pending_error or monitor.failed_control) and slots.has_room():
+            is_control = monitor.is_in_doubt
             job = None
             try:
                 if not is_control:
@@ -136,22 +144,24 @@ def _while_jobs_are_left(
                 elif not any(started.is_control for started in running.values()):
                     job = work.control_job()
             except MatexploreError as error:
-                stop = error
+                pending_error = error
             if job is None:
-                must_wait = True
+                needs_result = True
             else:
-                running[slots.start(job.call)] = _Started(job, next(clock), is_control)
+                running[slots.start(job.call)] = _Started(
+                    job, began=next(clock), is_control=is_control
+                )
         if not running:
             break
         for future, result in slots.finished():
             started = running.pop(future)
-            must_wait = False
-            watch.note(started, result, now=next(clock))
+            needs_result = False
+            monitor.note(started, result, now=next(clock))
             if not started.is_control:
                 work.store(started.job.about, result)
                 yield started.job.about
-    if stop is not None:
-        raise stop
+    if pending_error is not None:
+        raise pending_error
 
 
 @contextmanager
@@ -173,5 +183,5 @@ def only_loop(lock_file: Path, guarded: object) -> Iterator[None]:
 
 
 def _without_details(error: Exception) -> str:
-    """Its cause without the run's folder, and without numbers such as times and ids."""
+    """An error's cause without the run's folder, and without numbers such as times and ids."""
     return re.sub(r"; see .*|\d+", "", cause_of(error))

@@ -10,7 +10,7 @@ from matexplore.errors import OracleError
 from matexplore.oracles.isolation import SLOT, Slot
 from matexplore.parallel import cluster, cluster_explained, cluster_failure, cluster_threads
 
-_LOOK_SECONDS = 1  # between looks for workers that have joined a cluster
+_POLL_SECONDS = 1  # between looks for workers that have joined a cluster
 _CLOSING_SECONDS = 5  # for cancelled jobs to end their programs
 
 _FOR_CRYSTALS = (
@@ -25,10 +25,10 @@ _IMPORTING = threading.Lock()
 
 
 class Slots:
-    """So many `jobs`; or with None, as many as the cluster has threads, and without one just 1.
+    """Room for so many `jobs` at once. None means a cluster's threads, or 1 without a cluster.
 
-    A user's function that has one slot `may_stay` in the caller's thread. Jobs
-    `with_crystals` read or write structures.
+    A user's function that has one slot `may_stay` in the caller's thread. Jobs `with_crystals` read
+    or write structures.
     """
 
     def __init__(self, jobs: int | None, *, may_stay: bool, with_crystals: bool) -> None:
@@ -48,26 +48,27 @@ class Slots:
         return len(self.running) < (self._jobs or 1)
 
     def start(self, call: Callable[[], Any]) -> "Future[Any]":
-        """The future's result is that of `call`, or the exception that it raised."""
+        """Start a job. The future's result is that of `call`, or the exception that it raised."""
         future: Future[Any] = Future()
         if self._client is not None:
             with cluster_explained():
-                future = self._client.get_executor(pure=False).submit(
-                    _on_cluster, call, self._with_crystals
-                )
+                executor = self._client.get_executor(pure=False)
+                future = executor.submit(_on_cluster, call, self._with_crystals)
         elif self.is_in_this_thread:
             future.set_result(_result_or_error(call, Slot()))
         else:
             _import_ahead(self._with_crystals)
             slot = Slot(jobs=self._jobs or 1, is_cancelled=self._cancelled.is_set)
             # A daemon, unlike an executor's, so that Ctrl-C need not wait for a user's function.
-            threading.Thread(target=_fill, args=(future, call, slot), daemon=True).start()
+            threading.Thread(
+                target=_run_into_future, args=(future, call, slot), daemon=True
+            ).start()
         self.running.add(future)
         return future
 
     def finished(self) -> Iterator[tuple["Future[Any]", Any]]:
         """Wait a moment, and yield each job that has ended with its result or exception."""
-        for future in wait(self.running, _LOOK_SECONDS, return_when=FIRST_COMPLETED).done:
+        for future in wait(self.running, _POLL_SECONDS, return_when=FIRST_COMPLETED).done:
             self.running.remove(future)
             yield future, self._result(future)
         if self._client is not None and self._client.status != "running":
@@ -95,7 +96,7 @@ class Slots:
 
 
 def _import_ahead(with_crystals: bool) -> None:
-    """If two threads import parts of one library at once, either may get it half made."""
+    """Import what jobs need under a lock, since two threads may else get a library half made."""
     names = ["joblib", *_FOR_CRYSTALS] if with_crystals else ["joblib"]
     with _IMPORTING:
         for name in names:
@@ -112,7 +113,7 @@ def _result_or_error(call: Callable[[], Any], slot: Slot) -> Any:
         SLOT.reset(token)
 
 
-def _fill(future: "Future[Any]", call: Callable[[], Any], slot: Slot) -> None:
+def _run_into_future(future: "Future[Any]", call: Callable[[], Any], slot: Slot) -> None:
     try:
         future.set_result(_result_or_error(call, slot))
     except BaseException as error:
@@ -120,7 +121,10 @@ def _fill(future: "Future[Any]", call: Callable[[], Any], slot: Slot) -> None:
 
 
 def _on_cluster(call: Callable[[], Any], with_crystals: bool) -> Any:
-    """Dask cannot stop a running task. It marks it as cancelled, also when its client dies."""
+    """Run a job on a Dask worker, in a slot that can tell when the job is cancelled.
+
+    Dask cannot stop a running task. It marks it as cancelled, also when its client dies.
+    """
     from distributed import get_worker
 
     _import_ahead(with_crystals)
