@@ -15,43 +15,53 @@ Goals = Goal | Mapping[str, Goal]
 
 
 def named(goal: Goals, property_name: str | None) -> dict[str | None, Goal]:
-    """By property; None stands for that of the campaign's first goal."""
+    """Return the goals by property name. The key None stands for the first goal's property."""
     if not isinstance(goal, Mapping):
         return {property_name or None: goal}
     if property_name or not goal:
         raise InputError("give one goal with its property, or goals that each name theirs")
-    return {str(name): one for name, one in goal.items()}
+    return {str(name): its_goal for name, its_goal in goal.items()}
 
 
 def set_goals(ledger: Ledger, goals: Mapping[str | None, Goal]) -> None:
+    """Replace the campaign's goals. A name that is new becomes a property."""
     settings = ledger.settings()
-    (number, first), *others = ((property_number(ledger, n), goal) for n, goal in goals.items())
-    strategy = replace(settings.strategy, goal=first)
-    ledger.store(replace(settings, strategy=strategy, property=number, others=tuple(others)))
+    numbered = [(property_number(ledger, name), goal) for name, goal in goals.items()]
+    number, first_goal = numbered[0]
+    strategy = replace(settings.strategy, goal=first_goal)
+    ledger.store(replace(settings, strategy=strategy, property=number, others=tuple(numbered[1:])))
 
 
 def set_costs(ledger: Ledger, costs: Mapping[str, float]) -> None:
-    """If the goal's own is not among them, the others are relative to it."""
+    """Replace the costs. Unless it is among them, the goal's property costs 1."""
     settings = ledger.settings()
     for name, cost in costs.items():
         if not (isinstance(cost, Real) and 0 < cost < math.inf):
             raise InputError(f"the cost of {name!r} must be a positive number, not {cost!r}")
     if costs and ledger.properties()[settings.property] is None:
         raise InputError("with costs, name the goal's property too, with --property")
-    numbers = {property_number(ledger, name): float(cost) for name, cost in costs.items()}
-    ledger.set_costs(numbers and {settings.property: 1.0} | numbers)
+    by_number = {property_number(ledger, name): float(cost) for name, cost in costs.items()}
+    if by_number:
+        by_number.setdefault(settings.property, 1.0)
+    ledger.set_costs(by_number)
 
 
 def change(
     ledger: Ledger,
     goals: Mapping[str | None, Goal] | None,
+    *,
     property_name: str | None,
     costs: Mapping[str, float] | None,
     margin: float | None,
 ) -> None:
-    """With only a `property_name`, the one goal moves to that property, or names its own."""
+    """Change whichever of the goals, the costs and the margin are given.
+
+    With only a `property_name`, the one goal moves to that property; or, if the goal's property has
+    no name yet, it gets this one.
+    """
     before = ledger.settings()
-    if before.others and (None in goals if goals else property_name):
+    assumes_one_goal = None in goals if goals else bool(property_name)
+    if before.others and assumes_one_goal:
         raise InputError("the campaign has several goals; give each anew, with its property")
     if goals is None and property_name is not None:
         if not (ledger.properties()[before.property] or ledger.find_property(property_name)):

@@ -19,14 +19,14 @@ Methods: TypeAlias = "str | Method | Sequence[str | Method] | Mapping[str, str |
 
 
 def is_comparison(methods: Methods) -> bool:
-    """A list or a mapping is one at any length, so that a script's table keeps its columns."""
+    """Whether `methods` is a list or a mapping, even of one, so that a table keeps its columns."""
     return isinstance(methods, Sequence | Mapping) and not isinstance(methods, str)
 
 
 def strategies_by_label(
     goal: Goal, methods: Methods, *, sampler: str | None, parts: Sequence[str]
 ) -> dict[str, Strategy]:
-    """In the order given. `sampler` and `parts` go to `discrete-bo`, which alone has them."""
+    """Return each method's strategy, in order. `sampler` and `parts` go to `discrete-bo` alone."""
     labelled = _labelled(methods)
     if not labelled:
         raise InputError("a backtest needs at least one method")
@@ -45,7 +45,7 @@ def strategies_by_label(
 
 
 def name_run(table: pd.DataFrame, *, method: str | None, seed: int, run: int) -> None:
-    """Put in front of a run's trials whose they are. `method` is None outside a comparison."""
+    """Insert the columns that identify a run's trials. `method` is None outside a comparison."""
     table.insert(0, "run", run)
     if method is not None:
         table.insert(0, "seed", seed)

@@ -5,14 +5,14 @@ from __future__ import annotations
 import logging
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from matexplore.campaign import aims, loop
-from matexplore.campaign.backtest_function import SpaceSearch, Truth, answers_of
+from matexplore.campaign.backtest_function import SpaceSearch, Truth
+from matexplore.campaign.backtest_labels import Answers, LabelledPool, read_labels
 from matexplore.campaign.backtest_methods import (
     Methods,
     is_comparison,
@@ -24,33 +24,26 @@ from matexplore.campaign.campaign import Campaign, RelatedSource
 from matexplore.campaign.state import derive_seed
 from matexplore.campaign.status import beside
 from matexplore.errors import InputError
-from matexplore.features.base import ESTIMATES
 from matexplore.messages import held_back
 from matexplore.parallel import is_spread_by_choice, spread
 from matexplore.pool.answers import answers_in
-from matexplore.pool.conditions import parse_all
+from matexplore.pool.conditions import Condition, parse_all
 from matexplore.pool.filters import Texts
 from matexplore.pool.pool import Pool
-from matexplore.pool.replicates import Result
 from matexplore.pool.search_space.space import SearchSpace
 from matexplore.progress import track
 from matexplore.resume import FinishedParts
-from matexplore.schema.columns import OUTCOME
 from matexplore.search.goals import Goal, is_built_in
 from matexplore.search.method_options import Strategy
-from matexplore.search.models.scales import check_scale
-from matexplore.tables.names import find, paired
-from matexplore.tables.numbers import with_bound
-from matexplore.tables.read import TableSource, is_table, read_table
-from matexplore.tables.results import UNNAMED, Measurement
-from matexplore.tables.table import Table
+from matexplore.tables.names import find
+from matexplore.tables.read import TableSource, is_table
+from matexplore.tables.results import UNNAMED
 
 if TYPE_CHECKING:
     from matexplore.devices import Device
 
 log = logging.getLogger(__name__)
 
-Start = tuple[int, list[str]]  # a seed, and the ids known
 Picks = list[tuple[str, str]]  # each trial's id and property
 
 _LONG = 1_000_000  # candidates scored in all; this much work is worth starting workers for
@@ -107,144 +100,190 @@ def backtest(
 
     Suggestions come `batch` at a time. An interrupted call goes on after its finished runs.
     """
-    goals = {name or UNNAMED: one for name, one in aims.named(goal, property_name).items()}
-    first = next(iter(goals))
-    conditions = parse_all(limits)
-    limited = [condition.name for condition in conditions]
-    options = {
-        "scale": scale,
-        "limits": [c.text for c in conditions],
-        "costs": costs,
-        "related": related,
-    }
-    filters = {"exclude": exclude, "require": require, "where": where}
-    strategies = strategies_by_label(goals[first], method, sampler=sampler, parts=tuple(parts))
-    prices = {first: 1.0, **costs} if costs else {}
-    search_with = partial(_Search, goals=goals, options=options, filters=filters, device=device)
+    named_goals = aims.named(goal, property_name)
+    goals = {name or UNNAMED: its_goal for name, its_goal in named_goals.items()}
+    first_goal = next(iter(goals.values()))
+    request = _Request(
+        goals=goals,
+        limits=parse_all(limits),
+        strategies=strategies_by_label(first_goal, method, sampler=sampler, parts=tuple(parts)),
+        is_comparison=is_comparison(method),
+        scale=scale,
+        costs=costs or {},
+        related=related,
+        filters={"exclude": exclude, "require": require, "where": where},
+        same=same,
+        trials=trials,
+        batch=batch,
+        runs=runs,
+        seed=seed,
+        device=device,
+    )
     if isinstance(pool, SearchSpace):
-        if not callable(labels) or not (isinstance(known, int) or is_table(known)):
-            raise InputError("in a search space, give a function as labels, and a count as known")
-        if min(trials, runs, batch) < 1 or (isinstance(known, int) and known < 0):
-            raise InputError("a backtest needs runs, trials and a batch of at least 1")
-        plan = loop.Plan(trials, batch, same=same, is_backtest=True)
-        begin = {
-            label: search_with(pool=pool, answers={}, strategy=strategy, plan=plan).campaign
-            for label, strategy in strategies.items()
-        }
-        in_space = SpaceSearch(
-            begin=begin,
-            truth=labels,
-            goals=goals,
-            limits=conditions,
-            costs=prices,
-            known=known,
-            plan=plan,
-        )
-        return in_space.table(runs, seed, is_comparison=is_comparison(method))
-    if callable(labels):
-        labels = answers_of(labels, pool, list(dict.fromkeys([*goals, *(costs or ()), *limited])))
-    labels = read_table(labels) if is_table(labels) else labels
-    given = _known_goals(pool, labels, list(goals), limited)
-    needed = [name for name in [*goals, *(costs or {})] if name not in given]
-    typed = _answers(pool, labels, needed, limited, property_name)
-    answers = pd.DataFrame(
-        {n: {i: row.value for i, row in rows.items()} for n, rows in typed.items()}
+        return _backtest_in_space(request, pool, truth=labels, known=known)
+    labelled = read_labels(
+        pool,
+        labels,
+        goals=goals,
+        limits=request.limits,
+        costs=request.costs,
+        property_name=property_name,
+        scale=scale,
     )
-    for name in given:
-        answers[name] = pd.Series(pool.cells(name), index=pool.ids, dtype=float)
-    for name, one in goals.items():
-        check_scale(scale, [*answers[name].dropna(), *one.named_values], "a label or the goal")
-    labelled = _labelled(pool, answers.dropna())
-    answers = answers.loc[labelled.ids]
-    for name in goals.keys() - given:
-        _refuse_answers_as_inputs(labelled, answers[name].to_numpy())
-    property_name = None if first == UNNAMED else first
-    ids: Any = (
-        answers_in(pool, known, property_name, must_hold=True)[1] if is_table(known) else known
+    start = _known_count_or_ids(known, pool, labelled, request.first_property)
+    return _backtest_on_pool(request, labelled, known=start)
+
+
+@dataclass(frozen=True)
+class _Request:
+    """The options of `backtest`, once they are parsed."""
+
+    goals: Mapping[str, Goal]
+    limits: Sequence[Condition]
+    strategies: Mapping[str, Strategy]  # by the label of the method
+    is_comparison: bool
+    scale: str
+    costs: Mapping[str, float]
+    related: Sequence[RelatedSource]
+    filters: Mapping[str, Texts]
+    same: str | None
+    trials: int
+    batch: int
+    runs: int
+    seed: int
+    device: Device
+
+    @property
+    def first_property(self) -> str:
+        return next(iter(self.goals))
+
+    @property
+    def all_costs(self) -> dict[str, float]:
+        """The costs with that of the goal's property, which is 1 unless given; or else empty."""
+        return {self.first_property: 1.0, **self.costs} if self.costs else {}
+
+    def plan(self) -> loop.Plan:
+        # Numbers that are too small are refused elsewhere, in the words of a backtest.
+        trials = max(self.trials, 0)
+        batch = max(self.batch, 1)
+        return loop.Plan(trials, batch, same=self.same, is_backtest=True)
+
+    def searches(self, pool: Pool | SearchSpace, answers: Answers) -> dict[str, _Search]:
+        """Return each method's search, by its label."""
+        searches = {}
+        for label, strategy in self.strategies.items():
+            searches[label] = _Search(
+                pool=pool,
+                answers=answers,
+                goals=self.goals,
+                strategy=strategy,
+                scale=self.scale,
+                limits=[limit.text for limit in self.limits],
+                costs=self.costs,
+                related=self.related,
+                filters=self.filters,
+                plan=self.plan(),
+                device=self.device,
+            )
+        return searches
+
+
+class _Start(NamedTuple):
+    """The seed of a run, and the ids whose labels it knows before its first trial."""
+
+    seed: int
+    known: list[str]
+
+
+def _backtest_in_space(
+    request: _Request, space: SearchSpace, *, truth: Any, known: Any
+) -> pd.DataFrame:
+    if not callable(truth) or not (isinstance(known, int) or is_table(known)):
+        raise InputError("in a search space, give a function as labels, and a count as known")
+    is_negative = isinstance(known, int) and known < 0
+    if is_negative or min(request.trials, request.runs, request.batch) < 1:
+        raise InputError("a backtest needs runs, trials and a batch of at least 1")
+    searches = request.searches(space, answers={})
+    in_space = SpaceSearch(
+        begin={label: search.campaign for label, search in searches.items()},
+        truth=truth,
+        goals=request.goals,
+        limits=request.limits,
+        costs=request.all_costs,
+        known=known,
+        plan=request.plan(),
     )
-    known = int(ids) if isinstance(ids, int | np.integer) else list(map(str, ids))
-    if not isinstance(known, int):
-        for name in known:
-            if name not in answers.index:
-                raise InputError(f"the known id {name!r} has no label; remove it or add one")
-    size = known if isinstance(known, int) else len(known)
-    values = {
-        i: {n: with_bound(r[i].bound, r[i].value) for n, r in typed.items()} for i in labelled.ids
-    }
-    # A worker needs neither the crystals nor the user's featuriser, which may be large.
-    # Nor may a column that holds a goal's answers pass for one that is known in advance.
-    hidden = paired(goals.keys() - given, labelled.columns).values()
-    columns = {name: cells for name, cells in labelled.columns.items() if name not in hidden}
-    light = labelled.changed(
-        structures=[],
-        own_featurizer=None,
-        columns=columns,
-        schema=labelled.schema.with_roles(dict.fromkeys(hidden, OUTCOME)),
-    )
-    plan = loop.Plan(max(trials, 0), max(batch, 1), same=same, is_backtest=True)
-    searches = {
-        label: search_with(pool=light, answers=values, strategy=strategy, plan=plan)
-        for label, strategy in strategies.items()
-    }
+    return in_space.table(request.runs, request.seed, is_comparison=request.is_comparison)
+
+
+def _backtest_on_pool(
+    request: _Request, labelled: LabelledPool, known: int | list[str]
+) -> pd.DataFrame:
+    pool = labelled.pool
+    searches = request.searches(labelled.pool_for_runs(), labelled.answers())
     # A method that cannot serve the request is refused here, before another has taken hours.
     for search in searches.values():
         available = search.campaign(seed=0).core.state().available()
-    offered = pd.Series(np.frombuffer(available, bool), labelled.ids)
-    if (
-        min(trials, runs, batch) < 1
-        or size < 0
-        or size + trials > offered.sum() * len(costs or [1])
-        or size >= offered.sum()
-    ):
-        raise InputError(
-            f"cannot make {runs} runs of {trials} trials, {batch} at a time, after {size} known "
-            f"values on {offered.sum()} labelled candidates; change --runs, --trials or --known"
-        )
-    for strategy in strategies.values():
-        strategy.check_size(len(labelled), len(labelled.feature_names), size + trials - 1)
-    starts = [_start(offered.index[offered], known, derive_seed(seed, run)) for run in range(runs)]
+    is_offered = pd.Series(np.frombuffer(available, bool), index=pool.ids)
+    offered = is_offered.index[is_offered]
+    known_count = known if isinstance(known, int) else len(known)
+    _check_sizes(request, pool, known=known_count, offered=len(offered))
+    seeds = [derive_seed(request.seed, run) for run in range(request.runs)]
+    starts = [_draw_start(offered, known, seed) for seed in seeds]
 
-    count = offered.copy()
-    for limit in (limit for limit in conditions if find(typed, limit.name)):
-        rows = typed[find(typed, limit.name) or ""]
-        count &= np.array([Result.of([rows[name]]).keeps(limit) for name in labelled.ids])
-    if not count.any():
+    is_feasible = is_offered & labelled.keep_limits(request.limits)
+    if not is_feasible.any():
         raise InputError("by the labels, no candidate keeps the limits; loosen them")
-    scoring = Scoring(goals, answers, offered, count, prices)
+    scoring = Scoring(
+        request.goals,
+        labelled.values,
+        is_offered=is_offered,
+        is_feasible=is_feasible,
+        costs=request.all_costs,
+    )
     tables = []
     for label, picks in _all_runs(searches, starts).items():
-        shown = label if is_comparison(method) else None
-        for run, (run_seed, start) in enumerate(starts):
-            table = scoring.table(start, picks[run], run_seed)
-            name_run(table, method=shown, seed=run_seed, run=run + 1)
+        method = label if request.is_comparison else None
+        for run, start in enumerate(starts):
+            table = scoring.table(start.known, picks[run], start.seed)
+            name_run(table, method=method, seed=start.seed, run=run + 1)
             tables.append(table)
     table = pd.concat(tables, ignore_index=True)
-    recipes = pd.DataFrame(beside(table.columns, labelled.recipes(list(typed))), index=labelled.ids)
-    return table.join(recipes, on="id")
+    recipes = beside(table.columns, pool.recipes(list(labelled.measurements)))
+    return table.join(pd.DataFrame(recipes, index=pool.ids), on="id")
 
 
 @dataclass(frozen=True)
 class _Search:
-    """All that the runs share."""
+    """What all the runs of one method share. It is sent to workers, and is the cache's key."""
 
-    pool: Any  # or a search space
-    answers: Mapping[str, Mapping[str, float | str | None]]
+    pool: Any  # a `Pool` or a `SearchSpace`
+    answers: Answers
     goals: Mapping[str, Goal]
     strategy: Strategy
-    options: Mapping[str, Any]
+    scale: str
+    limits: list[str]
+    costs: Mapping[str, float]
+    related: Sequence[RelatedSource]
     filters: Mapping[str, Texts]
     plan: loop.Plan
     device: Device
 
     def campaign(self, seed: int) -> Campaign:
-        how = self.strategy
-        options = {
-            "sampler": how.sampler,
-            "parts": how.parts,
-            "device": self.device,
-            **self.options,
-        }
-        campaign = Campaign(self.pool, self.goals, how.method, seed, **options)
+        """Return a new campaign, in memory and without results."""
+        campaign = Campaign(
+            self.pool,
+            self.goals,
+            method=self.strategy.method,
+            seed=seed,
+            sampler=self.strategy.sampler,
+            parts=self.strategy.parts,
+            scale=self.scale,
+            limits=self.limits,
+            costs=self.costs,
+            related=self.related,
+            device=self.device,
+        )
         if any(self.filters.values()):
             campaign.filter(
                 exclude=self.filters["exclude"],
@@ -253,20 +292,16 @@ class _Search:
             )
         return campaign
 
-    def run(self, start: Start) -> Picks:
-        def look_up(candidate: loop.Candidate) -> dict[str, Any]:
-            held = self.answers[candidate.id]
-            return {name: held[key] for name in candidate.wanted if (key := find(held, name))}
+    def run(self, start: _Start) -> Picks:
+        # Warnings of outliers are dropped, since a known answer is no typing mistake.
+        with held_back("campaign.record", "pool.filters", is_dropped=True):
+            campaign = self.campaign(start.seed)
+            campaign.record({name: self.answers[name] for name in start.known})
+        picks, _ = loop.run(campaign, self._look_up, self.plan)
+        return picks
 
-        with held_back(
-            "campaign.record", "pool.filters", is_dropped=True
-        ):  # a known answer is no slip
-            campaign = self.campaign(start[0])
-            campaign.record({name: self.answers[name] for name in start[1]})
-        return loop.run(campaign, look_up, self.plan)[0]
-
-    def run_on_one_thread(self, start: Start) -> Picks:
-        """Sums round differently on more threads, and a run would depend on where it ran."""
+    def run_on_one_thread(self, start: _Start) -> Picks:
+        """Run on one thread, since sums round differently on more, and so would change the run."""
         import torch
 
         threads = torch.get_num_threads()
@@ -276,126 +311,111 @@ class _Search:
         finally:
             torch.set_num_threads(threads)
 
+    def _look_up(self, candidate: loop.Candidate) -> dict[str, Any]:
+        """The oracle of a run: return the candidate's labels for the wanted properties."""
+        labels = self.answers[candidate.id]
+        results = {}
+        for name in candidate.wanted:
+            if key := find(labels, name):
+                results[name] = labels[key]
+        return results
 
-def _all_runs(searches: Mapping[str, _Search], starts: list[Start]) -> dict[str, list[Picks]]:
-    """By method and run. Finished runs stay in the cache until every method is through."""
-    if len(searches) == len(starts) == 1:  # there is nothing to go on from
+
+def _all_runs(searches: Mapping[str, _Search], starts: list[_Start]) -> dict[str, list[Picks]]:
+    """Return the picks by method and run. Finished runs are cached until every method is done."""
+    if len(searches) == len(starts) == 1:  # a single run leaves nothing to resume from
         return {label: [search.run(starts[0])] for label, search in searches.items()}
-    finished = {label: _finished_runs(search, len(starts)) for label, search in searches.items()}
-    picks = {label: list(map(kept.recall, starts)) for label, kept in finished.items()}
+    caches = {label: _run_cache(search, len(starts)) for label, search in searches.items()}
+    picks = {label: list(map(cache.recall, starts)) for label, cache in caches.items()}
     if recalled := sum(len(runs) - runs.count(None) for runs in picks.values()):
         log.info("going on after %d finished runs", recalled)
     for label, search in searches.items():
-        left = [run for run, made in enumerate(picks[label]) if made is None]
-        jobs = [starts[run] for run in left]
+        unfinished = [run for run, made in enumerate(picks[label]) if made is None]
+        jobs = [starts[run] for run in unfinished]
         results = map(search.run, jobs) if len(starts) == 1 else _spread_runs(search, jobs)
-        for run, made in zip(left, track(results, f"Runs of {label}", len(jobs)), strict=True):
+        tracked = track(results, f"Runs of {label}", len(jobs))
+        for run, made in zip(unfinished, tracked, strict=True):
             picks[label][run] = made
-            finished[label].keep(starts[run], made)
-    for kept in finished.values():
-        kept.forget()
+            caches[label].keep(starts[run], made)
+    for cache in caches.values():
+        cache.forget()
     return picks
 
 
-def _finished_runs(search: _Search, runs: int) -> FinishedParts:
+def _run_cache(search: _Search, runs: int) -> FinishedParts:
     # What a user's goal or method does cannot be told from its name, so such runs are not kept.
-    is_kept = all(map(is_built_in, search.goals.values()))
-    is_kept = is_kept and isinstance(search.strategy.method, str)
-    is_kept = is_kept and not search.options["related"]  # whose files may have changed
+    # Nor are those with related campaigns, whose files may have changed.
+    is_kept = (
+        all(map(is_built_in, search.goals.values()))
+        and isinstance(search.strategy.method, str)
+        and not search.related
+    )
     # A lone run has every thread, and so may round differently from one of many.
-    request = {"search": replace(search, device=None), "is_alone": runs == 1}
-    return FinishedParts("backtests" if is_kept else None, request)
+    key = {"search": replace(search, device=None), "is_alone": runs == 1}
+    return FinishedParts("backtests" if is_kept else None, key)
 
 
-def _spread_runs(search: _Search, starts: list[Start]) -> Iterator[Picks]:
+def _spread_runs(search: _Search, starts: list[_Start]) -> Iterator[Picks]:
+    """Make the runs in parallel on the CPU's cores, or one after another on a GPU."""
     from joblib import cpu_count
 
     from matexplore.devices import resolve_device
 
     is_long = len(starts) * search.plan.trials * len(search.pool) > _LONG
-    # Processes that shared one GPU would only take turns on it. Unless one is named, all the cores
-    # together are its rival.
-    each = search.strategy.seconds(
-        len(search.pool), len(search.pool.names), search.plan.trials, search.plan.batch
+    seconds_on_one_core = search.strategy.seconds(
+        candidates=len(search.pool),
+        columns=len(search.pool.names),
+        measurements=search.plan.trials,
+        count=search.plan.batch,
     )
-    device = resolve_device(search.device, each / min(cpu_count(), max(len(starts), 1)))
+    # Processes that shared one GPU would only take turns on it. So unless a device is named, the
+    # GPU must beat all the cores together.
+    busy_cores = min(cpu_count(), max(len(starts), 1))
+    device = resolve_device(search.device, seconds_on_one_core / busy_cores)
     run = replace(search, device=device).run_on_one_thread
     if device.type == "cuda" and not is_spread_by_choice():
         return map(run, starts)
     return spread(run, starts, is_long=is_long)
 
 
-def _start(offered: pd.Index, known: int | Collection[str], seed: int) -> Start:
-    if not isinstance(known, int):
-        return seed, list(map(str, known))
-    return seed, list(
-        offered[np.random.default_rng(seed).choice(len(offered), known, replace=False)]
-    )
+def _known_count_or_ids(
+    known: Any, pool: Pool, labelled: LabelledPool, first_property: str
+) -> int | list[str]:
+    """Return `known` as a number of candidates to draw, or as ids that all have labels."""
+    if is_table(known):
+        column = None if first_property == UNNAMED else first_property
+        _, known = answers_in(pool, known, column, must_hold=True)
+    if isinstance(known, int | np.integer):
+        return int(known)
+    ids = list(map(str, known))
+    for name in ids:
+        if name not in labelled.values.index:
+            raise InputError(f"the known id {name!r} has no label; remove it or add one")
+    return ids
 
 
-def _known_goals(pool: Pool, labels: Any, goals: list[str], limited: list[str]) -> list[str]:
-    """Those that the pool holds, and that are features of it or have no labels."""
-    if isinstance(labels, Table):
-        labelled = set(labels.columns)
-    else:
-        labelled = {
-            name for _, cell in labels.items() if isinstance(cell, Mapping) for name in cell
-        }
-    held = pool.known_in_advance(goals, beside=[name for name in limited if find(labelled, name)])
-    return [name for name in held if find(pool.feature_names, name) or not find(labelled, name)]
-
-
-def _answers(
-    pool: Pool, labels: Any, needed: list[str], limited: list[str], column: str | None
-) -> dict[str, dict[str, Measurement]]:
-    """By property and id. A limit that the labels lack is on a column of the pool."""
-    found: dict[str, Any]
-    if is_table(labels):
-        table = read_table(labels)
-        names = dict.fromkeys(
-            [
-                *needed,
-                *(
-                    n
-                    for n in limited
-                    if table.find(n) and not find([*needed, *pool.feature_names], n)
-                ),
-            ]
+def _check_sizes(request: _Request, pool: Pool, *, known: int, offered: int) -> None:
+    """Refuse more trials than the `offered` candidates allow, or than a method can take."""
+    measurements_each = len(request.costs) if request.costs else 1
+    if (
+        min(request.trials, request.runs, request.batch) < 1
+        or not 0 <= known < offered
+        or known + request.trials > offered * measurements_each
+    ):
+        raise InputError(
+            f"cannot make {request.runs} runs of {request.trials} trials, {request.batch} at a "
+            f"time, after {known} known values on {offered} labelled candidates; change --runs, "
+            "--trials or --known"
         )
-        found = {n: answers_in(pool, table, column if n == UNNAMED else n)[1] for n in names}
-    else:
-        cells = {
-            str(i): c if isinstance(c, Mapping) else {[*needed, *limited][0]: c}
-            for i, c in labels.items()
-        }
-        stated = set().union(*cells.values())
-        keys = {
-            n: find(stated, n) or n for n in [*needed, *(n for n in limited if find(stated, n))]
-        }
-        found = {n: {i: c[key] for i, c in cells.items() if key in c} for n, key in keys.items()}
-    for name in (n for n in [*needed, *limited] if not found.get(n) and not find(found, n)):
-        pool.cells(name)  # refuses a limit that nothing can settle
-    typed = {n: {i: Measurement.of(i, x) for i, x in held.items()} for n, held in found.items()}
-    for row in (row for rows in typed.values() for row in rows.values() if row.value is None):
-        raise InputError(f"the label of {row.id!r} is {row.status}; give a number, or leave it out")
-    return typed
+    for strategy in request.strategies.values():
+        strategy.check_size(
+            len(pool), len(pool.feature_names), measurements=known + request.trials - 1
+        )
 
 
-def _refuse_answers_as_inputs(pool: Pool, values: np.ndarray) -> None:
-    """They would only flatter. The network's own prediction may stand in for answers."""
-    for key, block in pool.blocks.items():
-        first = len(block.names) - len(pool.cheap_labels) if key == ESTIMATES else 0
-        for name, column in zip(block.names[first:], block.values.T[first:], strict=True):
-            if np.array_equal(column, values) and np.ptp(values):
-                role = "the cheap label" if key == ESTIMATES else "a feature"
-                raise InputError(f"{name!r} holds the answers, so it cannot be {role} too")
-
-
-def _labelled(pool: Pool, answers: pd.DataFrame) -> Pool:
-    rows = np.flatnonzero(pd.Index(pool.ids).isin(answers.index)).tolist()
-    if not rows:
-        raise InputError(f"no label belongs to an id of the pool, such as {pool.ids[0]!r}")
-    if len(rows) == len(pool):
-        return pool
-    log.warning("left out %d candidates that have no label", len(pool) - len(rows))
-    return pool.take(rows)
+def _draw_start(offered: pd.Index, known: int | list[str], seed: int) -> _Start:
+    """Return a start with the `known` ids, or with that many drawn from the `offered` ones."""
+    if not isinstance(known, int):
+        return _Start(seed, list(known))
+    rows = np.random.default_rng(seed).choice(len(offered), known, replace=False)
+    return _Start(seed, list(offered[rows]))

@@ -29,16 +29,19 @@ RELAXED = Kind("a file of relaxed crystals", XYZ_SUFFIXES, is_collected=True)
 
 
 def observations(ledger: Ledger, history: bool, after: int = 0) -> pd.DataFrame:
-    """Those whose number is above `after`."""
-    entries = [e for e in (ledger.history() if history else ledger.current()) if e.number > after]
-    table = _frame(entries, Observation._fields)
+    """Return the observations whose number is above `after`, as `Campaign.observations` does."""
+    entries = ledger.history() if history else ledger.current()
+    table = _frame([entry for entry in entries if entry.number > after], Observation._fields)
     state = State.of(ledger)
     for sign, label in BOUND_STATUSES.items():
         table.loc[table["bound"] == sign, "status"] = label
     table.loc[table["number"].isin(ledger.retracted()), "status"] = RETRACTED
     table["property"] = table["property"].map(state.name)
     columns = ["id", "property", "value", "sd", "status", "note", "time"]
-    columns += ["number", "supersedes"] * history + ["date"] * bool(table["date"].any())
+    if history:
+        columns += ["number", "supersedes"]
+    if table["date"].any():
+        columns.append("date")
     return with_recipes(table[columns], status.recipes(ledger, state, table["row"].tolist()))
 
 
@@ -46,7 +49,7 @@ def suggestions(ledger: Ledger) -> pd.DataFrame:
     table = _frame(ledger.suggestions(), Suggestion._fields)
     state = State.of(ledger)
     table["property"] = table["property"].map(state.name)
-    return table.drop(columns=["row", *["property"] * (not state.fidelities)])
+    return table.drop(columns=["row"] if state.fidelities else ["row", "property"])
 
 
 def front(ledger: Ledger, state: State) -> pd.DataFrame:
@@ -59,17 +62,17 @@ def front(ledger: Ledger, state: State) -> pd.DataFrame:
 
 
 def with_recipes(table: pd.DataFrame, recipes: status.Recipes) -> pd.DataFrame:
+    """Return the table with the recipes as its last columns."""
     import pandas as pd
 
     if not recipes:
         return table
-    return pd.concat(
-        [table, pd.DataFrame(status.beside(table.columns, recipes), table.index)], axis=1
-    )
+    recipe_columns = pd.DataFrame(status.beside(table.columns, recipes), index=table.index)
+    return pd.concat([table, recipe_columns], axis=1)
 
 
 def with_signs(table: pd.DataFrame) -> pd.DataFrame:
-    """Observations with bounds as they were typed, so that no spreadsheet takes one for a value."""
+    """Write bounds as they were typed, "<5", so that no spreadsheet takes one for a value."""
     import numpy as np
 
     signs = {label: sign for sign, label in BOUND_STATUSES.items()}
@@ -102,13 +105,13 @@ def write_structures(ledger: Ledger, ids: Iterable[str], folder: PathLike, force
 
 
 def relaxed(ledger: Ledger) -> dict[str, Structure]:
-    """The latest of each candidate, with the mean of each property's results."""
+    """Return each candidate's latest relaxed crystal, with the mean of each property's results."""
     from matexplore.crystals.cell import structure_from_json
 
     state = State.of(ledger)
     ids = {entry.row: entry.id for entry in state.current}
     latest = {crystal.row: crystal for crystal in loop_tables.relaxed_crystals(ledger.db)}
-    found = {}
+    structures = {}
     for row, crystal in latest.items():
         if row is None or row not in ids:
             continue
@@ -117,12 +120,15 @@ def relaxed(ledger: Ledger) -> dict[str, Structure]:
             result = state.results(number).get(row)
             if result is not None and result.is_exact:
                 structure.properties[state.name(number)] = result.value
-        found[ids[row]] = structure
-    return found
+        structures[ids[row]] = structure
+    return structures
 
 
 def write_relaxed(structures: Mapping[str, Structure], path: PathLike, force: bool) -> int:
-    """In extended XYZ, `energy` means that of the cell, so a campaign's is `energy_per_atom`."""
+    """Write the crystals as extended XYZ, and return their number.
+
+    In that format `energy` means that of the cell, so a campaign's is written as `energy_per_atom`.
+    """
     from matexplore.crystals import write
 
     if not structures:
@@ -134,7 +140,8 @@ def write_relaxed(structures: Mapping[str, Structure], path: PathLike, force: bo
     for name, structure in structures.items():
         atoms = write.as_atoms(structure)
         for key, value in structure.properties.items():
-            atoms.info["energy_per_atom" if key == "energy" else re.sub(r"\W+", "_", key)] = value
+            xyz_key = "energy_per_atom" if key == "energy" else re.sub(r"\W+", "_", key)
+            atoms.info[xyz_key] = value
         atoms.info["id"] = name
         frames.append(atoms)
     return write.write_structures(frames, path, RELAXED, force)

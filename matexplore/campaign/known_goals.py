@@ -18,40 +18,40 @@ if TYPE_CHECKING:
     from matexplore.pool.pool import Pool
 
 _TOLERANCE = 0.05  # a measured density may differ that much from the one of a computed cell
-_FEWEST_DOUBTS = 3  # fewer results that differ from the column are exceptions, such as a new price
+_FEWEST_DIFFERING = 3  # results that differ from the column; fewer may be, say, new prices
 
 
 def goals_in_columns(ledger: Ledger, pool: Pool) -> tuple[list[str], list[int]]:
-    """The names of the goals that the pool holds, and the numbers of those that count as known."""
+    """Return the names of the goals that the pool holds, and the numbers of those not refuted."""
     settings = ledger.settings()
     names = ledger.properties()
     goals = {names[number] or "": number for number in settings.goals}
     limited = [limit.name for limit in settings.limits if ledger.find_property(limit.name)]
     if len(goals) == 1 and not limited:
         return [], []
-    held = pool.known_in_advance(goals, beside=limited)
-    return held, [goals[name] for name in held if not _is_refuted(ledger, pool, name)]
+    in_pool = pool.known_in_advance(goals, beside=limited)
+    return in_pool, [goals[name] for name in in_pool if not _is_refuted(ledger, pool, name)]
 
 
 def less_known_values(
     ledger: Ledger, pool_of: Callable[[Ledger], Pool], rows: list[Measurement]
 ) -> list[Measurement]:
-    """Without the results that only repeat what the pool holds of a known goal."""
+    """Return the results without those that only repeat what the pool holds of a known goal."""
     for number in ledger.known_goals():
         name = ledger.properties()[number] or ""
-        if any(find([row.property or ""], name) for row in rows):
+        if any(_is_of(row, name) for row in rows):
             cells = pool_of(ledger).cells(name)
-            rows = [
-                row
-                for row in rows
-                if not (find([row.property or ""], name) and _repeats(ledger, row, cells))
-            ]
+            rows = [row for row in rows if not (_is_of(row, name) and _repeats(ledger, row, cells))]
     return rows
 
 
+def _is_of(row: Measurement, property_name: str) -> bool:
+    return bool(find([row.property or ""], property_name))
+
+
 def _repeats(ledger: Ledger, row: Measurement, cells: list[str | float | None]) -> bool:
-    held = float(cells[ledger.row_of(row.id)] or 0)
-    return row.value is not None and not row.bound and math.isclose(row.value, held)
+    in_pool = float(cells[ledger.row_of(row.id)] or 0)
+    return row.value is not None and not row.bound and math.isclose(row.value, in_pool)
 
 
 def _is_refuted(ledger: Ledger, pool: Pool, name: str) -> bool:
@@ -65,4 +65,4 @@ def _is_refuted(ledger: Ledger, pool: Pool, name: str) -> bool:
         if entry.property == number
         and not math.isclose(entry.value or 0, float(cells[entry.row] or 0), rel_tol=_TOLERANCE)
     }
-    return len(differing) >= max(_FEWEST_DOUBTS, len({entry.row for entry in results}) / 2)
+    return len(differing) >= max(_FEWEST_DIFFERING, len({entry.row for entry in results}) / 2)

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Callable
-from contextlib import closing, nullcontext
+from contextlib import AbstractContextManager, closing, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from matexplore.campaign.loop_results import Recorder, Results, ask, results_of_crash
-from matexplore.campaign.loop_setup import Setup, forget_fruitless, set_up
+from matexplore.campaign.loop_setup import Setup, retract_failures_of_broken_oracles, set_up
 from matexplore.campaign.store import loop_tables
 from matexplore.campaign.store.ledger import Ledger
 from matexplore.campaign.store.loop_tables import Competitor, Waiting
@@ -84,24 +85,36 @@ class _Trial(NamedTuple):
 
 
 def run(campaign: Campaign, oracle: Oracle, plan: Plan) -> tuple[list[tuple[str, str]], int]:
-    """The ids and properties that this call tried, and the number of the last observation before
-    the loop began.
+    """Run the loop, or resume it if it was interrupted.
+
+    Returns the ids and properties that this call tried, and the number of the last observation
+    before the loop began.
     """
     if not callable(oracle):
         raise InputError("run needs a function, which it calls with each candidate")
-    path = campaign.path and campaign.path.resolve()
-    with only_loop(path.with_name(f".{path.name}.lock"), path.name) if path else nullcontext():
-        setup = set_up(campaign, oracle, plan.competitors, plan.allow_changed)
+    with _loop_lock(campaign.path):
+        setup = set_up(
+            campaign, oracle, competitors=plan.competitors, allow_changed=plan.allow_changed
+        )
         with campaign.core.ledger() as ledger:
             with_crystals = bool(ledger.some_structures(1))
         is_function = not isinstance(oracle, BuiltInOracle)
         slots = Slots(plan.jobs, may_stay=is_function, with_crystals=with_crystals)
         work = _Trials(campaign, oracle, plan, setup, must_travel=not slots.is_in_this_thread)
         with closing(run_jobs(work, slots, trusts=plan.is_backtest)) as finished:
-            trials = (about.candidate for about in finished if isinstance(about, _Trial))
-            tried = [(one.id, one.property) for one in track(trials, "Trials", work.left)]
+            candidates = (about.candidate for about in finished if isinstance(about, _Trial))
+            tracked = track(candidates, "Trials", work.left)
+            tried = [(candidate.id, candidate.property) for candidate in tracked]
         work.end()
     return tried, work.progress["after"]
+
+
+def _loop_lock(path: Path | None) -> AbstractContextManager[Any]:
+    """Return the lock that keeps a second loop off a campaign's file, if it has a file."""
+    if path is None:
+        return nullcontext()
+    path = path.resolve()
+    return only_loop(path.with_name(f".{path.name}.lock"), path.name)
 
 
 class _Trials:
@@ -118,12 +131,12 @@ class _Trials:
         self._plan = plan
         self._setup = setup
         self._stability = setup.stability
-        self._must_travel = must_travel
+        self._must_travel = must_travel  # whether jobs leave this thread, and so need plain data
         self._running: set[int] = set()  # suggestions
         self._running_competitors: set[Competitor] = set()
         self._crashes: dict[int, range] = {}  # the observations of each suggestion that crashed
         self._recorder = Recorder(campaign.core.stored_pool, setup)
-        self._stopped_since: str | None = None
+        self._stop_reason: str | None = None
         with campaign.core.ledger(write=True) as ledger:
             self.progress = _begun_or_resumed(ledger, plan.trials)
             self._recorder.update_hull(ledger)
@@ -138,7 +151,7 @@ class _Trials:
         return self._plan.trials - self.progress["done"] - len(self._running)
 
     def next_job(self) -> Job[Any] | None:
-        """Each candidate is chosen only when a slot is free, from the results in by then."""
+        """Return the next job, or None. A candidate is chosen only now, from the results so far."""
         check_not_edited(self._oracle, self._setup.fingerprint)
         while True:
             with self._campaign.core.ledger(write=True) as ledger:
@@ -155,6 +168,7 @@ class _Trials:
                 return None
 
     def store(self, about: _Trial | Competitor, result: Any) -> None:
+        """Store a job's result. The exception of a trial is recorded as a failed run."""
         if isinstance(about, Competitor):
             self._store_competitor(about, result)
             return
@@ -169,21 +183,28 @@ class _Trials:
         self._running.remove(about.suggestion)
 
     def control_job(self) -> Job[Any] | None:
-        """The latest candidate with values and no failure; by choice, one that this oracle gave."""
+        """Return a job that is known to work, which shows whether the oracle itself is broken.
+
+        It repeats the latest candidate with values and no failure; by choice, one that this oracle
+        gave.
+        """
         with self._campaign.core.ledger() as ledger:
             by_loops = loop_tables.computed(ledger.db)
             asked = [*self._state.asked, *self._state.fidelities]
             current = ledger.current()
             failed = {entry.row for entry in current if entry.value is None}
-            known = [e for e in current if e.property in asked and e.row not in failed]
-            competitor = self._stability and self._stability.computed_competitor(ledger)
-            if not known:
-                return self._competitor_job(ledger, competitor) if competitor else None
-        entry = max(known, key=lambda e: (by_loops.get(e.number) == self._setup.number, e.number))
+            succeeded = [e for e in current if e.property in asked and e.row not in failed]
+            if not succeeded:
+                return self._control_job_of_competitor(ledger)
+        by_this_oracle = [e for e in succeeded if by_loops.get(e.number) == self._setup.number]
+        entry = (by_this_oracle or succeeded)[-1]
         log.info("after several failures, %r is run again to see if the oracle works", entry.id)
-        return self._trial_job(Waiting(0, entry.row, entry.id, entry.property))
+        return self._trial_job(
+            Waiting(number=0, row=entry.row, id=entry.id, property=entry.property)
+        )
 
     def take_back(self, crashed: list[_Trial | Competitor]) -> None:
+        """Retract the failures of crashed trials, and make their suggestions pending again."""
         suggestions = [about.suggestion for about in crashed if isinstance(about, _Trial)]
         with self._campaign.core.ledger(write=True) as ledger:
             current = {entry.number for entry in ledger.current()}
@@ -192,74 +213,88 @@ class _Trials:
                     ledger.retract(observation)
                 loop_tables.reopen(ledger.db, suggestion)
             if self._setup.fingerprint:
-                forget_fruitless(ledger, [self._setup.number])
+                retract_failures_of_broken_oracles(ledger, [self._setup.number])
             ledger.settle()
             ledger.keep(loop=self.progress | {"done": self.progress["done"] - len(suggestions)})
 
     def end(self) -> None:
+        """If the loop stopped early, say why, and see that the next one starts afresh."""
         if self.left:
             done = self.progress["done"]
             trials = self._plan.trials
-            log.warning("stopped after %d of %d trials, as %s", done, trials, self._stopped_since)
+            log.warning("stopped after %d of %d trials, as %s", done, trials, self._stop_reason)
             with self._campaign.core.ledger(write=True) as ledger:
                 ledger.keep(loop={})
 
+    def _control_job_of_competitor(self, ledger: Ledger) -> Job[Any] | None:
+        if self._stability is None:
+            return None
+        competitor = self._stability.computed_competitor(ledger)
+        return None if competitor is None else self._competitor_job(ledger, competitor)
+
     def _waiting(self, ledger: Ledger) -> list[Waiting]:
-        """The loop's own suggestions that have not started."""
-        waiting = [one for one in loop_tables.waiting(ledger.db) if one.number not in self._running]
-        excluded = ledger.excluded() if waiting else b""
-        barred = [one for one in waiting if excluded[one.row : one.row + 1] == b"\1"]
-        for one in barred:
-            ledger.withdraw(one.id)
-        return [one for one in waiting if one not in barred]
+        """Return the loop's suggestions that have not started, and withdraw any now ruled out."""
+        pending = loop_tables.waiting(ledger.db)
+        unstarted = [suggestion for suggestion in pending if suggestion.number not in self._running]
+        excluded = ledger.excluded() if unstarted else b""
+        waiting = []
+        for suggestion in unstarted:
+            if suggestion.row < len(excluded) and excluded[suggestion.row]:
+                ledger.withdraw(suggestion.id)
+            else:
+                waiting.append(suggestion)
+        return waiting
 
     def _first_ready(self, ledger: Ledger, waiting: list[Waiting]) -> Competitor | Waiting | None:
-        """A candidate starts once the competitors in its chemical system are computed."""
-        for one in [None, *waiting]:
-            missing = self._missing_competitors(ledger, one)
+        """Return the first competitor or suggestion that can start, or None.
+
+        A suggestion starts once the competitors in its chemical system are computed.
+        """
+        for suggestion in [None, *waiting]:
+            missing = self._missing_competitors(ledger, suggestion)
             for competitor in missing:
                 if competitor not in self._running_competitors:
                     return competitor
-            if one is not None and not missing:
-                return one
+            if suggestion is not None and not missing:
+                return suggestion
         return None
 
-    def _missing_competitors(self, ledger: Ledger, one: Waiting | None) -> list[Competitor]:
-        """For a suggestion, or with None for the candidates that have been relaxed."""
+    def _missing_competitors(self, ledger: Ledger, suggestion: Waiting | None) -> list[Competitor]:
+        """Return the uncomputed competitors of a suggestion, or for None of relaxed candidates."""
         if self._stability is None:
             return []
         from matexplore.campaign.stability import check_competitors_cover, system_of
 
-        if one is None:
-            return self._stability.missing(ledger, self._stability.systems_of_finds(ledger))
-        check_competitors_cover(ledger, one.row)
-        return self._stability.missing(ledger, [system_of(ledger.formula(one.row) or "")])
+        if suggestion is None:
+            return self._stability.missing(ledger, self._stability.systems_of_candidates(ledger))
+        check_competitors_cover(ledger, suggestion.row)
+        return self._stability.missing(ledger, [system_of(ledger.formula(suggestion.row) or "")])
 
     def _pick(self, count: int) -> bool:
-        """Whether more suggestions could be made."""
-        if count < 1 or self._stopped_since:
+        """Make `count` more suggestions, unless the loop should stop. Return whether it did."""
+        if count < 1 or self._stop_reason:
             return False
-        chance = None if self._plan.stop_at is None else self._campaign.chance_of_better()
-        if chance is not None and chance <= (self._plan.stop_at or 0):
-            self._stopped_since = f"a better candidate is only {chance:.0%} likely"
-            return False
+        if self._plan.stop_at is not None:
+            chance = self._campaign.chance_of_better()
+            if chance is not None and chance <= self._plan.stop_at:
+                self._stop_reason = f"a better candidate is only {chance:.0%} likely"
+                return False
         try:
             self._campaign.core.pick(
                 count, avoid=self._avoided, same=self._plan.same, oracle=self._setup.number
             )
         except PoolExhaustedError:
-            self._stopped_since = "no candidate is left"
+            self._stop_reason = "no candidate is left"
             if barred := self._campaign.core.state().excluded.count(1):
-                self._stopped_since += (
+                self._stop_reason += (
                     f" but {barred:,} that filters, or limits on the pool's own columns, rule out"
                 )
-        return self._stopped_since is None
+        return self._stop_reason is None
 
     def _competitor_job(self, ledger: Ledger, competitor: Competitor) -> Job[Any]:
         assert self._stability is not None and isinstance(self._oracle, BuiltInOracle)
-        return Job(
-            competitor, partial(self._oracle.relax, self._stability.task(ledger, competitor))
-        )
+        task = self._stability.task(ledger, competitor)
+        return Job(competitor, partial(self._oracle.relax, task))
 
     def _trial_job(self, waiting: Waiting) -> Job[Any]:
         asked = self._state.name(waiting.property)
@@ -267,8 +302,9 @@ class _Trials:
         candidate = Candidate(waiting.id, asked, self._campaign, wanted)
         task: Candidate | Task = candidate
         if self._stability is not None:
-            own = tuple(name for name in wanted if name != self._stability.name) or ("energy",)
-            task = replace(candidate, property=own[0], wanted=own)
+            # The height above the hull follows from the energy, so the oracle is not asked for it.
+            computed = tuple(name for name in wanted if name != self._stability.name) or ("energy",)
+            task = replace(candidate, property=computed[0], wanted=computed)
         if self._must_travel:
             task = Task.of(task)
         return Job(_Trial(waiting.number, candidate), partial(ask, self._oracle, task))
@@ -285,7 +321,7 @@ class _Trials:
             self._recorder.update_hull(ledger)
 
     def _record(self, candidate: Candidate, results: Results) -> range:
-        """Returns the numbers of the observations."""
+        """Store a trial's results with the loop's progress. Return the observations' numbers."""
         progress = self.progress | {"done": self.progress["done"] + 1}
         with self._campaign.core.ledger(write=True) as ledger:
             rows, observations = self._recorder.record(ledger, candidate, results)
@@ -293,12 +329,15 @@ class _Trials:
         self.progress = progress
         if any(row.status == FAILED for row in rows):
             self._avoided.add(candidate.id)
-        self._recorder.tell_of(candidate, rows, may_lack=self._plan.is_backtest)
+        self._recorder.warn_of_gaps(candidate, rows, may_lack=self._plan.is_backtest)
         return observations
 
 
 def _begun_or_resumed(ledger: Ledger, trials: int) -> dict[str, int]:
-    """How many `trials` are `done`, and the number of the observation that they come `after`."""
+    """Return the progress of an interrupted loop of so many trials, or else start a new one.
+
+    It says how many `trials` are `done`, and the number of the observation that they come `after`.
+    """
     progress = ledger.loop()
     if progress.get("trials") != trials or progress["done"] >= trials:
         progress = {"trials": trials, "done": 0, "after": ledger.count_observations()}

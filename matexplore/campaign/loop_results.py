@@ -49,7 +49,7 @@ class Results(NamedTuple):
 
 
 def ask(oracle: Callable[[Any], Any], task: Question) -> Results:
-    """An answer that cannot be read is an exception here, like a crash."""
+    """Ask the oracle, and read its answer. One that cannot be read raises, like a crash."""
     if not isinstance(oracle, BuiltInOracle):
         return Results(measurements(task.id, task.property, oracle(task)))
     answer = oracle.compute(task)
@@ -58,7 +58,7 @@ def ask(oracle: Callable[[Any], Any], task: Question) -> Results:
 
 
 def results_of_crash(candidate: Question, error: Exception) -> Results:
-    """The failure, after any values that came before it."""
+    """Return a crash as a failed run, after any values that the oracle gave before it."""
     failure = Measurement.of(candidate.id, FAILED, note=cause_of(error))
     if isinstance(error, PartialAnswerError):
         with suppress(MatexploreError):
@@ -68,18 +68,18 @@ def results_of_crash(candidate: Question, error: Exception) -> Results:
 
 
 class Recorder:
-    """It stores one loop's results, and keeps the heights above the hull up to date."""
+    """Stores one loop's results, and keeps the heights above the hull up to date."""
 
     def __init__(self, stored_pool: StoredPool, setup: Setup) -> None:
         self._stored_pool = stored_pool
         self._oracle = setup.number
         self._stability = setup.stability
-        self._told_lacking: set[str] = set()
+        self._warned_of: set[str] = set()
 
     def record(
         self, ledger: Ledger, candidate: Question, results: Results
     ) -> tuple[list[Measurement], range]:
-        """Returns what was stored, and the numbers of those observations."""
+        """Store a run's results and crystal. Return the results and their numbers."""
         rows = self._named_rows(ledger, candidate, results)
         before = ledger.count_observations()
         record.results(ledger, self._stored_pool, rows)
@@ -103,27 +103,28 @@ class Recorder:
         if self._stability is not None and self._stability.update(ledger):
             self._stored_pool.reconsider(ledger, [self._stability.name])
 
-    def tell_of(self, candidate: Question, rows: list[Measurement], may_lack: bool) -> None:
+    def warn_of_gaps(self, candidate: Question, rows: list[Measurement], may_lack: bool) -> None:
         """Warn of a failure, and once of each wanted property that an answer lacks."""
-        if failure := next((row for row in rows if row.status == FAILED), None):
+        failure = next((row for row in rows if row.status == FAILED), None)
+        if failure is not None:
             part = f" for {failure.property}" if failure.property and len(rows) > 1 else ""
             reason = failure.note.removeprefix(f"{FAILED}, as ") or "the oracle says so"
             log.warning("%r failed%s: %s", candidate.id, part, reason)
         given = [row.property or candidate.property for row in rows]
-        lacking = {name for name in candidate.wanted if not find(given, name)} - self._told_lacking
+        lacking = {name for name in candidate.wanted if not find(given, name)} - self._warned_of
         if lacking and failure is None and rows[0].value is not None and not may_lack:
             message = "the oracle gave nothing for %s; let it return a dictionary with each of %s"
             log.warning(message, listed(sorted(lacking)), listed(candidate.wanted))
-            self._told_lacking |= lacking
+            self._warned_of |= lacking
 
     def _named_rows(
         self, ledger: Ledger, candidate: Question, results: Results
     ) -> list[Measurement]:
-        """The results with their properties' names, and with the height above the hull."""
+        """Return the results with their properties' names, and with the height above the hull."""
         if self._stability is None or results.energy is None:
             is_named = ledger.properties()[ledger.settings().property] is not None
             asked = candidate.property if is_named else None
-            rows = _without_echoes(ledger, results.rows)
+            rows = _without_inputs(ledger, results.rows)
             return [replace(row, property=row.property or asked) for row in rows]
         rows = []
         if computed := [name for name in candidate.wanted if name != self._stability.name]:
@@ -134,12 +135,12 @@ class Recorder:
         return rows
 
 
-def _without_echoes(ledger: Ledger, rows: list[Measurement]) -> list[Measurement]:
-    """An answer may repeat the id or the settings. As new properties they would leave the model."""
+def _without_inputs(ledger: Ledger, rows: list[Measurement]) -> list[Measurement]:
+    """Drop results that repeat the id or a setting: as properties they would leave the model."""
     schema = ledger.schema()
     inputs = [*schema.named(*INPUT_ROLES), "id", schema.id or "id"]
 
-    def is_echo(name: str | None) -> bool:
+    def is_input(name: str | None) -> bool:
         return bool(name and find(inputs, name) and not ledger.find_property(name))
 
-    return [row for row in rows if not is_echo(row.property)]
+    return [row for row in rows if not is_input(row.property)]

@@ -38,17 +38,17 @@ class Setup(NamedTuple):
 
 
 def set_up(
-    campaign: Campaign, oracle: object, competitors: Structures | None, allow_changed: bool
+    campaign: Campaign, oracle: object, *, competitors: Structures | None, allow_changed: bool
 ) -> Setup:
-    """The campaign changes only once nothing is left to refuse."""
+    """Check the oracle and register it. The campaign changes only if nothing is refused."""
     state = campaign.core.state()
     limited = [number for _, number in state.limits]
     wanted = list(dict.fromkeys(map(state.name, [*state.asked, *limited])))
     hull_name = None
-    found = None
+    new_competitors = None
     if isinstance(oracle, Calculator):
         wanted, hull_name = _served_by(
-            oracle, campaign, state, wanted, has_new=competitors is not None
+            oracle, campaign, state, wanted, has_new_competitors=competitors is not None
         )
     elif competitors is not None:
         raise InputError(
@@ -62,15 +62,16 @@ def set_up(
         with campaign.core.ledger() as ledger:
             formulas = loop_tables.formulas(ledger.db)
             covered = ledger.count_candidates()
-        found = read_competitors(competitors, formulas.values())
+        new_competitors = read_competitors(competitors, formulas.values())
     with campaign.core.ledger(write=True) as ledger:
         number = loop_tables.oracle_number(ledger.db, label, fingerprint)
         if fingerprint:
             if not allow_changed:
                 _check_unchanged(ledger, number, [*wanted, *map(state.name, state.fidelities)])
-            forget_fruitless(ledger, loop_tables.oracle_labels(ledger.db).keys() - {number})
-        if found is not None:
-            loop_tables.add_competitors(ledger.db, found)
+            other_oracles = loop_tables.oracle_labels(ledger.db).keys() - {number}
+            retract_failures_of_broken_oracles(ledger, other_oracles)
+        if new_competitors is not None:
+            loop_tables.add_competitors(ledger.db, new_competitors)
             ledger.keep(candidates_with_competitors=covered)
         stability = None
         if isinstance(oracle, Calculator) and hull_name is not None:
@@ -82,22 +83,27 @@ def set_up(
     return Setup(number, fingerprint, tuple(wanted), stability)
 
 
-def forget_fruitless(ledger: Ledger, oracles: Iterable[int]) -> None:
-    """Retract the failed runs of those of these oracles that never gave a value."""
+def retract_failures_of_broken_oracles(ledger: Ledger, oracles: Iterable[int]) -> None:
+    """Retract the failed runs of each of these oracles that has never given a value."""
     by_loops = loop_tables.computed(ledger.db)
-    fruitful = {by_loops.get(entry.number) for entry in ledger.history() if entry.value is not None}
-    fruitless = set(oracles) - fruitful
+    working = {by_loops.get(entry.number) for entry in ledger.history() if entry.value is not None}
+    broken = set(oracles) - working
     for entry in ledger.current():
-        if entry.status == FAILED and by_loops.get(entry.number) in fruitless:
+        if entry.status == FAILED and by_loops.get(entry.number) in broken:
             ledger.retract(entry.number)
 
 
 def _served_by(
-    calculator: Calculator, campaign: Campaign, state: State, aims: list[str], has_new: bool
+    calculator: Calculator,
+    campaign: Campaign,
+    state: State,
+    aims: list[str],
+    has_new_competitors: bool,
 ) -> tuple[list[str], str | None]:
-    """The properties that it is to give, and the spelling of e_above_hull if that is among any.
+    """Return the properties that a calculator is to give, and the name of e_above_hull or None.
 
-    Beside those of the `aims`, it gives the campaign's other properties where it can.
+    Beside those of the `aims`, it gives the campaign's other properties where it can. One of the
+    `aims` that it cannot give is refused.
     """
     from matexplore.campaign import stability
 
@@ -108,14 +114,18 @@ def _served_by(
         cheap = list(map(state.name, state.fidelities))
         needed = [*aims, *cheap]
         calculator.check_gives(name for name in needed if not find([name], E_ABOVE_HULL))
-        has_hull = has_new or ledger.candidates_with_competitors() is not None
-        if not has_new and (has_hull or find(needed, E_ABOVE_HULL)):
+        has_hull = has_new_competitors or ledger.candidates_with_competitors() is not None
+        if not has_new_competitors and (has_hull or find(needed, E_ABOVE_HULL)):
             stability.check_competitors_cover(ledger, row=max(formulas))
-    hull_name = (find(state.measured_names, E_ABOVE_HULL) or E_ABOVE_HULL) if has_hull else None
+    hull_name = None
+    if has_hull:
+        hull_name = find(state.measured_names, E_ABOVE_HULL) or E_ABOVE_HULL
     others = [name for name in state.measured_names if name not in [*needed, hull_name]]
-    if beyond := [name for name in others if not find(PROPERTIES, name)]:
-        log.warning("%s cannot give %s, which is left to you", calculator.label, listed(beyond))
-    wanted = [*aims, *(name for name in others if name not in beyond)]
+    if unsupported := [name for name in others if not find(PROPERTIES, name)]:
+        log.warning(
+            "%s cannot give %s, which is left to you", calculator.label, listed(unsupported)
+        )
+    wanted = aims + [name for name in others if name not in unsupported]
     if hull_name is not None and hull_name not in needed:
         wanted.append(hull_name)
     if has_hull or find([*wanted, *cheap], FORMATION_ENERGY):

@@ -32,11 +32,11 @@ from matexplore.tables.names import paired
 
 log = logging.getLogger(__name__)
 
-_SIDES = {"": 0.0, ">": 1.0, "<": -1.0}
+SIDES = {"": 0.0, ">": 1.0, "<": -1.0}  # by a result's bound: on which side of it the truth lies
 
 
 def input_names(pool: Pool, measured: Collection[str]) -> list[str]:
-    """The features that a model reads. A column of a measured property would give it away."""
+    """Return the features that a model reads: all but any column of a measured property."""
     answers = set(paired(measured, dict.fromkeys(pool.names)).values())
     return [name for name in pool.feature_names if name not in answers]
 
@@ -44,35 +44,49 @@ def input_names(pool: Pool, measured: Collection[str]) -> list[str]:
 def space_of(
     pool: Pool, measured: Collection[str], device: torch.device, related: Tensor | None = None
 ) -> Space:
-    """related: (candidates, any) are the predictions of related campaigns."""
-    names = set(input_names(pool, measured))
+    """Return the pool's features and estimates as the models read them.
+
+    related: (candidates, any) are the predictions of related campaigns.
+    """
+    names = input_names(pool, measured)
     if not names:
         raise InputError("the pool has no feature but the measured properties; add some")
-    features = torch.from_numpy(pool.features).to(device)
-    if described := pool.blocks.get(COMPOSITION):
-        first = pool.feature_names.index(described.names[0])
-        columns = features[:, first : first + len(described.names)]
-        columns.copy_(as_logs(columns))
-    is_input = [name in names for name in pool.feature_names]
-    if not all(is_input):
-        features = features[:, is_input]
-    estimates, descriptors, predictions = (
-        torch.tensor(block.values, device=device) if block else None
-        for block in map(pool.blocks.get, (ESTIMATES, DESCRIPTORS, PREDICTIONS))
-    )
+    features = _input_features(pool, set(names), device)
+    estimates = _block_values(pool, ESTIMATES, device)
+    descriptors = _block_values(pool, DESCRIPTORS, device)
+    predictions = _block_values(pool, PREDICTIONS, device)
     if estimates is not None and predictions is not None and "model" in pool.featurizer:
         # Of a network's many labels, the first is no likelier to matter than the others.
         predictions = torch.cat([estimates[:, :1], predictions], dim=1)
         estimates = estimates[:, 1:] if pool.cheap_labels else None
     if related is not None:
         estimates = related if estimates is None else torch.cat([estimates, related], dim=1)
-    views = views_of(pool, input_names(pool, measured))
-    return Space.of(features.contiguous(), estimates, descriptors, predictions, views)
+    return Space.of(features, estimates, descriptors, predictions, views_of(pool, names))
+
+
+def _input_features(pool: Pool, names: set[str], device: torch.device) -> Tensor:
+    """Return the named features, with logarithms of the composition's positive descriptors."""
+    features = torch.from_numpy(pool.features).to(device)
+    if composition := pool.blocks.get(COMPOSITION):
+        first = pool.feature_names.index(composition.names[0])
+        columns = features[:, first : first + len(composition.names)]
+        columns.copy_(as_logs(columns))
+    is_input = [name in names for name in pool.feature_names]
+    if not all(is_input):
+        features = features[:, is_input]
+    return features.contiguous()
+
+
+def _block_values(pool: Pool, key: str, device: torch.device) -> Tensor | None:
+    block = pool.blocks.get(key)
+    return torch.tensor(block.values, device=device) if block else None
 
 
 def views_of(pool: Pool, inputs: Sequence[str]) -> Views | None:
-    """A few molecules are seen both as categories and by their descriptors, each time beside all
-    other features. None if the pool has no molecules.
+    """Return the sets of columns by which a model sees molecules; None if the pool has none.
+
+    A few molecules are seen both as categories and by their descriptors, each time beside all other
+    features.
     """
     places = {name: place for place, name in enumerate(inputs)}
     components: list[int] = []
@@ -80,18 +94,17 @@ def views_of(pool: Pool, inputs: Sequence[str]) -> Views | None:
     not_by_descriptors: set[int] = set()
     for key, block in pool.blocks.items():
         if key.startswith(MOLECULE):
-            own = [places[name] for name in block.names]
-            components += own
-            if words := pool.blocks.get(CATEGORY + key.removeprefix(MOLECULE)):
-                not_as_categories.update(own)
-                not_by_descriptors.update(places[name] for name in words.names)
+            descriptors = [places[name] for name in block.names]
+            components += descriptors
+            if categories := pool.blocks.get(CATEGORY + key.removeprefix(MOLECULE)):
+                not_as_categories.update(descriptors)
+                not_by_descriptors.update(places[name] for name in categories.names)
     if not components:
         return None
-    columns = (
-        tuple(place for place in places.values() if place not in left_out)
-        for left_out in (not_by_descriptors, not_as_categories)
-    )
-    return Views(tuple(dict.fromkeys(columns)), as_given=tuple(components))
+    by_descriptors = tuple(place for place in places.values() if place not in not_by_descriptors)
+    as_categories = tuple(place for place in places.values() if place not in not_as_categories)
+    distinct_views = tuple(dict.fromkeys([by_descriptors, as_categories]))
+    return Views(distinct_views, as_given=tuple(components))
 
 
 def problem_of(state: State, pool: Pool, space: Space, hints: Iterable[Hint]) -> Problem:
@@ -99,7 +112,8 @@ def problem_of(state: State, pool: Pool, space: Space, hints: Iterable[Hint]) ->
     for limit, number in state.limits:
         if state.done and number not in state.asked and not state.measured(number):
             log.warning("no %s is recorded, so %r cannot steer yet", limit.name, limit.text)
-    numbers = dict.fromkeys([*state.goals, *(n for _, n in state.limits), *state.fidelities])
+    limited = [number for _, number in state.limits]
+    numbers = dict.fromkeys([*state.goals, *limited, *state.fidelities])
     return Problem(
         space=space,
         outcomes=tuple(outcome_of(state, pool, number, device) for number in numbers),
@@ -114,6 +128,7 @@ def problem_of(state: State, pool: Pool, space: Space, hints: Iterable[Hint]) ->
 
 
 def outcome_of(state: State, pool: Pool, number: int, device: torch.device) -> Outcome:
+    """Return the property `number` with its observations, and its part in the search."""
     known = None
     if number in state.known_goals:
         values = np.array(pool.cells(state.name(number)), dtype=float)
@@ -158,8 +173,10 @@ def _readings(state: State, number: int, device: torch.device) -> Readings:
 
 
 def _focus(state: State, number: int) -> tuple[float, ...]:
-    """A target or a window's ends. Cheap screening goes on until it has told the very best from
-    the next, so there it is the good end of the values too.
+    """Return the values near which the model must be accurate: a target, or a window's ends.
+
+    Cheap screening goes on until it has told the very best from the next, so there it is the good
+    end of the values too.
     """
     goal = state.goals.get(number)
     if goal is None or goal.aim is None:
@@ -168,36 +185,41 @@ def _focus(state: State, number: int) -> tuple[float, ...]:
 
 
 def _reading(result: Result) -> tuple[float, float, float, float]:
-    """The value, its known error, the scatter of its replicates and its side."""
+    """Return a result's value, its known error, the scatter of its replicates and its side."""
     width = result.high - result.low
     if 0 < width < math.inf:  # bounded on both sides, and taken to be uniform between them
         return result.low + width / 2, width / math.sqrt(12), 0.0, 0.0
-    return result.value, result.sd, result.scatter, _SIDES[result.bound]
+    return result.value, result.sd, result.scatter, SIDES[result.bound]
 
 
 def _doubted(state: State, number: int) -> set[int]:
-    """The rows with a far value, but for any that is closer to the goal than the usual value."""
+    """Return the rows with an outlier, but for any that is closer to the goal than the median."""
     far = state.far_out_of(number)
-    if far and (goal := state.goals.get(number)):
-        usual = median(defined_loss(goal, one.value) for one in state.results(number).values())
+    goal = state.goals.get(number)
+    if far and goal:
+        results = state.results(number).values()
+        usual = median(defined_loss(goal, result.value) for result in results)
         far = [entry for entry in far if defined_loss(goal, entry.value or 0.0) > usual]
     return {entry.row for entry in far}
 
 
 def _constraint(state: State, number: int, device: torch.device) -> Constraint | None:
-    limits = [limit for limit, own in state.limits if own == number]
+    limits = [limit for limit, limited in state.limits if limited == number]
     if not limits:
         return None
     results = state.results(number).items()
+    kept = [row for row, result in results if all(map(result.keeps, limits))]
+    broken = [row for row, result in results if any(map(result.breaks, limits))]
     return Constraint(
         low=max(limit.low for limit in limits),
         high=min(limit.high for limit in limits),
-        kept=as_rows((row for row, result in results if all(map(result.keeps, limits))), device),
-        broken=as_rows((row for row, result in results if any(map(result.breaks, limits))), device),
+        kept=as_rows(kept, device),
+        broken=as_rows(broken, device),
     )
 
 
 def _fidelity(state: State, number: int, device: torch.device) -> StandIn:
+    """Return a cheaper measurement, with what it has cost since the last costly suggestion."""
     latest_first = (entry for entry in reversed(state.suggestions) if entry.state != "withdrawn")
     since_costly = takewhile(lambda entry: entry.property not in state.goals, latest_first)
     cost = state.fidelities[number]
@@ -210,6 +232,7 @@ def _fidelity(state: State, number: int, device: torch.device) -> StandIn:
 
 
 def _runs(state: State, device: torch.device) -> Runs:
+    """Return the number of failures of each row that was tried, which is 0 if it has a result."""
     succeeded = (row for n in [*state.asked, *state.fidelities] for row in state.results(n))
     failures = dict.fromkeys(succeeded, 0.0) | state.failures
     counts = torch.tensor(list(failures.values()), dtype=torch.float64, device=device)

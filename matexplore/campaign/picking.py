@@ -51,27 +51,36 @@ def pick(
         raise InputError(f"cannot suggest {count} candidates; ask for 1 to {MAX_BATCH:,}")
     with core.ledger() as ledger:
         avoided = list(map(ledger.row_of, avoid))
-        is_open = ledger.has_space()
-    if same is not None and is_open:
-        fixed = {**(fixed or {}), **_shared_setting(core, same, count, avoided, fixed)}
+        has_space = ledger.has_space()
+    if same is not None and has_space:
+        shared = _shared_setting(core, same, count=count, avoid=avoided, fixed=fixed)
+        fixed = dict(fixed or {}) | shared
         same = None
     while True:  # no lock is held during the computation, so another writer may undo it
         state, advisor = core.consult(count, fixed)
-        choice = advisor.choose(state, count, avoided, spelt_like(advisor.pool, like), same, among)
-        costly = state.name(state.asked[0])
-        asked = [name or costly for name in choice.properties or [None] * len(choice.rows)]
+        guide = spelt_like(advisor.pool, like)
+        choice = advisor.choose(state, count, avoid=avoided, like=guide, same=same, among=among)
+        main_property = state.name(state.asked[0])
+        chosen_properties = choice.properties or [None] * len(choice.rows)
+        asked = [name or main_property for name in chosen_properties]
         numbers = [state.number(name) or state.asked[0] for name in asked]
         columns = prediction_columns(state, choice.prediction, len(choice.rows))
         with core.ledger(write=True) as ledger:
             later = State.of(ledger)
             if not state.still_allows(list(zip(choice.rows, numbers, strict=True)), later):
                 continue
-            if is_open and core.stored_pool.get(ledger).space is not advisor.pool.space:
+            if has_space and core.stored_pool.get(ledger).space is not advisor.pool.space:
                 continue
-            rows, chosen = _stored(ledger, core.stored_pool, state, advisor, choice)
-            predicted = (columns[key].tolist() for key in ("mean", "sd", "low", "high"))
-            picks = zip(rows, numbers, zip(*predicted, strict=True), strict=True)
-            ledger.suggest(picks, choice.method, choice.sampler, state.seed, choice.warm_start)
+            rows, chosen = _store_drawn(ledger, core.stored_pool, state, advisor, choice)
+            stored_columns = [columns[key].tolist() for key in ("mean", "sd", "low", "high")]
+            predictions = zip(*stored_columns, strict=True)
+            ledger.suggest(
+                zip(rows, numbers, predictions, strict=True),
+                method=choice.method,
+                sampler=choice.sampler,
+                seed=state.seed,
+                warm_start=choice.warm_start,
+            )
             if oracle is not None:
                 loop_tables.claim_latest(ledger.db, len(rows), oracle)
             return Picks(state, chosen, columns, asked)
@@ -80,20 +89,20 @@ def pick(
 def _shared_setting(
     core: CampaignCore, same: str, count: int, avoid: list[int], fixed: Mapping[str, Any] | None
 ) -> dict[str, Any]:
-    """Its value in the best single pick."""
+    """Return the setting `same` with the value that it has in the best single pick."""
     state, advisor = core.consult(count, fixed)
     names = [name for name in advisor.pool.schema.roles if name != advisor.pool.schema.id]
     if (name := find(names, same)) is None:
         raise InputError(f"the space has no setting {same!r}; it has {listed(names)}")
     name = advisor.pool.schema.names_of(name) or name
-    (row,) = advisor.choose(state, 1, avoid).rows
+    (row,) = advisor.choose(state, count=1, avoid=avoid).rows
     return {name: advisor.pool.cells(name)[row]}
 
 
-def _stored(
+def _store_drawn(
     ledger: Ledger, stored: StoredPool, state: State, advisor: Advisor, choice: Choice
 ) -> tuple[list[int], Pool]:
-    """The picks' rows in the campaign, which any that were drawn now join; and the picks."""
+    """Add any picks drawn from a search space to the pool. Return all picks' rows, and them."""
     drawn = [row for row in choice.rows if row >= state.candidates]
     if not drawn:
         return choice.rows, advisor.pool.take(choice.rows)

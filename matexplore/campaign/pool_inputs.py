@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from matexplore.campaign.model_input import input_names, space_of, views_of
+from matexplore.campaign.model_input import SIDES, input_names, space_of, views_of
 from matexplore.campaign.related import joined_with, settings_of
 from matexplore.campaign.store.related_tables import RelatedResult
 from matexplore.features.base import CATEGORY, MOLECULE
@@ -23,42 +24,43 @@ from matexplore.search.related import Hint, RelatedModel
 from matexplore.search.space import Space
 
 _SAMPLE = 2048  # points that give the centre and spread of a search space's ranges
-_SIDES = {"": 0.0, ">": 1.0, "<": -1.0}
 
 Related = Mapping[str, Sequence[RelatedResult]]
 
 
-class Described(NamedTuple):
+class ModelInputs(NamedTuple):
+    """The candidates as the models read them, and what related campaigns predict of them."""
+
     space: Space
     hints: tuple[Hint, ...]
 
 
 class Inputs(Protocol):
-    """`measured` names the properties, whose columns are no inputs."""
+    """Turns a pool into `ModelInputs`. The columns of the `measured` properties are no inputs."""
 
     def __call__(
         self, pool: Pool, measured: Collection[str], device: torch.device
-    ) -> Described: ...
+    ) -> ModelInputs: ...
 
 
 class ListedInputs:
-    """For a pool that lists all its candidates, and is scaled by them."""
+    """The inputs of a pool that lists all its candidates, which are scaled by those."""
 
     def __init__(self, related: Related) -> None:
         self._related = _with_values(related)
 
-    def __call__(self, pool: Pool, measured: Collection[str], device: torch.device) -> Described:
+    def __call__(self, pool: Pool, measured: Collection[str], device: torch.device) -> ModelInputs:
         if not self._related:
-            return Described(space_of(pool, measured, device), ())
+            return ModelInputs(space_of(pool, measured, device), ())
         together, rows = joined_with(pool, [result.candidate for _, result in self._related])
         space = space_of(together, measured, device)
-        models = _fit(self._related, rows, space)
+        models = _fit_related(self._related, rows, space)
         hints = tuple(model.hint(space.x[: len(pool)]) for model in models)
-        return Described(space_of(pool, measured, device, _scores(hints)), hints)
+        return ModelInputs(space_of(pool, measured, device, _scores(hints)), hints)
 
 
 class DrawnInputs:
-    """For points of a search space, which is scaled by its ranges. It keeps its fits."""
+    """The inputs of points of a search space, which are scaled by its ranges. Fits are cached."""
 
     def __init__(self, stored: Pool, related: Related) -> None:
         assert stored.space is not None
@@ -69,15 +71,18 @@ class DrawnInputs:
         self.describer = Describer(
             stored.space, stored.columns, self._related_cells, featurizer=stored.featurizer
         )
-        self._fitted: dict[object, Callable[[Pool], Described]] = {}
+        self._fitted: dict[object, Callable[[Pool], ModelInputs]] = {}
 
-    def __call__(self, pool: Pool, measured: Collection[str], device: torch.device) -> Described:
+    def __call__(self, pool: Pool, measured: Collection[str], device: torch.device) -> ModelInputs:
         key = frozenset(measured), device
         if key not in self._fitted:
             self._fitted = {key: self._fit(measured, device)}
         return self._fitted[key](pool)
 
-    def _fit(self, measured: Collection[str], device: torch.device) -> Callable[[Pool], Described]:
+    def _fit(
+        self, measured: Collection[str], device: torch.device
+    ) -> Callable[[Pool], ModelInputs]:
+        """Fit the scaling and the related models. Return the function that applies them."""
         points = self._space.sampler.unruled(_SAMPLE, np.random.default_rng(0))
         sample = self._pool(self._space.columns(points))
         names = input_names(sample, measured)
@@ -86,27 +91,32 @@ class DrawnInputs:
         def features(pool: Pool) -> Tensor:
             return torch.from_numpy(pool.features[:, places]).to(device)
 
-        ends, is_log, units = (
-            torch.from_numpy(part[..., places]).to(device) for part in _scales(sample, self._space)
+        ends, is_log, units = _scales(sample, self._space)
+        frame_with = partial(
+            Frame.of,
+            features(sample),
+            ends=torch.from_numpy(ends[..., places]).to(device),
+            is_log=torch.from_numpy(is_log[places]).to(device),
+            units=torch.from_numpy(units[places]).to(device),
+            views=views_of(sample, names),
         )
-        scales = features(sample), ends, is_log, units, views_of(sample, names)
-        plain = Frame.of(*scales)
+        plain = frame_with(estimates=None)
         if not self._related:
-            return lambda pool: Described(plain.space(features(pool)), ())
-        theirs = plain.space(features(self._pool(self._related_cells)))
-        models = _fit(self._related, range(len(self._related)), theirs)
+            return lambda pool: ModelInputs(plain.space(features(pool)), ())
+        related_space = plain.space(features(self._pool(self._related_cells)))
+        models = _fit_related(self._related, range(len(self._related)), related_space)
 
         def hints(pool: Pool) -> tuple[Hint, ...]:
             x = plain.space(features(pool)).x
             return tuple(model.hint(x) for model in models)
 
-        frame = Frame.of(*scales, _scores(hints(sample)))
+        frame = frame_with(estimates=_scores(hints(sample)))
 
-        def described(pool: Pool) -> Described:
-            own = hints(pool)
-            return Described(frame.space(features(pool), _scores(own)), own)
+        def with_hints(pool: Pool) -> ModelInputs:
+            pool_hints = hints(pool)
+            return ModelInputs(frame.space(features(pool), _scores(pool_hints)), pool_hints)
 
-        return described
+        return with_hints
 
     def _pool(self, cells: Mapping[str, Any]) -> Pool:
         count = len(next(iter(cells.values())))
@@ -114,19 +124,19 @@ class DrawnInputs:
 
 
 def _scales(sample: Pool, space: SearchSpace) -> tuple[Any, Any, Any]:
-    """By feature: its ends (2, features), whether it is logarithmic, and any fixed unit."""
+    """Return each feature's ends (2, features), whether it is logarithmic, and any fixed unit."""
     values = sample.features
     places = {name: n for n, name in enumerate(sample.feature_names)}
     ends = np.stack([values.min(0), values.max(0)])
     is_log = np.zeros(len(places), dtype=bool)
     units = np.full(len(places), np.nan)
     for key, block in sample.blocks.items():
-        own = [places[name] for name in block.names]
+        columns = [places[name] for name in block.names]
         if key.startswith(CATEGORY):
-            units[own] = 0.5  # a step of 2, as in a pool
-            ends[:, own] = [[0], [1]]
+            units[columns] = 0.5  # a step of 2, as in a pool
+            ends[:, columns] = [[0], [1]]
         elif key.startswith(MOLECULE):
-            units[own] = 1
+            units[columns] = 1
     for name, setting in space.settings.items():
         if isinstance(setting, Range):
             ends[:, places[name]] = setting.low, setting.high
@@ -139,26 +149,30 @@ def _scales(sample: Pool, space: SearchSpace) -> tuple[Any, Any, Any]:
 
 
 def _with_values(related: Related) -> list[tuple[str, RelatedResult]]:
-    return [(name, one) for name, own in related.items() for one in own if one.value is not None]
+    """Return the related results that have a value, each after the name of its source."""
+    results = []
+    for source, of_source in related.items():
+        results += [(source, result) for result in of_source if result.value is not None]
+    return results
 
 
-def _fit(
+def _fit_related(
     results: Sequence[tuple[str, RelatedResult]], rows: Sequence[int], space: Space
 ) -> list[RelatedModel]:
-    """One for each related campaign and property. `rows` says where the results lie in `space`."""
+    """Fit a model for each related campaign and property. The results lie at `rows` of `space`."""
     groups: dict[tuple[str, str], list[tuple[int, RelatedResult]]] = {}
     for row, (source, result) in zip(rows, results, strict=True):
         groups.setdefault((source, result.property), []).append((row, result))
     models = []
-    for (source, outcome), own in groups.items():
-        values = [result.value or 0.0 for _, result in own]
+    for (source, outcome), group in groups.items():
+        values = [result.value or 0.0 for _, result in group]
         if len(set(values)) < 2:
             continue
-        at = torch.tensor([row for row, _ in own], device=space.x.device)
+        group_rows = torch.tensor([row for row, _ in group], device=space.x.device)
         readings = replace(
-            Readings.plain(at, space.x.new_tensor(values)),
-            sds=space.x.new_tensor([result.sd or 0.0 for _, result in own]),
-            sides=space.x.new_tensor([_SIDES[result.bound] for _, result in own]),
+            Readings.plain(group_rows, space.x.new_tensor(values)),
+            sds=space.x.new_tensor([result.sd or 0.0 for _, result in group]),
+            sides=space.x.new_tensor([SIDES[result.bound] for _, result in group]),
             scale=choose_scale(values, ()),
         )
         models.append(RelatedModel.fit(source, outcome, space, readings))
@@ -166,5 +180,5 @@ def _fit(
 
 
 def _scores(hints: Sequence[Hint]) -> Tensor | None:
-    """(candidates, hints)"""
+    """Return the hints' scores as (candidates, hints), or None if there are no hints."""
     return torch.column_stack([hint.scores for hint in hints]) if hints else None

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from matexplore.campaign.model_input import as_rows, outcome_of, problem_of
-from matexplore.campaign.pool_inputs import Described, Inputs
+from matexplore.campaign.pool_inputs import Inputs, ModelInputs
 from matexplore.campaign.state import State
 from matexplore.devices import Device, resolve_device
 from matexplore.errors import InputError, PoolExhaustedError, memory_explained
@@ -39,11 +39,11 @@ log = logging.getLogger(__name__)
 Columns = dict[str, NDArray[np.float64]]
 
 SUCCESS = "chance_of_success"
-_OF_OTHERS = ("mean", "low", "high")  # a results table would read NAME_sd as an error bar
+_OTHER_COLUMNS = ("mean", "low", "high")  # a results table would read NAME_sd as an error bar
 
 
 class Advisor:
-    """Keeps what it has worked out about one pool from one call to the next.
+    """Fits the models, and chooses and predicts candidates, for one pool, whose inputs it caches.
 
     In a pool that is drawn from a search space, the rows `typical` are an even sample of that, and
     those `barred` lie outside it.
@@ -64,7 +64,7 @@ class Advisor:
         self.pool = pool
         self.device = resolve_device(device, work=0)
         self._named_device = device
-        self._spaces: dict[tuple[frozenset[str], torch.device], Described] = {}
+        self._spaces: dict[tuple[frozenset[str], torch.device], ModelInputs] = {}
 
     @memory_explained()
     @torch.inference_mode(False)
@@ -77,19 +77,21 @@ class Advisor:
         same: str | None = None,
         among: Iterable[int] | None = None,
     ) -> Choice:
-        """At most `count` picks: `among` these rows, none of those to `avoid`, alike in `same`."""
+        """Pick up to `count` rows: `among` these, none to `avoid`, alike in the setting `same`."""
         strategy = state.settings.strategy
         problem = self.problem(state, strategy, count)
         problem = problem.without(list(avoid))
         if among is not None:
             allowed = torch.zeros_like(problem.available)
-            problem = problem.within(allowed.index_fill_(0, problem.tensor(list(among)), True))
-        if not (left := int(problem.available.sum())):
+            allowed[problem.tensor(list(among))] = True
+            problem = problem.within(allowed)
+        left = int(problem.available.sum())
+        if not left:
             raise PoolExhaustedError(
                 f"the pool is exhausted: all {len(self.pool):,} candidates are measured, pending "
                 "or ruled out; withdraw a pending one, add candidates, or loosen the filters"
             )
-        guide = like or state.settings.like
+        guide = like or state.settings.like  # the prediction to follow until a model can steer
         if guide and can_steer(problem):
             guide = None
             if like:
@@ -108,11 +110,11 @@ class Advisor:
     @memory_explained()
     @torch.inference_mode(False)
     def models(self, state: State) -> Models:
-        """Those of the campaign's method, or of `auto` if that has no model of the property."""
+        """Fit the models of the campaign's method, or the default ones if it has none."""
         return Models.fit(self.problem(state), self.surrogate(state), _generator(state))
 
     def surrogate(self, state: State) -> Surrogate:
-        """That of `models`."""
+        """Return the surrogate that `models` fits."""
         method = method_of(state.settings.strategy)
         if isinstance(method, BayesOpt) and method.reward is None:
             return method.surrogate
@@ -123,26 +125,20 @@ class Advisor:
     def chance_of_better(
         self, state: State, margin: float, models: Models | None = None
     ) -> float | None:
-        """None until a model can steer."""
+        """Return the chance that a better candidate is left; None until a model can steer."""
         if not can_steer(models.problem if models else self.problem(state)):
             return None
         generator = torch.Generator("cpu").manual_seed(0)
         return chance_of_better(models or self.models(state), margin, generator)
 
     def assessed(self, state: State, models: Models | None = None) -> State:
-        """The state, with the chance of a better candidate and estimates of imprecise values."""
+        """Return the state with the chance of a better candidate, and estimates of noisy values."""
         is_absent = isinstance(state.settings.strategy.method, AbsentMethod)
         if state.is_assessed and (is_absent or not state.assessment["lacked_method"]):
             return state
         _warn_if_absent(state)
         models = models or self.models(state)
-        estimates: dict[str, float] = {}
-        for number in state.goals:
-            if rows := [row for row, result in state.results(number).items() if result.sd]:
-                values = models.fitted[state.name(number)].values(models.problem.tensor(rows))
-                estimates |= {
-                    f"{number} {row}": x for row, x in zip(rows, values.tolist(), strict=True)
-                }
+        estimates = _estimates_of_imprecise_values(state, models)
         assessment = {
             "stamp": state.stamp,
             "chance": self.chance_of_better(state, state.settings.margin, models),
@@ -154,18 +150,19 @@ class Advisor:
     @memory_explained()
     @torch.inference_mode(False)
     def model(self, state: State) -> "Model":
-        method = _own_method(state)
+        method = _bayes_opt_of(state)
         for number in state.goals:
             _check_measured(state, number)
         return method.botorch_model(self.problem(state, state.settings.strategy), _generator(state))
 
     def inputs(self, state: State) -> Tensor:
         problem = self.problem(state, state.settings.strategy)
-        return _own_method(state).surrogate.inputs(problem)[: state.candidates].clone()
+        return _bayes_opt_of(state).surrogate.inputs(problem)[: state.candidates].clone()
 
     @memory_explained()
     @torch.inference_mode(False)
     def predictions(self, state: State, name: str | None) -> pd.DataFrame:
+        """Return the table of `Campaign.predict`, without the recipes."""
         number = state.settings.property if name is None else state.number(name)
         if number is None:
             listed = ", ".join(repr(state.name(number)) for number in state.properties)
@@ -190,72 +187,95 @@ class Advisor:
         return table.set_axis(pd.Index(self.pool.ids[: state.candidates], name="id"))
 
     def problem(self, state: State, strategy: Strategy | None = None, count: int = 1) -> Problem:
-        """For `count` picks by `strategy`, by default `auto`, on the device that suits them."""
+        """Build the problem of `count` picks by `strategy`, on the device that suits its size.
+
+        The default strategy is `auto`.
+        """
         if absent := [goal for goal in state.goals.values() if isinstance(goal, AbsentGoal)]:
             raise InputError(
                 f"this campaign's goal is {absent[0].label!r}, which only Python can supply; "
                 "give it again with Campaign.open(FILE, goal=...)"
             )
         strategy = strategy or Strategy(state.goal)
-        most = max(len(state.measured(number)) for number in state.properties)
-        work = strategy.seconds(len(self.pool), len(self.pool.names), most, count)
+        measurements = max(len(state.measured(number)) for number in state.properties)
+        work = strategy.seconds(len(self.pool), len(self.pool.names), measurements, count)
         outcomes = len(state.goals) + len(state.limits)
         self.device = resolve_device(self._named_device, work * outcomes)
         measured = frozenset(state.measured_names)
         if (measured, self.device) not in self._spaces:
             self._spaces = {(measured, self.device): self._inputs(self.pool, measured, self.device)}
         space, hints = self._spaces[measured, self.device]
-        strategy.check_size(len(self.pool), space.features.shape[1], most)
+        strategy.check_size(len(self.pool), space.features.shape[1], measurements=measurements)
         problem = replace(problem_of(state, self.pool, space, hints), typical=self._typical)
         return problem.without(self._barred)
 
     def _model_of(self, state: State, number: int) -> FittedModel:
-        """That of any property, whatever part it plays."""
+        """Fit a model of any property, whether or not a goal or limit is on it."""
         problem = self.problem(state)
         outcome = outcome_of(state, self.pool, number, self.device)
         return fit_outcome(problem, outcome, self.surrogate(state), _generator(state))
 
-    def _groups(self, name: str) -> Tensor:
-        cells = self.pool.cells(name)
-        words = self.pool.word_keys(name, [cell for cell in set(cells) if isinstance(cell, str)])
-        codes: dict[object, int] = {}
-        keys = (words[cell] if isinstance(cell, str) else cell for cell in cells)
-        return as_rows((codes.setdefault(key, len(codes)) for key in keys), self.device)
+    def _groups(self, setting: str) -> Tensor:
+        """Return a number for each candidate, which is the same where the setting's value is."""
+        cells = self.pool.cells(setting)
+        words = [cell for cell in set(cells) if isinstance(cell, str)]
+        word_keys = self.pool.word_keys(setting, words)
+        numbers: dict[object, int] = {}
+        groups = []
+        for cell in cells:
+            key = word_keys[cell] if isinstance(cell, str) else cell
+            groups.append(numbers.setdefault(key, len(numbers)))
+        return as_rows(groups, self.device)
 
     def _favoured(self, problem: Problem, like: str, count: int) -> list[int]:
-        """The rows that would be best if the property were that prediction."""
+        """Return the rows that would be best if the property were the prediction `like`."""
         values = torch.tensor(predictions_in(self.pool)[like.removeprefix("-")], device=self.device)
         losses = problem.goal.losses(values).clamp(max=torch.finfo(values.dtype).max)
         return lowest(-losses if like.startswith("-") else losses, problem.available, count)
 
 
 def prediction_columns(state: State, prediction: Prediction | None, count: int) -> Columns:
-    """What is predicted of `count` candidates, in the user's units; NaN where nothing is."""
-    numbers = [*dict(state.settings.others), *(number for _, number in state.limits)]
-    others = dict.fromkeys(map(state.name, numbers))
+    """Return what is predicted of `count` candidates, in the user's units; NaN where nothing is."""
+    further_goals = [number for number, _ in state.settings.others]
+    limited = [number for _, number in state.limits]
+    others = dict.fromkeys(map(state.name, further_goals + limited))
     keys = ["mean", "sd", "low", "high", "chance"]
     if state.failures:
         keys.append(SUCCESS)
-    keys += [f"{name}_{key}" for name in others for key in _OF_OTHERS]
-    found = {}
+    keys += [f"{name}_{key}" for name in others for key in _OTHER_COLUMNS]
+    predicted = {}
     if prediction is not None:
-        found["chance"] = prediction.chance
+        predicted["chance"] = prediction.chance
         if prediction.success is not None:
-            found[SUCCESS] = prediction.success
+            predicted[SUCCESS] = prediction.success
         for name, forecast in prediction.forecasts.items():
             summary = forecast.summary()
-            found |= {f"{name}_{key}": summary[key] for key in _OF_OTHERS if name in others}
+            if name in others:
+                predicted |= {f"{name}_{key}": summary[key] for key in _OTHER_COLUMNS}
             if name == state.name():
-                found |= summary
-    arrays = _as_arrays(found)
+                predicted |= summary
+    arrays = _as_arrays(predicted)
     return {key: arrays[key] if key in arrays else np.full(count, np.nan) for key in keys}
 
 
-def _own_method(state: State) -> BayesOpt:
+def _estimates_of_imprecise_values(state: State, models: Models) -> dict[str, float]:
+    """Return the model's estimate of each goal's values that have error bars, by "NUMBER ROW"."""
+    estimates = {}
+    for number in state.goals:
+        rows = [row for row, result in state.results(number).items() if result.sd]
+        if rows:
+            values = models.fitted[state.name(number)].values(models.problem.tensor(rows))
+            for row, value in zip(rows, values.tolist(), strict=True):
+                estimates[f"{number} {row}"] = value
+    return estimates
+
+
+def _bayes_opt_of(state: State) -> BayesOpt:
+    """Return the campaign's method, and refuse one that has no model."""
     strategy = state.settings.strategy
     method = method_of(strategy)
     if isinstance(method, AbsentMethod):
-        method()
+        method()  # raises the error that asks for the user's object
     if not isinstance(method, BayesOpt):
         raise InputError(f"the method {strategy.label} has no model; use auto or a BayesOpt")
     return method
@@ -268,7 +288,7 @@ def _warn_if_absent(state: State) -> None:
 
 
 def _generator(state: State) -> torch.Generator:
-    """On the CPU, so that a campaign sees the same numbers on every device."""
+    """Return a generator on the CPU, so that a campaign draws the same numbers on every device."""
     return torch.Generator("cpu").manual_seed(state.seed)
 
 

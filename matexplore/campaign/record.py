@@ -19,31 +19,41 @@ Numbered = tuple[Measurement, int]  # with the number of its property
 def results(
     ledger: Ledger, stored: StoredPool, measurements: list[Measurement], correct: bool = False
 ) -> None:
-    """With `correct`, each supersedes an earlier result. A cheap label's value goes to the pool."""
+    """Record the measurements. With `correct`, each supersedes an earlier result.
+
+    The value of a cheap label goes to the pool instead.
+    """
     measurements, _ = less_cheap_labels(ledger, stored, measurements)
     _check_named(ledger, measurements)
-    held: dict[int, list[Observation]] = {}
-    for entry in ledger.current() if correct else []:
-        held.setdefault(entry.row, []).append(entry)
-    for measurement, number in entries(ledger, measurements):
-        if correct:
-            earlier = held.get(ledger.row_of(measurement.id), [])
-            wrong = _to_correct(measurement, number, earlier)
-            earlier.remove(wrong)
-            amend(ledger, wrong, measurement, number)
-        else:
+    if correct:
+        _correct(ledger, measurements)
+    else:
+        for measurement, number in entries(ledger, measurements):
             ledger.observe(measurement, number)
     ledger.settle()
     stored.reconsider(ledger, [measurement.property for measurement in measurements])
 
 
+def _correct(ledger: Ledger, measurements: list[Measurement]) -> None:
+    """Let each measurement supersede a different earlier result of its candidate."""
+    by_row: dict[int, list[Observation]] = {}
+    for entry in ledger.current():
+        by_row.setdefault(entry.row, []).append(entry)
+    for measurement, number in entries(ledger, measurements):
+        earlier = by_row.get(ledger.row_of(measurement.id), [])
+        wrong = _to_correct(measurement, number, earlier)
+        earlier.remove(wrong)
+        amend(ledger, wrong, measurement, number)
+
+
 def _check_named(ledger: Ledger, measurements: list[Measurement]) -> None:
-    """A bare number is for the goal, unless it could as well be for something else."""
+    """Refuse a number without a property, if it could be for another as well as the goal's."""
     names = ledger.properties()
     first, *others = ledger.asked()
     cheaper = {name: number for name, number in ledger.waiting() if number != first}
-    for row in (row for row in measurements if row.property is None and row.value is not None):
-        if others or row.id in cheaper:
+    for row in measurements:
+        is_bare_number = row.property is None and row.value is not None
+        if is_bare_number and (others or row.id in cheaper):
             other = cheaper.get(row.id) or others[0]
             raise InputError(
                 f"is the value of {row.id!r} its {names[first]} or its {names[other]}? "
@@ -52,38 +62,45 @@ def _check_named(ledger: Ledger, measurements: list[Measurement]) -> None:
 
 
 def warn_of_far_values(state: State, after: int) -> None:
-    """Among the observations whose number is above `after`."""
-    for entry in (entry for entry in state.far_out() if entry.number > after):
-        message = "%r is worth repeating: its %s of %g lies far from the other values; "
-        message += "if it is a slip, mend it with --correct"
-        log.warning(message, entry.id, state.name(entry.property), entry.value)
+    """Warn of each outlier among the observations whose number is above `after`."""
+    message = "%r is worth repeating: its %s of %g lies far from the other values; "
+    message += "if it is a slip, mend it with --correct"
+    for entry in state.far_out():
+        if entry.number > after:
+            log.warning(message, entry.id, state.name(entry.property), entry.value)
 
 
 def amend(ledger: Ledger, wrong: Observation, right: Measurement, number: int) -> int:
-    """A corrected value keeps its sd, note and date, unless `right` brings its own."""
+    """Supersede `wrong` by `right`, of the property `number`. Return the new observation's number.
+
+    A corrected value keeps its sd, note and date, unless `right` brings its own.
+    """
     if wrong.value is not None and right.value is not None:
         sd = wrong.sd if right.sd is None else right.sd
         right = replace(right, sd=sd, note=right.note or wrong.note, date=right.date or wrong.date)
-    return ledger.observe(right, number, wrong.number)
+    return ledger.observe(right, number, supersedes=wrong.number)
 
 
 def retract(ledger: Ledger, name: str, value: object, property_name: str | None) -> Observation:
-    """The latest result of the id that has this value and property, where those are given."""
+    """Retract and return the id's latest result that has this value and property, if given."""
     row = ledger.row_of(name)
-    found = [entry for entry in ledger.current() if entry.row == row]
+    matches = [entry for entry in ledger.current() if entry.row == row]
     if property_name is not None:
-        found = [entry for entry in found if entry.property == ledger.find_property(property_name)]
+        matches = [
+            entry for entry in matches if entry.property == ledger.find_property(property_name)
+        ]
     if value is not None:
         wanted = Measurement.of(name, value)
         result = wanted.value, wanted.bound, wanted.status
-        found = [e for e in found if (e.value, e.bound, e.status) == result]
-    if not found:
+        matches = [e for e in matches if (e.value, e.bound, e.status) == result]
+    if not matches:
         raise InputError(f"{name!r} has no such result; export lists those that it has")
-    ledger.retract(found[-1].number)
-    return found[-1]
+    ledger.retract(matches[-1].number)
+    return matches[-1]
 
 
 def entries(ledger: Ledger, measurements: list[Measurement]) -> list[Numbered]:
+    """Pair each measurement with the number of its property, which is added if it is new."""
     names = dict.fromkeys(measurement.property for measurement in measurements)
     numbers = {name: property_number(ledger, name, is_alone=len(names) == 1) for name in names}
     numbers[None] = ledger.asked()[0]
@@ -91,7 +108,11 @@ def entries(ledger: Ledger, measurements: list[Measurement]) -> list[Numbered]:
 
 
 def property_number(ledger: Ledger, name: str | None, *, is_alone: bool = True) -> int:
-    """None is the goal's property. A new name is a new property, or the goal's if that has none."""
+    """Return the number of the property `name`, where None means the goal's.
+
+    A new name is added as a property. But while the goal's property has neither a name nor results,
+    it takes the new name, provided that this `is_alone`, with no other name given beside it.
+    """
     main = ledger.settings().property
     properties = ledger.properties()
     if name is None:
@@ -111,9 +132,18 @@ def property_number(ledger: Ledger, name: str | None, *, is_alone: bool = True) 
 
 
 def _to_correct(right: Measurement, number: int, results: list[Observation]) -> Observation:
-    """A value corrects the latest value; else "impossible" goes first, and then the latest."""
-    own = [entry for entry in results if entry.property == number]
-    values = [entry for entry in own if entry.value is not None and right.value is not None]
-    if found := values or [entry for entry in results if entry.status == IMPOSSIBLE] or own:
-        return found[-1]
+    """Return the one of a candidate's `results` that `right` supersedes.
+
+    A value corrects the property's latest value. Failing that it is the latest "impossible", and
+    else the property's latest result.
+    """
+    of_property = [entry for entry in results if entry.property == number]
+    values = [entry for entry in of_property if entry.value is not None]
+    impossible = [entry for entry in results if entry.status == IMPOSSIBLE]
+    if values and right.value is not None:
+        return values[-1]
+    if impossible:
+        return impossible[-1]
+    if of_property:
+        return of_property[-1]
     raise InputError(f"{right.id!r} has no value to correct; record one")

@@ -17,8 +17,10 @@ from matexplore.tables.table import Table
 log = logging.getLogger(__name__)
 
 Treatment = Literal["corrections", "replicates"]
-Key = Callable[[Measurement | Observation, int], Hashable]
+Key = Callable[[Measurement | Observation, int], Hashable]  # given the number of its property too
 Fits = Callable[[Measurement, Observation], bool]
+
+_MOST_WARNINGS = 3  # of values that a sheet no longer holds
 
 
 class Imported(NamedTuple):
@@ -29,115 +31,193 @@ class Imported(NamedTuple):
 def import_sheet(
     ledger: Ledger, measurements: list[Measurement], table: Table, treat_as: Treatment | None
 ) -> Imported:
-    """Add the rows that are new. Where a row may or may not be, `treat_as` must say.
-
-    An observation is the sheet's own if a file of this name brought it; for replicates, one in a
-    folder of this name too. The sheet is familiar if
-    it repeats an observation exactly, as a grown or renamed copy does.
-    """
+    """Add the rows that are new. Where a row may or may not be, `treat_as` must say."""
     if treat_as not in (None, *get_args(Treatment)):
         raise InputError(f"cannot treat rows as {treat_as!r}, only as {get_args(Treatment)}")
-    sheet = entries(ledger, measurements)
-    path = table.path
-    names = [path.name, table.worksheet, path.absolute().parent.name] if path else []
-    keeps_all = treat_as == "replicates"
-    corrects = treat_as == "corrections"
-    own = ledger.imported_from(*names[: 3 if keeps_all else 2]) if names else set()
-    history = [entry for entry in ledger.history() if not keeps_all or entry.number in own]
-    # A value that the sheet itself has corrected may come back; one corrected by hand may not.
-    outdated = {entry.supersedes for entry in history if entry.number in own}
-    history = [entry for entry in history if entry.number not in outdated or entry.value is None]
-    history.sort(key=lambda entry: entry.number not in own)
+    return _SheetImport(ledger, entries(ledger, measurements), table, treat_as).run()
 
-    def is_repeat(row: Measurement, old: Observation) -> bool:
-        is_bare = old.number in own and row.sd in (None, old.sd) and row.note in ("", old.note)
-        is_alike = is_bare or (row.sd, row.note) == (old.sd, old.note)
-        return is_alike and not dates_differ(row.date, old.date)
 
-    failed_anew = _failed_anew(ledger, sheet, history, own)
-    anew = {id(row) for row, _ in failed_anew}
-    same, fresh, left = _paired([e for e in sheet if id(e[0]) not in anew], history, _whole)
-    repeats, fresh, left = _paired(fresh, left, _result, is_repeat)
-    # Without its date, an old result would pass for every later replicate too.
-    ledger.note_dates(
-        {old.number: row.date for (row, _), old in repeats if row.date and not old.date}
-    )
-    is_familiar = bool(same or repeats)
+class _SheetImport:
+    """One import of a sheet. Each step pairs some of its rows with earlier observations.
 
-    def may_be_redescribed(row: Measurement, old: Observation) -> bool:
-        return old.number in own or is_familiar or not _contradicts(row, old)
+    An observation is the sheet's *own* if a file of this name brought it; for replicates, one in a
+    folder of this name too. The sheet is *familiar* if it repeats an observation exactly, as a
+    grown or renamed copy does.
+    """
 
-    def may_be_corrected(row: Measurement, old: Observation) -> bool:
-        is_listed = old.number in own or is_familiar or (corrects and not own)
-        is_one_run = corrects or not dates_differ(row.date, old.date)
-        return old.value is not None and is_listed and is_one_run
+    def __init__(
+        self, ledger: Ledger, sheet: list[Numbered], table: Table, treat_as: Treatment | None
+    ) -> None:
+        self._ledger = ledger
+        self._sheet = sheet
+        self._table = table
+        self._as_replicates = treat_as == "replicates"
+        self._as_corrections = treat_as == "corrections"
+        self._own = self._own_observations()
+        self._is_familiar = False
+        # What the steps so far have left unpaired.
+        self._rows = sheet
+        self._observations = self._comparable_history()
 
-    edited, fresh, left = _paired(fresh, _current(ledger, left), _result, may_be_redescribed)
-    changed, fresh, left = _paired(fresh, [] if keeps_all else left, _cell, may_be_corrected)
-    for entry, old in edited:
-        # A sheet's own row is amended, unless all rows differ: then it may be a namesake.
-        is_plain = not _contradicts(entry[0], old) or (is_familiar and not keeps_all)
-        if corrects or (old.number in own and is_plain):
-            changed.append((entry, old))
-        elif keeps_all:
-            fresh.append(entry)
-        else:
-            raise _doubt(entry[0], old, "is recorded with another date, note or sd", own)
-    for (row, number), old in [] if corrects else changed:
-        if _result(row, number) != _result(old, old.property):
-            now = spelled(row.value, row.bound, row.status)
-            raise _doubt(row, old, f"is now {now}", own)
-    added = [amend(ledger, old, *new) for new, old in changed]
-    if corrects:  # a row whose id or settings were corrected still has its value
-        vanished = [old for old in left if old.number in own and old.value is not None]
-        moved, _, left = _paired(fresh, vanished, _value)
+    def run(self) -> Imported:
+        new_failures = self._set_new_failures_aside()
+        self._skip_repeats()
+        added = self._amend_changed_rows()
+        if self._as_corrections:
+            self._retract_moved_values()
+        self._rows += new_failures
+        added += self._add_remaining_rows()
+        if path := self._table.path:
+            name = f"{path.name}/{self._table.worksheet}/{path.absolute().parent.name}"
+            self._ledger.note_import(name, added)
+        self._ledger.settle()
+        if self._is_familiar and self._rows:
+            self._warn_of_vanished_values()
+        if not (self._own and added):
+            _warn_of_repeated_failures(self._ledger, self._sheet)
+        return Imported(added=len(added), skipped=len(self._sheet) - len(added))
+
+    def _own_observations(self) -> set[int]:
+        path = self._table.path
+        if path is None:
+            return set()
+        if self._as_replicates:
+            folder = path.absolute().parent.name
+            return self._ledger.imported_from(path.name, self._table.worksheet, folder)
+        return self._ledger.imported_from(path.name, self._table.worksheet)
+
+    def _comparable_history(self) -> list[Observation]:
+        """Return the observations that a row may repeat, with the sheet's own first."""
+        history = self._ledger.history()
+        if self._as_replicates:
+            history = [entry for entry in history if entry.number in self._own]
+        # A value that the sheet itself has corrected may come back; one corrected by hand may not.
+        outdated = {entry.supersedes for entry in history if entry.number in self._own}
+        kept = [entry for entry in history if entry.number not in outdated or entry.value is None]
+        return sorted(kept, key=lambda entry: entry.number not in self._own)
+
+    def _set_new_failures_aside(self) -> list[Numbered]:
+        """Keep the new failures of pending candidates from being paired with earlier ones."""
+        failures = _new_failures(self._ledger, self._sheet, self._observations, self._own)
+        identities = {id(row) for row, _ in failures}  # equal rows may stand twice in a sheet
+        self._rows = [(row, number) for row, number in self._rows if id(row) not in identities]
+        return failures
+
+    def _skip_repeats(self) -> None:
+        identical = self._pair(_whole_row)
+        repeats = self._pair(_result, self._is_repeat)
+        # Without its date, an old result would pass for every later replicate too.
+        dates = {old.number: row.date for (row, _), old in repeats if row.date and not old.date}
+        self._ledger.note_dates(dates)
+        self._is_familiar = bool(identical or repeats)
+
+    def _amend_changed_rows(self) -> list[int]:
+        """Supersede the observations whose rows have changed. Return the new ones' numbers."""
+        self._observations = _current(self._ledger, self._observations)
+        redescribed = self._pair(_result, self._may_be_redescribed)
+        if self._as_replicates:
+            self._observations = []  # another value is then a replicate, and corrects nothing
+        changed = self._pair(_cell, self._may_be_corrected)
+        for (row, number), old in redescribed:
+            if self._may_amend_description(row, old):
+                changed.append(((row, number), old))
+            elif self._as_replicates:
+                self._rows.append((row, number))
+            else:
+                raise self._ambiguity(row, old, "is recorded with another date, note or sd")
+        if not self._as_corrections:
+            for (row, number), old in changed:
+                if _result(row, number) != _result(old, old.property):
+                    now = spelled(row.value, row.bound, row.status)
+                    raise self._ambiguity(row, old, f"is now {now}")
+        return [amend(self._ledger, old, row, number) for (row, number), old in changed]
+
+    def _retract_moved_values(self) -> None:
+        """Retract a value whose row now names another candidate, by its id or its settings."""
+        moved, _, self._observations = _paired(self._rows, self._vanished_values(), _value)
         for _, old in moved:
-            ledger.retract(old.number)
+            self._ledger.retract(old.number)
             message = "%s: retracted %r = %s, which is now another candidate's"
-            log.info(message, table.origin, old.id, spelled(old.value, old.bound, old.status))
-    fresh += failed_anew
-    order = {id(row): place for place, (row, _) in enumerate(sheet)}
-    added += [ledger.observe(*entry) for entry in sorted(fresh, key=lambda e: order[id(e[0])])]
-    if names:
-        ledger.note_import("/".join(names), added)
-    ledger.settle()
-    gone = [e for e in left if e.number in own and e.value is not None and is_familiar and fresh]
-    for old in gone[:3]:
-        message = "%s no longer holds %r = %s, which stays recorded; retract it if it was a slip"
-        log.warning(message, table.origin, old.id, spelled(old.value, old.bound))
-    if not (own and added):
-        _warn_of_repeated_failures(ledger, sheet)
-    return Imported(len(added), len(sheet) - len(added))
+            log.info(message, self._table.origin, old.id, spelled(old.value, old.bound, old.status))
+
+    def _add_remaining_rows(self) -> list[int]:
+        """Record the unpaired rows in the sheet's order. Return the new observations' numbers."""
+        places = {id(row): place for place, (row, _) in enumerate(self._sheet)}
+        in_order = sorted(self._rows, key=lambda numbered: places[id(numbered[0])])
+        return [self._ledger.observe(row, number) for row, number in in_order]
+
+    def _warn_of_vanished_values(self) -> None:
+        for old in self._vanished_values()[:_MOST_WARNINGS]:
+            message = "%s no longer holds %r = %s, which stays recorded; "
+            message += "retract it if it was a slip"
+            log.warning(message, self._table.origin, old.id, spelled(old.value, old.bound))
+
+    def _vanished_values(self) -> list[Observation]:
+        """Return the sheet's own values that none of its rows has been paired with."""
+        own = [old for old in self._observations if old.number in self._own]
+        return [old for old in own if old.value is not None]
+
+    def _pair(self, key: Key, fits: Fits | None = None) -> list[tuple[Numbered, Observation]]:
+        """Take the pairs that `_paired` finds out of the unpaired rows and observations."""
+        pairs, self._rows, self._observations = _paired(self._rows, self._observations, key, fits)
+        return pairs
+
+    def _is_repeat(self, row: Measurement, old: Observation) -> bool:
+        """Whether a row with an observation's result says nothing else that is new."""
+        adds_nothing = row.sd in (None, old.sd) and row.note in ("", old.note)
+        is_alike = (row.sd, row.note) == (old.sd, old.note)
+        is_same_run = is_alike or (old.number in self._own and adds_nothing)
+        return is_same_run and not dates_differ(row.date, old.date)
+
+    def _may_be_redescribed(self, row: Measurement, old: Observation) -> bool:
+        """Whether a row with an observation's result may be it, with another date, note or sd."""
+        return old.number in self._own or self._is_familiar or not _contradicts(row, old)
+
+    def _may_amend_description(self, row: Measurement, old: Observation) -> bool:
+        """A sheet's own row is amended, unless all rows differ: the file may only share a name."""
+        if self._as_corrections:
+            return True
+        is_same_file = self._is_familiar and not self._as_replicates
+        return old.number in self._own and (is_same_file or not _contradicts(row, old))
+
+    def _may_be_corrected(self, row: Measurement, old: Observation) -> bool:
+        """Whether a row of an observation's candidate and property may correct its value."""
+        is_new_file_of_corrections = self._as_corrections and not self._own
+        is_covered = old.number in self._own or self._is_familiar or is_new_file_of_corrections
+        is_same_run = self._as_corrections or not dates_differ(row.date, old.date)
+        return old.value is not None and is_covered and is_same_run
+
+    def _ambiguity(self, row: Measurement, old: Observation, change: str) -> InputError:
+        """Return the error for a row that may be a correction as well as a replicate."""
+        before = spelled(old.value, old.bound, old.status)
+        whole = "" if old.number in self._own else " to add every one of its rows"
+        return InputError(
+            f"{row.origin}: {row.id!r} was {before} and {change}; "
+            f"import the table --as corrections, or --as replicates{whole}"
+        )
 
 
-def _failed_anew(
+def _new_failures(
     ledger: Ledger, sheet: list[Numbered], history: list[Observation], own: set[int]
 ) -> list[Numbered]:
-    """The failures of pending candidates, which may well have failed once before.
+    """Return the rows that report a pending candidate's failure, which may not be its first.
 
     In a copy of an earlier sheet, grown or not, such a row may be the earlier failure instead.
     """
     pending = {entry.id for entry in ledger.suggestions() if entry.state == "pending"}
-    failures = [entry for entry in sheet if entry[0].status == FAILED and entry[0].id in pending]
+    failures = [(row, n) for row, n in sheet if row.status == FAILED and row.id in pending]
     if not failures:
         return []
     repeated, _, missing = _paired(sheet, history, _result)
-    has_other_results = any(entry not in failures for entry, _ in repeated)
-    has_all_its_own = own and not any(entry.number in own for entry in missing)
-    return [] if has_other_results or has_all_its_own else failures
+    repeats_other_results = any(entry not in failures for entry, _ in repeated)
+    repeats_all_its_own = own and not any(entry.number in own for entry in missing)
+    return [] if repeats_other_results or repeats_all_its_own else failures
 
 
 def _contradicts(row: Measurement, old: Observation) -> bool:
+    """Whether both have a note, or both a date, and those differ."""
     notes_differ = bool(row.note and old.note) and row.note != old.note
     return notes_differ or dates_differ(row.date, old.date)
-
-
-def _doubt(row: Measurement, old: Observation, change: str, own: set[int]) -> InputError:
-    whole = "" if old.number in own else " to add every one of its rows"
-    return InputError(
-        f"{row.origin}: {row.id!r} was {spelled(old.value, old.bound, old.status)} and {change}; "
-        f"import the table --as corrections, or --as replicates{whole}"
-    )
 
 
 def import_trials(
@@ -146,7 +226,7 @@ def import_trials(
     exported: Mapping[str, Collection[int]],
     prefix: str,
 ) -> Imported:
-    """Each measurement's `origin` names its trial, and begins with `prefix`.
+    """Add the results of Ax trials. Each one's `origin` names its trial, and begins with `prefix`.
 
     A trial owns the observations that have its name as their note, or that were `exported` to it.
     Its new value supersedes its old one. A result that was also recorded by hand counts once.
@@ -158,57 +238,75 @@ def import_trials(
             return entry.origin
         return owners.get(entry.number, entry.note)
 
+    def trial_and_result(entry: Measurement | Observation, number: int) -> Hashable:
+        return trial(entry), _result(entry, number), entry.sd or None
+
+    def trial_and_cell(entry: Measurement | Observation, number: int) -> Hashable:
+        return trial(entry), _cell(entry, number)
+
     rows = entries(ledger, measurements)
-    history = ledger.history()
-    _, fresh, left = _paired(rows, history, lambda e, n: (trial(e), _result(e, n), e.sd or None))
-    changed, fresh, _ = _paired(fresh, _current(ledger, left), lambda e, n: (trial(e), _cell(e, n)))
-    _, fresh, _ = _paired(fresh, [e for e in left if not trial(e).startswith(prefix)], _result)
+    _, new_rows, unpaired = _paired(rows, ledger.history(), trial_and_result)
+    changed, new_rows, _ = _paired(new_rows, _current(ledger, unpaired), trial_and_cell)
+    recorded_by_hand = [entry for entry in unpaired if not trial(entry).startswith(prefix)]
+    _, new_rows, _ = _paired(new_rows, recorded_by_hand, _result)
     for (row, number), wrong in changed:
-        ledger.observe(replace(row, note=row.origin), number, wrong.number)
-    for entry in fresh:
-        ledger.observe(*entry)
+        ledger.observe(replace(row, note=row.origin), number, supersedes=wrong.number)
+    for row, number in new_rows:
+        ledger.observe(row, number)
     ledger.settle()
-    return Imported(added := len(changed) + len(fresh), len(rows) - added)
+    added = len(changed) + len(new_rows)
+    return Imported(added, skipped=len(rows) - added)
 
 
 def _paired(
-    rows: list[Numbered], held: list[Observation], key: Key, fits: Fits = lambda row, old: True
+    rows: list[Numbered], observations: list[Observation], key: Key, fits: Fits | None = None
 ) -> tuple[list[tuple[Numbered, Observation]], list[Numbered], list[Observation]]:
-    """Rows and observations that have equal keys and fit, paired in order; and the rest of each."""
-    waiting = defaultdict(list)
-    for entry in held:
-        waiting[key(entry, entry.property)].append(entry)
+    """Pair each row with the first free observation that has an equal key, and that `fits` it.
+
+    Returns the pairs, the rows that are left, and the observations that are left.
+    """
+    by_key = defaultdict(list)
+    for entry in observations:
+        by_key[key(entry, entry.property)].append(entry)
     pairs = []
-    left = []
-    for row in rows:
-        alike = waiting.get(key(*row), [])
-        if (found := next((n for n, old in enumerate(alike) if fits(row[0], old)), None)) is None:
-            left.append(row)
+    rows_left = []
+    for row, number in rows:
+        alike = by_key.get(key(row, number), [])
+        for place, old in enumerate(alike):
+            if fits is None or fits(row, old):
+                pairs.append(((row, number), alike.pop(place)))
+                break
         else:
-            pairs.append((row, alike.pop(found)))
+            rows_left.append((row, number))
     used = {entry.number for _, entry in pairs}
-    return pairs, left, [entry for entry in held if entry.number not in used]
+    return pairs, rows_left, [entry for entry in observations if entry.number not in used]
 
 
 def _current(ledger: Ledger, observations: Iterable[Observation]) -> list[Observation]:
+    """Return those of the observations that are neither superseded nor retracted."""
     numbers = {entry.number for entry in ledger.current()}
     return [entry for entry in observations if entry.number in numbers]
 
 
 def _cell(entry: Measurement | Observation, number: int) -> Hashable:
+    """The key of a candidate and a property, whatever the value."""
     return entry.id, number
 
 
 def _result(entry: Measurement | Observation, number: int) -> Hashable:
-    # A run fails as a whole, whatever the goal's property was at the time.
-    return entry.id, entry.status if entry.value is None else (number, entry.bound, entry.value)
+    """The key of a candidate's result: a property's value, or how its run ended."""
+    if entry.value is None:  # a run fails as a whole, whatever the goal's property was at the time
+        return entry.id, entry.status
+    return entry.id, (number, entry.bound, entry.value)
 
 
 def _value(entry: Measurement | Observation, number: int) -> Hashable:
+    """The key of a property's value, whatever the candidate."""
     return number, entry.bound, entry.value
 
 
-def _whole(entry: Measurement | Observation, number: int) -> Hashable:
+def _whole_row(entry: Measurement | Observation, number: int) -> Hashable:
+    """The key of a result with its sd, note and date."""
     return _result(entry, number), entry.sd, entry.note, entry.date
 
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 import logging
 import os
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -47,22 +47,28 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 _IDS = "\0related"  # no id or column of the user's begins so
+_SAMPLE = 101  # points of a search space, which give a setting's typical value
+_SHOWN = 10  # columns in a message
 
 Featurize = Callable[[Mapping[str, Any]], Pool]  # from structures by id
 
 
 def name_of(source: object, taken: Sequence[str]) -> str:
-    """A file's, with its folder's, since every year may have its results.csv."""
+    """Return a source's default name: FOLDER/FILE/WORKSHEET, or "related N" if it has no file.
+
+    The folder is there, unless it is the current one, since every year may have its results.csv.
+    """
     path = source if isinstance(source, str | os.PathLike) else getattr(source, "path", None)
     if not isinstance(path, str | os.PathLike):
         return f"related {len(taken) + 1}"
-    folder = "" if Path(path).resolve().parent == Path.cwd() else Path(path).resolve().parent.name
+    parent = Path(path).resolve().parent
+    folder = "" if parent == Path.cwd() else parent.name
     worksheet = source.worksheet if isinstance(source, Table) else ""
     return "/".join(filter(None, [folder, Path(path).name, worksheet]))
 
 
 def results_of(source: Any, campaign: Campaign) -> list[RelatedResult]:
-    """From another campaign, its file or a table, for the properties of `campaign`."""
+    """Read the results for the properties of `campaign` from another one, its file or a table."""
     if isinstance(source, str | os.PathLike) and is_database(Path(source)):
         if campaign.path is not None and campaign.path.samefile(source):
             raise InputError(f"{source}: a campaign cannot be related to itself")
@@ -75,7 +81,7 @@ def results_of(source: Any, campaign: Campaign) -> list[RelatedResult]:
 
 
 def _from_table(ledger: Ledger, pool: Pool, table: Table) -> list[RelatedResult]:
-    """Columns named like the campaign's properties are read; or else its one column of values."""
+    """Read the columns named like the campaign's properties, or else the one column of values."""
     table = table.without(predicted_columns(table))
     names = ledger.measured_names()
     with held_back("schema", is_dropped=True):
@@ -84,18 +90,18 @@ def _from_table(ledger: Ledger, pool: Pool, table: Table) -> list[RelatedResult]
         if table.find("property") and table.find(UNNAMED):  # an export
             stated = dict.fromkeys(table.text(table.find("property") or ""))
             shared = [name for name in names if find(stated, name)]
-            main, *others = [*shared, *(name for name in stated if not find(shared, name))]
+            main, *others = shared + [name for name in stated if not find(shared, name)]
         else:
             main, *others = shared or [_only_values(table, keys)]
         sheet = sheet_of(table, keys.id, main, others, keys.apart)
     goal = ledger.properties()[ledger.asked()[0]] or ""
     if goal and not shared:
         _announce_stand_in(table.origin, main, is_reversed=False)
-    owners = {name: name for name in shared} or {main: goal}
+    our_names = {name: name for name in shared} or {main: goal}
     pairs = [
-        (row, replace(result, property=owners[result.property or main]))
+        (row, replace(result, property=our_names[result.property or main]))
         for row, result in zip(sheet.rows, sheet.measurements, strict=True)
-        if (result.property or main) in owners
+        if (result.property or main) in our_names
     ]
     candidates = _candidates(pool, table, keys, [row for row, _ in pairs])
     return _kept(table.origin, candidates, [result for _, result in pairs])
@@ -104,44 +110,59 @@ def _from_table(ledger: Ledger, pool: Pool, table: Table) -> list[RelatedResult]
 def _from_campaign(
     ours: State, pool: Pool, other: Campaign, featurize: Featurize
 ) -> list[RelatedResult]:
-    """Its results for our properties; or if it has none, those of its own goal.
-
-    They then count for our goal, and are negated if the two seek opposite extremes.
-    """
-    state = other.core.state()
-    theirs = other.pool
+    """Return another campaign's results for our properties, or else those of its own goal."""
+    theirs = other.core.state()
+    their_pool = other.pool
     origin = str(other.path or "the related campaign")
-    names = [name for n, name in ours.properties.items() if name and n not in ours.known_goals]
-    measured = filter(state.measured, state.properties)
-    owners = {number: name for number in measured if (name := find(names, state.name(number)))}
-    is_reversed = False
-    if not owners:
-        owners = {state.asked[0]: ours.properties[ours.asked[0]] or ""}
-        goals = {one.goals.get(one.asked[0]) for one in (ours, state)}
-        is_reversed = goals == {Maximize(), Minimize()}
-        _announce_stand_in(origin, state.properties[state.asked[0]], is_reversed)
-    entries = [entry for entry in state.current if entry.property in owners]
+    our_names, is_reversed = _matched_properties(ours, theirs, origin)
+    entries = [entry for entry in theirs.current if entry.property in our_names]
+    if not entries:
+        return _kept(origin, candidates=[], results=[])
     results = []
     for entry in entries:
         result = Measurement(
-            entry.id, entry.value, entry.sd, status=entry.status, bound=entry.bound
+            id=entry.id,
+            value=entry.value,
+            sd=entry.sd,
+            status=entry.status,
+            bound=entry.bound,
+            property=our_names[entry.property],
         )
-        result = replace(result, property=owners[entry.property])
         results.append(_negated(result) if is_reversed else result)
-    if not entries:
-        return _kept(origin, [], [])
     if pool.is_from_structures:
         crystals = {entry.id: other.structure(entry.id) for entry in entries}
         if all(crystal is not None for crystal in crystals.values()):
             described = featurize(crystals)
             features = dict(zip(described.ids, _features_of(described), strict=True))
             return _kept(origin, [features[entry.id] for entry in entries], results)
-    made = theirs.take(list(dict.fromkeys(entry.row for entry in entries)))
-    table = _as_table(origin, _identifying_columns(made, state.measured_names))
-    places = {name: place for place, name in enumerate(made.ids)}
-    keys = keys_in(pool.schema, table, [], set(pool.ids).__contains__)
-    candidates = _candidates(pool, table, keys, [places[entry.id] for entry in entries])
+    measured = their_pool.take(list(dict.fromkeys(entry.row for entry in entries)))
+    table = _as_table(origin, _identifying_columns(measured, theirs.measured_names))
+    places = {name: place for place, name in enumerate(measured.ids)}
+    keys = keys_in(pool.schema, table, values=[], is_id=set(pool.ids).__contains__)
+    candidates = _candidates(pool, table, keys, rows=[places[entry.id] for entry in entries])
     return _kept(origin, candidates, results)
+
+
+def _matched_properties(ours: State, theirs: State, origin: str) -> tuple[dict[int, str], bool]:
+    """Return our name for each of their properties that we read, and whether to negate them.
+
+    If no property is shared, their goal's counts for our goal. It is negated if the two goals seek
+    opposite extremes.
+    """
+    names = [name for n, name in ours.properties.items() if name and n not in ours.known_goals]
+    our_names = {}
+    for number in theirs.properties:
+        name = find(names, theirs.name(number))
+        if name and theirs.measured(number):
+            our_names[number] = name
+    if our_names:
+        return our_names, False
+    our_main = ours.asked[0]
+    their_main = theirs.asked[0]
+    goals = {ours.goals.get(our_main), theirs.goals.get(their_main)}
+    is_reversed = goals == {Maximize(), Minimize()}
+    _announce_stand_in(origin, theirs.properties[their_main], is_reversed)
+    return {their_main: ours.properties[our_main] or ""}, is_reversed
 
 
 def _announce_stand_in(origin: str, name: str | None, is_reversed: bool) -> None:
@@ -151,48 +172,52 @@ def _announce_stand_in(origin: str, name: str | None, is_reversed: bool) -> None
 
 
 def joined_with(pool: Pool, candidates: Sequence[Mapping[str, Any]]) -> tuple[Pool, list[int]]:
-    """The pool with these stored candidates after its own, and the row of each."""
-    rows = {name: row for row, name in enumerate(pool.ids)}
-    places = [rows[one["id"]] if "id" in one else -1 for one in candidates]
-    for kind in ("features", "settings"):
-        own = [place for place, one in enumerate(candidates) if kind in one]
-        if not own:
+    """Return the pool with these stored candidates after its own, and the row of each of them."""
+    pool_rows = {name: row for row, name in enumerate(pool.ids)}
+    rows = [pool_rows[candidate["id"]] if "id" in candidate else -1 for candidate in candidates]
+    for kind, as_pool in [("features", _pool_of_features), ("settings", _pool_of_settings)]:
+        places = [place for place, candidate in enumerate(candidates) if kind in candidate]
+        if not places:
             continue
-        ids = [f"{_IDS}{place}" for place in own]
-        stated = [candidates[place][kind] for place in own]
-        if kind == "features":
-            blocks = {
-                k: Block(b.names, np.array([one[k] for one in stated]))
-                for k, b in pool.blocks.items()
-            }
-            more = Pool(ids, blocks)
-        else:
-            table = _as_table("a related campaign", {_IDS: ids, **settings_of(pool, stated)})
-            like = pool.blocks, pool.featurizer
-            more = Pool(
-                **candidates_like(table, *like, id_column=_IDS, formula_column=_formula(pool))
-            )
-        for row, place in enumerate(own, start=len(pool)):
-            places[place] = row
+        ids = [f"{_IDS}{place}" for place in places]
+        more = as_pool(pool, ids, [candidates[place][kind] for place in places])
+        for row, place in enumerate(places, start=len(pool)):
+            rows[place] = row
         pool = joined(pool, more)
-    return pool, places
+    return pool, rows
+
+
+def _pool_of_features(like: Pool, ids: list[str], features: Sequence[Mapping[str, Any]]) -> Pool:
+    blocks = {}
+    for key, block in like.blocks.items():
+        blocks[key] = Block(block.names, np.array([candidate[key] for candidate in features]))
+    return Pool(ids, blocks)
+
+
+def _pool_of_settings(like: Pool, ids: list[str], settings: Sequence[Mapping[str, Any]]) -> Pool:
+    table = _as_table("a related campaign", {_IDS: ids, **settings_of(like, settings)})
+    parts = candidates_like(
+        table, like.blocks, like.featurizer, id_column=_IDS, formula_column=_formula(like)
+    )
+    return Pool(**parts)
 
 
 def settings_of(pool: Pool, stated: Sequence[Mapping[str, Datum]]) -> dict[str, list[Datum]]:
-    """Every column that the model reads. One that is not stated is as in a typical candidate.
+    """Return every column that the model reads, for candidates with these `stated` settings.
 
-    But a part is absent from a mixture whose other parts are stated.
+    A setting that is not stated is as in a typical candidate. But a part is absent from a mixture
+    whose other parts are stated.
     """
     for mixture in _mixtures(pool):
         absent = dict.fromkeys(mixture.parts, 0.0)
-        stated = [_with_parts(one, absent) for one in stated]
+        stated = [_with_parts(candidate, absent) for candidate in stated]
     columns = {}
     for name in _inputs(pool):
         is_number = pool.schema.roles.get(name, NUMBER) == NUMBER
-        cells = [one.get(name) for one in stated]
+        cells = [candidate.get(name) for candidate in stated]
         # A column's role may have changed since.
-        unfit = (cell is None or (is_number and isinstance(cell, str)) for cell in cells)
-        if any(gaps := list(unfit)):
+        gaps = [cell is None or (is_number and isinstance(cell, str)) for cell in cells]
+        if any(gaps):
             typical = _typical(pool, name, is_number)
             cells = [typical if is_gap else cell for cell, is_gap in zip(cells, gaps, strict=True)]
         columns[name] = cells
@@ -204,54 +229,58 @@ def _mixtures(pool: Pool) -> list[Mixture]:
 
 
 def _with_parts(stated: Mapping[str, Datum], absent: dict[str, float]) -> Mapping[str, Datum]:
+    """Return the settings with a mixture's unstated parts as 0, if any of its parts is stated."""
     given = {name: cell for name, cell in stated.items() if cell is not None}
     return stated if absent.keys().isdisjoint(given) else absent | given
 
 
 def _typical(pool: Pool, name: str, is_number: bool) -> Datum:
+    """Return a column's median or commonest word; for a part of a mixture, its mean."""
     if pool.space is not None:
-        cells = pool.space.sample(101)[name].tolist()
+        cells = pool.space.sample(_SAMPLE)[name].tolist()
         if any(name in mixture.parts for mixture in pool.space.mixtures):
             return float(np.mean(cells))  # since medians do not add up
     else:
         cells = pool.formulas if name == pool.schema.id else pool.cells(name)
-    return float(np.median(cells)) if is_number else Counter(cells).most_common(1)[0][0]
+    if is_number:
+        return float(np.median(cells))
+    ((commonest, _),) = Counter(cells).most_common(1)
+    return commonest
 
 
 def _inputs(pool: Pool) -> list[str]:
+    """Return the names of the pool's columns that the model reads."""
     numbers = pool.blocks[FEATURES].names if FEATURES in pool.blocks else ()
     return list(dict.fromkeys([*numbers, *pool.schema.named(*INPUT_ROLES)]))
 
 
 def _formula(pool: Pool) -> str | None:
+    """Return the name of the column of formulas, if the model reads it."""
     return pool.schema.formula if pool.schema.formula in pool.schema.named(FORMULA) else None
 
 
 def _only_values(table: Table, keys: Keys) -> str:
-    """Of several columns of numbers, those that do not vary describe the campaign as a whole."""
-    found = [c for c in value_columns(table) if c not in keys.apart and table.is_numeric(c)]
-    if len(found) > 1:
-        found = [column for column in found if len(set(table.columns[column])) > 1]
-    if len(found) != 1:
+    """Return the table's one column of results.
+
+    Of several columns of numbers, those that do not vary describe the campaign as a whole.
+    """
+    numeric = [c for c in value_columns(table) if c not in keys.apart and table.is_numeric(c)]
+    if len(numeric) > 1:
+        numeric = [column for column in numeric if len(set(table.columns[column])) > 1]
+    if len(numeric) != 1:
         raise InputError(
-            f"{table.origin}: cannot tell which of {listed(found or table.columns)} holds its "
+            f"{table.origin}: cannot tell which of {listed(numeric or table.columns)} holds its "
             "results; call that column as this campaign calls its property"
         )
-    return found[0]
+    return numeric[0]
 
 
 def _candidates(
     pool: Pool, table: Table, keys: Keys, rows: Sequence[int]
 ) -> list[dict[str, Any] | None]:
-    """What is stored of each row's candidate; None if nothing says which it is."""
+    """Return what is stored of each row's candidate: its settings or its id, or else None."""
     table, keys = as_in_pool(pool, table.take(rows), keys)
-    columns = dict(keys.settings)
-    if formula := _formula(pool):
-        gives_ids = pool.schema.id == formula
-        if source := keys.formula or (keys.id if gives_ids else None):
-            columns[formula] = source
-    parts = [part for one in _mixtures(pool) if columns.keys() & one.parts for part in one.parts]
-    lacking = [name for name in _inputs(pool) if name not in (*columns, *parts)]
+    columns = _columns_of_settings(pool, keys)
     if not columns:
         if keys.id is None and keys.formula is None:
             raise InputError(
@@ -260,34 +289,69 @@ def _candidates(
             )
         ids = named_in(pool, table, keys, range(len(table))) if len(pool) else [None] * len(rows)
         return [None if name is None else {"id": name} for name in ids]
-    if lacking:
-        message = "%s: lacks %s, so its results are taken to hold for every value of that"
-        log.warning(message, table.origin, listed(lacking[:10]))
-    stated: dict[str, Sequence[Datum]] = {}
-    for name, column in columns.items():
-        role = pool.schema.roles[name]
-        stated[name] = table.numbers(column) if role == NUMBER else table.words(column)
-        if role == FORMULA and (faults := list(unreadable_formulas(table, column).values())):
-            raise InputError(f"{faults[0]}; correct or delete the row")
-    settings = [
-        dict(zip(stated, cells, strict=True)) for cells in zip(*stated.values(), strict=True)
-    ]
+    _warn_of_lacking_settings(pool, table.origin, stated=columns.keys())
+    settings = _read_settings(pool, table, columns)
     if pool.space is not None:
         whole = settings_of(pool, settings)
         arrays = {name: np.array(cells) for name, cells in whole.items()}
         check_values(pool.space, arrays, may_fall_short=True)
-    return [{"settings": one} for one in settings]
+    return [{"settings": recipe} for recipe in settings]
+
+
+def _columns_of_settings(pool: Pool, keys: Keys) -> dict[str, str]:
+    """Return the table's column for each of the pool's settings that it has, and the formula."""
+    columns = dict(keys.settings)
+    if formula := _formula(pool):
+        ids_are_formulas = pool.schema.id == formula
+        if keys.formula:
+            columns[formula] = keys.formula
+        elif keys.id and ids_are_formulas:
+            columns[formula] = keys.id
+    return columns
+
+
+def _warn_of_lacking_settings(pool: Pool, origin: str, stated: Collection[str]) -> None:
+    covered = set(stated)
+    for mixture in _mixtures(pool):
+        if any(part in stated for part in mixture.parts):  # its other parts are then absent
+            covered.update(mixture.parts)
+    lacking = [name for name in _inputs(pool) if name not in covered]
+    if lacking:
+        message = "%s: lacks %s, so its results are taken to hold for every value of that"
+        log.warning(message, origin, listed(lacking[:_SHOWN]))
+
+
+def _read_settings(pool: Pool, table: Table, columns: Mapping[str, str]) -> list[dict[str, Datum]]:
+    """Return each row's settings, read from the table's `columns` by their roles in the pool."""
+    stated: dict[str, Sequence[Datum]] = {}
+    for name, column in columns.items():
+        role = pool.schema.roles[name]
+        stated[name] = table.numbers(column) if role == NUMBER else table.words(column)
+        if role == FORMULA:
+            faults = list(unreadable_formulas(table, column).values())
+            if faults:
+                raise InputError(f"{faults[0]}; correct or delete the row")
+    rows = zip(*stated.values(), strict=True)
+    return [dict(zip(stated, cells, strict=True)) for cells in rows]
 
 
 def _kept(
     origin: str, candidates: Sequence[dict[str, Any] | None], results: Sequence[Measurement]
 ) -> list[RelatedResult]:
+    """Return the results whose candidates are known, and refuse too few or too many."""
     kept = [
-        RelatedResult(candidate, one.property or "", one.value, one.sd, one.status, one.bound)
-        for candidate, one in zip(candidates, results, strict=True)
+        RelatedResult(
+            candidate,
+            property=result.property or "",
+            value=result.value,
+            sd=result.sd,
+            status=result.status,
+            bound=result.bound,
+        )
+        for candidate, result in zip(candidates, results, strict=True)
         if candidate is not None
     ]
-    count = sum(result.value is not None for result in kept)
+    count = sum(related.value is not None for related in kept)
     if len(kept) < len(results):
         message = "%s: passed over %d results whose ids are not in the pool"
         log.warning(message, origin, len(results) - len(kept))
@@ -305,19 +369,24 @@ def _negated(result: Measurement) -> Measurement:
 
 
 def _features_of(pool: Pool) -> list[dict[str, Any]]:
-    return [
-        {"features": {key: block.values[row].tolist() for key, block in pool.blocks.items()}}
-        for row in range(len(pool))
-    ]
+    """Return each candidate as it is stored: its features, by block."""
+    candidates = []
+    for row in range(len(pool)):
+        features = {key: block.values[row].tolist() for key, block in pool.blocks.items()}
+        candidates.append({"features": features})
+    return candidates
 
 
 def _identifying_columns(pool: Pool, measured: Sequence[str]) -> dict[str, Sequence[Datum]]:
-    own = pool.own_columns(measured)
-    names = [name for name in own if name in pool.schema.settings or name == "formula"]
+    """Return the columns that say which candidate is which: id, settings and formula."""
+    columns = pool.own_columns(measured)
+    names = [name for name in columns if name in pool.schema.settings or name == "formula"]
     formulas = {"formula": pool.formulas} if any(pool.formulas) else {}
-    return {"id": pool.ids, **{name: own[name] for name in names}, **formulas}
+    return {"id": pool.ids, **{name: columns[name] for name in names}, **formulas}
 
 
 def _as_table(origin: str, columns: Mapping[str, Sequence[Datum]]) -> Table:
-    cells = {name: as_column(held) for name, held in columns.items()}
-    return Table(origin, [0] * len(next(iter(cells.values()))), cells)
+    cells = {name: as_column(column) for name, column in columns.items()}
+    count = len(next(iter(cells.values())))
+    line_numbers = [0] * count  # it comes from no file
+    return Table(origin, line_numbers, cells)

@@ -25,26 +25,22 @@ class OwnParts:
 
 @dataclass(frozen=True)
 class Settings:
-    """`property` is the number of the goal's property; `limits` are on measured properties.
-
-    `like` names the prediction that guides the first picks, after a minus sign if it is reversed.
-    `others` holds any further goals, each after the number of its property. A candidate counts as
-    better than the best if it is so by `margin`.
-    """
+    """A campaign's goals, limits, filters and search method."""
 
     strategy: Strategy
     seed: int
-    property: int = 1
+    property: int = 1  # the number of the first goal's property
     limits: tuple[Condition, ...] = ()
     filters: Filters = field(default_factory=Filters)
-    like: str | None = None
-    others: tuple[tuple[int, Goal], ...] = ()
-    margin: float = 0.0
+    like: str | None = None  # the prediction that guides the first picks; "-NAME" reverses it
+    others: tuple[tuple[int, Goal], ...] = ()  # further goals, each after its property's number
+    margin: float = 0.0  # by which a candidate must beat the best to count as better
 
     def __post_init__(self) -> None:
         if not 0 <= self.margin < math.inf:
             raise InputError(f"the margin is a distance of 0 or more, not {self.margin}")
-        if not len(self.others) < len(self.goals) <= MAX_GOALS:
+        share_a_property = len(self.goals) <= len(self.others)
+        if share_a_property or len(self.goals) > MAX_GOALS:
             raise InputError(f"give up to {MAX_GOALS} goals, each on a property of its own")
         for _, goal in self.others:
             Strategy(goal)  # refuses what is no goal
@@ -57,29 +53,33 @@ class Settings:
 
     @builtins.property
     def goals(self) -> dict[int, Goal]:
-        """By the number of its property, the first goal first."""
+        """Every goal by the number of its property, with the first goal first."""
         return {self.property: self.strategy.goal, **dict(self.others)}
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any], goals: dict[int, Any], own: OwnParts) -> Self:
-        given = {str(goal): goal for goal in own.goals if not is_built_in(goal)}
-        found = ((number, goal_from_dict(held)) for number, held in goals.items())
-        (number, goal), *others = (
-            (n, given.get(g.label, g) if isinstance(g, AbsentGoal) else g) for n, g in found
-        )
+        """Rebuild stored settings, with the user's `own` objects in place of their labels."""
+        own_goals = {str(goal): goal for goal in own.goals if not is_built_in(goal)}
+        numbered_goals = []
+        for number, stored_goal in goals.items():
+            goal = goal_from_dict(stored_goal)
+            if isinstance(goal, AbsentGoal):
+                goal = own_goals.get(goal.label, goal)
+            numbered_goals.append((number, goal))
+        (first_number, first_goal), *others = numbered_goals
         method = stored["method"]
         if not isinstance(method, str):
             is_given = own.method is not None and label_of(own.method) == method["label"]
             method = own.method if is_given else AbsentMethod(method["label"])
         return cls(
-            Strategy(goal, method, stored["sampler"], stored["parts"]),
-            stored["seed"],
-            number,
-            parse_all(stored["limits"]),
-            Filters.from_dict(stored["filters"]),
-            stored.get("like"),
-            tuple(others),
-            stored.get("margin", 0.0),
+            strategy=Strategy(first_goal, method, sampler=stored["sampler"], parts=stored["parts"]),
+            seed=stored["seed"],
+            property=first_number,
+            limits=parse_all(stored["limits"]),
+            filters=Filters.from_dict(stored["filters"]),
+            like=stored.get("like"),
+            others=tuple(others),
+            margin=stored.get("margin", 0.0),
         )
 
     def to_dict(self) -> dict[str, Any]:

@@ -20,36 +20,46 @@ Recipes = dict[str, list[str | float | None]]  # the formula and each setting, f
 
 
 def recipes(ledger: Ledger, state: State, rows: Sequence[int]) -> Recipes:
+    """Return the formula and settings of these rows, without reading the whole pool."""
     if not rows:
         return {}
     return state.recipes(CandidateRows(ledger, rows))
 
 
 def beside(names: Collection[str], recipes: Recipes) -> Recipes:
-    """Renamed where a setting, such as `time`, is called like one of an output's own `names`."""
+    """Return the recipes, with any setting renamed that is called like one of a table's `names`.
+
+    A setting `time`, for one, would clash with the time at which a result was recorded.
+    """
     taken = set(map(column_key, names))
-    return {AS_SETTING.format(n) if column_key(n) in taken else n: c for n, c in recipes.items()}
+    renamed = {}
+    for name, cells in recipes.items():
+        is_taken = column_key(name) in taken
+        renamed[AS_SETTING.format(name) if is_taken else name] = cells
+    return renamed
 
 
 def with_recipes(records: list[dict[str, Any]], recipes: Recipes) -> list[dict[str, Any]]:
-    """For display: each record with its recipe after its id, and every digit of that."""
-    named = beside(records[0], recipes)
-    return [
-        {"id": record["id"], **{name: in_full(cells[n]) for name, cells in named.items()}, **record}
-        for n, record in enumerate(records)
-    ]
+    """Return the records for display: each with its recipe, in every digit, after its id."""
+    columns = beside(records[0], recipes)
+    shown = []
+    for place, record in enumerate(records):
+        recipe = {name: in_full(cells[place]) for name, cells in columns.items()}
+        shown.append({"id": record["id"]} | recipe | record)
+    return shown
 
 
 def front(state: State) -> list[dict[str, Any]]:
-    """The id and the values of each member of the Pareto front."""
+    """Return the id and the values of each member of the Pareto front."""
     ids = {entry.row: entry.id for entry in state.current}
-    found = []
+    members = []
     for row in state.front:
-        results = {state.name(number): state.results(number)[row] for number in state.goals}
-        found.append(
-            {"id": ids[row], **{k: with_bound(r.bound, r.value) for k, r in results.items()}}
-        )
-    return found
+        member: dict[str, Any] = {"id": ids[row]}
+        for number in state.goals:
+            result = state.results(number)[row]
+            member[state.name(number)] = with_bound(result.bound, result.value)
+        members.append(member)
+    return members
 
 
 def goals_in_words(state: State) -> str:
@@ -57,15 +67,22 @@ def goals_in_words(state: State) -> str:
 
 
 def percent(chance: float) -> str:
-    return "under 1%" if chance < 0.01 else "over 99%" if chance > 0.99 else f"{chance:.0%}"
+    if chance < 0.01:
+        return "under 1%"
+    if chance > 0.99:
+        return "over 99%"
+    return f"{chance:.0%}"
 
 
 def facts(state: State, pending: Recipes) -> dict[str, Any]:
-    """`pending` holds the recipes of the pending suggestions."""
+    """Return what `Campaign.status` does. `pending` holds the pending suggestions' recipes."""
     ids = {entry.row: entry.id for entry in state.current}
     failed = {entry.row for entry in state.current if entry.status == FAILED}
     has_one_goal = len(state.goals) == 1
     has_hits = has_one_goal and state.goal.counts_hits
+    suggestions = _pending(state)
+    for place, record in enumerate(suggestions):
+        record["settings"] = {name: cells[place] for name, cells in pending.items()}
     return {
         **state.settings.to_dict(),
         "method": state.settings.strategy.label,
@@ -93,54 +110,53 @@ def facts(state: State, pending: Recipes) -> dict[str, Any]:
             {"id": entry.id, "property": state.name(entry.property), "value": entry.value}
             for entry in state.far_out()
         ],
-        "pending": [
-            record | {"settings": {name: cells[n] for name, cells in pending.items()}}
-            for n, record in enumerate(_pending(state))
-        ],
+        "pending": suggestions,
     }
 
 
 def overview(state: State) -> list[tuple[str, object]]:
-    """Label and text, without the lines that have nothing to say."""
-    known = facts(state, {})
+    """Return the status as lines of a label and a value, without those that have nothing to say."""
+    summary = facts(state, pending={})
     has_one_goal = len(state.goals) == 1
     lines: dict[str, object] = {}
     if has_one_goal:
         lines["goal"] = state.goal
-        lines["property"] = known["property"] or "(not named yet)"
+        lines["property"] = summary["property"] or "(not named yet)"
         if not state.known_goals:
-            note = "" if known["scale_is_fixed"] else " (chosen from the values)"
-            lines["scale"] = known["scale"] + note
+            note = "" if summary["scale_is_fixed"] else " (chosen from the values)"
+            lines["scale"] = summary["scale"] + note
     else:
         lines["goals"] = goals_in_words(state)
-    others = [name for name in known["properties"] if name not in known["goals"] | known["costs"]]
-    parts = ", ".join(filter(None, [known["sampler"], *known["parts"]]))
+    others = [
+        name for name in summary["properties"] if name not in summary["goals"] | summary["costs"]
+    ]
+    parts = ", ".join(filter(None, [summary["sampler"], *summary["parts"]]))
     lines |= {
-        "known from the pool": ", ".join(known["known_in_advance"]),
+        "known from the pool": ", ".join(summary["known_in_advance"]),
         "also kept": ", ".join(others),
-        "costs": ", ".join(f"{name} {cost:g}" for name, cost in known["costs"].items()),
-        "spent": known["spent"] or "",
-        "limits": ", ".join(known["limits"]),
+        "costs": ", ".join(f"{name} {cost:g}" for name, cost in summary["costs"].items()),
+        "spent": summary["spent"] or "",
+        "limits": ", ".join(summary["limits"]),
         "filters": str(state.settings.filters),
         "starts like": state.settings.like or "",
         "related": ", ".join(f"{name} ({count} results)" for name, count in state.related.items()),
-        "method": f"{known['method']} ({parts})" if parts else known["method"],
-        "candidates": "from a search space" if state.has_space else known["n_candidates"],
-        "measured": known["n_measured"],
-        "pending": known["n_pending"],
-        "failed": known["n_failed"] or "",
-        "impossible": known["n_impossible"] or "",
+        "method": f"{summary['method']} ({parts})" if parts else summary["method"],
+        "candidates": "from a search space" if state.has_space else summary["n_candidates"],
+        "measured": summary["n_measured"],
+        "pending": summary["n_pending"],
+        "failed": summary["n_failed"] or "",
+        "impossible": summary["n_impossible"] or "",
     }
     if has_one_goal:
-        lines["best"] = _best_in_words(state, known)
-    elif known["best_is_unchecked"]:
+        lines["best"] = _best_in_words(state, summary)
+    elif summary["best_is_unchecked"]:
         lines["on the Pareto front"] = f"{len(state.front)} (their limits are not all measured)"
     else:
         lines["on the Pareto front"] = len(state.front)
     lines["chance of a better one"] = _chance_in_words(state)
-    if known["in_window"] is not None:
-        lines["in the window"] = len(known["in_window"])
-    far = known["far_out"]
+    if summary["in_window"] is not None:
+        lines["in the window"] = len(summary["in_window"])
+    far = summary["far_out"]
     lines["worth repeating"] = ", ".join(map("{id}: {property} = {value:g}".format_map, far))
     return [(label, value) for label, value in lines.items() if value != ""]
 
@@ -153,18 +169,18 @@ def _best(state: State, ids: dict[int, str]) -> dict[str, Any] | None:
     return best | {"bound": result.bound} if result.bound else best
 
 
-def _best_in_words(state: State, known: dict[str, Any]) -> str:
+def _best_in_words(state: State, summary: dict[str, Any]) -> str:
     if state.best is None:
         return "(only Python has this goal)" if state.has_absent_goal else "(none yet)"
     result = state.results()[state.best]
-    words = f"{text(known['best']['id'])} = {result}"
+    words = f"{text(summary['best']['id'])} = {result}"
     if result.sd:
         words += f" +- {result.sd:.2g}"
     if (estimate := state.estimate(state.settings.property, state.best)) is not None:
         words += f" (the model puts it at {estimate:.4g})"
     elif state.has_error_bars and not state.is_assessed:
         words += " (by the error bars alone; status --update asks the model)"
-    if known["best_is_unchecked"]:
+    if summary["best_is_unchecked"]:
         words += " (its limits are not all measured)"
     return words
 
@@ -179,18 +195,22 @@ def _chance_in_words(state: State) -> str:
 
 
 def tables(state: State, pending: Recipes) -> list[Rows]:
-    found: list[Rows] = [overview(state)]
+    """Return the tables that a campaign prints: its overview, any front, and what is pending."""
+    sections: list[Rows] = [overview(state)]
     if state.settings.others and state.front:
-        found.append(headed(front(state)))
+        sections.append(headed(front(state)))
     if state.pending:
         settings = {name: cells for name, cells in pending.items() if name != "formula"}
-        found.append(headed(with_recipes(_pending(state), settings)))
-    return found
+        sections.append(headed(with_recipes(_pending(state), settings)))
+    return sections
 
 
 def _pending(state: State) -> list[dict[str, Any]]:
-    return [
-        {key: getattr(entry, key) for key in _SHOWN}
-        | ({"property": state.name(entry.property)} if state.fidelities else {})
-        for entry in state.pending
-    ]
+    """Return a record for each pending suggestion."""
+    records = []
+    for entry in state.pending:
+        record = {key: getattr(entry, key) for key in _SHOWN}
+        if state.fidelities:
+            record["property"] = state.name(entry.property)
+        records.append(record)
+    return records

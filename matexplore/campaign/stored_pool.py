@@ -27,14 +27,18 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
+_SHOWN = 5  # ids in a message
+
 
 class StoredPool:
     """Keeps the pool from one transaction to the next, unless another process has changed it."""
 
     _pool: Pool | None = None
     _revision: object = None
-    _space: tuple[str, SearchSpace] | None = None  # after its JSON
-    _related: tuple[str, dict[str, list[RelatedResult]]] | None = None  # after their revision
+    _space: SearchSpace | None = None
+    _space_json: str | None = None
+    _related: dict[str, list[RelatedResult]] | None = None
+    _related_revision: str | None = None
 
     def get(self, ledger: Ledger) -> Pool:
         from matexplore.campaign.store.pool_tables import read_pool
@@ -49,19 +53,22 @@ class StoredPool:
             return None
         from matexplore.pool.search_space.space import SearchSpace
 
-        if self._space is None or self._space[0] != text:
-            self._space = text, SearchSpace(**json.loads(text))
-        return self._space[1]
+        if self._space_json != text:
+            self._space = SearchSpace(**json.loads(text))
+            self._space_json = text
+        return self._space
 
     def related(self, ledger: Ledger) -> dict[str, list[RelatedResult]]:
-        if self._related is None or self._related[0] != ledger.related_revision():
-            self._related = ledger.related_revision(), read_related(ledger.db)
-        return self._related[1]
+        if self._related is None or self._related_revision != ledger.related_revision():
+            self._related = read_related(ledger.db)
+            self._related_revision = ledger.related_revision()
+        return self._related
 
     def put_space(self, ledger: Ledger, space: SearchSpace) -> None:
-        """Its candidates are for `put`."""
+        """Store a search space. Its candidates are stored apart, by `put`."""
         ledger.store_space(space.to_dict())
-        self._space = ledger.space() or "", space
+        self._space = space
+        self._space_json = ledger.space()
 
     def widen(self, ledger: Ledger, space: SearchSpace) -> None:
         """Carry the candidates over to a space that takes the place of the last."""
@@ -78,7 +85,7 @@ class StoredPool:
         ledger.keep(assessment={})
 
     def put(self, ledger: Ledger, pool: Pool, rows: Collection[int]) -> None:
-        """`rows` are the candidates that are new or changed."""
+        """Store the pool, of whose candidates only those in `rows` are new or changed."""
         from matexplore.campaign.store.pool_tables import write_pool
 
         write_pool(ledger, pool, rows)
@@ -86,10 +93,11 @@ class StoredPool:
         self._revision = ledger.revision()
 
     def add(self, ledger: Ledger, more: Pool) -> int:
-        """Returns how many were new."""
+        """Add candidates to the pool, and return how many of them were new."""
         from matexplore.pool.add import joined
 
-        after = joined(before := self.get(ledger), more)
+        before = self.get(ledger)
+        after = joined(before, more)
         ledger.settings().strategy.check_size(len(after), len(after.feature_names), measurements=0)
         self.put(ledger, after, range(len(before), len(after)))
         self.apply_columns(ledger)
@@ -116,12 +124,15 @@ class StoredPool:
         from matexplore.pool.cheap_labels import relabelled
 
         pool = self.get(ledger)
-        held = (block := pool.blocks[ESTIMATES]).values[:, list(block.names).index(name)]
-        if changed := {row: value for row, value in values.items() if value != held[row]}:
+        block = pool.blocks[ESTIMATES]
+        old = block.values[:, list(block.names).index(name)]
+        changed = {row: value for row, value in values.items() if value != old[row]}
+        if changed:
             self.put(ledger, relabelled(pool, name, changed), changed)
             self.apply_columns(ledger)
-            shown = ", ".join(f"{pool.ids[row]!r} was {held[row]:g}" for row in list(changed)[:5])
-            more = ", ..." * (len(changed) > 5)
+            shown_rows = list(changed)[:_SHOWN]
+            shown = ", ".join(f"{pool.ids[row]!r} was {old[row]:g}" for row in shown_rows)
+            more = ", ..." if len(changed) > _SHOWN else ""
             log.warning("updated the cheap label %r, where %s%s", name, shown, more)
         return len(changed)
 
@@ -130,13 +141,14 @@ class StoredPool:
         ledger.settings().strategy.check_cheap_labels(True)
         if ledger.find_property(name) or find(pool.cheap_labels, name):
             raise InputError(f"the campaign already has {name!r}; record new values of it instead")
-        self.put(ledger, pool.with_cheap_label(name, labels), ())
+        self.put(ledger, pool.with_cheap_label(name, labels), rows=())
         ledger.keep(assessment={})
         self.apply_columns(ledger)
 
     def adopt_aims(self, ledger: Ledger) -> None:
-        """After a change of the goals or limits. What is limited becomes a measured property,
-        unless it is a feature or a cheap label.
+        """Bring the properties and exclusions up to date after a change of the goals or limits.
+
+        What is limited becomes a measured property, unless it is a feature or a cheap label.
         """
         pool = self.get(ledger)
         given = [*pool.feature_names, *ledger.cheap_labels()]
@@ -155,12 +167,15 @@ class StoredPool:
         """Whether any candidate keeps the filters and the limits on columns."""
         if (space := self.space(ledger)) is None:
             return 0 in excluded
-        return bool(space.narrowed(State.of(ledger).rules))  # which is refused if it has none
+        return bool(space.narrowed(State.of(ledger).rules))  # raises if the rules leave no point
 
     def reconsider(self, ledger: Ledger, measured: Iterable[str | None]) -> None:
-        """A measurement of a goal or a limited property outranks the pool's column of that name."""
-        held = [*ledger.held_goals(), *(limit.name for limit in ledger.settings().limits)]
-        if any(find(held, name) for name in set(measured) if name):
+        """Apply the pool's columns anew if a goal or a limited property was `measured`.
+
+        A measurement outranks the pool's column of that name.
+        """
+        affected = [*ledger.held_goals(), *(limit.name for limit in ledger.settings().limits)]
+        if any(find(affected, name) for name in set(measured) if name):
             self.apply_columns(ledger, warn=False)
 
     def apply_columns(self, ledger: Ledger, *, warn: bool = True) -> bytes:
@@ -180,8 +195,8 @@ class StoredPool:
         known = []
         for limit in settings.limits:
             number = ledger.find_property(limit.name)
-            is_held = find(pool.names, limit.name) or is_arithmetic(limit.name, pool.names)
-            if not is_held or (number in settings.goals and number not in known_goals):
+            is_in_pool = find(pool.names, limit.name) or is_arithmetic(limit.name, pool.names)
+            if not is_in_pool or (number in settings.goals and number not in known_goals):
                 continue
             cells = pool.cells(limit.name)
             measured = {
@@ -190,7 +205,8 @@ class StoredPool:
             breaks = {cell: _breaks(cell, limit) for cell in set(cells)}
             for row, cell in enumerate(cells):
                 mask[row] |= breaks[cell] and row not in measured
-            known += [limit.name] * (None not in breaks)
+            if None not in breaks:  # no cell is empty
+                known.append(limit.name)
         ledger.exclude(bytes(mask))
         ledger.keep(known=known, held_goals=held_goals, known_goals=known_goals)
         ledger.redirect_pending()
@@ -198,6 +214,7 @@ class StoredPool:
 
 
 def _breaks(cell: Datum, limit: Condition) -> bool:
+    """Whether a cell of the pool is known to break the limit."""
     if cell is None:
         return False
     stated = Measurement.of(limit.name, cell, origin="the pool")

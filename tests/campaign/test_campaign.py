@@ -97,10 +97,10 @@ def test_a_suggestion_is_redone_if_another_writer_gets_in(stored, monkeypatch):
     real = Advisor.choose
     theirs = []
 
-    def interrupted(*arguments):
+    def interrupted(*arguments, **options):
         monkeypatch.undo()
         theirs.extend(Campaign.open(stored.path).suggest(2)["id"])
-        return real(*arguments)
+        return real(*arguments, **options)
 
     monkeypatch.setattr(Advisor, "choose", interrupted)
     assert len({*stored.suggest(2)["id"], *theirs}) == 4

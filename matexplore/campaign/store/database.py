@@ -4,7 +4,7 @@ import sqlite3
 import threading
 import weakref
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager, nullcontext
+from contextlib import ExitStack, closing, contextmanager
 from importlib import resources
 from pathlib import Path, PurePath
 
@@ -29,7 +29,7 @@ _CURES = {
 
 
 class Database:
-    """A file is held open only during a transaction, so it can be copied at any other time."""
+    """A campaign's database. Its file is open only in a transaction, and else can be copied."""
 
     def __init__(self, path: PathLike | None = None) -> None:
         """Open the campaign at `path`, or start an empty one in memory."""
@@ -37,7 +37,7 @@ class Database:
         self._name = "the campaign" if path is None else str(path)
         if self.path is None:
             self._memory = _connect(":memory:")
-            self._turn = threading.RLock()
+            self._memory_lock = threading.RLock()
             weakref.finalize(self, self._memory.close)
             schema = resources.files("matexplore.campaign.store") / "schema.sql"
             self._memory.executescript(schema.read_text(encoding="utf-8"))
@@ -52,7 +52,8 @@ class Database:
         """
         with self._connection() as connection, connection, ExitStack() as stack:
             connection.execute("BEGIN IMMEDIATE" if write else "BEGIN")
-            if connection.execute("PRAGMA application_id").fetchone()[0] != APPLICATION_ID:
+            (application_id,) = connection.execute("PRAGMA application_id").fetchone()
+            if application_id != APPLICATION_ID:
                 raise CampaignFileError(f"{self._name}: {_CURES['SQLITE_NOTADB']}")
             (version,) = connection.execute("PRAGMA user_version").fetchone()
             if version > FORMAT_VERSION:
@@ -73,27 +74,26 @@ class Database:
         with self._connection() as source, _explained(path), replacing(path) as scratch:
             with closing(sqlite3.connect(scratch)) as copy:
                 source.backup(copy)
-            Path(path).resolve().touch(
-                exist_ok=force
-            )  # loses to anyone who took the name meanwhile
+            # Without `force`, this fails if anyone has taken the name meanwhile.
+            Path(path).resolve().touch(exist_ok=force)
             # SQLite would play an earlier file's journal back into this one.
             Path(f"{Path(path).resolve()}-journal").unlink(missing_ok=True)
         return Database(path)
 
     @contextmanager
     def _connection(self) -> Iterator[sqlite3.Connection]:
-        # mode=rw never creates a file, and falls back to reading where it cannot write.
-        uri = self.path and f"{sqlite_uri(self.path)}?mode=rw"
-        with (
-            _explained(self._name),
-            nullcontext() if self.path else self._turn,
-            closing(_connect(uri)) if uri else nullcontext(self._memory) as connection,
-        ):
-            yield connection
+        with _explained(self._name):
+            if self.path is None:
+                with self._memory_lock:
+                    yield self._memory
+            else:
+                # mode=rw never creates a file, and falls back to reading where it cannot write.
+                with closing(_connect(f"{sqlite_uri(self.path)}?mode=rw")) as connection:
+                    yield connection
 
 
 def sqlite_uri(path: PurePath) -> str:
-    """SQLite refuses a host in a URI, so that of a Windows UNC path goes into the path."""
+    """Return a path's URI. SQLite refuses a host, so that of a Windows UNC path joins the path."""
     uri = path.as_uri()
     return uri if uri.startswith("file:///") else uri.replace("file://", "file:////", 1)
 
@@ -108,10 +108,12 @@ def _connect(uri: str) -> sqlite3.Connection:
 
 @contextmanager
 def _explained(name: object) -> Iterator[None]:
+    """Turn an error of SQLite or of the disk into a `CampaignFileError` with its cure."""
     try:
         yield
     except sqlite3.Error as error:
-        family = "_".join(getattr(error, "sqlite_errorname", "").split("_")[:2])
+        words = getattr(error, "sqlite_errorname", "").split("_")
+        family = "_".join(words[:2])  # SQLITE_IOERR_WRITE is of the family SQLITE_IOERR
         raise CampaignFileError(f"{name}: {_CURES.get(family, error)}") from error
     except OSError as error:
         raise CampaignFileError(f"{name}: cannot be written ({error.strerror})") from error

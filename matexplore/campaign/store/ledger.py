@@ -17,6 +17,8 @@ from matexplore.tables.results import UNNAMED, Measurement
 
 
 class Observation(NamedTuple):
+    """One recorded result of the candidate at `row`. `property` is the number of its property."""
+
     number: int
     row: int
     id: str
@@ -32,6 +34,8 @@ class Observation(NamedTuple):
 
 
 class Suggestion(NamedTuple):
+    """One suggestion, with what was predicted. Its `state` is "pending", "done" or "withdrawn"."""
+
     number: int
     row: int
     id: str
@@ -49,6 +53,8 @@ class Suggestion(NamedTuple):
 
 
 class Ledger:
+    """Reads and writes a campaign's tables, within the transaction that `db` is in."""
+
     def __init__(self, db: sqlite3.Connection, own: OwnParts | None = None) -> None:
         self.db = db
         self._own = own or OwnParts()
@@ -60,7 +66,9 @@ class Ledger:
         return Settings.from_dict(stored, {n: json.loads(text) for n, text in goals}, self._own)
 
     def store(self, settings: Settings) -> None:
-        self.keep(**{k: v for k, v in settings.to_dict().items() if k not in ("goal", "property")})
+        facts = settings.to_dict()
+        del facts["goal"], facts["property"]  # the table of goals holds those
+        self.keep(**facts)
         self.db.execute("DELETE FROM goals")
         goals = [(number, json.dumps(goal_to_dict(g))) for number, g in settings.goals.items()]
         self.db.executemany("INSERT INTO goals VALUES (NULL, ?, ?)", goals)
@@ -76,9 +84,9 @@ class Ledger:
         query = "SELECT name, role, reason, json FROM columns ORDER BY number"
         for name, role, reason, text in self.db.execute(query):
             more = json.loads(text or "{}")
-            columns.append(
-                Column(name, role, reason, more.get("names", ""), more.get("merged", False))
-            )
+            molecules = more.get("names", "")
+            is_merged = more.get("merged", False)
+            columns.append(Column(name, role, reason, molecules=molecules, is_merged=is_merged))
             gives |= dict.fromkeys(more.get("gives", ()), name)
         return Schema(
             tuple(columns),
@@ -98,39 +106,40 @@ class Ledger:
             self.db.execute("INSERT INTO columns VALUES (NULL, ?, ?, ?, ?)", row)
 
     def has_space(self) -> bool:
-        return self._one("SELECT max(number) FROM spaces") is not None
+        return self._scalar("SELECT max(number) FROM spaces") is not None
 
     def space(self) -> str | None:
-        """The latest search space, as JSON."""
-        text: str | None = self._one("SELECT json FROM spaces ORDER BY number DESC LIMIT 1")
+        """Return the latest search space as JSON, or None."""
+        text: str | None = self._scalar("SELECT json FROM spaces ORDER BY number DESC LIMIT 1")
         return text
 
     def store_space(self, space: Mapping[str, Any]) -> None:
         self.db.execute("INSERT INTO spaces VALUES (NULL, ?, ?)", (_now(), json.dumps(space)))
 
     def related_revision(self) -> str:
-        """Changes whenever the related results do."""
-        return str(self._kept("related_revision", ""))
+        """Return a token that changes whenever the related results do."""
+        return str(self._fact("related_revision", ""))
 
     def revision(self) -> tuple[str, int]:
-        """Changes whenever the pool does."""
-        return self._kept("revision", ""), self.count_candidates()
+        """Return a token that changes whenever the pool does."""
+        return self._fact("revision", ""), self.count_candidates()
 
     def known(self) -> list[str]:
-        """The limited quantities that the pool holds for every candidate."""
-        return list(self._kept("known", []))
+        """Return the limited quantities that the pool holds for every candidate."""
+        return list(self._fact("known", []))
 
     def known_goals(self) -> list[int]:
-        """The goals' properties whose values the pool gives in advance."""
-        return list(self._kept("known_goals", []))
+        """Return the numbers of the goals' properties whose values the pool gives in advance."""
+        return list(self._fact("known_goals", []))
 
     def held_goals(self) -> list[str]:
-        """The names of those, and of any whose column the results have refuted."""
-        return list(self._kept("held_goals", []))
+        """Return the names of the goals that the pool holds, even if results have refuted them."""
+        return list(self._fact("held_goals", []))
 
     def asked(self) -> list[int]:
-        """The properties that a suggestion asks for: the goals' that are not known in advance, or
-        else the constrained ones.
+        """Return the properties that a suggestion asks for.
+
+        They are those of the goals that are not known in advance, or else the limited ones.
         """
         settings = self.settings()
         known = self.known_goals()
@@ -139,39 +148,43 @@ class Ledger:
         return [number for number in self.measured_limits() if number not in known]
 
     def measured_limits(self) -> list[int]:
-        """The constrained properties that the pool does not hold for every candidate."""
-        names = (limit.name for limit in self.settings().limits if limit.name not in self.known())
-        return list(dict.fromkeys(filter(None, map(self.find_property, names))))
+        """Return the limited properties that the pool does not hold for every candidate."""
+        known = self.known()
+        names = [limit.name for limit in self.settings().limits if limit.name not in known]
+        numbers = [self.find_property(name) for name in names]
+        return list(dict.fromkeys(number for number in numbers if number))
 
     def loop(self) -> dict[str, int]:
-        """How far the latest closed loop has come."""
-        return dict(self._kept("loop", {}))
+        """Return the progress of the latest closed loop."""
+        return dict(self._fact("loop", {}))
 
     def candidates_with_competitors(self) -> int | None:
-        """How many candidates there were when competitors were last given, if any ever were."""
-        count: int | None = self._kept("candidates_with_competitors", None)
+        """Return the size of the pool when competitors were last given; None if they never were."""
+        count: int | None = self._fact("candidates_with_competitors", None)
         return count
 
     def formula(self, row: int) -> str | None:
-        text: str | None = self._one("SELECT composition FROM candidates WHERE row = ?", row)
+        text: str | None = self._scalar("SELECT composition FROM candidates WHERE row = ?", row)
         return text
 
     def structure(self, row: int) -> str | None:
-        text: str | None = self._one("SELECT json FROM structures WHERE row = ?", row)
+        """Return a candidate's structure as JSON, or None."""
+        text: str | None = self._scalar("SELECT json FROM structures WHERE row = ?", row)
         return text
 
     def some_structures(self, count: int) -> dict[int, str]:
+        """Return the JSON of up to `count` structures, by row."""
         return dict(self.db.execute("SELECT row, json FROM structures LIMIT ?", (count,)))
 
     def cheap_labels(self) -> list[str]:
-        """Those that the user gave: a network's own prediction comes first, and is none."""
-        names = self._one("SELECT columns FROM feature_blocks WHERE role = 'estimates'") or "[]"
-        skipped = self._one("SELECT count(*) FROM featurizer WHERE part = 'model'")
-        return list(json.loads(names)[skipped:])
+        """Return the names of the user's cheap labels, without a network's own prediction."""
+        names = self._scalar("SELECT columns FROM feature_blocks WHERE role = 'estimates'") or "[]"
+        network_predictions = self._scalar("SELECT count(*) FROM featurizer WHERE part = 'model'")
+        return list(json.loads(names)[network_predictions:])
 
     def excluded(self) -> bytes:
-        """A byte for each candidate, 1 where it is ruled out; empty if none is."""
-        return self._one("SELECT mask FROM excluded") or b""
+        """Return a byte for each candidate, 1 where it is ruled out; empty if none is."""
+        return self._scalar("SELECT mask FROM excluded") or b""
 
     def exclude(self, mask: bytes) -> None:
         self.db.execute("DELETE FROM excluded")
@@ -194,22 +207,24 @@ class Ledger:
         self.db.executemany(query, costs.items())
 
     def assessment(self) -> dict[str, Any]:
-        """The latest chance of a better candidate and estimates of imprecise values, with the stamp
-        of the state that they are for.
+        """Return what the models last said, with the stamp of the state that they said it of.
+
+        That is the chance of a better candidate, and estimates of the values that have error bars.
         """
-        return dict(self._kept("assessment", {}))
+        return dict(self._fact("assessment", {}))
 
     def properties(self) -> dict[int, str | None]:
         return dict(self.db.execute("SELECT number, name FROM properties ORDER BY number"))
 
     def measured_names(self) -> list[str]:
-        """Those of the properties, but for any goal that is known in advance."""
+        """Return the names of the properties, but for any goal that is known in advance."""
         known = self.known_goals()
         return [name for n, name in self.properties().items() if name and n not in known]
 
     def find_property(self, name: str) -> int | None:
-        held = {known or UNNAMED: number for number, known in self.properties().items()}
-        return held.get(find(held, name) or "")
+        """Return the number of the property that has this name in any spelling, or None."""
+        numbers = {stored or UNNAMED: number for number, stored in self.properties().items()}
+        return numbers.get(find(numbers, name) or "")
 
     def add_property(self, name: str | None) -> int:
         if name is not None and not column_key(name):
@@ -220,38 +235,41 @@ class Ledger:
         self.db.execute("UPDATE properties SET name = ? WHERE number = ?", (name, number))
 
     def count_observations(self) -> int:
-        return int(self._one("SELECT count(*) FROM observations"))
+        return int(self._scalar("SELECT count(*) FROM observations"))
 
     def count_candidates(self) -> int:
-        return int(self._one("SELECT max(row) + 1 FROM candidates") or 0)
+        return int(self._scalar("SELECT max(row) + 1 FROM candidates") or 0)
 
     def has_id(self, name: str) -> bool:
-        return self._one("SELECT row FROM candidates WHERE id = ?", name) is not None
+        return self._scalar("SELECT row FROM candidates WHERE id = ?", name) is not None
 
     def row_of(self, name: str, origin: str = "") -> int:
-        row: int | None = self._one("SELECT row FROM candidates WHERE id = ?", name)
+        row: int | None = self._scalar("SELECT row FROM candidates WHERE id = ?", name)
         if row is None:
             ids = (known for (known,) in self.db.execute("SELECT id FROM candidates"))
             raise UnknownIdError.among(name, ids, origin)
         return row
 
     def history(self) -> list[Observation]:
-        """Every observation, oldest first, superseded ones included."""
+        """Return every observation, oldest first, superseded ones included."""
         query = """SELECT number, row, id, property, value, sd, status, note, time, supersedes,
             bound, coalesce(date, '') FROM observations JOIN candidates USING (row)
             ORDER BY number"""
-        entries = map(Observation._make, self.db.execute(query))
-        dates = self._kept("dates", {})
-        return [
-            e._replace(date=dates[str(e.number)]) if str(e.number) in dates else e for e in entries
-        ]
+        later_dates = self._fact("dates", {})
+        entries = []
+        for entry in map(Observation._make, self.db.execute(query)):
+            if str(entry.number) in later_dates:
+                entry = entry._replace(date=later_dates[str(entry.number)])
+            entries.append(entry)
+        return entries
 
     def note_dates(self, dates: Mapping[int, str]) -> None:
-        """Of observations that had none. Those never change, so their dates are kept apart."""
+        """Give dates to observations that had none. Those never change, so these lie apart."""
         if dates:
-            self.keep(dates=self._kept("dates", {}) | {str(n): date for n, date in dates.items()})
+            self.keep(dates=self._fact("dates", {}) | {str(n): date for n, date in dates.items()})
 
     def current(self) -> list[Observation]:
+        """Return the observations that are neither superseded nor retracted, oldest first."""
         history = self.history()
         gone = {observation.supersedes for observation in history} | self.retracted()
         return [observation for observation in history if observation.number not in gone]
@@ -263,27 +281,50 @@ class Ledger:
         self.db.execute("INSERT INTO retractions VALUES (?, ?)", (observation, _now()))
 
     def imported_from(self, *sheet: str) -> set[int]:
-        """`sheet` is a file's name, and then as much as matters of its worksheet and folder."""
+        """Return the numbers of the observations that a sheet brought.
+
+        `sheet` is a file's name, and then as much as matters of its worksheet and folder.
+        """
         rows = self.db.execute("SELECT observation, sheet FROM imports")
-        return {n for n, name in rows if all(map(str.__eq__, name.split("/"), sheet))}
+        numbers = set()
+        for number, name in rows:
+            parts = zip(name.split("/"), sheet, strict=False)
+            if all(stored == wanted for stored, wanted in parts):
+                numbers.add(number)
+        return numbers
 
     def note_import(self, sheet: str, observations: Iterable[int]) -> None:
         self.db.executemany("INSERT INTO imports VALUES (?, ?)", [(n, sheet) for n in observations])
 
     def observe(self, measurement: Measurement, number: int, supersedes: int | None = None) -> int:
-        """Returns its own number; `number` is its property's. Call `settle` after the last one."""
+        """Store a measurement of the property `number`, and return the observation's number.
+
+        Call `settle` after the last one.
+        """
         row = self.row_of(measurement.id, measurement.origin)
-        m = measurement
-        cursor = self.db.execute(
-            "INSERT INTO observations VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, nullif(?, ''))",
-            (row, number, m.value, m.sd, m.status, m.note, _now(), supersedes, m.bound, m.date),
+        cells = (
+            row,
+            number,
+            measurement.value,
+            measurement.sd,
+            measurement.status,
+            measurement.note,
+            _now(),
+            supersedes,
+            measurement.bound,
+            measurement.date,
         )
+        query = "INSERT INTO observations VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, nullif(?, ''))"
+        cursor = self.db.execute(query, cells)
         if measurement.status != MEASURED and supersedes is None:
-            self._settle(row, "done")
+            self._close_pending(row, "done")
         return cursor.lastrowid or 0
 
     def settle(self) -> None:
-        """End a change. A suggestion is done once its property, or any `asked`, is measured."""
+        """End a change: check the scales, and mark the answered suggestions as done.
+
+        A suggestion is answered once its property, or any that is `asked`, is measured.
+        """
         self._check_scales()
         self.db.execute(
             """WITH current AS (
@@ -303,7 +344,7 @@ class Ledger:
         return list(map(Suggestion._make, self.db.execute(query)))
 
     def waiting(self) -> list[tuple[str, int]]:
-        """The id and property of each pending suggestion that no one has reserved, oldest first."""
+        """Return the id and property of each pending suggestion not reserved, oldest first."""
         query = """SELECT id, property FROM suggestions JOIN candidates USING (row)
             WHERE state = 'pending' AND method != 'reserved' ORDER BY number"""
         return list(self.db.execute(query))
@@ -316,7 +357,9 @@ class Ledger:
         seed: int,
         warm_start: list[Any] | None,
     ) -> None:
-        """Each pick is a row, the property to measure, and the mean, sd, low and high that are
+        """Store pending suggestions.
+
+        Each pick is a row, the property to measure, and the mean, sd, low and high that are
         predicted for it.
         """
         time = _now()
@@ -325,13 +368,16 @@ class Ledger:
             """INSERT INTO suggestions
             (row, mean, sd, low, high, time, method, sampler, seed, state, property)
             VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, 'pending', ?)""",
-            [(row, *said, time, method, sampler, seed, number) for row, number, said in picks],
+            [
+                (row, *forecast, time, method, sampler, seed, number)
+                for row, number, forecast in picks
+            ],
         )
         query = "UPDATE suggestions SET warm_start = ? WHERE number = last_insert_rowid()"
         self.db.execute(query, (warm,))
 
     def redirect_pending(self) -> None:
-        """After a change of what is `asked`, drop the predictions, which were of something else."""
+        """Point pending suggestions at what is now `asked`, and drop their stale predictions."""
         self.db.execute(
             """UPDATE suggestions SET property = ?1, mean = NULL, sd = NULL, low = NULL, high = NULL
             WHERE state = 'pending' AND property != ?1
@@ -340,33 +386,40 @@ class Ledger:
         )
 
     def withdraw(self, name: str) -> None:
-        if not self._settle(self.row_of(name), "withdrawn"):
+        if not self._close_pending(self.row_of(name), "withdrawn"):
             raise InputError(f"{name!r} is not pending; status lists the ids that are")
 
     def warm_start(self) -> list[Any] | None:
-        text = self._one("SELECT warm_start FROM suggestions ORDER BY number DESC LIMIT 1")
+        text = self._scalar("SELECT warm_start FROM suggestions ORDER BY number DESC LIMIT 1")
         return None if text is None else list(json.loads(text))
 
     def _check_scales(self) -> None:
         """Refuse a negative value or goal on a scale that is fixed as logarithmic."""
-        for number in (number for number, scale in self.scales().items() if scale == LOG):
+        for number, scale in self.scales().items():
+            if scale != LOG:
+                continue
             settings = self.settings()
             name = self.properties()[number] or UNNAMED
             if goal := settings.goals.get(number):
                 check_scale(LOG, goal.named_values, "the goal")
-            for entry in (entry for entry in self.current() if entry.property == number):
-                check_scale(LOG, [entry.value or 0.0], f"the {name} of {entry.id!r}")
+            for entry in self.current():
+                if entry.property == number:
+                    check_scale(LOG, [entry.value or 0.0], f"the {name} of {entry.id!r}")
 
-    def _settle(self, row: int, state: str) -> int:
+    def _close_pending(self, row: int, state: str) -> int:
+        """Give a row's pending suggestions this `state`, and return how many there were."""
         query = "UPDATE suggestions SET state = ? WHERE row = ? AND state = 'pending'"
         return self.db.execute(query, (state, row)).rowcount
 
-    def _kept(self, name: str, default: Any) -> Any:
-        text = self._one("SELECT json FROM settings WHERE name = ?", name)
+    def _fact(self, name: str, default: Any) -> Any:
+        """Return a fact that `keep` has stored."""
+        text = self._scalar("SELECT json FROM settings WHERE name = ?", name)
         return default if text is None else json.loads(text)
 
-    def _one(self, query: str, *parameters: object) -> Any:
-        return (self.db.execute(query, parameters).fetchone() or [None])[0]
+    def _scalar(self, query: str, *parameters: object) -> Any:
+        """Return the first cell of a query's first row, or None if it has no row."""
+        row = self.db.execute(query, parameters).fetchone()
+        return None if row is None else row[0]
 
 
 def _now() -> str:

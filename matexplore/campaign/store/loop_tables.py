@@ -21,7 +21,7 @@ class Competitor(NamedTuple):
 
 
 class RelaxedCrystal(NamedTuple):
-    """A candidate's has its `row`, and a competitor's the number of that `competitor`."""
+    """The relaxed crystal of the candidate at `row`, or else of the numbered `competitor`."""
 
     number: int
     row: int | None
@@ -31,30 +31,28 @@ class RelaxedCrystal(NamedTuple):
 
 
 def oracle_number(db: sqlite3.Connection, label: str, fingerprint: str) -> int:
-    """That of a known oracle, or else a new one. A user's function has an empty fingerprint."""
-    known = db.execute(
-        "SELECT number FROM oracles WHERE fingerprint = ?", (fingerprint,)
-    ).fetchone()
+    """Return an oracle's number, and store it if it is new. A function's fingerprint is empty."""
+    query = "SELECT number FROM oracles WHERE fingerprint = ?"
+    known = db.execute(query, (fingerprint,)).fetchone()
     if known:
         return int(known[0])
-    return (
-        db.execute("INSERT INTO oracles VALUES (NULL, ?, ?)", (label, fingerprint)).lastrowid or 0
-    )
+    cursor = db.execute("INSERT INTO oracles VALUES (NULL, ?, ?)", (label, fingerprint))
+    return cursor.lastrowid or 0
 
 
 def oracle_labels(db: sqlite3.Connection) -> dict[int, str]:
-    """Those of the programs and calculators."""
+    """Return the labels of the programs and calculators, by number."""
     return dict(db.execute("SELECT number, label FROM oracles WHERE fingerprint != ''"))
 
 
 def claim_latest(db: sqlite3.Connection, count: int, oracle: int) -> None:
-    """Mark so many of the latest suggestions as a loop's."""
+    """Mark the latest `count` suggestions as a loop's."""
     query = "INSERT INTO runs SELECT number, ? FROM suggestions ORDER BY number DESC LIMIT ?"
     db.execute(query, (oracle, count))
 
 
 def waiting(db: sqlite3.Connection) -> list[Waiting]:
-    """Oldest first."""
+    """Return the pending suggestions that loops have made, oldest first."""
     query = """SELECT number, row, id, property FROM runs
         JOIN suggestions ON number = suggestion JOIN candidates USING (row)
         WHERE state = 'pending' ORDER BY number"""
@@ -62,27 +60,27 @@ def waiting(db: sqlite3.Connection) -> list[Waiting]:
 
 
 def reopen(db: sqlite3.Connection, suggestion: int) -> None:
-    """Make it pending again, unless its candidate has been suggested anew."""
+    """Make a suggestion pending again, unless its candidate has been suggested anew."""
     query = """UPDATE suggestions SET state = 'pending' WHERE number = ?
         AND row NOT IN (SELECT row FROM suggestions WHERE state = 'pending')"""
     db.execute(query, (suggestion,))
 
 
 def note_computed(db: sqlite3.Connection, after: int, oracle: int) -> None:
-    """The observations whose numbers lie `after` this one came from the oracle."""
+    """Mark the observations whose numbers are above `after` as coming from the oracle."""
     query = "INSERT INTO computed SELECT number, ? FROM observations WHERE number > ?"
     db.execute(query, (oracle, after))
 
 
 def computed(db: sqlite3.Connection) -> dict[int, int]:
-    """The oracle of each observation that a loop has made."""
+    """Return the oracle of each observation that a loop has made, both by number."""
     return dict(db.execute("SELECT observation, oracle FROM computed"))
 
 
-def add_competitors(db: sqlite3.Connection, found: Iterable[tuple[str, str, str]]) -> None:
-    """Each is an id, a formula and a structure's JSON. A structure that is held is passed over."""
-    held = {text for (text,) in db.execute("SELECT json FROM competitors")}
-    new = {text: (name, formula, text) for name, formula, text in found if text not in held}
+def add_competitors(db: sqlite3.Connection, crystals: Iterable[tuple[str, str, str]]) -> None:
+    """Store competitors, each an id, a formula and a structure's JSON, but none twice."""
+    stored = {text for (text,) in db.execute("SELECT json FROM competitors")}
+    new = {text: (name, formula, text) for name, formula, text in crystals if text not in stored}
     db.executemany("INSERT INTO competitors VALUES (NULL, ?, ?, ?)", new.values())
 
 
@@ -105,14 +103,14 @@ def add_relaxed(
     observations: range | None = None,
     competitor: int | None = None,
 ) -> None:
-    """That of a candidate's `row`, with the `observations` of its run, or of a `competitor`."""
+    """Store a candidate's relaxed crystal with the `observations` of its run, or a competitor's."""
     first, last = (observations[0], observations[-1]) if observations else (None, None)
     values = row, competitor, oracle, energy, text, first, last
     db.execute("INSERT INTO relaxed VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)", values)
 
 
 def relaxed_crystals(db: sqlite3.Connection) -> list[RelaxedCrystal]:
-    """Oldest first. A candidate's counts no longer once a result of its run has been retracted."""
+    """Return the relaxed crystals, oldest first, but none of a run with a retracted result."""
     query = """WITH RECURSIVE doubted(observation) AS (
             SELECT observation FROM retractions UNION
             SELECT supersedes FROM observations JOIN doubted ON number = observation)
@@ -127,5 +125,5 @@ def relaxed_json(db: sqlite3.Connection, number: int) -> str:
 
 
 def formulas(db: sqlite3.Connection) -> dict[int, str]:
-    """Of each candidate that has a structure, by row."""
+    """Return the formula of each candidate that has a structure, by row."""
     return dict(db.execute("SELECT row, composition FROM candidates JOIN structures USING (row)"))

@@ -12,7 +12,9 @@ MAX_RESULTS = 10_000  # in each: as many as the default model takes
 
 
 class RelatedResult(NamedTuple):
-    """`candidate` has an "id" of the pool, "settings" or "features". `property` is this campaign's
+    """One result of a related campaign.
+
+    `candidate` has an "id" of the pool, "settings" or "features". `property` is this campaign's
     name for it, or empty for its first property while that has no name.
     """
 
@@ -25,7 +27,7 @@ class RelatedResult(NamedTuple):
 
 
 def related_counts(db: sqlite3.Connection) -> dict[str, int]:
-    """The number of results of each, by its name."""
+    """Return the number of results of each related campaign, by its name."""
     query = """SELECT name, count(*) FROM related JOIN related_results ON related = related.number
         GROUP BY related.number"""
     return dict(db.execute(query))
@@ -34,14 +36,14 @@ def related_counts(db: sqlite3.Connection) -> dict[str, int]:
 def read_related(db: sqlite3.Connection) -> dict[str, list[RelatedResult]]:
     query = """SELECT name, candidate, property, value, sd, status, bound FROM related_results
         JOIN related ON related = related.number ORDER BY related_results.number"""
-    found: dict[str, list[RelatedResult]] = {}
+    results: dict[str, list[RelatedResult]] = {}
     for name, candidate, *rest in db.execute(query):
-        found.setdefault(name, []).append(RelatedResult(json.loads(candidate), *rest))
-    return found
+        results.setdefault(name, []).append(RelatedResult(json.loads(candidate), *rest))
+    return results
 
 
 def write_related(db: sqlite3.Connection, name: str, results: Iterable[RelatedResult]) -> None:
-    """They take the place of any earlier ones under this name."""
+    """Store a related campaign's results, in place of any earlier ones under this name."""
     db.execute("INSERT OR IGNORE INTO related VALUES (NULL, ?)", (name,))
     (number,) = db.execute("SELECT number FROM related WHERE name = ?", (name,)).fetchone()
     if number > MAX_RELATED:

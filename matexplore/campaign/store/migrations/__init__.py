@@ -19,7 +19,8 @@ def migrate(db: sqlite3.Connection, version: int) -> None:
         for statement in script.split(";"):  # executescript would commit the transaction
             db.execute(statement)
     ledger = Ledger(db)
-    ledger.store_schema(schema := earlier_schema(db))
+    schema = earlier_schema(db)
+    ledger.store_schema(schema)
     db.execute("DELETE FROM settings WHERE name = 'layout'")
     blocks = {name for (name,) in db.execute("SELECT name FROM feature_blocks")}
     if unread := [name for name in schema.named(CATEGORY) if f"category:{name}" not in blocks]:
@@ -31,7 +32,7 @@ def migrate(db: sqlite3.Connection, version: int) -> None:
 
 
 def _bring_into_model(ledger: Ledger, categories: list[str]) -> None:
-    """Earlier releases kept a category of more than 64 words from the model."""
+    """Give the model the categories of over 64 words, which earlier releases kept from it."""
     try:
         StoredPool().set_roles(ledger, roles={})
     except InputError:

@@ -10,7 +10,7 @@ _REASON = "an earlier release read it so"
 
 
 def earlier_schema(db: sqlite3.Connection) -> Schema:
-    """From the blocks of features, and in version 4 from the `layout` among the settings."""
+    """Infer the schema from the blocks of features, and in version 4 from the stored `layout`."""
     parts = {part for (part,) in db.execute("SELECT part FROM featurizer")}
     if parts & {"model", "label"}:  # a pool of structures
         return Schema()
@@ -21,7 +21,8 @@ def earlier_schema(db: sqlite3.Connection) -> Schema:
     if kept := db.execute("SELECT json FROM settings WHERE name = 'layout'").fetchone():
         layout = json.loads(kept[0])
     else:
-        settings = [name for name in numbers if not re.fullmatch(r"x\d+", name)] and numbers
+        are_unnamed = all(re.fullmatch(r"x\d+", name) for name in numbers)
+        settings = [] if are_unnamed else numbers
         formula = "formula" if is_described else None
         layout = {"id": "id", "settings": [*settings, *words], "formula": formula}
     if not (layout["settings"] or layout["formula"]):
