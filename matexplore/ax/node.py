@@ -30,9 +30,10 @@ class PoolNode(ExternalGenerationNode):
         device: str | None = None,
     ) -> None:
         super().__init__(name=name, should_deduplicate=False)
-        named = campaign.device if isinstance(campaign, Campaign) else None
+        if not device and isinstance(campaign, Campaign) and campaign.device:
+            device = str(campaign.device)
         self.source = campaign
-        self.device = device or (named and str(named))
+        self.device = device or None
         self._parameters: dict[str, Parameter] = {}
         self._fixed: dict[str, Any] = {}
 
@@ -47,17 +48,17 @@ class PoolNode(ExternalGenerationNode):
     def update_generator_state(self, experiment: Experiment, data: Data) -> None:
         from_ax(self.campaign, experiment)
         arms = arms_of(self.campaign, experiment)
-        trials = experiment.trials.values()
-        rows = [arms.row(arm) for t in trials if not t.status.is_terminal for arm in t.arms]
-        self.campaign.reserve(*(arms.pool.ids[row] for row in rows if row is not None))
+        running = [trial for trial in experiment.trials.values() if not trial.status.is_terminal]
+        rows = [arms.row(arm) for trial in running for arm in trial.arms]
+        ids = [arms.pool.ids[row] for row in rows if row is not None]
+        self.campaign.reserve(*ids)
         self._parameters = experiment.search_space.parameters
         # The pool may have grown beyond the ranges that were exported.
         for config in arms.configs():
-            held = experiment.search_space.parameters.get(config.name)
-            if held is not None and hasattr(held, "update_range") and hasattr(config, "bounds"):
-                held.update_range(
-                    min(held.lower, config.bounds[0]), max(held.upper, config.bounds[1])
-                )
+            parameter: Any = experiment.search_space.parameters.get(config.name)
+            if hasattr(parameter, "update_range") and hasattr(config, "bounds"):
+                low, high = config.bounds
+                parameter.update_range(min(parameter.lower, low), max(parameter.upper, high))
 
     def new_trial_limit(self, raise_generation_errors: bool = False) -> int:
         """Ax would drop the whole batch if the pool ran out within it."""
@@ -82,7 +83,7 @@ class PoolNode(ExternalGenerationNode):
         return {key: self._parameters[key].cast(value) for key, value in values.items()}
 
     def _matching(self, arms: Arms) -> list[int] | None:
-        """The rows that have the fixed parameters, if there are any of those."""
+        """Return the rows that have the fixed parameters, or None if none is fixed."""
         if not self._fixed:
             return None
         matching = arms.rows_with(self._fixed)
@@ -92,7 +93,7 @@ class PoolNode(ExternalGenerationNode):
         return matching
 
     def _gen(self, *arguments: Any, **options: Any) -> GeneratorRun:
-        """Ax's own method drops the `fixed_parameters` of `get_next_trials`."""
+        """Keep the `fixed_parameters` of `get_next_trials`, which Ax's own method drops."""
         fixed = options.get("fixed_features")
         self._fixed = dict(fixed.parameters) if fixed else {}
         return super()._gen(*arguments, **options)
@@ -105,8 +106,12 @@ def search_pool(client: Client, campaign: Campaign) -> None:
 
 def _encode(node: PoolNode) -> dict[str, Any]:
     path = node.source.path if isinstance(node.source, Campaign) else node.source
-    stored = {"campaign": path and str(path), "name": node.name, "device": node.device}
-    return {"__type": "PoolNode", **stored}
+    return {
+        "__type": "PoolNode",
+        "campaign": None if path is None else str(path),
+        "name": node.name,
+        "device": node.device,
+    }
 
 
 # Ax empties the file before it finds that it cannot encode a node, so this must not be optional.

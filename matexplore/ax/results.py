@@ -4,6 +4,7 @@ import logging
 import math
 from collections import defaultdict
 from dataclasses import replace
+from typing import NamedTuple
 
 from ax.api.client import Client
 from ax.core import Experiment
@@ -24,7 +25,13 @@ log = logging.getLogger(__name__)
 
 _PREFIX = "Ax trial "
 
-Reading = tuple[str, float, float]  # a property's name, a mean and its sem
+
+class _Reading(NamedTuple):
+    """One metric's value in one arm of a trial."""
+
+    property: str
+    mean: float
+    sem: float
 
 
 def from_ax(campaign: Campaign, source: Client | Experiment) -> Imported:
@@ -36,62 +43,73 @@ def from_ax(campaign: Campaign, source: Client | Experiment) -> Imported:
     """
     experiment = source._experiment if isinstance(source, Client) else source
     arms = arms_of(campaign, experiment)
-    state = campaign.core.state()
-    data = experiment.lookup_data().df
-    names = _properties(
-        state, [name for name in data["metric_name"].unique() if not name.startswith(DISTANCE)]
-    )
-    readings = defaultdict(list)
-    for index, arm, metric, mean, sem in data[
-        ["trial_index", "arm_name", "metric_name", "mean", "sem"]
-    ].values:
-        if metric in names:
-            readings[index, arm].append((names[metric], mean, sem))
-
+    readings = _readings(experiment, campaign.core.state())
     with campaign.core.ledger(write=True) as ledger:
         ours = {(entry.id, entry.number, entry.time) for entry in ledger.history()}
         rows = []
         exported = {}
         for index, trial in experiment.trials.items():
+            if not trial.status.is_terminal:
+                continue
             origin = f"{_PREFIX}{index} of {experiment._name or 'an experiment'}"
-            held = trial.run_metadata.get(EXPORTED, [])
-            for arm in trial.arms if trial.status.is_terminal else []:
-                if (row := arms.row(arm)) is None:
+            # The number, time and note of each observation from which `to_ax` made the trial.
+            sources = trial.run_metadata.get(EXPORTED, [])
+            for arm in trial.arms:
+                row = arms.row(arm)
+                if row is None:
                     raise InputError(f"{origin}: its parameters are not those of one candidate")
                 name = arms.pool.ids[row]
-                exported[origin] = [n for n, time, _ in held if (name, n, time) in ours]
-                note = held[0][2] if held and not exported[origin] else origin
-                rows += _results(trial, name, readings[index, arm.name], note, origin)
+                exported[origin] = [n for n, time, _ in sources if (name, n, time) in ours]
+                note = origin
+                if sources and not exported[origin]:  # the trial came from another campaign
+                    _, _, note = sources[0]
+                rows += _results(trial, name, readings[index, arm.name], note=note, origin=origin)
         rows = less_known_values(ledger, campaign.core.stored_pool.get, rows)
         return import_trials(ledger, rows, exported, _PREFIX)
 
 
+def _readings(experiment: Experiment, state: State) -> dict[tuple[int, str], list[_Reading]]:
+    """Return the values of the campaign's properties, by a trial's index and an arm's name."""
+    data = experiment.lookup_data().df
+    metrics = [name for name in data["metric_name"].unique() if not name.startswith(DISTANCE)]
+    properties = _properties(state, metrics)
+    readings = defaultdict(list)
+    columns = ["trial_index", "arm_name", "metric_name", "mean", "sem"]
+    for index, arm, metric, mean, sem in data[columns].values:
+        if metric in properties:
+            readings[index, arm].append(_Reading(properties[metric], mean, sem))
+    return readings
+
+
 def _properties(state: State, metrics: list[str]) -> dict[str, str]:
-    """The property of each metric that has one."""
+    """Return the name of the campaign's property for each metric that matches one."""
     main = state.settings.property
     numbers = {column_key(name): number for number, name in metric_names(state).items()}
     numbers |= {column_key(state.name(number)): number for number in state.properties}
-    found = {name: numbers[column_key(name)] for name in metrics if column_key(name) in numbers}
-    if not found and UNNAMED in metrics:  # the first property had no name yet at the export
-        found[UNNAMED] = min(state.properties)
-    others = [name for name in metrics if name not in found]
-    if state.properties[main] is None and main not in found.values() and len(others) == 1:
-        found[others[0]] = main
-    if metrics and not found:
+    matched = {name: numbers[column_key(name)] for name in metrics if column_key(name) in numbers}
+    if not matched and UNNAMED in metrics:  # the first property had no name yet at the export
+        matched[UNNAMED] = min(state.properties)
+    others = [name for name in metrics if name not in matched]
+    if state.properties[main] is None and main not in matched.values() and len(others) == 1:
+        matched[others[0]] = main
+    if metrics and not matched:
         raise InputError(f"none of the metrics {metrics} is {state.name()!r}; rename one")
-    return {metric: state.name(number) for metric, number in found.items()}
+    return {metric: state.name(number) for metric, number in matched.items()}
 
 
 def _results(
-    trial: BaseTrial, name: str, readings: list[Reading], note: str, origin: str
+    trial: BaseTrial, name: str, readings: list[_Reading], *, note: str, origin: str
 ) -> list[Measurement]:
-    numbers = [reading for reading in readings if not math.isnan(reading[1])]
-    if not trial.status.is_completed or (readings and not numbers):
+    """Return a finished trial's results for the candidate `name`: its values, or its failure."""
+    valid = [reading for reading in readings if not math.isnan(reading.mean)]
+    if not trial.status.is_completed or (readings and not valid):
         status = IMPOSSIBLE if trial.status.is_abandoned else FAILED
-        return [Measurement.of(name, status, None, note, origin)]
+        return [Measurement.of(name, status, note=note, origin=origin)]
     if not readings:
         log.warning("%s: holds no metric that is a property of the campaign", origin)
-    return [
-        replace(Measurement.of(name, mean, sem if sem > 0 else None, note, origin), property=key)
-        for key, mean, sem in numbers
-    ]
+    results = []
+    for reading in valid:
+        sd = reading.sem if reading.sem > 0 else None
+        result = Measurement.of(name, reading.mean, sd=sd, note=note, origin=origin)
+        results.append(replace(result, property=reading.property))
+    return results

@@ -3,6 +3,7 @@
 import logging
 import math
 from collections.abc import Iterable, Mapping
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -24,11 +25,14 @@ from matexplore.tables.read import read_table
 
 log = logging.getLogger(__name__)
 
-_MOST_STEPS = 1000  # Ax makes a choice of a range with steps, and that holds so many
+_MOST_STEPS = 1000  # Ax makes a choice of a range with steps, and a choice holds at most so many
 
 
 def arms_of(campaign: Campaign, experiment: Experiment | None = None) -> "Arms | SpaceArms":
-    """The arms of any `experiment` join a campaign that has a search space."""
+    """Return the translator between the campaign's candidates and Ax's arms.
+
+    If the campaign has a search space, the arms of any `experiment` first join its candidates.
+    """
     if campaign.space is None:
         return Arms(campaign.pool)
     arms = SpaceArms(campaign.pool)
@@ -44,7 +48,10 @@ def arms_of(campaign: Campaign, experiment: Experiment | None = None) -> "Arms |
 
 
 class SpaceArms:
-    """Between the candidates of a search space and Ax's parameters. `ids` is by an arm's name."""
+    """Translates between a search space's candidates and Ax's parameters.
+
+    `ids` gives the id of an arm's candidate, by the arm's name.
+    """
 
     def __init__(self, pool: Pool, ids: Mapping[str, str | None] | None = None) -> None:
         assert pool.space is not None
@@ -55,62 +62,54 @@ class SpaceArms:
         self._ends: dict[str, tuple[float, float]] = {}
         settings: list[str] = []
         for name, setting in self._space.settings.items():
-            settings += setting.parts if isinstance(setting, Mixture) else [name]
             if isinstance(setting, Mixture):
+                settings += setting.parts
                 self._ends |= dict(zip(setting.parts, setting.bounds, strict=True))
-            elif isinstance(setting, Range):
-                self._ends[name] = setting.low, setting.high
-        self._names = dict(zip(settings, safe_names(settings, ""), strict=True))
+            else:
+                settings.append(name)
+                if isinstance(setting, Range):
+                    self._ends[name] = setting.low, setting.high
+        self._names = dict(zip(settings, safe_names(settings, prefix=""), strict=True))
 
     def configs(self) -> list[RangeParameterConfig | ChoiceParameterConfig]:
-        """A range in a rule loses any step but 1, as Ax takes no rule on a choice."""
+        """Return Ax's parameter for each range, choice and part of a mixture."""
         configs = []
         for name, safe in self._names.items():
             setting = self._space.settings.get(name)
             low, high = self._ends.get(name, (0, 0))
             if isinstance(setting, Range):
-                scaling = "log" if setting.log else None
-                if setting.step == 1 and low.is_integer():
-                    configs.append(
-                        RangeParameterConfig(safe, (low, high // 1), "int", None, scaling)
-                    )
-                    continue
-                steps = (high - low) / (setting.step or math.nan)
-                has_steps = steps < _MOST_STEPS and math.isclose(steps, round(steps))
-                step = setting.step if has_steps and not (self._space.rules or scaling) else None
-                configs.append(RangeParameterConfig(safe, (low, high), "float", step, scaling))
-            elif low < high:
-                configs.append(RangeParameterConfig(safe, (low, high), "float"))
-            else:
+                configs.append(self._range_config(safe, setting))
+            elif low < high:  # a part of a mixture
+                configs.append(RangeParameterConfig(safe, (low, high), parameter_type="float"))
+            else:  # a choice, or a part whose share is fixed
                 options = list(self.pool.options(name) or [low])
                 kind = "str" if isinstance(options[0], str) else "float"
-                configs.append(ChoiceParameterConfig(safe, options, kind, kind == "float"))
+                configs.append(
+                    ChoiceParameterConfig(
+                        safe, options, parameter_type=kind, is_ordered=kind == "float"
+                    )
+                )
         return configs
 
     def constraints(self) -> list[ParameterConstraint]:
-        """The linear rules on ranges and parts, and each mixture's total."""
-        found = []
+        """Return the linear rules on ranges and parts, and each mixture's total."""
+        constraints = []
         left_out = []
         for name, setting in self._space.settings.items():
             if isinstance(setting, Mixture):
-                fixed = {
-                    p: low for p in setting.parts if (low := self._ends[p][0]) == self._ends[p][1]
-                }
-                terms = " + ".join(self._names[p] for p in setting.parts if p not in fixed)
-                rest = setting.total - sum(fixed.values())
-                found.append(ParameterConstraint(equality=f"{terms} == {rest:.12g}"))
+                constraints.append(self._total_constraint(setting))
                 if setting.at_most < len(setting.parts):
                     left_out.append(f"at most {setting.at_most} parts in {name}")
         for rule in self._space.rules:
-            linear = [self._linear(condition) for condition in rule.conditions]
-            if rule.premise or len(rule.demand) > 1 or not all(linear):
+            by_condition = [self._inequalities(condition) for condition in rule.conditions]
+            if rule.premise or len(rule.demand) > 1 or not all(by_condition):
                 left_out.append(rule.text)
             else:
-                found += [ParameterConstraint(text) for texts in linear for text in texts]
+                constraints += map(ParameterConstraint, chain.from_iterable(by_condition))
         if left_out:
             message = "Ax cannot express %s; search_pool keeps it, and Ax's own strategies do not"
             log.warning(message, "; ".join(left_out))
-        return found
+        return constraints
 
     def parameters(self, row: int, names: Iterable[str]) -> dict[str, Any]:
         return {name: self.pool.cells(self._setting(name))[row] for name in names}
@@ -130,14 +129,41 @@ class SpaceArms:
                 return name
         raise InputError(f"the parameter {parameter!r} is no setting of the campaign's space")
 
-    def _linear(self, condition: Condition) -> list[str]:
-        """As Ax's inequalities; none unless it is linear, in ranges that are not logarithmic."""
+    def _range_config(self, name: str, setting: Range) -> RangeParameterConfig:
+        """Where there are rules, a range loses any step but 1, as Ax takes no rule on a choice."""
+        low, high = setting.low, setting.high
+        scaling = "log" if setting.log else None
+        if setting.step == 1 and low.is_integer():
+            return RangeParameterConfig(name, (low, high // 1), "int", scaling=scaling)
+        step = None
+        if setting.step and not self._space.rules and not setting.log:
+            steps = (high - low) / setting.step
+            if steps < _MOST_STEPS and math.isclose(steps, round(steps)):
+                step = setting.step
+        return RangeParameterConfig(name, (low, high), "float", step_size=step, scaling=scaling)
+
+    def _total_constraint(self, mixture: Mixture) -> ParameterConstraint:
+        """Return the equality by which the parts that vary make up the rest of the total."""
+        varying = []
+        fixed_shares = []
+        for part in mixture.parts:
+            low, high = self._ends[part]
+            if low == high:
+                fixed_shares.append(low)
+            else:
+                varying.append(self._names[part])
+        rest = mixture.total - sum(fixed_shares)
+        return ParameterConstraint(equality=f"{' + '.join(varying)} == {rest:.12g}")
+
+    def _inequalities(self, condition: Condition) -> list[str]:
+        """Return a condition as Ax's inequalities, or none unless it is linear in plain ranges."""
         settings = self._space.settings
-        names = [n for n, (low, high) in self._ends.items() if low < high]
+        names = [name for name, (low, high) in self._ends.items() if low < high]
         names = [name for name in names if not getattr(settings.get(name), "log", False)]
-        # The value at the origin, a step along each setting, and a point that tests the rest.
-        test = np.random.default_rng(0).uniform(-9, 9, size=(4, len(names)))
-        points = np.vstack([np.zeros(len(names)), np.eye(len(names)), test])
+        # The origin gives the offset, and a unit step along each setting its coefficient. A few
+        # random points then test whether the condition is linear.
+        test_points = np.random.default_rng(0).uniform(-9, 9, size=(4, len(names)))
+        points = np.vstack([np.zeros(len(names)), np.eye(len(names)), test_points])
         columns = dict(zip(names, points.T, strict=True))
         try:
             values = values_of(condition.name, columns, columns.__getitem__)

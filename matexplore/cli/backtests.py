@@ -2,7 +2,7 @@
 
 import logging
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
@@ -18,6 +18,10 @@ from matexplore.pool.read import incomplete_columns, property_in
 from matexplore.search.method_options import METHODS
 from matexplore.tables.names import find
 from matexplore.tables.read import read_tables, table_among
+from matexplore.tables.table import Table
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 log = logging.getLogger(__name__)
 
@@ -77,20 +81,17 @@ def backtest(
 ) -> None:
     """Replay one or more methods on known answers, beside random search."""
     from matexplore.campaign.backtest_methods import strategies_by_label
-    from matexplore.report.backtest_plot import (
-        PLOT,
-        check_plot_name,
-        plot_backtest,
-        summarize_backtest,
-    )
+    from matexplore.report.backtest_plot import PLOT, check_plot_name, plot_backtest
 
-    goal = options.goal(target, window, maximize, minimize, goals)
+    goal = options.goal(
+        target=target, window=window, maximize=maximize, minimize=minimize, named=goals
+    )
     prices = options.costs(costs)
-    named = goal if isinstance(goal, dict) else {}
-    first = next(iter(goal.values())) if isinstance(goal, dict) else goal
+    named = options.goal_properties(goal)
+    first_goal = options.first_goal(goal)
     methods = list(dict.fromkeys(methods or ["auto"]))
     is_comparison = len(methods) > 1
-    strategies = strategies_by_label(first, methods, sampler=sampler, parts=parts or ())
+    strategies = strategies_by_label(first_goal, methods, sampler=sampler, parts=parts or ())
     for strategy in strategies.values():
         strategy.check_cheap_labels(bool(cheap or cheap_table))
     if plot:
@@ -98,24 +99,21 @@ def backtest(
     if options.space_among(pool):
         raise InputError("in a search space the truth is a function; call backtest from Python")
     paths = [table_among(pool), labels, measured, cheap_table]
-    own, given, results, estimates = read_tables(paths, sheets)
+    pool_table, labels_table, measured_table, estimates = read_tables(paths, sheets)
     check_outputs([(output, _TRIALS), (plot, PLOT)], [*pool, *paths, model], force)
     # In a backtest every limited column is known, so it counts as measured, and is no feature.
     limited = [limit.name for limit in parse_all(limits or ())]
     if named:
-        name = next(iter(named))
-    elif given and not (name and limited and own and own.find(name)):
-        name = property_in(given, own, name, [*prices])
-    if name is None:
-        raise InputError("give the answers with --labels TABLE, or name them with --property")
-    aimed_at = [name, *named]
-    if given:  # a goal that the pool holds and the labels lack is known in advance
-        lacking = incomplete_columns(own, aimed_at)
-        aimed_at = [one for one in aimed_at if one in lacking or given.find(one)]
-    hidden = list(dict.fromkeys([*aimed_at, *prices, *limited]))
+        name = named[0]
+    else:
+        name = _goal_property(
+            name, labels_table, pool_table, cheaper=list(prices), has_limits=bool(limited)
+        )
+    measured_goals = _measured_goals([name, *named], labels_table, pool_table)
+    hidden = list(dict.fromkeys([*measured_goals, *prices, *limited]))
     with workers(jobs, scheduler):
         candidates = matexplore.Pool.read(
-            own or pool,
+            pool_table or pool,
             measured=hidden,
             ignore=ignore or (),
             roles=options.roles(roles),
@@ -125,11 +123,12 @@ def backtest(
             dim=dim,
             device=device,
         )
-        if own:
+        if pool_table:
             log.info("%s\n", candidates.schema)
+        answers = labels_table or pool_table or _answers_in_files(candidates, hidden, limited)
         table = matexplore.backtest(
             candidates,
-            given or own or _own_answers(candidates, hidden, limited),
+            answers,
             goal,
             property_name=None if named else name,
             costs=prices or None,
@@ -143,7 +142,7 @@ def backtest(
             scale=scale or "auto",
             sampler=sampler,
             parts=parts or (),
-            known=results or known,
+            known=measured_table or known,
             trials=trials,
             batch=batch,
             runs=runs,
@@ -157,25 +156,57 @@ def backtest(
     if plot:
         plot_backtest(
             table,
-            goal=None if len(named) > 1 else first,
+            goal=None if len(named) > 1 else first_goal,
             method=None if is_comparison else methods[0],
             path=plot,
             scale=scale or "auto",
             force=force,
         )
+    _print_summary(table, baseline=methods[0] if is_comparison else None)
+
+
+def _goal_property(
+    name: str | None,
+    labels: Table | None,
+    pool: Table | None,
+    *,
+    cheaper: list[str],
+    has_limits: bool,
+) -> str:
+    """Return the property of a single goal: `name`, or else the labels' column of values."""
+    # With limits, the labels may hold only those, and the pool the goal's property.
+    may_be_in_pool = name and has_limits and pool and pool.find(name)
+    if labels and not may_be_in_pool:
+        name = property_in(labels, pool, name, cheaper)
+    if name is None:
+        raise InputError("give the answers with --labels TABLE, or name them with --property")
+    return name
+
+
+def _measured_goals(goals: list[str], labels: Table | None, pool: Table | None) -> list[str]:
+    """Return the goals but for any that the pool holds and the labels lack: that one is known."""
+    if not labels:
+        return goals
+    incomplete = incomplete_columns(pool, goals)
+    return [name for name in goals if name in incomplete or labels.find(name)]
+
+
+def _print_summary(table: "pd.DataFrame", baseline: str | None) -> None:
+    """Print each trial's means. In a comparison, `baseline` is the label of the first method."""
+    from matexplore.report.backtest_plot import summarize_backtest
+
     # By trial, so that the last lines compare the methods at the end of the search.
     summary = summarize_backtest(table).reset_index().sort_values("trial", kind="stable")
     print_table(records(summary))
-    if is_comparison:
-        log.info(
-            "\nThe difference is a method's best minus that of %s in the same run.", methods[0]
-        )
+    if baseline is not None:
+        log.info("\nThe difference is a method's best minus that of %s in the same run.", baseline)
 
 
-def _own_answers(pool: Any, names: list[str], limited: list[str]) -> dict[str, dict[str, Any]]:
-    """By id and property, from what the structures' files hold."""
+def _answers_in_files(pool: Any, names: list[str], limited: list[str]) -> dict[str, dict[str, Any]]:
+    """Return the values that the structures' files hold, by id and property."""
     answers: dict[str, dict[str, Any]] = {}
-    for name in (name for name in names if name not in limited or find(pool.columns, name)):
-        for key, cell in pool.filled_cells(name).items():
-            answers.setdefault(key, {})[name] = cell
+    for name in names:
+        if name not in limited or find(pool.columns, name):
+            for key, cell in pool.filled_cells(name).items():
+                answers.setdefault(key, {})[name] = cell
     return answers

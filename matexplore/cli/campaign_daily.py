@@ -1,7 +1,7 @@
 """The daily commands on a campaign: suggestions out, results in."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
@@ -22,7 +22,11 @@ from matexplore.tables.read import is_table
 from matexplore.tables.results import spelled
 from matexplore.tables.write import csv_text, write_table
 
-_QUICK_OUTLOOK = 3_000_000  # candidates times results
+if TYPE_CHECKING:
+    import pandas as pd
+
+# Candidates times results. Up to that, `suggest` also works out the chance of a better candidate.
+_QUICK_ASSESSMENT = 3_000_000
 
 Ids = Annotated[list[str], Argument(metavar="ID...")]
 
@@ -58,16 +62,23 @@ def suggest(
     except InputError:
         campaign.withdraw(*table["id"])
         raise
-    with campaign.core.ledger() as ledger:
-        shown = recipes(ledger, State.of(ledger), list(map(ledger.row_of, table["id"])))
-    predicted = records(table.iloc[:, : table.shape[1] - len(shown)])
-    if json:
-        print_json([row | {"settings": campaign.settings(row["id"])} for row in predicted])
-    else:
-        print_table(with_recipes(predicted, shown))
-    if (state := campaign.core.state()).candidates * len(state.current) <= _QUICK_OUTLOOK:
+    _print_suggestions(campaign, table, as_json=json)
+    state = campaign.core.state()
+    if state.candidates * len(state.current) <= _QUICK_ASSESSMENT:
         with held_back("campaign", is_dropped=True):
             campaign.chance_of_better()  # for `status`, while the libraries are loaded
+
+
+def _print_suggestions(campaign: Campaign, table: "pd.DataFrame", *, as_json: bool) -> None:
+    with campaign.core.ledger() as ledger:
+        rows = [ledger.row_of(name) for name in table["id"]]
+        their_recipes = recipes(ledger, State.of(ledger), rows)
+    columns_before_recipes = table.shape[1] - len(their_recipes)
+    predicted = records(table.iloc[:, :columns_before_recipes])
+    if as_json:
+        print_json([row | {"settings": campaign.settings(row["id"])} for row in predicted])
+    else:
+        print_table(with_recipes(predicted, their_recipes))
 
 
 def record(
@@ -109,21 +120,20 @@ def record(
     campaign = Campaign.open(file)
     names = names or []
     before = campaign.core.state().current
-    is_single = (table, treat_as, sheet) == (None, None, None) and len(names) < 2
-    if table and candidate is None and sd is None and not note and not correct:
+    has_table_options = table is not None or treat_as is not None or sheet is not None
+    has_value_options = candidate is not None or sd is not None or bool(note) or correct
+    if table and not has_value_options:
         with held_back("pool", "campaign"):
             added, skipped = campaign.record_table(
                 table, properties=names, treat_as=treat_as, sheet=sheet, skip_unknown=skip_unknown
             )
         print(f"recorded {added} rows; skipped {skipped} already recorded")
-    elif is_single and candidate is not None and value is not None:
+    elif candidate is not None and value is not None and not has_table_options and len(names) < 2:
         result = {names[0]: value} if names else value
         with held_back("pool", "campaign"):
             campaign.record({candidate: result}, sd=sd, note=note, correct=correct)
-        print(
-            f"recorded {text(candidate)} = {text(value)}"
-            + "".join(f" for {text(n)}" for n in names or ())
-        )
+        of_property = f" for {text(names[0])}" if names else ""
+        print(f"recorded {text(candidate)} = {text(value)}{of_property}")
     else:
         raise InputError("record takes either ID VALUE with its options, or --from TABLE with --as")
     state = campaign.core.state()
@@ -140,7 +150,8 @@ def retract(
     name: Annotated[str | None, Option("--property", help="Whose value it is.")] = None,
 ) -> None:
     """Take back a result that never was; it stays in the history."""
-    print(f"retracted {_result(Campaign.open(file).retract(candidate, value, property_name=name))}")
+    retracted = Campaign.open(file).retract(candidate, value, property_name=name)
+    print(f"retracted {_result(retracted)}")
 
 
 def reserve(file: options.File, ids: Ids) -> None:

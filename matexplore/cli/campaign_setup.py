@@ -24,6 +24,7 @@ from matexplore.search.method_options import Strategy
 from matexplore.search.models.scales import AUTO, check_scale
 from matexplore.tables.names import find
 from matexplore.tables.read import read_table, read_tables, table_among
+from matexplore.tables.table import Table
 
 
 def init(
@@ -63,36 +64,39 @@ def init(
 ) -> None:
     """Start a campaign in a new file."""
     # Whatever can be refused is refused before the slow step, featurising.
-    goal = options.goal(target, window, maximize, minimize, goals)
-    prices = options.costs(costs)
-    first = next(iter(goal.values())) if isinstance(goal, dict) else goal
-    names = list(dict.fromkeys([*(goal if isinstance(goal, dict) else ()), *(names or ())]))
-    settings = Settings(
-        Strategy(first, method, sampler, parts or ()), seed, 1, parse_all(limits or ())
+    goal = options.goal(
+        target=target, window=window, maximize=maximize, minimize=minimize, named=goals
     )
-    settings.strategy.check_serves(
-        goals=len(goals or [goal]),
+    prices = options.costs(costs)
+    goal_count = len(goals) if goals else 1
+    names = list(dict.fromkeys(options.goal_properties(goal) + (names or [])))  # the goals' first
+    strategy = Strategy(options.first_goal(goal), method, sampler=sampler, parts=parts or ())
+    settings = Settings(strategy, seed, limits=parse_all(limits or ()))
+    strategy.check_serves(
+        goals=goal_count,
         has_constraints=bool(limits),
-        has_costs=bool(prices.keys() - {*names[: len(goals or [goal])]}),
+        has_costs=bool(prices.keys() - names[:goal_count]),
     )
     filters = Filters().plus(exclude or (), require or (), where or ())
-    check_scale(scale or AUTO, first.named_values, "the goal")
-    settings.strategy.check_cheap_labels(bool(cheap or cheap_table))
+    check_scale(scale or AUTO, strategy.goal.named_values, "the goal")
+    strategy.check_cheap_labels(bool(cheap or cheap_table))
     check_output(file, CAMPAIGN, [*pool, measured, cheap_table, model, *(related or ())], force)
+
     table, results, estimates = read_tables([table_among(pool), measured, cheap_table], sheets)
     stated_roles = options.roles(roles)
-    for outcome in (column for column, role in stated_roles.items() if find([OUTCOME], role)):
-        if not find(names, outcome):
-            names.append(outcome)
-    name, more = (names[0], names[1:]) if names else (None, [])
-    limited = incomplete_columns(table, [limit.name for limit in settings.limits])
-    aimed_at = list(goal) if isinstance(goal, dict) else names[:1]
-    known = set(aimed_at).difference(measured_goals(table, aimed_at, limited))
-    others = [other for other in [*more, *prices, *limited] if other != name]
-    column = name
-    if results and name not in known and not options.space_among(pool):
-        column = property_in(results, table, name, [*others, *(cheap or [])])
-    own = [one for one in [column, *others] if one and one not in known]
+    for column, role in stated_roles.items():
+        if find([OUTCOME], role) and not find(names, column):
+            names.append(column)
+    measured_columns = _measured_columns(
+        pool,
+        table,
+        results,
+        properties=names,
+        goals=names[:goal_count],
+        cheaper=list(prices),
+        limited=[limit.name for limit in settings.limits],
+        cheap_labels=cheap or [],
+    )
     with workers(jobs, scheduler), held_back("pool", "campaign"):
         candidates: matexplore.Pool | matexplore.SearchSpace
         if space_file := options.space_among(pool):
@@ -102,7 +106,7 @@ def init(
         else:
             candidates = matexplore.Pool.read(
                 table or pool,
-                measured=own,
+                measured=measured_columns,
                 ignore=ignore or (),
                 roles=stated_roles,
                 cheap_labels=cheap or (),
@@ -116,8 +120,8 @@ def init(
             goal,
             method,
             seed,
-            property_name=None if goals else name,
-            properties=more,
+            property_name=names[0] if names and not goals else None,
+            properties=names[1:],
             costs=prices,
             limits=limits or (),
             scale=scale or AUTO,
@@ -134,6 +138,30 @@ def init(
     if table or space_file:
         print(campaign.space or campaign.schema, end="\n\n")
     print(campaign)
+
+
+def _measured_columns(
+    pool: list[Path],
+    pool_table: Table | None,
+    results: Table | None,
+    *,
+    properties: list[str],
+    goals: list[str],
+    cheaper: list[str],
+    limited: list[str],
+    cheap_labels: list[str],
+) -> list[str]:
+    """Return the names of what is measured, so that no column of those names becomes a feature.
+
+    A goal or a limit that the pool's table gives for every candidate is known in advance instead.
+    """
+    main = properties[0] if properties else None
+    measured_limits = incomplete_columns(pool_table, limited)
+    known = set(goals).difference(measured_goals(pool_table, goals, measured_limits))
+    others = [name for name in properties[1:] + cheaper + measured_limits if name != main]
+    if results and main not in known and not options.space_among(pool):
+        main = property_in(results, pool_table, main, others + cheap_labels)
+    return [name for name in [main, *others] if name and name not in known]
 
 
 def add(
@@ -157,7 +185,8 @@ def add(
     Or else widen its search space, or add a cheap label or related campaigns.
     """
     campaign = Campaign.open(file, device=device)
-    if bool(paths) + bool(cheap) + bool(related) != 1 or (cheap_table and not cheap):
+    is_given = [bool(paths), bool(cheap), bool(related)]
+    if is_given.count(True) != 1 or (cheap_table and not cheap):
         raise InputError("give one of: candidates, --related, --cheap-label with any --cheap-table")
     if related:
         _add_related(campaign, related, sheet)
@@ -168,7 +197,8 @@ def add(
         print(campaign.space)
         return
     if cheap:
-        campaign.add_cheap_label(cheap, *read_tables([cheap_table], [sheet] if sheet else None))
+        (labels,) = read_tables([cheap_table], [sheet] if sheet else None)
+        campaign.add_cheap_label(cheap, labels)
         print(f"added the cheap label {text(cheap)}")
         return
     with workers(jobs, scheduler):
@@ -211,13 +241,17 @@ def goal(
     """Change the goals, scale, limits or costs. What you leave out stays, as do all data."""
     if (limits and no_limits) or (costs and no_costs):
         raise InputError("--limit and --cost replace what there is; give neither beside its --no-")
-    is_given = target is not None or window or maximize or minimize or goals
-    new = options.goal(target, window, maximize, minimize, goals) if is_given else None
+    # For `set_goal`, None keeps what there is, and an empty collection drops it.
+    new_goal = None
+    if target is not None or window or maximize or minimize or goals:
+        new_goal = options.goal(
+            target=target, window=window, maximize=maximize, minimize=minimize, named=goals
+        )
     campaign = Campaign.open(file)
-    kept = () if no_limits else limits or None
-    prices = options.costs(costs) if costs or no_costs else None
+    new_limits = () if no_limits else limits or None
+    new_costs = options.costs(costs) if costs or no_costs else None
     campaign.set_goal(
-        new, property_name=name, limits=kept, scale=scale, costs=prices, margin=margin
+        new_goal, property_name=name, limits=new_limits, scale=scale, costs=new_costs, margin=margin
     )
     print(campaign)
 

@@ -22,11 +22,14 @@ from matexplore.progress import track
 from matexplore.tables.read import read_tables
 
 if TYPE_CHECKING:
+    import pandas as pd
+
     from matexplore.expansion import ClusterExpansion, Ordering
 
 log = logging.getLogger(__name__)
 
-_MOST_SHOWN = 120  # ECIs
+_MOST_SHOWN = 120  # ECIs, up to which all are printed
+_SHOWN_OF_MANY = 30  # ECIs, which are printed of a larger model
 _FITTED = Kind("a fit's table")
 _PREDICTIONS = Kind("a table of predictions")
 _CORRELATIONS = Kind("a table of correlations")
@@ -52,7 +55,7 @@ def enumerate_structures(
     from matexplore.expansion.picked_structures import ORDERINGS, write_orderings
 
     limits = ce_options.limits(concentration)
-    parent = ce_options.parent(lattice, a, c, species)
+    parent = ce_options.parent(lattice, a=a, c=c, species=species)
     check_output(output, ORDERINGS, [lattice], force)
     orderings = matexplore.expansion.enumerate_orderings(
         parent,
@@ -132,10 +135,10 @@ def fit(
     lattice = ce_options.named_or_own(lattice, structures)
     check_outputs([(output, MODEL), (table, _FITTED)], [*structures, labels, lattice, prior], force)
     (values,) = read_tables([labels], [sheet] if sheet else None)
-    parent = ce_options.parent(lattice, a, c, species)
+    parent = ce_options.parent(lattice, a=a, c=c, species=species)
     model = matexplore.expansion.ClusterExpansion.fit(
         structures,
-        ce_options.space(parent, cutoffs, smallest) or parent,
+        ce_options.space(parent, cutoffs=cutoffs, smallest=smallest) or parent,
         name,
         labels=values,
         per_cell=per_cell,
@@ -157,8 +160,9 @@ def fit(
     if output:
         model.save(output, force=force)
     if table:
-        emit(model.fitted_to().table.assign(unit=model.unit).reset_index(), table, _FITTED, force)
-    print_expansion(model)
+        fitted = model.fitted_to().table.assign(unit=model.unit)
+        emit(fitted.reset_index(), table, _FITTED, force)
+    _print_expansion(model)
 
 
 def predict(
@@ -171,7 +175,8 @@ def predict(
     """Predict the fitted property, with an error bar."""
     check_outputs([(output, _PREDICTIONS)], [*structures, model], force)
     expansion = matexplore.expansion.ClusterExpansion.load(model)
-    emit(expansion.predict(structures, device=device).reset_index(), output, _PREDICTIONS, force)
+    predictions = expansion.predict(structures, device=device)
+    emit(predictions.reset_index(), output, _PREDICTIONS, force)
 
 
 def correlations(
@@ -189,70 +194,90 @@ def correlations(
     """Write correlations as a table of features, which `init --pool` takes."""
     lattice = ce_options.named_or_own(lattice, structures)
     check_outputs([(output, _CORRELATIONS)], [*structures, lattice], force)
-    if not (
-        space := ce_options.space(ce_options.parent(lattice, a, c, species), cutoffs, smallest)
-    ):
+    parent = ce_options.parent(lattice, a=a, c=c, species=species)
+    space = ce_options.space(parent, cutoffs=cutoffs, smallest=smallest)
+    if not space:
         raise InputError("choose the clusters with --cutoffs or --smallest")
     pool = matexplore.Pool.from_correlations(space, structures, device=device)
     emit(pool.to_frame().reset_index(), output, _CORRELATIONS, force)
 
 
-def print_expansion(model: ClusterExpansion) -> None:
+def _print_expansion(model: ClusterExpansion) -> None:
+    """Print the ECIs, and then how the model was fitted and how good it is."""
     table = model.to_frame()
-    training = model.training
-    shown = table
+    clusters = f"{len(table)} of {len(model.space)}"
     if len(table) > _MOST_SHOWN:
-        shown = table.loc[(table["eci"].abs() / table["sd"]).nlargest(30).index].sort_index()
-    binary = max(map(len, model.space.lattice.species)) == 2
-    print_table(
-        [
-            {
-                "cluster": "Ewald" if row["order"] < 0 else cluster,
-                "order": None if row["order"] < 0 else row["order"],
-                "multiplicity": row["multiplicity"],
-                "functions": None if binary else ",".join(map(str, row["functions"])),
-                "eci": to_the_mev(row["eci"]),
-                "sd": row["sd"],
-                "probability": row.get("probability"),
-                "edges/Å": " ".join(f"{edge:.2f}" for edge in row["edges"]),
-                "note": _remark(row["determined"], row["aliases"]),
-            }
-            for cluster, row in shown.iterrows()
-        ]
-    )
+        significance = table["eci"].abs() / table["sd"]
+        table = table.loc[significance.nlargest(_SHOWN_OF_MANY).index].sort_index()
+        clusters += f"; the {_SHOWN_OF_MANY} with the largest |ECI|/sd are shown"
+    is_binary = max(map(len, model.space.lattice.species)) == 2
+    print_table([_eci_record(cluster, row, is_binary) for cluster, row in table.iterrows()])
+    rows = _fit_rows(model, clusters) + _relaxation_rows(model) + _error_rows(model)
+    print()
+    print_rows(rows)
+
+
+def _eci_record(cluster: object, row: pd.Series, is_binary: bool) -> dict[str, object]:
+    is_ewald = row["order"] < 0
+    return {
+        "cluster": "Ewald" if is_ewald else cluster,
+        "order": None if is_ewald else row["order"],
+        "multiplicity": row["multiplicity"],
+        "functions": None if is_binary else ",".join(map(str, row["functions"])),
+        "eci": to_the_mev(row["eci"]),
+        "sd": row["sd"],
+        "probability": row.get("probability"),
+        "edges/Å": " ".join(f"{edge:.2f}" for edge in row["edges"]),
+        "note": _remark(row["determined"], row["aliases"]),
+    }
+
+
+def _fit_rows(model: ClusterExpansion, clusters: str) -> list[tuple[str, object]]:
+    training = model.training
+    fitted = f"{training.property}, less the references" if training.mixing else training.property
     rows: list[tuple[str, object]] = [
         ("symmetry operations", len(model.space.lattice.rotations)),
-        ("property", training.property + ", less the references" * training.mixing),
+        ("property", fitted),
+    ]
+    if references := model.fitted_to().references:
+        formulas = [ordering.formula() or "empty" for ordering in references.orderings]
+        rows.append(("references", ", ".join(formulas)))
+    rows += [
         ("unit", model.unit),
         ("structures", training.structures),
         ("method", training.method),
-        (
-            "clusters",
-            f"{len(table)} of {len(model.space)}"
-            + "; the 30 with the largest |ECI|/sd are shown" * (shown is not table),
-        ),
+        ("clusters", clusters),
         ("undetermined ECIs", len(model.result.undetermined) or "none"),
         ("noise estimate", model.result.noise),
     ]
-    if zeros := model.fitted_to().references:
-        rows.insert(2, ("references", ", ".join(o.formula() or "empty" for o in zeros.orderings)))
     if doubtful := model.result.doubtful:
         cure = "other clusters fit about as well as {}; add structures, or use fewer clusters"
         rows.append(("unresolved", cure.format(", ".join(map(str, doubtful)))))
     if training.chosen_cutoffs:
         rows.append(("chosen cutoffs/Å", ",".join(f"{x:g}" for x in training.chosen_cutoffs)))
+    return rows
+
+
+def _relaxation_rows(model: ClusterExpansion) -> list[tuple[str, object]]:
+    """Return the largest displacement and strain, each with the structure that has it."""
+    rows: list[tuple[str, object]] = []
     for column, title in [("displacement", "largest displacement/Å"), ("strain", "largest strain")]:
-        if len(moved := model.fitted_to().table[column].dropna().round(4)):
-            rows.append(
-                (title, f"{moved.max():g}" + f" ({text(moved.idxmax())})" * bool(moved.max()))
-            )
+        values = model.fitted_to().table[column].dropna().round(4)
+        if len(values):
+            structure = f" ({text(values.idxmax())})" if values.max() else ""
+            rows.append((title, f"{values.max():g}{structure}"))
+    return rows
+
+
+def _error_rows(model: ClusterExpansion) -> list[tuple[str, object]]:
+    training = model.training
+    rows: list[tuple[str, object]] = []
     if training.rmse is not None:
         rows.append((f"nested {training.folds}-fold RMSE", training.rmse))
         rows.append(("held out, inside 90% intervals", f"{training.coverage:.0%}"))
     if training.widening > 1:
         rows.append(("so error bars are widened by", f"{training.widening - 1:.0%}"))
-    print()
-    print_rows(rows)
+    return rows
 
 
 def _remark(determined: bool, aliases: tuple[int, ...]) -> str | None:

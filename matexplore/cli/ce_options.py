@@ -72,6 +72,7 @@ Picked = Annotated[
 
 
 def parent(lattice: str, a: float | None, c: float | None, species: str | None) -> ParentLattice:
+    """Return the parent lattice that --lattice names: a kind such as fcc, or a file."""
     from matexplore.expansion.lattice.parent import KINDS, ParentLattice
 
     names = grammar.words(species) if species else None
@@ -87,13 +88,15 @@ def parent(lattice: str, a: float | None, c: float | None, species: str | None) 
 
 
 def named_or_own(lattice: str | None, structures: list[Path]) -> str:
-    own = (str(path / "lat.in") for path in structures if (path / "lat.in").is_file())
-    if found := lattice or next(own, None):
-        return found
+    """Return --lattice, or else the lat.in of the first folder of structures that has one."""
+    in_folders = (str(path / "lat.in") for path in structures if (path / "lat.in").is_file())
+    if chosen := lattice or next(in_folders, None):
+        return chosen
     raise InputError("give --lattice, or an unpacked ATAT folder that holds a lat.in")
 
 
 def space(lattice: ParentLattice, cutoffs: str | None, smallest: str | None) -> ClusterSpace | None:
+    """Return the clusters that --cutoffs or --smallest chooses, or None if neither is given."""
     from matexplore.expansion import ClusterSpace
 
     if cutoffs and smallest:
@@ -109,22 +112,28 @@ def space(lattice: ParentLattice, cutoffs: str | None, smallest: str | None) -> 
 
 
 def limits(concentrations: list[str] | None) -> dict[str, tuple[float, float]]:
-    found = {}
+    """Read --concentration as the lowest and highest share of each species."""
+    by_species = {}
     for text in concentrations or []:
-        ((name, ends),) = pairs([text], "Co=0:0.25 or Co=1/3").items()
-        found[species_name(name)] = grammar.shares(ends, f"the share of {name}")
-    if len(found) < len(concentrations or []):
+        ((name, ends),) = pairs([text], example="Co=0:0.25 or Co=1/3").items()
+        by_species[species_name(name)] = grammar.shares(ends, f"the share of {name}")
+    if len(by_species) < len(concentrations or []):
         raise InputError("a species has two --concentration limits; give it one")
-    return found
+    return by_species
 
 
 def repeats(text: str) -> list[int] | list[list[int]]:
+    """Read --supercell as repeats such as 4,4,4 or 4x4x4, or as a 3 x 3 matrix."""
     parts = grammar.words(text.lower().replace("x", " "))
     numbers = [grammar.whole(part, "a repeat of the supercell") for part in parts]
-    return [numbers[:3], numbers[3:6], numbers[6:]] if len(numbers) == 9 else numbers
+    if len(numbers) == 9:
+        return [numbers[:3], numbers[3:6], numbers[6:]]
+    return numbers
 
 
 def metal(text: str | None) -> tuple[str, float] | None:
-    for name, energy in pairs([text] if text else None, "Li=-1.9").items():
-        return name, grammar.finite(energy, f"the energy of {name}")
-    return None
+    """Read --voltage as the ion, and the energy of its metal."""
+    if not text:
+        return None
+    ((name, energy),) = pairs([text], example="Li=-1.9").items()
+    return name, grammar.finite(energy, f"the energy of {name}")

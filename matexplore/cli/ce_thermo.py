@@ -89,14 +89,16 @@ def monte_carlo(
     from matexplore.expansion.picked_structures import ORDERINGS, write_orderings
 
     frozen = _frozen(freeze)
-    inputs = [model, frozen[1]] if frozen else [model]
+    inputs = [model]
+    if frozen:
+        _, frozen_structure = frozen
+        inputs.append(frozen_structure)
     check_outputs([(output, _STATES), (snapshots, ORDERINGS)], inputs, force)
     expansion = matexplore.expansion.ClusterExpansion.load(model)
-    potentials = {
-        name: scan(text, f"mu of {name}") for name, text in options.pairs(mu, "Au=0.1").items()
-    }
+    typed = options.pairs(mu, example="Au=0.1")
+    potentials = {name: scan(text, f"mu of {name}") for name, text in typed.items()}
     with workers(jobs=jobs, scheduler=scheduler):
-        found = matexplore.thermo.monte_carlo(
+        averages = matexplore.thermo.monte_carlo(
             expansion,
             ce_options.repeats(supercell),
             _temperatures(temperatures),
@@ -112,21 +114,18 @@ def monte_carlo(
             device=device,
         )
     if output:
-        write_table(found.table, output, _STATES, force)
+        write_table(averages.table, output, _STATES, force)
     if snapshots:
-        mus = found.table.filter(regex="^mu_(?!convention)")
-        names = (
-            f"state{n + 1}_{t:g}K" + "".join(f"_{k}_{mu:g}" for k, mu in mus.iloc[n].items() if mu)
-            for n, t in enumerate(found.table["temperature"])
-        )
-        write_orderings(zip(names, found.snapshots, strict=True), snapshots, force)
-    _print_states(found.table)
+        names = _snapshot_names(averages.table)
+        write_orderings(zip(names, averages.snapshots, strict=True), snapshots, force)
+    _print_states(averages.table)
     print(f"\nEnergies in {energy_unit}, heat capacities in k and shares are for one mixing site.")
-    if len(transitions := found.transitions):
+    transitions = averages.transitions
+    if len(transitions):
         print("\nTransitions in this cell. A small cell shifts them, so try a larger one too.")
         print_table(records(transitions))
     if potentials:
-        print(f"mu: {found.table['mu_convention'].iloc[0]}.")
+        print(f"mu: {averages.table['mu_convention'].iloc[0]}.")
 
 
 def phase_diagram(
@@ -167,7 +166,7 @@ def phase_diagram(
         tables = [(output / f"{name}.csv", kind) for name, kind in _TABLES.items()]
         check_outputs([(page, PAGE), *tables], [model], force)
     with workers(jobs=jobs, scheduler=scheduler):
-        found = matexplore.thermo.phase_diagram(
+        diagram = matexplore.thermo.phase_diagram(
             expansion,
             _temperatures(temperatures),
             concentrations=ce_options.limits(concentration),
@@ -184,25 +183,12 @@ def phase_diagram(
         )
     output.mkdir(parents=True, exist_ok=True)
     for name, kind in _TABLES.items():
-        table = getattr(found, name)
+        table = getattr(diagram, name)
         has_mu = table.columns.str.match("mu($|_)").any()
-        stated = table.assign(mu_convention=found.mu_convention) if has_mu else table
+        stated = table.assign(mu_convention=diagram.mu_convention) if has_mu else table
         write_table(stated, output / f"{name}.csv", kind, force)
-    write_bytes(page, diagram_page(found).encode(), PAGE, force)
-    if found.is_ternary:
-        _print_ternary(found)
-    else:
-        _print_binary(found)
-    if concentration or ratio:
-        print("Each phase keeps the fixed shares, so no tie line leaves this cut.")
-    if (found.boundaries["kind"] == "unresolved").any():
-        print("More --sweeps or --sites may settle the unresolved stretches.")
-    if count := found.boundaries["beyond_fit"].sum():
-        log.warning(
-            "%d boundaries lead out of the fitted compositions, and so rest on extrapolation; "
-            "they are marked beyond_fit, and structures from out there would settle them",
-            count,
-        )
+    write_bytes(page, diagram_page(diagram).encode(), PAGE, force)
+    _print_diagram(diagram, is_cut=bool(concentration or ratio))
     if voltage:
         print(f"The voltages are on the page, and in {output / 'isotherms.csv'}.")
     log.info("wrote %s, and the tables beside it", page)
@@ -231,10 +217,10 @@ def sqs(
     """Make a special quasirandom structure, and print how far each shell is from random."""
     from matexplore.expansion.picked_structures import ORDERINGS, POSCAR, poscar_of, write_orderings
 
-    parent = ce_options.parent(lattice, a, c, species)
+    parent = ce_options.parent(lattice, a=a, c=c, species=species)
     is_poscar = output.name == "POSCAR" or output.suffix.lower() in POSCAR.suffixes
     check_output(output, POSCAR if is_poscar else ORDERINGS, [lattice], force)
-    found = matexplore.thermo.sqs(
+    result = matexplore.thermo.sqs(
         parent,
         ce_options.limits(concentration),
         supercell=None if supercell is None else ce_options.repeats(supercell),
@@ -245,48 +231,86 @@ def sqs(
         seed=seed,
     )
     if is_poscar:
-        write_bytes(output, poscar_of(found.ordering).encode(), POSCAR, force)
+        write_bytes(output, poscar_of(result.ordering).encode(), POSCAR, force)
     else:
-        write_orderings([(found.ordering.formula(), found.ordering)], output, force)
-    print_table(records(found.table.rename(columns={"distance": "distance/Å"})))
-    log.info("wrote %s in %s", found.ordering.formula(), output)
+        write_orderings([(result.ordering.formula(), result.ordering)], output, force)
+    print_table(records(result.table.rename(columns={"distance": "distance/Å"})))
+    log.info("wrote %s in %s", result.ordering.formula(), output)
+
+
+def _snapshot_names(states: pd.DataFrame) -> list[str]:
+    """Return a name for each state, such as state1_300K_mu_Au_0.1."""
+    potentials = states.filter(regex="^mu_(?!convention)")
+    names = []
+    for row, temperature in enumerate(states["temperature"]):
+        name = f"state{row + 1}_{temperature:g}K"
+        for column, mu in potentials.iloc[row].items():
+            if mu:
+                name += f"_{column}_{mu:g}"
+        names.append(name)
+    return names
 
 
 def _print_states(table: pd.DataFrame) -> None:
-    """Of the short-range order, only each pair's nearest shell that can hold it."""
+    """Print the averages; of the short-range order, only each pair's nearest shell that has it."""
     alphas = table.filter(regex=r"^alpha\d+_.*(?<!_sd)$").dropna(axis=1, how="all")
-    nearest = {name.partition("_")[2]: name for name in alphas.columns[::-1]}
+    nearest: dict[str, str] = {}
+    for column in alphas.columns:
+        _, _, pair = column.partition("_")
+        nearest.setdefault(pair, column)
     hidden = r"_sd$|^alpha|^(?:discarded_sweeps|energy_unit|mu_convention)$"
     is_shown = ~table.columns.str.contains(hidden) | table.columns.isin(nearest.values())
     print_table(records(table.loc[:, is_shown]))
 
 
-def _print_one_phase(found: matexplore.thermo.PhaseDiagram) -> None:
-    for name, rows in found.fields.groupby("phase"):
+def _print_diagram(diagram: matexplore.thermo.PhaseDiagram, *, is_cut: bool) -> None:
+    """Print the boundaries and their caveats. A cut has some shares or ratios fixed."""
+    if diagram.is_ternary:
+        _print_ternary(diagram)
+    else:
+        _print_binary(diagram)
+    if is_cut:
+        print("Each phase keeps the fixed shares, so no tie line leaves this cut.")
+    if (diagram.boundaries["kind"] == "unresolved").any():
+        print("More --sweeps or --sites may settle the unresolved stretches.")
+    if count := diagram.boundaries["beyond_fit"].sum():
+        log.warning(
+            "%d boundaries lead out of the fitted compositions, and so rest on extrapolation; "
+            "they are marked beyond_fit, and structures from out there would settle them",
+            count,
+        )
+
+
+def _print_one_phase(diagram: matexplore.thermo.PhaseDiagram) -> None:
+    for name, rows in diagram.fields.groupby("phase"):
         temperatures = rows["temperature"].unique()
-        is_always = len(temperatures) == found.fields["temperature"].nunique()
+        is_always = len(temperatures) == diagram.fields["temperature"].nunique()
         where = "throughout" if is_always else f"at {', '.join(f'{t:g}' for t in temperatures)} K"
         print(f"There is one phase {where}: {name}.")
 
 
-def _print_binary(found: matexplore.thermo.PhaseDiagram) -> None:
-    shown = found.boundaries[["temperature", "x_low", "x_high", "phase_low", "phase_high", "kind"]]
-    if (is_beyond := found.boundaries["beyond_fit"]).any():
+def _print_binary(diagram: matexplore.thermo.PhaseDiagram) -> None:
+    shown = diagram.boundaries[
+        ["temperature", "x_low", "x_high", "phase_low", "phase_high", "kind"]
+    ]
+    is_beyond = diagram.boundaries["beyond_fit"]
+    if is_beyond.any():
         shown = shown.assign(beyond_fit=is_beyond)
-    points = found.points[["kind", "phase", "temperature", "temperature_sd", "x"]]
-    for table in filter(len, (shown.round(3), points)):
-        print_table(records(table))
-        print()
+    points = diagram.points[["kind", "phase", "temperature", "temperature_sd", "x"]]
+    for table in (shown.round(3), points):
+        if len(table):
+            print_table(records(table))
+            print()
     if not len(shown):
-        _print_one_phase(found)
-    print(f"x is the share of {found.species} on the sites that can hold it.")
+        _print_one_phase(diagram)
+    print(f"x is the share of {diagram.species} on the sites that can hold it.")
 
 
-def _print_ternary(found: matexplore.thermo.PhaseDiagram) -> None:
-    """How many rows each set of phases has, since a section has hundreds."""
-    table = found.boundaries
+def _print_ternary(diagram: matexplore.thermo.PhaseDiagram) -> None:
+    """Print only how many rows each set of phases has, since a section has hundreds."""
+    table = diagram.boundaries
     if table.empty:
-        _print_one_phase(found)
+        _print_one_phase(diagram)
         return
     phases = table.filter(like="phase_").apply(lambda row: " + ".join(row.dropna()), axis=1)
     counts = table.assign(phases=phases).groupby(["temperature", "kind", "phases"]).size()
@@ -294,20 +318,24 @@ def _print_ternary(found: matexplore.thermo.PhaseDiagram) -> None:
 
 
 def _ratios(texts: list[str] | None) -> dict[tuple[str, str], float]:
-    found = {}
-    for names, parts in options.pairs(texts, "Ni:Mn=3:1").items():
+    """Read words such as Ni:Mn=3:1 or Ni:Mn=3 as the ratio of each pair of species."""
+    ratios = {}
+    for names, parts in options.pairs(texts, example="Ni:Mn=3:1").items():
         first, _, second = names.partition(":")
         numbers = [finite(part, f"the ratio {names}") for part in parts.split(":")]
         if not second or len(numbers) > 2 or min(numbers) <= 0:
             raise InputError("a ratio is of two species and above zero, as in Ni:Mn=3:1")
-        found[first.strip(), second.strip()] = numbers[0] / [*numbers, 1][1]
-    return found
+        denominator = numbers[1] if len(numbers) == 2 else 1
+        ratios[first.strip(), second.strip()] = numbers[0] / denominator
+    return ratios
 
 
 def _frozen(text: str | None) -> tuple[str, Path] | None:
-    for name, file in options.pairs([text] if text else None, "Mn=POSCAR").items():
-        return name, Path(file).expanduser()
-    return None
+    """Read --freeze as a species and the file of a structure."""
+    if not text:
+        return None
+    ((name, file),) = options.pairs([text], example="Mn=POSCAR").items()
+    return name, Path(file).expanduser()
 
 
 def _temperatures(text: str) -> Sequence[float]:

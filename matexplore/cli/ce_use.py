@@ -55,7 +55,7 @@ def ground_states(
         neutral=expansion.is_neutral,
         device=device,
     )
-    found = matexplore.expansion.ground_states(
+    selection = matexplore.expansion.ground_states(
         expansion,
         track(orderings, "Searching"),
         within=within,
@@ -68,7 +68,7 @@ def ground_states(
         seed=seed,
         device=device,
     )
-    _show(found, output, json, force)
+    _show(selection, output, json=json, force=force)
 
 
 def design(
@@ -89,12 +89,14 @@ def design(
     force: options.Force = False,
 ) -> None:
     """Anneal a large cell toward a value of the fitted property."""
-    if (target is not None) + maximize + minimize != 1:
+    if [target is not None, maximize, minimize].count(True) != 1:
         raise InputError("give one goal: --target X, --maximize or --minimize")
-    found = matexplore.thermo.design(
+    if target is None:
+        target = math.inf if maximize else -math.inf
+    selection = matexplore.thermo.design(
         _load(model, output, force),
         ce_options.repeats(supercell),
-        target if target is not None else math.inf if maximize else -math.inf,
+        target,
         count,
         concentrations=ce_options.limits(concentration),
         extrapolate=extrapolate,
@@ -103,7 +105,7 @@ def design(
         seed=seed,
         device=device,
     )
-    _show(found, output, json, force)
+    _show(selection, output, json=json, force=force)
 
 
 def suggest(
@@ -129,7 +131,7 @@ def suggest(
     """Name the structures to compute next."""
     if bool(candidates) == (max_cells is not None) or (candidates and concentration):
         raise InputError("give either candidate structures, or --max-cells with its limits")
-    expansion = _load(model, output, force, candidates or [])
+    expansion = _load(model, output, force, inputs=candidates or [])
     ids = None
     if max_cells is None:
         named = matexplore.expansion.read_orderings(
@@ -145,7 +147,7 @@ def suggest(
             neutral=expansion.is_neutral,
             device=device,
         )
-    found = matexplore.expansion.suggest(
+    selection = matexplore.expansion.suggest(
         expansion,
         orderings,
         count,
@@ -155,7 +157,7 @@ def suggest(
         seed=seed,
         device=device,
     )
-    _show(found, output, json, force)
+    _show(selection, output, json=json, force=force)
 
 
 def export(
@@ -178,7 +180,7 @@ def export(
 def _load(
     model: Path, output: Path | None, force: bool, inputs: Sequence[Path] = ()
 ) -> ClusterExpansion:
-    """The model, once it is sure that the output can be written."""
+    """Load the model, once it is sure that the output can be written."""
     from matexplore.expansion.picked_structures import check_selection_output
 
     if output:
@@ -193,4 +195,8 @@ def _show(selection: Selection, output: Path | None, json: bool, force: bool) ->
     if json:
         print_json(rows)
     else:
-        print_table([{name: to_the_mev(cell) for name, cell in row.items()} for row in rows])
+        print_table([_rounded(row) for row in rows])
+
+
+def _rounded(row: dict[str, object]) -> dict[str, object]:
+    return {name: to_the_mev(cell) for name, cell in row.items()}

@@ -1,4 +1,4 @@
-"""The `demo` command."""
+"""The `demo` and `challenge` commands."""
 
 import shlex
 from contextlib import suppress

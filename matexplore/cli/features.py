@@ -44,7 +44,8 @@ def featurize(
     saved = None
     if output and (output.is_file() or not output.exists()):  # and so is no pipe
         saved = output.with_suffix(PROJECTION_SUFFIX)
-        saved = None if projection and projection.resolve() == saved.resolve() else saved
+        if projection and projection.resolve() == saved.resolve():  # it is there already
+            saved = None
     outputs = [(output, _FEATURES), (saved, tensorfile.output("projection"))]
     check_outputs(outputs, [*structures, model, projection], force)
     with workers(jobs, scheduler):
@@ -58,7 +59,8 @@ def featurize(
             force=force,
         )
     emit(table.reset_index(), output, _FEATURES, force)
-    log.info("%d structures, %d features%s", *table.shape, f"; saved {saved}" if saved else "")
+    remark = f"; saved {saved}" if saved else ""
+    log.info("%d structures, %d features%s", len(table), len(table.columns), remark)
 
 
 def predict(
@@ -163,9 +165,10 @@ def pretrain(
     if history:
         emit(model.history, history, _HISTORY, force)
     record = model.training
+    training, validation, test = record["crystals"]
     print_rows(
         [
-            ("crystals", "{:,} training, {:,} validation, {:,} test".format(*record["crystals"])),
+            ("crystals", f"{training:,} training, {validation:,} validation, {test:,} test"),
             ("best epoch", record["best_epoch"]),
             ("validation MAE", record["validation_mae"]),
             ("test MAE", record["test_mae"]),

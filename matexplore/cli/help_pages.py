@@ -1,6 +1,6 @@
 """What `--help` shows: commands and options grouped by task, and an example of each command."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from typer.core import TyperCommand, TyperGroup
@@ -78,16 +78,17 @@ class GroupedCommands(TyperGroup):
     """Each command is shown with its whole first sentence."""
 
     def format_commands(self, ctx: Any, formatter: Any) -> None:
-        rows = {name: (name, _first_sentence(own.help)) for name, own in self.commands.items()}
+        rows = {
+            name: (name, _first_sentence(command.help)) for name, command in self.commands.items()
+        }
         _write(formatter, rows, COMMANDS.get(ctx.info_name, {}), title_of_rest="Commands")
 
 
 class GroupedOptions(TyperCommand):
     def format_options(self, ctx: Any, formatter: Any) -> None:
-        records = {own: own.get_help_record(ctx) for own in self.get_params(ctx)}
         rows: dict[str, dict[str, Any]] = {"argument": {}, "option": {}}
-        for parameter, record in records.items():
-            if record:
+        for parameter in self.get_params(ctx):
+            if record := parameter.get_help_record(ctx):
                 rows[parameter.param_type_name][parameter.opts[0]] = record
         is_long = len(rows["option"]) > _LONG_LIST
         _write(formatter, rows["argument"], groups={}, title_of_rest="Arguments")
@@ -103,16 +104,18 @@ class GroupedOptions(TyperCommand):
 def _write(
     formatter: Any, rows: Mapping[str, Any], groups: Mapping[str, str], title_of_rest: str
 ) -> None:
-    """The rows that are in no group come first, since they are the command's own."""
-    sections: dict[str, Iterable[str]] = {title: own.split() for title, own in groups.items()}
+    """Write a section for each group. The rows in no group come first, as the command's own."""
+    sections = {title: names.split() for title, names in groups.items()}
     grouped = {name for names in sections.values() for name in names}
     rest = [name for name in rows if name not in grouped]
     for title, names in {title_of_rest: rest, **sections}.items():
-        if own := [rows[name] for name in names if name in rows]:
+        section_rows = [rows[name] for name in names if name in rows]
+        if section_rows:
             with formatter.section(title):
-                formatter.write_dl(own)
+                formatter.write_dl(section_rows)
 
 
 def _first_sentence(text: str | None) -> str:
-    paragraph = " ".join((text or "").partition("\n\n")[0].split())
-    return paragraph.partition(". ")[0].rstrip(".") + "."
+    paragraph, _, _ = (text or "").partition("\n\n")
+    sentence, _, _ = " ".join(paragraph.split()).partition(". ")
+    return sentence.rstrip(".") + "."

@@ -21,6 +21,7 @@ from matexplore.parallel import threads_each, workers
 from matexplore.tables.cells import MEASURED
 
 if TYPE_CHECKING:
+    from matexplore.expansion import ClusterExpansion
     from matexplore.oracles import Calculator, Program
 
 CalculatorName = Annotated[str | None, Option("--calculator", help="emt, chgnet or sevennet.")]
@@ -72,11 +73,16 @@ def run(
 ) -> None:
     """Suggest, compute and record in a loop. If it is interrupted, the same command goes on."""
     campaign = Campaign.open(file, device=device)
-    local_jobs = None if scheduler else jobs
-    oracle = named_oracle(
-        calculator, command, Path(f"{file}.runs"), timeout, device, local_jobs, references
+    oracle = _named_oracle(
+        calculator,
+        command,
+        folder=Path(f"{file}.runs"),
+        timeout=timeout,
+        device=device,
+        local_jobs=None if scheduler else jobs,
+        references=references,
     )
-    with _ending_in_order(), workers(scheduler=scheduler):
+    with _exiting_on_signals(), workers(scheduler=scheduler):
         table = campaign.run(
             oracle,
             trials=trials,
@@ -89,7 +95,8 @@ def run(
         )
     if len(table):
         shown = table[["id", "property", "value", "status"]]
-        print_table(records(shown.assign(status=shown["status"].replace(MEASURED, None))))
+        unusual_status = shown["status"].replace(MEASURED, None)
+        print_table(records(shown.assign(status=unusual_status)))
         print()
     if len(table) and table["value"].isna().all():
         raise InputError(f"every run failed; the last has the note: {table['note'].iloc[-1]}")
@@ -97,9 +104,10 @@ def run(
     print(campaign)
 
 
-def named_oracle(
+def _named_oracle(
     calculator: str | None,
     command: str | None,
+    *,
     folder: Path,
     timeout: float | None,
     device: str | None,
@@ -124,15 +132,15 @@ def named_oracle(
 
 
 @contextmanager
-def _ending_in_order() -> Iterator[None]:
-    """On SIGTERM or SIGHUP, the command ends its programs before it ends itself, as on Ctrl-C."""
+def _exiting_on_signals() -> Iterator[None]:
+    """Turn SIGTERM and SIGHUP into an exit, so that the programs are ended first, as on Ctrl-C."""
     with ExitStack() as stack:
-        is_main = threading.current_thread() is threading.main_thread()
-        for name in ("SIGTERM", "SIGHUP") if is_main else ():
-            number = getattr(signal, name, None)  # Windows has no SIGHUP
-            if number and signal.getsignal(number) == signal.SIG_DFL:  # and nohup ignores it
-                signal.signal(number, lambda caught, frame: sys.exit(128 + caught))
-                stack.callback(signal.signal, number, signal.SIG_DFL)
+        if threading.current_thread() is threading.main_thread():
+            for name in ("SIGTERM", "SIGHUP"):
+                number = getattr(signal, name, None)  # Windows has no SIGHUP
+                if number and signal.getsignal(number) == signal.SIG_DFL:  # and nohup ignores it
+                    signal.signal(number, lambda caught, frame: sys.exit(128 + caught))
+                    stack.callback(signal.signal, number, signal.SIG_DFL)
         yield
 
 
@@ -168,14 +176,18 @@ def run_alloy(
     """Choose, relax and fit until the hull is confirmed. The same command goes on after a kill."""
     from matexplore.expansion import ClusterExpansion, MappingLimits, ground_states
     from matexplore.oracles import find_hull
-    from matexplore.oracles.hull_folder import HullFolder
 
-    oracle = named_oracle(
-        calculator, command, output / "work", timeout, device, None if scheduler else jobs
+    oracle = _named_oracle(
+        calculator,
+        command,
+        folder=output / "work",
+        timeout=timeout,
+        device=device,
+        local_jobs=None if scheduler else jobs,
     )
-    with _ending_in_order(), workers(scheduler=scheduler):
+    with _exiting_on_signals(), workers(scheduler=scheduler):
         model, is_confirmed, orderings = find_hull(
-            ce_options.parent(lattice, a, c, species),
+            ce_options.parent(lattice, a=a, c=c, species=species),
             oracle,
             output,
             structures,
@@ -192,13 +204,24 @@ def run_alloy(
         )
     table = ground_states(model, orderings, least_probability=1, seed=seed, device=device).table
     print_table(records(table.drop(columns=["unit", "run", "above_hull"]).reset_index()))
+    _print_outcome(
+        model, output, is_confirmed=is_confirmed, orderings=len(orderings), budget=structures
+    )
+
+
+def _print_outcome(
+    model: ClusterExpansion, output: Path, *, is_confirmed: bool, orderings: int, budget: int
+) -> None:
+    """Say whether `ce run` has confirmed the hull, what failed, and how good its model is."""
+    from matexplore.oracles.hull_folder import HullFolder
+
     folder = HullFolder(output)
     crashed = len(folder.crashed())
     state = "The hull is confirmed" if is_confirmed else "The hull is not confirmed"
     spent = len(folder.computed()) + len(folder.off_lattice()) + crashed
-    if spent >= structures and not is_confirmed:
+    if spent >= budget and not is_confirmed:
         state = "The budget is spent, and the hull is not confirmed"
-    sentences = [f"{state}, with {model.training.structures} of {len(orderings)} orderings fitted."]
+    sentences = [f"{state}, with {model.training.structures} of {orderings} orderings fitted."]
     if crashed:
         runs = "1 run" if crashed == 1 else f"{crashed} runs"
         sentences.append(f"{runs} failed (see {folder.failed}); the same command tries again.")

@@ -14,6 +14,7 @@ from matexplore.search.method_options import METHODS, PARTS, SAMPLERS
 from matexplore.search.models.scales import SCALES
 from matexplore.tables.grammar import finite, number_list
 
+# By a goal's word, and how many numbers follow it.
 _KINDS: dict[tuple[str, int], Callable[..., Goal]] = {
     ("maximize", 0): Maximize,
     ("minimize", 0): Minimize,
@@ -164,19 +165,20 @@ Same = Annotated[
 
 
 def pairs(texts: list[str] | None, example: str) -> dict[str, str]:
-    """From words of the form NAME=TEXT. The text may hold further signs, as SMILES do."""
+    """Read words of the form NAME=TEXT. The text may hold further equals signs, as SMILES do."""
     parts = [text.partition("=") for text in texts or []]
-    found = {name.strip(): value.strip() for name, _, value in parts}
-    if len(found) < len(parts) or not all([*found, *found.values()]):
+    by_name = {name.strip(): value.strip() for name, _, value in parts}
+    has_repeats = len(by_name) < len(parts)
+    if has_repeats or "" in by_name or "" in by_name.values():
         raise InputError(
             f"cannot read {' '.join(texts or [])!r}; give each name once, with its value, as "
             f"in {example}"
         )
-    return found
+    return by_name
 
 
 def space_among(paths: list[Path]) -> Path | None:
-    """The file of a search space, if that is what the paths are."""
+    """Return the file of a search space, if that is what the paths are, and else None."""
     if not any(path.suffix.lower() == ".toml" for path in paths):
         return None
     if len(paths) > 1:
@@ -185,47 +187,55 @@ def space_among(paths: list[Path]) -> Path | None:
 
 
 def roles(texts: list[str] | None) -> dict[str, str]:
-    """From words of the form COLUMN=ROLE. A column's name may hold further signs."""
-    found = {}
+    """Read words of the form COLUMN=ROLE. A column's name may hold further equals signs."""
+    by_column = {}
     for text in texts or []:
         name, sign, role = text.rpartition("=")
-        if not sign or name.strip() in found:
+        if not sign or name.strip() in by_column:
             raise InputError(f"cannot read {text!r}; give a column one role, as in batch=category")
-        found[name.strip()] = role.strip()
-    return found
+        by_column[name.strip()] = role.strip()
+    return by_column
 
 
 def costs(texts: list[str] | None) -> dict[str, float]:
-    return {n: finite(cost, f"the cost of {n}") for n, cost in pairs(texts, "low=0.1").items()}
+    """Read words of the form NAME=COST."""
+    typed = pairs(texts, example="low=0.1")
+    return {name: finite(cost, f"the cost of {name}") for name, cost in typed.items()}
 
 
 def _named_goals(texts: list[str]) -> dict[str, Goal]:
-    found: dict[str, Goal] = {}
-    for name, _, kind in (text.rpartition(":") for text in texts):
-        word, _, ends = kind.strip().lower().replace("mise", "mize").partition("=")
+    """Read words such as gap:maximize or gap:window=1.1,1.5 as goals, by property."""
+    goals: dict[str, Goal] = {}
+    for text in texts:
+        name, _, definition = text.rpartition(":")
+        definition = definition.strip().lower().replace("mise", "mize")
+        kind, _, values = definition.partition("=")
         what = f"a value in the goal of {name!r}"
-        if word == "target":
-            numbers = [finite(ends, what)]
+        if kind == "target":
+            numbers = [finite(values, what)]
         else:
-            numbers = number_list(ends, what) if ends else []
-        make = _KINDS.get((word, len(numbers)))
-        if make is None or not name.strip() or name.strip() in found:
+            numbers = number_list(values, what) if values else []
+        make_goal = _KINDS.get((kind, len(numbers)))
+        if make_goal is None or not name.strip() or name.strip() in goals:
             raise InputError(
                 "give each property one --goal, as in gap:maximize, gap:minimize, gap:target=2.5 "
                 "or gap:window=1.1,1.5, with a point for decimals"
             )
-        found[name.strip()] = make(*numbers)
-    return found
+        goals[name.strip()] = make_goal(*numbers)
+    return goals
 
 
 def goal(
+    *,
     target: float | None,
     window: tuple[float, float] | None,
     maximize: bool,
     minimize: bool,
     named: list[str] | None,
 ) -> Goal | dict[str, Goal]:
-    if (target is not None) + (window is not None) + maximize + minimize + bool(named) != 1:
+    """Return the goal that exactly one of these options gives; for `named`, one by property."""
+    is_given = [target is not None, window is not None, maximize, minimize, bool(named)]
+    if is_given.count(True) != 1:
         raise InputError(
             "give one goal: --target X, --window LOW HIGH, --maximize or --minimize; or else "
             "--goal for each property"
@@ -237,3 +247,12 @@ def goal(
     if window is not None:
         return Window(*window)
     return Maximize() if maximize else Minimize()
+
+
+def first_goal(goal: Goal | dict[str, Goal]) -> Goal:
+    return next(iter(goal.values())) if isinstance(goal, dict) else goal
+
+
+def goal_properties(goal: Goal | dict[str, Goal]) -> list[str]:
+    """Return the properties that --goal has named, which are none for any other goal option."""
+    return list(goal) if isinstance(goal, dict) else []

@@ -17,15 +17,19 @@ if TYPE_CHECKING:
 
 
 def records(table: pd.DataFrame) -> list[dict[str, Any]]:
-    """Rows as dictionaries, with None for NaN, which JSON lacks."""
-    return [
-        {str(k): None if isinstance(v, float) and math.isnan(v) else v for k, v in row.items()}
-        for row in table.to_dict("records")
-    ]
+    """Return the rows as dictionaries, with None for NaN, which JSON lacks."""
+    return [_without_nan(row) for row in table.to_dict("records")]
+
+
+def _without_nan(row: dict[Any, Any]) -> dict[str, Any]:
+    return {
+        str(name): None if isinstance(cell, float) and math.isnan(cell) else cell
+        for name, cell in row.items()
+    }
 
 
 def to_the_mev(value: object) -> object:
-    """An energy in eV with four digits, and three decimals at least."""
+    """Give an energy of 10 eV or more three decimals, where the usual four digits are too few."""
     return f"{value:.3f}" if isinstance(value, float) and 10 <= abs(value) < 1e9 else value
 
 
@@ -42,6 +46,7 @@ def print_table(records: Sequence[dict[str, Any]]) -> None:
 
 
 def emit(table: pd.DataFrame, output: Path | None, kind: Kind, force: bool) -> None:
+    """Write the table to `output`, or without one print it as CSV."""
     if output:
         write_table(table, output, kind, force)
     else:

@@ -10,7 +10,7 @@ from matexplore.cli.help_pages import GroupedOptions
 
 
 class StrictTyper(typer.Typer):
-    """A group of commands, each of which keeps that rule."""
+    """A group of commands, each of which refuses two values for an option that holds one."""
 
     def command(self, name: str | None = None, **settings: Any) -> Any:
         return super().command(name, cls=_StrictCommand, **settings)
@@ -27,8 +27,8 @@ class _StrictCommand(GroupedOptions):
         return left_over
 
     def _all_values(self, ctx: Any, args: list[str]) -> dict[TyperOption, list[Any]]:
-        """What was typed for each option of one value, by parsing it as if it were repeatable."""
-        options = [one for one in self.params if isinstance(one, TyperOption) and not one.multiple]
+        """Return all that was typed for each option of one value, by parsing it as repeatable."""
+        options = [p for p in self.params if isinstance(p, TyperOption) and not p.multiple]
         parser = self.make_parser(ctx)
         for option in options:
             repeatable = copy(option)
@@ -39,7 +39,7 @@ class _StrictCommand(GroupedOptions):
 
 
 def _read(ctx: Any, option: TyperOption, typed: Any) -> Any:
-    """As the command would get it, so that 2.5 equals 2,5 and a.csv equals ./a.csv."""
+    """Return a typed value as the command gets it, so that 2.5 equals 2,5 and a.csv ./a.csv."""
     value, _ = option.handle_parse_result(ctx, opts={option.name: typed}, args=[])
     return value
 

@@ -46,7 +46,8 @@ def grid(
 ) -> None:
     """Every combination of some settings."""
     _check(output, force)
-    _write(spaces.grid(options.pairs(settings, "T=300:900:50"), where or ()), output, force)
+    table = spaces.grid(options.pairs(settings, example="T=300:900:50"), where or ())
+    _write(table, output, force)
 
 
 def mixture(
@@ -64,12 +65,15 @@ def mixture(
     _check(output, force)
     # A comma between digits is a decimal one, and any other stands between two parts.
     words = [word for part in parts for word in re.split(r"(?<!\d),|,(?!\d)", part) if word]
-    named = options.pairs([word if "=" in word else f"{word}=0:1" for word in words], "Ni=0:0.3")
-    for name in filter(is_number, named):
-        raise InputError(f"{name!r} cannot name a part; write its shares as in Ni=0:0.3")
+    with_shares = [word if "=" in word else f"{word}=0:1" for word in words]
+    named = options.pairs(with_shares, example="Ni=0:0.3")
+    for name in named:
+        if is_number(name):
+            raise InputError(f"{name!r} cannot name a part; write its shares as in Ni=0:0.3")
     ends = {name: shares(text, f"the share of {name}") for name, text in named.items()}
-    others = options.pairs(settings, "T=300:900:50")
-    _write(spaces.mixture(ends, step, others, at_most=at_most, where=where or ()), output, force)
+    others = options.pairs(settings, example="T=300:900:50")
+    table = spaces.mixture(ends, step, others, at_most=at_most, where=where or ())
+    _write(table, output, force)
 
 
 def formulas(
@@ -86,9 +90,10 @@ def formulas(
 ) -> None:
     """A line or plane of formulas."""
     _check(output, force)
-    own = options.pairs(ranges, "x=0:0.3:0.02")
-    others = options.pairs(settings, "T=300:900:50")
-    _write(spaces.formulas(template, step, own, others, where=where or ()), output, force)
+    variables = options.pairs(ranges, example="x=0:0.3:0.02")
+    others = options.pairs(settings, example="T=300:900:50")
+    table = spaces.formulas(template, step, variables, others, where=where or ())
+    _write(table, output, force)
 
 
 def substitute(
@@ -114,14 +119,14 @@ def substitute(
             "give either --elements Cu,Ag,Au, or --replace Na=Li,K for each that varies"
         )
     check_output(output, _CRYSTALS, prototypes, force)
-    made = spaces.substitute(
-        prototypes, elements or options.pairs(replace, "Na=Li,K"), balanced=not unbalanced
-    )
+    choices = elements or options.pairs(replace, example="Na=Li,K")
+    made = spaces.substitute(prototypes, choices, balanced=not unbalanced)
     frames = (
         Atoms(s.atomic_numbers, s.cart_coords, cell=s.lattice.matrix, pbc=True, info={"id": name})
         for name, s in made.items()
     )
-    print(f"wrote {write_structures(frames, output, _CRYSTALS, force):,} candidates")
+    count = write_structures(frames, output, _CRYSTALS, force)
+    print(f"wrote {count:,} candidates")
 
 
 def _check(output: Path, force: bool) -> None:

@@ -28,31 +28,31 @@ _CELL = ["length_a", "length_b", "length_c", "angle_alpha", "angle_beta", "angle
 
 @dataclass(frozen=True)
 class Paper:
-    """The pool is in the row order of db_true.csv, and `cells` is indexed by its ids.
+    """The paper's pool, its answers, and how its method and its human experts fared."""
 
-    Curves are (runs, trials) of least errors; `people` names those of `humans`.
-    """
-
-    pool: Pool
-    gaps: dict[str, float]
-    cells: pd.DataFrame
-    known: list[str]
-    published: np.ndarray
-    humans: np.ndarray
-    people: list[str]
+    pool: Pool  # in the row order of db_true.csv
+    gaps: dict[str, float]  # in eV, by id
+    cells: pd.DataFrame  # the lattice constants and angles, by id
+    known: list[str]  # the ids whose gaps are known at the start
+    published: np.ndarray  # (runs, trials): the least error so far of the paper's method
+    humans: np.ndarray  # (people, trials): the same for each person
+    people: list[str]  # the name of each row of `humans`
 
 
 def shared_file(name: str) -> Path | None:
+    """Return the path of this file under MATEXPLORE_DATA, or None if it is not there."""
     folder = os.environ.get("MATEXPLORE_DATA")
     return Path(folder, name) if folder and Path(folder, name).exists() else None
 
 
 def fetch(name: str) -> Path:
-    """`name` is a key of SHA256. A download is checked against it, and cached."""
-    local = shared_file(f"adachi2021/{Path(name).name}")
+    """Return the path of a file that SHA256 lists. A download is checked, and cached."""
+    file_name = Path(name).name
+    if local := shared_file(f"adachi2021/{file_name}"):
+        return local
     cache = pooch.os_cache("matexplore") / "adachi2021"
     try:
-        return local or Path(pooch.retrieve(URL + name, SHA256[name], Path(name).name, cache))
+        return Path(pooch.retrieve(URL + name, SHA256[name], fname=file_name, path=cache))
     except ValueError as error:
         raise InputError(f"{URL}{name}: does not match its checksum; try again later") from error
     except OSError as error:
@@ -67,11 +67,11 @@ def load() -> Paper:
     crystals = tables["db_true"].set_index("crystal_name")
     cells = crystals[[f"_cell_{name}" for name in _CELL]]
     return Paper(
-        Pool(crystals.index, tables["descriptors"].loc[crystals.index]),
-        dict(zip(crystals.index, crystals["indirect_bandgap (eV)"], strict=True)),
-        cells.set_axis([name.partition("_")[2] for name in _CELL], axis=1),
-        tables["prior"]["crystal_name"].tolist(),
-        tables["best"].to_numpy().T,
-        tables["human_expert"].to_numpy().T,
-        list(tables["human_expert"].columns),
+        pool=Pool(crystals.index, tables["descriptors"].loc[crystals.index]),
+        gaps=dict(zip(crystals.index, crystals["indirect_bandgap (eV)"], strict=True)),
+        cells=cells.set_axis([name.partition("_")[2] for name in _CELL], axis=1),
+        known=tables["prior"]["crystal_name"].tolist(),
+        published=tables["best"].to_numpy().T,
+        humans=tables["human_expert"].to_numpy().T,
+        people=list(tables["human_expert"].columns),
     )

@@ -28,7 +28,7 @@ help, quit"""
 
 
 class Challenge:
-    """`answer` takes what the player types. No reply holds a gap that the player has not earned."""
+    """One game. `answer` takes what the player types, and never gives away an unmeasured gap."""
 
     def __init__(self, paper: Paper, device: Device = None) -> None:
         self._device = device
@@ -36,19 +36,16 @@ class Challenge:
         self.picks = list[str]()
         self.is_over = False
         self._compositions = {name: Composition(name) for name in paper.pool.ids}
-        described = pd.DataFrame(map(_electronegativities, self._compositions.values()))
-        self._table = paper.cells.join(described.set_axis(paper.pool.ids)).sort_index()
-        self._table = self._table.rename_axis("formula").reset_index().rename(lambda row: row + 1)
-        self._table["gap"] = self._table["formula"].map({k: paper.gaps[k] for k in paper.known})
-        self._listed = self._table.index
-        self._shown = 0
+        self._table = _players_table(paper, self._compositions)
+        self._listed = self._table.index  # the rows of the latest listing
+        self._shown = 0  # how many of those have been shown
 
     @property
     def errors(self) -> np.ndarray:
         """(trials so far,): the least distance to the target."""
-        return best_so_far(
-            goal := Target(TARGET), goal.losses(np.array([self._paper.gaps[n] for n in self.picks]))
-        )
+        goal = Target(TARGET)
+        gaps = np.array([self._paper.gaps[name] for name in self.picks])
+        return best_so_far(goal, goal.losses(gaps))
 
     def introduction(self) -> str:
         return (
@@ -66,14 +63,20 @@ class Challenge:
             "show": self._show,
             "measure": self._measure,
         }
-        self.is_over |= command.lower() in ("quit", "exit")
+        command = command.lower()
+        if command in ("quit", "exit"):
+            self.is_over = True
+        if self.is_over:
+            return ""
+        if command not in commands:
+            return HELP
         try:
-            return "" if self.is_over else commands.get(command.lower(), lambda _: HELP)(words)
+            return commands[command](words)
         except InputError as error:
             return str(error)
 
     def ranking(self) -> pd.DataFrame:
-        """Everyone's least error after as many trials as the player made, best first."""
+        """Return everyone's least error after as many trials as the player made, best first."""
         paper = self._paper
         made = len(self.picks)
         run = backtest(
@@ -92,21 +95,21 @@ class Challenge:
             "the paper's method, mean of 50": paper.published.mean(0),
             "random search, mean": run["random"].to_numpy(),
         }
-        marks = sorted({min(mark, made) for mark in (5, 10, 20, TRIALS)})
-        table = pd.DataFrame(
-            {
-                f"after {mark}": {who: curve[mark - 1] for who, curve in curves.items()}
-                for mark in marks
-            }
-        ).round(4)
+        columns = {}
+        for trials in sorted({min(mark, made) for mark in (5, 10, 20, TRIALS)}):
+            columns[f"after {trials}"] = {who: curve[trials - 1] for who, curve in curves.items()}
+        table = pd.DataFrame(columns).round(4)
         table.insert(0, "rank", table.iloc[:, -1].rank(method="min").astype(int))
         return table.sort_values("rank", kind="stable").rename_axis("who").reset_index()
 
     def _find(self, words: list[str]) -> str:
         wanted = {_element(word) for word in words if word[0] != "-"}
         barred = {_element(word[1:]) for word in words if word[0] == "-"}
-        held = (set(self._compositions[name]) for name in self._table["formula"])
-        return self._list(self._table.index[[wanted <= e and not barred & e for e in held]])
+        is_match = []
+        for name in self._table["formula"]:
+            elements = set(self._compositions[name])
+            is_match.append(wanted <= elements and barred.isdisjoint(elements))
+        return self._list(self._table.index[is_match])
 
     def _known(self, _: list[str]) -> str:
         return self._list(self._table["gap"].dropna().sort_values().index)
@@ -120,6 +123,7 @@ class Challenge:
         return self._list(keys.sort_values(ascending=word[0] != "-", kind="stable").index)
 
     def _list(self, rows: pd.Index) -> str:
+        """Start a new listing of these rows, and return its first page."""
         self._listed = rows
         self._shown = 0
         return self._page([])
@@ -152,7 +156,7 @@ class Challenge:
         return f"{name} has {gap:g} eV; your best is {self.errors[-1]:.4f} eV from the target"
 
     def _row(self, words: list[str]) -> int:
-        """By number, by name, or by the same composition written another way."""
+        """Return the row that a number, a name or another spelling of a composition means."""
         word = "".join(words)
         names = self._table["formula"]
         if word.isdecimal():
@@ -170,7 +174,18 @@ class Challenge:
         return int(matches[0])
 
 
+def _players_table(paper: Paper, compositions: dict[str, Composition]) -> pd.DataFrame:
+    """Return what the player may see of the crystals, sorted by formula and numbered from 1."""
+    described = pd.DataFrame(map(_electronegativities, compositions.values()))
+    table = paper.cells.join(described.set_axis(paper.pool.ids)).sort_index()
+    table = table.rename_axis("formula").reset_index()
+    table.index += 1
+    table["gap"] = table["formula"].map({name: paper.gaps[name] for name in paper.known})
+    return table
+
+
 def _reduced(formula: str | Composition) -> dict[str, float] | None:
+    """Return each element's atomic fraction, or None for what is no formula."""
     try:
         amounts = Composition(formula).get_el_amt_dict()
         return {symbol: round(n / sum(amounts.values()), 6) for symbol, n in amounts.items()}

@@ -12,12 +12,19 @@ from pymatgen.core import Lattice, Structure
 
 Site = tuple[float, float, float]
 
+# Space groups are numbered by crystal system: ... tetragonal, trigonal, hexagonal, cubic.
+_FIRST_TRIGONAL_GROUP = 143
+_FIRST_CUBIC_GROUP = 195
+
 
 def textbook_crystals() -> tuple[dict[str, Structure], dict[str, float]]:
     """Structures and measured gaps, by id."""
     with (resources.files("matexplore.demo") / "textbook.csv").open(encoding="utf-8") as stream:
         rows = pd.read_csv(stream, comment="#").to_dict("records")
-    structures = {r["id"]: _build(r["type"], r["species"], r["a"], r["c"], r["u"]) for r in rows}
+    structures = {
+        row["id"]: _build(row["type"], row["species"], a=row["a"], c=row["c"], u=row["u"])
+        for row in rows
+    }
     return structures, {row["id"]: row["band_gap"] for row in rows}
 
 
@@ -25,6 +32,7 @@ def _build(kind: str, species: str, a: float, c: float, u: float) -> Structure:
     origin = (0, 0, 0)
     quarter = (0.25, 0.25, 0.25)
     half = (0.5, 0.5, 0.5)
+    # Each type's space group, and a site for each of its species.
     types: dict[str, tuple[int, list[Site]]] = {
         "zincblende": (216, [origin, quarter]),
         "rocksalt": (225, [origin, half]),
@@ -39,8 +47,10 @@ def _build(kind: str, species: str, a: float, c: float, u: float) -> Structure:
         "chalcopyrite": (122, [origin, (0, 0, 0.5), (u, 0.25, 0.125)]),
     }
     group, sites = types[kind]
-    if group >= 195:
+    if group >= _FIRST_CUBIC_GROUP:
         lattice = Lattice.cubic(a)
+    elif group >= _FIRST_TRIGONAL_GROUP:
+        lattice = Lattice.hexagonal(a, c)
     else:
-        lattice = Lattice.hexagonal(a, c) if group >= 143 else Lattice.tetragonal(a, c)
+        lattice = Lattice.tetragonal(a, c)
     return Structure.from_spacegroup(group, lattice, species.split(), sites)

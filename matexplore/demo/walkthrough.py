@@ -2,7 +2,6 @@
 
 import logging
 from dataclasses import dataclass
-from itertools import count
 from pathlib import Path
 
 import numpy as np
@@ -41,13 +40,16 @@ def run_demo(folder: Path | None = None, device: Device = None) -> Demo:
     """Leave a campaign, a plot, the CIFs and gaps that it started from, and an ATAT folder."""
     resolve_device(device, work=0)  # a wrong name is refused before anything is written
     folder = folder or _unused_folder()
-    names = ("campaign.db", "progress.png", "measured.csv", "cifs", "atat")
-    path, plot, measured, cifs, runs = (folder / name for name in names)
+    path = folder / "campaign.db"
+    plot = folder / "progress.png"
+    measured = folder / "measured.csv"
+    cifs = folder / "cifs"
+    runs = folder / "atat"
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        for name in names:
-            if (folder / name).exists():
-                raise InputError(f"{folder / name}: already exists; give the demo a new folder")
+        for output in (path, plot, measured, cifs, runs):
+            if output.exists():
+                raise InputError(f"{output}: already exists; give the demo a new folder")
         cifs.mkdir()
     except OSError as error:
         raise InputError(f"{folder}: cannot hold the demo ({error.strerror})") from error
@@ -73,17 +75,27 @@ def run_demo(folder: Path | None = None, device: Device = None) -> Demo:
     trials["measured"] = [gaps[name] for name in picks]
 
     log.info("Repeating the search from %d starts, to compare it with random search", RUNS)
-    table = pd.concat(
-        backtest(pool, gaps, goal, known=start, trials=TRIALS, runs=1, device=device).assign(
-            run=run
-        )
-        for run, start in enumerate(starts)
-    )
+    tables = []
+    for run, start in enumerate(starts):
+        one_run = backtest(pool, gaps, goal, known=start, trials=TRIALS, runs=1, device=device)
+        tables.append(one_run.assign(run=run))
+    table = pd.concat(tables)
     title = f"Band gaps in eV of {len(pool)} textbook crystals: mean of {RUNS} starts, 95% band"
-    plot_backtest(table, goal, "matexplore", plot, title)
-    return Demo(len(pool), trials, summarize_backtest(table), path, plot)
+    plot_backtest(table, goal, method="matexplore", path=plot, title=title)
+    return Demo(
+        candidates=len(pool),
+        trials=trials,
+        summary=summarize_backtest(table),
+        campaign=path,
+        plot=plot,
+    )
 
 
 def _unused_folder() -> Path:
-    folders = (Path("matexplore-demo" + f"-{number}" * (number > 1)) for number in count(1))
-    return next(folder for folder in folders if not folder.exists())
+    """Return the first of matexplore-demo, matexplore-demo-2, ... that does not exist."""
+    folder = Path("matexplore-demo")
+    number = 1
+    while folder.exists():
+        number += 1
+        folder = Path(f"matexplore-demo-{number}")
+    return folder
