@@ -29,15 +29,17 @@ def summarize(runs: ArrayLike) -> pd.DataFrame:
     values = np.atleast_2d(np.asarray(runs, dtype=float))
     count = len(values)
     mean = values.mean(0)
-    reach = np.nan
+    half_width = np.nan
     if count > 1:
-        reach = scipy.stats.t.ppf(0.975, count - 1) * values.std(0, ddof=1) / np.sqrt(count)
+        half_width = scipy.stats.t.ppf(0.975, count - 1) * values.std(0, ddof=1) / np.sqrt(count)
     trials = pd.RangeIndex(1, len(mean) + 1, name="trial")
-    return pd.DataFrame({"mean": mean, "low": mean - reach, "high": mean + reach}, index=trials)
+    return pd.DataFrame(
+        {"mean": mean, "low": mean - half_width, "high": mean + half_width}, index=trials
+    )
 
 
 def log_axis(*values: ArrayLike) -> dict[str, Any]:
-    """Arguments for `set_yscale`: logarithmic, but linear below the least value if zeros occur."""
+    """Return arguments for `set_yscale`: logarithmic, but linear near zero if zeros occur."""
     shown = np.concatenate([np.ravel(part) for part in values])
     if not (shown <= 0).any():
         return {"value": "log"}
@@ -73,7 +75,8 @@ def plot_curves(
         axes.fill_between(band.index, band["low"], band["high"], color=color, alpha=0.15, lw=0)
     axes.set(xlabel="trial", ylabel=ylabel, title=title)
     if log:
-        axes.set_yscale(**log_axis(random, *(summarize(runs)["mean"] for runs in curves.values())))
+        means = [summarize(runs)["mean"] for runs in curves.values()]
+        axes.set_yscale(**log_axis(random, *means))
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     axes.grid(alpha=0.25)
     figure.legend(frameon=False, loc="outside lower center", ncols=2)
@@ -138,7 +141,10 @@ def plot_backtest(
 
 
 def _by_method(table: pd.DataFrame) -> dict[str, pd.DataFrame]:
-    """Empty unless it is a comparison. A later column called `method` is a setting of the pool."""
+    """Split a comparison's table by method; for any other table, return nothing.
+
+    Only a comparison begins with `method`. A later column of that name is a setting of the pool.
+    """
     if table.columns[0] != "method":
         return {}
     return {str(label): rows for label, rows in table.groupby("method", sort=False)}
@@ -152,5 +158,5 @@ def _summarize_method(rows: pd.DataFrame) -> pd.DataFrame:
 
 
 def _best_curves(rows: pd.DataFrame) -> pd.DataFrame:
-    """(runs, trials)"""
+    """Return one method's `best` as a table of (runs, trials)."""
     return rows.pivot(index="run", columns="trial", values="best")

@@ -26,14 +26,18 @@ _DOME_EXPONENT = 1 / 3  # near a critical point, a gap's width goes as this powe
 _DEGREE = 2  # of the spline through a transition
 _SCATTER = 0.6  # of the error bars, the rest of which is a shift that neighbours share
 _LONGEST_LEAD = 0.15  # in x: near the flat top of a dome, a line runs far within one step
-_ROOMY = 0.24  # in x: a field in which a name fits across
+_WIDE_FIELD = 0.24  # in x: a field in which a name fits across
 _NEARLY_WIDEST = 0.6  # a name is written where its field has so much of its greatest width
 _CLEARANCE = 3  # pixels between a name and the frame
+_ISOTHERMS = 5  # about so many are drawn
+_DOME_STEPS = 11  # rows from the end of a gap's line to its critical point
+_DOME_SLACK = 0.1  # in x: by so much, a gap's critical point may lie outside its last row
 _SUBSCRIPTS = str.maketrans("0123456789", "₀₁₂₃₄₅₆₇₈₉")
 
 
 def plot_binary(axes: Axes, diagram: PhaseDiagram) -> None:
-    table, points = diagram.boundaries, diagram.points
+    table = diagram.boundaries
+    points = diagram.points
     temperatures = sorted(set(diagram.fields["temperature"]))
     ends = diagram.fields["x_low"].min(), diagram.fields["x_high"].max()
     axes.set(xlabel=f"share of {diagram.species}", ylabel="temperature, K", xlim=ends)
@@ -41,26 +45,12 @@ def plot_binary(axes: Axes, diagram: PhaseDiagram) -> None:
         _draw_line(axes, _closed(_smoothed(line), points, temperatures))
         _draw_errors(axes, line)
         _name_two_phases(axes, line)
-    unresolved = table[table["kind"] == "unresolved"]
-    if len(unresolved):
-        axes.hlines(
-            y=unresolved["temperature"],
-            xmin=unresolved["x_low"],
-            xmax=unresolved["x_high"],
-            color=GREY,
-            lw=2.5,
-            ls=DOTTED,
-            label="unresolved",
-        )
-    reactions = points.dropna(subset="x_low")
-    axes.hlines(reactions["temperature"], reactions["x_low"], reactions["x_high"], color=LINE, lw=1)
-    for kind, marker in _MARKERS.items():
-        if len(own := points[points["kind"] == kind]):
-            place = own["x"], own["temperature"], own["temperature_sd"]
-            axes.errorbar(*place, fmt=f"k{marker}", ms=4, lw=1, label=kind)
+    _draw_unresolved(axes, table[table["kind"] == "unresolved"])
+    _draw_points(axes, points)
     _name_fields(axes, diagram.fields)
 
-    if axes.get_legend_handles_labels()[0]:
+    handles, _ = axes.get_legend_handles_labels()
+    if handles:
         axes.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=4, frameon=False, fontsize=7)
     axes.update_datalim([(ends[0], temperature) for temperature in temperatures])
     axes.margins(y=0.03)
@@ -68,14 +58,46 @@ def plot_binary(axes: Axes, diagram: PhaseDiagram) -> None:
     _keep_names_inside(axes)
 
 
+def _draw_unresolved(axes: Axes, rows: pd.DataFrame) -> None:
+    if len(rows):
+        axes.hlines(
+            y=rows["temperature"],
+            xmin=rows["x_low"],
+            xmax=rows["x_high"],
+            color=GREY,
+            lw=2.5,
+            ls=DOTTED,
+            label="unresolved",
+        )
+
+
+def _draw_points(axes: Axes, points: pd.DataFrame) -> None:
+    """Draw each invariant reaction as a horizontal line, and each critical point as a marker."""
+    reactions = points.dropna(subset="x_low")
+    axes.hlines(reactions["temperature"], reactions["x_low"], reactions["x_high"], color=LINE, lw=1)
+    for kind, marker in _MARKERS.items():
+        rows = points[points["kind"] == kind]
+        if len(rows):
+            axes.errorbar(
+                rows["x"],
+                rows["temperature"],
+                yerr=rows["temperature_sd"],
+                fmt=f"k{marker}",
+                ms=4,
+                lw=1,
+                label=kind,
+            )
+
+
 def plot_isotherms(axes: Axes, diagram: PhaseDiagram) -> None:
     table = diagram.isotherms
     has_voltage = "voltage" in table
     across, up = table.columns[-2:]
     levels = table["temperature"].unique()
-    for level in levels[:: max(len(levels) // 5, 1)]:
-        own = table[table["temperature"] == level]
-        axes.plot(own[across], own[up], lw=1, label=f"{level:g} K")
+    stride = max(len(levels) // _ISOTHERMS, 1)
+    for level in levels[::stride]:
+        isotherm = table[table["temperature"] == level]
+        axes.plot(isotherm[across], isotherm[up], lw=1, label=f"{level:g} K")
         axes.legend(frameon=False, fontsize=7)
     axes.set(
         xlabel=f"share of {across if has_voltage else diagram.species}",
@@ -84,14 +106,17 @@ def plot_isotherms(axes: Axes, diagram: PhaseDiagram) -> None:
 
 
 def label(phase: str) -> str:
-    """With the formula's numbers as subscripts, and so a screw axis's."""
-    formula, *group = phase.split(" ", maxsplit=1)
-    screws = [re.sub(r"_\d", lambda found: found[0][1].translate(_SUBSCRIPTS), g) for g in group]
-    return " ".join([formula.translate(_SUBSCRIPTS), *screws])
+    """Return a phase's name with subscripts: its formula's numbers, and those of screw axes."""
+    formula, space, group = phase.partition(" ")
+    group = re.sub(r"_(\d)", lambda match: match[1].translate(_SUBSCRIPTS), group)
+    return formula.translate(_SUBSCRIPTS) + space + group
 
 
 def _smoothed(line: pd.DataFrame) -> pd.DataFrame:
-    """A transition without a jump is noisy, and its line passes within the errors of its points."""
+    """Return the line with a spline through its transitions without a jump, which are noisy.
+
+    The spline passes within the errors of the points.
+    """
     line = line.copy()
     rows = line[line["kind"].isin(["continuous", "weak"])]
     if len(rows) > _DEGREE + 1:
@@ -108,56 +133,77 @@ def _smoothed(line: pd.DataFrame) -> pd.DataFrame:
 
 
 def _closed(line: pd.DataFrame, points: pd.DataFrame, temperatures: list[float]) -> pd.DataFrame:
-    """The line's rows, with more that lead to the points at its ends or on it."""
+    """Return the line's rows, with more that lead to the special points at its ends or on it."""
     rows: list[Any] = line[["temperature", "x_low", "x_high", "kind"]].to_dict("records")
-    bounds = [0, *temperatures, np.inf]
-    for end, step in (line.iloc[0], -1), (line.iloc[-1], 1):
-        beyond = bounds[bounds.index(end["temperature"]) + step]
-        reach = points["temperature_sd"] * 1.001
-        is_next = (points["temperature"] - end["temperature"]).abs() <= reach
-        is_top = (points["kind"] == "critical point") & (points["temperature"] <= beyond)
-        is_beyond = step * (points["temperature"] - end["temperature"]) > 0
-        near = points[is_beyond & (is_next | is_top)].sort_values("x_low")  # reactions first
-        leads = (_lead(end, point) for point in near.itertuples())
-        rows += next((lead for lead in leads if lead), [])
+    rows += _rows_beyond(line.iloc[0], points, temperatures, direction=-1)
+    rows += _rows_beyond(line.iloc[-1], points, temperatures, direction=1)
     phases = line["phase_low"].iloc[0], line["phase_high"].iloc[0]
     point: Any
     for point in points[points["kind"] == "tricritical point"].itertuples():
         is_within = (line["temperature"] - point.temperature).abs() < 0.999 * point.temperature_sd
         if (point.phase_low, point.phase_high) == phases and not is_within.any():
-            rows.append(_row(point.temperature, point.x, point.x, "continuous"))
+            rows.append(_row(point.temperature, low=point.x, high=point.x, kind="continuous"))
     return pd.DataFrame(rows).sort_values("temperature", kind="stable")
 
 
-def _lead(end: pd.Series, point: Any) -> list[dict[str, Any]]:
-    """The rows that take the end of a line to a point; none if that is not its point."""
+def _rows_beyond(
+    end: pd.Series, points: pd.DataFrame, temperatures: list[float], *, direction: int
+) -> list[dict[str, Any]]:
+    """Return the rows that take a line's end to a special point above (1) or below (-1) it."""
+    grid = [0, *temperatures, np.inf]
+    next_temperature = grid[grid.index(end["temperature"]) + direction]
+    offsets = points["temperature"] - end["temperature"]
+    is_next = offsets.abs() <= points["temperature_sd"] * 1.001
+    is_top = (points["kind"] == "critical point") & (points["temperature"] <= next_temperature)
+    is_beyond = direction * offsets > 0
+    near = points[is_beyond & (is_next | is_top)].sort_values("x_low")  # reactions first
+    for point in near.itertuples():
+        if rows := _rows_to_point(end, point):
+            return rows
+    return []
+
+
+def _rows_to_point(end: pd.Series, point: Any) -> list[dict[str, Any]]:
+    """Return the rows that take the end of a line to a point; none if that is not its point."""
     phases = end["phase_low"], end["phase_high"]
     if point.kind == "critical point":
-        if phases != (point.phase,) * 2 or not end["x_low"] - 0.1 < point.x < end["x_high"] + 0.1:
-            return []
-        parts = np.linspace(1, 0, 12)[1:]
-        temperatures = point.temperature + (end["temperature"] - point.temperature) * parts**3
-        widths = (parts**3) ** _DOME_EXPONENT
-        lows, highs = (_dome_side(end, side, point.x, widths) for side in ("x_low", "x_high"))
-        return [_row(*row, end["kind"]) for row in zip(temperatures, lows, highs, strict=True)]
+        is_near = end["x_low"] - _DOME_SLACK < point.x < end["x_high"] + _DOME_SLACK
+        return _dome(end, point) if phases == (point.phase, point.phase) and is_near else []
+    at_point = _row(point.temperature, low=point.x, high=point.x, kind=end["kind"])
     if point.kind == "highest":
-        is_own = point.phase in phases
-        return [_row(point.temperature, point.x, point.x, end["kind"])] if is_own else []
-    choices = [
+        return [at_point] if point.phase in phases else []
+    # Three two-phase fields meet in a reaction.
+    fields = [
         ((point.phase_low, point.phase), point.x_low, point.x),
         ((point.phase, point.phase_high), point.x, point.x_high),
         ((point.phase_low, point.phase_high), point.x_low, point.x_high),
     ]
-    for pair, low, high in choices:
-        miss = max(abs(end["x_low"] - low), abs(end["x_high"] - high))
-        if pair == phases and miss < _LONGEST_LEAD:
-            is_single = end["x_low"] == end["x_high"]
-            ends = (point.x, point.x) if is_single else (low, high)
-            return [_row(point.temperature, *ends, end["kind"])]
+    for pair, low, high in fields:
+        distance = max(abs(end["x_low"] - low), abs(end["x_high"] - high))
+        if pair == phases and distance < _LONGEST_LEAD:
+            if end["x_low"] == end["x_high"]:
+                return [at_point]
+            return [_row(point.temperature, low=low, high=high, kind=end["kind"])]
     return []
 
 
+def _dome(end: pd.Series, critical_point: Any) -> list[dict[str, Any]]:
+    """Return the rows that close a miscibility gap, whose width goes as (Tc - T)^(1/3)."""
+    # (Tc - T) as a share of that at the end of the line. The cubes space the rows evenly in x.
+    depths = np.linspace(1, 0, _DOME_STEPS + 1)[1:] ** 3
+    top = critical_point.temperature
+    temperatures = top + (end["temperature"] - top) * depths
+    widths = depths**_DOME_EXPONENT
+    lows = _dome_side(end, "x_low", top=critical_point.x, widths=widths)
+    highs = _dome_side(end, "x_high", top=critical_point.x, widths=widths)
+    return [
+        _row(temperature, low=low, high=high, kind=end["kind"])
+        for temperature, low, high in zip(temperatures, lows, highs, strict=True)
+    ]
+
+
 def _dome_side(end: pd.Series, side: str, top: float, widths: np.ndarray) -> np.ndarray:
+    """Return x along one side of a dome. A side that the fitted range cuts off stays upright."""
     is_cut = np.isnan(end[f"{side}_sd"]) and end.get("beyond_fit")
     return np.full_like(widths, end[side]) if is_cut else top + (end[side] - top) * widths
 
@@ -167,23 +213,24 @@ def _row(temperature: float, low: float, high: float, kind: str) -> dict[str, An
 
 
 def _draw_line(axes: Axes, rows: pd.DataFrame) -> None:
-    """Dashed where the transition is continuous, and dotted and unshaded where it is unresolved."""
+    """Draw a boundary: dashed where continuous, and dotted and unshaded where unresolved."""
     for first in range(len(rows) - 1):
         step = rows.iloc[first : first + 2]
         kinds = set(step["kind"])
         style: dict[str, Any] = {"color": LINE, "ls": "--" if kinds == {"continuous"} else "-"}
-        sides = [step["x_low"], step["x_high"]]
+        low = step["x_low"]
+        high = step["x_high"]
         if "unresolved" in kinds:
             style = {"color": GREY, "ls": ":"}
         elif "first order" in kinds:
-            axes.fill_betweenx(
-                step["temperature"], sides[0], sides[1], color=SHADE, lw=0.3, zorder=0
-            )
-        for side in sides[: 1 if sides[0].equals(sides[1]) else 2]:
-            axes.plot(side, step["temperature"], lw=1, **style)
+            axes.fill_betweenx(step["temperature"], low, high, color=SHADE, lw=0.3, zorder=0)
+        axes.plot(low, step["temperature"], lw=1, **style)
+        if not high.equals(low):
+            axes.plot(high, step["temperature"], lw=1, **style)
 
 
 def _draw_errors(axes: Axes, line: pd.DataFrame) -> None:
+    """Draw a line's tie lines, and its error bars from the ECIs and from the sampling."""
     known = line[line["kind"] != "unresolved"]
     temperatures = known["temperature"]
     is_alone = len(line) == 1  # so that no field is shaded around it
@@ -197,10 +244,12 @@ def _draw_errors(axes: Axes, line: pd.DataFrame) -> None:
 
 
 def _name_two_phases(axes: Axes, line: pd.DataFrame) -> None:
-    roomy = line[(line["kind"] == "first order") & (line["x_high"] - line["x_low"] > _ROOMY / 2)]
-    if len(roomy):
-        formulas = (label(name).split()[0] for name in roomy.iloc[0][["phase_low", "phase_high"]])
-        _write(axes, "\n+ ".join(formulas), roomy, is_upright=False)
+    wide = line[
+        (line["kind"] == "first order") & (line["x_high"] - line["x_low"] > _WIDE_FIELD / 2)
+    ]
+    if len(wide):
+        formulas = (label(name).split()[0] for name in wide.iloc[0][["phase_low", "phase_high"]])
+        _write(axes, "\n+ ".join(formulas), wide, is_upright=False)
 
 
 def _name_fields(axes: Axes, fields: pd.DataFrame) -> None:
@@ -209,7 +258,7 @@ def _name_fields(axes: Axes, fields: pd.DataFrame) -> None:
         widest = rows[widths >= _NEARLY_WIDEST * widths.max()]
         if name == "disordered":  # which may lie on both sides of other fields
             widest = widest.tail(1)
-        _write(axes, label(str(name)), widest, is_upright=widths.max() < _ROOMY)
+        _write(axes, label(str(name)), widest, is_upright=widths.max() < _WIDE_FIELD)
 
 
 def _keep_names_inside(axes: Axes) -> None:
@@ -224,7 +273,7 @@ def _keep_names_inside(axes: Axes) -> None:
 
 
 def _write(axes: Axes, text: str, rows: pd.DataFrame, is_upright: bool) -> None:
-    """In the middle of the field whose stretches are `rows`."""
+    """Write the text in the middle of the field whose stretches are `rows`."""
     temperature = (rows["temperature"].min() + rows["temperature"].max()) / 2
     row = rows.iloc[int((rows["temperature"] - temperature).abs().argmin())]
     axes.text(

@@ -12,13 +12,15 @@ from matexplore.search.outcome_models import Models
 
 _FEWEST_TO_COMPARE = 4  # results; the ranks of fewer often agree by chance
 _LEAST_SKILL = 0.4  # a correlation that a model of a few dozen shuffled values seldom reaches
-_MANY_FAILURES = 3, 0.15  # a number and a share of the candidates tried; fewer may be accidents
+# Failures are many if they reach both this number and this share; fewer may be accidents.
+_MANY_FAILURES = 3
+_HIGH_FAILURE_SHARE = 0.15
 
 
 def findings_of(
     state: State, pool: Pool, models: Models, skills: Mapping[str, Skill]
 ) -> tuple[str, list[str]]:
-    """The headline, and the findings. `skills` is by measured outcome."""
+    """Return the report's headline and its findings. `skills` is by measured outcome."""
     headline = "Nothing is measured yet"
     findings: list[str] = []
     if skills:
@@ -26,11 +28,14 @@ def findings_of(
         headline, findings = skill.verdict()
         if len(state.goals) > 1 or state.known_goals:
             headline = f"{name}: {headline[0].lower()}{headline[1:]}"
-        findings += [f"{name}: {skill.verdict()[0].lower()}." for name, skill in others]
+        for other_name, other_skill in others:
+            other_headline, _ = other_skill.verdict()
+            findings.append(f"{other_name}: {other_headline.lower()}.")
     findings += _on_failures(state)
     findings += _on_fidelities(models)
     findings += _on_related(models)
-    exact = {row: one.value for row, one in state.results(state.asked[0]).items() if one.is_exact}
+    results = state.results(state.asked[0])
+    exact = {row: result.value for row, result in results.items() if result.is_exact}
     findings += influences(pool, exact, state.measured_names)
     findings += [
         f"{entry.id} is worth repeating: its {state.name(entry.property)} of {entry.value:g} lies "
@@ -43,8 +48,7 @@ def findings_of(
 def _on_failures(state: State) -> Iterator[str]:
     failed = len(state.failures)
     tried = len(state.failures.keys() | state.done)
-    fewest, least_share = _MANY_FAILURES
-    if failed >= max(fewest, least_share * tried):
+    if failed >= max(_MANY_FAILURES, _HIGH_FAILURE_SHARE * tried):
         yield (
             f"Many runs fail: {failed} of the {tried} candidates tried have failed or are "
             "impossible. The search learns where that happens, and keeps away from there. If the "

@@ -1,7 +1,7 @@
 """One offline HTML page on a campaign. Making it changes nothing in the campaign."""
 
 from contextlib import suppress
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -68,57 +68,67 @@ def campaign_page(campaign: Campaign) -> str:
     if isinstance(state.settings.strategy.method, AbsentMethod):
         findings.append("Only Python has this campaign's method, so the model is the default one.")
 
-    images = {"map": _map(state, models.problem.space.features, list(picks))}
-    first = next(iter(skills), None)
-    if first is not None and len(skills[first].values) > 2:
-        images["parity"] = image(plots.parity, skills[first], first)
-    goals = list(map(state.name, state.goals))
-    has_front = len(state.goals) > 1 and bool(state.front)
-    if has_front:
-        images["front"] = image(plots.front, *_measured_pairs(state), goals)
-    progress = progress_of(state, models)
-    if progress:
-        images["progress"] = image(plots.progress, *progress)
+    pool = advisor.pool
+    images = _images(state, models, skills, suggested=list(picks))
     judged = [name for name, skill in skills.items() if skill.can_be_judged]
     return render(
         "campaign.html",
         title=status.goals_in_words(state),
-        front=has_front and _front(state, advisor.pool),
-        goals=goals,
+        front=_front(state, pool) if _has_front(state) else None,
+        goals=list(map(state.name, state.goals)),
         headline=headline,
         findings=findings,
         overview=status.overview(state),
         is_pending=bool(state.pending),
-        chance=models.has_every_goal and _meaning_of_chance(state),
-        suggestions=picks and _suggestions(state, advisor.pool, models, picks),
-        effects={name: _panels(state, advisor.pool, models, name) for name in judged},
+        chance=_meaning_of_chance(state) if models.has_every_goal else None,
+        suggestions=_suggestions(state, pool, models, picks) if picks else None,
+        effects={name: _panels(state, pool, models, name) for name in judged},
         is_skilful={name: skill.beats_the_mean for name, skill in skills.items()},
-        observations=state.current and _observations(state, advisor.pool),
+        observations=_observations(state, pool) if state.current else None,
         images=images,
-        space=advisor.pool.space and advisor.pool.space.overview(),
-        molecules=_molecules(state, advisor.pool, list(picks)),
+        space=None if pool.space is None else pool.space.overview(),
+        molecules=_molecules(state, pool, list(picks)),
         text=text,
     )
 
 
+def _images(
+    state: State, models: Models, skills: dict[str, Skill], suggested: list[int]
+) -> dict[str, str]:
+    """Return the pictures that there are enough results for, by their names in the template."""
+    images = {"map": _map(state, models.problem.space.features, suggested)}
+    first = next(iter(skills), None)
+    if first is not None and len(skills[first].values) > 2:
+        images["parity"] = image(plots.parity, skills[first], first)
+    if _has_front(state):
+        images["front"] = _front_image(state)
+    if progress := progress_of(state, models):
+        images["progress"] = image(plots.progress, progress)
+    return images
+
+
+def _has_front(state: State) -> bool:
+    return len(state.goals) > 1 and bool(state.front)
+
+
 def _molecules(state: State, pool: Pool, picks: list[int]) -> dict[str, list[Drawing]]:
-    """By title, the drawings of the best candidate or the front, and of the next ones."""
-    found = {}
+    """Return the drawings of the best candidate or the front, and of the next ones, by title."""
+    by_title = {}
     for title, rows in [("Best", state.front), ("Next", picks)]:
-        for place, (row, own) in enumerate(drawings(pool, rows).items(), start=1):
+        for place, (row, molecules) in enumerate(drawings(pool, rows).items(), start=1):
             name = _id(state, pool, row)
             label = f"id {name}" if name else f"choice {place}"
-            found[f"{title}: {label}"] = own
-    return found
+            by_title[f"{title}: {label}"] = molecules
+    return by_title
 
 
 def _id(state: State, pool: Pool, row: int) -> str:
-    """A candidate that is only drawn from a search space has none yet."""
+    """Return a candidate's id. One that is only drawn from a search space has none yet."""
     return pool.ids[row] if row < state.candidates else ""
 
 
 def _next_picks(state: State, advisor: Advisor) -> dict[int, str]:
-    """By row, what to measure: the pending suggestions, or else those that would come next."""
+    """Return what to measure, by row: the pending suggestions, or else those that come next."""
     if state.pending:
         return {entry.row: state.name(entry.property) for entry in state.pending}
     with suppress(PoolExhaustedError, InputError):  # the method may be one that only Python has
@@ -129,7 +139,7 @@ def _next_picks(state: State, advisor: Advisor) -> dict[int, str]:
 
 
 def _skills(state: State, advisor: Advisor, models: Models) -> dict[str, Skill]:
-    """For each outcome that suggestions ask for, and that has any values."""
+    """Cross-validate the model of each outcome that suggestions ask for, and that has values."""
     asked = list(map(state.name, state.asked))
     generator = torch.Generator("cpu").manual_seed(0)
     skills = {}
@@ -153,10 +163,10 @@ def _meaning_of_chance(state: State) -> str:
 
 
 def _panels(state: State, pool: Pool, models: Models, name: str) -> tuple[list[_Panel], list[str]]:
-    """For the settings that matter most to an outcome; and the names of the others."""
+    """Return a panel for each setting that matters most to an outcome, and the others' names."""
     inputs = input_names(pool, state.measured_names)
     effects, others = setting_effects(pool, inputs, models.fitted[name], models.problem)
-    every = np.concatenate([np.empty(0), *(effect.predictions for effect in effects)])
+    all_predictions = np.array([value for effect in effects for value in effect.predictions])
     is_log = state.scale(state.number(name)) == LOG
 
     def panel(effect: Effect) -> _Panel:
@@ -164,51 +174,54 @@ def _panels(state: State, pool: Pool, models: Models, name: str) -> tuple[list[_
         if isinstance(effect.levels[0], str):
             rows = zip(effect.levels, effect.predictions.tolist(), strict=True)
             highest_first = sorted(rows, key=lambda row: row[1], reverse=True)
-            return _Panel(effect.setting, share, None, [(effect.setting, name), *highest_first])
-        picture = image(
-            plots.dependence, effect.levels, effect.predictions, every, is_log, effect.setting, name
-        )
-        return _Panel(effect.setting, share, picture, None)
+            table = [(effect.setting, name), *highest_first]
+            return _Panel(effect.setting, share, picture=None, table=table)
+        picture = image(plots.dependence, effect, name, all_predictions, is_log)
+        return _Panel(effect.setting, share, picture=picture, table=None)
 
     return list(map(panel, effects)), others
 
 
-def _measured_pairs(state: State) -> tuple[plots.Array, plots.Array, list[bool]]:
-    """The values of the first two goals: of all candidates that have both, and of the front."""
+def _front_image(state: State) -> str:
+    """Draw the values of the first two goals: of all candidates with both, and of the front."""
     numbers = list(state.goals)[:2]
-    one, other = map(state.results, numbers)
+    first, second = map(state.results, numbers)
 
     def pairs(rows: list[int]) -> plots.Array:
-        both = (row for row in rows if row in one and row in other)
-        return np.array([(one[row].value, other[row].value) for row in both])
+        with_both = [row for row in rows if row in first and row in second]
+        return np.array([(first[row].value, second[row].value) for row in with_both])
 
-    return pairs(state.done), pairs(state.front), [state.scale(number) == LOG for number in numbers]
+    are_log = [state.scale(number) == LOG for number in numbers]
+    names = list(map(state.name, numbers))
+    return image(plots.front, pairs(state.done), pairs(state.front), are_log, names)
 
 
 def _map(state: State, x: Tensor, suggested: list[int]) -> str:
+    """Draw the candidates' features `x` in two dimensions, with the measured and suggested ones."""
     results = state.results(state.asked[0])
-    sample = x[:: len(x) // _MOST_DOTS + 1]
+    stride = len(x) // _MOST_DOTS + 1
+    sample = x[::stride]
     projection = Projection.fit(sample, dim=_MAP_COMPONENTS)
     view = _view(projection(sample).cpu().numpy())
 
     def placed(points: Tensor) -> plots.Array:
         return np.asarray(projection(points).cpu().numpy() @ view)
 
-    return image(
-        plots.pool_map,
-        placed(sample),
-        placed(x[list(results)]),
-        np.array([result.value for result in results.values()]),
-        placed(x[suggested]),
-        state.scale(state.asked[0]) == LOG,
-        state.name(state.asked[0]),
+    points = plots.MapPoints(
+        pool=placed(sample),
+        measured=placed(x[list(results)]),
+        values=np.array([result.value for result in results.values()]),
+        suggested=placed(x[suggested]),
     )
+    is_log = state.scale(state.asked[0]) == LOG
+    return image(plots.pool_map, points, state.name(state.asked[0]), is_log)
 
 
 def _view(components: plots.Array) -> plots.Array:
-    """(components, 2): the first two, or else an oblique view in which the later ones show too.
+    """Return the (components, 2) matrix that takes principal components to the page.
 
-    The principal components of a grid are its settings, and two of them put it on a few dots.
+    It keeps the first two, or else gives an oblique view in which the later ones show too. The
+    principal components of a grid are its settings, and two of them put it on a few dots.
     """
     count = components.shape[1]
     plain = np.eye(count, 2)
@@ -221,6 +234,7 @@ def _view(components: plots.Array) -> plots.Array:
 
 
 def _suggestions(state: State, pool: Pool, models: Models, picks: dict[int, str]) -> Rows:
+    """Return the table of the next candidates, with their recipes and what is predicted."""
     rows = list(picks)
     recipes = state.recipes(pool.take(rows))
     prediction = models.predict(models.problem.tensor(rows))
@@ -235,7 +249,8 @@ def _suggestions(state: State, pool: Pool, models: Models, picks: dict[int, str]
         elif name == state.name():
             columns |= {"predicted": means, "90% interval": intervals}
         else:
-            columns[f"predicted {name}"] = list(map("{} ({})".format, means, intervals))
+            both = zip(means, intervals, strict=True)
+            columns[f"predicted {name}"] = [f"{mean} ({interval})" for mean, interval in both]
     if models.has_every_goal:
         columns["chance"] = [
             "filtered out" if state.is_excluded(row) else status.percent(chance)
@@ -245,10 +260,16 @@ def _suggestions(state: State, pool: Pool, models: Models, picks: dict[int, str]
         columns["chance of success"] = list(map(status.percent, prediction.success.tolist()))
     if state.results(state.asked[0]):
         columns["neighbours"] = [_neighbours(state, pool, models, row) for row in rows]
-    records = [{name: cells[n] for name, cells in columns.items()} for n in range(len(rows))]
-    table = list(headed(status.with_recipes(records, recipes)))
-    is_too_wide = len(table[0]) > _WIDEST_TABLE >= len(table)
-    return list(zip(*table, strict=True)) if is_too_wide else table
+    by_row = zip(*columns.values(), strict=True)
+    records = [dict(zip(columns, cells, strict=True)) for cells in by_row]
+    return _fitted_to_page(list(headed(status.with_recipes(records, recipes))))
+
+
+def _fitted_to_page(table: list[Any]) -> Rows:
+    """Return the table, transposed if it is too wide for the page and would then fit."""
+    if len(table[0]) > _WIDEST_TABLE and len(table) <= _WIDEST_TABLE:
+        return list(zip(*table, strict=True))
+    return table
 
 
 def _front(state: State, pool: Pool) -> Rows:
@@ -257,18 +278,21 @@ def _front(state: State, pool: Pool) -> Rows:
 
 
 def _neighbours(state: State, pool: Pool, models: Models, row: int) -> str:
+    """Return the nearest measured candidates with their values, as text."""
     results = state.results(state.asked[0])
     measured = list(results)
     x = models.problem.space.x
-    nearest = (x[measured] - x[row]).norm(dim=-1).argsort()[:_NEIGHBORS].tolist()
-    return ", ".join(f"{pool.ids[measured[n]]} ({results[measured[n]]:4})" for n in nearest)
+    distances = (x[measured] - x[row]).norm(dim=-1)
+    nearest = [measured[place] for place in distances.argsort()[:_NEIGHBORS].tolist()]
+    return ", ".join(f"{pool.ids[other]} ({results[other]:4})" for other in nearest)
 
 
 def _intervals(forecast: Marginals) -> tuple[list[str], list[str]]:
-    """Each candidate's prediction, and its 90% interval."""
+    """Return each candidate's prediction, and its 90% interval, as text."""
     summary = {key: column.tolist() for key, column in forecast.summary().items()}
     ends = zip(summary["low"], summary["high"], strict=True)
-    return [f"{mean:.4g}" for mean in summary["mean"]], [f"{a:.4g} to {b:.4g}" for a, b in ends]
+    means = [f"{mean:.4g}" for mean in summary["mean"]]
+    return means, [f"{low:.4g} to {high:.4g}" for low, high in ends]
 
 
 def _observations(state: State, pool: Pool) -> Rows:
@@ -286,5 +310,7 @@ def _observations(state: State, pool: Pool) -> Rows:
         for entry in reversed(state.current)
     ]
     rows = [entry.row for entry in reversed(state.current)]
-    recipes = {name: [cells[row] for row in rows] for name, cells in state.recipes(pool).items()}
+    recipes = {}
+    for name, cells in state.recipes(pool).items():
+        recipes[name] = [cells[row] for row in rows]
     return headed(status.with_recipes(records, recipes))

@@ -22,63 +22,68 @@ _MOST_VOLUMES = 60  # each takes up to a few milliseconds
 
 
 class Progress(NamedTuple):
-    """found, random: (trials,). `label` says what they hold."""
+    """The curves of a progress plot."""
 
-    found: Array
-    random: Array | None
-    label: str
+    found: Array  # (trials,): the campaign's own
+    random: Array | None  # (trials,): that of random search, if it is known
+    label: str  # what the curves hold
     is_log: bool
 
 
 def progress_of(state: State, models: Models) -> Progress | None:
-    """None until a trial counts."""
+    """Return the campaign's progress after each trial; None until a trial keeps the limits."""
     suggested = {entry.row for entry in state.suggestions}
+    # The results that came before the first suggested one were known at the start.
     first = next((place for place, row in enumerate(state.done) if row in suggested), 0)
     trials = state.done[first:]
     confirmed = set(state.confirmed)
     if confirmed.isdisjoint(trials):
         return None
     if len(state.goals) > 1:
-        return _of_front(state, first)
+        return _hypervolume_progress(state, first)
     goal = state.goal
     losses = _plausible_losses(state, models)
     typical = np.arange(len(losses))[models.problem.typical]
-    offered = np.union1d(np.intersect1d(np.flatnonzero(state.available()), typical), trials)
+    available = np.intersect1d(np.flatnonzero(state.available()), typical)
+    offered = np.union1d(available, trials)
     losses[trials] = [state.losses[row][0] if row in confirmed else np.inf for row in trials]
-    if goal.counts_hits and (is_hit := np.isin(trials, state.hits)).any():
+    is_hit = np.isin(trials, state.hits if goal.counts_hits else [])
+    if is_hit.any():
         expected = (losses[offered] == 0).mean() * np.arange(1.0, len(trials) + 1)
         return Progress(is_hit.cumsum(dtype=float), expected, "found in the window", is_log=False)
 
     sample = losses[offered]
-    sample = sample.clip(max=sample[np.isfinite(sample)].max())[:: len(sample) // _MOST_SAMPLED + 1]
+    worst_finite = sample[np.isfinite(sample)].max()
+    stride = len(sample) // _MOST_SAMPLED + 1
+    sample = sample.clip(max=worst_finite)[::stride]
     is_log = state.scale() == LOG and goal.aim is not None
     # The mean would follow the model's rarest guesses where those span decades.
-    random = (_median_best if is_log else expected_best)(sample, len(trials))
+    random = _median_best(sample, len(trials)) if is_log else expected_best(sample, len(trials))
     found = best_so_far(goal, losses[trials])
     found = np.where(np.isfinite(found), found, np.nan)
     return Progress(found, goal.score(random), f"{state.name()}: {goal.score_name}", is_log)
 
 
-def _of_front(state: State, first: int) -> Progress:
-    """The hypervolume after each candidate from the `first`, as a share of today's.
+def _hypervolume_progress(state: State, first: int) -> Progress:
+    """Return the hypervolume after each candidate from the `first`, as a share of today's.
 
     Each goal counts by its ranks among the results, so that no unit or scale outweighs another.
     """
     confirmed = set(state.confirmed)
     counts = np.cumsum([row in confirmed for row in state.done])[first:]
     losses = np.array([state.losses[row] for row in state.done if row in confirmed])
-    merits = rankdata(-losses, axis=0)
-    reference = np.zeros(merits.shape[1])
+    ranks = rankdata(-losses, axis=0)
+    reference = np.zeros(ranks.shape[1])
     volumes = np.zeros(len(counts))
-    # A long campaign's curve rises in so many steps.
+    # A long campaign's curve is worked out at only some of its trials.
     for place in np.unique(np.linspace(0, len(counts) - 1, _MOST_VOLUMES).astype(int)):
-        volumes[place:] = hypervolume(thinned_front(merits[: counts[place]]), reference)
+        volumes[place:] = hypervolume(thinned_front(ranks[: counts[place]]), reference)
     rising = np.maximum.accumulate(volumes)  # a large front is thinned, and its volume is rough
     return Progress(rising / rising[-1], None, "share of today's hypervolume", is_log=False)
 
 
 def _plausible_losses(state: State, models: Models) -> Array:
-    """(candidates,): a draw from each one's forecast; infinite if it is probably not feasible."""
+    """Return a loss drawn from each candidate's forecast; infinite if probably not feasible."""
     prediction = models.predict(torch.arange(len(models.inputs), device=models.inputs.device))
     generator = torch.Generator("cpu").manual_seed(0)
     scores = draws.normal(prediction.chance.shape, prediction.chance, generator)
@@ -87,5 +92,8 @@ def _plausible_losses(state: State, models: Models) -> Array:
 
 
 def _median_best(losses: Array, trials: int) -> Array:
-    """(trials,): the median of the least of 1, 2, ... losses drawn at random."""
+    """Return the median of the least of n = 1, ..., `trials` losses drawn at random.
+
+    It is the losses' quantile q at which (1 - q)^n = 1/2.
+    """
     return np.quantile(losses, 1 - 0.5 ** (1 / np.arange(1, trials + 1)))

@@ -23,7 +23,9 @@ def diagram_page(diagram: PhaseDiagram) -> str:
     boundaries = boundaries.assign(beyond_fit=is_beyond.map({True: "yes", False: None}))
     if diagram.is_ternary:
         temperatures = diagram.fields["temperature"].unique()
-        pictures = [image(plot_section, diagram, own, size=_SIZE) for own in temperatures]
+        pictures = [
+            image(plot_section, diagram, temperature, size=_SIZE) for temperature in temperatures
+        ]
         boundaries = boundaries.loc[:, ~boundaries.columns.str.endswith("_sd")]
     else:
         pictures = [image(plot_binary, diagram, size=_SIZE)]
@@ -32,7 +34,9 @@ def diagram_page(diagram: PhaseDiagram) -> str:
         "points": diagram.points,
         "ground_states": diagram.ground_states,
     }
-    rows = {name: own.dropna(axis=1, how="all").to_dict("records") for name, own in tables.items()}
+    rows = {
+        name: table.dropna(axis=1, how="all").to_dict("records") for name, table in tables.items()
+    }
     isotherms = None if diagram.is_ternary else image(plot_isotherms, diagram)
     return render("diagram.html", diagram=diagram, pictures=pictures, isotherms=isotherms, **rows)
 
@@ -46,6 +50,6 @@ def plot_diagram(axes: Axes, diagram: PhaseDiagram, temperature: float | None = 
         return plot_binary(axes, diagram)
     known = diagram.fields["temperature"].unique().tolist()
     if temperature is not None and temperature not in known:
-        listed = ", ".join(f"{own:g}" for own in known)
+        listed = ", ".join(f"{section:g}" for section in known)
         raise InputError(f"there is no section at {temperature:g} K, only at {listed} K")
     return plot_section(axes, diagram, temperature or min(known))

@@ -29,45 +29,57 @@ _STATISTICS = {"mean": "mean", "spread": "spread in", "min": "lowest", "max": "h
 _QUANTITIES = {"X": "electronegativity", "mendeleev_no": "Mendeleev number"}
 
 
-def influences(pool: Pool, values: Mapping[int, float], own: Collection[str]) -> list[str]:
-    """Sentences on the strongest rank correlations that are beyond chance.
+def influences(pool: Pool, values: Mapping[int, float], measured: Collection[str]) -> list[str]:
+    """Return sentences on the strongest rank correlations that are beyond chance.
 
-    After the first, a column is named only for what it adds.
-    `values` are by row, and `own` names the measured properties, whose columns prove nothing.
+    After the first, a column is named only for what it adds. `values` are by row, and `measured`
+    names the measured properties, whose columns prove nothing.
     """
     if len(values) < _FEWEST or len(set(values.values())) < 2:
         return []
-    measured = paired(own, pool.names).values()
     ranks = stats.rankdata(list(values.values()))
+    by_role = _ranked_columns(pool, rows=list(values), measured=measured)
+    predictions = by_role[ESTIMATES] | by_role[PREDICTIONS]
+    named = _enough_by_itself(ranks, by_role[ESTIMATES], predictions)
+    for columns in predictions, by_role[FEATURES]:
+        while len(named) < _MOST_NAMED:
+            strongest = _strongest(ranks, columns, given=named)
+            if not strongest:
+                break
+            named[strongest] = columns[strongest]
+    if predictions and not named:
+        return ["So far, the property follows no single prediction beyond chance."]
+    sentences = []
+    earlier: list[Array] = []
+    for name, column in named.items():
+        correlation = _partial_correlation(ranks, column, given=earlier)
+        opening = "Apart from that, it" if earlier else "So far, the property"
+        verb = "follows" if correlation > 0 else "runs against"
+        sentences.append(f"{opening} {verb} {name} (rank correlation {correlation:.2f}).")
+        earlier.append(column)
+    return sentences
+
+
+def _ranked_columns(
+    pool: Pool, rows: list[int], measured: Collection[str]
+) -> dict[str, dict[str, Array]]:
+    """Return the ranks within `rows` of each column worth naming, by role and by its words."""
+    answers = paired(measured, pool.names).values()
     by_role: dict[str, dict[str, Array]] = {ESTIMATES: {}, PREDICTIONS: {}, FEATURES: {}}
     for key, block in pool.blocks.items():
         if key.startswith(MOLECULE):  # its components mean nothing to a reader
             continue
         columns = by_role.get(block.role, by_role[FEATURES])
-        for name, column in zip(block.names, block.values[list(values)].T, strict=True):
-            if np.ptp(column) > 0 and name not in measured and not COMPUTED.fullmatch(name):
+        for name, column in zip(block.names, block.values[rows].T, strict=True):
+            if np.ptp(column) > 0 and name not in answers and not COMPUTED.fullmatch(name):
                 columns[_described(name, key)] = stats.rankdata(column)
-
-    predictions = by_role[ESTIMATES] | by_role[PREDICTIONS]
-    named = _enough_by_itself(ranks, by_role[ESTIMATES], predictions)
-    for columns in predictions, by_role[FEATURES]:
-        while len(named) < _MOST_NAMED and (found := _strongest(ranks, columns, given=named)):
-            named[found] = columns[found]
-    if predictions and not named:
-        return ["So far, the property follows no single prediction beyond chance."]
-    sentences = []
-    for place, (name, column) in enumerate(named.items()):
-        correlation = _partial_correlation(ranks, column, given=list(named.values())[:place])
-        opening = "Apart from that, it" if place else "So far, the property"
-        verb = "follows" if correlation > 0 else "runs against"
-        sentences.append(f"{opening} {verb} {name} (rank correlation {correlation:.2f}).")
-    return sentences
+    return by_role
 
 
 def _enough_by_itself(
     ranks: Array, estimates: Mapping[str, Array], predictions: Mapping[str, Array]
 ) -> dict[str, Array]:
-    """An estimate of the property itself, if no other prediction adds to it.
+    """Return an estimate of the property itself, if no other prediction adds to it.
 
     Many predictions rise and fall together, and which of them leads is then a matter of chance.
     """
@@ -79,27 +91,35 @@ def _enough_by_itself(
 def _strongest(
     ranks: Array, columns: Mapping[str, Array], given: Mapping[str, Array]
 ) -> str | None:
-    """The column that adds most to the `given` ones, if that is beyond chance."""
+    """Return the column that adds most to the `given` ones, or None if that is within chance.
+
+    The test is a two-sided t test, with Bonferroni's correction for the number of columns. With f
+    degrees of freedom, the critical t is reached at a correlation of t / sqrt(t^2 + f).
+    """
     known = list(given.values())
-    found = {name: abs(_partial_correlation(ranks, own, known)) for name, own in columns.items()}
+    strengths = {
+        name: abs(_partial_correlation(ranks, column, known)) for name, column in columns.items()
+    }
     freedom = len(ranks) - 2 - len(known)
-    t = stats.t.isf(_FALSE_ALARMS / (2 * max(len(found), 1)), freedom)
-    strong = [name for name in found if found[name] > t / np.sqrt(t * t + freedom)]
-    return max(strong, key=found.__getitem__, default=None)
+    t = stats.t.isf(_FALSE_ALARMS / (2 * max(len(strengths), 1)), freedom)
+    least = t / np.sqrt(t * t + freedom)
+    significant = [name for name, strength in strengths.items() if strength > least]
+    return max(significant, key=strengths.__getitem__, default=None)
 
 
 def _partial_correlation(one: Array, other: Array, given: Sequence[Array]) -> float:
-    """That of what a linear fit to the `given` columns leaves of each."""
+    """Return the correlation of the residuals that a linear fit to the `given` columns leaves."""
     design = np.column_stack([np.ones(len(one)), *given])
     both = np.column_stack([one, other])
-    rests = both - design @ np.linalg.lstsq(design, both, rcond=None)[0]
-    sizes = np.linalg.norm(rests, axis=0)
-    if sizes.min() < _NOTHING_LEFT:
+    residuals = both - design @ np.linalg.lstsq(design, both, rcond=None)[0]
+    norms = np.linalg.norm(residuals, axis=0)
+    if norms.min() < _NOTHING_LEFT:
         return 0.0
-    return float(rests[:, 0] @ rests[:, 1] / sizes.prod())
+    return float(residuals[:, 0] @ residuals[:, 1] / norms.prod())
 
 
 def _described(name: str, block: str) -> str:
+    """Return a column's name in a reader's words, such as "the elements' mean mass"."""
     statistic, _, quantity = name.partition("_")
     if block not in (COMPOSITION, DESCRIPTORS) or statistic not in _STATISTICS:
         return in_words(name)

@@ -23,24 +23,26 @@ class Drawing(NamedTuple):
 
 
 def drawings(pool: Pool, rows: Sequence[int]) -> dict[int, list[Drawing]]:
-    """By row, one for each of its molecules. It is empty if the pool has none."""
-    if not (columns := pool.schema.named(MOLECULE)):
+    """Return a drawing of each of a candidate's molecules, by row; none if the pool has none."""
+    columns = pool.schema.named(MOLECULE)
+    if not columns:
         return {}
     try:
         from rdkit.Chem.Draw import rdMolDraw2D
     except ImportError as error:  # on Linux it needs the system's libXrender
         log.warning("the molecules are not drawn, since RDKit cannot draw here (%s)", error)
         return {}
-    found: dict[int, list[Drawing]] = {row: [] for row in rows[:_MOST_DRAWN]}
+    by_row: dict[int, list[Drawing]] = {row: [] for row in rows[:_MOST_DRAWN]}
     for column in columns:
         cells = pool.cells(column)
         names = pool.molecule_names(column)
-        for row in found:
-            if canonical(smiles := str(cells[row] or "")):
+        for row in by_row:
+            smiles = str(cells[row] or "")
+            if canonical(smiles):
                 canvas = rdMolDraw2D.MolDraw2DSVG(*_SIZE)
                 rdMolDraw2D.PrepareAndDrawMolecule(canvas, molecule_of(smiles))
                 canvas.FinishDrawing()
                 content = base64.b64encode(canvas.GetDrawingText().encode()).decode()
                 picture = f"data:image/svg+xml;base64,{content}"
-                found[row].append(Drawing(names.get(smiles, smiles), picture))
-    return found
+                by_row[row].append(Drawing(names.get(smiles, smiles), picture))
+    return by_row

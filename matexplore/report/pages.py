@@ -25,7 +25,7 @@ def render(template: str, **values: object) -> str:
 def image(
     draw: Callable[..., None], *arguments: object, size: tuple[float, float] = (5, 3.7)
 ) -> str:
-    """The address of a picture, which `draw` makes from axes and the arguments."""
+    """Call `draw(axes, *arguments)`, and return the picture as a data URL."""
     figure = Figure(figsize=size, layout="constrained")
     content = io.BytesIO()
     draw(figure.subplots(), *arguments)

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from itertools import combinations
-from typing import TYPE_CHECKING
+from collections.abc import Callable
+from itertools import product
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -33,36 +34,16 @@ def plot_section(axes: Axes, diagram: PhaseDiagram, temperature: float) -> None:
     to_page = _projection(diagram)
     _draw_frame(axes, corners, to_page)
     _grey_out_unfitted(axes, corners.to_numpy() @ to_page, diagram.fitted.to_numpy() @ to_page)
-
-    rows = diagram.boundaries[diagram.boundaries["temperature"] == temperature]
-    shares = rows[[f"{name}_{corner}" for corner in (1, 2, 3) for name in species]]
-    ends = shares.to_numpy(float).reshape(len(rows), 3, len(species)) @ to_page
-    phases = rows[["phase_1", "phase_2", "phase_3"]].to_numpy()
-    ties: list[tuple[frozenset[str], Floats]] = []
-    transitions: dict[tuple[str, frozenset[str]], list[Floats]] = {}
-    for kind, names, own in zip(rows["kind"], phases, ends, strict=True):
-        if kind == "three phases":
-            axes.fill(*own.T, color=_THREE_PHASES, ec=LINE, lw=1, zorder=1.5, label=kind)
-            sides = map(list, combinations(range(3), 2))
-            ties += [(frozenset(names[side]), own[side]) for side in sides]
-        elif kind == "first order":
-            ties.append((frozenset(names[:2]), own[:2]))
-        elif kind == "unresolved":
-            axes.plot(*own[:2].T, color=GREY, lw=1.5, ls=DOTTED, label=kind)
-        else:
-            transitions.setdefault((kind, frozenset(names[:2])), []).append(own[0])
-    if ties:
-        _draw_ties(axes, pairs=[pair for pair, _ in ties], lines=np.array([own for _, own in ties]))
-    for (kind, _), places in transitions.items():
-        _draw_transition(axes, np.array(places), kind)
-
+    boundaries = diagram.boundaries[diagram.boundaries["temperature"] == temperature]
+    _draw_boundaries(axes, boundaries, species, to_page)
     fields = diagram.fields[diagram.fields["temperature"] == temperature]
     for name, states in fields.groupby("phase"):
         _name_fields(axes, str(name), states[species].to_numpy() @ to_page)
     handles, labels = axes.get_legend_handles_labels()
-    if entries := dict(zip(labels, handles, strict=True)):
+    one_handle_each = dict(zip(labels, handles, strict=True))
+    if one_handle_each:
         axes.legend(
-            handles=list(entries.values()),
+            handles=list(one_handle_each.values()),
             loc="upper left",
             bbox_to_anchor=(0.8 if len(corners) == 3 else 1, 1),
             frameon=False,
@@ -71,11 +52,40 @@ def plot_section(axes: Axes, diagram: PhaseDiagram, temperature: float) -> None:
     axes.set_title(f"{temperature:g} K", loc="left")
 
 
+def _draw_boundaries(axes: Axes, rows: pd.DataFrame, species: list[str], to_page: Floats) -> None:
+    """Draw one temperature's three-phase triangles, tie lines and transitions without a jump."""
+    shares = rows[[f"{name}_{corner}" for corner in (1, 2, 3) for name in species]]
+    vertices = shares.to_numpy(float).reshape(len(rows), 3, len(species)) @ to_page
+    phases = rows[["phase_1", "phase_2", "phase_3"]].to_numpy()
+    tie_phases: list[frozenset[str]] = []
+    tie_lines: list[Floats] = []
+    transitions: dict[tuple[str, frozenset[str]], list[Floats]] = {}
+    for kind, names, points in zip(rows["kind"], phases, vertices, strict=True):
+        if kind == "three phases":
+            axes.fill(*points.T, color=_THREE_PHASES, ec=LINE, lw=1, zorder=1.5, label=kind)
+            for side in ([0, 1], [0, 2], [1, 2]):
+                tie_phases.append(frozenset(names[side]))
+                tie_lines.append(points[side])
+        elif kind == "first order":
+            tie_phases.append(frozenset(names[:2]))
+            tie_lines.append(points[:2])
+        elif kind == "unresolved":
+            axes.plot(*points[:2].T, color=GREY, lw=1.5, ls=DOTTED, label=kind)
+        else:
+            transitions.setdefault((kind, frozenset(names[:2])), []).append(points[0])
+    if tie_lines:
+        _draw_ties(axes, pairs=tie_phases, lines=np.array(tie_lines))
+    for (kind, _), places in transitions.items():
+        _draw_transition(axes, np.array(places), kind)
+
+
 def _projection(diagram: PhaseDiagram) -> Floats:
-    """(species, 2): from shares to the page."""
+    """Return the (species, 2) matrix that takes shares to places on the page."""
     corners = diagram.corners.to_numpy()
     if len(corners) == 3:
-        places = _TRIANGLE[np.argsort(np.lexsort(-corners.T[::-1]))]
+        # The corner that is richest in the first species goes to the lower left, and so on.
+        richest_first = np.lexsort(-corners.T[::-1])
+        places = _TRIANGLE[np.argsort(richest_first)]
     else:
         across = diagram.corners[diagram.species.split(" and ")].to_numpy()
         places = (across - across.min(0)) / np.ptp(across, axis=0)
@@ -83,7 +93,7 @@ def _projection(diagram: PhaseDiagram) -> Floats:
 
 
 def _draw_frame(axes: Axes, corners: pd.DataFrame, to_page: Floats) -> None:
-    """With a mark at each tenth of an edge, and the composition at each corner."""
+    """Draw the edges with a mark at each tenth, and write the composition at each corner."""
     corners = corners.iloc[ConvexHull(corners.to_numpy() @ to_page).vertices]
     places = corners.to_numpy() @ to_page
     axes.fill(*places.T, fill=False, color="black", lw=1, zorder=3)
@@ -92,10 +102,10 @@ def _draw_frame(axes: Axes, corners: pd.DataFrame, to_page: Floats) -> None:
         for mark in np.linspace(start, end, 11)[1:-1]:
             axes.plot(*np.transpose([mark, mark + 0.012 * outward]), color="black", lw=0.6)
     for place, (_, shares) in zip(places, corners.iterrows(), strict=True):
-        held = shares[shares > 0]
-        is_even = np.ptp(held.to_numpy()) < 1e-6
+        present = shares[shares > 0]
+        is_even = np.ptp(present.to_numpy()) < 1e-6
         text = ", ".join(
-            f"{name}" if is_even else f"{name} {own:.3g}" for name, own in held.items()
+            f"{name}" if is_even else f"{name} {share:.3g}" for name, share in present.items()
         )
         is_above = place[1] > places[:, 1].mean()
         above = place[1] + (0.04 if is_above else -0.05)
@@ -105,17 +115,18 @@ def _draw_frame(axes: Axes, corners: pd.DataFrame, to_page: Floats) -> None:
 
 
 def _draw_ties(axes: Axes, pairs: list[frozenset[str]], lines: Floats) -> None:
-    """lines: (any, 2, 2) join those `pairs` of phases. The field between neighbours is shaded."""
+    """Draw the tie lines (any, 2, 2) of those `pairs` of phases, and shade between neighbours."""
     for line in lines:
         axes.plot(*line.T, color=LINE, lw=0.4, label="tie line")
     either_way = np.stack([lines, lines[:, ::-1]])
+    # (2, lines, lines): the greater distance between two lines' ends, either way round.
     gaps = np.linalg.norm(lines[None, :, None] - either_way[:, None], axis=-1).max(-1)
     lengths = np.linalg.norm(lines[:, 0] - lines[:, 1], axis=1)
     # One end of a fan of tie lines may pass through a transition that has no jump.
     is_alongside = gaps.min(0) < np.minimum.outer(lengths, lengths) / 2
-    is_same = np.array([[one == other for other in pairs] for one in pairs])
-    shares_one = np.array([[bool(one & other) for other in pairs] for one in pairs])
-    may_join = is_same | (shares_one & is_alongside)
+    same_phases = _for_each_two(pairs, lambda one, other: one == other)
+    share_a_phase = _for_each_two(pairs, lambda one, other: not one.isdisjoint(other))
+    may_join = same_phases | (share_a_phase & is_alongside)
     tree = _tree(np.where(may_join, gaps.min(0), np.inf))
     for one, other in zip(*tree.nonzero(), strict=True):
         first = lines[one]
@@ -125,8 +136,14 @@ def _draw_ties(axes: Axes, pairs: list[frozenset[str]], lines: Floats) -> None:
             axes.plot(*np.transpose([first[end], second[end]]), color=LINE, lw=1)
 
 
+def _for_each_two(items: list[Any], test: Callable[[Any, Any], bool]) -> np.ndarray:
+    """Return the square matrix of `test` on every two items."""
+    results = [test(one, other) for one, other in product(items, repeat=2)]
+    return np.reshape(results, (len(items), len(items)))
+
+
 def _draw_transition(axes: Axes, places: Floats, kind: str) -> None:
-    """places: (any, 2) lie on one transition without a jump, and scatter about its lines."""
+    """Draw smooth lines through `places` (any, 2), which scatter about a jumpless transition."""
     axes.plot(*places.T, ".", color=LINE, ms=1.5, alpha=0.5)
     gaps = distance_matrix(places, places)
     weights = np.exp(-np.square(gaps / _SMOOTHING))
@@ -140,7 +157,10 @@ def _draw_transition(axes: Axes, places: Floats, kind: str) -> None:
 
 
 def _longest_paths(gaps: Floats) -> list[list[int]]:
-    """One through each group of neighbours, for gaps: (any, any). A transition has no branches."""
+    """Return the longest path through each group of neighbours: a transition has no branches.
+
+    gaps: (any, any) are the distances between the points.
+    """
     tree = _tree(gaps)
     lengths, previous = shortest_path(tree, directed=False, return_predecessors=True)
     _, groups = connected_components(tree, directed=False)
@@ -157,31 +177,34 @@ def _longest_paths(gaps: Floats) -> list[list[int]]:
 
 
 def _grey_out_unfitted(axes: Axes, corners: Floats, fitted: Floats) -> None:
-    """corners, fitted: (any, 2) are on the page."""
+    """Grey out what lies outside the `fitted` compositions. Both are (any, 2), on the page."""
     outer = ConvexHull(corners)
     inner = ConvexHull(fitted)
     if np.isclose(outer.volume, inner.volume):
         return
-    rings = corners[outer.vertices], fitted[inner.vertices[::-1]]  # the second is a hole
-    outline = Path.make_compound_path(*(Path([*ring, ring[0]], closed=True) for ring in rings))
+    frame = corners[outer.vertices]
+    hole = fitted[inner.vertices[::-1]]  # a ring that runs the other way is left unfilled
+    outline = Path.make_compound_path(
+        Path([*frame, frame[0]], closed=True), Path([*hole, hole[0]], closed=True)
+    )
     axes.add_patch(
         PathPatch(outline, color="0.92", lw=0, alpha=0.85, zorder=2.5, label="not fitted")
     )
 
 
 def _tree(gaps: Floats) -> csr_array:
-    """The shortest steps that join all that are near each other, for gaps: (any, any)."""
+    """Return the minimum spanning forest of the points that are neighbours by `gaps`."""
     return minimum_spanning_tree(np.where(gaps <= _NEIGHBOURS, gaps + 1e-6, 0))
 
 
 def _name_fields(axes: Axes, name: str, places: Floats) -> None:
-    """Once in each patch of a phase's states, places: (any, 2)."""
+    """Write a phase's name once in each patch of its states, `places` (any, 2)."""
     patches = np.ones(len(places))
     if len(places) > 1:
         patches = fclusterdata(places, t=_NEIGHBOURS, criterion="distance")
     for patch in np.unique(patches):
-        own = places[patches == patch]
-        middle = own[np.linalg.norm(own - own.mean(0), axis=1).argmin()]
+        members = places[patches == patch]
+        middle = members[np.linalg.norm(members - members.mean(0), axis=1).argmin()]
         box = {"facecolor": "white", "alpha": 0.7, "pad": 0.5, "lw": 0}
         text = label(name).replace(" ", "\n")
         axes.text(

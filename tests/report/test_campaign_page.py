@@ -46,7 +46,7 @@ def test_the_verdict_tells_signal_from_noise_even_with_replicates(pool, answers)
 def test_a_verdict_says_only_what_is_known(count, ratio, words):
     plain = np.random.default_rng(0).exponential(size=count)
     errors = ratio * plain[::-1]
-    skill = Skill(False, plain, plain, plain, plain, errors=errors, plain=plain)
+    skill = Skill(False, plain, plain, plain, plain, errors=errors, mean_errors=plain)
     assert words in skill.verdict()[0]
 
 
@@ -55,7 +55,7 @@ def test_a_column_is_named_only_for_what_it_adds():
     table = pd.DataFrame(rng.normal(size=(60, 3)), columns=["cause", "second", "idle"])
     table["bystander"] = table["cause"] + 0.4 * rng.normal(size=60)
     values = 2 * table["cause"] - table["second"]
-    one, other = influences(Pool.from_table(table), values.to_dict(), own=[])
+    one, other = influences(Pool.from_table(table), values.to_dict(), measured=[])
     assert "follows cause" in one
     assert "runs against second" in other
 
