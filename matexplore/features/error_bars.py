@@ -19,13 +19,14 @@ from matexplore.features.cgcnn.batch import OCCUPANTS, PackedGraphs
 _COVERAGE = 0.9  # the share of the validation crystals that lie inside their intervals
 _UNUSUAL = 0.97  # the quantile of their half-widths, above which a prediction is called unsure
 _RARE = 0.005  # of the crystals that hold the commonest element
-_FEWEST = 19  # validation values, to calibrate a label
+FEWEST_TO_CALIBRATE = 19  # validation values, to calibrate a label
 _FLOOR = 0.02  # of a label's sd; smaller errors count as alike
 _SHRINKAGE = 5.0  # the ridge penalty of the regression
 
 # The training crystals are remembered by principal components of their hidden features.
 _MOST_REMEMBERED = 100_000
-_AXES = 48
+AXES = 48
+FORMULA_AXES = 32  # each costs a byte for every training crystal, and formulas vary in fewer ways
 _STEP = 1 / 16  # to which each number is rounded, so that it takes one byte
 _GAP = -128  # the byte of a missing label
 _NEIGHBORS = 16
@@ -90,6 +91,7 @@ class ErrorBars:
         training: tuple[NetworkOutput, Tensor],
         validation: tuple[NetworkOutput, Tensor],
         floors: Sequence[float],
+        axis_count: int = AXES,
     ) -> Self | None:
         """Fit the error bars, or return None if the first label has too few validation values.
 
@@ -97,9 +99,9 @@ class ErrorBars:
         """
         known, known_labels = training
         unseen, truths = validation
-        if int(truths[:, 0].isfinite().sum()) < _FEWEST:
+        if int(truths[:, 0].isfinite().sum()) < FEWEST_TO_CALIBRATE:
             return None
-        bars = cls._remembering(known, known_labels, floors=truths.new_tensor(floors))
+        bars = cls._remembering(known, known_labels, truths.new_tensor(floors), axis_count)
         weights = [bars._calibrated(unseen, truths[:, n], label=n) for n in range(len(floors))]
         bars = replace(bars, weights=torch.stack(weights))
         return replace(bars, unusual=bars.half_widths(unseen, count=1).quantile(_UNUSUAL))
@@ -109,17 +111,19 @@ class ErrorBars:
 
         The signs of doubt keep their weights.
         """
-        bars = self._remembering(known, labels, floors=self.floors)
+        bars = self._remembering(known, labels, self.floors, axis_count=self.axes.shape[1])
         return replace(bars, weights=self.weights, unusual=self.unusual)
 
     @classmethod
-    def _remembering(cls, known: NetworkOutput, labels: Tensor, floors: Tensor) -> Self:
+    def _remembering(
+        cls, known: NetworkOutput, labels: Tensor, floors: Tensor, axis_count: int
+    ) -> Self:
         """Error bars that remember these training crystals, and lack `weights` and `unusual`."""
         hidden = known.hidden.double()
         generator = torch.Generator("cpu").manual_seed(0)
         variances, axes = torch.linalg.eigh(hidden.T.cov())  # in rising order
-        variances = variances[-_AXES:]
-        axes = axes[:, -_AXES:]
+        variances = variances[-axis_count:]
+        axes = axes[:, -axis_count:]
         axes = (axes / (variances + 1e-4 * variances.mean() + 1e-12).sqrt()).float()
         kept = torch.randperm(len(hidden), generator=generator, device="cpu")[:_MOST_REMEMBERED]
         center = known.hidden.mean(0)
@@ -235,7 +239,7 @@ class ErrorBars:
         """(signs,): the weights that give the logarithm of the half-width."""
         has_label = truths.isfinite()
         count = int(has_label.sum())
-        if count < _FEWEST:
+        if count < FEWEST_TO_CALIBRATE:
             any_signs = self._doubt_signs(unseen.take(slice(1)), label=0)[0]
             return torch.full_like(any_signs, torch.nan)
         unseen = unseen.take(has_label)

@@ -45,11 +45,31 @@ def test_what_cannot_be_predicted_is_named():
 
 
 @pytest.mark.parametrize("name", ["shipped", "shipped-formulas"])
-def test_a_shipped_model_is_small_and_beats_the_mean_on_every_label(name):
-    assert shipped_checkpoint(name).stat().st_size < 10e6
+def test_a_shipped_model_beats_the_mean_on_every_label(name):
     figures = Extractor.load(name).training["test"]
     assert 0.85 < figures["band_gap"]["coverage"] < 0.95
     assert all(label["mae"] < label["mae_of_mean"] for label in figures.values())
+
+
+def test_all_the_weights_take_under_15_megabytes():
+    files = shipped_checkpoint().parent.rglob("*.safetensors")
+    assert sum(file.stat().st_size for file in files) < 15e6
+
+
+def test_cubic_boron_nitride_has_its_dft_gap():
+    sites = [[0, 0, 0], [0.25, 0.25, 0.25]]
+    crystal = Structure.from_spacegroup(216, Lattice.cubic(3.626), ["B", "N"], sites)
+    assert predict({"BN": crystal})["BN"] == pytest.approx(4.45, abs=0.7)
+
+
+def test_intervals_widen_for_crystals_that_are_swollen_beyond_any_in_training(crystals):
+    def half_width(factor):
+        names = "SrTiO3", "NaCl", "GaAs"
+        scaled = {n: crystals[n].copy().scale_lattice(crystals[n].volume * factor) for n in names}
+        table = predict(scaled, intervals=True)
+        return (table["high"] - table["prediction"]).median()
+
+    assert half_width(1.7) > 2 * half_width(1)
 
 
 @pytest.mark.cuda

@@ -1,5 +1,6 @@
 """What follows the training: fitting the error bars, and testing every label."""
 
+import logging
 from dataclasses import replace
 
 import torch
@@ -7,9 +8,18 @@ from torch import Tensor
 
 from matexplore.features.cgcnn.batch import PackedGraphs
 from matexplore.features.cgcnn.extractor import Extractor
-from matexplore.features.error_bars import ErrorBars, NetworkOutput, elements_of
+from matexplore.features.error_bars import (
+    AXES,
+    FEWEST_TO_CALIBRATE,
+    FORMULA_AXES,
+    ErrorBars,
+    NetworkOutput,
+    elements_of,
+)
 from matexplore.features.labels import restored, standardized
 from matexplore.features.training.loop import LabelledGraphs
+
+log = logging.getLogger(__name__)
 
 
 def assessed(
@@ -21,7 +31,11 @@ def assessed(
         training=_output_and_targets(extractor, training),
         validation=_output_and_targets(extractor, validation),
         floors=[label.floor for label in labels],
+        axis_count=FORMULA_AXES if extractor.network.architecture.reads_formulas else AXES,
     )
+    if bars is None:
+        message = "the model gets no error bars, since those need %d validation values of %s"
+        log.info(message, FEWEST_TO_CALIBRATE, labels[0].name)
     output = _network_output(extractor, test)
     truths = test.labels.cpu()
     widths = bars.half_widths(output, len(labels)) if bars else output.standard * torch.nan
