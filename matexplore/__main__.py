@@ -1,3 +1,5 @@
+"""Lets `python -m matexplore` run the command line."""
+
 from matexplore.cli.app import main
 
 main()

@@ -376,6 +376,10 @@ class State:
 
     @cached_property
     def _results(self) -> dict[int, dict[int, Result]]:
+        """By property and row, the replicates as one result.
+
+        A goal that the pool holds gets its exact value, for each row that has any result.
+        """
         by_property = {}
         for number in self.properties:
             replicates = defaultdict(list)
@@ -384,7 +388,7 @@ class State:
             results = {row: Result.of(entries) for row, entries in replicates.items()}
             if number in self.known_goals:
                 values = self.known_goals[number] | {row: r.value for row, r in results.items()}
-                results = {row: Result(value, value) for row, value in values.items()}
+                results = {row: Result(low=value, high=value) for row, value in values.items()}
             elif sum(result.replicates > 1 for result in results.values()) >= _FEWEST_REPLICATED:
                 results = _with_usual_scatter(results, is_relative=self.scale(number) == LOG)
             by_property[number] = results

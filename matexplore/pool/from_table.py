@@ -33,7 +33,7 @@ from matexplore.schema.naming import counts_rows
 from matexplore.schema.recipes import Groups
 from matexplore.schema.roles import grouped, infer
 from matexplore.schema.smiles import molecules_in, unreadable_molecules
-from matexplore.tables.cells import is_missing, is_no_number, is_number
+from matexplore.tables.cells import is_missing, is_number, marks_gap
 from matexplore.tables.names import listed, paired
 from matexplore.tables.table import Table
 
@@ -234,7 +234,7 @@ def _kept_cells(table: Table, column: str) -> Sequence[Datum]:
         bare = table.with_columns({column: ["" if cell in words else cell for cell in cells]})
         with suppress(InputError):
             return [
-                value if value is not None or is_no_number(cell) else cell
+                value if value is not None or marks_gap(cell) else cell
                 for cell, value in zip(cells, bare.numbers_or_bounds(column), strict=True)
             ]
     if table.is_empty(column):

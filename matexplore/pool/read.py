@@ -11,7 +11,7 @@ from matexplore.messages import held_back
 from matexplore.schema.columns import Schema
 from matexplore.schema.naming import id_columns
 from matexplore.schema.sheets import results_in
-from matexplore.tables.cells import is_no_number
+from matexplore.tables.cells import marks_gap
 from matexplore.tables.names import paired
 from matexplore.tables.read import TableSource, read_table, table_among
 from matexplore.tables.table import Table
@@ -40,7 +40,7 @@ def incomplete_columns(pool: Table | None, names: Sequence[str]) -> list[str]:
     incomplete = []
     for name in dict.fromkeys(names):
         column = pool.find(name)
-        if not column or any(map(is_no_number, pool.columns[column])):
+        if not column or any(map(marks_gap, pool.columns[column])):
             incomplete.append(name)
     return incomplete
 

@@ -72,7 +72,9 @@ def plot_curves(
         color = COLORS[number % len(COLORS)]
         marker = _MARKERS[number // len(COLORS) % len(_MARKERS)]
         axes.plot(band["mean"], color=color, label=name, marker=marker)
-        axes.fill_between(band.index, band["low"], band["high"], color=color, alpha=0.15, lw=0)
+        # A distance, for one, is never negative, and nor is its mean.
+        low = band["low"].clip(lower=0 if np.nanmin(runs) >= 0 else None)
+        axes.fill_between(band.index, low, band["high"], color=color, alpha=0.15, lw=0)
     axes.set(xlabel="trial", ylabel=ylabel, title=title)
     if log:
         means = [summarize(runs)["mean"] for runs in curves.values()]

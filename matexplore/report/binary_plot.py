@@ -20,6 +20,7 @@ LINE = COLORS[1]
 SHADE = "#dbe8f4"
 GREY = "0.55"
 DOTTED = (0, (1, 0.6))
+_DOUBTFUL: dict[str, Any] = {"color": GREY, "ls": ":"}
 
 _MARKERS = {"critical point": "o", "tricritical point": "^", "critical end point": "s"}
 _DOME_EXPONENT = 1 / 3  # near a critical point, a gap's width goes as this power of Tc - T
@@ -42,7 +43,7 @@ def plot_binary(axes: Axes, diagram: PhaseDiagram) -> None:
     ends = diagram.fields["x_low"].min(), diagram.fields["x_high"].max()
     axes.set(xlabel=f"share of {diagram.species}", ylabel="temperature, K", xlim=ends)
     for line in lines_of(table, temperatures):
-        _draw_line(axes, _closed(_smoothed(line), points, temperatures))
+        _draw_line(axes, _closed(_smoothed(line), points, temperatures), limits=_cut_ends(line))
         _draw_errors(axes, line)
         _name_two_phases(axes, line)
     _draw_unresolved(axes, table[table["kind"] == "unresolved"])
@@ -140,8 +141,10 @@ def _closed(line: pd.DataFrame, points: pd.DataFrame, temperatures: list[float])
     phases = line["phase_low"].iloc[0], line["phase_high"].iloc[0]
     point: Any
     for point in points[points["kind"] == "tricritical point"].itertuples():
-        is_within = (line["temperature"] - point.temperature).abs() < 0.999 * point.temperature_sd
-        if (point.phase_low, point.phase_high) == phases and not is_within.any():
+        below = line["kind"][line["temperature"] < point.temperature].tail(1)
+        above = line["kind"][line["temperature"] >= point.temperature].head(1)
+        is_at_change = {*below, *above} == {"first order", "continuous"}
+        if (point.phase_low, point.phase_high) == phases and is_at_change:
             rows.append(_row(point.temperature, low=point.x, high=point.x, kind="continuous"))
     return pd.DataFrame(rows).sort_values("temperature", kind="stable")
 
@@ -153,10 +156,9 @@ def _rows_beyond(
     grid = [0, *temperatures, np.inf]
     next_temperature = grid[grid.index(end["temperature"]) + direction]
     offsets = points["temperature"] - end["temperature"]
-    is_next = offsets.abs() <= points["temperature_sd"] * 1.001
-    is_top = (points["kind"] == "critical point") & (points["temperature"] <= next_temperature)
+    is_in_step = offsets.abs() <= abs(next_temperature - end["temperature"])
     is_beyond = direction * offsets > 0
-    near = points[is_beyond & (is_next | is_top)].sort_values("x_low")  # reactions first
+    near = points[is_beyond & is_in_step].sort_values("x_low")  # reactions first
     for point in near.itertuples():
         if rows := _rows_to_point(end, point):
             return rows
@@ -212,8 +214,17 @@ def _row(temperature: float, low: float, high: float, kind: str) -> dict[str, An
     return {"temperature": temperature, "x_low": low, "x_high": high, "kind": kind}
 
 
-def _draw_line(axes: Axes, rows: pd.DataFrame) -> None:
-    """Draw a boundary: dashed where continuous, and dotted and unshaded where unresolved."""
+def _cut_ends(line: pd.DataFrame) -> list[float]:
+    """Return the compositions at which the fitted range cuts the line off. They have no error."""
+    cut = line[line["beyond_fit"]]
+    return [x for side in ("x_low", "x_high") for x in cut[side][cut[f"{side}_sd"].isna()]]
+
+
+def _draw_line(axes: Axes, rows: pd.DataFrame, limits: list[float]) -> None:
+    """Draw a boundary: dashed where continuous, and dotted and unshaded where unresolved.
+
+    A side that is cut off at one of the `limits` of the fitted range is dotted too.
+    """
     for first in range(len(rows) - 1):
         step = rows.iloc[first : first + 2]
         kinds = set(step["kind"])
@@ -221,12 +232,13 @@ def _draw_line(axes: Axes, rows: pd.DataFrame) -> None:
         low = step["x_low"]
         high = step["x_high"]
         if "unresolved" in kinds:
-            style = {"color": GREY, "ls": ":"}
+            style = _DOUBTFUL
         elif "first order" in kinds:
             axes.fill_betweenx(step["temperature"], low, high, color=SHADE, lw=0.3, zorder=0)
-        axes.plot(low, step["temperature"], lw=1, **style)
-        if not high.equals(low):
-            axes.plot(high, step["temperature"], lw=1, **style)
+        sides = [low] if high.equals(low) else [low, high]
+        for side in sides:
+            is_cut = side.isin(limits).any()
+            axes.plot(side, step["temperature"], lw=1, **(_DOUBTFUL if is_cut else style))
 
 
 def _draw_errors(axes: Axes, line: pd.DataFrame) -> None:

@@ -37,6 +37,8 @@ _NEIGHBORS = 3
 _MOST_DOTS = 20_000
 _MAP_COMPONENTS = 8  # in the map of a grid; later ones would be too fine to see
 _SHRINK = 0.7  # from each to the next, so that the first still part the map into regions
+_DOTS_ACROSS = 80  # that fit side by side on the map
+_NO_SPREAD = 1e-6  # of the first component's: the rest is rounding
 _GOLDEN_ANGLE = 2.4  # between their directions, which then never come to coincide
 _WIDEST_TABLE = 7  # columns, which fit across the page
 
@@ -225,12 +227,18 @@ def _view(components: plots.Array) -> plots.Array:
     """
     count = components.shape[1]
     plain = np.eye(count, 2)
-    places = np.unique((components @ plain).round(6), axis=0)
-    if len(places) > len(components) / 2:
-        return plain
     steps = np.arange(count)
     directions = np.c_[np.cos(_GOLDEN_ANGLE * steps), np.sin(_GOLDEN_ANGLE * steps)]
-    return np.asarray(directions * _SHRINK ** steps[:, None])
+    spreads = components.std(0)
+    spreads[spreads <= _NO_SPREAD * spreads.max()] = np.inf
+    oblique = directions * (_SHRINK**steps / spreads)[:, None]
+    is_crowded = 2 * _dots(components @ plain) < _dots(components @ oblique)
+    return np.asarray(oblique if is_crowded else plain)
+
+
+def _dots(places: plots.Array) -> int:
+    """Return how many of places: (any, 2) can be told apart in a picture."""
+    return int(np.count_nonzero(np.histogramdd(places, bins=_DOTS_ACROSS)[0]))
 
 
 def _suggestions(state: State, pool: Pool, models: Models, picks: dict[int, str]) -> Rows:

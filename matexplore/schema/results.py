@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from matexplore.errors import InputError
 from matexplore.tables import numbers
-from matexplore.tables.cells import SOUND_STATUSES, is_missing, is_no_number, is_pending, outcome
+from matexplore.tables.cells import SOUND_STATUSES, is_missing, is_pending, marks_gap, outcome
 from matexplore.tables.names import (
     NOTES,
     column_key,
@@ -165,7 +165,7 @@ def _values(
 
 def _with_readings(note: str, typed: dict[str, str]) -> str:
     """A failed run's note, with what the run read: no measurement, but not to be thrown away."""
-    readings = [f"({column}: {cell})" for column, cell in typed.items() if not is_no_number(cell)]
+    readings = [f"({column}: {cell})" for column, cell in typed.items() if not marks_gap(cell)]
     return " ".join([note, *readings])
 
 

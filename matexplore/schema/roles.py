@@ -25,7 +25,7 @@ from matexplore.schema.naming import counts_rows, formula_column, id_columns
 from matexplore.schema.recipes import Groups, Rows, first_of_key, first_of_recipe
 from matexplore.schema.words import word_keys
 from matexplore.tables import names
-from matexplore.tables.cells import is_no_number, is_number
+from matexplore.tables.cells import is_number, marks_gap
 from matexplore.tables.table import Numbers, Table
 
 log = logging.getLogger(__name__)
@@ -286,7 +286,7 @@ def _check_numbers(table: Table, columns: Mapping[str, Column]) -> None:
     for name, column in columns.items():
         if column.role == NUMBER and not isinstance(table.columns[name], Numbers):
             for cell in dict.fromkeys(table.words(name)):
-                if not (is_number(cell) or is_no_number(cell)):
+                if not (is_number(cell) or marks_gap(cell)):
                     place = table.place(table.columns[name].index(cell), name)
                     raise InputError(
                         f"{place}: {cell!r} is not a finite number; correct the cell, or if the "

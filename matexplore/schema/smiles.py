@@ -4,7 +4,7 @@ from functools import lru_cache
 from typing import Any
 
 from matexplore.errors import InputError
-from matexplore.tables.cells import is_no_number
+from matexplore.tables.cells import marks_gap
 from matexplore.tables.table import Table
 
 MAX_LENGTH = 2000  # characters: several hundred atoms
@@ -36,7 +36,7 @@ def canonical(smiles: str) -> str:
     """The canonical SMILES, which all spellings of a molecule share; empty for "none"."""
     from rdkit import Chem
 
-    return "" if is_no_number(smiles) else str(Chem.MolToSmiles(molecule_of(smiles)))
+    return "" if marks_gap(smiles) else str(Chem.MolToSmiles(molecule_of(smiles)))
 
 
 def fault_of(smiles: str) -> str | None:

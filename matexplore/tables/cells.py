@@ -34,7 +34,7 @@ def is_missing(cell: str) -> bool:
     return cell in MISSING
 
 
-def is_no_number(cell: str) -> bool:
+def marks_gap(cell: str) -> bool:
     """Whether a cell only marks a gap, if it stands in a column of numbers."""
     return cell in MISSING or cell.casefold() in _NO_NUMBER or is_pending(cell)
 
@@ -61,6 +61,6 @@ def outcome(cell: object) -> str | None:
 
 def hold_numbers(cells: Iterable[str]) -> bool:
     """Whether cells are meant as numbers: at least half of those with a value are numbers."""
-    filled = (cell for cell in cells if not (is_no_number(cell) or outcome(cell)))
+    filled = (cell for cell in cells if not (marks_gap(cell) or outcome(cell)))
     sample = list(islice(filled, _SAMPLE))
     return bool(sample) and 2 * sum(map(is_number, sample)) >= len(sample)

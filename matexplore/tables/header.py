@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
 from matexplore.errors import InputError
-from matexplore.tables.cells import hold_numbers, is_missing, is_no_number, is_number, outcome
+from matexplore.tables.cells import hold_numbers, is_missing, is_number, marks_gap, outcome
 from matexplore.tables.names import ID_NAMES, INDEX, MATERIAL_NAMES, column_key
 from matexplore.tables.table import Numbers, cells_at
 
@@ -156,7 +156,7 @@ def _has_words_above_numbers(cells: list[str], below: list[list[str]]) -> bool:
     if any(map(_is_value, cells)):
         return False
     return any(
-        not is_no_number(cell) and hold_numbers(_filled_cells(below, column))
+        not marks_gap(cell) and hold_numbers(_filled_cells(below, column))
         for column, cell in enumerate(cells)
     )
 

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias, TypeGuard
 from matexplore.errors import InputError, unreadable
 from matexplore.files import PathLike
 from matexplore.outputs import TABLE_SUFFIXES
-from matexplore.tables.cells import is_no_number
+from matexplore.tables.cells import marks_gap
 from matexplore.tables.header import (
     HEAD,
     MAX_COLUMNS,
@@ -218,7 +218,7 @@ def _lacks_header(rows: NumberedRows) -> bool:
     cells = next((cells for _, cells in rows if len(cells) > 1), [])
     if len(cells) != 2 or has_id_name(cells):
         return False
-    return is_no_number(cells[1]) or not re.fullmatch(r"[A-Za-z]\D*", cells[1])
+    return marks_gap(cells[1]) or not re.fullmatch(r"[A-Za-z]\D*", cells[1])
 
 
 def _with_cgcnn_header(rows: NumberedRows) -> NumberedRows:

@@ -9,7 +9,7 @@ from typing import Any, Self
 
 from matexplore.errors import InputError
 from matexplore.tables import names, numbers
-from matexplore.tables.cells import UNCALCULATED, hold_numbers, is_missing, is_no_number
+from matexplore.tables.cells import UNCALCULATED, hold_numbers, is_missing, marks_gap
 
 _DITTOS = frozenset(['"', "''", "\u201c", "\u201d", "\u3003"])
 
@@ -83,7 +83,7 @@ class Table:
         cells = self.columns[column]
         if isinstance(cells, Numbers):
             return not self.is_numeric(column)
-        return all(map(is_no_number, cells))
+        return all(map(marks_gap, cells))
 
     def text(self, column: str) -> Sequence[str]:
         """A column as it was typed, in which 007 is not 7, nor 1.10 the same as 1.1."""
@@ -153,7 +153,7 @@ class Table:
         import numpy as np
 
         cells = self.text(column)
-        distinct = [cell for cell in dict.fromkeys(cells) if not is_no_number(cell)]
+        distinct = [cell for cell in dict.fromkeys(cells) if not marks_gap(cell)]
         proved = self._proved_mark(distinct)
         parsed = {cell: numbers.parse(cell, proved or ".") for cell in distinct}
         for cell, value in parsed.items():

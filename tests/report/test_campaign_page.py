@@ -10,7 +10,7 @@ import pytest
 from matplotlib.figure import Figure
 
 from matexplore import Campaign, Maximize, Pool, Target, Window, write_report
-from matexplore.report.campaign_page import campaign_page
+from matexplore.report.campaign_page import _view, campaign_page
 from matexplore.report.campaign_progress import progress_of
 from matexplore.report.campaign_verdict import Skill
 from matexplore.report.influences import influences
@@ -58,6 +58,13 @@ def test_a_column_is_named_only_for_what_it_adds():
     one, other = influences(Pool.from_table(table), values.to_dict(), measured=[])
     assert "follows cause" in one
     assert "runs against second" in other
+
+
+def test_the_map_spreads_a_grid_whose_first_components_nearly_coincide():
+    grid = np.array(list(itertools.product(range(3), range(2), range(6), range(6))), float)
+    components = grid * [3, 2, 1, 0.9] + np.random.default_rng(0).normal(0, 1e-3, grid.shape)
+    places = components @ _view(components)
+    assert len(np.unique((50 * places / np.ptp(places, axis=0)).round(), axis=0)) > 100
 
 
 def test_a_grid_with_two_goals_has_a_whole_map_a_progress_curve_and_named_axes(monkeypatch):

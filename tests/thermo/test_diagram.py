@@ -9,6 +9,7 @@ from experiments.thermo import random_diagrams
 from experiments.thermo.random_spin_models import SpinModel
 from matexplore import workers
 from matexplore.errors import InputError
+from matexplore.expansion import ClusterExpansion, ClusterSpace, ParentLattice, enumerate_orderings
 from matexplore.report import plot_diagram
 from matexplore.thermo import PhaseDiagram, phase_diagram
 from matexplore.thermo.diagram.points import special_points
@@ -155,6 +156,7 @@ def made_up_diagram(rows):
     """From rows of temperature, x_low, x_high, phase_low, phase_high and kind."""
     columns = ["temperature", "x_low", "x_high", "phase_low", "phase_high", "kind"]
     boundaries = pd.DataFrame(rows, columns=columns).reindex(columns=BOUNDARIES)
+    boundaries["beyond_fit"] = False
     stretches = []
     for temperature, own in boundaries.groupby("temperature"):
         names = [own["phase_low"].iloc[0], *own["phase_high"]]
@@ -192,3 +194,31 @@ def test_a_eutectoid_and_a_tricritical_point_lie_between_their_isotherms():
     assert points["temperature"].tolist() == [105, 105]
     assert points["x"].tolist() == pytest.approx([0.37, 0.7])
     assert points["reaction"][0] == "eutectoid"
+
+
+def test_a_phase_that_comes_and_goes_gets_a_wide_error_and_no_reactions():
+    rows = []
+    for temperature in 500, 600, 606, 612, 650, 656:
+        if temperature in (606, 656):
+            rows.append((temperature, 0.1, 0.5, "disordered", "AuCu", "first order"))
+        else:
+            rows.append((temperature, 0.1, 0.24, "disordered", "AuCu3", "first order"))
+            rows.append((temperature, 0.26, 0.5, "AuCu3", "AuCu", "first order"))
+    points = made_up_diagram(rows).points.set_index("kind")
+    assert points.index.tolist() == ["highest", "invariant point"]
+    assert points["temperature"].tolist() == [653, 653]
+    assert points["temperature_sd"]["highest"] > 20
+
+
+def test_ground_states_that_the_fitted_values_contradict_are_named(caplog):
+    lattice = ParentLattice.of(np.diag([3, 3, 20]), [[0, 0, 0]], [["Cu", "Au"]])
+    orderings = {own.name(): own for own in enumerate_orderings(lattice, 2)}
+    space = ClusterSpace.within(lattice, [3.1])
+    pairs = space.correlations(list(orderings.values()))[:, -1].numpy()
+    # Stripes lie lowest, but with only nearest neighbours the model prefers the chequerboard.
+    values = np.select([pairs < -0.5, pairs < 0.5], [-0.05, -0.06], 0)
+    structures = {name: own.to_structure() for name, own in orderings.items()}
+    labels = dict(zip(orderings, values, strict=True))
+    model = ClusterExpansion.fit(structures, space, "e", labels=labels, folds=0)
+    phase_diagram(model, 5000, sites=200, sweeps=32)
+    assert "its own data put above the hull (AuCu)" in caplog.text

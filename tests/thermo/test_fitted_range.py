@@ -29,10 +29,10 @@ def demixing(species, most_gold):
 
 
 def test_half_of_a_gap_has_onsagers_edge_and_no_compound_at_the_limit():
-    found = phase_diagram(demixing(["Cu", "Au"], most_gold=0.5), [200], **QUICK)
+    found = phase_diagram(demixing(["Cu", "Au"], most_gold=0.5), [170], **QUICK)
     (tie,) = found.boundaries.itertuples()
-    onsager = (1 - (1 - np.sinh(200 / 200) ** -4) ** 0.125) / 2
-    assert tie.x_low == pytest.approx(onsager, abs=0.005)
+    onsager = (1 - (1 - np.sinh(200 / 170) ** -4) ** 0.125) / 2
+    assert tie.x_low == pytest.approx(onsager, abs=0.003)
     assert (tie.x_high, tie.phase_high, tie.beyond_fit) == (0.5, "disordered", True)
     assert np.isnan(tie.x_high_sd)
     assert found.isotherms["x"].max() == 0.5

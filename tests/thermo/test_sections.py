@@ -142,10 +142,12 @@ def test_a_cut_that_exchanges_the_metals_too_has_no_voltage(cathode):
         phase_diagram(cathode, [900], ratios={("Li", "Mn"): 1}, metal=("Li", -2))
 
 
-def test_one_pattern_on_two_sublattices_makes_two_phases(cathode):
+def test_one_pattern_on_two_sublattices_makes_two_phases():
+    sites = [[0, 0, 0], [0.5, 0.5, 0.5]]
+    lattice = ParentLattice.of(np.diag([4, 4, 4]), sites, [["Vac", "Li"], ["Ni", "Mn"]])
     cell = Supercell.of(np.diag([2, 1, 1]).tolist())
     lithium, metals = (
-        Occupations.of(Ordering(cathode.space.lattice, cell, np.uint8(labels))).symmetry
+        Occupations.of(Ordering(lattice, cell, np.uint8(labels))).symmetry
         for labels in ([0, 0, 1, 0], [0, 0, 0, 1])
     )
     assert lithium.space_group == metals.space_group

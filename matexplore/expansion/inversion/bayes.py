@@ -58,12 +58,12 @@ class _Posterior(NamedTuple):
     """A batch of posteriors, with each ECI in units of its prior sd. H is the ECIs' hat matrix.
 
     squares: (batch,), the squared residuals plus the squared ECIs
-    volume: (batch,), half the log determinant of I + X^T X
+    occam_penalty: (batch,), half the log determinant of I + X^T X
     eci, hat_diagonal: (batch, clusters); `hat` multiplies by H
     """
 
     squares: Tensor
-    volume: Tensor
+    occam_penalty: Tensor
     eci: Tensor
     hat_diagonal: Tensor
     hat: Callable[[Tensor], Tensor]
@@ -148,9 +148,9 @@ def _maximize_evidence(stack: Stack, design: Tensor, guess: Tensor) -> Tensor:
     The log prior variances are guess + design @ c, softly capped at _HIGHEST. The noise has a
     closed form. With N degrees of freedom, the coefficients c minimise
 
-        N/2 log(squares / total) + volume + sum(c^2 / prior variance of c) / 2
+        N/2 log(squares / total) + occam_penalty + sum(c^2 / prior variance of c) / 2
 
-    where `squares` and `volume` are those of `_Posterior`.
+    where `squares` and `occam_penalty` are those of `_Posterior`.
     """
     sizes = stack.total, stack.floor, stack.freedom, stack.candidates
     total, floor, freedom, candidates = upload(np.array(sizes, dtype=float), design.device)
@@ -172,10 +172,11 @@ def _maximize_evidence(stack: Stack, design: Tensor, guess: Tensor) -> Tensor:
         return (log_variances / 2).exp()
 
     def objective(coefficients: Tensor) -> Slope:
-        squares, volume, eci, hat_diagonal, hat = posterior_given(prior_sds(coefficients))
+        """The loss above, its gradient, and a Gauss-Newton estimate of its curvature."""
+        squares, occam_penalty, eci, hat_diagonal, hat = posterior_given(prior_sds(coefficients))
         squares = squares + floor
         noise_precision = (freedom / squares)[:, None]
-        loss = freedom / 2 * (squares / (total + floor)).log() + volume
+        loss = freedom / 2 * (squares / (total + floor)).log() + occam_penalty
 
         jacobian = design * below_cap(coefficients).sigmoid()[..., None]  # of the log variances
         gradient = ((hat_diagonal - noise_precision * eci.square())[:, None] @ jacobian)[:, 0] / 2
@@ -217,7 +218,7 @@ def _by_clusters(X: Tensor, y: Tensor) -> Callable[[Tensor], _Posterior]:
         residuals = y - (X @ (sds * eci)[..., None])[..., 0]
         return _Posterior(
             squares=residuals.square().sum(1) + eci.square().sum(1),
-            volume=_log_volume(root),
+            occam_penalty=_log_volume(root),
             eci=eci,
             hat_diagonal=1 - inverse.diagonal(dim1=1, dim2=2),
             hat=lambda M: M - inverse @ M,
@@ -238,7 +239,7 @@ def _by_structures(X: Tensor, y: Tensor) -> Callable[[Tensor], _Posterior]:
         white_y = whitened[..., -1:]
         return _Posterior(
             squares=white_y.square().sum((1, 2)),
-            volume=_log_volume(root),
+            occam_penalty=_log_volume(root),
             eci=(white_y.mT @ white_X)[:, 0],
             hat_diagonal=white_X.square().sum(1),
             hat=lambda M: white_X.mT @ (white_X @ M),

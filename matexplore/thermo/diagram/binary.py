@@ -54,6 +54,8 @@ def binary_diagram(
         for temperature, isotherm in solved.items():
             if temperature >= top.tie_temperature:
                 solved[temperature] = _consistent_with(top, isotherm, temperature)
+    sites = solver.sampler.efforts[-1].sites
+    points = [point.in_cell_of(sites) for point in points]
     return solved, points + [top.point for top in tops]
 
 

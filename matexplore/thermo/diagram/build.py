@@ -1,13 +1,16 @@
 """From an expansion of an alloy's energy to its phase diagram."""
 
+import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import compress
 
 import numpy as np
 import pandas as pd
 
 from matexplore.devices import Device
 from matexplore.errors import InputError
+from matexplore.expansion import hull
 from matexplore.expansion.lattice.compositions import components
 from matexplore.expansion.lattice.parent import Floats
 from matexplore.expansion.lattice.region import Concentrations
@@ -26,8 +29,11 @@ from matexplore.thermo.sampling.constraints import Freeze, Ratios, frozen_sites
 from matexplore.thermo.sampling.small_orderings import SHALLOW
 from matexplore.thermo.sampling.units import boltzmann, checked_temperatures, convention
 
+log = logging.getLogger(__name__)
+
 MAX_TEMPERATURES = 200
 _MOST_SITES = MAX_SITES // 2  # a cell that fits a phase may be larger than was asked for
+_ROUNDED = 1e-4  # of the range of the fitted values
 _FEWEST_SWEEPS = 32
 _MOST_SWEEPS = 10_000  # the longest runs are 16 times as long, and their series must fit in memory
 
@@ -70,6 +76,7 @@ def phase_diagram(
     section = Section.of(model, concentrations or {}, ratios or {}, frozen)
     if metal:
         _check_voltage(model, section, metal)
+    _warn_of_wrong_ground_states(model)
     solver = Solver.of(
         model,
         eci=model.result.eci.numpy() * scale,
@@ -142,6 +149,25 @@ def _check_sizes(temperatures: list[float], sites: int | None, sweeps: int | Non
         raise InputError(
             f"a diagram takes up to {MAX_TEMPERATURES} temperatures, {FEWEST_SITES} to "
             f"{_MOST_SITES:,} sites and {_FEWEST_SWEEPS} to {_MOST_SWEEPS:,} sweeps"
+        )
+
+
+def _warn_of_wrong_ground_states(model: ClusterExpansion) -> None:
+    """The cold phases of a diagram are the model's ground states, which the data may contradict."""
+    if model.examples is None:
+        return
+    known = model.examples.distinct
+    correlations = model.space.correlations(known.orderings, device="cpu")
+    predictions = (correlations @ model.result.eci).numpy()
+    heights = hull.above_hull(known.shares, known.values[:, None])[:, 0]
+    is_unstable = heights > _ROUNDED * np.ptp(known.values)
+    is_wrong = is_unstable & hull.is_on_hull(known.shares, predictions)
+    if is_wrong.any():
+        formulas = {ordering.formula() for ordering in compress(known.orderings, is_wrong)}
+        log.warning(
+            "the model has ground states that its own data put above the hull (%s), so the ordered "
+            "phases may be wrong; see `ce ground-states`, and fit with --keep-ground-states",
+            ", ".join(sorted(formulas)),
         )
 
 

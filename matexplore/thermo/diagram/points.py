@@ -2,9 +2,9 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
-from itertools import groupby, pairwise, product
-from typing import Any
+from dataclasses import dataclass, replace
+from itertools import groupby, pairwise, permutations, product
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -23,6 +23,8 @@ _NEAR = 0.03  # in x: about two errors of a boundary without a jump
 _CLOSE = 1.012  # the ratio of two temperatures between which nothing more is sought
 _MOST_PARTS = 4  # of a step at a time: isotherms share batches, so three cost little more than one
 _TRICRITICAL_CLOSE = 1.03  # a finite cell blurs such a point over about as much
+_FLICKER = 1.05  # the ratio of temperatures over which a small cell's order may come and go
+_THREE_PHASES = "phase_low", "phase", "phase_high"
 
 
 @dataclass(frozen=True)
@@ -30,7 +32,7 @@ class Point:
     """A special point of a binary, which lies between the temperatures `low` and `high`.
 
     At an invariant point, `phase` at `x` is the middle one of three. A tricritical point has the
-    phases on its two sides.
+    phases on its two sides. `spread` is the error that noise and the cell's size add.
     """
 
     kind: str
@@ -43,6 +45,7 @@ class Point:
     phase_low: str | None = None
     phase_high: str | None = None
     reaction: str | None = None
+    spread: float = 0.0
 
     @property
     def temperature(self) -> float:
@@ -50,7 +53,15 @@ class Point:
 
     @property
     def temperature_sd(self) -> float:
-        return (self.high - self.low) / 2
+        return math.hypot((self.high - self.low) / 2, self.spread)
+
+    def in_cell_of(self, sites: int) -> Self:
+        """The same point, with the error that a finite cell adds.
+
+        By finite-size scaling, N sites round off a transition over a share N^(-1 / (nu d)) of its
+        temperature, and nu d is near 2 in both two and three dimensions.
+        """
+        return replace(self, spread=math.hypot(self.spread, self.temperature / math.sqrt(sites)))
 
 
 def special_points(boundaries: pd.DataFrame, fields: pd.DataFrame) -> list[Point]:
@@ -58,7 +69,7 @@ def special_points(boundaries: pd.DataFrame, fields: pd.DataFrame) -> list[Point
     temperatures = sorted(set(fields["temperature"]))
     return [
         *_highest_points(boundaries, fields, temperatures),
-        *_reactions(boundaries, fields, temperatures),
+        *_lasting(list(_reactions(boundaries, fields, temperatures))),
         *_tricritical_points(boundaries, temperatures),
     ]
 
@@ -94,7 +105,8 @@ def _highest_points(
 ) -> Iterator[Point]:
     """The highest temperature of each ordered phase.
 
-    A phase has vanished only where nothing is unresolved at its composition.
+    A phase has vanished only where nothing is unresolved at its composition. If it comes and goes
+    below that, its true top may lie anywhere among those temperatures.
     """
     unresolved = boundaries[boundaries["kind"] == UNRESOLVED]
     for name, rows in fields[fields["phase"] != DISORDERED].groupby("phase", sort=False):
@@ -103,7 +115,10 @@ def _highest_points(
         low = last["temperature"].max()
         in_doubt = set(unresolved.query("x_low < @x < x_high")["temperature"])
         if above := [t for t in temperatures if t > low and t not in in_doubt]:
-            yield Point(HIGHEST, phase=str(name), low=low, high=above[0], x=x)
+            seen = set(rows["temperature"])
+            gaps = [t for t in temperatures if min(seen) < t < low and t not in seen]
+            spread = (low - min(gaps, default=low)) / 2
+            yield Point(HIGHEST, phase=str(name), low=low, high=above[0], x=x, spread=spread)
 
 
 def _reactions(
@@ -140,6 +155,17 @@ def _reactions(
                 )
 
 
+def _lasting(reactions: list[Point]) -> list[Point]:
+    """The reactions, without any pair in which a phase vanishes and at once comes back."""
+    noise: set[Point] = set()
+    for gone, back in permutations(reactions, 2):
+        is_reversed = (gone.reaction, back.reaction) == ("peritectoid", "eutectoid")
+        is_same = all(getattr(gone, side) == getattr(back, side) for side in _THREE_PHASES)
+        if is_reversed and is_same and gone.high <= back.low < _FLICKER * gone.high:
+            noise |= {gone, back}
+    return [point for point in reactions if point not in noise]
+
+
 def _outlasts(fields: pd.DataFrame, tie: Any, left: Any, right: Any) -> bool:
     """Whether the phase between two rows is still there, beside the row `tie`."""
     if left.phase_high in (tie.phase_low, tie.phase_high):
@@ -154,7 +180,7 @@ def _spans(tie: Any, left: Any, right: Any) -> bool:
     """Whether the row `tie` takes the place of two neighbouring rows."""
     if (tie.phase_low, tie.phase_high) != (left.phase_low, right.phase_high):
         return False
-    if tie.kind in (UNRESOLVED, CONTINUOUS):
+    if tie.kind != FIRST_ORDER:
         return False
     if tie.x_low > right.x_low + _NEAR or tie.x_high < left.x_high - _NEAR:
         return False

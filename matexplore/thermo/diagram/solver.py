@@ -1,5 +1,6 @@
 """Isotherms of one model, whose runs go into shared batches."""
 
+import logging
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import islice
@@ -30,6 +31,8 @@ from matexplore.thermo.free_energies.section import Section
 from matexplore.thermo.free_energies.symmetry import Occupations
 from matexplore.thermo.sampling.small_orderings import small_orderings
 
+log = logging.getLogger(__name__)
+
 FEWEST_SITES = 200
 
 # The sites of the larger cell and the sweeps of the survey, by dimension. Ordering is often weakly
@@ -38,6 +41,7 @@ FEWEST_SITES = 200
 _SIZES_IF_CHEAP = {2: (2304, 1152), 3: (8000, 144)}
 _SIZES_IF_COSTLY = 2000, 72
 _FEW_CLUSTERS = 60  # for each site
+_MANY_CLUSTERS = 1000  # the time grows in proportion, and is then minutes
 _STEP = 4  # from the survey to the boundaries, in both sites and sweeps
 _LONGEST = 16  # times the survey's sweeps
 
@@ -169,6 +173,12 @@ def _efforts(
     dimensions = max(int(coupled_axes(model).sum()), 2)
     is_cheap = is_quick and clusters < _FEW_CLUSTERS
     usual_sites, usual_sweeps = _SIZES_IF_CHEAP[dimensions] if is_cheap else _SIZES_IF_COSTLY
+    if clusters > _MANY_CLUSTERS:
+        log.info(
+            "the model has %d clusters for each site, so this may take many minutes; "
+            "one with shorter cutoffs is quicker",
+            clusters,
+        )
     sites = sites or usual_sites
     sweeps = sweeps or usual_sweeps
     longer = Effort(sites=sites, sweeps=_STEP * sweeps, watched=_STEP * sweeps)

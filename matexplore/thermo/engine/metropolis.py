@@ -86,6 +86,9 @@ def metropolis_loop(width: int, total: Callable[[Any], Any], wait: Callable[[], 
 
     All of a team draw the same moves, and share the sums over neighbours and words. `total` adds a
     number up over the team, and `wait` returns once all have come so far. Only lane 0 writes.
+
+    The tables, such as `near` and `sign_rows`, are explained in `energy.py`. The arrays of the
+    state, such as `words` and `codes`, are explained in `ChainState`.
     """
 
     # It is one function, since handing arrays to others would cost more than a simple model's step.

@@ -34,7 +34,7 @@ def migrate(db: sqlite3.Connection, version: int) -> None:
 def _bring_into_model(ledger: Ledger, categories: list[str]) -> None:
     """Give the model the categories of over 64 words, which earlier releases kept from it."""
     try:
-        StoredPool().set_roles(ledger, roles={})
+        StoredPool().set_roles(ledger, roles={})  # no role changes, but the features are rebuilt
     except InputError:
         notes = dict.fromkeys(categories, NOTE)
         ledger.store_schema(ledger.schema().with_roles(notes, "it has too many words"))
