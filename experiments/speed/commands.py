@@ -7,6 +7,7 @@ Linux machine.
 """
 
 import argparse
+import compileall
 import contextlib
 import importlib
 import logging
@@ -26,7 +27,7 @@ from typing import NamedTuple
 import pandas as pd
 import psutil
 
-from experiments import RESULTS
+from experiments import RESULTS, ROOT
 from experiments.speed.command_inputs import Inputs
 from experiments.speed.command_jobs import jobs
 
@@ -132,6 +133,7 @@ def main() -> None:
     parser.add_argument("--output", type=Path, default=TABLE, help="its other rows stay")
     parser.epilog = f"The jobs are {', '.join(names)}."
     args = parser.parse_args()
+    compileall.compile_dir(ROOT / "matexplore", quiet=1)  # as pip does when it installs
     os.environ["MATEXPLORE_CACHE"] = "off"
     logging.disable(logging.WARNING)
     # It tidies up after the workers of a fork, and would say so each time.
