@@ -180,7 +180,7 @@ def _spans(tie: Any, left: Any, right: Any) -> bool:
     """Whether the row `tie` takes the place of two neighbouring rows."""
     if (tie.phase_low, tie.phase_high) != (left.phase_low, right.phase_high):
         return False
-    if tie.kind != FIRST_ORDER:
+    if tie.kind in (UNRESOLVED, CONTINUOUS):
         return False
     if tie.x_low > right.x_low + _NEAR or tie.x_high < left.x_high - _NEAR:
         return False
