@@ -30,9 +30,12 @@ def test_the_first_picks_are_what_the_prediction_favours(formulas, moduli, tmp_p
     Campaign(formulas, Maximize(), like="bulk modulus", path=tmp_path / "a.db")
     campaign = Campaign.open(tmp_path / "a.db")
     assert list(campaign.suggest(3)["id"]) == list(moduli.nlargest(3).index)
-    assert list(campaign.suggest(2, like="-bulk")["id"]) == list(moduli.nsmallest(2).index)
+    softest = campaign.suggest(2, like="-bulk")["id"]
+    assert moduli[softest].tolist() == moduli.nsmallest(2).tolist()  # which may tie at zero
     for goal, best in [(Minimize(), moduli), (Target(99), (moduli - 99).abs())]:
-        assert Campaign(formulas, goal).suggest(like="bulk")["id"][0] == best.idxmin()
+        assert (
+            Campaign(formulas, goal).suggest(like="bulk")["id"][0] in best.index[best == best.min()]
+        )
     campaign.record(moduli[campaign.suggestions()["id"]])
     campaign.suggest()
     assert campaign.suggestions()["method"].iloc[-1] == "auto"

@@ -11,8 +11,9 @@ from matexplore.features.cgcnn.network import CGCNN, Architecture
 from matexplore.features.labels import LabelScaling, restored
 from matexplore.features.training.loop import LabelledGraphs
 
-# The start's outputs are standardised, so this weighs as much as one crystal does.
-_RIDGE = 1.0
+# The start's outputs have a variance of 1 over its own data. One that varies by less than this
+# among the new crystals is mostly noise there, and must not get a large weight.
+_LEAST_VARIANCE = 0.01
 
 
 @torch.no_grad()
@@ -90,7 +91,8 @@ def _regression(outputs: Tensor, targets: Tensor) -> Tensor:
     x = outputs[has_target].double()
     y = targets[has_target].double()
     centered = x - x.mean(0)
-    gram = centered.T @ centered + _RIDGE * torch.eye(x.shape[1], device="cpu")
+    penalties = centered.square().mean(0).clamp(min=_LEAST_VARIANCE)  # as much as one crystal
+    gram = centered.T @ centered + penalties.diag()
     weights = torch.linalg.solve(gram, centered.T @ y)
     constant = y.mean() - x.mean(0) @ weights
     return torch.cat([weights, constant[None]]).float()

@@ -70,6 +70,7 @@ class Range:
         return (self.low + self.step * steps.clip(0, self._levels - 1)).round(self._decimals)
 
     def coordinates(self, values: Array) -> Array:
+        """Where each value lies on the sampler's unit interval; the reverse of `values`."""
         if self.log:
             return np.log(values / self.low) / math.log(self.high / self.low)
         if self.step is None:

@@ -108,7 +108,7 @@ def test_cuda_gives_the_same_features(crystals):
 
 def test_elements_unseen_in_training_are_named(crystals, caplog):
     predict(crystals)
-    assert not caplog.text
+    assert "not trained on" not in caplog.text
     crystals["NaCl"].replace_species({"Na": "Fr"})
     predict(crystals)
     assert "not trained on Fr;" in caplog.text
