@@ -206,8 +206,14 @@ def _dome(end: pd.Series, critical_point: Any) -> list[dict[str, Any]]:
 
 def _dome_side(end: pd.Series, side: str, top: float, widths: np.ndarray) -> np.ndarray:
     """Return x along one side of a dome. A side that the fitted range cuts off stays upright."""
-    is_cut = np.isnan(end[f"{side}_sd"]) and end.get("beyond_fit")
-    return np.full_like(widths, end[side]) if is_cut else top + (end[side] - top) * widths
+    if _is_cut(end, side):
+        return np.full_like(widths, end[side])
+    return np.asarray(top + (end[side] - top) * widths)
+
+
+def _is_cut(row: pd.Series, side: str) -> bool:
+    """Return whether the fitted range cuts off this side of a boundary, which then has no error."""
+    return bool(row["beyond_fit"] and np.isnan(row[f"{side}_sd"]))
 
 
 def _row(temperature: float, low: float, high: float, kind: str) -> dict[str, Any]:
@@ -215,9 +221,9 @@ def _row(temperature: float, low: float, high: float, kind: str) -> dict[str, An
 
 
 def _cut_ends(line: pd.DataFrame) -> list[float]:
-    """Return the compositions at which the fitted range cuts the line off. They have no error."""
-    cut = line[line["beyond_fit"]]
-    return [x for side in ("x_low", "x_high") for x in cut[side][cut[f"{side}_sd"].isna()]]
+    """Return the compositions at which the fitted range cuts the line off."""
+    rows = (row for _, row in line.iterrows())
+    return [row[side] for row in rows for side in ("x_low", "x_high") if _is_cut(row, side)]
 
 
 def _draw_line(axes: Axes, rows: pd.DataFrame, limits: list[float]) -> None:

@@ -33,8 +33,7 @@ def _binary(diagram: PhaseDiagram, section: Section) -> PhaseDiagram:
     low = float(fitted.min())
     high = float(fitted.max())
     boundaries = diagram.boundaries
-    is_beyond = (boundaries["x_low"] < low - _MARGIN) | (boundaries["x_high"] > high + _MARGIN)
-    boundaries = boundaries.assign(beyond_fit=is_beyond)
+    boundaries = boundaries.assign(beyond_fit=_leads_out(boundaries, low, high))
     for end in _ENDS:  # where a boundary is cut off, its end has no error
         is_cut = ~boundaries[end].between(low - _MARGIN, high + _MARGIN)
         boundaries.loc[is_cut, [f"{end}_sd", f"{end}_eci_sd"]] = np.nan
@@ -53,9 +52,14 @@ def _binary(diagram: PhaseDiagram, section: Section) -> PhaseDiagram:
     )
 
 
+def _leads_out(stretches: pd.DataFrame, low: float, high: float) -> pd.Series:
+    """Whether each stretch of x has an end below low or above high."""
+    return (stretches["x_low"] < low - _MARGIN) | (stretches["x_high"] > high + _MARGIN)
+
+
 def _cut(stretches: pd.DataFrame, low: float, high: float) -> pd.DataFrame:
     """The stretches of x that lie between low and high or reach in there, cut off at those."""
-    is_inside = (stretches["x_low"] >= low - _MARGIN) & (stretches["x_high"] <= high + _MARGIN)
+    is_inside = ~_leads_out(stretches, low, high)
     reaches_in = (stretches["x_high"] > low + _MARGIN) & (stretches["x_low"] < high - _MARGIN)
     kept = stretches[is_inside | reaches_in].reset_index(drop=True)
     return kept.assign(**kept[_ENDS].clip(low, high))
@@ -84,11 +88,12 @@ def _ternary(diagram: PhaseDiagram, section: Section) -> PhaseDiagram:
     pairs = product(range(_STEPS + 1), repeat=2)
     weights = np.array([(a, b, _STEPS - a - b) for a, b in pairs if a + b <= _STEPS]) / _STEPS
     is_beyond = _excess(corners, section).max(1) > _MARGIN
-    reaches_in = _excess(weights @ corners, section).min(1) < -_MARGIN
+    is_kept = ~is_beyond
+    is_kept[is_beyond] = _excess(weights @ corners[is_beyond], section).min(1) < -_MARGIN
     boundaries = boundaries.assign(beyond_fit=is_beyond)
     return replace(
         diagram,
-        boundaries=boundaries[~is_beyond | reaches_in].reset_index(drop=True),
+        boundaries=boundaries[is_kept].reset_index(drop=True),
         fields=_states_within(diagram.fields, diagram, section),
         isotherms=_states_within(diagram.isotherms, diagram, section),
         ground_states=_states_within(diagram.ground_states, diagram, section),
